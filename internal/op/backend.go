@@ -1,0 +1,110 @@
+package op
+
+import (
+	"context"
+	"time"
+)
+
+// Backend is one device. It may hold several runners at once.
+type Backend interface {
+	// Device describes the hardware as it is now.
+	Device() Device
+	// Footprint says what Compile would allocate, without reading a weight. It ignores
+	// Config.Blocks and Config.HostBlocks, and refuses what Compile could not run.
+	Footprint(*Program, Config) (Footprint, error)
+	// Compile loads the weights and builds the kernels. All device memory is taken here, so a
+	// step never runs out of it.
+	Compile(context.Context, *Program, Config) (Runner, error)
+	// Ceilings measures the hardware's limits, in about a second.
+	Ceilings(Config) (Ceilings, error)
+	// Close follows the Close of every runner.
+	Close() error
+}
+
+// Runner executes steps in order. Its methods, apart from Stats, are called by one goroutine at a
+// time. After an error, only Close may be called.
+type Runner interface {
+	// Submit starts a step without waiting for it. The step and all it refers to must stay
+	// unchanged until its Wait returns. At most MaxInFlight steps are submitted and not waited for.
+	Submit(*Step) error
+	// Wait blocks until the oldest submitted step is done. The result is valid until the next
+	// call of Submit or Wait.
+	Wait() (*Result, error)
+	// Stats may be called at any time, from any goroutine.
+	Stats() Stats
+	// Close waits for the steps in flight and frees everything.
+	Close() error
+}
+
+// MaxInFlight lets the host prepare one step while the device runs another.
+const MaxInFlight = 2
+
+// The range of Config.BlockSize, which is a power of two.
+const (
+	MinBlockSize = 16
+	MaxBlockSize = 256
+)
+
+// Config fixes a runner's precision and sizes.
+type Config struct {
+	// DType is the precision of activations. A back end may keep more.
+	DType DType
+	// KVDType is the precision of the cache. FP8 is stored without a scale.
+	KVDType DType
+
+	Slots     int // also the most rows in a step
+	MaxTokens int // in a step
+	MaxSeqLen int // the most positions that a slot computes; it can hold one more token
+	BlockSize int // positions in a KV block
+	// Blocks and HostBlocks are the sizes of each KV group's pools. HostBlocks may be nil.
+	Blocks, HostBlocks []int
+
+	// Deterministic gives a sequence the same bits whatever shares its steps and however it is
+	// cut into rows, on a back end where that has a price.
+	Deterministic bool
+	// Profile times every op for Stats, which may slow the steps.
+	Profile bool
+	// Progress, if set, hears how many of the weights' bytes have been loaded, one call at a time.
+	Progress func(done, total int64)
+}
+
+// Device describes a back end's hardware.
+type Device struct {
+	Name   string // such as "NVIDIA H100 80GB HBM3"
+	Detail string // driver and architecture, or threads and instruction set
+	// FreeBytes is what a runner could take.
+	TotalBytes, FreeBytes int64
+}
+
+// Footprint is a runner's need for device memory.
+type Footprint struct {
+	WeightBytes  int64
+	ScratchBytes int64   // all that is neither weights nor KV blocks
+	BlockBytes   []int64 // of one block, for each KV group
+}
+
+// Ceilings are the rates that no kernel on a device can pass.
+type Ceilings struct {
+	BytesPerSecond float64 // read from device memory
+	FLOPsPerSecond float64 // in matrix products at Config.DType
+	// QuantizedFLOPsPerSecond is the rate with 8-bit operands, or 0 without such instructions.
+	QuantizedFLOPsPerSecond float64
+}
+
+// Stats is what a runner has measured since it was compiled.
+type Stats struct {
+	PeakBytes int64 // of device memory
+	// Busy is how long the device has spent on the steps waited for.
+	Busy time.Duration
+	// Ops is empty without Config.Profile.
+	Ops []OpStats
+}
+
+// OpStats sums the runs of the ops that share a name, such as "linear 4096x14336".
+type OpStats struct {
+	Name  string
+	Calls int64
+	Time  time.Duration
+	// Bytes and FLOPs are the least that the work needs.
+	Bytes, FLOPs int64
+}

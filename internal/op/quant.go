@@ -1,0 +1,99 @@
+package op
+
+import (
+	"math"
+	"slices"
+)
+
+// Quantization says how a Weight is stored. The zero value keeps the tensor's own precision.
+type Quantization struct {
+	Format Format
+	// GroupSize is the number of neighbouring inputs that share a scale in the integer formats:
+	// 32, 64 or 128. A row's last group may be shorter.
+	GroupSize int
+}
+
+// Format is a storage format for weights.
+type Format uint8
+
+const (
+	// Unquantized keeps the checkpoint's numbers.
+	Unquantized Format = iota
+	// FormatFP8 divides each row by FP8Scale(row) and rounds it to FP8. The product's input is
+	// treated in the same way, token by token.
+	FormatFP8
+	// FormatInt8 stores 8-bit codes in groups: see QuantizeGroup.
+	FormatInt8
+	// FormatInt4 stores 4-bit codes in groups: see QuantizeGroup.
+	FormatInt4
+)
+
+// DefaultGroupSize is the GroupSize of the weights that aloft quantizes itself.
+const DefaultGroupSize = 64
+
+func (f Format) String() string {
+	return [...]string{"none", "fp8", "int8", "int4"}[f]
+}
+
+// Bits is the width of one code, or 0 for Unquantized.
+func (f Format) Bits() int { return [...]int{0, 8, 8, 4}[f] }
+
+// FP8Scale returns the scale that maps the largest magnitude in row to MaxFP8.
+func FP8Scale(row []float32) float32 {
+	largest := float32(1e-12)
+	for _, x := range row {
+		largest = max(largest, x, -x)
+	}
+	return largest / MaxFP8
+}
+
+// Group is what the codes of one integer group share: a code c stands for (c - Zero) * Scale.
+type Group struct {
+	Scale float32 // a float16 number
+	Zero  uint8
+}
+
+// Value returns the weight that code stands for.
+func (g Group) Value(code uint8) float32 { return float32(int(code)-int(g.Zero)) * g.Scale }
+
+// Code returns the code from 0 to top that is nearest to x.
+func (g Group) Code(x, top float32) uint8 {
+	code := float32(math.RoundToEven(float64(x*(1/g.Scale)))) + float32(g.Zero)
+	return uint8(min(max(code, 0), top))
+}
+
+// Clips lists the shares of a group's range that QuantizeGroup tries. Cutting off the extremes
+// makes every other step finer, which pays with 16 levels and not with 256.
+func (f Format) Clips() []float32 {
+	if f == FormatInt4 {
+		return []float32{1, 0.96, 0.92, 0.88, 0.84, 0.8}
+	}
+	return []float32{1}
+}
+
+// QuantizeGroup writes the codes of one group of weights, with the first of Clips that has the
+// least squared error.
+func (f Format) QuantizeGroup(codes []uint8, weights []float32) Group {
+	const smallestScale = 0x1p-24 // of float16
+	top := float32(int(1)<<f.Bits() - 1)
+	low, high := min(slices.Min(weights), 0), max(slices.Max(weights), 0)
+
+	var best Group
+	leastError := float32(math.Inf(1))
+	for i, clip := range f.Clips() {
+		group := Group{Scale: max(F16.Round((high-low)*clip/top), smallestScale)}
+		group.Zero = group.Code(-low*clip, top)
+		var squaredError float32
+		for _, x := range weights {
+			miss := group.Value(group.Code(x, top)) - x
+			squaredError += float32(miss * miss)
+		}
+		if i == 0 || squaredError < leastError {
+			best, leastError = group, squaredError
+		}
+	}
+	for i, x := range weights {
+		codes[i] = best.Code(x, top)
+	}
+	return best
+}

@@ -1,0 +1,91 @@
+package op
+
+// Step is one pass over a ragged batch, as plain numbers. Its lists take effect in the order of
+// the fields, after everything that earlier steps did. Any of them may be empty.
+//
+// A slot is the back end's state for one sequence: its tokens, its sampling settings and a block
+// table for each KV group. All of it can be rebuilt by a Setup and Mappings.
+type Step struct {
+	Moves    []Move
+	Setups   []Setup
+	Mappings []Mapping
+	Rows     []Row
+}
+
+// Reset empties the step and keeps its memory.
+func (s *Step) Reset() {
+	*s = Step{s.Moves[:0], s.Setups[:0], s.Mappings[:0], s.Rows[:0]}
+}
+
+// Move copies one KV block. Moves run one after another.
+type Move struct {
+	Kind     MoveKind
+	Group    int32
+	From, To int32
+}
+
+// MoveKind says in which pools a Move's blocks lie.
+type MoveKind uint8
+
+// The directions of a Move.
+const (
+	Copy    MoveKind = iota // device to device
+	Offload                 // device to host
+	Onboard                 // host to device
+)
+
+// Setup gives a slot its tokens and settings. It leaves the block tables as they are.
+type Setup struct {
+	Slot int32
+	// Tokens is the prompt and the output so far.
+	Tokens    []int32
+	PromptLen int32
+	Sampling  Sampling
+}
+
+// Mapping says which block holds a slot's positions from Index × BlockSize on.
+type Mapping struct {
+	Slot, Group, Index, Block int32
+}
+
+// Row runs Count ≥ 1 of a slot's tokens from position Start. Context, chunks and generation differ
+// only in these numbers. A slot has at most one row in a step, and no row reads a block that
+// another row of the step writes.
+type Row struct {
+	Slot, Start, Count int32
+	// Scored is how many of the row's last positions get a Score, each for the token that
+	// follows it. The slot knows that token already, unless Sample applies.
+	Scored int32
+	// Sample chooses the token that follows the row, and stores it in the slot at Start+Count,
+	// where the next step finds it without the host's help. It needs Scored ≥ 1.
+	Sample bool
+}
+
+// Result is what a Step produced.
+type Result struct {
+	// Scores has Row.Scored entries for each row, in order.
+	Scores []Score
+}
+
+// Score describes the distribution after one position. Sampling.Report says which of the fields
+// after Token are filled.
+type Score struct {
+	// Token is the next token, or NoToken if the logits hold a NaN or +Inf, or all are banned.
+	Token int32
+	// LogProb is Token's, under the model's own distribution.
+	LogProb float32
+	// Top is in falling order, with ties by rising token. It leaves out banned tokens.
+	Top []Candidate
+	// Logits is the model's own, before any setting. The caller may keep it.
+	Logits []float32
+}
+
+// NoToken is the Token of a Score whose logits allow no choice. The slot stores token 0 instead, so
+// that a step already submitted stays in bounds.
+const NoToken = -1
+
+// Candidate is a token with its log-probability.
+type Candidate struct {
+	Token   int32
+	LogProb float32
+}
