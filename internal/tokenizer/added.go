@@ -1,0 +1,125 @@
+package tokenizer
+
+import (
+	"iter"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// An addedToken is matched whole, before the text is split into words.
+type addedToken struct {
+	ID         int32  `json:"id"`
+	Content    string `json:"content"`
+	Special    bool   `json:"special"`
+	Normalized bool   `json:"normalized"`  // matched after normalization
+	SingleWord bool   `json:"single_word"` // not matched inside a word
+	LStrip     bool   `json:"lstrip"`      // swallows the space on its left
+	RStrip     bool   `json:"rstrip"`      // swallows the space on its right
+}
+
+// A segment is either one added token or the plain text between two.
+type segment struct {
+	text  string
+	added *addedToken
+}
+
+// segments cuts text at its added tokens and normalizes what lies between.
+func (t *Tokenizer) segments(text string) iter.Seq[segment] {
+	return func(yield func(segment) bool) {
+		t.rawAdded.cut(text, func(s segment) bool {
+			if s.added != nil {
+				return yield(s)
+			}
+			return t.normalizedAdded.cut(t.normalize(s.text), yield)
+		})
+	}
+}
+
+// addedTokens is a byte trie. Nodes have few children, so they are searched in
+// a line.
+type addedTokens struct {
+	token    *addedToken
+	labels   string
+	children []*addedTokens
+}
+
+func (n *addedTokens) add(token addedToken) {
+	if token.Content == "" {
+		return
+	}
+	for _, b := range []byte(token.Content) {
+		i := strings.IndexByte(n.labels, b)
+		if i < 0 {
+			i = len(n.labels)
+			n.labels += string([]byte{b})
+			n.children = append(n.children, new(addedTokens))
+		}
+		n = n.children[i]
+	}
+	n.token = &token
+}
+
+// longest returns the longest token that text begins with, or nil.
+func (n *addedTokens) longest(text string) (found *addedToken) {
+	for at := range len(text) {
+		i := strings.IndexByte(n.labels, text[at])
+		if i < 0 {
+			break
+		}
+		if n = n.children[i]; n.token != nil {
+			found = n.token
+		}
+	}
+	return found
+}
+
+func (n *addedTokens) id(text string) (int32, bool) {
+	if token := n.longest(text); token != nil && token.Content == text {
+		return token.ID, true
+	}
+	return 0, false
+}
+
+// cut yields the segments of text, taking the leftmost and then the longest
+// match. It reports whether yield wanted all of them.
+func (n *addedTokens) cut(text string, yield func(segment) bool) bool {
+	done := 0
+	for at := 0; at < len(text); {
+		token := n.longest(text[at:])
+		if token == nil {
+			at++
+			continue
+		}
+		start, end := at, at+len(token.Content)
+		at = end
+		if token.SingleWord && touchesWord(text[:start], text[end:]) {
+			continue
+		}
+		gap := text[done:max(done, start)]
+		if token.LStrip {
+			gap = strings.TrimRightFunc(gap, unicode.IsSpace)
+		}
+		if gap != "" && !yield(segment{text: gap}) || !yield(segment{added: token}) {
+			return false
+		}
+		if token.RStrip {
+			// Space up to done is known already; skipping it keeps a long run linear.
+			end = len(text) - len(strings.TrimLeftFunc(text[max(done, end):], unicode.IsSpace))
+		}
+		done = end
+	}
+	return done == len(text) || yield(segment{text: text[done:]})
+}
+
+func touchesWord(before, after string) bool {
+	left, _ := utf8.DecodeLastRuneInString(before)
+	right, _ := utf8.DecodeRuneInString(after)
+	return isWord(left) || isWord(right)
+}
+
+// isWord is \w as Unicode defines it for regular expressions.
+func isWord(r rune) bool {
+	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc,
+		unicode.Other_Alphabetic, unicode.Join_Control)
+}
