@@ -1,0 +1,186 @@
+// Package checkpoint reads a Hugging Face model folder: its config, its generation defaults and its
+// safetensors files. What the tensors mean is the business of package model.
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+const (
+	configFile     = "config.json"
+	generationFile = "generation_config.json"
+	weightsFile    = "model.safetensors"
+	indexFile      = "model.safetensors.index.json"
+)
+
+// Checkpoint is an open model folder, or a config without weights.
+type Checkpoint struct {
+	// Dir is the folder, or "" for a bare config.
+	Dir string
+	// Config is the text of config.json.
+	Config     []byte
+	Generation Generation
+
+	tensors map[string]storedTensor
+	files   []*os.File
+}
+
+// Open opens a model folder and checks that its weight files are whole. A path that names a file is
+// taken as a bare config.json.
+func Open(path string) (*Checkpoint, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	c := &Checkpoint{tensors: map[string]storedTensor{}}
+	if info.IsDir() {
+		err = c.openFolder(path)
+	} else {
+		err = c.readConfig(path)
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+// Random reports whether this is a bare config, whose weights are to be drawn at random.
+func (c *Checkpoint) Random() bool { return c.Dir == "" }
+
+// Has reports whether the checkpoint stores a tensor of that name.
+func (c *Checkpoint) Has(name string) bool {
+	_, ok := c.tensors[name]
+	return ok
+}
+
+// Tensor returns a stored vector or matrix, which must have the given shape. It can be read until
+// the checkpoint is closed.
+func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
+	stored, ok := c.tensors[name]
+	if !ok {
+		return nil, fmt.Errorf("%s: tensor %s is missing", c.Dir, name)
+	}
+	if !slices.Equal(stored.Shape, shape) {
+		return nil, fmt.Errorf("%s: tensor %s has shape %v, but %s implies %v",
+			stored.file.Name(), name, stored.Shape, configFile, shape)
+	}
+	dtype, ok := floatFormats[stored.DType]
+	if !ok {
+		return nil, fmt.Errorf("%s: tensor %s is %q, and only F32, F16 and BF16 are supported",
+			stored.file.Name(), name, stored.DType)
+	}
+	t := &op.Tensor{Name: name, DType: dtype, Rows: 1, Cols: shape[len(shape)-1]}
+	if len(shape) > 1 {
+		t.Rows = shape[0]
+	}
+	t.Source = stored.rows(t.RowBytes())
+	return t, nil
+}
+
+// Close closes the weight files.
+func (c *Checkpoint) Close() error {
+	var err error
+	for _, file := range c.files {
+		err = errors.Join(err, file.Close())
+	}
+	c.files = nil
+	return err
+}
+
+func (c *Checkpoint) readConfig(path string) error {
+	var config struct {
+		endTokens
+		Text endTokens `json:"text_config"`
+	}
+	var err error
+	if c.Config, err = readJSON(path, &config); err != nil {
+		return err
+	}
+	c.Generation.addEndTokens(config.IDs)
+	c.Generation.addEndTokens(config.Text.IDs)
+	return nil
+}
+
+func (c *Checkpoint) openFolder(dir string) error {
+	c.Dir = dir
+	if err := c.readConfig(filepath.Join(dir, configFile)); err != nil {
+		return err
+	}
+	if err := c.Generation.read(filepath.Join(dir, generationFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	shards, err := listShards(dir)
+	if err != nil {
+		return err
+	}
+	for _, shard := range shards {
+		if err := c.openShard(filepath.Join(dir, shard)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// listShards names a folder's weight files. As in transformers, a single file wins over an index.
+func listShards(dir string) ([]string, error) {
+	if _, err := os.Lstat(filepath.Join(dir, weightsFile)); err == nil {
+		return []string{weightsFile}, nil
+	}
+	var index struct {
+		Shards map[string]string `json:"weight_map"`
+	}
+	path := filepath.Join(dir, indexFile)
+	_, err := readJSON(path, &index)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has neither %s nor %s; weights in other formats must be converted to safetensors",
+			dir, weightsFile, indexFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var shards []string
+	for _, shard := range index.Shards {
+		if !filepath.IsLocal(shard) {
+			return nil, fmt.Errorf("%s: shard %q lies outside the folder", path, shard)
+		}
+		shards = append(shards, shard)
+	}
+	if len(shards) == 0 {
+		return nil, fmt.Errorf("%s: weight_map names no shard", path)
+	}
+	slices.Sort(shards)
+	return slices.Compact(shards), nil
+}
+
+func (c *Checkpoint) openShard(path string) error {
+	file, err := os.Open(filepath.Clean(path))
+	if errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("%s: the weights file is missing", path)
+	}
+	if err != nil {
+		return err
+	}
+	c.files = append(c.files, file)
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	entries, err := readHeader(file, info.Size())
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	for name, entry := range entries {
+		if other, ok := c.tensors[name]; ok {
+			return fmt.Errorf("%s: tensor %q is also in %s", path, name, other.file.Name())
+		}
+		c.tensors[name] = storedTensor{entry, file}
+	}
+	return nil
+}

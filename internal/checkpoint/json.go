@@ -1,0 +1,56 @@
+package checkpoint
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxJSONBytes is several times the shard index of the largest published models.
+const maxJSONBytes = 64 << 20
+
+// DecodeJSON is json.Unmarshal for files that people edit: it accepts a byte-order mark, and its
+// errors name a line or a key.
+func DecodeJSON(text []byte, v any) error {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return err
+	}
+	err = json.Unmarshal(text, v)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("not valid JSON: line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field == "" {
+			return fmt.Errorf("expected a JSON object, not a JSON %s", mismatch.Value)
+		}
+		return fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
+	}
+	return err
+}
+
+// readJSON decodes a file into v and returns its text.
+func readJSON(path string, v any) ([]byte, error) {
+	file, err := os.Open(filepath.Clean(path))
+	if err != nil {
+		return nil, err
+	}
+	text, err := io.ReadAll(io.LimitReader(file, maxJSONBytes+1))
+	if err = errors.Join(err, file.Close()); err != nil {
+		return nil, err
+	}
+	if len(text) > maxJSONBytes {
+		return nil, fmt.Errorf("%s: expected a JSON file of at most %d MiB", path, maxJSONBytes>>20)
+	}
+	if err := DecodeJSON(text, v); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return text, nil
+}

@@ -1,0 +1,198 @@
+// Package model turns a checkpoint into an op.Program.
+//
+// Every family is the one decoder of decoder.go. A family (gpt.go, llama.go, gemma.go) only says which options
+// its config.json selects and what its tensors are called.
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Config is a model's architecture, as its config.json describes it.
+type Config struct {
+	// Family is the model_type, such as "llama".
+	Family string
+	// MaxSeqLen is the most positions that the model can compute.
+	MaxSeqLen int
+	Vocab     int
+	// DType is the precision in which the config says that the weights are stored.
+	DType op.DType
+
+	width, mlpWidth         int
+	heads, kvHeads, headDim int
+	layers                  []layerConfig
+
+	tied             bool // the output matrix is the token embedding
+	embeddingScale   float64
+	centeredNorm     bool // layer norm with a bias, not RMS norm
+	epsilon          float64
+	scoreCap         float64
+	logitCap         float64
+	activation       op.Activation
+	gated            bool
+	parallelBranches bool // attention and the MLP read the same input
+	bias             biases
+
+	layout layout
+}
+
+// layerConfig is what may differ between layers.
+type layerConfig struct {
+	window     int      // 0 for full attention
+	rope       *op.Rope // or nil
+	scoreScale float64
+}
+
+// biases says which products add one.
+type biases struct{ qkv, out, mlp, logits bool }
+
+// family reads the configs of one model_type.
+type family struct {
+	// defaults is a JSON object with the values that transformers gives to absent keys.
+	defaults string
+	read     func(*Config, *settings)
+}
+
+var families = map[string]family{
+	"gemma":       gemma,
+	"gemma2":      gemma2,
+	"gemma3":      gemma3,
+	"gemma3_text": gemma3,
+	"gpt2":        gpt2,
+	"gpt_bigcode": gptBigCode,
+	"gpt_neox":    gptNeoX,
+	"gptj":        gptJ,
+	"llama":       llama,
+	"ministral":   mistral,
+	"mistral":     mistral,
+	"opt":         opt,
+	"phi3":        phi3,
+	"qwen2":       qwen2,
+	"qwen3":       qwen3,
+	"smollm3":     smolLM3,
+	"starcoder2":  starCoder2,
+}
+
+// Parse reads a config.json. If the model cannot be run, the error names every reason.
+func Parse(configJSON []byte) (*Config, error) {
+	s := newSettings()
+	if err := checkpoint.DecodeJSON(configJSON, &s.values); err != nil {
+		return nil, fmt.Errorf("config.json: %w", err)
+	}
+	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1}
+	if s.has("quantization_config") {
+		s.refuse("quantization_config (%q) is not supported: use the unquantized checkpoint with --quantization",
+			get[string](s.object("quantization_config"), "quant_method"))
+	}
+	if f, ok := families[c.Family]; ok {
+		refuseOtherTasks(s)
+		s.merge(s.object("text_config")) // a model that also sees images runs as its text model
+		s.setDefaults(f.defaults)
+		c.Vocab = s.size("vocab_size", maxVocab)
+		c.tied = get[bool](s, "tie_word_embeddings")
+		f.read(c, s)
+		s.refuseUnread(mathematicalKeys)
+	} else {
+		s.refuse("unknown architecture: model_type is %q, and the known ones are %s",
+			c.Family, strings.Join(slices.Sorted(maps.Keys(families)), ", "))
+	}
+	if err := s.err(); err != nil {
+		return nil, fmt.Errorf("config.json: %w", err)
+	}
+	return c, nil
+}
+
+// mathematicalKeys change the result in some family or fork. Where a family does not read one of
+// them, it must be off.
+var mathematicalKeys = []string{
+	"add_cross_attention", "alibi", "attention_bias", "attention_chunk_size", "attention_multiplier",
+	"attn_logit_softcapping", "clip_qkv", "dual_chunk_attention_config", "embedding_multiplier",
+	"final_logit_softcapping", "is_encoder_decoder", "lm_head_bias", "logit_scale", "logits_scaling", "mlp_bias",
+	"num_experts", "num_local_experts", "per_layer_config", "qk_layernorm", "residual_multiplier", "rope_interleaved",
+	"rope_parameters", "rope_scaling", "sliding_window", "use_bidirectional_attention", "use_qk_norm",
+}
+
+// refuseOtherTasks refuses classifiers and encoders, which share a model_type with language models.
+func refuseOtherTasks(s *settings) {
+	names := get[[]string](s, "architectures")
+	generates := func(name string) bool {
+		return strings.HasSuffix(name, "ForCausalLM") || strings.HasSuffix(name, "LMHeadModel") ||
+			strings.HasSuffix(name, "ForConditionalGeneration")
+	}
+	if len(names) > 0 && !slices.ContainsFunc(names, generates) {
+		s.refuse("architecture %q does not generate text", names[0])
+	}
+	if s.has("is_causal") && !get[bool](s, "is_causal") {
+		s.refuse("is_causal: false is not supported")
+	}
+}
+
+func readDType(s *settings) op.DType {
+	name := cmp.Or(get[string](s, "dtype"), get[string](s, "torch_dtype"), "float32")
+	for _, dtype := range []op.DType{op.F32, op.F16, op.BF16} {
+		if name == dtype.String() {
+			return dtype
+		}
+	}
+	s.refuse("dtype %q is not supported", name)
+	return op.F32
+}
+
+var activations = map[string]op.Activation{
+	"silu": op.SiLU, "swish": op.SiLU, "relu": op.ReLU, "gelu": op.GELU,
+	"gelu_new": op.GELUTanh, "gelu_fast": op.GELUTanh, "gelu_pytorch_tanh": op.GELUTanh,
+}
+
+func (c *Config) readActivation(s *settings, key string) {
+	name := get[string](s, key)
+	var ok bool
+	if c.activation, ok = activations[name]; !ok {
+		s.refuse("%s %q is not supported", key, name)
+	}
+}
+
+// setHeads shapes attention in all of n layers. A kvHeads or headDim of 0 follows from the rest.
+func (c *Config) setHeads(s *settings, n, heads, kvHeads, headDim int) {
+	if headDim == 0 && c.width%heads != 0 {
+		s.refuse("a width of %d does not divide into %d heads", c.width, heads)
+	}
+	c.heads, c.kvHeads, c.headDim = heads, cmp.Or(kvHeads, heads), cmp.Or(headDim, c.width/heads, 1)
+	if c.heads%c.kvHeads != 0 {
+		s.refuse("%d attention heads do not divide among %d key-value heads", c.heads, c.kvHeads)
+	}
+	c.layers = slices.Repeat([]layerConfig{{scoreScale: 1 / math.Sqrt(float64(c.headDim))}}, n)
+}
+
+// readWindows gives the window to the layers that layer_types names or, without that key, to those
+// that the family's own rule selects.
+func (c *Config) readWindows(s *settings, window int, slides func(layer int) bool) {
+	types := get[[]string](s, "layer_types")
+	if types != nil && len(types) != len(c.layers) {
+		s.refuse("layer_types has %d entries for %d layers", len(types), len(c.layers))
+		return
+	}
+	for i := range c.layers {
+		switch {
+		case types == nil && slides(i), types != nil && types[i] == slidingAttention:
+			c.layers[i].window = window
+		case types != nil && types[i] != fullAttention:
+			s.refuse("layer type %q is not supported", types[i])
+		}
+	}
+}
+
+// The entries of layer_types.
+const (
+	fullAttention    = "full_attention"
+	slidingAttention = "sliding_attention"
+)
+
+func everyLayer(int) bool { return true }

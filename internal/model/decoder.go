@@ -1,0 +1,47 @@
+package model
+
+import (
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Options says how the back end is to store the weights.
+type Options struct {
+	// Layers applies to the matrices of attention and the MLP.
+	Layers op.Quantization
+	// Output applies to the output matrix, and so to the token embedding of a tied model.
+	Output op.Quantization
+}
+
+// Record checks the checkpoint's tensors against the config and returns the model as a program. The
+// program reads from the checkpoint, which must stay open until it has been compiled.
+func Record(c *Config, files *checkpoint.Checkpoint, options Options) (*op.Program, error) {
+	w, err := findWeights(c, files, options)
+	if err != nil {
+		return nil, err
+	}
+	b := newBuilder(len(w.layers))
+	decoder(b, c, w)
+	return &b.program, nil
+}
+
+// decoder is the pre-norm transformer that every family shares. A norm that a family lacks is nil,
+// and does nothing.
+func decoder(b *builder, c *Config, w *weights) {
+	x := b.embed(w.tokens, c.embeddingScale, w.positions)
+	for _, l := range w.layers {
+		qkv := b.linear(b.norm(x, l.attentionNorm), l.qkv)
+		attended := b.norm(b.linear(b.attention(qkv, l.attention), l.out), l.postAttentionNorm)
+		mlp := func(x *value) *value {
+			hidden := b.activated(b.norm(x, l.mlpNorm), l.up, c.activation, c.gated)
+			return b.norm(b.linear(hidden, l.down), l.postMLPNorm)
+		}
+		if c.parallelBranches {
+			x = b.add(b.add(x, attended), mlp(x))
+		} else {
+			x = b.add(x, attended)
+			x = b.add(x, mlp(x))
+		}
+	}
+	b.output(b.norm(x, w.finalNorm), w.output, c.logitCap)
+}

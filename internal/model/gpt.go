@@ -1,0 +1,152 @@
+package model
+
+import "cmp"
+
+// GPT-2 and its descendants: layer norm, biases and a plain MLP.
+
+var gpt2Layout = layout{
+	roots:  []string{"transformer.", ""},
+	tokens: "wte", positions: "wpe", finalNorm: "ln_f", output: "lm_head",
+
+	layer:         "h.%d.",
+	attentionNorm: "ln_1",
+	qkv:           []string{"attn.c_attn"},
+	out:           "attn.c_proj",
+	mlpNorm:       "ln_2",
+	up:            []string{"mlp.c_fc"},
+	down:          "mlp.c_proj",
+}
+
+var layerBiases = biases{qkv: true, out: true, mlp: true}
+
+func (c *Config) readGPT(s *settings, kvHeads int) {
+	c.layout, c.centeredNorm, c.bias = gpt2Layout, true, layerBiases
+	// transformers accepts the newer names of these keys too, and prefers them.
+	size := func(key, newer string, limit int) int {
+		if s.has(newer) {
+			key = newer
+		}
+		return s.size(key, limit)
+	}
+	c.MaxSeqLen = size("n_positions", "max_position_embeddings", maxPositions)
+	c.width = size("n_embd", "hidden_size", maxWidth)
+	c.mlpWidth = cmp.Or(s.count("n_inner", maxWidth), 4*c.width)
+	c.setHeads(s, size("n_layer", "num_hidden_layers", maxLayers), size("n_head", "num_attention_heads", maxHeads), kvHeads, 0)
+	c.readActivation(s, "activation_function")
+	c.epsilon = s.positive("layer_norm_epsilon")
+	if s.has("scale_attn_weights") && !get[bool](s, "scale_attn_weights") {
+		for i := range c.layers {
+			c.layers[i].scoreScale = 1
+		}
+	}
+}
+
+var gpt2 = family{
+	defaults: `{"n_positions": 1024, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5,
+		"tie_word_embeddings": true}`,
+	read: func(c *Config, s *settings) {
+		c.readGPT(s, 0)
+		c.layout.transposed = true
+		if get[bool](s, "scale_attn_by_inverse_layer_idx") {
+			for i := range c.layers {
+				c.layers[i].scoreScale /= float64(i + 1)
+			}
+		}
+	},
+}
+
+var gptBigCode = family{
+	defaults: `{"n_positions": 1024, "activation_function": "gelu_pytorch_tanh", "layer_norm_epsilon": 1e-5,
+		"multi_query": true, "tie_word_embeddings": true}`,
+	read: func(c *Config, s *settings) {
+		if get[bool](s, "multi_query") {
+			c.readGPT(s, 1)
+		} else {
+			c.readGPT(s, 0)
+			c.layout.qkvByHead = true
+		}
+	},
+}
+
+var gptJ = family{
+	defaults: `{"n_positions": 2048, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "rotary_dim": 64}`,
+	read: func(c *Config, s *settings) {
+		c.readGPT(s, 0)
+		c.parallelBranches, c.bias = true, biases{mlp: true, logits: true}
+		c.layout.positions, c.layout.mlpNorm = "", c.layout.attentionNorm
+		c.layout.qkv, c.layout.out = []string{"attn.q_proj", "attn.k_proj", "attn.v_proj"}, "attn.out_proj"
+		c.layout.up, c.layout.down = []string{"mlp.fc_in"}, "mlp.fc_out"
+
+		rope := c.plainRope(s, 1e4, s.size("rotary_dim", maxHeadDim))
+		rope.Interleaved = true
+		c.setRope(rope)
+	},
+}
+
+var gptNeoX = family{
+	defaults: `{"max_position_embeddings": 2048, "hidden_act": "gelu", "layer_norm_eps": 1e-5, "rotary_emb_base": 1e4,
+		"rotary_pct": 0.25, "use_parallel_residual": true, "attention_bias": true}`,
+	read: func(c *Config, s *settings) {
+		c.layout = layout{
+			roots:  []string{"gpt_neox.", ""},
+			tokens: "embed_in", finalNorm: "final_layer_norm", output: "embed_out",
+
+			layer:         "layers.%d.",
+			attentionNorm: "input_layernorm",
+			qkv:           []string{"attention.query_key_value"},
+			out:           "attention.dense",
+			mlpNorm:       "post_attention_layernorm",
+			up:            []string{"mlp.dense_h_to_4h"},
+			down:          "mlp.dense_4h_to_h",
+			qkvByHead:     true,
+		}
+		c.centeredNorm, c.bias.mlp = true, true
+		c.readShape(s)
+		c.readActivation(s, "hidden_act")
+		c.readAttentionBias(s)
+		c.setRope(c.newRope(s, ropeSettings(s), s.positive("rotary_emb_base"), s.positive("rotary_pct")))
+		c.epsilon = s.positive("layer_norm_eps")
+		c.parallelBranches = get[bool](s, "use_parallel_residual")
+		if c.kvHeads != c.heads {
+			s.refuse("num_key_value_heads is not supported for this model_type")
+		}
+	},
+}
+
+var opt = family{
+	defaults: `{"max_position_embeddings": 2048, "activation_function": "relu", "enable_bias": true,
+		"do_layer_norm_before": true, "layer_norm_elementwise_affine": true, "tie_word_embeddings": true}`,
+	read: func(c *Config, s *settings) {
+		c.layout = layout{
+			roots:  []string{"model.decoder.", "decoder."},
+			tokens: "embed_tokens", positions: "embed_positions", finalNorm: "final_layer_norm", output: "lm_head",
+
+			layer:          "layers.%d.",
+			attentionNorm:  "self_attn_layer_norm",
+			qkv:            []string{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+			out:            "self_attn.out_proj",
+			mlpNorm:        "final_layer_norm",
+			up:             []string{"fc1"},
+			down:           "fc2",
+			positionOffset: 2,
+		}
+		c.centeredNorm, c.epsilon = true, 1e-5
+		c.MaxSeqLen = s.size("max_position_embeddings", maxPositions)
+		c.width, c.mlpWidth = s.size("hidden_size", maxWidth), s.size("ffn_dim", maxWidth)
+		c.setHeads(s, s.size("num_hidden_layers", maxLayers), s.size("num_attention_heads", maxHeads), 0, 0)
+		c.readActivation(s, "activation_function")
+		if get[bool](s, "enable_bias") {
+			c.bias = layerBiases
+		}
+
+		if cmp.Or(s.count("word_embed_proj_dim", maxWidth), c.width) != c.width {
+			s.refuse("a word_embed_proj_dim other than hidden_size is not supported")
+		}
+		for _, key := range []string{"do_layer_norm_before", "layer_norm_elementwise_affine"} {
+			if !get[bool](s, key) {
+				s.refuse("%s: false is not supported", key)
+			}
+		}
+		s.refuseUnread([]string{"_remove_final_layer_norm"})
+	},
+}

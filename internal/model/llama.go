@@ -1,0 +1,134 @@
+package model
+
+// Llama and its descendants: RoPE, grouped KV heads and, except in StarCoder2, RMS norm and a gated MLP.
+
+var llamaLayout = layout{
+	roots:  []string{"model.", "", "language_model.model.", "model.language_model."},
+	tokens: "embed_tokens", finalNorm: "norm", output: "lm_head",
+
+	layer:         "layers.%d.",
+	attentionNorm: "input_layernorm",
+	qkv:           []string{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+	out:           "self_attn.o_proj",
+	mlpNorm:       "post_attention_layernorm",
+	up:            []string{"mlp.gate_proj", "mlp.up_proj"},
+	down:          "mlp.down_proj",
+}
+
+// readShape reads the keys that most configs since Llama's have in common.
+func (c *Config) readShape(s *settings) {
+	c.MaxSeqLen = s.size("max_position_embeddings", maxPositions)
+	c.width, c.mlpWidth = s.size("hidden_size", maxWidth), s.size("intermediate_size", maxWidth)
+	c.setHeads(s, s.size("num_hidden_layers", maxLayers), s.size("num_attention_heads", maxHeads),
+		s.count("num_key_value_heads", maxHeads), s.count("head_dim", maxHeadDim))
+}
+
+func (c *Config) readLlama(s *settings) {
+	c.layout, c.gated = llamaLayout, true
+	c.readShape(s)
+	c.readActivation(s, "hidden_act")
+	c.readRope(s)
+	c.epsilon = s.positive("rms_norm_eps")
+}
+
+func (c *Config) readAttentionBias(s *settings) {
+	c.bias.qkv = get[bool](s, "attention_bias")
+	c.bias.out = c.bias.qkv
+}
+
+var llama = family{
+	defaults: `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4}`,
+	read: func(c *Config, s *settings) {
+		c.readLlama(s)
+		c.readAttentionBias(s)
+		c.bias.mlp = get[bool](s, "mlp_bias")
+	},
+}
+
+var mistral = family{
+	defaults: `{"max_position_embeddings": 131072, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+		"num_key_value_heads": 8, "sliding_window": 4096}`,
+	read: func(c *Config, s *settings) {
+		c.readLlama(s)
+		c.readWindows(s, s.count("sliding_window", maxPositions), everyLayer)
+	},
+}
+
+var phi3 = family{
+	defaults: `{"max_position_embeddings": 4096, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e4,
+		"original_max_position_embeddings": 4096}`,
+	read: func(c *Config, s *settings) {
+		mistral.read(c, s)
+		c.layout.qkv, c.layout.up = []string{"self_attn.qkv_proj"}, []string{"mlp.gate_up_proj"}
+	},
+}
+
+// optionalWindow is the window of the families that also have a switch for it.
+func optionalWindow(s *settings) int {
+	if window := s.count("sliding_window", maxPositions); get[bool](s, "use_sliding_window") {
+		return window
+	}
+	return 0
+}
+
+func (c *Config) readQwen(s *settings) {
+	c.readLlama(s)
+	fullLayers := s.count("max_window_layers", maxLayers)
+	c.readWindows(s, optionalWindow(s), func(layer int) bool { return layer >= fullLayers })
+}
+
+const qwenDefaults = `"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+	"num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28`
+
+var qwen2 = family{
+	defaults: `{` + qwenDefaults + `}`,
+	read: func(c *Config, s *settings) {
+		c.readQwen(s)
+		c.bias.qkv = true
+	},
+}
+
+var qwen3 = family{
+	defaults: `{` + qwenDefaults + `, "head_dim": 128}`,
+	read: func(c *Config, s *settings) {
+		c.readQwen(s)
+		c.readAttentionBias(s)
+		c.layout.qNorm, c.layout.kNorm = "self_attn.q_norm", "self_attn.k_norm"
+	},
+}
+
+var smolLM3 = family{
+	defaults: `{"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 2e6,
+		"num_key_value_heads": 4, "no_rope_layer_interval": 4, "tie_word_embeddings": true}`,
+	read: func(c *Config, s *settings) {
+		llama.read(c, s)
+		// Despite its name, no_rope_layers holds 1 for the layers that rotate.
+		rotates, interval := get[[]int](s, "no_rope_layers"), s.size("no_rope_layer_interval", maxLayers)
+		if rotates != nil && len(rotates) < len(c.layers) {
+			s.refuse("no_rope_layers has %d entries for %d layers", len(rotates), len(c.layers))
+			return
+		}
+		for i := range c.layers {
+			if rotates == nil && (i+1)%interval == 0 || rotates != nil && rotates[i] == 0 {
+				c.layers[i].rope = nil
+			}
+		}
+		c.readWindows(s, optionalWindow(s), func(layer int) bool { return c.layers[layer].rope == nil })
+	},
+}
+
+var starCoder2 = family{
+	defaults: `{"max_position_embeddings": 4096, "hidden_act": "gelu_pytorch_tanh", "norm_epsilon": 1e-5,
+		"rope_theta": 1e4, "num_key_value_heads": 2, "use_bias": true, "tie_word_embeddings": true}`,
+	read: func(c *Config, s *settings) {
+		c.layout, c.centeredNorm = llamaLayout, true
+		c.layout.up, c.layout.down = []string{"mlp.c_fc"}, "mlp.c_proj"
+		c.readShape(s)
+		c.readActivation(s, "hidden_act")
+		c.readRope(s)
+		c.readWindows(s, s.count("sliding_window", maxPositions), everyLayer)
+		c.epsilon = s.positive("norm_epsilon")
+		biased := get[bool](s, "use_bias")
+		c.bias = biases{qkv: biased, out: biased, mlp: biased}
+	},
+}

@@ -1,0 +1,132 @@
+package model
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// ropeSettings returns the object that describes RoPE, under its old name or its new one.
+func ropeSettings(s *settings) *settings {
+	older, newer := s.object("rope_scaling"), s.object("rope_parameters")
+	if len(older.values) > 0 {
+		return older
+	}
+	return newer
+}
+
+// readRope gives all layers the rotation that the usual keys describe.
+func (c *Config) readRope(s *settings) {
+	c.setRope(c.newRope(s, ropeSettings(s), s.positive("rope_theta"), s.positiveOr("partial_rotary_factor", 1)))
+}
+
+func (c *Config) setRope(rope *op.Rope) {
+	for i := range c.layers {
+		c.layers[i].rope = rope
+	}
+}
+
+// newRope reads the RoPE object r, which may restate the base and the share of each head that turns.
+// Some forms change MaxSeqLen.
+func (c *Config) newRope(s, r *settings, base, share float64) *op.Rope {
+	base, share = r.positiveOr("rope_theta", base), r.positiveOr("partial_rotary_factor", share)
+	rope := c.plainRope(s, base, int(min(share, 2)*float64(c.headDim)))
+	trained := cmp.Or(s.count(trainedLengthKey, maxPositions), r.count(trainedLengthKey, maxPositions), c.MaxSeqLen)
+	stretch := float64(c.MaxSeqLen) / float64(trained)
+
+	switch kind := cmp.Or(get[string](r, "rope_type"), get[string](r, "type"), "default"); {
+	case kind == "default":
+	case kind == "linear":
+		slow(rope, r.positive("factor"), func(int) float64 { return 1 })
+	case kind == "dynamic":
+		r.positive("factor") // it acts only past MaxSeqLen
+	case kind == "llama3":
+		scaleLlama3(rope, r, trained)
+	case kind == "longrope", c.Family == "phi3" && (kind == "su" || kind == "yarn"):
+		// Past the trained length, transformers changes the frequencies of all positions at once.
+		scaleLongRope(rope, r, trained, r.positiveOr("factor", stretch))
+		c.MaxSeqLen = min(c.MaxSeqLen, trained)
+	case kind == "yarn":
+		factor := r.positiveOr("factor", stretch)
+		scaleYaRN(rope, r, trained, factor, base)
+		c.MaxSeqLen = max(c.MaxSeqLen, int(min(float64(trained)*factor, maxPositions)))
+	default:
+		s.refuse("RoPE type %q is not supported", kind)
+		return rope
+	}
+	r.refuseUnread(r.keys())
+	return rope
+}
+
+const trainedLengthKey = "original_max_position_embeddings"
+
+// plainRope rounds where transformers does, since an error in a frequency grows with the position.
+func (c *Config) plainRope(s *settings, base float64, dims int) *op.Rope {
+	if dims < 2 || dims > c.headDim || dims%2 != 0 {
+		s.refuse("RoPE cannot rotate %d of a head's %d dimensions", dims, c.headDim)
+		dims = 2
+	}
+	rope := &op.Rope{Frequencies: make([]float32, dims/2), Gain: 1}
+	for i := range rope.Frequencies {
+		exponent := float32(2*i) / float32(dims)
+		rope.Frequencies[i] = 1 / float32(math.Pow(base, float64(exponent)))
+	}
+	return rope
+}
+
+// slow blends each frequency with itself divided by factor. A share is clamped to [0, 1].
+func slow(rope *op.Rope, factor float64, share func(pair int) float64) {
+	for i, f := range rope.Frequencies {
+		w := min(max(share(i), 0), 1)
+		rope.Frequencies[i] = float32(float64(f) * (1 - w + w/factor))
+	}
+}
+
+// scaleLlama3 slows the pairs that turned few times within the trained length.
+func scaleLlama3(rope *op.Rope, r *settings, trained int) {
+	few, many := r.positive("low_freq_factor"), r.positive("high_freq_factor")
+	if many <= few {
+		r.refuse("%shigh_freq_factor must be above low_freq_factor", r.path)
+	}
+	slow(rope, r.positive("factor"), func(pair int) float64 {
+		turns := float64(trained) * float64(rope.Frequencies[pair]) / (2 * math.Pi)
+		return (many - turns) / (many - few)
+	})
+}
+
+// scaleYaRN does the same with a ramp over the pairs' indexes, and sharpens attention (arXiv:2309.00071).
+func scaleYaRN(rope *op.Rope, r *settings, trained int, factor, base float64) {
+	pairs := float64(len(rope.Frequencies))
+	pairThatTurns := func(turns float64) float64 {
+		return pairs * math.Log(float64(trained)/(2*math.Pi*turns)) / math.Log(base)
+	}
+	first, last := pairThatTurns(r.positiveOr("beta_fast", 32)), pairThatTurns(r.positiveOr("beta_slow", 1))
+	if !r.has("truncate") || get[bool](r, "truncate") {
+		first, last = math.Floor(first), math.Ceil(last)
+	}
+	first, last = max(first, 0), min(last, 2*pairs-1)
+	slow(rope, factor, func(pair int) float64 { return (float64(pair) - first) / cmp.Or(last-first, 0.001) })
+
+	gain := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
+	usual := gain(1)
+	if above, below := get[float64](r, "mscale"), get[float64](r, "mscale_all_dim"); above != 0 && below != 0 {
+		usual = gain(above) / gain(below)
+	}
+	rope.Gain = float32(r.positiveOr("attention_factor", usual))
+}
+
+// scaleLongRope applies the factors for sequences within the trained length (arXiv:2402.13753).
+func scaleLongRope(rope *op.Rope, r *settings, trained int, factor float64) {
+	r.has("long_factor") // it acts only past MaxSeqLen
+	divisors := get[[]float32](r, "short_factor")
+	if len(divisors) != len(rope.Frequencies) || slices.Min(divisors) <= 0 {
+		r.refuse("%sshort_factor must hold %d numbers above 0", r.path, len(rope.Frequencies))
+		return
+	}
+	for i, divisor := range divisors {
+		rope.Frequencies[i] /= divisor
+	}
+	rope.Gain = float32(r.positiveOr("attention_factor", math.Sqrt(1+math.Log(max(factor, 1))/math.Log(float64(trained)))))
+}

@@ -1,0 +1,137 @@
+package model
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+)
+
+// Limits on a config, far above any published model.
+const (
+	maxLayers    = 1 << 10
+	maxHeads     = 1 << 12
+	maxHeadDim   = 1 << 12
+	maxWidth     = 1 << 20
+	maxVocab     = 1 << 24
+	maxPositions = 1 << 30
+)
+
+// settings reads a JSON object key by key. It collects problems instead of stopping, so that a
+// family reads as a list of facts and a refusal names everything at once. After a problem, a getter
+// returns a value that is safe to compute with.
+type settings struct {
+	values   map[string]json.RawMessage
+	read     map[string]bool
+	path     string    // of a nested object, such as "rope_scaling."
+	problems *[]string // shared with nested objects
+}
+
+func newSettings() *settings {
+	return &settings{values: map[string]json.RawMessage{}, read: map[string]bool{}, problems: new([]string)}
+}
+
+func (s *settings) refuse(format string, args ...any) {
+	if problem := fmt.Sprintf(format, args...); !slices.Contains(*s.problems, problem) {
+		*s.problems = append(*s.problems, problem)
+	}
+}
+
+func (s *settings) err() error {
+	if len(*s.problems) == 0 {
+		return nil
+	}
+	return errors.New(strings.Join(*s.problems, "; "))
+}
+
+// has reports whether a key is there and not null.
+func (s *settings) has(key string) bool {
+	s.read[key] = true
+	return s.values[key] != nil && string(s.values[key]) != "null"
+}
+
+// get returns the zero value for a key that is absent or null.
+func get[T any](s *settings, key string) T {
+	var value T
+	if s.has(key) && json.Unmarshal(s.values[key], &value) != nil {
+		s.refuse("%s%s cannot be %s", s.path, key, s.show(key))
+	}
+	return value
+}
+
+// show returns the start of a key's value, on one line.
+func (s *settings) show(key string) string {
+	return fmt.Sprintf("%.60s", strings.Join(strings.Fields(string(s.values[key])), " "))
+}
+
+// count returns a whole number from 0 to limit, and 0 for an absent key.
+func (s *settings) count(key string, limit int) int {
+	n := get[float64](s, key)
+	if n != math.Trunc(n) || n < 0 || n > float64(limit) {
+		s.refuse("%s%s is %s, and must be a whole number up to %d", s.path, key, s.show(key), limit)
+		return 1
+	}
+	return int(n)
+}
+
+// size returns a whole number from 1 to limit, which must be there.
+func (s *settings) size(key string, limit int) int {
+	s.positive(key)
+	return max(s.count(key, limit), 1)
+}
+
+// positive returns a number above 0, which must be there.
+func (s *settings) positive(key string) float64 {
+	if !s.has(key) {
+		s.refuse("%s%s is missing", s.path, key)
+	}
+	return s.positiveOr(key, 1)
+}
+
+// positiveOr returns a number above 0, or fallback for an absent key.
+func (s *settings) positiveOr(key string, fallback float64) float64 {
+	if !s.has(key) {
+		return fallback
+	}
+	var x float64
+	if json.Unmarshal(s.values[key], &x) != nil || x <= 0 || x > math.MaxFloat32 {
+		s.refuse("%s%s is %s, and must be a number above 0", s.path, key, s.show(key))
+		return 1
+	}
+	return x
+}
+
+// object returns a nested object, which is empty if the key is absent.
+func (s *settings) object(key string) *settings {
+	nested := newSettings()
+	nested.path, nested.problems = s.path+key+".", s.problems
+	maps.Copy(nested.values, get[map[string]json.RawMessage](s, key))
+	return nested
+}
+
+// merge takes over the values of another object.
+func (s *settings) merge(other *settings) { maps.Copy(s.values, other.values) }
+
+func (s *settings) keys() []string { return slices.Sorted(maps.Keys(s.values)) }
+
+// setDefaults fills the absent keys from a JSON object.
+func (s *settings) setDefaults(object string) {
+	var defaults map[string]json.RawMessage
+	if err := json.Unmarshal([]byte(object), &defaults); err != nil {
+		panic(err)
+	}
+	maps.Copy(defaults, s.values)
+	s.values = defaults
+}
+
+// refuseUnread refuses each of the keys that is switched on and that nothing has read.
+func (s *settings) refuseUnread(keys []string) {
+	for _, key := range keys {
+		if !s.read[key] && s.has(key) && !slices.Contains([]string{"false", "0", "{}"}, s.show(key)) {
+			s.refuse("%q: %s is not supported for this model_type", s.path+key, s.show(key))
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package model
+
+import (
+	"sync"
+	"weak"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Views present a stored tensor in the form that the ops expect, and read nothing until a back end
+// asks for rows.
+
+// rowReader is a function as an op.Source.
+type rowReader func(dst []byte, first int) error
+
+func (r rowReader) ReadRows(dst []byte, first int) error { return r(dst, first) }
+
+// view returns t in another shape. A view of a random tensor is random too.
+func view(t *op.Tensor, rows, cols int, read rowReader) *op.Tensor {
+	v := *t
+	v.Rows, v.Cols = rows, cols
+	if t.Source != nil {
+		v.Source = read
+	}
+	return &v
+}
+
+// rowView is a view of some of t's rows, the first of them at offset.
+func rowView(t *op.Tensor, offset, rows int, read rowReader) *op.Tensor {
+	v := view(t, rows, t.Cols, read)
+	v.Random.Seed += uint64(offset) << 32 // so that the parts of a random tensor differ
+	return v
+}
+
+// sliceRows returns count rows from offset on.
+func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
+	return rowView(t, offset, count, func(dst []byte, first int) error {
+		return t.Source.ReadRows(dst, offset+first)
+	})
+}
+
+// strideRows returns count rows out of every stride, from offset on.
+func strideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
+	return rowView(t, offset, t.Rows/stride*count, func(dst []byte, row int) error {
+		for len(dst) > 0 {
+			run := min(count-row%count, len(dst)/t.RowBytes())
+			if err := t.Source.ReadRows(dst[:run*t.RowBytes()], offset+row/count*stride+row%count); err != nil {
+				return err
+			}
+			dst, row = dst[run*t.RowBytes():], row+run
+		}
+		return nil
+	})
+}
+
+// addConstant returns t + c, in float32 because 16 bits would lose most of t.
+func addConstant(t *op.Tensor, c float32) *op.Tensor {
+	sum := view(t, t.Rows, t.Cols, func(dst []byte, first int) error {
+		numbers := make([]float32, len(dst)/op.F32.Size())
+		stored := dst[:len(numbers)*t.DType.Size()]
+		if err := t.Source.ReadRows(stored, first); err != nil {
+			return err
+		}
+		t.DType.Decode(numbers, stored)
+		for i := range numbers {
+			numbers[i] += c
+		}
+		op.F32.Encode(dst, numbers)
+		return nil
+	})
+	sum.DType = op.F32
+	sum.Random.Mean += c
+	return sum
+}
+
+// transpose swaps rows and columns.
+func transpose(t *op.Tensor) *op.Tensor {
+	whole := &wholeTensor{tensor: t}
+	return view(t, t.Cols, t.Rows, func(dst []byte, first int) error {
+		src, err := whole.bytes()
+		if err != nil {
+			return err
+		}
+		size := t.DType.Size()
+		count := len(dst) / size / t.Rows
+		for row := range t.Rows {
+			for col := range count {
+				copy(dst[(col*t.Rows+row)*size:][:size], (*src)[(row*t.Cols+first+col)*size:])
+			}
+		}
+		return nil
+	})
+}
+
+// wholeTensor holds all of a tensor's bytes, since any row of a transpose needs some of each stored
+// row. It holds them weakly, so that they go once the back end has moved on.
+type wholeTensor struct {
+	tensor *op.Tensor
+	mu     sync.Mutex
+	cached weak.Pointer[[]byte]
+}
+
+func (w *wholeTensor) bytes() (*[]byte, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if data := w.cached.Value(); data != nil {
+		return data, nil
+	}
+	data := make([]byte, w.tensor.Rows*w.tensor.RowBytes())
+	if err := w.tensor.Source.ReadRows(data, 0); err != nil {
+		return nil, err
+	}
+	w.cached = weak.Make(&data)
+	return &data, nil
+}

@@ -1,0 +1,223 @@
+package model
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// layout says how a family's checkpoints store it. Names lack their ".weight" or ".bias", and an
+// empty name is a part that the family does not have.
+type layout struct {
+	// roots are the prefixes under which the model has been saved. All names but output follow one.
+	roots                                []string
+	tokens, positions, finalNorm, output string
+
+	// layer is the prefix of the names below, with %d for the layer's number.
+	layer                            string
+	attentionNorm, postAttentionNorm string
+	qNorm, kNorm                     string
+	mlpNorm, postMLPNorm             string
+	// qkv and up name a tensor for each part, or one that holds all the parts.
+	qkv, up   []string
+	out, down string
+
+	transposed     bool    // the layers' matrices are [inputs, outputs]
+	qkvByHead      bool    // the rows of qkv go head by head, each with its q, k and v
+	positionOffset int     // rows that precede position 0
+	gainOffset     float32 // what must be added to a norm's gain
+}
+
+type weights struct {
+	tokens, positions, output *op.Weight
+	layers                    []layerWeights
+	finalNorm                 *norm
+}
+
+type layerWeights struct {
+	attentionNorm, postAttentionNorm *norm
+	qkv, out                         *op.Weight
+	attention                        attention
+	mlpNorm, postMLPNorm             *norm
+	up, down                         *op.Weight
+}
+
+// finder looks up a model's tensors. It keeps the first error and goes on with placeholders.
+type finder struct {
+	*Config
+	files   *checkpoint.Checkpoint
+	options Options
+	seed    uint64
+	err     error
+}
+
+func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*weights, error) {
+	f := &finder{Config: c, files: files, options: options}
+	names := &c.layout
+	root := names.roots[max(0, slices.IndexFunc(names.roots, func(root string) bool {
+		return files.Has(root + names.tokens + ".weight")
+	}))]
+
+	w := &weights{tokens: table(f.tensor(root+names.tokens+".weight", randomMatrix, c.Vocab, c.width))}
+	if names.positions != "" {
+		stored := f.tensor(root+names.positions+".weight", randomMatrix, names.positionOffset+c.MaxSeqLen, c.width)
+		w.positions = table(sliceRows(stored, names.positionOffset, c.MaxSeqLen))
+	}
+	for i, layer := range c.layers {
+		w.layers = append(w.layers, f.layer(root+fmt.Sprintf(names.layer, i), layer))
+	}
+	w.finalNorm = f.norm(root, names.finalNorm)
+	w.output = f.output(root, w.tokens)
+	w.output.Quantization = options.Output
+	return w, f.err
+}
+
+func table(t *op.Tensor) *op.Weight { return &op.Weight{Parts: []op.Part{{Matrix: t}}} }
+
+func (f *finder) layer(prefix string, l layerConfig) layerWeights {
+	names := &f.layout
+	q, kv := f.heads*f.headDim, f.kvHeads*f.headDim
+	up := []int{f.mlpWidth}
+	if f.gated {
+		up = append(up, f.mlpWidth)
+	}
+	w := layerWeights{
+		attentionNorm:     f.norm(prefix, names.attentionNorm),
+		qkv:               f.linear(prefix, names.qkv, f.bias.qkv, f.width, q, kv, kv),
+		out:               f.linear(prefix, []string{names.out}, f.bias.out, q, f.width),
+		postAttentionNorm: f.norm(prefix, names.postAttentionNorm),
+		mlpNorm:           f.norm(prefix, names.mlpNorm),
+		up:                f.linear(prefix, names.up, f.bias.mlp, f.width, up...),
+		down:              f.linear(prefix, []string{names.down}, f.bias.mlp, f.mlpWidth, f.width),
+		postMLPNorm:       f.norm(prefix, names.postMLPNorm),
+		attention: attention{
+			heads: f.heads, kvHeads: f.kvHeads, headDim: f.headDim,
+			scale: l.scoreScale, softCap: f.scoreCap, rope: l.rope,
+		},
+	}
+	if l.window < f.MaxSeqLen { // a longer one hides nothing, and would only cost a KV group
+		w.attention.window = l.window
+	}
+	if names.qNorm != "" {
+		w.attention.headNorm = &op.HeadNorm{
+			QGain: f.gain(prefix+names.qNorm, f.headDim), KGain: f.gain(prefix+names.kNorm, f.headDim),
+			Epsilon: float32(f.epsilon),
+		}
+	}
+	return w
+}
+
+// linear finds a layer's weight, which has a part for each of the outputs.
+func (f *finder) linear(prefix string, names []string, biased bool, inputs int, outputs ...int) *op.Weight {
+	w := &op.Weight{Quantization: f.options.Layers}
+	if len(names) == len(outputs) {
+		for i, name := range names {
+			w.Parts = append(w.Parts, f.part(prefix+name, biased, inputs, outputs[i]))
+		}
+		return w
+	}
+	total := 0
+	for _, rows := range outputs {
+		total += rows
+	}
+	fused := f.part(prefix+names[0], biased, inputs, total)
+	first := 0
+	for i, rows := range outputs {
+		cut := func(t *op.Tensor) *op.Tensor { return sliceRows(t, first, rows) }
+		if f.layout.qkvByHead && len(outputs) == 3 {
+			cut = func(t *op.Tensor) *op.Tensor { return strideRows(t, i*f.headDim, f.headDim, 3*f.headDim) }
+		}
+		part := op.Part{Matrix: cut(fused.Matrix)}
+		if biased {
+			part.Bias = transpose(cut(transpose(fused.Bias)))
+		}
+		w.Parts = append(w.Parts, part)
+		first += rows
+	}
+	return w
+}
+
+func (f *finder) part(name string, biased bool, inputs, outputs int) op.Part {
+	var part op.Part
+	if f.layout.transposed {
+		part.Matrix = transpose(f.tensor(name+".weight", randomMatrix, inputs, outputs))
+	} else {
+		part.Matrix = f.tensor(name+".weight", randomMatrix, outputs, inputs)
+	}
+	if biased {
+		part.Bias = f.tensor(name+".bias", randomMatrix, outputs)
+	}
+	return part
+}
+
+// output finds the output matrix. Like transformers, it believes the files over a config that ties
+// two matrices which differ.
+func (f *finder) output(root string, tokens *op.Weight) *op.Weight {
+	name := f.layout.output
+	if beside := strings.TrimSuffix(root, "model.") + name; f.files.Has(beside + ".weight") {
+		name = beside
+	}
+	tied := f.tied && !f.bias.logits
+	if tied && !f.files.Has(name+".weight") {
+		return tokens
+	}
+	own := table(f.tensor(name+".weight", randomMatrix, f.Vocab, f.width))
+	if tied && f.err == nil && bytes.Equal(f.middleRow(own), f.middleRow(tokens)) {
+		return tokens
+	}
+	if f.bias.logits {
+		own.Parts[0].Bias = f.tensor(name+".bias", randomMatrix, f.Vocab)
+	}
+	return own
+}
+
+// middleRow stands for a whole output matrix: training changes every row of one.
+func (f *finder) middleRow(w *op.Weight) []byte {
+	t := w.Parts[0].Matrix
+	row := make([]byte, t.RowBytes())
+	f.err = cmp.Or(f.err, t.Source.ReadRows(row, t.Rows/2))
+	return row
+}
+
+func (f *finder) norm(prefix, name string) *norm {
+	if name == "" {
+		return nil
+	}
+	n := &norm{gain: f.gain(prefix+name, f.width), centered: f.centeredNorm, epsilon: f.epsilon}
+	if f.centeredNorm {
+		n.bias = f.tensor(prefix+name+".bias", randomMatrix, f.width)
+	}
+	return n
+}
+
+func (f *finder) gain(name string, width int) *op.Tensor {
+	gain := f.tensor(name+".weight", op.Distribution{Mean: 1 - f.layout.gainOffset}, width)
+	if f.layout.gainOffset != 0 {
+		return addConstant(gain, f.layout.gainOffset)
+	}
+	return gain
+}
+
+var randomMatrix = op.Distribution{Deviation: 0.02}
+
+// tensor finds a vector or a matrix. A bare config gets it from the distribution.
+func (f *finder) tensor(name string, random op.Distribution, shape ...int) *op.Tensor {
+	if !f.files.Random() && f.err == nil {
+		var t *op.Tensor
+		if t, f.err = f.files.Tensor(name, shape...); f.err == nil {
+			return t
+		}
+	}
+	f.seed++
+	random.Seed = f.seed
+	t := &op.Tensor{Name: name, DType: f.DType, Rows: 1, Cols: shape[len(shape)-1], Random: random}
+	if len(shape) > 1 {
+		t.Rows = shape[0]
+	}
+	return t
+}
