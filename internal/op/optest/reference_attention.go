@@ -1,0 +1,89 @@
+package optest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+func (r *runner) attention(o *op.Attention, qkv matrix, tokens []place) (matrix, error) {
+	c := r.caches[o.Group]
+	qkv = qkv.clone()
+	parallel(len(tokens), func(i int) { r.prepareHeads(o, qkv[i], tokens[i].position) })
+	for i, at := range tokens {
+		c.write(o.Layer, at, qkv[i][o.Out.Width:])
+	}
+
+	out := newMatrix(len(tokens), o.Out.Width)
+	errs := make([]error, len(tokens))
+	parallel(len(tokens), func(i int) {
+		var context matrix
+		if context, errs[i] = c.read(o.Layer, tokens[i]); errs[i] == nil {
+			attend(o, c.KVGroup, out[i], qkv[i], context)
+		}
+	})
+	for i, err := range errs {
+		if err != nil {
+			return nil, fmt.Errorf("slot %d at position %d: %w", tokens[i].slot, tokens[i].position, err)
+		}
+	}
+	return out, nil
+}
+
+// prepareHeads normalizes and rotates one token's q and k, and rounds its k and v for the cache.
+func (r *runner) prepareHeads(o *op.Attention, qkv []float32, position int32) {
+	g := r.program.Groups[o.Group]
+	for h := range o.Heads + g.KVHeads {
+		head := qkv[h*g.HeadDim:][:g.HeadDim]
+		if o.HeadNorm != nil {
+			gain := o.HeadNorm.QGain
+			if h >= o.Heads {
+				gain = o.HeadNorm.KGain
+			}
+			normalize(head, false, o.HeadNorm.Epsilon, r.vectors[gain])
+		}
+		if o.Rope != nil {
+			rotate(head, o.Rope, position)
+		}
+	}
+	matrix{qkv[:o.Out.Width+g.KVHeads*g.HeadDim]}.round(r.precision)
+	matrix{qkv[o.Out.Width:]}.round(r.config.KVDType)
+}
+
+func rotate(head []float32, rope *op.Rope, position int32) {
+	for pair, frequency := range rope.Frequencies {
+		i, j := pair, pair+len(rope.Frequencies)
+		if rope.Interleaved {
+			i, j = 2*pair, 2*pair+1
+		}
+		sin, cos := math.Sincos(float64(float32(position) * frequency))
+		x, y := float64(head[i])*float64(rope.Gain), float64(head[j])*float64(rope.Gain)
+		head[i], head[j] = float32(x*cos-y*sin), float32(x*sin+y*cos)
+	}
+}
+
+// attend computes one token's output from its context, which has k and then v for each position.
+func attend(o *op.Attention, g op.KVGroup, out, q []float32, context matrix) {
+	scores, mix := make([]float64, len(context)), make([]float64, g.HeadDim)
+	for h := range o.Heads {
+		kvHead := h / (o.Heads / g.KVHeads)
+		k, v := kvHead*g.HeadDim, (g.KVHeads+kvHead)*g.HeadDim
+		for position, kv := range context {
+			scores[position] = softCap(dot(q[h*g.HeadDim:][:g.HeadDim], kv[k:])*float64(o.Scale), o.SoftCap)
+		}
+		highest, total := slices.Max(scores), 0.0
+		clear(mix)
+		for position, kv := range context {
+			weight := math.Exp(scores[position] - highest)
+			total += weight
+			for i, x := range kv[v:][:len(mix)] {
+				mix[i] += weight * float64(x)
+			}
+		}
+		for i, x := range mix {
+			out[h*g.HeadDim+i] = float32(x / total)
+		}
+	}
+}

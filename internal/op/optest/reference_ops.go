@@ -1,0 +1,165 @@
+package optest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+func (r *runner) execute(o op.Op, p *pass) (err error) {
+	switch o := o.(type) {
+	case *op.Embed:
+		p.values[o.Out], err = r.embed(o, p.tokens)
+	case *op.Norm:
+		r.norm(o, p.values)
+	case *op.Linear:
+		p.values[o.Out] = r.linear(o, p.values[o.In])
+	case *op.Attention:
+		p.values[o.Out], err = r.attention(o, p.values[o.QKV], p.tokens)
+	case *op.Pick:
+		for _, token := range p.scored {
+			p.values[o.Out] = append(p.values[o.Out], p.values[o.In][token])
+		}
+	case *op.Output:
+		r.output(o, p)
+	}
+	for _, v := range o.Writes() {
+		p.values[v].round(r.precision)
+	}
+	return err
+}
+
+func opName(o op.Op) string {
+	switch o := o.(type) {
+	case *op.Embed:
+		return "embed"
+	case *op.Norm:
+		return "norm"
+	case *op.Linear:
+		return fmt.Sprintf("linear %dx%d", o.Weight.Cols(), o.Weight.Rows())
+	case *op.Attention:
+		return "attention"
+	case *op.Pick:
+		return "pick"
+	default:
+		return "output"
+	}
+}
+
+func (r *runner) embed(o *op.Embed, tokens []place) (matrix, error) {
+	out := newMatrix(len(tokens), o.Out.Width)
+	for i, at := range tokens {
+		token := r.slots[at.slot].tokens[at.position]
+		if !within(token, o.Tokens.Rows()) {
+			return nil, fmt.Errorf("token %d has no embedding", token)
+		}
+		for col, x := range r.weights[o.Tokens].rows[token] {
+			out[i][col] = x * o.Scale
+		}
+		if o.Positions != nil {
+			if !within(at.position, o.Positions.Rows()) {
+				return nil, fmt.Errorf("position %d has no embedding", at.position)
+			}
+			add(out[i], r.weights[o.Positions].rows[at.position])
+		}
+	}
+	return out, nil
+}
+
+func (r *runner) norm(o *op.Norm, values map[*op.Value]matrix) {
+	sum := values[o.In].clone()
+	if o.Add != nil {
+		for i, branch := range values[o.Add] {
+			add(sum[i], branch)
+		}
+		values[o.Sum] = sum
+	}
+	values[o.Out] = sum.clone()
+	for _, row := range values[o.Out] {
+		normalize(row, o.Centered, o.Epsilon, r.vectors[o.Gain])
+		add(row, r.vectors[o.Bias])
+	}
+}
+
+func normalize(row []float32, centered bool, epsilon float32, gain []float32) {
+	var mean, variance float64
+	if centered {
+		for _, x := range row {
+			mean += float64(x) / float64(len(row))
+		}
+	}
+	for _, x := range row {
+		deviation := float64(x) - mean
+		variance += deviation * deviation / float64(len(row))
+	}
+	for i, x := range row {
+		row[i] = float32((float64(x) - mean) / math.Sqrt(variance+float64(epsilon)) * float64(gain[i]))
+	}
+}
+
+func (r *runner) linear(o *op.Linear, in matrix) matrix {
+	out := r.project(in, o.Weight)
+	for i, row := range out {
+		for col := range o.Out.Width {
+			x := activate(o.Activation, float64(row[col]))
+			if o.Gated {
+				x *= float64(row[o.Out.Width+col])
+			}
+			row[col] = float32(x)
+		}
+		out[i] = row[:o.Out.Width]
+	}
+	return out
+}
+
+// project returns in × wᵀ + bias.
+func (r *runner) project(in matrix, w *op.Weight) matrix {
+	if w.Quantization.Format == op.FormatFP8 {
+		in = in.clone()
+		for _, row := range in {
+			quantize(row, w.Quantization)
+		}
+	}
+	out := product(in, r.weights[w].rows)
+	for _, row := range out {
+		add(row, r.weights[w].bias)
+	}
+	return out
+}
+
+func activate(activation op.Activation, x float64) float64 {
+	switch activation {
+	case op.SiLU:
+		return x / (1 + math.Exp(-x))
+	case op.GELU:
+		return x / 2 * (1 + math.Erf(x/math.Sqrt2))
+	case op.GELUTanh:
+		return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
+	case op.ReLU:
+		return max(x, 0)
+	default:
+		return x
+	}
+}
+
+func (r *runner) output(o *op.Output, p *pass) {
+	const tileRows = 64
+	for tile := range slices.Chunk(p.values[o.In], tileRows) {
+		for _, logits := range r.project(tile, o.Weight) {
+			for token, logit := range logits {
+				logits[token] = r.precision.Round(float32(softCap(float64(logit), o.SoftCap)))
+			}
+			at := p.tokens[p.scored[len(p.result.Scores)]]
+			p.result.Scores = append(p.result.Scores, r.score(at, logits))
+		}
+	}
+}
+
+func softCap(x float64, limit float32) float64 {
+	if limit == 0 {
+		return x
+	}
+	return float64(limit) * math.Tanh(x/float64(limit))
+}

@@ -1,0 +1,168 @@
+package optest
+
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+func validateConfig(cfg op.Config) error {
+	switch {
+	case cfg.DType < op.F32 || cfg.DType > op.BF16 || cfg.KVDType < op.F32 || cfg.KVDType > op.FP8:
+		return fmt.Errorf("cannot run activations in %v with a cache in %v", cfg.DType, cfg.KVDType)
+	case cfg.Slots < 1 || cfg.MaxTokens < 1 || cfg.MaxSeqLen < 1:
+		return errors.New("the limits on slots, tokens and sequence length must be positive")
+	case cfg.BlockSize < op.MinBlockSize || cfg.BlockSize > op.MaxBlockSize || bits.OnesCount(uint(cfg.BlockSize)) != 1:
+		return fmt.Errorf("block size %d is not a power of two from %d to %d", cfg.BlockSize, op.MinBlockSize, op.MaxBlockSize)
+	}
+	return nil
+}
+
+func validateProgram(p *op.Program) error {
+	if len(p.Ops) == 0 {
+		return errors.New("the program is empty")
+	}
+	written := map[*op.Value]bool{}
+	for i, o := range p.Ops {
+		_, embeds := o.(*op.Embed)
+		_, outputs := o.(*op.Output)
+		switch {
+		case i == 0 && !embeds || outputs != (i == len(p.Ops)-1):
+			return errors.New("a program starts with an Embed and ends with its only Output")
+		case slices.ContainsFunc(o.Reads(), func(v *op.Value) bool { return !written[v] }):
+			return fmt.Errorf("op %d (%s) reads a value before it is written", i, opName(o))
+		case slices.ContainsFunc(o.Writes(), func(v *op.Value) bool { return v == nil || written[v] }):
+			return fmt.Errorf("op %d (%s) writes a value that is nil or already written", i, opName(o))
+		case !shapesAgree(p, o):
+			return fmt.Errorf("op %d (%s) has shapes that disagree", i, opName(o))
+		}
+		for _, v := range o.Writes() {
+			written[v] = true
+		}
+	}
+	for _, w := range weightsOf(p) {
+		if err := validateWeight(w); err != nil {
+			return fmt.Errorf("weight %s: %w", w.Parts[0].Matrix.Name, err)
+		}
+	}
+	return nil
+}
+
+func shapesAgree(p *op.Program, o op.Op) bool {
+	all := func(width int) op.Value { return op.Value{Width: width, Rows: op.AllTokens} }
+	scored := func(width int) op.Value { return op.Value{Width: width, Rows: op.ScoredTokens} }
+	switch o := o.(type) {
+	case *op.Embed:
+		return *o.Out == all(o.Tokens.Cols()) && (o.Positions == nil || o.Positions.Cols() == o.Out.Width)
+	case *op.Norm:
+		return *o.Out == *o.In && isVector(o.Gain, o.In.Width) && (o.Bias == nil || isVector(o.Bias, o.In.Width)) &&
+			(o.Add == nil) == (o.Sum == nil) && (o.Add == nil || *o.Add == *o.In && *o.Sum == *o.In)
+	case *op.Linear:
+		outputs, parts := o.Out.Width, o.Weight.Parts
+		if o.Gated {
+			outputs *= 2
+		}
+		return o.Out.Rows == o.In.Rows && o.In.Width == o.Weight.Cols() && outputs == o.Weight.Rows() &&
+			(!o.Gated || len(parts) == 2 && parts[0].Matrix.Rows == o.Out.Width)
+	case *op.Attention:
+		if o.Group < 0 || o.Group >= len(p.Groups) {
+			return false
+		}
+		g := p.Groups[o.Group]
+		return o.Layer >= 0 && o.Layer < g.Layers && g.KVHeads > 0 && o.Heads%g.KVHeads == 0 &&
+			*o.QKV == all((o.Heads+2*g.KVHeads)*g.HeadDim) && *o.Out == all(o.Heads*g.HeadDim) &&
+			(o.Rope == nil || 2*len(o.Rope.Frequencies) <= g.HeadDim) &&
+			(o.HeadNorm == nil || isVector(o.HeadNorm.QGain, g.HeadDim) && isVector(o.HeadNorm.KGain, g.HeadDim))
+	case *op.Pick:
+		return *o.In == all(o.In.Width) && *o.Out == scored(o.In.Width)
+	case *op.Output:
+		return *o.In == scored(o.Weight.Cols())
+	}
+	return false
+}
+
+func isVector(t *op.Tensor, length int) bool { return t != nil && t.Rows == 1 && t.Cols == length }
+
+func validateWeight(w *op.Weight) error {
+	for _, part := range w.Parts {
+		if part.Matrix.Cols != w.Cols() || part.Bias != nil && !isVector(part.Bias, part.Matrix.Rows) {
+			return errors.New("the shapes of its parts disagree")
+		}
+	}
+	q := w.Quantization
+	if (q.Format == op.FormatInt8 || q.Format == op.FormatInt4) && !slices.Contains([]int{32, 64, 128}, q.GroupSize) {
+		return fmt.Errorf("group size %d is not 32, 64 or 128", q.GroupSize)
+	}
+	return nil
+}
+
+func (r *runner) validateSetup(setup *op.Setup) error {
+	s := &setup.Sampling
+	badTokens := slices.Concat(s.BadWords...)
+	named := slices.Concat(setup.Tokens, s.EndTokens, badTokens)
+	for _, bias := range s.Biases {
+		named = append(named, bias.Token)
+	}
+	vocab := r.program.Vocab()
+	switch {
+	case !within(setup.Slot, len(r.slots)):
+		return errors.New("no such slot")
+	case len(setup.Tokens) > r.config.MaxSeqLen+1 || !within(setup.PromptLen, len(setup.Tokens)+1):
+		return fmt.Errorf("%d tokens with a prompt of %d do not fit", len(setup.Tokens), setup.PromptLen)
+	case slices.ContainsFunc(named, func(token int32) bool { return !within(token, vocab) }):
+		return fmt.Errorf("a token lies outside the vocabulary of %d", vocab)
+	case slices.ContainsFunc(s.BadWords, func(word []int32) bool { return len(word) == 0 }):
+		return errors.New("a bad word is empty")
+	case len(s.Biases) > op.MaxBiases || len(badTokens) > op.MaxBadWordTokens || len(s.EndTokens) > op.MaxEndTokens ||
+		!within(s.Report.Top, op.MaxTop+1):
+		return errors.New("the sampling settings pass a limit")
+	}
+	return nil
+}
+
+func (r *runner) validateRows(rows []op.Row) error {
+	tokens, used := 0, map[int32]bool{}
+	for _, row := range rows {
+		if err := r.validateRow(row); err != nil {
+			return fmt.Errorf("row %+v: %w", row, err)
+		}
+		if used[row.Slot] {
+			return fmt.Errorf("slot %d has two rows", row.Slot)
+		}
+		used[row.Slot] = true
+		tokens += int(row.Count)
+	}
+	if tokens > r.config.MaxTokens {
+		return fmt.Errorf("%d tokens in a step of at most %d", tokens, r.config.MaxTokens)
+	}
+	for group, c := range r.caches {
+		if err := c.validateTables(rows); err != nil {
+			return fmt.Errorf("KV group %d: %w", group, err)
+		}
+	}
+	return nil
+}
+
+func (r *runner) validateRow(row op.Row) error {
+	end := int(row.Start + row.Count)
+	needed := end
+	if row.Scored > 0 && !row.Sample {
+		needed++
+	}
+	switch {
+	case !within(row.Slot, len(r.slots)):
+		return errors.New("no such slot")
+	case row.Start < 0 || row.Count < 1 || end > r.config.MaxSeqLen:
+		return fmt.Errorf("it must run some of the first %d positions", r.config.MaxSeqLen)
+	case row.Scored < 0 || row.Scored > row.Count:
+		return errors.New("it scores positions that it does not run")
+	case row.Sample && row.Scored == 0:
+		return errors.New("it samples without scoring")
+	case needed > len(r.slots[row.Slot].tokens):
+		return fmt.Errorf("it needs %d tokens and the slot knows %d", needed, len(r.slots[row.Slot].tokens))
+	}
+	return nil
+}

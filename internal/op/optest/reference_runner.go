@@ -1,0 +1,177 @@
+package optest
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/sample"
+)
+
+// runner does a step's work in Wait, the last moment that the contract allows, so that a caller
+// who changes a step in flight gets a wrong answer.
+type runner struct {
+	program   *op.Program
+	config    op.Config
+	precision op.DType // of activations
+	parameters
+	caches   []*cache
+	slots    []slot
+	sampler  sample.Sampler
+	inFlight []*op.Step
+
+	mu    sync.Mutex
+	stats op.Stats
+}
+
+type slot struct {
+	tokens    []int32
+	promptLen int32
+	sampling  op.Sampling
+}
+
+// place is where one token of a step stands.
+type place struct {
+	slot, position int32
+	sampled        bool // the token after it is chosen in this step
+}
+
+// pass is the state of one run through the program.
+type pass struct {
+	rows   []op.Row
+	tokens []place
+	scored []int // indexes tokens
+	values map[*op.Value]matrix
+	result op.Result
+}
+
+func (r *runner) Submit(step *op.Step) error {
+	if len(r.inFlight) == op.MaxInFlight {
+		return fmt.Errorf("more than %d steps in flight", op.MaxInFlight)
+	}
+	r.inFlight = append(r.inFlight, step)
+	return nil
+}
+
+func (r *runner) Wait() (*op.Result, error) {
+	if len(r.inFlight) == 0 {
+		return nil, errors.New("no step in flight to wait for")
+	}
+	step := r.inFlight[0]
+	r.inFlight = r.inFlight[1:]
+	if err := r.prepare(step); err != nil {
+		return nil, err
+	}
+	p := newPass(step.Rows)
+	for i, o := range r.program.Ops {
+		start := time.Now()
+		if err := r.execute(o, p); err != nil {
+			return nil, fmt.Errorf("op %d (%s): %w", i, opName(o), err)
+		}
+		r.record(o, time.Since(start))
+	}
+	return &p.result, nil
+}
+
+func (r *runner) Stats() op.Stats {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	stats := r.stats
+	stats.Ops = slices.Clone(stats.Ops)
+	return stats
+}
+
+func (r *runner) Close() error {
+	r.inFlight = nil
+	return nil
+}
+
+func (r *runner) record(o op.Op, took time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stats.Busy += took
+	if !r.config.Profile {
+		return
+	}
+	name := opName(o)
+	i := slices.IndexFunc(r.stats.Ops, func(s op.OpStats) bool { return s.Name == name })
+	if i < 0 {
+		i, r.stats.Ops = len(r.stats.Ops), append(r.stats.Ops, op.OpStats{Name: name})
+	}
+	r.stats.Ops[i].Calls++
+	r.stats.Ops[i].Time += took
+}
+
+// prepare does all that comes before the rows.
+func (r *runner) prepare(step *op.Step) error {
+	for _, move := range step.Moves {
+		if !within(move.Group, len(r.caches)) {
+			return fmt.Errorf("move %+v: no such group", move)
+		}
+		if err := r.caches[move.Group].move(move); err != nil {
+			return fmt.Errorf("move %+v: %w", move, err)
+		}
+	}
+	for _, setup := range step.Setups {
+		if err := r.validateSetup(&setup); err != nil {
+			return fmt.Errorf("setup of slot %d: %w", setup.Slot, err)
+		}
+		r.slots[setup.Slot] = slot{slices.Clone(setup.Tokens), setup.PromptLen, cloneSampling(setup.Sampling)}
+	}
+	for _, m := range step.Mappings {
+		if !within(m.Slot, len(r.slots)) || !within(m.Group, len(r.caches)) ||
+			!within(m.Block, r.config.Blocks[m.Group]) || !within(m.Index, r.config.MaxSeqLen/r.config.BlockSize+1) {
+			return fmt.Errorf("mapping %+v is out of range", m)
+		}
+		r.caches[m.Group].tables[tableEntry{m.Slot, m.Index}] = m.Block
+	}
+	return r.validateRows(step.Rows)
+}
+
+func cloneSampling(s op.Sampling) op.Sampling {
+	s.Biases, s.EndTokens, s.BadWords = slices.Clone(s.Biases), slices.Clone(s.EndTokens), slices.Clone(s.BadWords)
+	for i, word := range s.BadWords {
+		s.BadWords[i] = slices.Clone(word)
+	}
+	return s
+}
+
+func newPass(rows []op.Row) *pass {
+	p := &pass{rows: rows, values: map[*op.Value]matrix{}}
+	for _, row := range rows {
+		for i := range row.Count {
+			if i >= row.Count-row.Scored {
+				p.scored = append(p.scored, len(p.tokens))
+			}
+			p.tokens = append(p.tokens, place{row.Slot, row.Start + i, row.Sample && i == row.Count-1})
+		}
+	}
+	return p
+}
+
+// score reports on one position, and stores the token if it chooses one.
+func (r *runner) score(at place, logits []float32) op.Score {
+	s := &r.slots[at.slot]
+	next := int32(op.NoToken)
+	if !at.sampled {
+		next = s.tokens[at.position+1]
+	}
+	var score op.Score
+	r.sampler.Score(logits, s.tokens[:at.position+1], s.promptLen, &s.sampling, next, &score)
+	if at.sampled {
+		s.store(at.position+1, score.Token)
+	}
+	return score
+}
+
+func (s *slot) store(position, token int32) {
+	if int(position) == len(s.tokens) {
+		s.tokens = append(s.tokens, 0)
+	}
+	s.tokens[position] = max(token, 0)
+}
+
+func within(index int32, length int) bool { return index >= 0 && int(index) < length }

@@ -1,0 +1,155 @@
+package optest
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// parameters holds a program's numbers as float32, with their quantization applied and undone.
+type parameters struct {
+	weights map[*op.Weight]weight
+	vectors map[*op.Tensor][]float32
+}
+
+type weight struct {
+	rows matrix
+	bias []float32
+}
+
+func loadParameters(ctx context.Context, p *op.Program, precision op.DType, progress func(done, total int64)) (parameters, error) {
+	loaded := parameters{map[*op.Weight]weight{}, map[*op.Tensor][]float32{}}
+	for _, t := range vectorsOf(p) {
+		rows, err := readTensor(t)
+		if err != nil {
+			return parameters{}, err
+		}
+		rows.round(precision)
+		loaded.vectors[t] = rows[0]
+	}
+
+	var done, total int64
+	for _, w := range weightsOf(p) {
+		total += sourceBytes(w)
+	}
+	for _, w := range weightsOf(p) {
+		if err := ctx.Err(); err != nil {
+			return parameters{}, err
+		}
+		var stacked weight
+		for _, part := range w.Parts {
+			rows, err := readTensor(part.Matrix)
+			if err != nil {
+				return parameters{}, err
+			}
+			bias := make([]float32, len(rows))
+			add(bias, loaded.vectors[part.Bias])
+			stacked = weight{append(stacked.rows, rows...), append(stacked.bias, bias...)}
+		}
+		parallel(len(stacked.rows), func(i int) { quantize(stacked.rows[i], w.Quantization) })
+		stacked.rows.round(precision)
+		loaded.weights[w] = stacked
+		if done += sourceBytes(w); progress != nil {
+			progress(done, total)
+		}
+	}
+	return loaded, nil
+}
+
+func readTensor(t *op.Tensor) (matrix, error) {
+	rows := newMatrix(t.Rows, t.Cols)
+	if t.Source == nil {
+		random := rand.New(rand.NewPCG(t.Random.Seed, 0))
+		for _, row := range rows {
+			for i := range row {
+				row[i] = t.DType.Round(t.Random.Mean + t.Random.Deviation*float32(random.NormFloat64()))
+			}
+		}
+		return rows, nil
+	}
+	encoded := make([]byte, t.RowBytes())
+	for i, row := range rows {
+		if err := t.Source.ReadRows(encoded, i); err != nil {
+			return nil, fmt.Errorf("reading %s: %w", t.Name, err)
+		}
+		t.DType.Decode(row, encoded)
+	}
+	return rows, nil
+}
+
+// quantize replaces each number of row by the one that its code stands for.
+func quantize(row []float32, q op.Quantization) {
+	switch q.Format {
+	case op.Unquantized:
+	case op.FormatFP8:
+		scale := op.FP8Scale(row)
+		for i, x := range row {
+			row[i] = op.FP8.Round(x/scale) * scale
+		}
+	case op.FormatInt8, op.FormatInt4:
+		codes := make([]uint8, q.GroupSize)
+		for weights := range slices.Chunk(row, q.GroupSize) {
+			group := q.Format.QuantizeGroup(codes, weights)
+			for i := range weights {
+				weights[i] = group.Value(codes[i])
+			}
+		}
+	}
+}
+
+func sourceBytes(w *op.Weight) (bytes int64) {
+	for _, part := range w.Parts {
+		bytes += int64(part.Matrix.Rows) * int64(part.Matrix.RowBytes())
+	}
+	return bytes
+}
+
+// weightsOf lists the program's weights, each once.
+func weightsOf(p *op.Program) []*op.Weight {
+	var weights []*op.Weight
+	for _, o := range p.Ops {
+		switch o := o.(type) {
+		case *op.Embed:
+			weights = appendNew(weights, o.Tokens, o.Positions)
+		case *op.Linear:
+			weights = appendNew(weights, o.Weight)
+		case *op.Output:
+			weights = appendNew(weights, o.Weight)
+		}
+	}
+	return weights
+}
+
+// vectorsOf lists the program's gains and biases, each once.
+func vectorsOf(p *op.Program) []*op.Tensor {
+	var vectors []*op.Tensor
+	for _, o := range p.Ops {
+		switch o := o.(type) {
+		case *op.Norm:
+			vectors = appendNew(vectors, o.Gain, o.Bias)
+		case *op.Attention:
+			if o.HeadNorm != nil {
+				vectors = appendNew(vectors, o.HeadNorm.QGain, o.HeadNorm.KGain)
+			}
+		}
+	}
+	for _, w := range weightsOf(p) {
+		for _, part := range w.Parts {
+			vectors = appendNew(vectors, part.Bias)
+		}
+	}
+	return vectors
+}
+
+// appendNew appends the items that are neither nil nor in the list.
+func appendNew[T any](list []*T, items ...*T) []*T {
+	for _, item := range items {
+		if item != nil && !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
+}
