@@ -1,0 +1,208 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	maxRedirects = 10
+	maxAttempts  = 4 // in a row without progress
+)
+
+// A file's ETag is its hash: SHA-256 in large-file storage, else Git's SHA-1.
+var contentHash = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+
+// A remote is one repository on the hub.
+type remote struct {
+	environment
+	repo   string
+	client *http.Client
+}
+
+type fileInfo struct {
+	name, commit, hash string
+	size               int64
+}
+
+// transient marks a failure that another attempt may not meet.
+type transient struct{ error }
+
+func (t transient) Unwrap() error { return t.error }
+
+func newRemote(env environment, repo string) *remote {
+	r := &remote{environment: env, repo: repo}
+	r.client = &http.Client{CheckRedirect: r.checkRedirect}
+	return r
+}
+
+func (r *remote) checkRedirect(next *http.Request, via []*http.Request) error {
+	// A large file is described by the redirect to its storage, not by the storage.
+	described := next.Method == http.MethodHead && next.Response.Header.Get("X-Linked-Size") != ""
+	if described || len(via) >= maxRedirects {
+		return http.ErrUseLastResponse
+	}
+	// By itself net/http would pass the token to a subdomain, another port or plain HTTP.
+	if next.URL.Scheme != r.endpoint.Scheme || next.URL.Host != r.endpoint.Host {
+		next.Header.Del("Authorization")
+	}
+	return nil
+}
+
+// stat describes a file. The error is fs.ErrNotExist if the hub has none.
+func (r *remote) stat(ctx context.Context, revision, name string) (info fileInfo, err error) {
+	err = r.retry(ctx, func() (bool, error) {
+		info, err = r.statOnce(ctx, revision, name)
+		return false, err
+	})
+	return info, err
+}
+
+func (r *remote) statOnce(ctx context.Context, revision, name string) (fileInfo, error) {
+	resp, err := r.request(ctx, http.MethodHead, revision, name, 0)
+	if err != nil {
+		return fileInfo{}, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	header := resp.Header
+	size, sizeErr := strconv.ParseUint(cmp.Or(header.Get("X-Linked-Size"), header.Get("Content-Length")), 10, 63)
+	info := fileInfo{
+		name:   name,
+		commit: header.Get("X-Repo-Commit"),
+		hash:   strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("Etag")), "W/"), `"`),
+		size:   int64(size),
+	}
+	// The commit and the hash become file names, so they must be nothing else.
+	if sizeErr != nil || !commitHash.MatchString(info.commit) || !contentHash.MatchString(info.hash) {
+		return fileInfo{}, fmt.Errorf("%s gave no valid commit, hash and size for %s, as a Hugging Face hub would", r.endpoint.Host, name)
+	}
+	return info, nil
+}
+
+// request asks for a file from an offset on. Whenever the connection is silent
+// for too long, the request or the reading of its body fails.
+func (r *remote) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
+	file := &url.URL{Path: name}
+	address := fmt.Sprintf("%s/%s/resolve/%s/%s", r.endpoint, r.repo, url.PathEscape(revision), file.EscapedPath())
+	ctx, watch := newWatchdog(ctx, r.stall)
+	req, err := http.NewRequestWithContext(ctx, method, address, http.NoBody)
+	if err != nil {
+		watch.stop()
+		return nil, err
+	}
+	req.Header.Set("User-Agent", "aloft")
+	req.Header.Set("Accept-Encoding", "identity") // sizes and offsets count the file's own bytes
+	if r.token != "" {
+		req.Header.Set("Authorization", "Bearer "+r.token)
+	}
+	if offset > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
+
+	resp, err := r.client.Do(req)
+	if err != nil {
+		watch.stop()
+		// Unwrapping drops the URL, which after a redirect carries a signature.
+		return nil, transient{fmt.Errorf("cannot reach %s: %w", r.endpoint.Host, errors.Unwrap(err))}
+	}
+	resp.Body = watch.over(resp.Body)
+	if err := r.statusError(resp); err != nil {
+		_ = resp.Body.Close()
+		return nil, err
+	}
+	return resp, nil
+}
+
+func (r *remote) statusError(resp *http.Response) error {
+	code := resp.StatusCode
+	if code == http.StatusOK || code == http.StatusPartialContent || code < 400 && resp.Header.Get("X-Linked-Size") != "" {
+		return nil
+	}
+	err := fmt.Errorf("%s answered %d %s", resp.Request.URL.Host, code, http.StatusText(code))
+	switch {
+	case code == http.StatusNotFound:
+		return fs.ErrNotExist
+	case code == http.StatusUnauthorized || code == http.StatusForbidden:
+		// The hub answers 401 for a misspelt name too, so as not to reveal private ones.
+		if r.token == "" {
+			return fmt.Errorf("%w: check the name or path, or set HF_TOKEN if the model is private or gated", err)
+		}
+		return fmt.Errorf("%w: check the name or path, and that your token is valid and has been given access", err)
+	case code == http.StatusRequestTimeout || code == http.StatusTooManyRequests || code >= 500:
+		return transient{err}
+	}
+	return err
+}
+
+// retry repeats attempt while it fails in a transient way. Progress resets the
+// count, so a long download survives any number of cuts.
+func (r *remote) retry(ctx context.Context, attempt func() (progressed bool, err error)) error {
+	for failures := 1; ; failures++ {
+		progressed, err := attempt()
+		if progressed {
+			failures = 1
+		}
+		if !errors.As(err, new(transient)) || failures == maxAttempts {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(r.retryDelay << (failures - 1)):
+		}
+	}
+}
+
+// A watchdog cancels a request on which nothing has arrived for a while. A limit
+// on the whole request could not tell a stalled download from a large one.
+type watchdog struct {
+	body   io.ReadCloser
+	limit  time.Duration
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+}
+
+func newWatchdog(ctx context.Context, limit time.Duration) (context.Context, *watchdog) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(limit, func() {
+		cancel(fmt.Errorf("nothing arrived for %v (HF_HUB_DOWNLOAD_TIMEOUT sets the limit)", limit))
+	})
+	return ctx, &watchdog{limit: limit, timer: timer, cancel: cancel}
+}
+
+func (w *watchdog) over(body io.ReadCloser) io.ReadCloser {
+	w.timer.Stop()
+	w.body = body
+	return w
+}
+
+// Read times only the wait for the network, not what the caller does in between.
+func (w *watchdog) Read(p []byte) (int, error) {
+	w.timer.Reset(w.limit)
+	defer w.timer.Stop()
+	n, err := w.body.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = transient{err}
+	}
+	return n, err
+}
+
+func (w *watchdog) Close() error {
+	defer w.stop()
+	return w.body.Close()
+}
+
+func (w *watchdog) stop() {
+	w.timer.Stop()
+	w.cancel(nil)
+}
