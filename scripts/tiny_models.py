@@ -1,0 +1,278 @@
+"""Write the tiny random checkpoints in testdata/models, and transformers' logits for them.
+
+    python scripts/tiny_models.py [NAME ...]
+
+A checkpoint's numbers depend only on its name. The logits go to internal/model/testdata, one file
+for each case: a checkpoint under its own config, or under an edited one.
+"""
+
+import argparse
+import base64
+import json
+import shutil
+import tempfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+
+ROOT = Path(__file__).resolve().parent.parent
+MODELS = ROOT / "testdata" / "models"
+ANSWERS = ROOT / "internal" / "model" / "testdata"
+
+POSITIONS = 40  # past two KV blocks and every window below
+LOGITS_KEPT = 32  # of each position: as many as the models are wide, so no error can hide
+
+Config = dict[str, Any]
+
+
+@dataclass
+class Tiny:
+    """A checkpoint, and other configs for the same weights."""
+
+    model_type: str
+    config: Config
+    dtype: torch.dtype = torch.bfloat16
+    shard_size: str = "1GB"
+    # An edit replaces keys of the saved config.json, and removes those set to `...`.
+    edits: dict[str, Config] = field(default_factory=dict)
+
+
+TOKENS: Config = {"vocab_size": 48, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": None}
+MHA: Config = TOKENS | {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 64,
+}
+GQA: Config = MHA | {"intermediate_size": 40, "num_key_value_heads": 1}
+GPT: Config = TOKENS | {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 64, "n_inner": 40}
+GEMMA: Config = GQA | {"head_dim": 16, "query_pre_attn_scalar": 24, "sliding_window": 8}
+TRAINED = "original_max_position_embeddings"
+
+
+def older_rope(scaling: Config | None, **keys: float) -> Config:
+    """Describe RoPE as configs did before transformers 5."""
+    return {"rope_parameters": ..., "rope_scaling": scaling, **keys}
+
+
+def newer_rope(rope_type: str, **keys: object) -> Config:
+    """Describe RoPE as transformers 5 does."""
+    return {"rope_parameters": {"rope_type": rope_type, "rope_theta": 1000.0, **keys}}
+
+
+LONG_ROPE: Config = {"short_factor": [1 + i / 4 for i in range(8)], "long_factor": [9.0] * 8}
+
+TINY = {
+    "llama": Tiny(
+        "llama",
+        GQA
+        | {"vocab_size": 320, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+        | {"intermediate_size": 64, "max_position_embeddings": 4096, "bos_token_id": 0, "eos_token_id": 1},
+        edits={
+            "rope-null": older_rope(None, rope_theta=500.0),
+            "rope-linear-type": older_rope({"type": "linear", "factor": 2.0}),
+            "rope-linear-rope-type": older_rope({"rope_type": "linear", "factor": 2.0}),
+            "rope-linear-parameters": newer_rope("linear", factor=2.0),
+            "rope-dynamic": newer_rope("dynamic", factor=2.0),
+            "rope-llama3": newer_rope(
+                "llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **{TRAINED: 128}
+            ),
+            "rope-yarn": newer_rope("yarn", factor=16.0, **{TRAINED: 256}),
+            "rope-yarn-tuned": newer_rope(
+                "yarn", factor=4.0, beta_fast=8, truncate=False, mscale=2.0, mscale_all_dim=0.5, **{TRAINED: 1024}
+            ),
+            "tie-contradicted": {"tie_word_embeddings": True},
+        },
+    ),
+    "gpt2": Tiny(
+        "gpt2",
+        GPT | {"vocab_size": 320, "n_positions": 256, "n_inner": None, "bos_token_id": 0, "eos_token_id": 0},
+        dtype=torch.float16,
+        edits={
+            "scale-by-layer": {"scale_attn_by_inverse_layer_idx": True},
+            "unscaled-relu": {"scale_attn_weights": False, "activation_function": "relu"},
+        },
+    ),
+    "llama-tied": Tiny(
+        "llama",
+        GQA | {"hidden_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2, "tie_word_embeddings": True},
+        edits={"null-head-dim": {"head_dim": None}},
+    ),
+    "llama-sharded": Tiny(
+        "llama",
+        GQA
+        | {"hidden_size": 48, "num_attention_heads": 4, "head_dim": 32, "num_hidden_layers": 1}
+        | {"attention_bias": True, "mlp_bias": True},
+        dtype=torch.float32,
+        shard_size="40KB",
+    ),
+    "mistral": Tiny(
+        "mistral",
+        GQA | {"sliding_window": 8},
+        edits={
+            "no-window": {"sliding_window": None},
+            "ministral": {
+                "model_type": "ministral",
+                "architectures": ["MinistralForCausalLM"],
+                "layer_types": ["full_attention", "sliding_attention"],
+            },
+        },
+    ),
+    "qwen2": Tiny(
+        "qwen2",
+        GQA,
+        edits={
+            "window-off": {"layer_types": ..., "sliding_window": 8, "max_window_layers": 1},
+            "window": {"layer_types": ..., "sliding_window": 8, "max_window_layers": 1, "use_sliding_window": True},
+        },
+    ),
+    "qwen3": Tiny("qwen3", GQA | {"head_dim": 32}),
+    "phi3": Tiny(
+        "phi3",
+        GQA | {"sliding_window": 19, TRAINED: 64},
+        edits={
+            "partial": older_rope(None, partial_rotary_factor=0.75),
+            "longrope": older_rope({"type": "longrope"} | LONG_ROPE, max_position_embeddings=2048),
+        },
+    ),
+    "smollm3": Tiny(
+        "smollm3",
+        GQA | {"no_rope_layer_interval": 2},
+        edits={"window": {"no_rope_layers": ..., "layer_types": ..., "use_sliding_window": True, "sliding_window": 8}},
+    ),
+    "starcoder2": Tiny("starcoder2", GQA | {"sliding_window": 8}),
+    "gemma": Tiny("gemma", GQA | {"head_dim": 16}),
+    "gemma2": Tiny(
+        "gemma2",
+        GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+        edits={"older": {"layer_types": ...}},
+    ),
+    "gemma3": Tiny(
+        "gemma3_text",
+        GEMMA | {"num_hidden_layers": 3, "sliding_window_pattern": 2},
+        edits={
+            "older": older_rope({"rope_type": "linear", "factor": 8.0}, rope_theta=5e3, rope_local_base_freq=100.0)
+            | {"layer_types": ..., "_sliding_window_pattern": ..., "sliding_window_pattern": 3}
+        },
+    ),
+    "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
+    "gpt-bigcode": Tiny("gpt_bigcode", GPT),
+    "gpt-bigcode-mha": Tiny("gpt_bigcode", GPT | {"multi_query": False}),
+    "gptj": Tiny("gptj", GPT | {"rotary_dim": 8}),
+    "gpt-neox": Tiny(
+        "gpt_neox",
+        MHA | {"intermediate_size": 40},
+        edits={"serial": older_rope(None, rotary_pct=0.5, rotary_emb_base=100.0) | {"use_parallel_residual": False}},
+    ),
+}
+
+CORPUS = """the quick brown fox jumps over the lazy dog. we sail at dawn, and the tide is with us.
+red green blue. hello there, what is the weather in the north? user assistant system"""
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for message in messages %}"
+    "<|turn|>{{ message['role'] }}\n{{ message['content'] }}<|end_of_turn|>"
+    "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
+
+def randomize(model: torch.nn.Module) -> None:
+    """Draw every parameter, large enough that attention is sharp and no norm or bias is idle."""
+    for name, parameter in model.named_parameters():
+        module = model.get_submodule(name.rpartition(".")[0])
+        if parameter.ndim == 1:
+            parameter.data += 0.3 * torch.randn_like(parameter)
+        elif isinstance(module, torch.nn.Embedding):
+            parameter.data.normal_(std=0.3)
+        else:
+            parameter.data.normal_(std=1.3 * min(parameter.shape) ** -0.5)
+
+
+def byte_level_tokenizer(vocab_size: int, special: list[str]) -> tokenizers.Tokenizer:
+    """Train a byte-level BPE whose first ids are the special tokens."""
+    byte_level = tokenizers.pre_tokenizers.ByteLevel
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    tokenizer.pre_tokenizer = byte_level(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=vocab_size, special_tokens=special, initial_alphabet=byte_level.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator([CORPUS], trainer)
+    return tokenizer
+
+
+def write_text_files(name: str, folder: Path, vocab_size: int) -> None:
+    """Make whole checkpoints of the two models that other packages' tests run."""
+    if name == "gpt2":
+        end = "<|endoftext|>"
+        tokenizer = byte_level_tokenizer(vocab_size, [end])
+        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=end).save_pretrained(folder)
+    elif name == "llama":
+        begin, end = "<|begin_of_text|>", "<|end_of_text|>"
+        tokenizer = byte_level_tokenizer(vocab_size, [begin, end, "<|turn|>", "<|end_of_turn|>"])
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            single=f"{begin} $A", special_tokens=[(begin, 0)]
+        )
+        transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizer, bos_token=begin, eos_token=end, chat_template=CHAT_TEMPLATE
+        ).save_pretrained(folder)
+        transformers.GenerationConfig(bos_token_id=0, eos_token_id=[1, 3]).save_pretrained(folder)
+    else:
+        (folder / "generation_config.json").unlink()
+
+
+def write_checkpoint(name: str, tiny: Tiny) -> None:
+    """Have transformers save the model."""
+    folder = MODELS / name
+    shutil.rmtree(folder, ignore_errors=True)
+    config = transformers.AutoConfig.for_model(tiny.model_type, **tiny.config)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    torch.manual_seed(zlib.crc32(name.encode()))
+    randomize(model)
+    model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size)
+    write_text_files(name, folder, config.vocab_size)
+
+
+def write_answer(case: str, name: str, edit: Config) -> None:
+    """Load a checkpoint under an edited config, and save its float32 logits for random tokens."""
+    saved = json.loads((MODELS / name / "config.json").read_text())
+    config = {key: value for key, value in (saved | edit).items() if value is not ...}
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(MODELS / name, scratch, dirs_exist_ok=True)
+        Path(scratch, "config.json").write_text(json.dumps(config))
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            scratch, dtype=torch.float32, attn_implementation="eager"
+        )
+        tokens = torch.randint(config["vocab_size"], (1, POSITIONS), generator=torch.Generator().manual_seed(0))
+        with torch.no_grad():
+            logits = model(tokens).logits[0, :, :LOGITS_KEPT]
+    answer = {
+        "checkpoint": name,
+        "config": config,
+        "tokens": tokens[0].tolist(),
+        "logits": base64.b64encode(logits.numpy().astype("<f4").tobytes()).decode(),
+    }
+    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in answer.items())
+    (ANSWERS / f"{case}.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+def main() -> None:
+    """Write the named checkpoints, or all."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TINY))
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    ANSWERS.mkdir(parents=True, exist_ok=True)
+    for name in parser.parse_args().names or TINY:
+        write_checkpoint(name, TINY[name])
+        write_answer(name, name, {})
+        for variant, edit in TINY[name].edits.items():
+            write_answer(f"{name}.{variant}", name, edit)
+
+
+if __name__ == "__main__":
+    main()
