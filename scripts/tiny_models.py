@@ -160,6 +160,22 @@ TINY = {
             | {"layer_types": ..., "_sliding_window_pattern": ..., "sliding_window_pattern": 3}
         },
     ),
+    "gemma3-vision": Tiny(
+        "gemma3",
+        {
+            "text_config": GEMMA | {"sliding_window_pattern": 2},
+            "vision_config": {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+            | {"num_attention_heads": 1, "image_size": 4, "patch_size": 2, "vision_use_head": False},
+            "mm_tokens_per_image": 1,
+        },
+    ),
+    "granite": Tiny(
+        "granite",
+        GQA
+        | {"embedding_multiplier": 3.0, "residual_multiplier": 0.22, "attention_multiplier": 0.1}
+        | {"logits_scaling": 1.5, "rms_norm_eps": 0.01},
+    ),
+    "phi": Tiny("phi", GQA),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
     "gpt-bigcode": Tiny("gpt_bigcode", GPT),
     "gpt-bigcode-mha": Tiny("gpt_bigcode", GPT | {"multi_query": False}),
@@ -234,7 +250,7 @@ def write_checkpoint(name: str, tiny: Tiny) -> None:
     torch.manual_seed(zlib.crc32(name.encode()))
     randomize(model)
     model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size)
-    write_text_files(name, folder, config.vocab_size)
+    write_text_files(name, folder, config.get_text_config().vocab_size)
 
 
 def write_answer(case: str, name: str, edit: Config) -> None:
@@ -247,7 +263,8 @@ def write_answer(case: str, name: str, edit: Config) -> None:
         model = transformers.AutoModelForCausalLM.from_pretrained(
             scratch, dtype=torch.float32, attn_implementation="eager"
         )
-        tokens = torch.randint(config["vocab_size"], (1, POSITIONS), generator=torch.Generator().manual_seed(0))
+        vocab_size = model.config.get_text_config().vocab_size
+        tokens = torch.randint(vocab_size, (1, POSITIONS), generator=torch.Generator().manual_seed(0))
         with torch.no_grad():
             logits = model(tokens).logits[0, :, :LOGITS_KEPT]
     answer = {

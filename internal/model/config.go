@@ -30,16 +30,17 @@ type Config struct {
 	heads, kvHeads, headDim int
 	layers                  []layerConfig
 
-	tied             bool // the output matrix is the token embedding
-	embeddingScale   float64
-	centeredNorm     bool // layer norm with a bias, not RMS norm
-	epsilon          float64
-	scoreCap         float64
-	logitCap         float64
-	activation       op.Activation
-	gated            bool
-	parallelBranches bool // attention and the MLP read the same input
-	bias             biases
+	tied                 bool // the output matrix is the token embedding
+	embeddingScale       float64
+	centeredNorm         bool // layer norm with a bias, not RMS norm
+	epsilon              float64
+	scoreCap             float64
+	logitScale, logitCap float64
+	partialRope          bool // the config may leave part of each head unrotated
+	activation           op.Activation
+	gated                bool
+	parallelBranches     bool // attention and the MLP read the same input
+	bias                 biases
 
 	layout layout
 }
@@ -70,6 +71,8 @@ var families = map[string]family{
 	"gpt_bigcode": gptBigCode,
 	"gpt_neox":    gptNeoX,
 	"gptj":        gptJ,
+	"granite":     granite,
+	"phi":         phi,
 	"llama":       llama,
 	"ministral":   mistral,
 	"mistral":     mistral,
@@ -81,13 +84,16 @@ var families = map[string]family{
 	"starcoder2":  starCoder2,
 }
 
+// Families lists the values of model_type that Parse accepts.
+func Families() []string { return slices.Sorted(maps.Keys(families)) }
+
 // Parse reads a config.json. If the model cannot be run, the error names every reason.
 func Parse(configJSON []byte) (*Config, error) {
 	s := newSettings()
 	if err := checkpoint.DecodeJSON(configJSON, &s.values); err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
-	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1}
+	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
 	if s.has("quantization_config") {
 		s.refuse("quantization_config (%q) is not supported: use the unquantized checkpoint with --quantization",
 			get[string](s.object("quantization_config"), "quant_method"))
@@ -102,7 +108,7 @@ func Parse(configJSON []byte) (*Config, error) {
 		s.refuseUnread(mathematicalKeys)
 	} else {
 		s.refuse("unknown architecture: model_type is %q, and the known ones are %s",
-			c.Family, strings.Join(slices.Sorted(maps.Keys(families)), ", "))
+			c.Family, strings.Join(Families(), ", "))
 	}
 	if err := s.err(); err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
@@ -169,6 +175,12 @@ func (c *Config) setHeads(s *settings, n, heads, kvHeads, headDim int) {
 		s.refuse("%d attention heads do not divide among %d key-value heads", c.heads, c.kvHeads)
 	}
 	c.layers = slices.Repeat([]layerConfig{{scoreScale: 1 / math.Sqrt(float64(c.headDim))}}, n)
+}
+
+func (c *Config) setScoreScale(scale float64) {
+	for i := range c.layers {
+		c.layers[i].scoreScale = scale
+	}
 }
 
 // readWindows gives the window to the layers that layer_types names or, without that key, to those

@@ -27,9 +27,7 @@ func (c *Config) readGemma2(s *settings, period int) {
 	c.layout.mlpNorm, c.layout.postMLPNorm = "pre_feedforward_layernorm", "post_feedforward_layernorm"
 	c.readWindows(s, s.size("sliding_window", maxPositions), func(layer int) bool { return (layer+1)%period != 0 })
 	c.logitCap = s.positiveOr("final_logit_softcapping", 0)
-	for i := range c.layers {
-		c.layers[i].scoreScale = 1 / math.Sqrt(s.positive("query_pre_attn_scalar"))
-	}
+	c.setScoreScale(1 / math.Sqrt(s.positive("query_pre_attn_scalar")))
 }
 
 var gemma = family{

@@ -35,9 +35,7 @@ func (c *Config) readGPT(s *settings, kvHeads int) {
 	c.readActivation(s, "activation_function")
 	c.epsilon = s.positive("layer_norm_epsilon")
 	if s.has("scale_attn_weights") && !get[bool](s, "scale_attn_weights") {
-		for i := range c.layers {
-			c.layers[i].scoreScale = 1
-		}
+		c.setScoreScale(1)
 	}
 }
 
@@ -100,7 +98,7 @@ var gptNeoX = family{
 			down:          "mlp.dense_4h_to_h",
 			qkvByHead:     true,
 		}
-		c.centeredNorm, c.bias.mlp = true, true
+		c.centeredNorm, c.partialRope, c.bias.mlp = true, true, true
 		c.readShape(s)
 		c.readActivation(s, "hidden_act")
 		c.readAttentionBias(s)
@@ -110,6 +108,22 @@ var gptNeoX = family{
 		if c.kvHeads != c.heads {
 			s.refuse("num_key_value_heads is not supported for this model_type")
 		}
+	},
+}
+
+var phi = family{
+	defaults: `{"max_position_embeddings": 2048, "hidden_act": "gelu_new", "layer_norm_eps": 1e-5, "rope_theta": 1e4,
+		"partial_rotary_factor": 0.5}`,
+	read: func(c *Config, s *settings) {
+		c.layout = llamaLayout
+		c.layout.finalNorm, c.layout.mlpNorm = "final_layernorm", c.layout.attentionNorm
+		c.layout.out, c.layout.up, c.layout.down = "self_attn.dense", []string{"mlp.fc1"}, "mlp.fc2"
+		c.centeredNorm, c.partialRope, c.parallelBranches = true, true, true
+		c.bias = biases{qkv: true, out: true, mlp: true, logits: true}
+		c.readShape(s)
+		c.readActivation(s, "hidden_act")
+		c.readRope(s)
+		c.epsilon = s.positive("layer_norm_eps")
 	},
 }
 

@@ -45,6 +45,20 @@ var llama = family{
 	},
 }
 
+var granite = family{
+	defaults: llama.defaults,
+	read: func(c *Config, s *settings) {
+		llama.read(c, s)
+		c.setScoreScale(s.positiveOr("attention_multiplier", 1))
+		c.logitScale = 1 / s.positiveOr("logits_scaling", 1)
+		// Granite multiplies every branch by r. Dividing the residual stream by r instead gives each
+		// norm the same result, once epsilon is divided by r².
+		r := s.positiveOr("residual_multiplier", 1)
+		c.embeddingScale = s.positiveOr("embedding_multiplier", 1) / r
+		c.epsilon /= r * r
+	},
+}
+
 var mistral = family{
 	defaults: `{"max_position_embeddings": 131072, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
 		"num_key_value_heads": 8, "sliding_window": 4096}`,
@@ -58,6 +72,7 @@ var phi3 = family{
 	defaults: `{"max_position_embeddings": 4096, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e4,
 		"original_max_position_embeddings": 4096}`,
 	read: func(c *Config, s *settings) {
+		c.partialRope = true
 		mistral.read(c, s)
 		c.layout.qkv, c.layout.up = []string{"self_attn.qkv_proj"}, []string{"mlp.gate_up_proj"}
 	},

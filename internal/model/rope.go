@@ -32,6 +32,9 @@ func (c *Config) setRope(rope *op.Rope) {
 // Some forms change MaxSeqLen.
 func (c *Config) newRope(s, r *settings, base, share float64) *op.Rope {
 	base, share = r.positiveOr("rope_theta", base), r.positiveOr("partial_rotary_factor", share)
+	if share != 1 && !c.partialRope {
+		s.refuse("partial_rotary_factor is not supported for this model_type")
+	}
 	rope := c.plainRope(s, base, int(min(share, 2)*float64(c.headDim)))
 	trained := cmp.Or(s.count(trainedLengthKey, maxPositions), r.count(trainedLengthKey, maxPositions), c.MaxSeqLen)
 	stretch := float64(c.MaxSeqLen) / float64(trained)

@@ -53,24 +53,27 @@ func strideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
 	})
 }
 
-// addConstant returns t + c, in float32 because 16 bits would lose most of t.
-func addConstant(t *op.Tensor, c float32) *op.Tensor {
-	sum := view(t, t.Rows, t.Cols, func(dst []byte, first int) error {
+// affine returns t × scale + offset. The result is float32, so that nothing is rounded twice.
+func affine(t *op.Tensor, scale, offset float32) *op.Tensor {
+	if scale == 1 && offset == 0 {
+		return t
+	}
+	v := view(t, t.Rows, t.Cols, func(dst []byte, first int) error {
 		numbers := make([]float32, len(dst)/op.F32.Size())
 		stored := dst[:len(numbers)*t.DType.Size()]
 		if err := t.Source.ReadRows(stored, first); err != nil {
 			return err
 		}
 		t.DType.Decode(numbers, stored)
-		for i := range numbers {
-			numbers[i] += c
+		for i, x := range numbers {
+			numbers[i] = float32(x*scale) + offset
 		}
 		op.F32.Encode(dst, numbers)
 		return nil
 	})
-	sum.DType = op.F32
-	sum.Random.Mean += c
-	return sum
+	v.DType = op.F32
+	v.Random.Mean, v.Random.Deviation = t.Random.Mean*scale+offset, t.Random.Deviation*scale
+	return v
 }
 
 // transpose swaps rows and columns.

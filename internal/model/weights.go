@@ -72,6 +72,7 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 		w.layers = append(w.layers, f.layer(root+fmt.Sprintf(names.layer, i), layer))
 	}
 	w.finalNorm = f.norm(root, names.finalNorm)
+	w.finalNorm.gain = affine(w.finalNorm.gain, float32(c.logitScale), 0)
 	w.output = f.output(root, w.tokens)
 	w.output.Quantization = options.Output
 	return w, f.err
@@ -197,10 +198,7 @@ func (f *finder) norm(prefix, name string) *norm {
 
 func (f *finder) gain(name string, width int) *op.Tensor {
 	gain := f.tensor(name+".weight", op.Distribution{Mean: 1 - f.layout.gainOffset}, width)
-	if f.layout.gainOffset != 0 {
-		return addConstant(gain, f.layout.gainOffset)
-	}
-	return gain
+	return affine(gain, 1, f.layout.gainOffset)
 }
 
 var randomMatrix = op.Distribution{Deviation: 0.02}

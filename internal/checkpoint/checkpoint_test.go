@@ -1,0 +1,177 @@
+package checkpoint
+
+import (
+	"bytes"
+	"encoding/binary"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+const modelsDir = "../../testdata/models"
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	if err == nil || strings.Contains(err.Error(), "\n") {
+		t.Fatalf("got %q, want one line with %q", err, parts)
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("%q does not mention %q", err, part)
+		}
+	}
+}
+
+// copyModel copies a tiny checkpoint and replaces some of its files. An empty text removes one.
+func copyModel(t *testing.T, name string, files map[string]string) string {
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS(filepath.Join(modelsDir, name))))
+	for file, text := range files {
+		if text == "" {
+			check(t, os.Remove(filepath.Join(dir, file)))
+		} else {
+			check(t, os.WriteFile(filepath.Join(dir, file), []byte(text), 0o600))
+		}
+	}
+	return dir
+}
+
+func open(t *testing.T, path string) *Checkpoint {
+	t.Helper()
+	c, err := Open(path)
+	check(t, err)
+	t.Cleanup(func() { check(t, c.Close()) })
+	return c
+}
+
+func safetensors(header, data string) string {
+	return string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))) + header + data
+}
+
+func TestTensor(t *testing.T) {
+	dir := copyModel(t, "llama", map[string]string{weightsFile: safetensors(`{
+		"__metadata__": {"format": "pt"},
+		"mask": {"dtype": "BOOL", "shape": [2], "data_offsets": [0, 2]},
+		"matrix": {"dtype": "F16", "shape": [3, 2], "data_offsets": [2, 14]}
+	}`, "..aabbccddeeff")})
+	c := open(t, dir)
+
+	matrix, err := c.Tensor("matrix", 3, 2)
+	check(t, err)
+	rows := make([]byte, 2*matrix.RowBytes())
+	check(t, matrix.Source.ReadRows(rows, 1))
+	if matrix.DType != op.F16 || string(rows) != "ccddeeff" {
+		t.Errorf("read %q as %v", rows, matrix.DType)
+	}
+
+	_, err = c.Tensor("matrix", 2, 3)
+	wantError(t, err, "matrix", "[3 2]", "[2 3]")
+	_, err = c.Tensor("mask", 2)
+	wantError(t, err, "mask", "BOOL")
+	_, err = c.Tensor("absent", 2)
+	wantError(t, err, "absent is missing")
+
+	check(t, os.Truncate(filepath.Join(dir, weightsFile), 100))
+	wantError(t, matrix.Source.ReadRows(rows, 0), weightsFile, "EOF")
+}
+
+func TestCutOrMissingWeightsAreNamed(t *testing.T) {
+	for name, pattern := range map[string]string{"llama": weightsFile, "llama-sharded": "model-00002-*"} {
+		dir := copyModel(t, name, nil)
+		paths, err := filepath.Glob(filepath.Join(dir, pattern))
+		check(t, err)
+		info, err := os.Stat(paths[0])
+		check(t, err)
+		for _, size := range []int64{info.Size() - 1, info.Size() / 2, 20, 4, 0} {
+			check(t, os.Truncate(paths[0], size))
+			_, err := Open(dir)
+			wantError(t, err, paths[0], "cut short")
+		}
+		check(t, os.Remove(paths[0]))
+		_, err = Open(dir)
+		wantError(t, err, filepath.Base(paths[0]))
+	}
+}
+
+func TestOpenRefuses(t *testing.T) {
+	oneTensor := safetensors(`{"w": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}}`, "1234")
+	for want, files := range map[string]map[string]string{
+		"config.json: no such file":           {configFile: ""},
+		"config.json: not valid JSON: line 2": {configFile: "{\n,}"},
+		"expected a JSON object":              {configFile: "[]"},
+		"eos_token_id must be":                {configFile: `{"eos_token_id": "</s>"}`},
+		"top_k cannot be a JSON string":       {generationFile: `{"top_k": "5"}`},
+		"converted to safetensors":            {indexFile: ""},
+		"names no shard":                      {indexFile: `{}`},
+		"outside the folder":                  {indexFile: `{"weight_map": {"w": "../model.safetensors"}}`},
+		"is also in":                          {indexFile: `{"weight_map": {"v": "a", "w": "b"}}`, "a": oneTensor, "b": oneTensor},
+		"git lfs pull":                        {weightsFile: "version https://git-lfs.github.com/spec/v1\n"},
+		"damaged safetensors header":          {weightsFile: safetensors("{", "")},
+		"impossible data_offsets":             {weightsFile: strings.Replace(oneTensor, "[0, 4]", "[4, 0]", 1)},
+		"does not take 4 bytes":               {weightsFile: strings.Replace(oneTensor, "[1]", "[2]", 1)},
+	} {
+		t.Run(strings.ReplaceAll(want, " ", "-"), func(t *testing.T) {
+			_, err := Open(copyModel(t, "llama-sharded", files))
+			wantError(t, err, want)
+		})
+	}
+}
+
+func TestGeneration(t *testing.T) {
+	for text, want := range map[string]Generation{
+		`{"eos_token_id": [9, 2]}`:                           {EndTokens: []int32{2, 9}},
+		`{"eos_token_id": 9, "temperature": 0.7}`:            {EndTokens: []int32{2, 9}},
+		`{"eos_token_id": null, "do_sample": true}`:          {EndTokens: []int32{2}, Temperature: 1},
+		"\ufeff{\r\n\"top_k\": -1, \"min_p\": 0.25\r\n}\r\n": {EndTokens: []int32{2}, MinP: 0.25},
+		`{"do_sample": true, "temperature": 0.5, "top_k": 20, "top_p": 0.75, "repetition_penalty": 1.5}`: {
+			EndTokens: []int32{2}, Temperature: 0.5, TopK: 20, TopP: 0.75, RepetitionPenalty: 1.5,
+		},
+	} {
+		got := open(t, copyModel(t, "llama-tied", map[string]string{generationFile: text})).Generation
+		if !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, want %+v", text, got, want)
+		}
+	}
+}
+
+func TestBareConfig(t *testing.T) {
+	c := open(t, filepath.Join(modelsDir, "llama", configFile))
+	if !c.Random() || c.Has("lm_head.weight") || !slices.Equal(c.Generation.EndTokens, []int32{1}) {
+		t.Errorf("it read the files beside the config: %+v", c)
+	}
+}
+
+func FuzzReadHeader(f *testing.F) {
+	f.Add([]byte(safetensors(`{"w": {"dtype": "BF16", "shape": [2, 1], "data_offsets": [1, 5]}}`, "12345")))
+	f.Add([]byte(safetensors(`{"w": {"dtype": "F32", "shape": [4611686018427387904, 4], "data_offsets": [0, 0]}}`, "")))
+	f.Fuzz(func(t *testing.T, file []byte) {
+		entries, _ := readHeader(bytes.NewReader(file), int64(len(file)))
+		for name, e := range entries {
+			if e.Span[0] < lengthBytes || e.Span[0] > e.Span[1] || e.Span[1] > int64(len(file)) {
+				t.Errorf("%q spans %v of %d bytes", name, e.Span, len(file))
+			}
+		}
+	})
+}
+
+func FuzzDecodeJSON(f *testing.F) {
+	f.Add([]byte("\xff\xfe{\x00}\x00"))
+	f.Add([]byte("\ufeff{\"eos_token_id\": [1,\n"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if err := DecodeJSON(text, &endTokens{}); err != nil && strings.Contains(err.Error(), "\n") {
+			t.Errorf("the error %q has several lines", err)
+		}
+	})
+}

@@ -1,0 +1,142 @@
+package model_test
+
+import (
+	"encoding/json"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/op/optest"
+)
+
+// edited returns a tiny checkpoint's config with the keys of a JSON object replaced.
+func edited(t testing.TB, name, edit string) []byte {
+	t.Helper()
+	var config map[string]json.RawMessage
+	check(t, json.Unmarshal(must(os.ReadFile(filepath.Join(modelsDir, name, "config.json")))(t), &config))
+	check(t, json.Unmarshal([]byte(edit), &config))
+	return must(json.Marshal(config))(t)
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	if err == nil || strings.Contains(err.Error(), "\n") {
+		t.Fatalf("got %q, want one line with %q", err, parts)
+	}
+	for _, part := range parts {
+		if !strings.Contains(err.Error(), part) {
+			t.Errorf("%q does not mention %q", err, part)
+		}
+	}
+}
+
+func TestParse(t *testing.T) {
+	for _, c := range []struct {
+		name, edit string
+		maxSeqLen  int
+		vocab      int
+		dtype      op.DType
+	}{
+		{"llama", `{}`, 4096, 320, op.BF16},
+		{"gpt2", `{}`, 256, 320, op.F16},
+		{"gemma3-vision", `{}`, 64, 48, op.BF16},
+		{"gpt2", `{"dtype": null}`, 256, 320, op.F32},
+		{"llama", `{"dtype": null, "torch_dtype": "float16", "max_position_embeddings": 1e3}`, 1000, 320, op.F16},
+		{"llama", `{"rope_interleaved": false, "sliding_window": null, "unheard_of": 1}`, 4096, 320, op.BF16},
+		{"qwen2", `{"rope_scaling": {"type": "yarn", "factor": 4}}`, 256, 48, op.BF16},
+		{"phi3", `{"max_position_embeddings": 2048,
+			"rope_scaling": {"type": "su", "short_factor": [1,1,1,1,1,1,1,1]}}`, 64, 48, op.BF16},
+	} {
+		got := must(model.Parse(edited(t, c.name, c.edit)))(t)
+		if got.MaxSeqLen != c.maxSeqLen || got.Vocab != c.vocab || got.DType != c.dtype {
+			t.Errorf("%+v: got %d positions, %d tokens, %v", c, got.MaxSeqLen, got.Vocab, got.DType)
+		}
+	}
+}
+
+func TestParseNamesEveryReasonToRefuse(t *testing.T) {
+	for _, c := range []struct{ name, edit, want string }{
+		{"llama", `{"model_type": "mamba"}`, `unknown architecture|"mamba"|gpt2`},
+		{"llama", `{"architectures": ["LlamaForSequenceClassification"]}`, `LlamaForSequenceClassification`},
+		{"llama", `{"rope_scaling": {"type": "spiral", "factor": 2}}`, `RoPE type "spiral"`},
+		{"llama", `{"rope_scaling": {"type": "linear"}}`, `rope_scaling.factor is missing`},
+		{"llama", `{"rope_parameters": {"mrope_section": [2, 3, 3]}}`, `rope_parameters.mrope_section`},
+		{"llama", `{"partial_rotary_factor": 0.5}`, `partial_rotary_factor`},
+		{"llama", `{"head_dim": 15}`, `RoPE cannot rotate 15`},
+		{"llama", `{"num_key_value_heads": 3}`, `4 attention heads|3 key-value heads`},
+		{"llama", `{"hidden_size": null, "vocab_size": "many"}`, `hidden_size is missing|vocab_size is "many"`},
+		{"llama", `{"num_hidden_layers": 2.5}`, `num_hidden_layers is 2.5`},
+		{"llama", `{"num_hidden_layers": 1e9}`, `num_hidden_layers|1024`},
+		{"llama", `{"dtype": "int8"}`, `dtype "int8"`},
+		{"llama", `{"is_causal": false}`, `is_causal`},
+		{
+			"llama", `{"quantization_config": {"quant_method": "awq"}, "hidden_act": "mish", "sliding_window": 8}`,
+			`awq|hidden_act "mish"|sliding_window`,
+		},
+		{"gpt2", `{"add_cross_attention": true}`, `add_cross_attention`},
+		{"gpt2", `{"n_head": 5}`, `32 does not divide into 5 heads`},
+		{"gemma3", `{"use_bidirectional_attention": true}`, `use_bidirectional_attention`},
+		{"gemma3", `{"rope_parameters": {"rope_type": "linear", "factor": 8}}`, `rope_parameters.factor`},
+		{"qwen3", `{"layer_types": ["full_attention"]}`, `1 entries for 2 layers`},
+		{"qwen3", `{"layer_types": ["full_attention", "linear_attention"]}`, `linear_attention`},
+		{"opt", `{"do_layer_norm_before": false, "word_embed_proj_dim": 16}`, `do_layer_norm_before|word_embed_proj_dim`},
+		{"phi", `{"qk_layernorm": true}`, `qk_layernorm`},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			_, err := model.Parse(edited(t, c.name, c.edit))
+			wantError(t, err, strings.Split(c.want, "|")...)
+		})
+	}
+}
+
+// checkParse requires that a config is refused on one line, or else records a program that keeps the
+// rules of package op.
+func checkParse(t *testing.T, text []byte, random *checkpoint.Checkpoint) {
+	config, err := model.Parse(text)
+	if err != nil {
+		if strings.Contains(err.Error(), "\n") {
+			t.Fatalf("the error %q has several lines", err)
+		}
+		return
+	}
+	program, err := model.Record(config, random, model.Options{})
+	if err == nil {
+		limits := op.Config{DType: op.F32, KVDType: op.F32, Slots: 1, MaxTokens: 1, MaxSeqLen: 1, BlockSize: 16}
+		_, err = optest.Reference().Footprint(program, limits)
+	}
+	if err != nil {
+		t.Fatalf("%s was accepted, but: %v", text, err)
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, a := range readAnswers(f) {
+		f.Add([]byte(a.Config))
+	}
+	f.Add([]byte("null"))
+	random := open(f, filepath.Join(modelsDir, "llama", "config.json"))
+	f.Fuzz(func(t *testing.T, text []byte) { checkParse(t, text, random) })
+}
+
+func TestParseSurvivesAnyValue(t *testing.T) {
+	answers := readAnswers(t)
+	random := open(t, filepath.Join(modelsDir, "llama", "config.json"))
+	values := []string{"null", "0", "-1", "1", "3", "0.01", "1e30", "true", `""`, "[]", "[0]", "{}"}
+	for _, name := range slices.Sorted(maps.Keys(answers)) {
+		var config map[string]json.RawMessage
+		check(t, json.Unmarshal(answers[name].Config, &config))
+		for key := range config {
+			for _, value := range values {
+				changed := maps.Clone(config)
+				changed[key] = json.RawMessage(value)
+				checkParse(t, must(json.Marshal(changed))(t), random)
+			}
+		}
+	}
+}

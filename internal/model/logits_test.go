@@ -1,0 +1,140 @@
+package model_test
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/op/optest"
+)
+
+const modelsDir = "../../testdata/models"
+
+// answer is a file of testdata, written by scripts/tiny_models.py.
+type answer struct {
+	Checkpoint string
+	Config     json.RawMessage
+	Tokens     []int32
+	// Logits holds the first few of each position, as float32.
+	Logits []byte
+}
+
+func readAnswers(t testing.TB) map[string]answer {
+	paths, err := filepath.Glob("testdata/*.json")
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("no answers: %v", err)
+	}
+	answers := map[string]answer{}
+	for _, path := range paths {
+		var a answer
+		check(t, json.Unmarshal(must(os.ReadFile(path))(t), &a))
+		answers[strings.TrimSuffix(filepath.Base(path), ".json")] = a
+	}
+	return answers
+}
+
+func TestLogitsMatchTransformers(t *testing.T) {
+	backends := map[string]op.Backend{"reference": optest.Reference()}
+	for name, a := range readAnswers(t) {
+		for device, backend := range backends {
+			t.Run(name+"/"+device, func(t *testing.T) {
+				program := record(t, filepath.Join(modelsDir, a.Checkpoint), a.Config, model.Options{})
+				want := make([]float32, len(a.Logits)/op.F32.Size())
+				op.F32.Decode(want, a.Logits)
+				kept := len(want) / len(a.Tokens)
+				for position, logits := range score(t, backend, program, a.Tokens) {
+					for token, want := range want[position*kept:][:kept] {
+						if got := logits[token]; !(math.Abs(float64(got-want)) <= 1e-4) {
+							t.Fatalf("position %d, token %d: logit %v, transformers has %v", position, token, got, want)
+						}
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestEveryFamilyIsCompared(t *testing.T) {
+	compared := map[string]bool{}
+	for _, a := range readAnswers(t) {
+		compared[must(model.Parse(a.Config))(t).Family] = true
+	}
+	for _, family := range model.Families() {
+		if !compared[family] {
+			t.Errorf("%s has no checkpoint in scripts/tiny_models.py", family)
+		}
+	}
+}
+
+// score returns the logits after every token. Its chunks end on both sides of the windows of 8 and
+// of the blocks of 16.
+func score(t *testing.T, backend op.Backend, program *op.Program, tokens []int32) [][]float32 {
+	const blockSize, blocks = 16, 3
+	config := op.Config{
+		DType: op.F32, KVDType: op.F32, Slots: 1, MaxTokens: len(tokens), MaxSeqLen: len(tokens), BlockSize: blockSize,
+	}
+	step := &op.Step{Setups: []op.Setup{{
+		Tokens: tokens, PromptLen: int32(len(tokens)), Sampling: op.Sampling{Report: op.Report{Logits: true}},
+	}}}
+	for group := range program.Groups {
+		config.Blocks = append(config.Blocks, blocks)
+		for block := range int32(blocks) {
+			step.Mappings = append(step.Mappings, op.Mapping{Group: int32(group), Index: block, Block: block})
+		}
+	}
+	runner := must(backend.Compile(t.Context(), program, config))(t)
+	defer func() { check(t, runner.Close()) }()
+
+	var logits [][]float32
+	for _, end := range []int{7, 8, 9, 30, len(tokens)} {
+		start, count := int32(len(logits)), int32(end-len(logits))
+		step.Rows = []op.Row{{Start: start, Count: count, Scored: count, Sample: end == len(tokens)}}
+		check(t, runner.Submit(step))
+		for _, s := range must(runner.Wait())(t).Scores {
+			logits = append(logits, s.Logits)
+		}
+		step.Reset()
+	}
+	if len(logits) != len(tokens) {
+		t.Fatalf("%d scores for %d tokens", len(logits), len(tokens))
+	}
+	return logits
+}
+
+// record records the checkpoint at path under another config, or under its own if that is nil.
+func record(t *testing.T, path string, config []byte, options model.Options) *op.Program {
+	t.Helper()
+	files := open(t, path)
+	if config == nil {
+		config = files.Config
+	}
+	return must(model.Record(must(model.Parse(config))(t), files, options))(t)
+}
+
+func open(t testing.TB, path string) *checkpoint.Checkpoint {
+	t.Helper()
+	files := must(checkpoint.Open(path))(t)
+	t.Cleanup(func() { check(t, files.Close()) })
+	return files
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		check(t, err)
+		return value
+	}
+}

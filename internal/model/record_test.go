@@ -1,0 +1,140 @@
+package model_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// listing shows each op with the values that it writes and reads. Scored rows are marked with a *.
+func listing(p *op.Program) string {
+	var seen []*op.Value
+	names := func(values []*op.Value) (names string) {
+		for _, v := range values {
+			if !slices.Contains(seen, v) {
+				seen = append(seen, v)
+			}
+			names += fmt.Sprintf(" %d%s", slices.Index(seen, v), strings.Repeat("*", int(v.Rows)))
+		}
+		return names
+	}
+	var text string
+	for _, o := range p.Ops {
+		text += fmt.Sprintf("\n%s%s ->%s", strings.TrimPrefix(fmt.Sprintf("%T", o), "*op."), names(o.Reads()), names(o.Writes()))
+	}
+	return text
+}
+
+func TestAddsAreFoldedAndTheLastLayerIsPicked(t *testing.T) {
+	const want = `
+Embed -> 0
+Norm 0 -> 1
+Linear 1 -> 2
+Attention 2 -> 3
+Linear 3 -> 4
+Norm 0 4 -> 5 6
+Linear 5 -> 7
+Linear 7 -> 8
+Norm 6 8 -> 9 10
+Linear 9 -> 11
+Attention 11 -> 12
+Pick 12 -> 13*
+Pick 10 -> 14*
+Linear 13* -> 15*
+Norm 14* 15* -> 16* 17*
+Linear 16* -> 18*
+Linear 18* -> 19*
+Norm 17* 19* -> 20* 21*
+Output 20* ->`
+	for _, name := range []string{"llama", "gpt2"} {
+		if got := listing(record(t, filepath.Join(modelsDir, name), nil, model.Options{})); got != want {
+			t.Errorf("%s:%s", name, got)
+		}
+	}
+}
+
+func opsOf[T op.Op](p *op.Program) (ops []T) {
+	for _, o := range p.Ops {
+		if o, ok := o.(T); ok {
+			ops = append(ops, o)
+		}
+	}
+	return ops
+}
+
+func TestQuantizationAndTying(t *testing.T) {
+	options := model.Options{
+		Layers: op.Quantization{Format: op.FormatInt4, GroupSize: 32}, Output: op.Quantization{Format: op.FormatFP8},
+	}
+	for name, tied := range map[string]bool{"llama": false, "llama-tied": true, "gpt2": true} {
+		p := record(t, filepath.Join(modelsDir, name), nil, options)
+		tokens, output := opsOf[*op.Embed](p)[0].Tokens, opsOf[*op.Output](p)[0].Weight
+		if (tokens == output) != tied || output.Quantization != options.Output {
+			t.Errorf("%s: tied is %v, and the output is %+v", name, tokens == output, output.Quantization)
+		}
+		if !tied && tokens.Quantization != (op.Quantization{}) {
+			t.Errorf("%s: the embedding is quantized", name)
+		}
+		for _, linear := range opsOf[*op.Linear](p) {
+			if linear.Weight.Quantization != options.Layers {
+				t.Errorf("%s: %s is %+v", name, linear.Weight.Parts[0].Matrix.Name, linear.Weight.Quantization)
+			}
+		}
+	}
+}
+
+func TestLayersShareRopesAndGroups(t *testing.T) {
+	p := record(t, filepath.Join(modelsDir, "gemma3"), nil, model.Options{})
+	want := []op.KVGroup{{Layers: 2, KVHeads: 1, HeadDim: 16, Window: 8}, {Layers: 1, KVHeads: 1, HeadDim: 16}}
+	if !slices.Equal(p.Groups, want) {
+		t.Errorf("groups %+v, want %+v", p.Groups, want)
+	}
+	if a := opsOf[*op.Attention](p); a[0].Rope != a[2].Rope || a[0].Rope == a[1].Rope {
+		t.Error("the sliding layers must share a RoPE, and the full layer have its own")
+	}
+
+	p = record(t, filepath.Join(modelsDir, "gemma2"), edited(t, "gemma2", `{"sliding_window": 64}`), model.Options{})
+	if want := []op.KVGroup{{Layers: 2, KVHeads: 1, HeadDim: 16}}; !slices.Equal(p.Groups, want) {
+		t.Errorf("with a window as long as the context: groups %+v, want %+v", p.Groups, want)
+	}
+}
+
+func TestBareConfigGetsRandomTensors(t *testing.T) {
+	for _, name := range []string{"llama", "gpt2", "gemma3", "gpt-neox"} {
+		p := record(t, filepath.Join(modelsDir, name, "config.json"), nil, model.Options{})
+		seeds := map[uint64]bool{}
+		for _, linear := range opsOf[*op.Linear](p) {
+			for _, part := range linear.Weight.Parts {
+				m := part.Matrix
+				if m.Source != nil || m.Random.Mean != 0 || m.Random.Deviation != 0.02 || seeds[m.Random.Seed] {
+					t.Errorf("%s: matrix %+v", name, m)
+				}
+				seeds[m.Random.Seed] = true
+			}
+		}
+		for _, norm := range opsOf[*op.Norm](p) {
+			if g := norm.Gain; g.Source != nil || g.Random.Mean != 1 || g.Random.Deviation != 0 {
+				t.Errorf("%s: gain %+v", name, g)
+			}
+		}
+	}
+}
+
+func TestRecordNamesTheTensorThatDisagrees(t *testing.T) {
+	for _, c := range []struct{ name, edit, want string }{
+		{"llama", `{"num_hidden_layers": 3}`, "model.layers.2.input_layernorm.weight is missing"},
+		{"llama", `{"attention_bias": true}`, "model.layers.0.self_attn.q_proj.bias is missing"},
+		{"llama-tied", `{"tie_word_embeddings": false}`, "lm_head.weight is missing"},
+		{"llama", `{"intermediate_size": 72}`, "gate_proj.weight has shape [64 32], but config.json implies [72 32]"},
+		{"gpt2", `{"n_inner": 64}`, "c_fc.weight has shape [32 128], but config.json implies [32 64]"},
+	} {
+		config := must(model.Parse(edited(t, c.name, c.edit)))(t)
+		_, err := model.Record(config, open(t, filepath.Join(modelsDir, c.name)), model.Options{})
+		wantError(t, err, c.name, c.want)
+	}
+}
