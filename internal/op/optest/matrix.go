@@ -1,6 +1,7 @@
 package optest
 
 import (
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -42,16 +43,38 @@ func (m matrix) round(dtype op.DType) {
 // product returns in × weightsᵀ.
 func product(in, weights matrix) matrix {
 	const tileCols = 32 // so that a single row is shared out too
-	out := newMatrix(len(in), len(weights))
+	out, finite := newMatrix(len(in), len(weights)), make([]bool, len(in))
+	for i, row := range in {
+		finite[i] = isFinite(row)
+	}
 	parallel((len(weights)+tileCols-1)/tileCols, func(tile int) {
-		for i, row := range in {
-			for col := tile * tileCols; col < min((tile+1)*tileCols, len(weights)); col++ {
-				out[i][col] = float32(dot(row, weights[col]))
+		for col := tile * tileCols; col < min((tile+1)*tileCols, len(weights)); col++ {
+			// Zeros add nothing to a finite row, and skipping them makes identity matrices cheap.
+			first, span := trimZeros(weights[col])
+			for i, row := range in {
+				if finite[i] {
+					out[i][col] = float32(dot(span, row[first:]))
+				} else {
+					out[i][col] = float32(dot(weights[col], row))
+				}
 			}
 		}
 	})
 	return out
 }
+
+func trimZeros(row []float32) (first int, span []float32) {
+	end := len(row)
+	for first < end && row[first] == 0 {
+		first++
+	}
+	for first < end && row[end-1] == 0 {
+		end--
+	}
+	return first, row[first:end]
+}
+
+func isFinite(row []float32) bool { return dot(row, row) < math.Inf(1) }
 
 // dot multiplies a by the start of b.
 func dot(a, b []float32) (sum float64) {

@@ -1,0 +1,198 @@
+package optest
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// heads is the shape of an attention layer.
+type heads struct {
+	kv, group, dim int // group is the number of query heads to a KV head
+	rotated        int // of each head's numbers
+	interleaved    bool
+	ropeGain       float32 // 0 stands for 1
+	normed         bool
+	softCap        float32
+	window         int
+}
+
+func (h heads) width() int { return h.kv * h.group * h.dim }
+
+// parts are the widths of q, k and v.
+func (h heads) parts() []int { return []int{h.width(), h.kv * h.dim, h.kv * h.dim} }
+
+func (h heads) qkvWidth() int { return h.width() + 2*h.kv*h.dim }
+
+// attend records a layer whose scores are sharpness times the usual ones.
+func (r *recorder) attend(qkv *op.Value, h heads, sharpness float64) *op.Value {
+	o := op.Attention{QKV: qkv, Heads: h.kv * h.group, Scale: float32(sharpness / math.Sqrt(float64(h.dim))), SoftCap: h.softCap}
+	if h.normed {
+		o.HeadNorm = &op.HeadNorm{QGain: r.gain(op.BF16, h.dim), KGain: r.gain(op.F32, h.dim), Epsilon: 0.1}
+	}
+	if h.rotated > 0 {
+		o.Rope = &op.Rope{Interleaved: h.interleaved, Gain: max(h.ropeGain, 1)}
+		for i := 0; i < h.rotated; i += 2 {
+			o.Rope.Frequencies = append(o.Rope.Frequencies, float32(math.Pow(1000, -float64(i)/float64(h.rotated))))
+		}
+	}
+	return r.attention(o, op.KVGroup{KVHeads: h.kv, HeadDim: h.dim, Window: h.window})
+}
+
+type attentionCase struct {
+	name string
+	heads
+	blockSize int
+	// context is the length of the longest prompt, and crowd the size of the largest batch.
+	context, crowd int
+	kvDType        op.DType // 0 stands for that of the activations
+}
+
+func attentionCases(options Options) []testCase {
+	specs := []attentionCase{
+		{"no_rope", heads{kv: 3, group: 1, dim: 64}, 16, 150, 70, 0},
+		{"rope", heads{kv: 2, group: 4, dim: 32, rotated: 32}, 16, 150, 300, 0},
+		{"rope", heads{kv: 1, group: 4, dim: 128, rotated: 128}, 64, 140, 70, 0},
+		{"rope", heads{kv: 1, group: 32, dim: 12, rotated: 12}, 16, 70, 9, 0},
+		{"rope", heads{kv: 1, group: 16, dim: 32, rotated: 32}, 32, 100, 9, 0},
+		{"interleaved_rope", heads{kv: 1, group: 8, dim: 64, rotated: 64, interleaved: true}, 32, 100, 9, 0},
+		{"partial_rope_with_gain", heads{kv: 1, group: 7, dim: 80, rotated: 20, ropeGain: 1.2}, 16, 70, 9, 0},
+		{"partial_interleaved_rope", heads{kv: 2, group: 3, dim: 12, rotated: 8, interleaved: true}, 256, 530, 9, 0},
+		{"head_norm", heads{kv: 1, group: 3, dim: 96, rotated: 96, normed: true}, 32, 100, 9, 0},
+		{"soft_cap", heads{kv: 2, group: 1, dim: 256, rotated: 256, softCap: 2}, 16, 100, 9, 0},
+		{"window_8", heads{kv: 2, group: 1, dim: 32, rotated: 32, window: 8}, 16, 150, 70, 0},
+		{"window_100", heads{kv: 1, group: 3, dim: 64, rotated: 64, window: 100}, 32, 400, 70, 0},
+		{"long_context", heads{kv: 1, group: 1, dim: 64, rotated: 64}, 64, 2100, 5, 0},
+	}
+	if options.Large {
+		specs = append(specs,
+			attentionCase{"large_crowd", heads{kv: 8, group: 4, dim: 128, rotated: 128}, 32, 600, 300, 0},
+			attentionCase{"large_context", heads{kv: 2, group: 4, dim: 128, rotated: 128}, 64, 4200, 70, 0},
+			attentionCase{"large_window_1000", heads{kv: 1, group: 8, dim: 64, rotated: 64, window: 1000}, 16, 3000, 70, 0},
+			attentionCase{"large_group", heads{kv: 2, group: 32, dim: 64, rotated: 64}, 256, 600, 70, 0})
+	}
+	for _, kv := range options.KVDTypes {
+		name := kv.String() + "_cache"
+		specs = append(specs,
+			attentionCase{name + "_no_rope", heads{kv: 2, group: 3, dim: 32}, 16, 150, 70, kv},
+			attentionCase{name + "_rope", heads{kv: 1, group: 4, dim: 128, rotated: 128}, 32, 140, 9, kv},
+			attentionCase{name + "_window_40", heads{kv: 2, group: 1, dim: 80, rotated: 40, normed: true, window: 40}, 16, 150, 9, kv})
+		if options.Large {
+			specs = append(specs, attentionCase{"large_" + name, heads{kv: 2, group: 4, dim: 128, rotated: 128}, 64, 3000, 300, kv})
+		}
+	}
+	cases := []testCase{
+		{"attention/scores_that_overflow_exp", overflowingScores},
+		{"attention/nan_in_recycled_blocks", recycledNaN(0)},
+	}
+	for _, kv := range options.KVDTypes {
+		cases = append(cases, testCase{fmt.Sprintf("attention/%v_cache_nan_in_recycled_blocks", kv), recycledNaN(kv)})
+	}
+	for _, c := range specs {
+		name := fmt.Sprintf("attention/%s_head%d_group%d_block%d", c.name, c.dim, c.group, c.blockSize)
+		cases = append(cases, testCase{name, c.build})
+	}
+	return cases
+}
+
+// attentionSlack covers q and k, whose rounding the exponential magnifies, and the weights of v.
+const attentionSlack = 8
+
+func (c attentionCase) build(tr *trial) {
+	tr.slack, tr.config.BlockSize = attentionSlack, c.blockSize
+	table := tr.embeddings(c.width(), c.qkvWidth())
+	if c.kvDType != 0 {
+		tr.config.KVDType = c.kvDType
+	}
+	if c.kvDType == op.FP8 {
+		if c.rotated > 0 {
+			tr.fp8Noise = 0.06
+		}
+		// Some of v lies past MaxFP8.
+		for _, row := range table {
+			for col := c.qkvWidth() - c.kv*c.dim; col < len(row); col++ {
+				row[col] *= 256
+			}
+		}
+	}
+	tr.expose(tr.attend(tr.lookUp(table), c.heads, 1.5))
+	tr.litter(3, tr.randomTokens(c.blockSize))
+	tr.everyPhase(c.context, c.crowd)
+}
+
+// everyPhase runs prompts whole and in chunks, generation, and mixes of them.
+func (s *script) everyPhase(context, crowd int) {
+	blockSize := s.config.BlockSize
+	long := s.start(context)
+	for left := context; left > 0; {
+		count := min(left, 700)
+		long.run(count)
+		s.submit("%d tokens from position %d", count, context-left)
+		left -= count
+	}
+	s.generate(2, long)
+
+	chunked := s.start(68)
+	for _, count := range []int{1, 6, 18, 2, 37} {
+		chunked.run(count)
+		s.submit("chunk of %d from position %d", count, int(chunked.computed)-count)
+	}
+	edge, single, late := s.start(blockSize-2), s.start(1), s.start(21)
+	edge.runScoring(blockSize-2, 1)
+	long.run(1)
+	chunked.run(4)
+	single.run(1)
+	late.runScoring(21, 5)
+	s.submit("prompts, a chunk and generation together")
+	s.generate(4, single, long, edge, late, chunked)
+
+	// Sharing a prompt's blocks gives a crowd long contexts at little cost to the reference.
+	batch := make([]*sequence, crowd)
+	for i := range batch {
+		fresh := 1 + i%3
+		batch[i] = long.fork(blockSize*s.rec.random.IntN(context/blockSize+1), fresh)
+		batch[i].runScoring(fresh, 1)
+	}
+	s.submit("%d short rows after shared prefixes", crowd)
+	s.generate(1, batch...)
+	s.generate(1, batch[crowd/2])
+}
+
+func overflowingScores(tr *trial) {
+	const sharpness = 40
+	h := heads{kv: 2, group: 2, dim: 64}
+	tr.slack = sharpness
+	tr.expose(tr.attend(tr.lookUp(tr.embeddings(h.width(), h.qkvWidth())), h, sharpness))
+	tr.everyPhase(150, 5)
+}
+
+// recycledNaN leaves NaN in every place that must not be read: a mask that multiplies by zero
+// would let one failed sequence spoil the next owner of its blocks.
+func recycledNaN(kvDType op.DType) func(*trial) {
+	return func(tr *trial) {
+		h := heads{kv: 2, group: 2, dim: 64, window: 40}
+		table := tr.embeddings(h.width(), h.qkvWidth())
+		poison(table[0])
+		tr.slack = attentionSlack
+		if kvDType != 0 {
+			tr.config.KVDType = kvDType
+		}
+		tr.expose(tr.attend(tr.lookUp(table), h, 1.5))
+		tr.litter(12, make([]int32, tr.config.BlockSize))
+
+		// The prompts outlast the script, so that token 0 is never sampled.
+		a, b := tr.start(100), tr.start(100)
+		for _, counts := range [][2]int{{1, 21}, {1, 1}, {5, 50}, {1, 1}, {70, 3}, {1, 1}} {
+			a.run(counts[0])
+			b.run(counts[1])
+			tr.submit("rows of %d tokens", counts)
+		}
+	}
+}
+
+func poison(row []float32) {
+	for i := range row {
+		row[i] = float32(math.NaN())
+	}
+}
