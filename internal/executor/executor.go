@@ -3,12 +3,17 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"iter"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
+	"github.com/aloft/aloft/internal/kv"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/sched"
 )
 
 var (
@@ -18,63 +23,157 @@ var (
 	ErrClosed = errors.New("the executor is closed")
 	// ErrNoToken fails one request and leaves the others running.
 	ErrNoToken = errors.New("no token can be chosen: the logits are not finite, or every token is banned")
-
-	errNoLoop = errors.New("the executor's loop is not built yet")
 )
 
 // Executor shares one runner among requests. Its methods may be called from any goroutine.
-type Executor struct{}
+type Executor struct {
+	config    Config
+	scheduler *sched.Scheduler
+	// mail wakes an idle loop.
+	mail chan struct{}
+	done chan struct{}
 
-// New starts the loop, which is the runner's only user until Close returns.
-func New(_ op.Runner, config Config) (*Executor, error) {
-	return nil, errors.Join(config.validate(), errNoLoop)
+	// mu is never held across a call to the runner or the scheduler.
+	mu     sync.Mutex
+	inbox  []message
+	open   map[uint64]*Stream
+	lastID uint64
+	err    error
+	stats  Stats
+	// busySince is the last commit or the end of the last idle spell. It is zero while idle.
+	busySince time.Time
 }
 
-// Check returns the *FieldError that Submit would, without running anything.
-func (e *Executor) Check(Request) error { return errNoLoop }
+// message is what other goroutines tell the loop about a request.
+type message struct {
+	job *job
+	// finish is NotFinished for a new request.
+	finish   FinishReason
+	sequence int // or allSequences
+	err      error
+}
+
+const allSequences = -1
+
+// New starts the loop, which is the runner's only user until Close returns.
+func New(runner op.Runner, config Config) (*Executor, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	l := newLoop(runner, config)
+	go l.run()
+	return l.Executor, nil
+}
+
+func newExecutor(config Config, cache *kv.Cache) *Executor {
+	return &Executor{
+		config:    config,
+		scheduler: sched.New(config.Policy, config.Runner, config.Groups, cache),
+		mail:      make(chan struct{}, 1),
+		done:      make(chan struct{}),
+		open:      map[uint64]*Stream{},
+		stats:     Stats{KV: cache.AppendStats(nil)},
+	}
+}
 
 // Submit queues a request and returns at once. It keeps no reference to the request's slices. It
 // fails with a *FieldError, ErrQueueFull, ctx's cause, or what Err returns. When ctx ends, the
 // request is Cancelled and its stream fails with ctx's cause.
-func (e *Executor) Submit(context.Context, Request) (*Stream, error) { return nil, errNoLoop }
+func (e *Executor) Submit(ctx context.Context, r Request) (*Stream, error) {
+	if err := cmp.Or(e.Check(r), context.Cause(ctx)); err != nil {
+		return nil, err
+	}
+	j := e.newJob(&r)
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.err != nil {
+		return nil, e.err
+	}
+	if e.config.MaxQueue > 0 && e.stats.Queued >= e.config.MaxQueue {
+		return nil, ErrQueueFull
+	}
+	e.lastID++
+	j.result.Stats.ID = e.lastID
+	e.open[e.lastID] = &j.Stream
+	e.stats.Queued++
+	e.inbox = append(e.inbox, message{job: j})
+	j.watch(ctx, r.Deadline)
+	signal(e.mail)
+	return &j.Stream, nil
+}
+
+func (e *Executor) post(m message) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.err == nil {
+		e.inbox = append(e.inbox, m)
+		signal(e.mail)
+	}
+}
+
+// signal leaves at most one wake-up in a channel, and never blocks.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
 
 // Stats does not wait for the loop.
-func (e *Executor) Stats() Stats { return Stats{} }
+func (e *Executor) Stats() Stats {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats := e.stats
+	stats.KV = slices.Clone(stats.KV)
+	return stats
+}
 
 // Requests lists the open requests by ID.
-func (e *Executor) Requests() []RequestStats { return nil }
+func (e *Executor) Requests() []RequestStats {
+	var list []RequestStats
+	for _, s := range e.openStreams() {
+		list = append(list, s.Snapshot().Stats)
+	}
+	slices.SortFunc(list, func(a, b RequestStats) int { return cmp.Compare(a.ID, b.ID) })
+	return list
+}
+
+func (e *Executor) openStreams() []*Stream {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Values(e.open))
+}
 
 // Stalled is how long the loop has had work without committing a step. It is 0 when idle.
-func (e *Executor) Stalled() time.Duration { return 0 }
+func (e *Executor) Stalled() time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.busySince.IsZero() {
+		return 0
+	}
+	return time.Since(e.busySince)
+}
 
 // Done is closed when the loop has ended, by Close or by the runner's error.
-func (e *Executor) Done() <-chan struct{} { return nil }
+func (e *Executor) Done() <-chan struct{} { return e.done }
 
 // Err is nil while requests are accepted, and then ErrClosed or the runner's error.
-func (e *Executor) Err() error { return errNoLoop }
+func (e *Executor) Err() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.err
+}
 
 // Close fails the open requests and waits for the steps in flight. It leaves the runner open.
-func (e *Executor) Close() {}
+func (e *Executor) Close() {
+	e.refuseAll(ErrClosed)
+	<-e.done
+}
 
-// Stream is a submitted request. Its output piles up until it is read, so a slow reader delays
-// nobody. Its methods may be called from any goroutine.
-type Stream struct{}
-
-// Outputs yields what is new in each sequence as it comes, often several tokens at once. Each
-// sequence's last Output, and no other, has a Finish. If the request fails, the error follows
-// them. Leaving the loop early cancels the request. Only one loop may run at a time.
-func (s *Stream) Outputs() iter.Seq2[Output, error] { return nil }
-
-// Wait sleeps until the request has ended, without waking for tokens. The result is whole whatever
-// Outputs has yielded, and with an error it holds what came before.
-func (s *Stream) Wait() (Result, error) { return Result{}, errNoLoop }
-
-// Snapshot is the result so far. Its Prompt is complete once any sequence has a token.
-func (s *Stream) Snapshot() Result { return Result{} }
-
-// Cancel ends the request with Cancelled and no error. A few more tokens may come first.
-func (s *Stream) Cancel() {}
-
-// Stop ends one sequence with StopWord, for a reader that has found a stop string in its text. A
-// few more tokens may come first. A beam search ignores it.
-func (s *Stream) Stop(index int) {}
+func (e *Executor) refuseAll(err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.err = cmp.Or(e.err, err)
+	signal(e.mail)
+}

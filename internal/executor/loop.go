@@ -1,0 +1,175 @@
+package executor
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/aloft/aloft/internal/kv"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/sched"
+)
+
+// loop is the state that only the loop's goroutine touches.
+type loop struct {
+	*Executor
+	runner op.Runner
+	cache  *kv.Cache
+	epoch  time.Time
+
+	// flights is a ring of steps, of which inFlight from oldest on are submitted.
+	flights          []flight
+	oldest, inFlight int
+	messages         []message
+
+	// What publish has yet to show: totals, changes in the number of requests by stage, and ended requests.
+	totals Stats
+	stages [Done + 1]int
+	ended  []*job
+}
+
+type flight struct {
+	sched.Batch
+	submitted time.Time
+}
+
+func newLoop(runner op.Runner, config Config) *loop {
+	cache := kv.New(config.Runner, config.Groups, !config.NoReuse)
+	return &loop{
+		Executor: newExecutor(config, cache),
+		runner:   runner,
+		cache:    cache,
+		epoch:    time.Now(),
+		flights:  make([]flight, cmp.Or(config.Depth, op.MaxInFlight)),
+	}
+}
+
+func (l *loop) run() {
+	defer close(l.done)
+	var err error
+	for err == nil && l.readMail() {
+		err = l.turn()
+	}
+	if err != nil {
+		l.refuseAll(fmt.Errorf("the device failed: %w", err))
+	}
+	l.failAll()
+	for ; err == nil && l.inFlight > 0; l.inFlight-- {
+		_, err = l.runner.Wait()
+	}
+}
+
+// turn keeps the runner supplied, and then commits the oldest step or sleeps until there is mail.
+func (l *loop) turn() error {
+	for l.inFlight < len(l.flights) {
+		f := &l.flights[(l.oldest+l.inFlight)%len(l.flights)]
+		f.submitted = time.Now()
+		l.scheduler.Next(&f.Batch, f.submitted.Sub(l.epoch))
+		l.noteAdmissions(f)
+		if len(f.Step.Rows) == 0 {
+			break
+		}
+		l.inFlight++
+		l.publish()
+		if err := l.runner.Submit(&f.Step); err != nil {
+			return err
+		}
+	}
+	l.publish()
+	if l.inFlight == 0 {
+		<-l.mail
+		return nil
+	}
+	result, err := l.runner.Wait()
+	if err != nil {
+		return err
+	}
+	l.commit(&l.flights[l.oldest], result.Scores)
+	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
+	return nil
+}
+
+// readMail acts on the inbox, and reports whether the loop should go on.
+func (l *loop) readMail() bool {
+	l.mu.Lock()
+	l.messages, l.inbox = l.inbox, l.messages[:0]
+	open := l.err == nil
+	l.mu.Unlock()
+
+	for _, m := range l.messages {
+		if m.finish == NotFinished {
+			l.scheduler.Add(m.job.request)
+		} else {
+			l.interrupt(m)
+		}
+	}
+	clear(l.messages)
+	return open
+}
+
+// failAll ends every open request, once Submit refuses new ones.
+func (l *loop) failAll() {
+	l.readMail()
+	err := l.Err()
+	for _, s := range l.openStreams() {
+		l.interrupt(message{job: s.job, finish: Failed, sequence: allSequences, err: err})
+	}
+	l.publish()
+}
+
+func (l *loop) noteAdmissions(f *flight) {
+	for _, r := range f.Paused {
+		j := r.Owner.(*job)
+		j.mu.Lock()
+		l.setStage(j, Paused)
+		j.result.Stats.Pauses++
+		j.result.Stats.ComputedTokens = 0
+		l.totals.Pauses++
+		j.mu.Unlock()
+	}
+	for _, start := range f.Started {
+		j := start.Request.Owner.(*job)
+		stats := &j.result.Stats
+		j.mu.Lock()
+		if stats.Stage == Queued {
+			stats.Started, stats.ReusedTokens = f.submitted, start.ReusedTokens
+			l.totals.PromptTokens += int64(stats.PromptTokens)
+			l.totals.ReusedTokens += int64(stats.ReusedTokens)
+		}
+		stats.ComputedTokens = min(start.ReusedTokens, stats.PromptTokens)
+		l.setStage(j, InContext)
+		j.mu.Unlock()
+	}
+}
+
+func (l *loop) setStage(j *job, stage Stage) {
+	l.stages[j.result.Stats.Stage]--
+	l.stages[stage]++
+	j.result.Stats.Stage = stage
+}
+
+// publish shows the loop's counts to other goroutines. Only then does it release those who Wait,
+// so that they find their requests counted.
+func (l *loop) publish() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stats := l.totals
+	stats.Queued = l.stats.Queued + l.stages[Queued]
+	stats.Running = l.stats.Running + l.stages[InContext] + l.stages[Generating]
+	stats.Paused = l.stats.Paused + l.stages[Paused]
+	stats.KV = l.cache.AppendStats(l.stats.KV[:0])
+	l.stats, l.stages = stats, [Done + 1]int{}
+
+	l.busySince = time.Time{}
+	if l.inFlight > 0 && l.err == nil {
+		if l.busySince = l.flights[l.oldest].submitted; stats.LastStep.Committed.After(l.busySince) {
+			l.busySince = stats.LastStep.Committed
+		}
+	}
+	for _, j := range l.ended {
+		delete(l.open, j.result.Stats.ID)
+		close(j.done)
+	}
+	clear(l.ended)
+	l.ended = l.ended[:0]
+}

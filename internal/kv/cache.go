@@ -1,0 +1,69 @@
+// Package kv keeps the books of the paged KV cache: which blocks each sequence holds, which
+// prefixes can be reused, and what to evict. It has no tensor, lock or clock.
+//
+// A runner executes steps in order, so the books describe the cache as it will be after the steps
+// built so far. A block can be reused, or handed to another sequence, in the very next step.
+package kv
+
+import (
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Cache is the pools of all KV groups.
+type Cache struct {
+	blockSize int
+	reuse     bool
+	pools     []*pool
+
+	step *op.Step
+	now  time.Duration
+}
+
+// New returns an empty cache of the sizes in config. Without reuse nothing enters the index.
+func New(config op.Config, groups []op.KVGroup, reuse bool) *Cache {
+	c := &Cache{blockSize: config.BlockSize, reuse: reuse}
+	for g, group := range groups {
+		hostBlocks := 0
+		if config.HostBlocks != nil {
+			hostBlocks = config.HostBlocks[g]
+		}
+		c.pools = append(c.pools, &pool{
+			group:  int32(g),
+			window: group.Window,
+			device: newTier(config.Blocks[g], false),
+			host:   newTier(hostBlocks, true),
+			index:  map[key]*block{},
+		})
+	}
+	return c
+}
+
+// Begin names the step to which Attach and Prepare add their moves and mappings, and sets the time.
+func (c *Cache) Begin(step *op.Step, now time.Duration) { c.step, c.now = step, now }
+
+// Borrowed counts the held blocks of a group that were found in the index. Whoever reserves blocks
+// counts these once, however many sequences share them. A group with a window has none, because
+// its sequences leave shared blocks behind and then need their own.
+func (c *Cache) Borrowed(group int) int { return c.pools[group].borrowed }
+
+// AppendStats appends the counts of each group.
+func (c *Cache) AppendStats(dst []Stats) []Stats {
+	for _, p := range c.pools {
+		s := p.totals
+		s.Blocks, s.Cached = p.device.size, p.device.idleCount
+		s.Used = s.Blocks - s.Cached - len(p.device.blank)
+		s.HostBlocks, s.HostCached = p.host.size, p.host.idleCount
+		dst = append(dst, s)
+	}
+	return dst
+}
+
+// firstRead is the first block that a row from position start reads.
+func (c *Cache) firstRead(p *pool, start int) int {
+	if p.window == 0 {
+		return 0
+	}
+	return max(0, start-p.window+1) / c.blockSize
+}

@@ -1,0 +1,119 @@
+package kv
+
+import (
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// pool is the blocks of one group, and the index of those whose contents can be reused.
+type pool struct {
+	group        int32
+	window       int
+	device, host *tier
+	index        map[key]*block
+	// borrowed counts the blocks that have borrowers.
+	borrowed int
+	totals   Stats
+}
+
+func (p *pool) tierOf(b *block) *tier {
+	if b.onHost {
+		return p.host
+	}
+	return p.device
+}
+
+// allocate returns a device block with one holder. The scheduler's reservations see that there is one.
+func (p *pool) allocate(step *op.Step, now time.Duration) *block {
+	b := p.device.take(now)
+	if b == nil {
+		panic("kv: more blocks are in use than were reserved")
+	}
+	if b.indexed {
+		p.evict(b, step, now)
+	}
+	b.holders, b.worth = 1, noWorth
+	p.totals.Allocated++
+	return b
+}
+
+// evict takes a device block out of the index, and leaves a copy on the host if it is worth one.
+func (p *pool) evict(b *block, step *op.Step, now time.Duration) {
+	p.totals.Evicted++
+	var spare *block
+	if b.worth.priority >= MinOffloadPriority {
+		spare = p.host.take(now)
+	}
+	if spare == nil {
+		p.forget(b)
+		return
+	}
+	if spare.indexed {
+		p.forget(spare)
+	}
+	step.Moves = append(step.Moves, op.Move{Kind: op.Offload, Group: p.group, From: b.id, To: spare.id})
+	p.transfer(b, spare)
+	p.host.put(spare)
+	p.totals.Offloaded++
+}
+
+// onboard exchanges a held host block for a device block with its contents.
+func (p *pool) onboard(stored *block, step *op.Step, now time.Duration) *block {
+	b := p.allocate(step, now)
+	step.Moves = append(step.Moves, op.Move{Kind: op.Onboard, Group: p.group, From: stored.id, To: b.id})
+	p.transfer(stored, b)
+	p.release(stored)
+	p.totals.Onboarded++
+	return b
+}
+
+// publish enters a full, held block in the index.
+func (p *pool) publish(b *block, k key) {
+	switch twin := p.index[k]; {
+	case twin == nil:
+		b.indexed, b.key, p.index[k] = true, k, b
+	case twin.holders == 0:
+		// The held block takes over, since an idle twin would be evicted before the blocks that follow it.
+		p.tierOf(twin).removeIdle(twin)
+		p.transfer(twin, b)
+		p.tierOf(twin).put(twin)
+	}
+}
+
+// transfer moves an index entry to a block with the same contents.
+func (p *pool) transfer(from, to *block) {
+	from.indexed = false
+	to.indexed, to.key, to.worth = true, from.key, from.worth
+	p.index[to.key] = to
+}
+
+func (p *pool) forget(b *block) {
+	delete(p.index, b.key)
+	b.indexed = false
+}
+
+func (p *pool) hold(b *block) {
+	if b.holders == 0 {
+		p.tierOf(b).removeIdle(b)
+	}
+	b.holders++
+}
+
+func (p *pool) release(b *block) {
+	if b.holders--; b.holders == 0 {
+		p.tierOf(b).put(b)
+	}
+}
+
+func (p *pool) borrow(b *block) {
+	if b.borrowers++; b.borrowers == 1 {
+		p.borrowed++
+	}
+}
+
+func (p *pool) giveBack(b *block) {
+	if b.borrowers--; b.borrowers == 0 {
+		p.borrowed--
+	}
+}

@@ -1,0 +1,96 @@
+package kv
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// key names a block's contents. It hashes the block's tokens with the key before it, and so the
+// whole prefix and the salt.
+type key [sha256.Size]byte
+
+// hash extends the table's keys over every full block of tokens.
+func (c *Cache) hash(t *Table, tokens []int32) {
+	if !c.reuse {
+		return
+	}
+	var buffer [sha256.Size + 4*op.MaxBlockSize]byte
+	for i := len(t.keys); (i+1)*c.blockSize <= len(tokens); i++ {
+		parent := &t.salt
+		if i > 0 {
+			parent = &t.keys[i-1]
+		}
+		text := append(buffer[:0], parent[:]...)
+		for _, token := range tokens[i*c.blockSize:][:c.blockSize] {
+			text = binary.LittleEndian.AppendUint32(text, uint32(token))
+		}
+		t.keys = append(t.keys, sha256.Sum256(text))
+	}
+}
+
+// Match returns how many leading tokens, at most limit, need not be computed: every block that the
+// next row would read is in the index.
+func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
+	c.hash(t, tokens)
+	blocks := min(len(t.keys), limit/c.blockSize)
+	// Ending earlier can uncover a gap in another group's window, so go round until all agree.
+	for before := -1; blocks != before; {
+		before = blocks
+		for _, p := range c.pools {
+			for i := c.firstRead(p, blocks*c.blockSize); i < blocks; i++ {
+				if p.index[t.keys[i]] == nil {
+					blocks, i = i, c.firstRead(p, i*c.blockSize)-1
+				}
+			}
+		}
+	}
+	return blocks * c.blockSize
+}
+
+// WillPublish reports whether t has yet to compute the very block that other needs at position.
+func (c *Cache) WillPublish(t, other *Table, position int) bool {
+	i := position / c.blockSize
+	return t.published <= i && i < min(len(t.keys), len(other.keys)) && t.keys[i] == other.keys[i]
+}
+
+// Loan returns how many blocks of a group Attach would borrow, and by how much Borrowed would grow.
+func (c *Cache) Loan(t *Table, group, matched int) (blocks, growth int) {
+	p := c.pools[group]
+	if p.window > 0 {
+		return 0, 0
+	}
+	blocks = matched / c.blockSize
+	for _, k := range t.keys[:blocks] {
+		if p.index[k].borrowers == 0 {
+			growth++
+		}
+	}
+	return blocks, growth
+}
+
+// Attach starts an empty table with the tokens that Match has just found.
+func (c *Cache) Attach(t *Table, matched int) {
+	t.published = matched / c.blockSize
+	for g, p := range c.pools {
+		list := &t.lists[g]
+		list.first = c.firstRead(p, matched)
+		list.blocks = append(list.blocks, make([]*block, t.published)...)
+		// Hold them all before onboarding any, which evicts.
+		for i := list.first; i < t.published; i++ {
+			list.blocks[i] = p.index[t.keys[i]]
+			p.hold(list.blocks[i])
+			p.totals.Reused++
+		}
+		for i := list.first; i < t.published; i++ {
+			if list.blocks[i].onHost {
+				list.blocks[i] = p.onboard(list.blocks[i], c.step, c.now)
+			}
+			if p.window == 0 {
+				p.borrow(list.blocks[i])
+				list.borrowed++
+			}
+		}
+	}
+}

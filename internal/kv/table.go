@@ -1,0 +1,143 @@
+package kv
+
+import (
+	"crypto/sha256"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Table is the blocks of one sequence.
+type Table struct {
+	// Rows that end at or before writable need no new block or mapping.
+	writable int
+	// published is how many leading blocks have been offered to the index.
+	published int
+	lists     []blockList // by group
+	keys      []key
+	salt      key
+	retention []Retention
+}
+
+// blockList is a sequence's blocks in one group, by position.
+type blockList struct {
+	// The window has passed the blocks before first, whose entries are nil.
+	first  int
+	blocks []*block
+	// How many leading entries came from the index, and how many the slot knows.
+	borrowed, mapped int
+}
+
+// NewTable returns an empty table for a sequence that starts with tokens, and that will grow to
+// cap(tokens) without allocating. Unlike the other methods, it may be called from any goroutine.
+func (c *Cache) NewTable(tokens []int32, salt string, retention []Retention) Table {
+	blocks := ceilDiv(cap(tokens), c.blockSize)
+	t := Table{lists: make([]blockList, len(c.pools)), salt: sha256.Sum256([]byte(salt)), retention: retention}
+	for g := range t.lists {
+		t.lists[g].blocks = make([]*block, 0, blocks)
+	}
+	if c.reuse {
+		t.keys = make([]key, 0, blocks)
+	}
+	c.hash(&t, tokens)
+	return t
+}
+
+// Prepare gives a slot the blocks for a row from position start to end.
+func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
+	if end <= t.writable {
+		return
+	}
+	t.writable = ceilDiv(end, c.blockSize) * c.blockSize
+	for g, p := range c.pools {
+		list := &t.lists[g]
+		if i := start / c.blockSize; i < len(list.blocks) && list.blocks[i].holders > 1 {
+			shared, own := list.blocks[i], p.allocate(c.step, c.now)
+			c.step.Moves = append(c.step.Moves, op.Move{Kind: op.Copy, Group: p.group, From: shared.id, To: own.id})
+			p.release(shared)
+			list.blocks[i], list.mapped = own, min(list.mapped, i)
+		}
+		for len(list.blocks)*c.blockSize < end {
+			list.blocks = append(list.blocks, p.allocate(c.step, c.now))
+		}
+		for i := max(list.mapped, list.first); i < len(list.blocks); i++ {
+			c.step.Mappings = append(c.step.Mappings, op.Mapping{Slot: slot, Group: p.group, Index: int32(i), Block: list.blocks[i].id})
+		}
+		list.mapped = len(list.blocks)
+	}
+}
+
+// Advance is told the tokens that earlier steps compute. It publishes the blocks that they fill,
+// and gives back those that the windows have passed.
+func (c *Cache) Advance(t *Table, computed []int32) {
+	for ; c.reuse && (t.published+1)*c.blockSize <= len(computed); t.published++ {
+		c.hash(t, computed)
+		for g, p := range c.pools {
+			p.publish(t.lists[g].blocks[t.published], t.keys[t.published])
+		}
+	}
+	for g, p := range c.pools {
+		if p.window == 0 {
+			continue
+		}
+		for list := &t.lists[g]; list.first < c.firstRead(p, len(computed)); list.first++ {
+			c.drop(p, list, list.first, c.worth(t, list.first))
+		}
+	}
+}
+
+// Fork makes dst share the blocks of src, in place of its own. Whichever of them writes to a
+// shared block first gets a copy.
+func (c *Cache) Fork(dst, src *Table) {
+	for g, p := range c.pools {
+		to, from := &dst.lists[g], &src.lists[g]
+		for i := from.first; i < len(from.blocks); i++ {
+			p.hold(from.blocks[i])
+			if i < from.borrowed {
+				p.borrow(from.blocks[i])
+			}
+		}
+		same := from.first
+		for same < min(to.mapped, len(from.blocks)) && to.blocks[same] == from.blocks[same] {
+			same++
+		}
+		c.empty(p, dst, to)
+		*to = blockList{first: from.first, blocks: append(to.blocks, from.blocks...), borrowed: from.borrowed, mapped: same}
+	}
+	dst.keys = append(dst.keys[:0], src.keys[:src.published]...)
+	dst.published, dst.writable, src.writable = src.published, 0, 0
+}
+
+// Release empties the table. Its published blocks stay in the index until they are evicted.
+func (c *Cache) Release(t *Table) {
+	for g, p := range c.pools {
+		c.empty(p, t, &t.lists[g])
+	}
+	t.published, t.writable = 0, 0
+}
+
+// empty works from the end, and makes each block worth as much as any after it. A block is no use
+// without those before it, and in this way is evicted ahead of them.
+func (c *Cache) empty(p *pool, t *Table, list *blockList) {
+	highest := noWorth
+	for i := len(list.blocks) - 1; i >= list.first; i-- {
+		if i < t.published {
+			highest = highest.max(c.worth(t, i))
+		}
+		c.drop(p, list, i, highest)
+	}
+	*list = blockList{blocks: list.blocks[:0]}
+}
+
+func (c *Cache) drop(p *pool, list *blockList, i int, w worth) {
+	b := list.blocks[i]
+	list.blocks[i] = nil
+	b.worth = b.worth.at(c.now).max(w)
+	if i < list.borrowed {
+		p.giveBack(b)
+	}
+	p.release(b)
+}
+
+func (c *Cache) worth(t *Table, index int) worth {
+	return worthOf(t.retention, index*c.blockSize, (index+1)*c.blockSize, c.now)
+}

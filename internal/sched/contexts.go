@@ -1,0 +1,138 @@
+package sched
+
+import (
+	"math"
+	"slices"
+)
+
+// chunk is the tokens granted to a context in the step being built.
+type chunk struct {
+	sequence *Sequence
+	count    int
+}
+
+// line is the contexts that have not been offered tokens in this step: those running and then those
+// queued, except that a higher priority goes first. A request is admitted only when its turn comes,
+// so it holds no slot or block while it could not use them.
+type line struct {
+	running []*Sequence
+	waiting *Request
+	// passed counts the waiting requests that were left in the queue.
+	passed int
+}
+
+// lookahead is how many waiting requests can be passed in one step.
+const lookahead = 32
+
+const anyLength = math.MaxInt
+
+// runContexts shares what is left of the step among contexts.
+func (s *Scheduler) runContexts() {
+	s.line = line{running: s.contexts, waiting: s.queue.first()}
+	if s.policy.Batching == Static {
+		s.formBatch()
+		s.line = line{running: s.contexts}
+	}
+	s.chunks = s.chunks[:0]
+	if s.policy.Chunking == EqualProgress {
+		s.dealEqually()
+	} else {
+		s.dealInOrder()
+	}
+	for _, c := range s.chunks {
+		s.run(c.sequence, c.count)
+		// A context that shrinks needs fewer blocks around its window.
+		c.sequence.Request.outdated = true
+	}
+}
+
+// formBatch admits all that fits, once the batch before has ended.
+func (s *Scheduler) formBatch() {
+	if len(s.running) > 0 {
+		return
+	}
+	for r := s.queue.first(); r != nil && s.canSetUp(r) && s.admit(r, s.match(r)); r = s.queue.first() {
+		s.contexts = append(s.contexts, r.live[0])
+	}
+}
+
+func (s *Scheduler) dealInOrder() {
+	left, longest := s.budget, anyLength
+	for left > 0 {
+		q := s.nextContext(longest)
+		if q == nil {
+			break
+		}
+		count := min(q.pending(), left)
+		if count < q.pending() && s.policy.Chunking != FirstComeFirstServed {
+			count, longest = (left+1)/2, q.pending()/2
+		}
+		s.chunks = append(s.chunks, chunk{q, count})
+		left -= count
+	}
+	s.topUp(left, anyLength)
+}
+
+func (s *Scheduler) dealEqually() {
+	left, unit := s.budget, s.config.BlockSize
+	for left > 0 {
+		q := s.nextContext(anyLength)
+		if q == nil {
+			break
+		}
+		count := min(q.pending(), left, unit)
+		s.chunks = append(s.chunks, chunk{q, count})
+		left -= count
+	}
+	for before := 0; left != before; {
+		before, left = left, s.topUp(left, unit)
+	}
+}
+
+// topUp grants each chunk in turn up to most more of the tokens left, and returns the rest.
+func (s *Scheduler) topUp(left, most int) int {
+	for i := range s.chunks {
+		c := &s.chunks[i]
+		more := min(c.sequence.pending()-c.count, left, most)
+		c.count += more
+		left -= more
+	}
+	return left
+}
+
+// nextContext returns the next in line that has at most longest tokens to compute, or nil.
+func (s *Scheduler) nextContext(longest int) *Sequence {
+	l := &s.line
+	for len(l.running) > 0 || l.waiting != nil {
+		if len(l.running) > 0 && (l.waiting == nil || l.running[0].Request.priority >= l.waiting.priority) {
+			q := l.running[0]
+			if l.running = l.running[1:]; q.pending() <= longest {
+				return q
+			}
+			continue
+		}
+		// A request that lacks room ends the line, so that smaller ones cannot starve it.
+		r := l.waiting
+		if l.waiting = nil; !s.canSetUp(r) {
+			continue
+		}
+		next, matched := s.queue.after(r), s.match(r)
+		if len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
+			if l.passed++; l.passed < lookahead {
+				l.waiting = next
+			}
+		} else if s.admit(r, matched) {
+			l.waiting = next
+			return r.live[0]
+		}
+	}
+	return nil
+}
+
+// soonCached reports whether a running context is about to compute the next block that r needs.
+func (s *Scheduler) soonCached(r *Request, matched int) bool {
+	supplies := func(q *Sequence) bool { return s.cache.WillPublish(&q.table, &r.live[0].table, matched) }
+	return matched+s.config.BlockSize <= reusable(r) &&
+		(slices.ContainsFunc(s.contexts, supplies) ||
+			slices.ContainsFunc(s.batch.Started, func(start Start) bool { return supplies(start.Request.live[0]) }))
+}

@@ -1,0 +1,209 @@
+// Package sched decides who runs next. It counts tokens, slots and blocks, and writes steps of
+// plain numbers. It has no tensor, lock or clock.
+package sched
+
+import (
+	"slices"
+	"time"
+
+	"github.com/aloft/aloft/internal/kv"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Scheduler builds one step after another. It is for one goroutine, except where a method says so.
+type Scheduler struct {
+	policy Policy
+	config op.Config
+	groups []op.KVGroup
+	cache  *kv.Cache
+
+	queue queue
+	// running is by falling priority, and in the order of admission within one.
+	running   []*Request
+	freeSlots []int32
+	reserved  []int // blocks, by group
+	// contextsNext says whose turn it is under Separate batching.
+	contextsNext bool
+
+	// The rest serves the step being built.
+	batch  *Batch
+	budget int // tokens
+	// generating and contexts are the running sequences that have tokens pending.
+	generating, contexts []*Sequence
+	line                 line
+	chunks               []chunk
+}
+
+// Batch is a step with the requests behind it.
+type Batch struct {
+	Step op.Step
+	// Sequences has the owner of each row. The first GenerationRows run a generated token each.
+	Sequences      []*Sequence
+	GenerationRows int
+	// Paused requests gave up their slots and blocks, and then those in Started got theirs.
+	Paused  []*Request
+	Started []Start
+}
+
+// Start is a request's admission, for the first time or after a pause.
+type Start struct {
+	Request      *Request
+	ReusedTokens int
+}
+
+// New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
+func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
+	if policy.Capacity == StaticBatch {
+		policy.Batching = Static
+	}
+	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
+	for slot := range config.Slots {
+		s.freeSlots = append(s.freeSlots, int32(config.Slots-1-slot))
+	}
+	return s
+}
+
+// Add queues a request for which Fits holds.
+func (s *Scheduler) Add(r *Request) { s.queue.pushBack(r) }
+
+// Next fills batch with the step to follow those already built. When it has no rows, nothing can
+// run until a step commits or a request is added. At most one earlier step may be uncommitted.
+func (s *Scheduler) Next(batch *Batch, now time.Duration) {
+	batch.Step.Reset()
+	*batch = Batch{Step: batch.Step, Sequences: batch.Sequences[:0], Paused: batch.Paused[:0], Started: batch.Started[:0]}
+	s.batch, s.budget = batch, s.config.MaxTokens
+	s.cache.Begin(&batch.Step, now)
+
+	s.review()
+	s.pauseUntilFit()
+	if s.policy.Batching != Separate {
+		s.runGeneration()
+		s.runContexts()
+		return
+	}
+	if s.contextsNext || len(s.generating) == 0 {
+		s.runContexts()
+	}
+	if s.contextsNext = len(batch.Sequences) == 0; s.contextsNext {
+		s.runGeneration()
+	}
+}
+
+// review brings the running requests up to date with the last step, and lists what they can run.
+func (s *Scheduler) review() {
+	s.generating, s.contexts = s.generating[:0], s.contexts[:0]
+	s.running = slices.DeleteFunc(s.running, func(r *Request) bool {
+		for i := len(r.live) - 1; i >= 0; i-- {
+			q := r.live[i]
+			s.cache.Advance(&q.table, q.settled())
+			r.outdated = r.outdated || q.length() > q.reservedTo
+			// Its last row is on its way, so the slot need not idle until that commits.
+			if q.computed == r.maxPositions && !r.beams {
+				s.Stop(q)
+			}
+		}
+		if len(r.live) == 0 {
+			return true
+		}
+		s.forkIfDue(r)
+		if r.outdated {
+			s.reserve(r)
+		}
+		for _, q := range r.live {
+			if pending := q.pending(); pending == 1 && q.computed >= r.promptLen {
+				s.generating = append(s.generating, q)
+			} else if pending > 0 {
+				s.contexts = append(s.contexts, q)
+			}
+		}
+		return false
+	})
+}
+
+func (s *Scheduler) forkIfDue(r *Request) {
+	if r.forked || len(r.live) > 1 && r.live[0].pending() > 0 {
+		return
+	}
+	for _, q := range r.live[1:] {
+		s.share(q, r.live[0])
+	}
+	r.forked = true
+}
+
+func (s *Scheduler) share(dst, src *Sequence) {
+	s.cache.Fork(&dst.table, &src.table)
+	dst.computed = src.computed
+}
+
+// Branch turns one beam into a copy of another, while their request AwaitsChoice.
+func (s *Scheduler) Branch(dst, src *Sequence) {
+	s.cache.Advance(&dst.table, dst.settled())
+	s.cache.Advance(&src.table, src.settled())
+	s.share(dst, src)
+	promptLen := dst.Request.promptLen
+	dst.Tokens = append(dst.Tokens[:promptLen], src.Tokens[promptLen:]...)
+	dst.stale = true
+}
+
+// Stop ends a sequence wherever it is, if it has not ended. It may still have a row in flight.
+func (s *Scheduler) Stop(q *Sequence) {
+	r := q.Request
+	i := slices.Index(r.live, q)
+	if i < 0 {
+		return
+	}
+	r.live = slices.Delete(r.live, i, i+1)
+	if !r.running {
+		if len(r.live) == 0 {
+			s.queue.remove(r)
+		}
+		return
+	}
+	if i == 0 && !r.forked && len(r.live) > 0 {
+		s.share(r.live[0], q) // who carries on with the prompt
+	}
+	s.vacate(q)
+	r.outdated = true
+	if len(r.live) == 0 {
+		s.unreserve(r)
+	}
+}
+
+func (s *Scheduler) vacate(q *Sequence) {
+	s.cache.Advance(&q.table, q.settled())
+	s.cache.Release(&q.table)
+	s.freeSlots = append(s.freeSlots, q.slot)
+	q.computed = 0
+}
+
+func (s *Scheduler) runGeneration() {
+	s.batch.GenerationRows = min(len(s.generating), s.budget)
+	for _, q := range s.generating[:s.batch.GenerationRows] {
+		s.run(q, 1)
+	}
+}
+
+// run adds a row of count tokens to the step.
+func (s *Scheduler) run(q *Sequence, count int) {
+	r, step := q.Request, &s.batch.Step
+	start, end := q.computed, q.computed+count
+	if q.stale {
+		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling})
+		q.stale = false
+	}
+	s.cache.Prepare(&q.table, q.slot, start, end)
+
+	row := op.Row{Slot: q.slot, Start: int32(start), Count: int32(count)}
+	if scoredTo := min(end, r.promptLen-1); scoredTo > r.unscored {
+		row.Scored, r.unscored = int32(scoredTo-r.unscored), scoredTo
+	}
+	if end == q.length() {
+		row.Scored++
+		row.Sample = true
+		q.inFlight++
+	}
+	step.Rows = append(step.Rows, row)
+	s.batch.Sequences = append(s.batch.Sequences, q)
+	q.computed = end
+	s.budget -= count
+}
