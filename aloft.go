@@ -1,0 +1,116 @@
+// Package aloft runs large language models on CPUs and NVIDIA GPUs, with no cgo and no build step.
+//
+// [Open] loads a model. [Model.Generate] streams an answer, and [Model.Complete] returns it whole.
+// Call them from as many goroutines as you like: their requests run together, in one batch that they
+// join and leave at any step.
+//
+// The structs may gain fields, so name the fields that you set.
+package aloft
+
+import (
+	"context"
+	"iter"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/executor"
+)
+
+var (
+	// ErrQueueFull refuses a request while [Options.MaxQueueSize] others wait.
+	ErrQueueFull = executor.ErrQueueFull
+	// ErrClosed ends the requests that are open when their model is closed, and refuses later ones.
+	ErrClosed = executor.ErrClosed
+)
+
+// Model is a model that is loaded on a device. It is safe for concurrent use.
+type Model struct {
+	engine *engine.Engine
+}
+
+// Open loads a model from a Hugging Face folder. A name that is not a path, such as
+// "openai-community/gpt2", is downloaded into Hugging Face's cache first. The context governs only
+// the loading.
+func Open(ctx context.Context, name string, options Options) (*Model, error) {
+	e, err := engine.Open(ctx, name, options.internal())
+	if err != nil {
+		return nil, err
+	}
+	return &Model{e}, nil
+}
+
+// Close ends the open requests with [ErrClosed] and frees the device.
+func (m *Model) Close() error { return m.engine.Close() }
+
+// Generate runs a request and yields what is new in each of its sequences as it comes. The last
+// Output of a sequence, and no other, has a FinishReason. An error is the last thing yielded.
+//
+// Leaving the loop, or the end of ctx, cancels the request. A slow loop delays no other request.
+func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Output, error] {
+	return func(yield func(Output, error) bool) {
+		stream, err := m.submit(ctx, &request)
+		if err != nil {
+			yield(Output{}, err)
+			return
+		}
+		for output, err := range stream.Outputs() {
+			if !yield(newOutput(output), err) {
+				return
+			}
+		}
+	}
+}
+
+// Complete runs a request to its end. With an error, the result holds what came before it.
+func (m *Model) Complete(ctx context.Context, request Request) (Result, error) {
+	stream, err := m.submit(ctx, &request)
+	if err != nil {
+		return Result{}, err
+	}
+	result, err := stream.Wait()
+	return newResult(stream.Prompt(), result), err
+}
+
+func (m *Model) submit(ctx context.Context, request *Request) (*engine.Stream, error) {
+	prompt, err := request.prompt(&m.engine.Text)
+	if err != nil {
+		return nil, err
+	}
+	return m.engine.Submit(ctx, engine.Request{Prompt: prompt, Settings: request.settings()})
+}
+
+// Encode returns the token ids of text, without the special tokens that a prompt is given.
+func (m *Model) Encode(text string) ([]int32, error) { return m.engine.Encode(text, false) }
+
+// Decode returns the text of token ids, special ones included.
+func (m *Model) Decode(ids []int32) (string, error) { return m.engine.Decode(ids, false) }
+
+// MaxSeqLen is the most tokens that a prompt and its output can have together.
+func (m *Model) MaxSeqLen() int { return m.engine.Info.MaxSeqLen }
+
+// Stats is a model's load after its last step, and its totals since it was opened.
+type Stats struct {
+	// Queued requests have not started, and Paused ones have given up their place in the KV cache.
+	Queued, Running, Paused int
+	// Of the KV cache's blocks, the used ones belong to running requests and the cached ones wait for reuse.
+	KVBlocks, UsedKVBlocks, CachedKVBlocks int
+
+	Steps, FinishedRequests, Pauses int64
+	// ReusedTokens is how many of the PromptTokens the cache supplied.
+	PromptTokens, ReusedTokens, GeneratedTokens int64
+}
+
+// Stats returns at once, without disturbing the requests.
+func (m *Model) Stats() Stats {
+	s := m.engine.Stats()
+	stats := Stats{
+		Queued: s.Queued, Running: s.Running, Paused: s.Paused,
+		Steps: s.Steps, FinishedRequests: s.FinishedRequests, Pauses: s.Pauses,
+		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens,
+	}
+	for _, group := range s.KV {
+		stats.KVBlocks += group.Blocks
+		stats.UsedKVBlocks += group.Used
+		stats.CachedKVBlocks += group.Cached
+	}
+	return stats
+}

@@ -1,0 +1,121 @@
+// Package batch runs a file of requests in JSON Lines, and describes their results.
+package batch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"iter"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/aloft/aloft/internal/engine"
+)
+
+// MaxFileBytes is the size of the largest input.
+const MaxFileBytes = 1 << 30
+
+// ReadText reads at most limit bytes of text, which is UTF-8 unless a byte-order mark says otherwise.
+func ReadText(r io.Reader, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
+	if int64(len(text)) > limit {
+		return nil, fmt.Errorf("the input is longer than the limit of %s", humanize.IBytes(uint64(limit)))
+	}
+	return text, err
+}
+
+// Line is a line of the input that is not blank.
+type Line struct {
+	Number int // from 1
+	Text   []byte
+}
+
+// Read splits the input into lines. Their faults come to light as they run.
+func Read(r io.Reader) ([]Line, error) {
+	text, err := ReadText(r, MaxFileBytes)
+	var lines []Line
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			lines = append(lines, Line{number, line})
+		}
+	}
+	return lines, err
+}
+
+// Options says how to run a batch.
+type Options struct {
+	Defaults
+	// Stats fills Record.Stats.
+	Stats bool
+}
+
+type outcome struct {
+	record Record
+	err    error
+}
+
+// Run yields a record or an error for each line, in order. A line's error names its number and stops
+// no other line.
+func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		outcomes := make(chan chan outcome, len(lines))
+		go submit(ctx, e, lines, &options, outcomes)
+		for _, line := range lines {
+			o := <-<-outcomes
+			if o.err != nil {
+				o.err = fmt.Errorf("line %d: %w", line.Number, o.err)
+			}
+			if !yield(o.record, o.err) {
+				return
+			}
+		}
+	}
+}
+
+// submit keeps enough requests open to fill the batch, and never so many that the queue refuses one.
+// A slow request holds back the printing of later ones, and not their running.
+func submit(ctx context.Context, e *engine.Engine, lines []Line, options *Options, outcomes chan<- chan outcome) {
+	open := make(chan struct{}, cmp.Or(e.Info.MaxQueueSize, 4*e.Info.MaxBatchSize))
+	for _, line := range lines {
+		done := make(chan outcome, 1)
+		outcomes <- done
+		open <- struct{}{}
+		request, stream, err := start(ctx, e, line.Text, options.Defaults)
+		go func() {
+			var result engine.Result
+			if err == nil {
+				result, err = stream.Wait()
+			}
+			<-open
+			if err != nil {
+				done <- outcome{err: err}
+				return
+			}
+			done <- outcome{record: NewRecord(request, result, options.Stats)}
+		}()
+	}
+}
+
+func start(ctx context.Context, e *engine.Engine, text []byte, defaults Defaults) (engine.Request, *engine.Stream, error) {
+	if err := ctx.Err(); err != nil {
+		return engine.Request{}, nil, err
+	}
+	l, err := parseLine(text, defaults)
+	if err != nil {
+		return engine.Request{}, nil, err
+	}
+	request, err := l.request(&e.Text)
+	if err != nil {
+		return request, nil, err
+	}
+	stream, err := e.Submit(ctx, request)
+	return request, stream, err
+}

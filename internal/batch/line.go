@@ -1,0 +1,103 @@
+package batch
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/aloft/aloft/internal/chat"
+	"github.com/aloft/aloft/internal/engine"
+)
+
+// Defaults is what a line starts from.
+type Defaults struct {
+	engine.Settings
+	// Raw gives a prompt to the model as it is, and not as a user's message.
+	Raw bool `json:"raw"`
+}
+
+// line is one request of the input.
+type line struct {
+	Prompt    *string         `json:"prompt"`
+	PromptIDs []int32         `json:"prompt_ids"`
+	Messages  json.RawMessage `json:"messages"`
+	Defaults
+}
+
+// parseLine reads a line over the defaults. A key that the line sets replaces its default whole, and
+// null leaves it as it is.
+func parseLine(text []byte, defaults Defaults) (line, error) {
+	if !utf8.Valid(text) {
+		return line{}, errors.New("the text is not valid UTF-8")
+	}
+	var given map[string]json.RawMessage
+	if err := json.Unmarshal(text, &given); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return line{}, fmt.Errorf("expected one JSON object, and found a JSON %s", wrong.Value)
+		}
+		return line{}, fmt.Errorf("not JSON: %w", err)
+	}
+	l := line{Defaults: defaults}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		if err := l.set(key, given[key]); err != nil {
+			return line{}, err
+		}
+	}
+	return l, nil
+}
+
+// fields finds the fields of a line by their keys.
+var fields = func() map[string][]int {
+	indexes := map[string][]int{}
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[line]()) {
+		if !field.Anonymous {
+			indexes[field.Tag.Get("json")] = field.Index
+		}
+	}
+	return indexes
+}()
+
+func (l *line) set(key string, value json.RawMessage) error {
+	name := strings.ReplaceAll(strings.ToLower(key), "-", "_")
+	index, ok := fields[name]
+	switch {
+	case !ok:
+		return fmt.Errorf("unknown key %.64q", key)
+	case string(value) == "null":
+		return nil
+	case name == "stop" && value[0] == '"':
+		value = slices.Concat([]byte("["), value, []byte("]"))
+	}
+	field := reflect.ValueOf(l).Elem().FieldByIndex(index)
+	field.SetZero() // or the decoder would write into memory that the defaults share
+	decoder := json.NewDecoder(bytes.NewReader(value))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(field.Addr().Interface())
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot take this %.64s", name, wrong.Value)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func (l *line) request(text *engine.Text) (engine.Request, error) {
+	r := engine.Request{Prompt: l.PromptIDs, Settings: l.Settings}
+	var err error
+	switch prompt, ids, messages := l.Prompt != nil, l.PromptIDs != nil, l.Messages != nil; {
+	case prompt && !ids && !messages:
+		r.Prompt, err = text.EncodePrompt(*l.Prompt, l.Raw)
+	case messages && !prompt && !ids:
+		r.Prompt, err = text.EncodeChat(chat.Conversation{Messages: l.Messages, AddGenerationPrompt: true})
+	case prompt || messages || !ids:
+		err = errors.New("expected exactly one of prompt, prompt_ids and messages")
+	}
+	return r, err
+}

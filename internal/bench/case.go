@@ -1,0 +1,75 @@
+package bench
+
+import (
+	"fmt"
+	"math/rand/v2"
+)
+
+// maxCaseTokens bounds the prompts of a case, which are all made before its clock starts.
+const maxCaseTokens = 1 << 30
+
+// Case is a load of requests with exact lengths.
+type Case struct {
+	InputLen  int `json:"input_len"`
+	OutputLen int `json:"output_len"`
+	Requests  int `json:"requests"`
+	// Concurrency is how many requests are open at once. 0 sends them all at the start.
+	Concurrency int `json:"concurrency"`
+}
+
+func (c Case) String() string {
+	return fmt.Sprintf("%d/%d, %d requests, %d at once", c.InputLen, c.OutputLen, c.Requests, c.open())
+}
+
+func (c Case) open() int {
+	if c.Concurrency == 0 {
+		return c.Requests
+	}
+	return min(c.Concurrency, c.Requests)
+}
+
+// Cases joins lists of equal length into cases. A list of one value serves them all.
+func Cases(inputLens, outputLens, requests, concurrencies []int) ([]Case, error) {
+	cases := make([]Case, max(len(inputLens), len(outputLens), len(requests), len(concurrencies)))
+	for _, list := range []struct {
+		flag   string
+		values []int
+		least  int
+		field  func(*Case) *int
+	}{
+		{"--input-len", inputLens, 1, func(c *Case) *int { return &c.InputLen }},
+		{"--output-len", outputLens, 1, func(c *Case) *int { return &c.OutputLen }},
+		{"--requests", requests, 1, func(c *Case) *int { return &c.Requests }},
+		{"--concurrency", concurrencies, 0, func(c *Case) *int { return &c.Concurrency }},
+	} {
+		if n := len(list.values); n != 1 && n != len(cases) {
+			return nil, fmt.Errorf("%s has %d values, and needs 1 or %d", list.flag, n, len(cases))
+		}
+		for i := range cases {
+			value := list.values[i%len(list.values)]
+			if value < list.least || value > maxCaseTokens {
+				return nil, fmt.Errorf("%s is %d, and must be from %d to %d", list.flag, value, list.least, maxCaseTokens)
+			}
+			*list.field(&cases[i]) = value
+		}
+	}
+	for _, c := range cases {
+		if c.Requests*c.InputLen > maxCaseTokens {
+			return nil, fmt.Errorf("%d requests of %d tokens pass the limit of %d in a case", c.Requests, c.InputLen, maxCaseTokens)
+		}
+	}
+	return cases, nil
+}
+
+// prompts returns a case's random prompts, which are the same in every run.
+func (c Case) prompts(vocab int) [][]int32 {
+	random := rand.New(rand.NewPCG(0, 0))
+	prompts := make([][]int32, c.Requests)
+	for i := range prompts {
+		prompts[i] = make([]int32, c.InputLen)
+		for j := range prompts[i] {
+			prompts[i][j] = random.Int32N(int32(vocab))
+		}
+	}
+	return prompts
+}

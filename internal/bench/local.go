@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"syscall"
+	"time"
+
+	"github.com/aloft/aloft/internal/engine"
+)
+
+// processStart is as near to the start of the process as Go code comes.
+var processStart = time.Now()
+
+// warmUpTokens is enough output for a warm-up to run full generation steps.
+const warmUpTokens = 4
+
+// Local runs cases on an engine in this process.
+type Local struct {
+	model    string
+	engine   *engine.Engine
+	settings engine.Settings
+	steps    stepTimer
+	// startup runs from the start of the process to its first token.
+	startup time.Duration
+}
+
+// Open loads a model with prefix reuse off. Requests are greedy unless settings say otherwise.
+func Open(ctx context.Context, model string, options engine.Options, settings engine.Settings) (*Local, error) {
+	l := &Local{model: model, settings: settings}
+	l.settings.IgnoreEOS = true
+	options.KVCache.NoReuse, options.NoSamplingDefaults, options.OnStep = true, true, l.steps.observe
+	var err error
+	if l.engine, err = engine.Open(ctx, model, options); err != nil {
+		return nil, err
+	}
+	first, err := l.engine.Complete(ctx, l.request([]int32{0}, 1))
+	if err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	l.startup = first.Stats.FirstToken.Sub(processStart)
+	return l, nil
+}
+
+// Close frees the engine.
+func (l *Local) Close() error { return l.engine.Close() }
+
+// Check refuses cases whose lengths could not be exact.
+func (l *Local) Check(cases ...Case) error {
+	for _, c := range cases {
+		if limit := l.engine.Info.MaxSeqLen; c.InputLen+c.OutputLen > limit {
+			return fmt.Errorf("--input-len %d and --output-len %d pass the context of %d tokens", c.InputLen, c.OutputLen, limit)
+		}
+	}
+	return nil
+}
+
+// Run warms up and measures one case. If requests fail, the report counts them and the error is the
+// first one's.
+func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
+	info := l.engine.Info
+	// The warm-up runs the case's batch size, and about one step's worth of context.
+	batch := min(c.open(), info.MaxBatchSize)
+	inputLen := min(c.InputLen, (info.MaxNumTokens+batch-1)/batch)
+	// What fails here fails again below, where it is counted.
+	_, _ = l.drive(ctx, Case{InputLen: inputLen, OutputLen: min(c.OutputLen, warmUpTokens), Requests: batch})
+	l.steps.take()
+
+	before, pauses := l.engine.DeviceStats(), l.engine.Stats().Pauses
+	measures, err := l.drive(ctx, c)
+	after := l.engine.DeviceStats()
+	report := Report{
+		Model: l.model, Case: c, Measures: measures, Engine: info,
+		Pauses:            l.engine.Stats().Pauses - pauses,
+		DeviceBusy:        (after.Busy - before.Busy).Seconds() / measures.DurationS,
+		StartupS:          l.startup.Seconds(),
+		PeakDeviceBytes:   after.PeakBytes,
+		PeakResidentBytes: peakResidentBytes(),
+		Hardware:          Hardware{Name: info.Hardware.Name, Detail: info.Hardware.Detail, MemoryBytes: info.Hardware.TotalBytes},
+		Profile:           newProfile(before.Ops, after.Ops, info.Ceilings),
+	}
+	report.StepBatch, report.Step = l.steps.take()
+	return report, err
+}
+
+func (l *Local) drive(ctx context.Context, c Case) (Measures, error) {
+	prompts := c.prompts(l.engine.Info.Vocab)
+	return drive(c, func(i int, start time.Time) func() (Sample, error) {
+		stream, err := l.engine.Submit(ctx, l.request(prompts[i], c.OutputLen))
+		return func() (Sample, error) {
+			if err != nil {
+				return Sample{}, err
+			}
+			result, err := stream.Wait()
+			s := result.Stats
+			return Sample{
+				Sent: s.Arrived.Sub(start), First: s.FirstToken.Sub(start), Last: s.LastToken.Sub(start),
+				InputTokens: s.PromptTokens, OutputTokens: s.GeneratedTokens, Sequences: l.sequences(),
+			}, err
+		}
+	})
+}
+
+// sequences is how many tokens a request's statistics count for each step.
+func (l *Local) sequences() int {
+	if l.settings.Width > 1 {
+		return 1
+	}
+	return l.settings.N
+}
+
+func (l *Local) request(prompt []int32, outputLen int) engine.Request {
+	r := engine.Request{Prompt: prompt, Settings: l.settings, NoText: true}
+	r.MaxTokens = &outputLen
+	return r
+}
+
+func peakResidentBytes() int64 {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
+	if runtime.GOOS == "darwin" {
+		return usage.Maxrss
+	}
+	return usage.Maxrss << 10
+}

@@ -1,0 +1,97 @@
+// Package bench puts load on a model and measures what comes back. The measures know nothing of
+// how a request was served.
+package bench
+
+import (
+	"math"
+	"slices"
+	"time"
+)
+
+// Sample is what happened to one request. Times count from the start of the run.
+type Sample struct {
+	// Sent is when the request was handed over, First and Last are when those tokens arrived.
+	Sent, First, Last time.Duration
+	// The counts are of the tokens that the model read and produced, whatever was asked for.
+	InputTokens, OutputTokens int
+	// Sequences is how many shared OutputTokens, side by side. 0 means one.
+	Sequences int
+	Failed    bool
+}
+
+// Measures sums up the samples of a run. Failed requests count only towards Failed and the duration.
+type Measures struct {
+	Completed        int     `json:"completed"`
+	Failed           int     `json:"failed"`
+	InputTokens      int     `json:"input_tokens"`
+	OutputTokens     int     `json:"output_tokens"`
+	DurationS        float64 `json:"duration_s"`
+	RequestsPerS     float64 `json:"requests_per_s"`
+	InputTokensPerS  float64 `json:"input_tokens_per_s"`
+	OutputTokensPerS float64 `json:"output_tokens_per_s"`
+	// TTFT is the time to the first token, with the wait in the queue.
+	TTFT Spread `json:"ttft_ms"`
+	// TPOT is each request's mean time between tokens.
+	TPOT Spread `json:"tpot_ms"`
+}
+
+// Measure sums up a run that took wall from its first request to its last token.
+func Measure(samples []Sample, wall time.Duration) Measures {
+	m := Measures{DurationS: wall.Seconds()}
+	var ttft, tpot []time.Duration
+	for _, s := range samples {
+		if s.Failed {
+			m.Failed++
+			continue
+		}
+		m.Completed++
+		m.InputTokens += s.InputTokens
+		m.OutputTokens += s.OutputTokens
+		if s.OutputTokens > 0 {
+			ttft = append(ttft, s.First-s.Sent)
+		}
+		if length := s.OutputTokens / max(s.Sequences, 1); length > 1 {
+			tpot = append(tpot, (s.Last-s.First)/time.Duration(length-1))
+		}
+	}
+	m.RequestsPerS = perSecond(float64(m.Completed), wall)
+	m.InputTokensPerS = perSecond(float64(m.InputTokens), wall)
+	m.OutputTokensPerS = perSecond(float64(m.OutputTokens), wall)
+	m.TTFT, m.TPOT = NewSpread(ttft), NewSpread(tpot)
+	return m
+}
+
+// Spread describes Count durations in milliseconds. With none, all of it is zero.
+type Spread struct {
+	Mean  float64 `json:"mean"`
+	P50   float64 `json:"p50"`
+	P99   float64 `json:"p99"`
+	Count int     `json:"count"`
+}
+
+// NewSpread sorts times and describes them. Percentiles interpolate between neighbours, as NumPy's do.
+func NewSpread(times []time.Duration) Spread {
+	if len(times) == 0 {
+		return Spread{}
+	}
+	slices.Sort(times)
+	percentile := func(p float64) float64 {
+		whole, part := math.Modf(p / 100 * float64(len(times)-1))
+		below, above := times[int(whole)], times[min(int(whole)+1, len(times)-1)]
+		return milliseconds(below) + part*milliseconds(above-below)
+	}
+	sum := 0.0
+	for _, t := range times {
+		sum += milliseconds(t)
+	}
+	return Spread{Mean: sum / float64(len(times)), P50: percentile(50), P99: percentile(99), Count: len(times)}
+}
+
+func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+func perSecond(amount float64, d time.Duration) float64 {
+	if d <= 0 {
+		return 0
+	}
+	return amount / d.Seconds()
+}

@@ -1,0 +1,57 @@
+package cli
+
+import (
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/aloft/aloft/internal/engine"
+)
+
+// engineFlags are the flags of every command that loads a model.
+type engineFlags struct {
+	engine.Options
+	logLevel slog.Level
+}
+
+func (e *engineFlags) add(flags *pflag.FlagSet) {
+	addRevisionFlag(flags, &e.Revision)
+	flags.StringVar(&e.Device, "device", "auto", "auto, cpu or cuda")
+	flags.IntVar(&e.Threads, "threads", 0, "CPU threads (default: one for each core)")
+	flags.StringVar(&e.DType, "dtype", "auto", "precision of activations and the KV cache: auto, float32, float16 or bfloat16")
+	flags.StringVar(&e.Quantization, "quantization", "none", "store the weights as fp8, int8 or int4")
+	flags.StringVar(&e.KVCacheDType, "kv-cache-dtype", "auto", "auto or fp8")
+	flags.BoolVar(&e.Deterministic, "deterministic", false, "on a GPU, give a request the same tokens whatever runs beside it")
+
+	flags.IntVar(&e.MaxBatchSize, "max-batch-size", 0, "sequences that run at once (default: by device)")
+	flags.IntVar(&e.MaxNumTokens, "max-num-tokens", 0, "tokens in a step (default: by device)")
+	flags.IntVar(&e.MaxSeqLen, "max-seq-len", 0, "tokens in a prompt and its output together (default: the model's context)")
+	flags.IntVar(&e.MaxQueueSize, "max-queue-size", 0, "requests that may wait (default: any number)")
+	flags.Var(policy(&e.Policy.Batching), "batching-type", "inflight-fused (default), inflight or static")
+	flags.Var(policy(&e.Policy.Capacity), "scheduler-policy", "guaranteed-no-evict (default), max-utilization or static-batch")
+	flags.Var(policy(&e.Policy.Chunking), "chunking-policy", "short-pass-long (default), first-come-first-served or equal-progress")
+
+	kv := &e.KVCache
+	flags.Float64Var(&kv.Fraction, "kv-cache-fraction", 0, "the KV cache's share of the memory that the model leaves free (default: by device)")
+	flags.IntVar(&kv.Tokens, "kv-cache-tokens", 0, "tokens in the KV cache")
+	flags.Var(byteSize(&kv.MemoryLimit), "memory-limit", "cap on the process's memory on the device, such as 20GiB")
+	flags.Var(byteSize(&kv.HostBytes), "host-cache-size", "host memory for blocks that the KV cache evicts")
+	flags.IntVar(&kv.TokensPerBlock, "tokens-per-block", 0, "tokens in a KV block (default: by device)")
+	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "compute every prompt in full")
+
+	flags.TextVar(&e.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+}
+
+func addRevisionFlag(flags *pflag.FlagSet, revision *string) {
+	flags.StringVar(revision, "revision", "", "branch, tag or commit of a model on the hub (default main)")
+}
+
+// load calls open with the options, and shows its logs and progress meanwhile.
+func load[T any](cmd *cobra.Command, e *engineFlags, open func(engine.Options) (T, error)) (T, error) {
+	bars := newByteProgress(cmd.ErrOrStderr())
+	defer bars.close()
+	options := e.Options
+	options.Log, options.Progress = newLog(cmd.ErrOrStderr(), e.logLevel), bars.update
+	return open(options)
+}

@@ -1,0 +1,42 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+)
+
+// lineHandler writes a log record as a line for a person: no time, and a level only when it is bad news.
+type lineHandler struct {
+	output io.Writer
+	level  slog.Level
+	attrs  []slog.Attr
+}
+
+func newLog(w io.Writer, level slog.Level) *slog.Logger {
+	return slog.New(lineHandler{output: w, level: level})
+}
+
+func (h lineHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
+func (h lineHandler) WithGroup(string) slog.Handler                    { return h }
+
+func (h lineHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	h.attrs = slices.Concat(h.attrs, attrs)
+	return h
+}
+
+func (h lineHandler) Handle(_ context.Context, record slog.Record) error {
+	words := []string{"aloft:"}
+	if record.Level >= slog.LevelWarn {
+		words = append(words, "warning:")
+	}
+	words = append(words, record.Message)
+	for _, attr := range slices.AppendSeq(slices.Clip(h.attrs), record.Attrs) {
+		words = append(words, attr.String())
+	}
+	_, err := fmt.Fprintln(h.output, strings.Join(words, " "))
+	return err
+}

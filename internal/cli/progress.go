@@ -1,0 +1,69 @@
+package cli
+
+import (
+	"io"
+	"os"
+
+	"github.com/vbauerster/mpb/v8"
+	"github.com/vbauerster/mpb/v8/decor"
+	"golang.org/x/term"
+)
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// progress draws a bar for each task under way, on a terminal only. It is for one goroutine at a time.
+type progress struct {
+	output  io.Writer
+	counter func() decor.Decorator
+	display *mpb.Progress // nil without bars, so that logs have the terminal to themselves
+	bars    map[string]*mpb.Bar
+}
+
+func newByteProgress(w io.Writer) *progress {
+	return &progress{output: w, counter: func() decor.Decorator { return decor.CountersKibiByte("% .1f / % .1f") }}
+}
+
+func newCountProgress(w io.Writer) *progress {
+	return &progress{output: w, counter: func() decor.Decorator { return decor.CountersNoUnit("%d / %d") }}
+}
+
+func (p *progress) update(task string, done, total int64) {
+	bar := p.bars[task]
+	if bar == nil {
+		if done >= total || !isTerminal(p.output) {
+			return
+		}
+		if p.display == nil {
+			p.display, p.bars = mpb.New(mpb.WithOutput(p.output), mpb.WithWidth(40)), map[string]*mpb.Bar{}
+		}
+		bar = p.display.AddBar(total, mpb.BarRemoveOnComplete(),
+			mpb.PrependDecorators(decor.Name(task, decor.WCSyncSpaceR)), mpb.AppendDecorators(p.counter()))
+		p.bars[task] = bar
+	}
+	if bar.SetCurrent(done); done >= total {
+		if delete(p.bars, task); len(p.bars) == 0 {
+			p.close()
+		}
+	}
+}
+
+// above returns a writer for w's lines that does not tear the bars.
+func (p *progress) above(w io.Writer) io.Writer {
+	if p.display != nil && isTerminal(w) {
+		return p.display
+	}
+	return w
+}
+
+func (p *progress) close() {
+	for _, bar := range p.bars {
+		bar.Abort(true)
+	}
+	if p.display != nil {
+		p.display.Wait()
+	}
+	p.display, p.bars = nil, nil
+}

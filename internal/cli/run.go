@@ -1,0 +1,195 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft/aloft/internal/batch"
+	"github.com/aloft/aloft/internal/engine"
+)
+
+type runCommand struct {
+	flags engineFlags
+	batch.Options
+	input string
+	json  bool
+
+	cmd    *cobra.Command
+	engine *engine.Engine
+}
+
+func newRun() *cobra.Command {
+	var r runCommand
+	r.cmd = &cobra.Command{
+		Use:   "run MODEL [PROMPT]",
+		Short: "Answer a prompt, chat, or run a file of requests",
+		Long: `Answer a prompt, chat, or run a file of requests.
+
+MODEL is a Hugging Face folder or a name on the hub. With no PROMPT or --input, the prompt is
+standard input, or a chat if that is a terminal. Sampling follows the model's
+generation_config.json, and is greedy without one.`,
+		Example: `  aloft run HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
+  aloft run openai-community/gpt2 --input prompts.jsonl --max-tokens 64 --json`,
+		Args: modelAnd(1),
+		RunE: func(_ *cobra.Command, args []string) error { return r.run(args[0], args[1:]) },
+	}
+	flags := r.cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&r.input, "input", "", "run each line of this JSON Lines `file`; - is standard input")
+	flags.BoolVar(&r.Raw, "raw", false, "skip the chat template")
+	flags.BoolVar(&r.json, "json", false, "print a line of JSON for each request; implied by the flags that report")
+	flags.BoolVar(&r.Stats, "stats", false, "report each request's timings, and log the engine's totals")
+	addRequestFlags(flags, &r.Settings)
+	r.flags.add(flags)
+	return r.cmd
+}
+
+func (r *runCommand) run(model string, prompt []string) error {
+	r.json = r.json || r.Stats || r.Report != engine.Report{}
+	work, err := r.readInput(prompt)
+	if err != nil {
+		return err
+	}
+	r.engine, err = load(r.cmd, &r.flags, func(o engine.Options) (*engine.Engine, error) {
+		return engine.Open(r.cmd.Context(), model, o)
+	})
+	if err != nil {
+		return err
+	}
+	defer r.engine.Close()
+	if err := r.engine.Check(engine.Request{Prompt: []int32{0}, Settings: r.Settings}); err != nil {
+		return err // once, and not for every line
+	}
+	if r.Stats {
+		defer r.logTotals()
+	}
+	return work()
+}
+
+// readInput comes before the wait for the model, and returns what to do after it.
+func (r *runCommand) readInput(prompt []string) (work func() error, err error) {
+	stdin := r.cmd.InOrStdin()
+	switch {
+	case r.input != "" && len(prompt) > 0:
+		return nil, errors.New("give a PROMPT or --input, and not both")
+	case r.input != "":
+		lines, err := readLines(r.input, stdin)
+		return func() error { return r.runLines(lines) }, err
+	case len(prompt) > 0:
+		return func() error { return r.runPrompt(prompt[0]) }, nil
+	case isTerminal(stdin):
+		return r.chat, nil
+	}
+	text, err := batch.ReadText(stdin, engine.MaxTextBytes)
+	piped := strings.TrimRight(strings.ReplaceAll(string(text), "\r\n", "\n"), "\n")
+	if err == nil && piped == "" {
+		err = errors.New("standard input is empty: give a PROMPT or --input")
+	}
+	return func() error { return r.runPrompt(piped) }, err
+}
+
+func readLines(path string, stdin io.Reader) ([]batch.Line, error) {
+	if path == "-" {
+		return batch.Read(stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return batch.Read(file)
+}
+
+func (r *runCommand) runPrompt(text string) error {
+	prompt, err := r.engine.EncodePrompt(text, r.Raw)
+	if err == nil {
+		_, err = r.answer(prompt)
+	}
+	return err
+}
+
+// answer prints the answer to one prompt, as it comes if it is a single text, and returns it.
+func (r *runCommand) answer(prompt []int32) (string, error) {
+	request := engine.Request{Prompt: prompt, Settings: r.Settings}
+	stream, err := r.engine.Submit(r.cmd.Context(), request)
+	if err != nil {
+		return "", err
+	}
+	stdout, streamed := r.cmd.OutOrStdout(), !r.json && r.N <= 1
+	if streamed {
+		for output := range stream.Outputs() { // Wait repeats any error
+			if _, err := io.WriteString(stdout, output.Text); err != nil {
+				return "", err
+			}
+		}
+		fmt.Fprintln(stdout)
+	}
+	result, err := stream.Wait()
+	if err != nil {
+		return "", err
+	}
+	if !streamed {
+		err = r.print(stdout, batch.NewRecord(request, result, r.Stats))
+	} else if why := result.Outputs[0].FinishReason(); why != "stop" && !r.cmd.Flags().Changed("max-tokens") {
+		r.log().Warn(fmt.Sprintf("the answer was cut short (%s) after %d tokens", why, result.Stats.GeneratedTokens))
+	}
+	return result.Outputs[0].Text, err
+}
+
+func (r *runCommand) runLines(lines []batch.Line) error {
+	bars := newCountProgress(r.cmd.ErrOrStderr())
+	defer bars.close()
+	var done, failed int64
+	bars.update("requests", done, int64(len(lines)))
+	for record, err := range batch.Run(r.cmd.Context(), r.engine, lines, r.Options) {
+		stdout := bars.above(r.cmd.OutOrStdout())
+		if err == nil {
+			err = r.print(stdout, record)
+		} else if failed++; r.json {
+			err = printJSON(stdout, map[string]string{"error": err.Error()})
+		} else {
+			printError(bars.above(r.cmd.ErrOrStderr()), err)
+			err = nil
+		}
+		if err != nil {
+			return err
+		}
+		done++
+		bars.update("requests", done, int64(len(lines)))
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d of %d requests failed", failed, done)
+	}
+	return nil
+}
+
+func (r *runCommand) print(w io.Writer, record batch.Record) error {
+	if r.json {
+		return printJSON(w, record)
+	}
+	texts := []string{record.Text}
+	for i, output := range record.Outputs {
+		texts = append(texts[:i], output.Text)
+	}
+	_, err := fmt.Fprint(w, strings.Join(texts, "\n\n"), "\n\n")
+	return err
+}
+
+func (r *runCommand) log() *slog.Logger { return newLog(r.cmd.ErrOrStderr(), r.flags.logLevel) }
+
+func (r *runCommand) logTotals() {
+	s := r.engine.Stats()
+	var evicted, offloaded, onboarded int64
+	for _, group := range s.KV {
+		evicted, offloaded, onboarded = evicted+group.Evicted, offloaded+group.Offloaded, onboarded+group.Onboarded
+	}
+	r.log().Info("totals:", "steps", s.Steps, "prompt_tokens", s.PromptTokens, "reused_tokens", s.ReusedTokens,
+		"generated_tokens", s.GeneratedTokens, "pauses", s.Pauses,
+		"evicted_blocks", evicted, "offloaded_blocks", offloaded, "onboarded_blocks", onboarded)
+}

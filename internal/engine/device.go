@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/op/optest"
+)
+
+// device is a kind of hardware and the defaults that suit it.
+type device struct {
+	open func(*Options) (op.Backend, error)
+
+	maxBatchSize, maxNumTokens, tokensPerBlock int
+	kvFraction                                 float64
+	// overheadBytes is what the process takes besides the runner. A memory limit must cover it.
+	overheadBytes int64
+	// isHost says that the device's memory is the host's.
+	isHost bool
+}
+
+var devices = map[string]*device{
+	"auto": nil,
+	"cuda": {open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8192, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20},
+	"cpu":  {open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20, isHost: true},
+}
+
+var errNoGPU = errors.New("no NVIDIA GPU was found")
+
+func openCUDA(*Options) (op.Backend, error) { return nil, errNoGPU }
+
+func openCPU(*Options) (op.Backend, error) { return optest.Reference(), nil }
+
+// openDevice settles o.Device, opens its back end, and logs the choice with its reason.
+func openDevice(o *Options) (backend op.Backend, err error) {
+	level, why := slog.LevelInfo, "as asked"
+	if o.Device == "auto" {
+		o.Device, why = "cpu", "as only it computes in float32"
+		if dtypes[o.DType] != op.F32 {
+			switch backend, err = openCUDA(o); {
+			case err == nil:
+				o.Device, why = "cuda", "as there is a GPU"
+			case errors.Is(err, errNoGPU):
+				why = "as there is no NVIDIA GPU"
+			default:
+				level, why = slog.LevelWarn, "as the GPU cannot be used: "+err.Error()
+			}
+		}
+	}
+	if backend == nil {
+		if backend, err = devices[o.Device].open(o); err != nil {
+			return nil, err
+		}
+	}
+	hardware := backend.Device()
+	o.Log.Log(context.Background(), level, fmt.Sprintf("using %s (%s; %s), %s", o.Device, hardware.Name, hardware.Detail, why))
+	return backend, nil
+}
+
+// dtype is the precision of activations for a checkpoint that is stored in another.
+func (d *device) dtype(o *Options, stored op.DType) op.DType {
+	if stored == op.F32 && !d.isHost {
+		stored = op.BF16 // it has float32's range
+	}
+	return cmp.Or(dtypes[o.DType], stored)
+}
+
+// weightFormats says how the weights are stored. A CPU spends much of a small model's step reading the
+// output matrix, so it stores that in integers too.
+func (d *device) weightFormats(o *Options) (formats model.Options) {
+	formats.Layers.Format = weightFormats[o.Quantization]
+	if format := formats.Layers.Format; format == op.FormatInt8 || format == op.FormatInt4 {
+		formats.Layers.GroupSize = op.DefaultGroupSize
+		if d.isHost {
+			formats.Output = formats.Layers
+		}
+	}
+	return formats
+}

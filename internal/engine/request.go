@@ -1,0 +1,176 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/kv"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Limits on the stop strings of a request, and on its bad words.
+const (
+	MaxWords     = op.MaxBadWordTokens / 4
+	MaxWordBytes = 1024
+)
+
+// Request is a prompt, from one of Text's methods, and its settings.
+type Request struct {
+	Prompt []int32
+	Settings
+	// NoText spares the work of decoding the output.
+	NoText bool
+}
+
+// Check returns the *executor.FieldError that Submit would, without running anything.
+func (e *Engine) Check(r Request) error {
+	request, err := e.translate(&r)
+	if err != nil {
+		return err
+	}
+	return e.Executor.Check(request)
+}
+
+// Submit queues a request and returns at once, with the errors of executor.Submit. The request's
+// slices must stay unchanged while the stream is in use.
+func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
+	request, err := e.translate(&r)
+	if err != nil {
+		return nil, err
+	}
+	tokens, err := e.Executor.Submit(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{tokens: tokens, prompt: r.Prompt, stopping: r.Stopping}
+	if !r.NoText {
+		s.tokenizer = e.Tokenizer
+	}
+	return s, nil
+}
+
+// Complete submits a request and waits for its result.
+func (e *Engine) Complete(ctx context.Context, r Request) (Result, error) {
+	stream, err := e.Submit(ctx, r)
+	if err != nil {
+		return Result{}, err
+	}
+	return stream.Wait()
+}
+
+// translate fills in the defaults and turns text into tokens. It checks what the executor cannot see.
+func (e *Engine) translate(r *Request) (executor.Request, error) {
+	if err := e.checkSettings(r); err != nil {
+		return executor.Request{}, err
+	}
+	request := executor.Request{
+		Prompt:    r.Prompt,
+		MaxTokens: valueOr(r.MaxTokens, executor.NoLimit),
+		N:         r.N,
+		Sampling:  r.withDefaults(e.defaults),
+		Beam: executor.Beam{
+			Width: r.Width, LengthPenalty: r.LengthPenalty, DiversityRate: r.DiversityRate,
+			EarlyStopping: executor.EarlyStopping(r.EarlyStopping),
+		},
+		Report:    executor.Report(r.Report),
+		EndTokens: r.StopTokenIDs,
+		StopWords: r.StopWordIDs,
+		MinTokens: r.MinTokens,
+		Priority:  r.Priority,
+		CacheSalt: r.CacheSalt,
+	}
+	if !r.IgnoreEOS {
+		request.EndTokens = slices.Concat(e.endTokens, r.StopTokenIDs)
+	}
+	if r.Timeout > 0 {
+		request.Deadline = time.Now().Add(time.Duration(r.Timeout))
+	}
+	for _, keep := range r.Retention {
+		request.Retention = append(request.Retention,
+			kv.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: time.Duration(keep.Duration)})
+	}
+	for _, word := range r.BadWords {
+		word = strings.TrimPrefix(word, " ")
+		for _, spelling := range []string{word, " " + word} {
+			ids, err := e.Encode(spelling, false)
+			if err != nil {
+				return request, refuse("bad_words", "cannot be used: %v", err)
+			}
+			if len(ids) > 0 {
+				request.Sampling.BadWords = append(request.Sampling.BadWords, ids)
+			}
+		}
+	}
+	return request, nil
+}
+
+func (e *Engine) checkSettings(r *Request) error {
+	switch {
+	// The executor would take these two zeros for off.
+	case valueOr(r.TopP, 1) == 0:
+		return refuse("top_p", "must be above 0")
+	case valueOr(r.RepetitionPenalty, 1) == 0:
+		return refuse("repetition_penalty", "must be above 0")
+	case r.Timeout < 0:
+		return refuse("timeout", "cannot be negative")
+	case len(r.Stop) > 0 && (e.Tokenizer == nil || r.NoText):
+		return refuse("stop", "needs the output as text; use stop_word_ids")
+	case len(r.Stop) > 0 && r.Width > 1:
+		return refuse("stop", "cannot end a beam, which has no text until the search is over; use stop_word_ids")
+	}
+	return cmp.Or(checkWords("stop", r.Stop), checkWords("bad_words", r.BadWords))
+}
+
+func checkWords(field string, words []string) error {
+	if len(words) > MaxWords {
+		return refuse(field, "has %d strings, and the most is %d", len(words), MaxWords)
+	}
+	for _, word := range words {
+		if word == "" || len(word) > MaxWordBytes || !utf8.ValidString(word) {
+			return refuse(field, "must hold strings of 1 to %d bytes of UTF-8", MaxWordBytes)
+		}
+	}
+	return nil
+}
+
+func (s *Sampling) withDefaults(defaults checkpoint.Generation) executor.Sampling {
+	temperature := float64(defaults.Temperature)
+	if filters := valueOr(s.TopK, 0) > 0 || valueOr(s.TopP, 1) < 1 || valueOr(s.MinP, 0) > 0; filters {
+		temperature = cmp.Or(temperature, 1) // a filter would do nothing to a greedy choice
+	}
+	return executor.Sampling{
+		Temperature:       valueOr(s.Temperature, temperature),
+		TopK:              valueOr(s.TopK, defaults.TopK),
+		TopP:              valueOr(s.TopP, float64(defaults.TopP)),
+		MinP:              valueOr(s.MinP, float64(defaults.MinP)),
+		TopPDecay:         s.TopPDecay,
+		TopPMin:           s.TopPMin,
+		TopPResetID:       s.TopPResetID,
+		Seed:              valueOr(s.Seed, rand.Uint64()),
+		LogitBias:         s.LogitBias,
+		RepetitionPenalty: valueOr(s.RepetitionPenalty, float64(defaults.RepetitionPenalty)),
+		PresencePenalty:   s.PresencePenalty,
+		FrequencyPenalty:  s.FrequencyPenalty,
+		NoRepeatNGram:     valueOr(s.NoRepeatNGramSize, defaults.NoRepeatNGram),
+		BadWords:          slices.Clip(s.BadWordIDs),
+	}
+}
+
+func refuse(field, problem string, args ...any) error {
+	return &executor.FieldError{Field: field, Problem: fmt.Sprintf(problem, args...)}
+}
+
+func valueOr[T any](p *T, fallback T) T {
+	if p == nil {
+		return fallback
+	}
+	return *p
+}

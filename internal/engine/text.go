@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/aloft/aloft/internal/chat"
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/tokenizer"
+)
+
+// MaxTextBytes is the size of the longest text that is tokenized: millions of tokens.
+const MaxTextBytes = 16 << 20
+
+var (
+	errNoTokenizer = errors.New("the model has no tokenizer.json, so it takes and gives only token ids")
+	errNoTemplate  = errors.New("the model has no chat template, so it takes a prompt and not messages")
+)
+
+// Text is a checkpoint's way from text to tokens and back.
+type Text struct {
+	// Tokenizer is nil if the checkpoint has none.
+	Tokenizer *tokenizer.Tokenizer
+
+	endTokens []int32
+	template  *chat.Template
+	// templateErr waits for the first chat, since plain prompts can do without a template.
+	templateErr error
+}
+
+func loadText(files *checkpoint.Checkpoint) (Text, error) {
+	t := Text{endTokens: files.Generation.EndTokens}
+	if files.Random() {
+		return t, nil
+	}
+	loaded, err := tokenizer.Load(files.Dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return t, nil
+	}
+	if err != nil {
+		return t, err
+	}
+	t.Tokenizer = loaded
+	t.template, t.templateErr = chat.Load(files.Dir)
+
+	// Some fine-tunes name their end of turn only in the tokenizer's settings.
+	special, err := chat.LoadSpecialTokens(files.Dir)
+	if id, ok := loaded.ID(special.EOS()); ok && !slices.Contains(t.endTokens, id) {
+		t.endTokens = append(slices.Clip(t.endTokens), id)
+	}
+	return t, err
+}
+
+// HasChatTemplate reports whether the model was made for conversations.
+func (t *Text) HasChatTemplate() bool { return t.template != nil || t.templateErr != nil }
+
+// Encode returns the tokens of text. A prompt wants addSpecial, for the tokenizer's own BOS.
+func (t *Text) Encode(text string, addSpecial bool) ([]int32, error) {
+	if t.Tokenizer == nil {
+		return nil, errNoTokenizer
+	}
+	if len(text) > MaxTextBytes {
+		return nil, fmt.Errorf("the text is longer than the limit of %s", size(MaxTextBytes))
+	}
+	return t.Tokenizer.Encode(text, addSpecial)
+}
+
+// Decode returns the text of ids.
+func (t *Text) Decode(ids []int32, skipSpecial bool) (string, error) {
+	if t.Tokenizer == nil {
+		return "", errNoTokenizer
+	}
+	return t.Tokenizer.Decode(ids, skipSpecial), nil
+}
+
+// EncodeChat returns the prompt that the model's template makes of a conversation.
+func (t *Text) EncodeChat(conversation chat.Conversation) ([]int32, error) {
+	if t.template == nil {
+		return nil, cmp.Or(t.templateErr, errNoTemplate)
+	}
+	prompt, err := t.template.Render(conversation)
+	if err != nil {
+		return nil, err
+	}
+	return t.Encode(prompt, false)
+}
+
+// Message is one turn of a conversation in plain text.
+type Message struct {
+	Role    string `json:"role"`
+	Content string `json:"content"`
+}
+
+// EncodeMessages returns the prompt that asks for the assistant's next turn.
+func (t *Text) EncodeMessages(messages []Message) ([]int32, error) {
+	for _, m := range messages {
+		if !utf8.ValidString(m.Content) { // JSON would replace the bytes in silence
+			return nil, errors.New("the text is not valid UTF-8")
+		}
+	}
+	list, err := json.Marshal(messages)
+	if err != nil {
+		return nil, err
+	}
+	return t.EncodeChat(chat.Conversation{Messages: list, AddGenerationPrompt: true})
+}
+
+// EncodePrompt returns text as a user's message, or as it is if raw or if the model has no template.
+func (t *Text) EncodePrompt(text string, raw bool) ([]int32, error) {
+	if raw || !t.HasChatTemplate() {
+		return t.Encode(text, true)
+	}
+	return t.EncodeMessages([]Message{{Role: "user", Content: text}})
+}

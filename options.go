@@ -1,0 +1,79 @@
+package aloft
+
+import (
+	"log/slog"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/sched"
+)
+
+// Options says where and how to run a model. The zero value suits most uses. Each field is a flag of
+// the aloft command, and errors call it by that name.
+type Options struct {
+	// Revision is the branch, tag or commit of a model on the hub.
+	Revision string
+
+	// Device is "cpu", "cuda", or "auto", which takes a GPU if there is one.
+	Device string
+	// Threads is the number of CPU threads. The default is one for each core.
+	Threads int
+	// DType is the precision of activations and the KV cache: "float32" (only on the CPU), "float16",
+	// "bfloat16", or "auto", which is the checkpoint's but 16 bits on a GPU.
+	DType string
+	// Quantization stores the weights as "fp8", "int8" or "int4".
+	Quantization string
+	// KVCacheDType is "fp8", or "auto" for DType.
+	KVCacheDType string
+	// Deterministic gives a request on a GPU the same tokens whatever runs beside it, at some cost in
+	// speed. The CPU always does.
+	Deterministic bool
+
+	// MaxBatchSize limits the sequences that run at once, and MaxNumTokens the tokens in a step.
+	MaxBatchSize, MaxNumTokens int
+	// MaxSeqLen limits a prompt and its output together. The default is the model's context, or what
+	// the KV cache holds if that is less.
+	MaxSeqLen int
+	// MaxQueueSize limits the requests that wait for their start.
+	MaxQueueSize int
+
+	// BatchingType is "inflight-fused" (the default), "inflight" or "static".
+	BatchingType string
+	// SchedulerPolicy is "guaranteed-no-evict" (the default), "max-utilization" or "static-batch".
+	SchedulerPolicy string
+	// ChunkingPolicy is "short-pass-long" (the default), "first-come-first-served" or "equal-progress".
+	ChunkingPolicy string
+
+	// KVCacheFraction sizes the KV cache as a share of the memory that the model leaves free,
+	// KVCacheTokens in tokens, and MemoryLimit by a cap on the process's bytes on the device. The
+	// tightest wins.
+	KVCacheFraction float64
+	KVCacheTokens   int
+	MemoryLimit     int64
+	// HostCacheSize is the bytes of host memory for blocks that the KV cache evicts.
+	HostCacheSize int64
+	// TokensPerBlock is a power of two from 16 to 256.
+	TokensPerBlock int
+	// NoPrefixReuse computes every prompt in full.
+	NoPrefixReuse bool
+
+	// Log hears which device was chosen and how its memory is spent. Nil is silent.
+	Log *slog.Logger
+}
+
+func (o *Options) internal() engine.Options {
+	return engine.Options{
+		Revision: o.Revision, Device: o.Device, Threads: o.Threads,
+		DType: o.DType, Quantization: o.Quantization, KVCacheDType: o.KVCacheDType, Deterministic: o.Deterministic,
+		MaxBatchSize: o.MaxBatchSize, MaxNumTokens: o.MaxNumTokens, MaxSeqLen: o.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
+		Policy: sched.Policy{
+			Batching: sched.Batching(o.BatchingType),
+			Capacity: sched.Capacity(o.SchedulerPolicy),
+			Chunking: sched.Chunking(o.ChunkingPolicy),
+		},
+		KVCache: engine.KVCacheOptions{
+			Fraction: o.KVCacheFraction, Tokens: o.KVCacheTokens, MemoryLimit: o.MemoryLimit,
+			HostBytes: o.HostCacheSize, TokensPerBlock: o.TokensPerBlock, NoReuse: o.NoPrefixReuse,
+		},
+		Log: o.Log,
+	}
+}

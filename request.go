@@ -1,0 +1,178 @@
+package aloft
+
+import (
+	"errors"
+	"time"
+
+	"github.com/aloft/aloft/internal/engine"
+)
+
+// Request is a prompt and all that steers its output. Set one of Prompt, PromptIDs and Messages, and
+// leave its slices unchanged while it runs. A value that is out of range is refused by name.
+type Request struct {
+	// Prompt is text for the model to continue.
+	Prompt    string
+	PromptIDs []int32
+	// Messages go through the model's chat template, and the model writes the assistant's next turn.
+	Messages []Message
+
+	// MaxTokens limits the output, as the context always does. A limit lets more requests run at once,
+	// since the default policy reserves a request's KV cache when it starts.
+	MaxTokens int
+	// ScoreOnly generates nothing, for a request that wants only a Report on its prompt.
+	ScoreOnly bool
+	// N is the number of sequences to return. They share the prompt's work. 0 means one.
+	N int
+
+	Sampling Sampling
+	Stopping Stopping
+	Beam     Beam
+	Report   Report
+
+	// Priority is from -100 to 100. The highest starts first and is paused last.
+	Priority int
+	// Timeout ends the request with the tokens it has, even in the queue, and is no error.
+	Timeout time.Duration
+	// CacheSalt keeps apart the cached prefixes of requests that differ in it.
+	CacheSalt string
+	// Retention ranks the request's tokens for eviction from the KV cache.
+	Retention []Retention
+}
+
+// Message is one turn of a conversation.
+type Message struct {
+	Role    string // such as "system", "user" or "assistant"
+	Content string
+}
+
+// Sampling says how tokens are chosen. A nil field takes its default from the model's
+// generation_config.json, and is off without one. Set it like this: Temperature: new(0.7).
+type Sampling struct {
+	// Temperature 0 is greedy. For a model that is greedy by default, nil means 1 if a filter is set.
+	Temperature *float64
+	// TopK, TopP and MinP are the filters, which apply in this order.
+	TopK       *int
+	TopP, MinP *float64
+	// TopPDecay multiplies TopP after each token, down to TopPMin, until TopPResetID is generated.
+	TopPDecay, TopPMin float64
+	TopPResetID        *int32
+	// Seed fixes the random numbers, whatever else is running. Nil draws a new one.
+	Seed *uint64
+
+	// RepetitionPenalty counts the tokens of the prompt and the output.
+	RepetitionPenalty *float64
+	// A token that is n > 0 times in the output loses PresencePenalty + n × FrequencyPenalty.
+	PresencePenalty, FrequencyPenalty float64
+	NoRepeatNGramSize                 *int
+	// LogitBias is added to the logits of these token ids.
+	LogitBias map[int32]float64
+	// BadWords are banned as the tokenizer spells them, with and without a space before.
+	BadWords   []string
+	BadWordIDs [][]int32
+}
+
+// Stopping says where a sequence ends, and what its text holds.
+type Stopping struct {
+	// Stop ends the text before the first of these strings. No part of one is ever streamed.
+	Stop []string
+	// StopTokenIDs join the model's end tokens, which are in the output's ids and not in its text.
+	StopTokenIDs []int32
+	// StopWordIDs end a sequence after one of these runs of tokens, which stays in the text.
+	StopWordIDs [][]int32
+	// IncludeStop keeps the stop string or the end token in the text.
+	IncludeStop bool
+	// IgnoreEOS goes on past the model's own end tokens.
+	IgnoreEOS bool
+	// MinTokens is the output's length before any of these can end it.
+	MinTokens int
+	// KeepSpecialTokens shows them in the text.
+	KeepSpecialTokens bool
+}
+
+// Beam asks for beam search when Width is above 1. It obeys the bias, penalties and bans of Sampling,
+// and takes no stop strings. The N best sequences come when the search is over, best first.
+type Beam struct {
+	Width int
+	// A sequence scores its cumulative log-probability over its length to the power LengthPenalty.
+	LengthPenalty float64
+	EarlyStopping EarlyStopping
+	// DiversityRate favours the children of different beams.
+	DiversityRate float64
+}
+
+// EarlyStopping says when a beam search that has Width finished sequences ends.
+type EarlyStopping int
+
+const (
+	// StopUnlikely ends when no beam beats a finished sequence at its present length: transformers' False.
+	StopUnlikely EarlyStopping = iota
+	// StopAtOnce is transformers' True.
+	StopAtOnce
+	// StopImpossible ends when no beam could beat one at any length: transformers' "never".
+	StopImpossible
+)
+
+// Report says which [Scores] to fill.
+type Report struct {
+	// LogProbs and Logits are for each output token.
+	LogProbs, Logits bool
+	// PromptLogProbs and PromptLogits fill [Result.Prompt]. Such a request reuses no cached prefix.
+	PromptLogProbs, PromptLogits bool
+	// TopLogProbs is how many of the likeliest tokens come with each position. It implies LogProbs.
+	TopLogProbs int
+}
+
+// Retention says how much a run of a request's tokens is worth keeping in the KV cache.
+type Retention struct {
+	// Start and End count through the prompt and on into the output. An End of 0 means no end.
+	Start, End int
+	// Priority is from 0 to 100, where other tokens have 35. The lowest is evicted first.
+	Priority int
+	// Duration is how long the priority outlives the request. 0 means for ever.
+	Duration time.Duration
+}
+
+func (r *Request) prompt(text *engine.Text) ([]int32, error) {
+	switch hasText, hasIDs, hasMessages := r.Prompt != "", len(r.PromptIDs) > 0, len(r.Messages) > 0; {
+	case hasText && !hasIDs && !hasMessages:
+		return text.Encode(r.Prompt, true)
+	case hasIDs && !hasText && !hasMessages:
+		return r.PromptIDs, nil
+	case hasMessages && !hasText && !hasIDs:
+		return text.EncodeMessages(convert(r.Messages, func(m Message) engine.Message { return engine.Message(m) }))
+	}
+	return nil, errors.New("a request needs exactly one of Prompt, PromptIDs and Messages")
+}
+
+func (r *Request) settings() engine.Settings {
+	s := engine.Settings{
+		N:        r.N,
+		Sampling: engine.Sampling(r.Sampling),
+		Stopping: engine.Stopping(r.Stopping),
+		Beam: engine.Beam{
+			Width: r.Beam.Width, LengthPenalty: r.Beam.LengthPenalty,
+			EarlyStopping: engine.EarlyStopping(r.Beam.EarlyStopping), DiversityRate: r.Beam.DiversityRate,
+		},
+		Report: engine.Report(r.Report),
+		Scheduling: engine.Scheduling{
+			Priority: r.Priority, Timeout: engine.Duration(r.Timeout), CacheSalt: r.CacheSalt,
+			Retention: convert(r.Retention, func(keep Retention) engine.Retention {
+				return engine.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: engine.Duration(keep.Duration)}
+			}),
+		},
+	}
+	if r.ScoreOnly {
+		s.MaxTokens = new(0)
+	} else if r.MaxTokens != 0 {
+		s.MaxTokens = &r.MaxTokens
+	}
+	return s
+}
+
+func convert[From, To any](list []From, each func(From) To) []To {
+	var converted []To
+	for _, item := range list {
+		converted = append(converted, each(item))
+	}
+	return converted
+}

@@ -1,0 +1,79 @@
+package aloft
+
+import (
+	"time"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Output is one sequence: the whole of it in a [Result], and what is new in [Model.Generate].
+type Output struct {
+	// Index counts the request's sequences from 0.
+	Index int
+	// Text is valid UTF-8. In a stream it can lag behind the tokens, and be empty.
+	Text string
+	Scores
+	// CumLogProb sums the sequence so far, if there are log-probabilities or beams.
+	CumLogProb float64
+	// BeamScore is what ranks the sequences of a beam search.
+	BeamScore float64
+	// FinishReason is "stop", "length", "timeout", "cancelled" or "error", and empty until the sequence ends.
+	FinishReason string
+}
+
+// Scores is a run of tokens. The other lists run beside IDs, or are empty if the request's [Report]
+// did not ask for them. They describe the model's own distribution, before any setting, except that
+// a beam's log-probabilities include the bias and the penalties. All are read-only.
+type Scores struct {
+	IDs         []int32
+	LogProbs    []float32
+	TopLogProbs [][]Candidate
+	Logits      [][]float32
+}
+
+// Candidate is one of the likeliest tokens at a position.
+type Candidate struct {
+	ID      int32
+	LogProb float32
+}
+
+// Result is all that a request produced.
+type Result struct {
+	Outputs   []Output
+	PromptIDs []int32
+	// Prompt scores the prompt from its second token on. Its Logits has one more row, that after the
+	// last token.
+	Prompt Scores
+
+	// ReusedTokens is how many of the prompt's tokens the cache supplied.
+	ReusedTokens int
+	// Pauses is how often the request lost its place in the KV cache.
+	Pauses int
+	// A time is zero if it never came.
+	Arrived, Started, FirstToken, Finished time.Time
+}
+
+func newResult(prompt []int32, r engine.Result) Result {
+	s := r.Stats
+	return Result{
+		Outputs: convert(r.Outputs, newOutput), PromptIDs: prompt, Prompt: newScores(r.Prompt),
+		ReusedTokens: s.ReusedTokens, Pauses: s.Pauses,
+		Arrived: s.Arrived, Started: s.Started, FirstToken: s.FirstToken, Finished: s.Finished,
+	}
+}
+
+func newOutput(o engine.Output) Output {
+	return Output{
+		Index: o.Index, Text: o.Text, Scores: newScores(o.Scores),
+		CumLogProb: o.CumLogProb, BeamScore: o.BeamScore, FinishReason: o.FinishReason(),
+	}
+}
+
+func newScores(s executor.Scores) Scores {
+	top := convert(s.Top, func(position []op.Candidate) []Candidate {
+		return convert(position, func(c op.Candidate) Candidate { return Candidate{c.Token, c.LogProb} })
+	})
+	return Scores{IDs: s.Tokens, LogProbs: s.LogProbs, TopLogProbs: top, Logits: s.Logits}
+}
