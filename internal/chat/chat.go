@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -24,9 +25,11 @@ type Conversation struct {
 
 // A Template renders conversations. It is safe for concurrent use.
 type Template struct {
-	plain     *jinja.Template
-	withTools *jinja.Template // a checkpoint may have a second template for tool use
-	tokens    SpecialTokens
+	plain       *jinja.Template
+	withTools   *jinja.Template // a checkpoint may have a second template for tool use
+	tokens      SpecialTokens
+	onlyStrings bool // content may not be a list of parts
+	now         func() time.Time
 }
 
 // Parse compiles a template, which can read tokens as bos_token and so on. A
@@ -36,7 +39,9 @@ func Parse(source string, tokens SpecialTokens) (*Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Template{plain: compiled, withTools: compiled, tokens: tokens}, nil
+	t := &Template{plain: compiled, withTools: compiled, tokens: tokens, now: time.Now}
+	t.onlyStrings = !t.printsParts()
+	return t, nil
 }
 
 // Render returns the prompt for c. The template writes any BOS itself, so encode
@@ -65,6 +70,11 @@ func (t *Template) variables(c Conversation) (map[string]jinja.Value, error) {
 	if !messages.IsTruthy() {
 		return nil, errors.New("messages is empty")
 	}
+	if t.onlyStrings {
+		if err := joinParts(messages); err != nil {
+			return nil, err
+		}
+	}
 	tools, err := parseObjects("tools", c.Tools)
 	if err != nil {
 		return nil, err
@@ -81,7 +91,7 @@ func (t *Template) variables(c Conversation) (map[string]jinja.Value, error) {
 	for name, text := range t.tokens {
 		variables[name] = jinja.NewString(text)
 	}
-	reserved := functions()
+	reserved := functions(t.now())
 	reserved["messages"], reserved["tools"] = messages, tools
 	reserved["add_generation_prompt"] = jinja.NewBool(c.AddGenerationPrompt)
 	if args.IsDict() {

@@ -17,7 +17,7 @@ type function = func(args []jinja.Value, named map[string]jinja.Value) (jinja.Va
 
 // functions returns what one rendering may call. The names that begin with an
 // underscore are those that compile writes into a template.
-func functions() map[string]jinja.Value {
+func functions(now time.Time) map[string]jinja.Value {
 	depth := 0
 	descend := func(by int) function {
 		return func([]jinja.Value, map[string]jinja.Value) (jinja.Value, error) {
@@ -33,7 +33,7 @@ func functions() map[string]jinja.Value {
 		"_string":      toString,
 		"_enter":       descend(+1),
 		"_leave":       descend(-1),
-		"strftime_now": strftimeNow,
+		"strftime_now": formatting(now),
 	} {
 		values[name] = jinja.NewCallable(name, fn)
 	}
@@ -81,9 +81,11 @@ func toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, erro
 	return n.format(option(0, "x"))
 }
 
-func strftimeNow(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
-	if len(args) != 1 || !args[0].IsString() {
-		return jinja.None(), errors.New("strftime_now takes one format string")
+func formatting(now time.Time) function {
+	return func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+		if len(args) != 1 || !args[0].IsString() {
+			return jinja.None(), errors.New("strftime_now takes one format string")
+		}
+		return jinja.NewString(strftime.Format(args[0].AsString(), now)), nil
 	}
-	return jinja.NewString(strftime.Format(args[0].AsString(), time.Now())), nil
 }

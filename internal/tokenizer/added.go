@@ -113,9 +113,8 @@ func (n *addedTokens) cut(text string, yield func(segment) bool) bool {
 }
 
 func touchesWord(before, after string) bool {
-	left, _ := utf8.DecodeLastRuneInString(before)
 	right, _ := utf8.DecodeRuneInString(after)
-	return isWord(left) || isWord(right)
+	return isWord(lastRune(before)) || isWord(right)
 }
 
 // isWord is \w as Unicode defines it for regular expressions.

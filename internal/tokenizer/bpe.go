@@ -1,9 +1,6 @@
 package tokenizer
 
 import (
-	"encoding/json"
-	"errors"
-	"fmt"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -14,6 +11,9 @@ const (
 	maxCachedWords     = 1 << 15
 	maxCachedWordBytes = 64
 )
+
+// spaceMark is how a SentencePiece-style vocabulary writes a space.
+const spaceMark = "▁"
 
 // noToken stands where a vocabulary has no id to give.
 const noToken = -1
@@ -26,7 +26,8 @@ type bpe struct {
 	byteTokens   []int32 // by byte value; nil without byte fallback
 	unknown      int32
 	fuseUnknown  bool
-	ignoreMerges bool // a word that is itself a token skips merging
+	ignoreMerges bool          // a word that is itself a token skips merging
+	endsWord     map[rune]bool // the characters that never merge with a spaceMark after them
 
 	cacheMu sync.RWMutex
 	cache   map[string][]int32
@@ -36,82 +37,9 @@ type pair struct{ left, right int32 }
 
 type merge struct{ rank, id int32 }
 
-type modelSpec struct {
-	Type         string          `json:"type"`
-	Vocab        json.RawMessage `json:"vocab"` // its form depends on Type
-	Merges       []mergeSpec     `json:"merges"`
-	UnkToken     string          `json:"unk_token"`
-	FuseUnk      bool            `json:"fuse_unk"`
-	ByteFallback bool            `json:"byte_fallback"`
-	IgnoreMerges bool            `json:"ignore_merges"`
-	Dropout      float64         `json:"dropout"`
-	Prefix       string          `json:"continuing_subword_prefix"`
-	Suffix       string          `json:"end_of_word_suffix"`
-}
-
-// A mergeSpec is written ["a", "b"], or "a b" in older files.
-type mergeSpec []string
-
-func (m *mergeSpec) UnmarshalJSON(data []byte) error {
-	if data[0] == '[' {
-		return json.Unmarshal(data, (*[]string)(m))
-	}
-	var joined string
-	err := json.Unmarshal(data, &joined)
-	*m = strings.Split(joined, " ")
-	return err
-}
-
-func (s *modelSpec) check() error {
-	switch {
-	case s.Type == "" && s.Merges == nil: // files as old as GPT-2's name no type
-		return errors.New("the model has no type and no merges; only BPE is supported")
-	case s.Type != "" && s.Type != "BPE":
-		return unsupported("model", s.Type)
-	case s.Dropout != 0:
-		return unsupported("BPE option", "dropout")
-	case s.Prefix != "":
-		return unsupported("BPE option", "continuing_subword_prefix")
-	case s.Suffix != "":
-		return unsupported("BPE option", "end_of_word_suffix")
-	}
-	return nil
-}
-
-func (s *modelSpec) compile() (*bpe, error) {
-	if err := s.check(); err != nil {
-		return nil, err
-	}
-	m := &bpe{
-		merges:       make(map[pair]merge, len(s.Merges)),
-		fuseUnknown:  s.FuseUnk,
-		ignoreMerges: s.IgnoreMerges,
-		unknown:      noToken,
-		cache:        make(map[string][]int32),
-	}
-	if err := json.Unmarshal(s.Vocab, &m.vocab); err != nil {
-		return nil, fmt.Errorf("vocabulary: %w", err)
-	}
-	for rank, parts := range s.Merges {
-		if len(parts) != 2 {
-			return nil, fmt.Errorf("merge %d, %q, is not a pair", rank, parts)
-		}
-		left, right, joined := m.id(parts[0]), m.id(parts[1]), m.id(parts[0]+parts[1])
-		if min(left, right, joined) < 0 {
-			return nil, fmt.Errorf("merge %d, %q, needs a token that the vocabulary lacks", rank, parts)
-		}
-		m.merges[pair{left, right}] = merge{rank: int32(rank), id: joined}
-	}
-	if s.UnkToken != "" {
-		m.unknown = m.id(s.UnkToken)
-	}
-	if s.ByteFallback {
-		m.byteTokens = make([]int32, 256)
-		for b := range m.byteTokens {
-			m.byteTokens[b] = m.id(fmt.Sprintf("<0x%02X>", b))
-		}
-	}
-	return m, nil
+func lastRune(s string) rune {
+	r, _ := utf8.DecodeLastRuneInString(s)
+	return r
 }
 
 func (m *bpe) id(token string) int32 {
@@ -128,6 +56,20 @@ func (m *bpe) appendWord(ids []int32, word string, work *merger) []int32 {
 			return append(ids, id)
 		}
 	}
+	// A SentencePiece-style "word" is the whole text. Cutting it where no merge can
+	// cross changes no token, and gives pieces that the cache knows.
+	start := 0
+	if m.endsWord != nil {
+		for at, r := range word {
+			if string(r) == spaceMark && at > 0 && m.endsWord[lastRune(word[:at])] {
+				ids, start = m.appendMerged(ids, word[start:at], work), at
+			}
+		}
+	}
+	return m.appendMerged(ids, word[start:], work)
+}
+
+func (m *bpe) appendMerged(ids []int32, word string, work *merger) []int32 {
 	m.cacheMu.RLock()
 	cached, ok := m.cache[word]
 	m.cacheMu.RUnlock()

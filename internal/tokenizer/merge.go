@@ -1,7 +1,7 @@
 package tokenizer
 
-// A merger applies merges in O(n log n): a SentencePiece-style tokenizer hands
-// it a whole prompt as one word. Its buffers are reused from word to word.
+// A merger applies merges in O(n log n), since text without spaces makes words
+// of any length. Its buffers are reused from word to word.
 type merger struct {
 	prev, next []int32 // the tokens still standing, as a linked list
 	queue      candidates

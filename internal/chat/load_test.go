@@ -1,0 +1,87 @@
+package chat
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+type files map[string]string
+
+func (f files) write(t *testing.T) string {
+	dir := t.TempDir()
+	for name, text := range f {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return dir
+}
+
+const config = "tokenizer_config.json"
+
+func TestLoad(t *testing.T) {
+	for name, c := range map[string]struct {
+		files            files
+		plain, withTools string
+	}{
+		"string": {files{config: `{"chat_template":"{{ bos_token }}a","bos_token":"<s>"}`}, "<s>a", "<s>a"},
+		"list": {files{config: `{"chat_template":[
+			{"name":"rag","template":"c"},{"name":"default","template":"a"},{"name":"tool_use","template":"b"}]}`}, "a", "b"},
+		"file before config": {files{config: `{"chat_template":"old"}`, "chat_template.jinja": "a\n"}, "a", "a"},
+		"two files":          {files{"chat_template.jinja": "a", "additional_chat_templates/tool_use.jinja": "b"}, "a", "b"},
+		"saved on Windows": {files{
+			config:                "\ufeff{\r\n\"eos_token\": \"</s>\"}\r\n",
+			"chat_template.jinja": "\ufeff{% if true %}\r\na\r\n{% endif %}\r\n{{ eos_token }}\r\n",
+		}, "a\n</s>", "a\n</s>"},
+	} {
+		template, err := Load(c.files.write(t))
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		plain := must(template.Render(ping))
+		withTools := must(template.Render(Conversation{Messages: ping.Messages, Tools: []byte(`[{}]`)}))
+		if plain != c.plain || withTools != c.withTools {
+			t.Errorf("%s: got %q and %q; want %q and %q", name, plain, withTools, c.plain, c.withTools)
+		}
+	}
+}
+
+func TestLoadWithoutTemplate(t *testing.T) {
+	for _, f := range []files{{}, {config: `{}`}, {config: `{"chat_template":null}`}} {
+		if template, err := Load(f.write(t)); template != nil || err != nil {
+			t.Errorf("%v: got %v, %v", f, template, err)
+		}
+	}
+}
+
+func TestLoadNamesTheBadFile(t *testing.T) {
+	for _, c := range []struct{ file, text, want string }{
+		{config, `{"chat_template":`, "unexpected end"},
+		{config, ``, "unexpected end"},
+		{config, `{"chat_template":[{"name":"rag","template":"c"}]}`, `"default"`},
+		{config, `{"chat_template":"a","eos_token":2}`, "eos_token"},
+		{"chat_template.jinja", "{% if x %}\n{{ x", "line 2"},
+	} {
+		_, err := Load(files{c.file: c.text}.write(t))
+		if err == nil || !strings.Contains(err.Error(), c.file) || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%q: got error %v; want one naming %s and %s", c.text, err, c.file, c.want)
+		}
+	}
+}
+
+func TestLoadSpecialTokens(t *testing.T) {
+	got := must(LoadSpecialTokens(files{
+		"special_tokens_map.json": `{"bos_token":"<s>","eos_token":"old"}`,
+		config:                    `{"eos_token":{"content":"</s>","lstrip":false},"pad_token":null,"add_bos_token":true}`,
+	}.write(t)))
+	if want := (SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"}); !maps.Equal(got, want) || got.BOS() != "<s>" || got.EOS() != "</s>" {
+		t.Errorf("got %v; want %v", got, want)
+	}
+}

@@ -1,0 +1,123 @@
+"""Record how transformers renders chat templates, for the tests of internal/chat.
+
+Every *.jinja in the folder (by default internal/chat/testdata) is rendered for each of the
+conversations below, and answers.json is written there.
+
+Made with transformers 5.27.1.
+"""
+
+import json
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from jinja2 import TemplateError
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+
+NOW = datetime(2026, 3, 7, 9, 5, tzinfo=UTC)
+SPECIAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
+
+TIDE = {
+    "type": "function",
+    "function": {
+        "name": "tide",
+        "description": "x<y & z, \"quoted\" and it's é 🦩\n\t\\ \x7f\x08\u2028",
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "z": {"type": "number", "description": "Depth", "default": 1.0, "maximum": 1e16, "minimum": -1e-05},
+                "a": {"type": "string", "description": "It's a port", "anyOf": [{"const": "Cork"}, {"const": None}]},
+                "when": {
+                    "type": "object",
+                    "description": "A time",
+                    "properties": {"days": {"type": "array", "items": {"type": "integer"}, "default": []}},
+                },
+            },
+            "required": ["a"],
+            "additionalProperties": False,
+        },
+    },
+}
+ARGUMENTS = {"z": 2.0, "a": "Cork <é>", "when": {"days": [1, 9007199254740993], "none": {}}, "big": 1234567.5}
+CALL = {"id": "call12345", "type": "function", "function": {"name": "tide", "arguments": ARGUMENTS}}
+
+
+def say(role: str, content: Any, **fields: Any) -> dict[str, Any]:
+    return {"role": role, "content": content, **fields}
+
+
+CONVERSATIONS: dict[str, dict[str, Any]] = {
+    "single": {"messages": [say("user", "ping")]},
+    "turns": {
+        "messages": [
+            say("system", "Be brief."),
+            say("user", "  {{ 1 + 1 }} é🦩\r\n"),
+            say("assistant", "<think>\nHm.\n</think>\n\nTwo."),
+            say("user", "Why?"),
+        ],
+        "args": {"think": False, "enable_thinking": False},
+    },
+    "finished": {"messages": [say("user", "ping"), say("assistant", "pong")], "add_generation_prompt": False},
+    "late_system": {"messages": [say("user", "ping"), say("system", "Be brief.")]},
+    "tools": {"messages": [say("user", "Tides?")], "tools": [TIDE]},
+    "tool_result": {
+        "messages": [
+            say("user", "Tides?"),
+            say("assistant", "", tool_calls=[CALL]),
+            say("tool", "4.2 m", tool_call_id="call12345", name="tide"),
+        ],
+        "tools": [TIDE],
+    },
+}
+
+
+def render(template: str, conversation: dict[str, Any]) -> str | None:
+    """Return the prompt, or None if the template refuses the conversation."""
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **SPECIAL_TOKENS)
+    try:
+        prompt = tokenizer.apply_chat_template(
+            conversation["messages"],
+            tools=conversation.get("tools"),
+            add_generation_prompt=conversation["add_generation_prompt"],
+            chat_template=template,
+            tokenize=False,
+            **conversation.get("args", {}),
+        )
+    except TemplateError as error:
+        if type(error) is not TemplateError:  # only raise_exception gives the base class
+            raise
+        return None
+    return str(prompt)
+
+
+def render_all(path: Path, conversations: dict[str, dict[str, Any]]) -> dict[str, str | None]:
+    """Leave out the conversations on which the template breaks, as they have no right answer."""
+    prompts = {}
+    for name, conversation in conversations.items():
+        try:
+            prompts[name] = render(path.read_text(encoding="utf-8"), conversation)
+        except (TemplateError, TypeError) as error:
+            print(f"{path.name}, {name}: {error}", file=sys.stderr)
+    return prompts
+
+
+def main() -> None:
+    default = Path(__file__).resolve().parent.parent / "internal/chat/testdata"
+    folder = Path(sys.argv[1]) if sys.argv[1:] else default
+    conversations = {name: {"add_generation_prompt": True, **c} for name, c in CONVERSATIONS.items()}
+    with mock.patch("transformers.utils.chat_template_utils.datetime", now=lambda: NOW):
+        prompts = {path.name: render_all(path, conversations) for path in sorted(folder.glob("*.jinja"))}
+    answers = {
+        "now": NOW.isoformat(),
+        "special_tokens": SPECIAL_TOKENS,
+        "conversations": conversations,
+        "prompts": prompts,
+    }
+    (folder / "answers.json").write_text(json.dumps(answers, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
