@@ -59,7 +59,8 @@ PROMPTS = [
     "If x = 3.14159 and y = 2x + 1e-3, then",
     "ha " * 20,
     "The harbour was quiet that morning. Two ferries lay at the pier with their engines off, a crane stood over "
-    "an empty barge, and the only sound came from a radio in the ticket office, which said that the storm would come by",
+    "an empty barge, and the only sound came from a radio in the ticket office, which said that the storm "
+    "would come by",
 ]
 GREEDY_TOKENS = 64
 CONTROL_PROMPTS = PROMPTS[0], PROMPTS[2], PROMPTS[15]

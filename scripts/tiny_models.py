@@ -6,6 +6,9 @@ A checkpoint's numbers depend only on its name. The logits go to internal/model/
 for each case: a checkpoint under its own config, or under an edited one.
 """
 
+# The type stubs of tokenizers lack much of its API.
+# mypy: disable-error-code="arg-type, attr-defined, call-arg"
+
 import argparse
 import base64
 import json
