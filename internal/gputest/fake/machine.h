@@ -1,0 +1,131 @@
+// The machine that both fake libraries describe, read from the file that ALOFT_FAKE_GPUS names.
+// Cards are numbered in the order of their lines, and ports in the order in which they are added.
+//
+//   card BUS PATH         a card on a bus (hex); PATH is node.hostbridge.switch.bridge
+//   mesh FIRST LAST N     N links between each two of these cards
+//   switch FIRST LAST N   N links from each of these cards to a switch
+//   down CARD PORT        this link is down, at both ends
+//   downgraded CARD PORT  this link runs below its speed, at both ends
+//   lost CARD             the card has fallen off the bus, and its links are down
+//   set CARD NAME VALUE   one of the settings in struct Card
+//   driver STATE          stopped or mismatched: initialisation fails
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_CARDS = 16, MAX_PORTS = 36, SWITCH = -1 };
+enum LinkState { DOWN, UP, DOWNGRADED };
+enum Driver { RUNNING, STOPPED, MISMATCHED };
+
+typedef struct { int peer, peer_port; enum LinkState state; } Port;
+
+#define SETTINGS(X) \
+    X(lanes) X(ecc_supported) X(uncorrected) X(retirement_pending) X(remap_pending) X(remap_failed) \
+    X(throttling) X(p2p_write)
+#define DECLARE(name) unsigned name;
+
+typedef struct {
+    unsigned index, bus, path[4], port_count;
+    Port ports[MAX_PORTS];
+    bool lost;
+    SETTINGS(DECLARE)
+} Card;
+
+static struct { enum Driver driver; unsigned count; Card cards[MAX_CARDS]; } machine;
+
+// Readings differ from each other and from card to card, so that a mixed-up call or offset shows.
+#define CORES 4096
+#define BUS_BITS 640
+#define TOTAL_BYTES (80ULL << 30)
+#define USED_BYTES(card) ((5ULL + (card)->index) << 30)
+#define CORE_MHZ(card) (1500 + (card)->index)
+#define MAX_CORE_MHZ 1980
+#define MEMORY_MHZ(card) (2500 + (card)->index)
+#define MAX_MEMORY_MHZ 2619
+#define CORE_PERCENT(card) (70 + (card)->index)
+#define MEMORY_PERCENT(card) (20 + (card)->index)
+#define CELSIUS(card) (40 + (card)->index)
+#define MILLIWATTS(card) (300000 + (card)->index)
+#define CORRECTED(card) (10 + (card)->index)
+#define GENERATION 4
+#define MAX_GENERATION 5
+#define MAX_LANES 16
+#define UUID_FORMAT "c0ffee%02x-1111-2222-3333-444455556666" // of the bus
+
+static void connect_cards(Card *a, Card *b) {
+    a->ports[a->port_count] = (Port){b->index, b->port_count, UP};
+    b->ports[b->port_count++] = (Port){a->index, a->port_count++, UP};
+}
+
+static void set_link(Card *card, unsigned port, enum LinkState state) {
+    Port *near = &card->ports[port];
+    near->state = state;
+    if (near->peer != SWITCH) machine.cards[near->peer].ports[near->peer_port].state = state;
+}
+
+static bool apply(const char *line) {
+    Card *cards = machine.cards, card = {.index = machine.count, .lanes = MAX_LANES, .ecc_supported = true};
+    unsigned a, b, n, *p = card.path;
+    char word[32];
+    if (sscanf(line, " card %x %u.%u.%u.%u", &card.bus, p, p + 1, p + 2, p + 3) == 5) {
+        cards[machine.count++] = card;
+    } else if (sscanf(line, " mesh %u %u %u", &a, &b, &n) == 3) {
+        for (unsigned i = a; i <= b; i++)
+            for (unsigned j = i + 1; j <= b; j++)
+                for (unsigned k = 0; k < n; k++) connect_cards(&cards[i], &cards[j]);
+    } else if (sscanf(line, " switch %u %u %u", &a, &b, &n) == 3) {
+        for (unsigned i = a; i <= b; i++)
+            for (unsigned k = 0; k < n; k++) cards[i].ports[cards[i].port_count++] = (Port){SWITCH, 0, UP};
+    } else if (sscanf(line, " down %u %u", &a, &n) == 2) {
+        set_link(&cards[a], n, DOWN);
+    } else if (sscanf(line, " downgraded %u %u", &a, &n) == 2) {
+        set_link(&cards[a], n, DOWNGRADED);
+    } else if (sscanf(line, " lost %u", &a) == 1) {
+        cards[a].lost = true;
+        for (n = 0; n < cards[a].port_count; n++) set_link(&cards[a], n, DOWN);
+    } else if (sscanf(line, " set %u %31s %u", &a, word, &n) == 3) {
+#define ASSIGN(name) if (strcmp(word, #name) == 0) { cards[a].name = n; return true; }
+        SETTINGS(ASSIGN)
+        return false;
+    } else if (sscanf(line, " driver %31s", word) == 1) {
+        machine.driver = strcmp(word, "stopped") == 0 ? STOPPED : MISMATCHED;
+    } else {
+        return sscanf(line, "%31s", word) != 1;
+    }
+    return true;
+}
+
+static void load_machine(void) {
+    const char *path = getenv("ALOFT_FAKE_GPUS");
+    FILE *file = path ? fopen(path, "r") : NULL;
+    if (!file) {
+        perror("ALOFT_FAKE_GPUS");
+        abort();
+    }
+    memset(&machine, 0, sizeof machine);
+    for (char line[256]; fgets(line, sizeof line, file);) {
+        if (apply(line)) continue;
+        fprintf(stderr, "%s: cannot read %s", path, line);
+        abort();
+    }
+    fclose(file);
+}
+
+// distance is 1 for two cards behind one bridge, and 5 for two on different NUMA nodes.
+static unsigned distance(const Card *a, const Card *b) {
+    unsigned shared = 0;
+    while (shared < 4 && a->path[shared] == b->path[shared]) shared++;
+    return 5 - shared;
+}
+
+// Node 0 has CPUs 0-31 and 64-95, and node 1 the rest of 128.
+static void cpu_mask(const Card *card, unsigned words, unsigned long *mask) {
+    for (unsigned i = 0; i < words; i++) mask[i] = i < 2 ? 0xFFFFFFFFUL << 32 * card->path[0] : 0;
+}
+
+static void node_mask(const Card *card, unsigned words, unsigned long *mask) {
+    for (unsigned i = 0; i < words; i++) mask[i] = i == 0 ? 1UL << card->path[0] : 0;
+}
