@@ -38,6 +38,7 @@ func newRoot() *cobra.Command {
 		newRun(),
 		newPull(),
 		newBench(),
+		newTopo(),
 	)
 	// Underscores let the flags of a TensorRT-LLM script stand.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
