@@ -1,0 +1,112 @@
+package cpu
+
+import (
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// tileQueries is how many queries share one reading of a head's keys and values.
+const tileQueries = 64
+
+// attention writes a pass's keys and values, and then runs a flash for each query tile and KV head.
+type attention struct {
+	*op.Attention
+	m            *machine
+	cache        *cache
+	out, qkv     *value
+	rope         *ropeTable // or nil
+	qGain, kGain *vector    // or nil
+
+	// sharing is the number of query heads for each KV head, and tileTokens that of tokens in a tile.
+	sharing, tileTokens   int
+	tiles                 []queryTile
+	writeTask, attendTask task
+}
+
+// queryTile is a run of one sequence's tokens.
+type queryTile struct{ token, tokens int }
+
+func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
+	a := &attention{Attention: o, m: m, cache: m.caches[o.Group], out: m.values[o.Out], qkv: m.values[o.QKV], rope: rope}
+	if o.HeadNorm != nil {
+		a.qGain, a.kGain = m.vector(o.HeadNorm.QGain), m.vector(o.HeadNorm.KGain)
+	}
+	a.sharing = o.Heads / a.cache.KVHeads
+	a.tileTokens = max(tileQueries/a.sharing, 1)
+	a.writeTask, a.attendTask = a.write, a.attend
+	m.workerFloats = max(m.workerFloats, a.flashFloats())
+	return a
+}
+
+func (*attention) name() string { return "attention" }
+
+func (a *attention) run() {
+	a.m.pool.run(a.writeTask, len(a.m.pass.tokens), atLeast(pagePositions/2))
+
+	a.tiles = a.tiles[:0]
+	token := 0
+	for _, row := range a.m.pass.rows {
+		for end := token + int(row.Count); token < end; token = min(token+a.tileTokens, end) {
+			a.tiles = append(a.tiles, queryTile{token, min(a.tileTokens, end-token)})
+		}
+	}
+	a.m.pool.run(a.attendTask, len(a.tiles)*a.cache.KVHeads, oneByOne)
+}
+
+func (a *attention) cost() (bytes, flops int) {
+	c := a.cache
+	for _, row := range a.m.pass.rows {
+		bytes += (int(row.Start+row.Count) - a.firstVisible(int(row.Start))) * 2 * c.KVHeads * c.HeadDim * c.dtype.Size()
+	}
+	for _, at := range a.m.pass.tokens {
+		flops += (int(at.position) + 1 - a.firstVisible(int(at.position))) * 4 * a.out.width
+	}
+	return bytes + 4*len(a.m.pass.tokens)*(a.qkv.width+a.out.width), flops
+}
+
+func (a *attention) firstVisible(position int) int {
+	if a.cache.Window == 0 {
+		return 0
+	}
+	return max(position+1-a.cache.Window, 0)
+}
+
+// head copies one of a token's heads to dst, and pads it with zeros.
+func (a *attention) head(dst []float32, token, index int) {
+	clear(dst[copy(dst, a.qkv.row(token)[index*a.cache.HeadDim:][:a.cache.HeadDim]):])
+}
+
+// positionedHead is head for a query or a key, which are normalized and rotated.
+func (a *attention) positionedHead(dst []float32, token, index int, gain *vector) {
+	a.head(dst, token, index)
+	if head := dst[:a.cache.HeadDim]; gain != nil {
+		a.m.rmsNorm(head, head, gain, a.HeadNorm.Epsilon)
+	}
+	if a.rope != nil {
+		a.rope.rotate(dst, token)
+	}
+}
+
+func (a *attention) write(worker, from, to int) {
+	c, floats := a.cache, a.m.workers[worker].floats
+	pair, narrow := floats[:2*c.dim], kernel.View[byte](floats[2*c.dim:])
+	size := c.dim * c.dtype.Size()
+	for token := from; token < to; token++ {
+		at := a.m.pass.tokens[token]
+		for head := range c.KVHeads {
+			a.positionedHead(pair[:c.dim], token, a.Heads+head, a.kGain)
+			a.head(pair[c.dim:], token, a.Heads+c.KVHeads+head)
+			a.m.Narrow[c.dtype](narrow, pair)
+			c.store(a.m.slots[at.slot].tables[a.Group], a.Layer, head, int(at.position), narrow[:size], narrow[size:][:size])
+		}
+	}
+}
+
+// attend goes backwards through the tiles, since the later tokens of a row have the most to read.
+func (a *attention) attend(worker, from, to int) {
+	for item := from; item < to; item++ {
+		tile := a.tiles[len(a.tiles)-1-item/a.cache.KVHeads]
+		f := a.newFlash(&a.m.workers[worker], tile, item%a.cache.KVHeads)
+		f.run()
+	}
+}

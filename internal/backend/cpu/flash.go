@@ -1,0 +1,152 @@
+package cpu
+
+import (
+	"math"
+	"unsafe"
+
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+)
+
+// spanPositions is how many positions are scored at a time. Spans start at its multiples, so a
+// query's sums do not depend on the queries beside it.
+const (
+	spanPositions = 128
+	scoreStride   = spanPositions + kernel.Line
+	softmaxFloats = int(unsafe.Sizeof(kernel.Softmax{})) / 4
+)
+
+// flash is the attention of a tile of tokens to one KV head, with a running softmax. Keys and
+// values are widened once into panels, which the float32 product then uses for all the queries.
+type flash struct {
+	*attention
+	queryTile
+	tile   *kernel.Tile
+	table  []int32
+	kvHead int
+	// start is the position of the first token. Together the tokens see from first up to end.
+	start, first, end int
+
+	// These have a row for each query, token by token.
+	queries, scores, mix value
+	states               []kernel.Softmax
+	panel                []float32
+}
+
+func (a *attention) mixWidth() int { return roundUp(a.cache.dim, a.m.F32.Width) }
+
+func (a *attention) panelFloats() int { return max(a.cache.dim, spanPositions) * a.m.F32.Width }
+
+func (a *attention) flashFloats() int {
+	return a.panelFloats() + a.tileTokens*a.sharing*(a.cache.dim+scoreStride+a.mixWidth()+softmaxFloats)
+}
+
+func (a *attention) newFlash(w *worker, tile queryTile, kvHead int) flash {
+	at, queries, free := a.m.pass.tokens[tile.token], tile.tokens*a.sharing, w.floats
+	take := func(n int) (taken []float32) {
+		taken, free = free[:n], free[n:]
+		return taken
+	}
+	return flash{
+		attention: a, queryTile: tile, tile: &w.tile,
+		table: a.m.slots[at.slot].tables[a.Group], kvHead: kvHead,
+		start: int(at.position), first: a.firstVisible(int(at.position)), end: int(at.position) + tile.tokens,
+
+		panel:   take(a.panelFloats()),
+		queries: value{a.cache.dim, take(queries * a.cache.dim)},
+		scores:  value{scoreStride, take(queries * scoreStride)},
+		mix:     value{a.mixWidth(), take(queries * a.mixWidth())},
+		states:  kernel.View[kernel.Softmax](take(queries * softmaxFloats)),
+	}
+}
+
+func (f *flash) run() {
+	for query := range f.states {
+		q := f.queries.row(query)
+		f.positionedHead(q, f.token+query/f.sharing, f.kvHead*f.sharing+query%f.sharing, f.qGain)
+		f.m.Affine(q, q, f.Scale, 0)
+		f.states[query] = kernel.NewSoftmax()
+	}
+	clear(f.mix.numbers)
+
+	for from := f.first / pagePositions * pagePositions; from < f.end; {
+		to := min(roundUp(from+1, spanPositions), roundUp(f.end, pagePositions))
+		f.score(from, to)
+		f.weigh(from, to)
+		f.accumulate(from, to)
+		from = to
+	}
+
+	dim := f.cache.HeadDim
+	for query := range f.states {
+		out := f.out.row(f.token + query/f.sharing)[(f.kvHead*f.sharing+query%f.sharing)*dim:][:dim]
+		f.m.Affine(out, f.mix.row(query), 1/f.states[query].Total(), 0)
+	}
+}
+
+// multiply adds in × panel to the sums from a column on.
+func (f *flash) multiply(sums value, column int, in value, depth int) {
+	weights := kernel.View[byte](f.panel)
+	*f.tile = kernel.Tile{
+		In: kernel.View[byte](in.numbers), InStride: 4 * in.width,
+		Weights: weights, Depth: depth,
+		Sums: sums.numbers[column:], SumStride: sums.width,
+		Prefetch: kernel.Address(weights),
+	}
+	f.m.F32.Multiply(f.tile, len(f.states))
+}
+
+// score multiplies the queries by the keys of whole pages, and prefetches their values.
+func (f *flash) score(from, to int) {
+	c, width := f.cache, f.m.F32.Width
+	clear(f.scores.numbers)
+	for position := from; position < to; position += width {
+		for lane := 0; lane < width && position+lane < to; lane += pagePositions {
+			keys, values := c.page(f.table, f.Layer, f.kvHead, position+lane)
+			f.m.Widen[c.dtype](f.panel[lane:], width, keys, kernel.Address(values))
+		}
+		f.multiply(f.scores, position-from, f.queries, c.dim)
+	}
+}
+
+// weigh turns scores into weights. What a query cannot see, which may be any bits, gets weight 0.
+func (f *flash) weigh(from, to int) {
+	hidden := float32(math.Inf(-1))
+	for query := range f.states {
+		position, scores := f.start+query/f.sharing, f.scores.row(query)[:to-from]
+		softCap(scores, f.SoftCap)
+		for i := range min(f.firstVisible(position), to) - from {
+			scores[i] = hidden
+		}
+		for i := max(position+1-from, 0); i < len(scores); i++ {
+			scores[i] = hidden
+		}
+		f.m.Softmax(&f.states[query], scores, f.mix.row(query)[:f.cache.dim])
+	}
+}
+
+// accumulate multiplies the weights by the values, and prefetches the next span's keys.
+func (f *flash) accumulate(from, to int) {
+	c, width := f.cache, f.m.F32.Width
+	var values [spanPositions / pagePositions][]byte
+	var nextKeys [len(values)]uintptr
+	pages := (to - from) / pagePositions
+	for page := range pages {
+		_, values[page] = c.page(f.table, f.Layer, f.kvHead, from+page*pagePositions)
+		keys, _ := c.page(f.table, f.Layer, f.kvHead, min(to+page*pagePositions, f.end-1))
+		nextKeys[page] = kernel.Address(keys)
+	}
+
+	size := pagePositions * kernel.Line * c.dtype.Size()
+	for dimension := 0; dimension < c.dim; dimension += width {
+		for lane := 0; lane < width && dimension+lane < c.dim; lane += kernel.Line {
+			offset := (dimension + lane) / kernel.Line * size
+			for page := range pages {
+				f.m.Widen[c.dtype](f.panel[page*pagePositions*width+lane:], width, values[page][offset:][:size], nextKeys[page]+uintptr(offset))
+			}
+		}
+		// A weight of 0 would not silence a NaN in a position that nothing has written.
+		clear(f.panel[:max(f.first-from, 0)*width])
+		clear(f.panel[(min(f.end, to)-from)*width : (to-from)*width])
+		f.multiply(f.mix, dimension, f.scores, to-from)
+	}
+}

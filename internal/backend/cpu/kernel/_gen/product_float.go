@@ -1,0 +1,74 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+var bothHalves = []int{0, 1}
+
+// floatTile keeps the sums in registers from the first input to the last.
+func (t *tile) floatTile(inputSize, weightSize int, turn func()) {
+	t.repeat(func(depth reg.Register) {
+		t.eachSum(bothHalves, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(memory, sum) })
+		countDown(depth, unroll, func() {
+			turn()
+			t.endTurn(unroll*inputSize, unroll*weightSize*t.vectorBytes/2)
+		})
+		t.eachSum(bothHalves, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(sum, memory) })
+	})
+}
+
+func fma(weights, input, sum reg.Register) { VFMADD231PS(weights, input, sum) }
+
+func f32Tile(t *tile) {
+	t.floatTile(4, 4, func() {
+		for i := range unroll {
+			t.step(4*i, func(half int, dst reg.Register) { VMOVUPS(t.cells(i, half), dst) }, fma)
+		}
+	})
+}
+
+func f16Tile(t *tile) {
+	t.floatTile(4, 2, func() {
+		for i := range unroll {
+			t.step(4*i, func(half int, dst reg.Register) { VCVTPH2PS(at(t.panel, (2*i+half)*t.vectorBytes/2), dst) }, fma)
+		}
+	})
+}
+
+// bf16Tile makes a float32 of a cell's first weight by a shift, and of its second by a mask.
+func bf16Tile(t *tile) {
+	upper := t.constant(0xffff0000)
+	t.floatTile(4, 2, func() {
+		for line := range unroll / 2 {
+			t.step(8*line, func(half int, dst reg.Register) {
+				VMOVUPS(t.cells(line, half), dst)
+				VPSLLD(U8(16), dst, dst)
+			}, fma)
+			t.step(8*line+4, func(half int, dst reg.Register) { t.masked(t.cells(line, half), upper, dst) }, fma)
+		}
+	})
+}
+
+func bf16DotTile(t *tile) {
+	t.floatTile(2, 2, func() {
+		for line := range unroll / 2 {
+			t.step(4*line, func(half int, dst reg.Register) { VMOVUPS(t.cells(line, half), dst) }, vdpbf16ps)
+		}
+	})
+}
+
+// vdpbf16ps encodes EVEX.512.F3.0F38.W0 52 /r, which Go's assembler does not know.
+func vdpbf16ps(a, b, sum reg.Register) {
+	rm, v, r := reg.ToPhysical(a).PhysicalIndex(), reg.ToPhysical(b).PhysicalIndex(), reg.ToPhysical(sum).PhysicalIndex()
+	inverted := func(index reg.Index, bit int) uint32 { return uint32(^index >> bit & 1) }
+	p0 := inverted(r, 3)<<7 | inverted(rm, 4)<<6 | inverted(rm, 3)<<5 | inverted(r, 4)<<4 | 0b10
+	p1 := uint32(^v&15)<<3 | 0b110
+	p2 := 0b10<<5 | inverted(v, 4)<<3
+	modRM := 0b11<<6 | uint16(r&7)<<3 | uint16(rm&7)
+	Instruction(&ir.Instruction{Opcode: "LONG", Operands: []Op{U32(0x62 | p0<<8 | p1<<16 | p2<<24)}})
+	Instruction(&ir.Instruction{Opcode: "WORD", Operands: []Op{U16(0x52 | modRM<<8)}})
+}

@@ -1,0 +1,39 @@
+package kernel
+
+// The generator reads this file alone, to learn where the assembly finds its arguments.
+
+// Tile describes Sums += In × Weights for one panel of weights and a run of rows.
+type Tile struct {
+	// In starts at the first row, in the Product's Input form. Rows are InStride bytes apart.
+	In       []byte
+	InStride int
+	// Weights holds Depth inputs of one panel. Depth is a multiple of Unroll and of Group.
+	Weights []byte
+	Depth   int
+	// Group is how many inputs share a scale in the integer products: 32 or 64.
+	Group int
+	// Sums starts at the panel's first column. Rows are SumStride numbers apart.
+	Sums      []float32
+	SumStride int
+	// Repeat is how many times the kernel runs, each time on the next rows.
+	Repeat int
+	// Prefetch is an address that the caller will want soon. It moves on by PrefetchStep bytes
+	// for every Unroll inputs, and need not be valid.
+	Prefetch     uintptr
+	PrefetchStep int
+}
+
+// Softmax is the running state of one row of attention. It starts as NewSoftmax.
+type Softmax struct {
+	Sums    [8]float32 // of the weights so far, by position modulo 8
+	Highest float32
+}
+
+// WeightGroup is one quantization group of each of 8 rows of weights.
+type WeightGroup struct {
+	Weights []float32 // [inputs][8 rows]
+	Top     float32   // the highest code
+	Clips   []float32 // see op.Format.Clips
+	// FitGroup sets these, and EncodeGroup reads them.
+	Scales, Zeros [8]float32
+}

@@ -1,0 +1,69 @@
+// Package kernel holds the CPU back end's inner loops: generated assembly for each instruction set,
+// and the plain Go twins that define what it computes.
+//
+// Kernels run on one thread and do not check their arguments. They are short, because Go cannot
+// preempt assembly. A kernel's result for one row never depends on the other rows that it is given.
+package kernel
+
+import "github.com/aloft/aloft/internal/op"
+
+//go:generate go -C _gen run . -out ../kernels_amd64.s -stubs ../kernels_amd64.go -tables ../tables_amd64.go -pkg kernel
+
+// Set is the kernels for one instruction set.
+type Set struct {
+	Name string
+	// The products are named for their weights. BF16Dot may also round its input to bfloat16.
+	F32, F16, BF16, BF16Dot, Int8, Int4 *Product
+	*Vector
+}
+
+// Vector is the kernels that stream through rows. A destination may be one of the sources.
+type Vector struct {
+	// Add and Mul combine len(dst) numbers of a and b.
+	Add, Mul func(dst, a, b []float32)
+	// Affine sets dst to x·scale + shift.
+	Affine func(dst, x []float32, scale, shift float32)
+	// Sum and SumSquares reduce x.
+	Sum, SumSquares func(x []float32) float32
+	// Swish turns x into x·sigmoid(linear·x + cubic·x³), which covers SiLU and the tanh form of GELU.
+	Swish func(x []float32, linear, cubic float32)
+	// Softmax turns scores into weights relative to the highest score so far, and rescales the
+	// state's sums and mix to match. Both lengths are multiples of 8. A score of -Inf changes nothing.
+	Softmax func(state *Softmax, scores, mix []float32)
+
+	// Widen converts lines of Line numbers of the format that indexes it, and puts them stride
+	// numbers apart. It prefetches as many bytes as it reads, from next on.
+	Widen [op.FP8 + 1]func(dst []float32, stride int, src []byte, next uintptr)
+	// Narrow rounds whole lines to the format that indexes it.
+	Narrow [op.FP8 + 1]func(dst []byte, src []float32)
+	// QuantizeInt8 and QuantizeInt16 write whole groups of src in those Input forms.
+	QuantizeInt8, QuantizeInt16 func(dst []byte, src []float32, group int)
+
+	// Transpose moves the 4-byte cell c of each of the 8 rows in src to dst[c·stride + 4·row].
+	// A row is a multiple of 8 cells long.
+	Transpose func(dst []byte, stride int, src []byte)
+	// FitGroup finds the scales and zeros of op.Format.QuantizeGroup.
+	FitGroup func(g *WeightGroup)
+	// EncodeGroup writes the group's codes as cells, in the way that Product.Shifts describes.
+	EncodeGroup func(dst []byte, stride int, g *WeightGroup, shifts []uint32)
+}
+
+// Line is the number of elements that conversions work on at a time.
+const Line = 16
+
+// Sets lists the instruction sets that this processor runs, from plain Go to the fastest.
+func Sets() []*Set { return append([]*Set{plainSet()}, nativeSets()...) }
+
+func plainSet() *Set {
+	bf16 := plainProduct(Product{Weights: op.BF16, Input: InputF32})
+	return &Set{
+		Name:    "go",
+		F32:     plainProduct(Product{Weights: op.F32, Input: InputF32}),
+		F16:     plainProduct(Product{Weights: op.F16, Input: InputF32}),
+		BF16:    bf16,
+		BF16Dot: bf16,
+		Int8:    plainProduct(Product{Shifts: byteShifts, Input: InputInt16}),
+		Int4:    plainProduct(Product{Shifts: nibbleShifts, Input: InputInt8}),
+		Vector:  plainVector(),
+	}
+}

@@ -1,0 +1,155 @@
+package cpu
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/x448/float16"
+
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// load reads every tensor into its place. Rows pass through small buffers, 8 at a time.
+func (m *machine) load(ctx context.Context) error {
+	for tensor, v := range m.vectors {
+		raw := make([]byte, tensor.RowBytes())
+		if err := sourceOf(tensor).ReadRows(raw, 0); err != nil {
+			return fmt.Errorf("reading %s: %w", tensor.Name, err)
+		}
+		tensor.DType.Decode(v.numbers, raw)
+	}
+
+	var done, total int64
+	for _, w := range m.weightOrder {
+		for _, p := range w.parts {
+			total += sourceBytes(p.source)
+		}
+	}
+	packers := make([]packer, m.pool.threads)
+	for _, w := range m.weightOrder {
+		for _, p := range w.parts {
+			source := sourceOf(p.source)
+			m.pool.run(func(worker, from, to int) {
+				k := &packers[worker]
+				k.Vector, k.weight, k.part, k.source = m.Vector, w, p, source
+				for row := from * w.Width; row < to*w.Width && k.err == nil; row += stripRows {
+					k.err = cmp.Or(ctx.Err(), k.packStrip(row))
+				}
+			}, p.panels, atLeast(1))
+			for i := range packers {
+				if packers[i].err != nil {
+					return packers[i].err
+				}
+			}
+			if done += sourceBytes(p.source); m.config.Progress != nil {
+				m.config.Progress(done, total)
+			}
+		}
+	}
+	return nil
+}
+
+func sourceBytes(t *op.Tensor) int64 { return int64(t.Rows) * int64(t.RowBytes()) }
+
+// stripRows is how many rows the packing kernels take at a time.
+const stripRows = 8
+
+// packer is one thread's buffers for loading.
+type packer struct {
+	*kernel.Vector
+	weight *weight
+	part   *part
+	source op.Source
+	err    error
+
+	raw              []byte
+	rows, transposed []float32
+	group            kernel.WeightGroup
+}
+
+// packStrip packs the rows from first on.
+func (k *packer) packStrip(first int) error {
+	if err := k.read(first); err != nil {
+		return fmt.Errorf("reading %s: %w", k.part.source.Name, err)
+	}
+	w := k.weight
+	panel, output := w.panel(k.part, first/w.Width), first%w.Width
+	if w.Integer() {
+		k.widen()
+		k.quantize(panel, output)
+		return nil
+	}
+	if w.emulatesFP8() || k.part.source.DType != w.Weights {
+		k.widen()
+		for i := 0; i < stripRows && w.emulatesFP8(); i++ {
+			k.part.rowScales[first+i] = roundToFP8(k.rows[i*w.depth:][:w.depth])
+		}
+		k.raw = resized(k.raw, len(k.rows)*w.Weights.Size())
+		k.Narrow[w.Weights](k.raw, k.rows)
+	}
+	if w.Weights == op.F16 {
+		transposeHalves(kernel.View[uint16](panel)[output:], w.Width, kernel.View[uint16](k.raw))
+	} else {
+		k.Transpose(panel[4*output:], w.LineBytes(), k.raw)
+	}
+	return nil
+}
+
+// read fills raw with a strip in the source's format, padded with zeros in both directions.
+func (k *packer) read(first int) error {
+	t := k.part.source
+	stride, rows := k.weight.depth*t.DType.Size(), min(stripRows, t.Rows-first)
+	k.raw = resized(k.raw, stripRows*stride)
+	if rows == stripRows && stride == t.RowBytes() {
+		return k.source.ReadRows(k.raw, first)
+	}
+	clear(k.raw)
+	for i := range rows {
+		if err := k.source.ReadRows(k.raw[i*stride:][:t.RowBytes()], first+i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (k *packer) widen() {
+	k.rows = resized(k.rows, stripRows*k.weight.depth)
+	k.Widen[k.part.source.DType](k.rows, kernel.Line, k.raw, kernel.Address(k.raw))
+}
+
+func (k *packer) quantize(panel []byte, output int) {
+	w, g := k.weight, &k.group
+	k.transposed = resized(k.transposed, len(k.rows))
+	k.Transpose(kernel.View[byte](k.transposed), 4*stripRows, kernel.View[byte](k.rows))
+
+	g.Top, g.Clips = float32(int(1)<<w.quantization.Format.Bits()-1), w.clips
+	groupBytes := w.PanelBytes(w.group, w.group)
+	for weights := range slices.Chunk(k.transposed, stripRows*w.quantization.GroupSize) {
+		g.Weights = weights
+		k.FitGroup(g)
+		for g.Weights = range slices.Chunk(weights, stripRows*w.group) {
+			k.EncodeGroup(panel[4*output:], w.LineBytes(), g, w.Shifts)
+			scales, zeros := w.GroupScales(panel[:groupBytes])
+			for i := range stripRows {
+				scales[output+i], zeros[output+i] = float16.Fromfloat32(g.Scales[i]), uint8(g.Zeros[i])
+			}
+			panel = panel[groupBytes:]
+		}
+	}
+}
+
+// transposeHalves is kernel.Vector.Transpose for cells of 2 bytes.
+func transposeHalves(dst []uint16, stride int, src []uint16) {
+	cells := len(src) / stripRows
+	for cell := range cells {
+		line := dst[cell*stride:][:stripRows]
+		for row := range line {
+			line[row] = src[row*cells+cell]
+		}
+	}
+}
+
+func resized[T any](scratch []T, n int) []T { return slices.Grow(scratch[:0], n)[:n] }

@@ -1,0 +1,70 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/sample"
+)
+
+// logitRows is how many rows of logits exist at once.
+const logitRows = 64
+
+type output struct {
+	m        *machine
+	in       *value
+	product  *matmul
+	logits   value
+	samplers []sample.Sampler // one for each worker
+	task     task
+	first    int // of the scored tokens, in logits
+}
+
+func (m *machine) newOutput(o *op.Output) *output {
+	n := &output{m: m, in: m.values[o.In], logits: value{width: m.vocab}, samplers: make([]sample.Sampler, len(m.workers))}
+	n.task = n.score
+	n.product = m.newMatmul(m.weight(o.Weight), false, func(out, sums, _ []float32) {
+		softCap(sums, o.SoftCap)
+		copy(out, sums)
+	})
+	reserve(&m.scratchMemory, &n.logits.numbers, min(logitRows, m.pass.capacity)*m.vocab)
+	return n
+}
+
+func (*output) name() string { return "output" }
+
+func (o *output) run() {
+	scored := len(o.m.pass.scored)
+	size := evenCut(scored, logitRows)
+	for o.first = 0; o.first < scored; o.first += size {
+		rows := min(size, scored-o.first)
+		o.product.run(o.logits, value{o.in.width, o.in.numbers[o.first*o.in.width:]}, rows)
+		o.m.pool.run(o.task, rows, oneByOne)
+	}
+}
+
+func (o *output) cost() (bytes, flops int) { return o.product.cost(len(o.m.pass.scored)) }
+
+func (o *output) score(worker, from, to int) {
+	p := &o.m.pass
+	for row := from; row < to; row++ {
+		at, score := p.tokens[p.scored[o.first+row]], &p.scores[o.first+row]
+		s := &o.m.slots[at.slot]
+		history, next := s.tokens[:at.position+1], &s.tokens[at.position+1]
+		if at.sample {
+			o.samplers[worker].Score(o.logits.row(row), history, s.promptLen, &s.sampling, op.NoToken, score)
+			*next = max(score.Token, 0)
+		} else {
+			o.samplers[worker].Score(o.logits.row(row), history, s.promptLen, &s.sampling, *next, score)
+		}
+	}
+}
+
+func softCap(x []float32, limit float32) {
+	if limit == 0 {
+		return
+	}
+	for i, value := range x {
+		x[i] = limit * float32(math.Tanh(float64(value/limit)))
+	}
+}

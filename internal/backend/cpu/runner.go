@@ -1,0 +1,141 @@
+package cpu
+
+import (
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// runner executes a machine's steps on a goroutine of its own, as a device would.
+type runner struct {
+	*machine
+	flights           [op.MaxInFlight]flight
+	submitted, waited int
+	queued, done      chan *flight
+	running           sync.WaitGroup
+
+	statsLock sync.Mutex
+	stats     op.Stats
+}
+
+// flight is a step from its Submit to its Wait.
+type flight struct {
+	step   *op.Step
+	result op.Result
+	err    error
+	busy   time.Duration
+}
+
+func newRunner(m *machine) *runner {
+	r := &runner{machine: m, queued: make(chan *flight, op.MaxInFlight), done: make(chan *flight, op.MaxInFlight)}
+	r.running.Go(func() {
+		var err error
+		for f := range r.queued {
+			start := time.Now()
+			if err == nil {
+				err = r.execute(f.step, &f.result)
+			}
+			f.err, f.busy = err, time.Since(start)
+			r.done <- f
+			// The workers may hold every processor, and the waiter must not wait for the next step too.
+			runtime.Gosched()
+		}
+	})
+	return r
+}
+
+func (r *runner) Submit(step *op.Step) error {
+	if r.submitted-r.waited == op.MaxInFlight {
+		return errors.New("too many steps in flight")
+	}
+	f := &r.flights[r.submitted%op.MaxInFlight]
+	r.submitted++
+	f.step = step
+	r.queued <- f
+	return nil
+}
+
+func (r *runner) Wait() (*op.Result, error) {
+	if r.submitted == r.waited {
+		return nil, errors.New("no step in flight")
+	}
+	f := <-r.done
+	r.waited++
+	if f.err != nil {
+		return nil, f.err
+	}
+	r.statsLock.Lock()
+	defer r.statsLock.Unlock()
+	r.stats.Busy += f.busy
+	return &f.result, nil
+}
+
+func (r *runner) Stats() op.Stats {
+	r.statsLock.Lock()
+	defer r.statsLock.Unlock()
+	stats := r.stats
+	stats.Ops = slices.Clone(stats.Ops)
+	stats.PeakBytes = int64(r.weightMemory.size + r.scratchMemory.size + r.slotMemory.size)
+	for _, c := range r.caches {
+		stats.PeakBytes += c.touchedBytes.Load()
+	}
+	return stats
+}
+
+func (r *runner) Close() error {
+	close(r.queued)
+	r.running.Wait()
+	return r.machine.close()
+}
+
+func (r *runner) execute(step *op.Step, result *op.Result) error {
+	for _, move := range step.Moves {
+		r.caches[move.Group].move(move)
+	}
+	for i := range step.Setups {
+		if err := r.setUp(&step.Setups[i]); err != nil {
+			return err
+		}
+	}
+	for _, mapping := range step.Mappings {
+		r.slots[mapping.Slot].tables[mapping.Group][mapping.Index] = mapping.Block
+		r.caches[mapping.Group].touch(&r.caches[mapping.Group].device, mapping.Block)
+	}
+	for range r.pass.cut(step.Rows, result) {
+		if err := r.embed.check(); err != nil {
+			return err
+		}
+		for _, n := range r.nodes {
+			if r.config.Profile {
+				r.profile(n)
+			} else {
+				n.run()
+			}
+		}
+	}
+	return nil
+}
+
+func (r *runner) profile(n node) {
+	start := time.Now()
+	n.run()
+	elapsed := time.Since(start)
+	name := n.name()
+	bytes, flops := n.cost()
+
+	r.statsLock.Lock()
+	defer r.statsLock.Unlock()
+	i := slices.IndexFunc(r.stats.Ops, func(s op.OpStats) bool { return s.Name == name })
+	if i < 0 {
+		i, r.stats.Ops = len(r.stats.Ops), append(r.stats.Ops, op.OpStats{Name: name})
+	}
+	stats := &r.stats.Ops[i]
+	stats.Calls++
+	stats.Time += elapsed
+	stats.Bytes += int64(bytes)
+	stats.FLOPs += int64(flops)
+}

@@ -1,0 +1,43 @@
+package cpu
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// validate refuses the settings that the kernels have no form for.
+func validate(p *op.Program, cfg op.Config) error {
+	switch {
+	case cfg.DType < op.F32 || cfg.DType > op.BF16 || cfg.KVDType < op.F32 || cfg.KVDType > op.FP8:
+		return fmt.Errorf("the CPU cannot run activations in %v with a KV cache in %v", cfg.DType, cfg.KVDType)
+	case cfg.Slots < 1 || cfg.MaxTokens < 1 || cfg.MaxSeqLen < 1:
+		return fmt.Errorf("cannot run %d sequences of %d tokens in steps of %d", cfg.Slots, cfg.MaxSeqLen, cfg.MaxTokens)
+	case cfg.BlockSize < op.MinBlockSize || cfg.BlockSize > op.MaxBlockSize || bits.OnesCount(uint(cfg.BlockSize)) != 1:
+		return fmt.Errorf("block size %d is not a power of two from %d to %d", cfg.BlockSize, op.MinBlockSize, op.MaxBlockSize)
+	case len(cfg.Blocks) != len(p.Groups) || cfg.HostBlocks != nil && len(cfg.HostBlocks) != len(p.Groups):
+		return fmt.Errorf("pools of %v and %v blocks for %d KV groups", cfg.Blocks, cfg.HostBlocks, len(p.Groups))
+	}
+	for _, o := range p.Ops {
+		var weights []*op.Weight
+		switch o := o.(type) {
+		case *op.Embed:
+			weights = []*op.Weight{o.Tokens, o.Positions}
+		case *op.Linear:
+			weights = []*op.Weight{o.Weight}
+		case *op.Output:
+			weights = []*op.Weight{o.Weight}
+		}
+		for _, w := range weights {
+			if w == nil || w.Quantization.Format < op.FormatInt8 {
+				continue
+			}
+			if size := w.Quantization.GroupSize; !slices.Contains([]int{32, 64, 128}, size) {
+				return fmt.Errorf("%s: group size %d is not 32, 64 or 128", w.Parts[0].Matrix.Name, size)
+			}
+		}
+	}
+	return nil
+}

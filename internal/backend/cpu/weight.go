@@ -1,0 +1,135 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// weight is an op.Weight, packed for one family of kernels.
+type weight struct {
+	*kernel.Product
+	quantization op.Quantization
+	clips        []float32
+	cols         int
+	depth        int // cols, padded with zeros to what the kernels take
+	group        int // of the integer kernels, which may be half of the quantization's
+	panelBytes   int
+	parts        []*part
+}
+
+// part is a whole number of panels. The last is filled up with rows of zeros.
+type part struct {
+	source *op.Tensor
+	first  int // of the weight's rows
+	panels int
+	packed []byte
+	bias   *vector // or nil
+	// rowScales restores the magnitudes of FormatFP8, whose numbers are stored as bfloat16.
+	rowScales []float32
+}
+
+// vector is a gain or a bias.
+type vector struct{ numbers []float32 }
+
+func (m *machine) weight(source *op.Weight) *weight {
+	if w, ok := m.weights[source]; ok || source == nil {
+		return w
+	}
+	w := &weight{Product: m.productFor(source), quantization: source.Quantization, cols: source.Cols()}
+	w.depth = roundUp(w.cols, kernel.Line)
+	if w.Integer() {
+		w.clips = w.quantization.Format.Clips()
+		w.depth, w.group = roundUp(w.cols, w.quantization.GroupSize), min(w.quantization.GroupSize, kernel.MaxGroup)
+	}
+	w.panelBytes = w.PanelBytes(w.depth, w.group)
+	first := 0
+	for _, from := range source.Parts {
+		p := &part{source: from.Matrix, first: first, panels: ceilDiv(from.Matrix.Rows, w.Width), bias: m.vector(from.Bias)}
+		reserve(&m.weightMemory, &p.packed, p.panels*w.panelBytes)
+		if w.emulatesFP8() {
+			reserve(&m.weightMemory, &p.rowScales, p.panels*w.Width)
+		}
+		w.parts, first = append(w.parts, p), first+from.Matrix.Rows
+	}
+	m.weights[source], m.weightOrder = w, append(m.weightOrder, w)
+	return w
+}
+
+// productFor chooses the narrowest kernels that keep all of the weight's bits.
+func (m *machine) productFor(w *op.Weight) *kernel.Product {
+	only := func(dtypes ...op.DType) bool {
+		return !slices.ContainsFunc(w.Parts, func(p op.Part) bool { return !slices.Contains(dtypes, p.Matrix.DType) })
+	}
+	switch format := w.Quantization.Format; {
+	case format == op.FormatInt8:
+		return m.Int8
+	case format == op.FormatInt4:
+		return m.Int4
+	case format == op.FormatFP8:
+		return m.BF16
+	case only(op.BF16, op.FP8) && m.config.DType == op.BF16:
+		return m.BF16Dot
+	case only(op.BF16, op.FP8):
+		return m.BF16
+	case only(op.F16):
+		return m.F16
+	default:
+		return m.F32
+	}
+}
+
+func (m *machine) vector(source *op.Tensor) *vector {
+	if v, ok := m.vectors[source]; ok || source == nil {
+		return v
+	}
+	v := &vector{}
+	reserve(&m.weightMemory, &v.numbers, source.Cols)
+	m.vectors[source] = v
+	return v
+}
+
+func (w *weight) emulatesFP8() bool { return w.quantization.Format == op.FormatFP8 }
+
+func (w *weight) panel(p *part, index int) []byte {
+	return p.packed[index*w.panelBytes:][:w.panelBytes]
+}
+
+func (w *weight) bytes() (bytes int) {
+	for _, p := range w.parts {
+		bytes += p.panels * w.panelBytes
+	}
+	return bytes
+}
+
+func (w *weight) rows() int {
+	last := w.parts[len(w.parts)-1]
+	return last.first + last.source.Rows
+}
+
+// readRow decodes one row, so that an embedding shares its memory with a tied output matrix.
+func (w *weight) readRow(dst []float32, row int) {
+	for _, p := range slices.Backward(w.parts) {
+		if row < p.first {
+			continue
+		}
+		row -= p.first
+		w.ReadRow(dst, w.panel(p, row/w.Width), row%w.Width, w.group)
+		if w.emulatesFP8() {
+			for i := range dst {
+				dst[i] *= p.rowScales[row]
+			}
+		}
+		return
+	}
+}
+
+// roundToFP8 replaces row by the FP8 numbers that stand for it, and returns their scale.
+func roundToFP8(row []float32) float32 {
+	scale := op.FP8Scale(row)
+	for i, x := range row {
+		row[i] = op.FP8.Round(x / scale)
+	}
+	return scale
+}
