@@ -7,14 +7,6 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Weights are fixed-point numbers, so their sums are exact in any order.
-const (
-	// fullWeight is the weight of the highest logit. It leaves room to sum 2^23 tokens.
-	fullWeight = 1 << 40
-	// negligible is an exponent below which a weight is zero.
-	negligible = -28
-)
-
 // weigh returns the tokens' weights after the temperature and the filters, and their total.
 func (sm *Sampler) weigh(logits []float32, highest float32, seq sequence, s *op.Sampling) (weights []uint64, total uint64) {
 	lowest := banned
@@ -24,10 +16,10 @@ func (sm *Sampler) weigh(logits []float32, highest float32, seq sequence, s *op.
 	sm.weights = resized(sm.weights, len(logits))
 	weights = sm.weights
 	clear(weights)
-	coldness := 1 / float64(s.Temperature)
+	scale := newScale(highest, s.Temperature)
 	for token, logit := range logits {
-		if exponent := (float64(logit) - float64(highest)) * coldness; logit >= lowest && exponent > negligible {
-			weights[token] = uint64(int64(math.Exp(exponent) * fullWeight))
+		if logit >= lowest {
+			weights[token] = scale.weight(logit)
 			total += weights[token]
 		}
 	}

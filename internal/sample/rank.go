@@ -69,20 +69,3 @@ func appendTop(top []op.Candidate, scores []float32, n int) []op.Candidate {
 	}
 	return top
 }
-
-// logSoftmax turns logits into log-probabilities.
-type logSoftmax struct{ highest, logTotal float64 }
-
-func newLogSoftmax(logits []float32, highest float32) logSoftmax {
-	total := 0.0
-	for _, logit := range logits {
-		if exponent := float64(logit) - float64(highest); exponent > negligible {
-			total += math.Exp(exponent)
-		}
-	}
-	return logSoftmax{float64(highest), math.Log(total)}
-}
-
-func (l logSoftmax) of(logit float32) float32 {
-	return float32(float64(logit) - l.highest - l.logTotal)
-}

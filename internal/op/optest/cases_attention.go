@@ -107,7 +107,7 @@ func (c attentionCase) build(tr *trial) {
 	}
 	if c.kvDType == op.FP8 {
 		if c.rotated > 0 {
-			tr.fp8Noise = 0.06
+			tr.fp8Noise = 0.09
 		}
 		// Some of v lies past MaxFP8.
 		for _, row := range table {

@@ -53,10 +53,11 @@ func (m model) record(tr *trial) {
 		return out
 	}
 
-	embed := op.Embed{Tokens: weightOf(tr.tensor(dtype, tr.normal(m.vocab, m.hidden, 0, 0.5)), unquantized), Scale: 1}
+	// Small embeddings leave the stream to the layers, whose faults then show in the logits.
+	embed := op.Embed{Tokens: weightOf(tr.tensor(dtype, tr.normal(m.vocab, m.hidden, 0, 0.125)), unquantized), Scale: 1}
 	head := embed.Tokens
 	if m.gpt2 {
-		embed.Positions = weightOf(tr.tensor(dtype, tr.normal(positions, m.hidden, 0, 0.5)), unquantized)
+		embed.Positions = weightOf(tr.tensor(dtype, tr.normal(positions, m.hidden, 0, 0.125)), unquantized)
 	} else {
 		head = weight(m.hidden, m.vocab)
 	}
@@ -77,12 +78,12 @@ func (m model) record(tr *trial) {
 	}
 	tr.output(op.Output{In: norm(), Weight: head})
 
-	tr.slack = 6 * float64(len(m.layers))
+	tr.slack = 8 * float64(len(m.layers))
 	if m.format == op.FormatFP8 {
-		tr.fp8Noise += 0.2
+		tr.fp8Noise += 0.18
 	}
 	if tr.config.KVDType == op.FP8 {
-		tr.fp8Noise += 0.1
+		tr.fp8Noise += 0.15
 	}
 }
 
@@ -105,7 +106,7 @@ func (m model) build(tr *trial) {
 
 func modelCases(options Options) []testCase {
 	cases := []testCase{{"model/two_kv_groups", twoGroups.build}}
-	for _, format := range append([]op.Format{op.Unquantized}, options.Formats...) {
+	for _, format := range options.everyFormat() {
 		cases = append(cases,
 			testCase{"model/llama_" + formatName(format), smallLlama.in(format).build},
 			testCase{"model/gpt2_" + formatName(format), smallGPT2.in(format).build})

@@ -23,7 +23,7 @@ func randomCases(options Options) []testCase {
 			tr.wantDistribution(1, 1, 0.25)
 		}},
 	}
-	for _, format := range append([]op.Format{op.Unquantized}, options.Formats...) {
+	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"random/weight_" + formatName(format), func(tr *trial) {
 			w := &op.Weight{Quantization: quantization(format)}
 			for range 2 {

@@ -67,7 +67,7 @@ func embedCases(options Options) []testCase {
 			tr.raggedRows()
 		}},
 	}
-	for _, format := range append([]op.Format{op.Unquantized}, options.Formats...) {
+	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"embed/tied_" + formatName(format), func(tr *trial) {
 			table := weightOf(tr.tensor(op.BF16, tr.embeddings(203, 136)), quantization(format))
 			tr.output(op.Output{In: tr.embed(op.Embed{Tokens: table, Scale: 0.125}), Weight: table})
@@ -195,7 +195,7 @@ func linearCases(options Options) []testCase {
 }
 
 func largeLinearCases(options Options) (specs []linearCase) {
-	for _, format := range append([]op.Format{op.Unquantized}, options.Formats...) {
+	for _, format := range options.everyFormat() {
 		name, q := "large_"+formatName(format), quantization(format)
 		specs = append(specs,
 			linearCase{name: name + "_1024x4096", inputs: 1024, parts: []int{2048, 1024, 1024}, dtype: op.BF16, quantization: q, biased: true},
@@ -232,7 +232,7 @@ func outputCases(options Options) []testCase {
 		tr.output(op.Output{In: x, Weight: tr.weight(op.F32, unquantized, true, width, vocab), SoftCap: 1.5})
 		tr.raggedRows()
 	}}}
-	for _, format := range append([]op.Format{op.Unquantized}, options.Formats...) {
+	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"output/odd_vocabulary_" + formatName(format), func(tr *trial) {
 			x := tr.lookUp(tr.embeddings(vocab, width))
 			tr.output(op.Output{In: x, Weight: tr.weight(op.BF16, quantization(format), false, width, vocab)})

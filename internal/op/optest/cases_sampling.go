@@ -131,13 +131,16 @@ func everySetting(vocab, copies, steps int) func(*trial) {
 			}
 		}
 		tr.generate(steps, all...)
-
-		// A slot's last owner leaves no counts behind.
-		release(all...)
-		for i := range all {
-			all[i] = tr.startWith(tr.randomTokens(1), 1, all[(i+len(all)/3)%len(all)].setup.Sampling)
+		if copies == 1 {
+			return
 		}
-		tr.generate(min(steps, 3), all[:len(all)*steps/8]...)
+
+		// Nothing of a slot's last owner may reach the next.
+		release(all...)
+		for i, seq := range all {
+			all[i] = tr.startWith(tr.randomTokens(1), 1, seq.setup.Sampling)
+		}
+		tr.generate(3, all...)
 	}
 }
 

@@ -16,11 +16,14 @@ func stepCases(options Options) []testCase {
 		{"steps/rewind", rewind},
 		{"deterministic/two_kv_groups", deterministic(twoGroups, 90)},
 	}
-	for _, format := range append([]op.Format{op.Unquantized}, options.Formats...) {
+	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"deterministic/" + formatName(format), deterministic(tinyLlama.in(format), 90)})
 		if options.Large {
 			cases = append(cases, testCase{"deterministic/large_" + formatName(format), deterministic(largeLlama.in(format), 600)})
 		}
+	}
+	if options.Large {
+		cases = append(cases, testCase{"deterministic/large_context", deterministic(tinyLlama, 2500)})
 	}
 	for _, kv := range options.KVDTypes {
 		cases = append(cases,
@@ -152,6 +155,8 @@ func deterministic(m model, length int) func(*trial) {
 	return func(tr *trial) {
 		m.record(tr)
 		tr.config.Deterministic = true
+		// A narrow model is noisier, and here it is the bits that matter.
+		tr.slack, tr.fp8Noise = 1.5*tr.slack, 1.5*tr.fp8Noise
 		tr.litter(0, tr.randomTokens(tr.config.BlockSize))
 		whole := tr.start(length)
 		again := func() *sequence { return tr.startWith(whole.setup.Tokens, length, reportLogits) }

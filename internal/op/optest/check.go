@@ -23,6 +23,15 @@ type Options struct {
 	Large bool
 }
 
+// beyond drops the format and the type of cache that every back end has at dtype.
+func (o Options) beyond(dtype op.DType) Options {
+	o.Formats = slices.DeleteFunc(slices.Clone(o.Formats), func(f op.Format) bool { return f == op.Unquantized })
+	o.KVDTypes = slices.DeleteFunc(slices.Clone(o.KVDTypes), func(kv op.DType) bool { return kv == dtype })
+	return o
+}
+
+func (o Options) everyFormat() []op.Format { return append([]op.Format{op.Unquantized}, o.Formats...) }
+
 // Check runs the table of cases on backend, as parallel subtests that end before it returns.
 // With -v, each says how much of its tolerance it used.
 func Check(t *testing.T, backend op.Backend, options Options) {
@@ -48,8 +57,7 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 }
 
 func table(options Options, dtype op.DType) []testCase {
-	options.Formats = slices.DeleteFunc(slices.Clone(options.Formats), func(f op.Format) bool { return f == op.Unquantized })
-	options.KVDTypes = slices.DeleteFunc(slices.Clone(options.KVDTypes), func(kv op.DType) bool { return kv == dtype })
+	options = options.beyond(dtype)
 	return slices.Concat(
 		embedCases(options), normCases(options), linearCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), modelCases(options), stepCases(options), samplingCases(),

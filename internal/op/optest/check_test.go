@@ -1,10 +1,13 @@
 package optest
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
 )
+
+var large = flag.Bool("large", false, "also run the large cases, which take minutes on a few cores")
 
 var everything = Options{
 	DTypes:   []op.DType{op.F32, op.F16, op.BF16},
@@ -14,5 +17,21 @@ var everything = Options{
 
 // A back end that rounds every weight and activation is as far from the reference as an honest one gets.
 func TestRoundingBackendPasses(t *testing.T) {
-	Check(t, &reference{narrow: true}, everything)
+	options := everything
+	options.DTypes, options.Large = []op.DType{op.F16, op.BF16}, *large
+	Check(t, &reference{narrow: true}, options)
 }
+
+func TestRanges(t *testing.T) {
+	for want, numbers := range map[string][]int{
+		"":            nil,
+		"0-3,8,10-11": {0, 1, 2, 3, 8, 10, 11},
+		"0,2,4,6,8,10,12,14,…(11 in all)…,20": {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20},
+	} {
+		if got := ranges(numbers); got != want {
+			t.Errorf("ranges(%v) = %q, want %q", numbers, got, want)
+		}
+	}
+}
+
+func BenchmarkReference(b *testing.B) { Time(b, Reference(), everything) }

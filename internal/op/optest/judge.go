@@ -42,7 +42,7 @@ func (tr *trial) judge(ctx context.Context, backend op.Backend) (worst float64, 
 		}
 	}
 	if faults != nil {
-		err = fmt.Errorf("%w\n%d steps are wrong; the right ones are %v", errors.Join(faults[:min(len(faults), mostShown)]...), len(faults), right)
+		err = fmt.Errorf("%w\nsteps [%s] of %d are right", errors.Join(faults[:min(len(faults), mostShown)]...), ranges(right), len(results))
 	}
 	return j.worst, err
 }

@@ -79,6 +79,10 @@ func isFinite(row []float32) bool { return dot(row, row) < math.Inf(1) }
 // dot multiplies a by the start of b.
 func dot(a, b []float32) (sum float64) {
 	b = b[:len(a)]
+	// Four terms to an addition, since each addition waits for the one before.
+	for ; len(a) >= 4 && len(b) >= 4; a, b = a[4:], b[4:] {
+		sum += float64(a[0])*float64(b[0]) + float64(a[1])*float64(b[1]) + float64(a[2])*float64(b[2]) + float64(a[3])*float64(b[3])
+	}
 	for i, x := range a {
 		sum += float64(x) * float64(b[i])
 	}

@@ -1,0 +1,174 @@
+package optest
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// faulty is the reference with a mistake of the kind that back ends make.
+type faulty struct {
+	op.Backend
+	fault
+}
+
+type fault struct {
+	name, caughtBy, says string
+	// Each hook may be nil. Those for programs and steps change a copy.
+	op     func(op.Op)
+	config func(*op.Config)
+	group  func(*op.KVGroup)
+	step   func(*op.Step)
+	result func(*op.Result)
+}
+
+func (f faulty) Compile(ctx context.Context, p *op.Program, cfg op.Config) (op.Runner, error) {
+	changed := op.Program{Groups: slices.Clone(p.Groups)}
+	for _, o := range p.Ops {
+		clone := reflect.New(reflect.TypeOf(o).Elem())
+		clone.Elem().Set(reflect.ValueOf(o).Elem())
+		changed.Ops = append(changed.Ops, call(f.op, clone.Interface().(op.Op)))
+	}
+	for i := range changed.Groups {
+		call(f.group, &changed.Groups[i])
+	}
+	runner, err := f.Backend.Compile(ctx, &changed, *call(f.config, &cfg))
+	return faultyRunner{runner, f.fault}, err
+}
+
+type faultyRunner struct {
+	op.Runner
+	fault
+}
+
+func (r faultyRunner) Submit(step *op.Step) error {
+	changed := op.Step{Moves: slices.Clone(step.Moves), Setups: slices.Clone(step.Setups), Mappings: step.Mappings, Rows: step.Rows}
+	return r.Runner.Submit(call(r.step, &changed))
+}
+
+func (r faultyRunner) Wait() (*op.Result, error) {
+	result, err := r.Runner.Wait()
+	if err != nil {
+		return nil, err
+	}
+	return call(r.result, result), nil
+}
+
+func call[T any](hook func(T), on T) T {
+	if hook != nil {
+		hook(on)
+	}
+	return on
+}
+
+func inOp[T op.Op](change func(T)) func(op.Op) {
+	return func(o op.Op) {
+		if o, ok := o.(T); ok {
+			change(o)
+		}
+	}
+}
+
+func inSampling(change func(*op.Sampling)) func(*op.Step) {
+	return func(step *op.Step) {
+		for i := range step.Setups {
+			change(&step.Setups[i].Sampling)
+		}
+	}
+}
+
+// inScore changes score i of the steps that have count scores.
+func inScore(i, count int, change func(*op.Score)) func(*op.Result) {
+	return func(result *op.Result) {
+		if len(result.Scores) == count {
+			change(&result.Scores[i])
+		}
+	}
+}
+
+func requantize(q op.Quantization) func(op.Op) {
+	return inOp(func(o *op.Linear) { o.Weight = &op.Weight{Parts: o.Weight.Parts, Quantization: q} })
+}
+
+var faults = []fault{
+	{name: "one wrong number", caughtBy: "linear/aligned",
+		says:   "129 tokens in a row.: scores 128 of 129 are wrong; the first is row 0 .* position 128: error .* columns .77. of 128",
+		result: inScore(128, 129, func(s *op.Score) { s.Logits[77] += 0.5 })},
+	{name: "one NaN", caughtBy: "norm/rms", says: "column 5 is NaN",
+		result: inScore(0, 17, func(s *op.Score) { s.Logits[5] = float32(math.NaN()) })},
+	{name: "a lost score", caughtBy: "output/odd_vocabulary_unquantized", says: "512 scores, want 600",
+		result: func(r *op.Result) { r.Scores = r.Scores[:min(len(r.Scores), 512)] }},
+	{name: "a last bit that depends on the batch", caughtBy: "deterministic/unquantized", says: "not the bits",
+		result: inScore(0, 7, func(s *op.Score) { s.Logits[0] = math.Nextafter32(s.Logits[0], 99) })},
+	{name: "no positions", caughtBy: "embed/scaled_with_positions", op: inOp(func(o *op.Embed) { o.Positions = nil })},
+	{name: "another epsilon", caughtBy: "norm/rms", op: inOp(func(o *op.Norm) { o.Epsilon = 1e-5 })},
+	{name: "no centering", caughtBy: "norm/centered_with_bias_and_add", op: inOp(func(o *op.Norm) { o.Centered = false })},
+	{name: "GELU for SiLU", caughtBy: "linear/gated_silu", op: inOp(func(o *op.Linear) { o.Activation = op.GELU })},
+	{name: "FP8 not rounded", caughtBy: "linear/fp8_parts_with_some_biases", op: requantize(unquantized)},
+	{name: "another group size", caughtBy: "linear/int4_groups_of_32", op: requantize(quantization(op.FormatInt4))},
+	{name: "no cap on logits", caughtBy: "output/soft_cap_and_bias", op: inOp(func(o *op.Output) { o.SoftCap = 0 })},
+	{name: "no cap on scores", caughtBy: "attention/soft_cap", op: inOp(func(o *op.Attention) { o.SoftCap = 0 })},
+	{name: "no head norm", caughtBy: "attention/head_norm", op: inOp(func(o *op.Attention) { o.HeadNorm = nil })},
+	{name: "scores 5% too sharp", caughtBy: "attention/no_rope", op: inOp(func(o *op.Attention) { o.Scale *= 1.05 })},
+	{name: "no RoPE", caughtBy: "model/llama_fp8", op: inOp(func(o *op.Attention) { o.Rope = nil })},
+	{name: "layers that share KV", caughtBy: "model/llama_unquantized", op: inOp(func(o *op.Attention) { o.Layer = 0 })},
+	{name: "a window one short", caughtBy: "attention/window_100", group: func(g *op.KVGroup) { g.Window-- }},
+	{name: "a window one long", caughtBy: "attention/window_8", group: func(g *op.KVGroup) { g.Window++ }},
+	{name: "cache not rounded", caughtBy: "attention/fp8_cache_no_rope", config: func(c *op.Config) { c.KVDType = c.DType }},
+	{name: "moves out of order", caughtBy: "steps/moves", says: "generation at batch 2", step: func(s *op.Step) { slices.Reverse(s.Moves) }},
+	{name: "a narrow random weight", caughtBy: "random/table", says: "deviation", op: inOp(func(o *op.Embed) { o.Scale = 0.9 })},
+	{name: "a biased draw", caughtBy: "sampling/frequencies", says: "chi-square", step: inSampling(func(s *op.Sampling) { s.Temperature *= 1.2 })},
+	{name: "a token from NaN", caughtBy: "sampling/no_token", says: "want -1",
+		result: inScore(0, 12, func(s *op.Score) { s.Token = 0 })},
+	{name: "ties in falling order", caughtBy: "sampling/vocabulary_61", says: "top candidate", result: func(r *op.Result) {
+		for _, s := range r.Scores {
+			slices.SortFunc(s.Top, func(a, b op.Candidate) int {
+				return cmp.Or(cmp.Compare(b.LogProb, a.LogProb), cmp.Compare(b.Token, a.Token))
+			})
+		}
+	}},
+}
+
+// samplingFaults each forget a setting, or get it slightly wrong.
+var samplingFaults = map[string]func(*op.Sampling){
+	"biases":             func(s *op.Sampling) { s.Biases = s.Biases[:min(len(s.Biases), 32)] },
+	"repetition penalty": func(s *op.Sampling) { s.RepetitionPenalty = 0 },
+	"presence penalty":   func(s *op.Sampling) { s.PresencePenalty = 0 },
+	"frequency penalty":  func(s *op.Sampling) { s.FrequencyPenalty = 0 },
+	"minimum tokens":     func(s *op.Sampling) { s.MinTokens-- },
+	"bad words":          func(s *op.Sampling) { s.BadWords = s.BadWords[:min(len(s.BadWords), 2)] },
+	"no repeated triple": func(s *op.Sampling) { s.NoRepeatNGram %= 3 },
+	"temperature":        func(s *op.Sampling) { s.Key++ },
+	"top-k 7":            func(s *op.Sampling) { s.TopK -= min(s.TopK, 1) },
+	"top-p 0.8":          func(s *op.Sampling) { s.TopP *= 0.95 },
+	"top-p decay":        func(s *op.Sampling) { s.Decay.ResetToken = 0 },
+	"min-p":              func(s *op.Sampling) { s.MinP /= 2 },
+	"log-probability":    func(s *op.Sampling) { s.Report.LogProb = false },
+	"beam":               func(s *op.Sampling) { s.Report.Beam = false },
+}
+
+// The faults are judged in bfloat16, where the tolerances are widest.
+func TestPlantedFaultsAreCaught(t *testing.T) {
+	all := slices.Clone(faults)
+	for setting, change := range samplingFaults {
+		all = append(all, fault{name: setting, caughtBy: "sampling/vocabulary_61", says: `\(` + setting + `\)`, step: inSampling(change)})
+	}
+	cases := table(everything, op.BF16)
+	for _, f := range all {
+		t.Run(f.name, func(t *testing.T) {
+			t.Parallel()
+			c := cases[slices.IndexFunc(cases, func(c testCase) bool { return strings.HasPrefix(c.name, f.caughtBy) })]
+			says := regexp.MustCompile(cmp.Or(f.says, "position .*: error"))
+			if _, err := c.newTrial(op.BF16).judge(t.Context(), faulty{Reference(), f}); err == nil || !says.MatchString(err.Error()) {
+				t.Errorf("%s gave %v, want an error that says %q", c.name, err, says)
+			}
+		})
+	}
+}
