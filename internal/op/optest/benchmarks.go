@@ -8,35 +8,29 @@ import (
 
 // scale is a model's sizes, and the loads that suit the hardware that would run it.
 type scale struct {
-	hidden, mlp int
-	heads       heads
+	vocab, hidden, mlp int
+	heads              heads
 	// coldBytes of weights are more than the hardware's caches hold.
 	coldBytes                     int
 	batches, prompts, generations []load
 }
 
-const benchmarkVocab = 128_256
-
 var (
 	llama1B = scale{
-		hidden: 2048, mlp: 8192, heads: heads{kv: 8, group: 4, dim: 64, rotated: 64}, coldBytes: 256 << 20,
+		vocab: 128_256, hidden: 2048, mlp: 8192, heads: heads{kv: 8, group: 4, dim: 64, rotated: 64}, coldBytes: 256 << 20,
 		batches:     []load{{1, 1, 0}, {4, 1, 0}, {16, 1, 0}, {1, 128, 0}, {1, 512, 0}},
 		prompts:     []load{{1, 512, 0}, {1, 128, 1024}},
 		generations: []load{{1, 1, 1024}, {16, 1, 1024}},
 	}
 	llama8B = scale{
-		hidden: 4096, mlp: 14336, heads: heads{kv: 8, group: 4, dim: 128, rotated: 128}, coldBytes: 2 << 30,
+		vocab: 128_256, hidden: 4096, mlp: 14336, heads: heads{kv: 8, group: 4, dim: 128, rotated: 128}, coldBytes: 2 << 30,
 		batches:     []load{{1, 1, 0}, {4, 1, 0}, {16, 1, 0}, {64, 1, 0}, {256, 1, 0}, {1, 2048, 0}},
 		prompts:     []load{{1, 2048, 0}, {32, 128, 0}, {1, 512, 8192}},
 		generations: []load{{1, 1, 1024}, {1, 1, 16384}, {64, 1, 1024}, {256, 1, 1024}},
 	}
 )
 
-func benchmarks(options Options) []benchmark {
-	s := llama1B
-	if options.Large {
-		s = llama8B
-	}
+func (s scale) benchmarks(options Options) []benchmark {
 	options = options.beyond(options.DTypes[0])
 	all := []benchmark{{"norm", s.batches, s.norm}}
 	for _, format := range options.everyFormat() {
@@ -136,9 +130,9 @@ func (s scale) attention(kvDType op.DType) func(*workload) {
 func (s scale) output(sampling op.Sampling) func(*workload) {
 	return func(w *workload) {
 		w.repeats, w.sampling = 1, &sampling
-		w.finish(benchmarkVocab, w.input(benchmarkVocab, s.hidden))
+		w.finish(s.vocab, w.input(s.vocab, s.hidden))
 		w.cost = func(l load) (bytes, flops float64) {
-			size := float64(benchmarkVocab * s.hidden)
+			size := float64(s.vocab * s.hidden)
 			return size * float64(w.config.DType.Size()), 2 * size * float64(l.rows)
 		}
 	}

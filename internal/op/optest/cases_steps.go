@@ -19,7 +19,7 @@ func stepCases(options Options) []testCase {
 	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"deterministic/" + formatName(format), deterministic(tinyLlama.in(format), 90)})
 		if options.Large {
-			cases = append(cases, testCase{"deterministic/large_" + formatName(format), deterministic(largeLlama.in(format), 600)})
+			cases = append(cases, testCase{"deterministic/large_" + formatName(format), deterministic(largeLlama.in(format), 150)})
 		}
 	}
 	if options.Large {

@@ -33,5 +33,3 @@ func TestRanges(t *testing.T) {
 		}
 	}
 }
-
-func BenchmarkReference(b *testing.B) { Time(b, Reference(), everything) }

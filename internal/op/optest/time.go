@@ -21,7 +21,11 @@ func Time(b *testing.B, backend op.Backend, options Options) {
 	if len(options.DTypes) == 0 {
 		b.Fatal("optest.Options names no DType")
 	}
-	for _, bm := range benchmarks(options) {
+	s := llama1B
+	if options.Large {
+		s = llama8B
+	}
+	for _, bm := range s.benchmarks(options) {
 		b.Run(bm.name, func(b *testing.B) {
 			var w *workload
 			for _, l := range bm.loads {
@@ -67,8 +71,8 @@ type workload struct {
 	cost     func(load) (bytes, flops float64)
 }
 
-func (bm benchmark) compile(b *testing.B, backend op.Backend, dtype op.DType) *workload {
-	b.Helper()
+func (bm benchmark) compile(tb testing.TB, backend op.Backend, dtype op.DType) *workload {
+	tb.Helper()
 	w := &workload{
 		recorder: recorder{random: rand.New(rand.NewPCG(1, 0))},
 		config:   op.Config{DType: dtype, KVDType: dtype, BlockSize: 32},
@@ -83,8 +87,8 @@ func (bm benchmark) compile(b *testing.B, backend op.Backend, dtype op.DType) *w
 	}
 	w.config.Blocks = slices.Repeat([]int{blocks}, len(w.program.Groups))
 	var err error
-	if w.runner, err = backend.Compile(b.Context(), &w.program, w.config); err != nil {
-		b.Fatal(err)
+	if w.runner, err = backend.Compile(tb.Context(), &w.program, w.config); err != nil {
+		tb.Fatal(err)
 	}
 	return w
 }
@@ -93,23 +97,29 @@ func (w *workload) blocksPerRow(l load) int {
 	return (l.context + l.count + w.config.BlockSize - 1) / w.config.BlockSize
 }
 
+func (w *workload) run(tb testing.TB, step *op.Step) {
+	err := w.runner.Submit(step)
+	if err == nil {
+		_, err = w.runner.Wait()
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// warmUp returns a load's step, after it has run once.
+func (w *workload) warmUp(tb testing.TB, l load) *op.Step {
+	before, timed := w.steps(l)
+	for _, step := range append(before, timed) {
+		w.run(tb, &step)
+	}
+	return &timed
+}
+
 func (w *workload) measure(b *testing.B, l load) {
-	b.Helper()
-	run := func(step *op.Step) {
-		err := w.runner.Submit(step)
-		if err == nil {
-			_, err = w.runner.Wait()
-		}
-		if err != nil {
-			b.Fatal(err)
-		}
-	}
-	warmUp, timed := w.steps(l)
-	for _, step := range append(warmUp, timed) {
-		run(&step)
-	}
+	step := w.warmUp(b, l)
 	for b.Loop() {
-		run(&timed)
+		w.run(b, step)
 	}
 	each := b.Elapsed().Seconds() / float64(b.N*w.repeats)
 	bytes, flops := w.cost(l)
@@ -122,7 +132,7 @@ func (w *workload) measure(b *testing.B, l load) {
 
 // steps returns the steps that bring the slots to a load's context, and the step to time. Only the
 // first row's context is computed; the others get copies of its blocks.
-func (w *workload) steps(l load) (warmUp []op.Step, timed op.Step) {
+func (w *workload) steps(l load) (before []op.Step, timed op.Step) {
 	var setUp, copies op.Step
 	blocks := int32(w.blocksPerRow(l))
 	for slot := range int32(l.rows) {
@@ -145,10 +155,10 @@ func (w *workload) steps(l load) (warmUp []op.Step, timed op.Step) {
 			}
 		}
 	}
-	warmUp = append(warmUp, setUp)
+	before = append(before, setUp)
 	for start := 0; start < l.context; start += w.config.MaxTokens {
 		count := min(l.context-start, w.config.MaxTokens)
-		warmUp = append(warmUp, op.Step{Rows: []op.Row{{Start: int32(start), Count: int32(count)}}})
+		before = append(before, op.Step{Rows: []op.Row{{Start: int32(start), Count: int32(count)}}})
 	}
-	return append(warmUp, copies), timed
+	return append(before, copies), timed
 }
