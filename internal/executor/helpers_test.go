@@ -1,0 +1,59 @@
+package executor
+
+import (
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+const (
+	blockSize = 16
+	vocab     = 50
+)
+
+// testConfig has room for everything.
+func testConfig(vocab int) Config {
+	return Config{
+		Runner: op.Config{Slots: 16, MaxTokens: 256, MaxSeqLen: 256, BlockSize: blockSize, Blocks: []int{256}},
+		Groups: []op.KVGroup{{}},
+		Vocab:  vocab,
+	}
+}
+
+// onFakeDevice runs test on a fake clock, which only the device's steps and sleeping move.
+func onFakeDevice(t *testing.T, config Config, model fakeModel, test func(*testing.T, *Executor)) {
+	synctest.Test(t, func(t *testing.T) { test(t, start(t, newFakeDevice(config, model), config)) })
+}
+
+func steps(n float64) time.Duration { return time.Duration(n * float64(stepTime)) }
+
+// prompt returns random tokens. Those of one seed start alike.
+func prompt(seed uint64, length int) []int32 {
+	return dice{rand.New(rand.NewPCG(seed, 0))}.tokens(length, vocab)
+}
+
+func submit(tb testing.TB, e *Executor, r Request) *Stream {
+	tb.Helper()
+	stream, err := e.Submit(tb.Context(), r)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return stream
+}
+
+func wait(tb testing.TB, stream *Stream) Result {
+	tb.Helper()
+	result, err := stream.Wait()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return result
+}
+
+func generate(tb testing.TB, e *Executor, r Request) Result {
+	tb.Helper()
+	return wait(tb, submit(tb, e, r))
+}
