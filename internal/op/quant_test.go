@@ -58,7 +58,7 @@ func TestInt4ClipsOnlyToGain(t *testing.T) {
 	})
 }
 
-// Without the search over clips, the error of INT4 would be 0.090.
+// Without the search over clips, the error of INT4 would be 0.091.
 func TestErrorOnNormalWeights(t *testing.T) {
 	for format, limit := range map[op.Format]float64{op.FormatInt8: 0.0056, op.FormatInt4: 0.088} {
 		random := rand.New(rand.NewPCG(1, 2))

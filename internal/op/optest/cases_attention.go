@@ -121,44 +121,6 @@ func (c attentionCase) build(tr *trial) {
 	tr.everyPhase(c.context, c.crowd)
 }
 
-// everyPhase runs prompts whole and in chunks, generation, and mixes of them.
-func (s *script) everyPhase(context, crowd int) {
-	blockSize := s.config.BlockSize
-	long := s.start(context)
-	for left := context; left > 0; {
-		count := min(left, 700)
-		long.run(count)
-		s.submit("%d tokens from position %d", count, context-left)
-		left -= count
-	}
-	s.generate(2, long)
-
-	chunked := s.start(68)
-	for _, count := range []int{1, 6, 18, 2, 37} {
-		chunked.run(count)
-		s.submit("chunk of %d from position %d", count, int(chunked.computed)-count)
-	}
-	edge, single, late := s.start(blockSize-2), s.start(1), s.start(21)
-	edge.runScoring(blockSize-2, 1)
-	long.run(1)
-	chunked.run(4)
-	single.run(1)
-	late.runScoring(21, 5)
-	s.submit("prompts, a chunk and generation together")
-	s.generate(4, single, long, edge, late, chunked)
-
-	// Sharing a prompt's blocks gives a crowd long contexts at little cost to the reference.
-	batch := make([]*sequence, crowd)
-	for i := range batch {
-		fresh := 1 + i%3
-		batch[i] = long.fork(blockSize*s.rec.random.IntN(context/blockSize+1), fresh)
-		batch[i].runScoring(fresh, 1)
-	}
-	s.submit("%d short rows after shared prefixes", crowd)
-	s.generate(1, batch...)
-	s.generate(1, batch[crowd/2])
-}
-
 func overflowingScores(tr *trial) {
 	const sharpness = 40
 	h := heads{kv: 2, group: 2, dim: 64}

@@ -64,6 +64,13 @@ func table(options Options, dtype op.DType) []testCase {
 	)
 }
 
+func formatName(format op.Format) string {
+	if format == op.Unquantized {
+		return "unquantized"
+	}
+	return format.String()
+}
+
 type testCase struct {
 	name  string
 	build func(*trial)
