@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft/aloft/internal/backend/cpu"
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
@@ -40,7 +41,9 @@ func readAnswers(t testing.TB) map[string]answer {
 }
 
 func TestLogitsMatchTransformers(t *testing.T) {
-	backends := map[string]op.Backend{"reference": optest.Reference()}
+	processor := must(cpu.New(cpu.Options{}))(t)
+	defer func() { check(t, processor.Close()) }()
+	backends := map[string]op.Backend{"reference": optest.Reference(), "cpu": processor}
 	for name, a := range readAnswers(t) {
 		for device, backend := range backends {
 			t.Run(name+"/"+device, func(t *testing.T) {
