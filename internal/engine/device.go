@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/aloft/aloft/internal/backend/cpu"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/op/optest"
 )
 
 // device is a kind of hardware and the defaults that suit it.
@@ -34,28 +34,26 @@ var errNoGPU = errors.New("no NVIDIA GPU was found")
 
 func openCUDA(*Options) (op.Backend, error) { return nil, errNoGPU }
 
-func openCPU(*Options) (op.Backend, error) { return optest.Reference(), nil }
+func openCPU(o *Options) (op.Backend, error) { return cpu.New(cpu.Options{Threads: o.Threads}) }
 
 // openDevice settles o.Device, opens its back end, and logs the choice with its reason.
-func openDevice(o *Options) (backend op.Backend, err error) {
-	level, why := slog.LevelInfo, "as asked"
-	if o.Device == "auto" {
+func openDevice(o *Options) (op.Backend, error) {
+	auto, level, why := o.Device == "auto", slog.LevelInfo, "as asked"
+	if auto && dtypes[o.DType] == op.F32 {
 		o.Device, why = "cpu", "as only it computes in float32"
-		if dtypes[o.DType] != op.F32 {
-			switch backend, err = openCUDA(o); {
-			case err == nil:
-				o.Device, why = "cuda", "as there is a GPU"
-			case errors.Is(err, errNoGPU):
-				why = "as there is no NVIDIA GPU"
-			default:
-				level, why = slog.LevelWarn, "as the GPU cannot be used: "+err.Error()
-			}
-		}
+	} else if auto {
+		o.Device, why = "cuda", "as there is a GPU"
 	}
-	if backend == nil {
-		if backend, err = devices[o.Device].open(o); err != nil {
-			return nil, err
+	backend, err := devices[o.Device].open(o)
+	if err != nil && auto && o.Device == "cuda" {
+		o.Device, why = "cpu", "as there is no NVIDIA GPU"
+		if !errors.Is(err, errNoGPU) {
+			level, why = slog.LevelWarn, "as the GPU cannot be used: "+err.Error()
 		}
+		backend, err = devices[o.Device].open(o)
+	}
+	if err != nil {
+		return nil, err
 	}
 	hardware := backend.Device()
 	o.Log.Log(context.Background(), level, fmt.Sprintf("using %s (%s; %s), %s", o.Device, hardware.Name, hardware.Detail, why))

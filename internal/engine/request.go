@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -36,7 +37,7 @@ func (e *Engine) Check(r Request) error {
 	if err != nil {
 		return err
 	}
-	return e.Executor.Check(request)
+	return withSettingName(e.Executor.Check(request))
 }
 
 // Submit queues a request and returns at once, with the errors of executor.Submit. The request's
@@ -48,7 +49,7 @@ func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
 	}
 	tokens, err := e.Executor.Submit(ctx, request)
 	if err != nil {
-		return nil, err
+		return nil, withSettingName(err)
 	}
 	s := &Stream{tokens: tokens, prompt: r.Prompt, stopping: r.Stopping}
 	if !r.NoText {
@@ -162,6 +163,16 @@ func (s *Sampling) withDefaults(defaults checkpoint.Generation) executor.Samplin
 		NoRepeatNGram:     valueOr(s.NoRepeatNGramSize, defaults.NoRepeatNGram),
 		BadWords:          slices.Clip(s.BadWordIDs),
 	}
+}
+
+// settingNames holds the fields that the executor knows by other names.
+var settingNames = map[string]string{"end_tokens": "stop_token_ids", "stop_words": "stop_word_ids"}
+
+func withSettingName(err error) error {
+	if refusal, ok := errors.AsType[*executor.FieldError](err); ok {
+		refusal.Field = cmp.Or(settingNames[refusal.Field], refusal.Field)
+	}
+	return err
 }
 
 func refuse(field, problem string, args ...any) error {
