@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -84,6 +85,7 @@ func BenchmarkStep(b *testing.B) {
 			l, d := newInstantLoop(1024, c.reuse), dice{rand.New(rand.NewPCG(1, 0))}
 			var streams []*Stream
 			var readers sync.WaitGroup
+			times := make([]time.Duration, 0, 1<<16)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				if i%generationSteps == 0 {
@@ -104,8 +106,12 @@ func BenchmarkStep(b *testing.B) {
 					time.Sleep(3 * time.Millisecond)
 					b.StartTimer()
 				}
+				start := time.Now()
 				l.mustTurn(b)
+				times = append(times, time.Since(start))
 			}
+			slices.Sort(times)
+			b.ReportMetric(float64(times[len(times)/2]), "p50-ns/op")
 			cancelAll(b, l, streams)
 			readers.Wait()
 		})
