@@ -24,7 +24,7 @@ func (b *Backend) Ceilings(cfg op.Config) (op.Ceilings, error) {
 	return op.Ceilings{
 		BytesPerSecond:          bytesPerSecond,
 		FLOPsPerSecond:          max(b.arithmeticRate(product), b.arithmeticRate(b.kernels.F32)),
-		QuantizedFLOPsPerSecond: max(b.arithmeticRate(b.kernels.Int8), b.arithmeticRate(b.kernels.Int4)),
+		QuantizedFLOPsPerSecond: max(b.arithmeticRate(b.kernels.Int8Dot), b.arithmeticRate(b.kernels.Int4Dot)),
 	}, err
 }
 

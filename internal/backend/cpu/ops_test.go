@@ -12,7 +12,7 @@ import (
 )
 
 var everything = optest.Options{
-	DTypes:   []op.DType{op.BF16, op.F16, op.F32},
+	DTypes:   []op.DType{op.BF16, op.F32},
 	KVDTypes: []op.DType{op.FP8},
 	Formats:  []op.Format{op.FormatFP8, op.FormatInt8, op.FormatInt4},
 }
@@ -35,7 +35,10 @@ func eachSet(t *testing.T, test func(t *testing.T, set string)) {
 func TestOps(t *testing.T) {
 	fmt.Println("instruction sets under test:", InstructionSets())
 	eachSet(t, func(t *testing.T, set string) {
-		optest.Check(t, guardedBackend{newBackend(t, Options{InstructionSet: set, Threads: 3})}, everything)
+		backend := guardedBackend{newBackend(t, Options{InstructionSet: set, Threads: 3})}
+		optest.Check(t, backend, everything)
+		// The integer products are those of bfloat16, and have its precision.
+		optest.Check(t, backend, optest.Options{DTypes: []op.DType{op.F16}})
 	})
 }
 

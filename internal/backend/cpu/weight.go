@@ -57,16 +57,21 @@ func (m *machine) weight(source *op.Weight) *weight {
 	return w
 }
 
-// productFor chooses the narrowest kernels that keep all of the weight's bits.
+// productFor chooses the fastest kernels that keep all of the weight's bits, and in float32 all
+// of the activations' too.
 func (m *machine) productFor(w *op.Weight) *kernel.Product {
 	only := func(dtypes ...op.DType) bool {
 		return !slices.ContainsFunc(w.Parts, func(p op.Part) bool { return !slices.Contains(dtypes, p.Matrix.DType) })
 	}
 	switch format := w.Quantization.Format; {
-	case format == op.FormatInt8:
+	case format == op.FormatInt8 && m.config.DType == op.F32:
 		return m.Int8
-	case format == op.FormatInt4:
+	case format == op.FormatInt4 && m.config.DType == op.F32:
 		return m.Int4
+	case format == op.FormatInt8:
+		return m.Int8Dot
+	case format == op.FormatInt4:
+		return m.Int4Dot
 	case format == op.FormatFP8:
 		return m.BF16
 	case only(op.BF16, op.FP8) && m.config.DType == op.BF16:

@@ -93,6 +93,42 @@ func int4AVX2x5(t *Tile)
 func int4AVX2x6(t *Tile)
 
 //go:noescape
+func int8DotAVX2x1(t *Tile)
+
+//go:noescape
+func int8DotAVX2x2(t *Tile)
+
+//go:noescape
+func int8DotAVX2x3(t *Tile)
+
+//go:noescape
+func int8DotAVX2x4(t *Tile)
+
+//go:noescape
+func int8DotAVX2x5(t *Tile)
+
+//go:noescape
+func int8DotAVX2x6(t *Tile)
+
+//go:noescape
+func int4DotAVX2x1(t *Tile)
+
+//go:noescape
+func int4DotAVX2x2(t *Tile)
+
+//go:noescape
+func int4DotAVX2x3(t *Tile)
+
+//go:noescape
+func int4DotAVX2x4(t *Tile)
+
+//go:noescape
+func int4DotAVX2x5(t *Tile)
+
+//go:noescape
+func int4DotAVX2x6(t *Tile)
+
+//go:noescape
 func f32AVX512x1(t *Tile)
 
 //go:noescape
@@ -165,100 +201,100 @@ func bf16AVX512x7(t *Tile)
 func bf16AVX512x8(t *Tile)
 
 //go:noescape
-func int8AVX512x1(t *Tile)
+func int8DotAVX512x1(t *Tile)
 
 //go:noescape
-func int8AVX512x2(t *Tile)
+func int8DotAVX512x2(t *Tile)
 
 //go:noescape
-func int8AVX512x3(t *Tile)
+func int8DotAVX512x3(t *Tile)
 
 //go:noescape
-func int8AVX512x4(t *Tile)
+func int8DotAVX512x4(t *Tile)
 
 //go:noescape
-func int8AVX512x5(t *Tile)
+func int8DotAVX512x5(t *Tile)
 
 //go:noescape
-func int8AVX512x6(t *Tile)
+func int8DotAVX512x6(t *Tile)
 
 //go:noescape
-func int8AVX512x7(t *Tile)
+func int8DotAVX512x7(t *Tile)
 
 //go:noescape
-func int8AVX512x8(t *Tile)
+func int8DotAVX512x8(t *Tile)
 
 //go:noescape
-func int4AVX512x1(t *Tile)
+func int4DotAVX512x1(t *Tile)
 
 //go:noescape
-func int4AVX512x2(t *Tile)
+func int4DotAVX512x2(t *Tile)
 
 //go:noescape
-func int4AVX512x3(t *Tile)
+func int4DotAVX512x3(t *Tile)
 
 //go:noescape
-func int4AVX512x4(t *Tile)
+func int4DotAVX512x4(t *Tile)
 
 //go:noescape
-func int4AVX512x5(t *Tile)
+func int4DotAVX512x5(t *Tile)
 
 //go:noescape
-func int4AVX512x6(t *Tile)
+func int4DotAVX512x6(t *Tile)
 
 //go:noescape
-func int4AVX512x7(t *Tile)
+func int4DotAVX512x7(t *Tile)
 
 //go:noescape
-func int4AVX512x8(t *Tile)
+func int4DotAVX512x8(t *Tile)
 
 //go:noescape
-func int8VNNIx1(t *Tile)
+func int8DotVNNIx1(t *Tile)
 
 //go:noescape
-func int8VNNIx2(t *Tile)
+func int8DotVNNIx2(t *Tile)
 
 //go:noescape
-func int8VNNIx3(t *Tile)
+func int8DotVNNIx3(t *Tile)
 
 //go:noescape
-func int8VNNIx4(t *Tile)
+func int8DotVNNIx4(t *Tile)
 
 //go:noescape
-func int8VNNIx5(t *Tile)
+func int8DotVNNIx5(t *Tile)
 
 //go:noescape
-func int8VNNIx6(t *Tile)
+func int8DotVNNIx6(t *Tile)
 
 //go:noescape
-func int8VNNIx7(t *Tile)
+func int8DotVNNIx7(t *Tile)
 
 //go:noescape
-func int8VNNIx8(t *Tile)
+func int8DotVNNIx8(t *Tile)
 
 //go:noescape
-func int4VNNIx1(t *Tile)
+func int4DotVNNIx1(t *Tile)
 
 //go:noescape
-func int4VNNIx2(t *Tile)
+func int4DotVNNIx2(t *Tile)
 
 //go:noescape
-func int4VNNIx3(t *Tile)
+func int4DotVNNIx3(t *Tile)
 
 //go:noescape
-func int4VNNIx4(t *Tile)
+func int4DotVNNIx4(t *Tile)
 
 //go:noescape
-func int4VNNIx5(t *Tile)
+func int4DotVNNIx5(t *Tile)
 
 //go:noescape
-func int4VNNIx6(t *Tile)
+func int4DotVNNIx6(t *Tile)
 
 //go:noescape
-func int4VNNIx7(t *Tile)
+func int4DotVNNIx7(t *Tile)
 
 //go:noescape
-func int4VNNIx8(t *Tile)
+func int4DotVNNIx8(t *Tile)
 
 //go:noescape
 func bf16DotAVX512x1(t *Tile)

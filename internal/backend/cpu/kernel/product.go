@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"slices"
 	"unsafe"
 
 	"github.com/aloft/aloft/internal/op"
@@ -29,7 +30,7 @@ type Product struct {
 // Input is the form of a product's activations.
 type Input uint8
 
-// In the integer forms, each group's codes are followed by a groupTrailer.
+// In an integer product, each group of activations is followed by a groupTrailer.
 const (
 	InputF32 Input = iota
 	InputBF16
@@ -104,7 +105,15 @@ func (p *Product) InputBytes(depth, group int) int {
 func (v *Vector) Prepare(p *Product, dst []byte, src []float32, group int) {
 	switch p.Input {
 	case InputF32:
-		v.Narrow[op.F32](dst, src)
+		if !p.Integer() {
+			copy(dst, View[byte](src))
+			return
+		}
+		for numbers := range slices.Chunk(src, group) {
+			dst = dst[copy(dst, View[byte](numbers)):]
+			View[groupTrailer](dst)[0] = groupTrailer{scale: 1, negSum: -v.Sum(numbers)}
+			dst = dst[trailerBytes:]
+		}
 	case InputBF16:
 		v.Narrow[op.BF16](dst, src)
 	case InputInt8:

@@ -54,23 +54,27 @@ func (p *Product) plainInteger(t *Tile, rows int) {
 			for row := range rows {
 				in := t.In[row*t.InStride+g*inputBytes:][:inputBytes]
 				trailer := View[groupTrailer](in[inputBytes-trailerBytes:])[0]
-				var dot int32
-				if p.Input == InputInt16 {
-					dot = dotCodes(View[int16](in), codes, group.Zero)
-				} else {
-					dot = dotCodes(View[int8](in), codes, group.Zero)
+				var dot float32
+				switch p.Input {
+				case InputInt8:
+					dot = dotCodes[int32](View[int8](in), codes, group.Zero)
+				case InputInt16:
+					dot = dotCodes[int32](View[int16](in), codes, group.Zero)
+				default:
+					dot = dotCodes[float32](View[float32](in), codes, group.Zero)
 				}
-				t.Sums[row*t.SumStride+output] += float32(dot) * (group.Scale * trailer.scale)
+				t.Sums[row*t.SumStride+output] += dot * (group.Scale * trailer.scale)
 			}
 		}
 	}
 }
 
-func dotCodes[T int8 | int16](in []T, codes []uint8, zero uint8) (dot int32) {
+func dotCodes[Sum int32 | float32, In int8 | int16 | float32](in []In, codes []uint8, zero uint8) float32 {
+	var dot Sum
 	for i, x := range in[:len(codes)] {
-		dot += int32(x) * (int32(codes[i]) - int32(zero))
+		dot += Sum(x) * Sum(int32(codes[i])-int32(zero))
 	}
-	return dot
+	return float32(dot)
 }
 
 // ReadRow decodes the first len(dst) weights of one of a panel's outputs.

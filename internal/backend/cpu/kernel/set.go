@@ -12,8 +12,10 @@ import "github.com/aloft/aloft/internal/op"
 // Set is the kernels for one instruction set.
 type Set struct {
 	Name string
-	// The products are named for their weights. BF16Dot may also round its input to bfloat16.
-	F32, F16, BF16, BF16Dot, Int8, Int4 *Product
+	// The products are named for their weights, and take float32 activations.
+	F32, F16, BF16, Int8, Int4 *Product
+	// These are faster, and may round the activations: to bfloat16, or to integers in groups.
+	BF16Dot, Int8Dot, Int4Dot *Product
 	*Vector
 }
 
@@ -61,9 +63,11 @@ func plainSet() *Set {
 		F32:     plainProduct(Product{Weights: op.F32, Input: InputF32}),
 		F16:     plainProduct(Product{Weights: op.F16, Input: InputF32}),
 		BF16:    bf16,
+		Int8:    plainProduct(Product{Shifts: byteShifts, Input: InputF32}),
+		Int4:    plainProduct(Product{Shifts: nibbleShifts, Input: InputF32}),
 		BF16Dot: bf16,
-		Int8:    plainProduct(Product{Shifts: byteShifts, Input: InputInt16}),
-		Int4:    plainProduct(Product{Shifts: nibbleShifts, Input: InputInt8}),
+		Int8Dot: plainProduct(Product{Shifts: byteShifts, Input: InputInt16}),
+		Int4Dot: plainProduct(Product{Shifts: nibbleShifts, Input: InputInt16}),
 		Vector:  plainVector(),
 	}
 }

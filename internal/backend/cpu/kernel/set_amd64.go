@@ -12,13 +12,15 @@ func nativeSets() (sets []*Set) {
 		return sets
 	}
 	avx2 := Set{
-		Name:   "avx2",
-		F32:    &Product{Width: 16, Weights: op.F32, Input: InputF32, Heights: f32AVX2},
-		F16:    &Product{Width: 16, Weights: op.F16, Input: InputF32, Heights: f16AVX2},
-		BF16:   &Product{Width: 16, Weights: op.BF16, Input: InputF32, Heights: bf16AVX2},
-		Int8:   &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Heights: int8AVX2},
-		Int4:   &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Heights: int4AVX2},
-		Vector: avx2Vector(),
+		Name:    "avx2",
+		F32:     &Product{Width: 16, Weights: op.F32, Input: InputF32, Heights: f32AVX2},
+		F16:     &Product{Width: 16, Weights: op.F16, Input: InputF32, Heights: f16AVX2},
+		BF16:    &Product{Width: 16, Weights: op.BF16, Input: InputF32, Heights: bf16AVX2},
+		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Heights: int8AVX2},
+		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Heights: int4AVX2},
+		Int8Dot: &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Heights: int8DotAVX2},
+		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Heights: int4DotAVX2},
+		Vector:  avx2Vector(),
 	}
 	avx2.BF16Dot = avx2.BF16
 	sets = append(sets, &avx2)
@@ -26,15 +28,13 @@ func nativeSets() (sets []*Set) {
 	if !cpuid.CPU.Supports(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL) {
 		return sets
 	}
-	avx512 := Set{
-		Name:   "avx512",
-		F32:    &Product{Width: 32, Weights: op.F32, Input: InputF32, Heights: f32AVX512},
-		F16:    &Product{Width: 32, Weights: op.F16, Input: InputF32, Heights: f16AVX512},
-		BF16:   &Product{Width: 32, Weights: op.BF16, Input: InputF32, Heights: bf16AVX512},
-		Int8:   &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Heights: int8AVX512},
-		Int4:   &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Heights: int4AVX512},
-		Vector: avx2.Vector,
-	}
+	avx512 := avx2
+	avx512.Name = "avx512"
+	avx512.F32 = &Product{Width: 32, Weights: op.F32, Input: InputF32, Heights: f32AVX512}
+	avx512.F16 = &Product{Width: 32, Weights: op.F16, Input: InputF32, Heights: f16AVX512}
+	avx512.BF16 = &Product{Width: 32, Weights: op.BF16, Input: InputF32, Heights: bf16AVX512}
+	avx512.Int8Dot = &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Heights: int8DotAVX512}
+	avx512.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Heights: int4DotAVX512}
 	avx512.BF16Dot = avx512.BF16
 	sets = append(sets, &avx512)
 
@@ -43,8 +43,8 @@ func nativeSets() (sets []*Set) {
 	}
 	vnni := avx512
 	vnni.Name = "avx512-vnni"
-	vnni.Int8 = &Product{Width: 32, Shifts: byteShifts, Input: InputInt8, Heights: int8VNNI}
-	vnni.Int4 = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Heights: int4VNNI}
+	vnni.Int8Dot = &Product{Width: 32, Shifts: byteShifts, Input: InputInt8, Heights: int8DotVNNI}
+	vnni.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Heights: int4DotVNNI}
 	sets = append(sets, &vnni)
 
 	if !cpuid.CPU.Supports(cpuid.AVX512BF16) {

@@ -8,12 +8,14 @@ var (
 	bf16AVX2      = []func(*Tile){bf16AVX2x1, bf16AVX2x2, bf16AVX2x3, bf16AVX2x4, bf16AVX2x5, bf16AVX2x6}
 	int8AVX2      = []func(*Tile){int8AVX2x1, int8AVX2x2, int8AVX2x3, int8AVX2x4, int8AVX2x5, int8AVX2x6}
 	int4AVX2      = []func(*Tile){int4AVX2x1, int4AVX2x2, int4AVX2x3, int4AVX2x4, int4AVX2x5, int4AVX2x6}
+	int8DotAVX2   = []func(*Tile){int8DotAVX2x1, int8DotAVX2x2, int8DotAVX2x3, int8DotAVX2x4, int8DotAVX2x5, int8DotAVX2x6}
+	int4DotAVX2   = []func(*Tile){int4DotAVX2x1, int4DotAVX2x2, int4DotAVX2x3, int4DotAVX2x4, int4DotAVX2x5, int4DotAVX2x6}
 	f32AVX512     = []func(*Tile){f32AVX512x1, f32AVX512x2, f32AVX512x3, f32AVX512x4, f32AVX512x5, f32AVX512x6, f32AVX512x7, f32AVX512x8}
 	f16AVX512     = []func(*Tile){f16AVX512x1, f16AVX512x2, f16AVX512x3, f16AVX512x4, f16AVX512x5, f16AVX512x6, f16AVX512x7, f16AVX512x8}
 	bf16AVX512    = []func(*Tile){bf16AVX512x1, bf16AVX512x2, bf16AVX512x3, bf16AVX512x4, bf16AVX512x5, bf16AVX512x6, bf16AVX512x7, bf16AVX512x8}
-	int8AVX512    = []func(*Tile){int8AVX512x1, int8AVX512x2, int8AVX512x3, int8AVX512x4, int8AVX512x5, int8AVX512x6, int8AVX512x7, int8AVX512x8}
-	int4AVX512    = []func(*Tile){int4AVX512x1, int4AVX512x2, int4AVX512x3, int4AVX512x4, int4AVX512x5, int4AVX512x6, int4AVX512x7, int4AVX512x8}
-	int8VNNI      = []func(*Tile){int8VNNIx1, int8VNNIx2, int8VNNIx3, int8VNNIx4, int8VNNIx5, int8VNNIx6, int8VNNIx7, int8VNNIx8}
-	int4VNNI      = []func(*Tile){int4VNNIx1, int4VNNIx2, int4VNNIx3, int4VNNIx4, int4VNNIx5, int4VNNIx6, int4VNNIx7, int4VNNIx8}
+	int8DotAVX512 = []func(*Tile){int8DotAVX512x1, int8DotAVX512x2, int8DotAVX512x3, int8DotAVX512x4, int8DotAVX512x5, int8DotAVX512x6, int8DotAVX512x7, int8DotAVX512x8}
+	int4DotAVX512 = []func(*Tile){int4DotAVX512x1, int4DotAVX512x2, int4DotAVX512x3, int4DotAVX512x4, int4DotAVX512x5, int4DotAVX512x6, int4DotAVX512x7, int4DotAVX512x8}
+	int8DotVNNI   = []func(*Tile){int8DotVNNIx1, int8DotVNNIx2, int8DotVNNIx3, int8DotVNNIx4, int8DotVNNIx5, int8DotVNNIx6, int8DotVNNIx7, int8DotVNNIx8}
+	int4DotVNNI   = []func(*Tile){int4DotVNNIx1, int4DotVNNIx2, int4DotVNNIx3, int4DotVNNIx4, int4DotVNNIx5, int4DotVNNIx6, int4DotVNNIx7, int4DotVNNIx8}
 	bf16DotAVX512 = []func(*Tile){bf16DotAVX512x1, bf16DotAVX512x2, bf16DotAVX512x3, bf16DotAVX512x4, bf16DotAVX512x5, bf16DotAVX512x6, bf16DotAVX512x7, bf16DotAVX512x8}
 )

@@ -43,9 +43,10 @@ func products() []product {
 	return []product{
 		{"f32AVX2", avx2, f32Tile}, {"f16AVX2", avx2, f16Tile}, {"bf16AVX2", avx2, bf16Tile},
 		{"int8AVX2", avx2, int8Tile}, {"int4AVX2", avx2, int4Tile},
+		{"int8DotAVX2", avx2, int8DotTile}, {"int4DotAVX2", avx2, int4DotTile},
 		{"f32AVX512", avx512, f32Tile}, {"f16AVX512", avx512, f16Tile}, {"bf16AVX512", avx512, bf16Tile},
-		{"int8AVX512", avx512, int8Tile}, {"int4AVX512", avx512, int4Tile},
-		{"int8VNNI", avx512, int8VNNITile}, {"int4VNNI", avx512, int4VNNITile},
+		{"int8DotAVX512", avx512, int8DotTile}, {"int4DotAVX512", avx512, int4DotTile},
+		{"int8DotVNNI", avx512, int8DotVNNITile}, {"int4DotVNNI", avx512, int4DotVNNITile},
 		{"bf16DotAVX512", avx512, bf16DotTile},
 	}
 }

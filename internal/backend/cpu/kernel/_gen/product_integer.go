@@ -22,7 +22,7 @@ type integerLoop struct {
 	pairs Op
 }
 
-// integerTile sums each group exactly, and then scales it and adds it to the sums in memory.
+// integerTile sums each group's products with the codes, and then scales it and adds it to the sums in memory.
 func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 	var eight Op
 	if loop.pairs != nil {
@@ -55,7 +55,9 @@ func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 					VPADDW(t.input, sum, sum)
 					VPMADDWD(loop.pairs, sum, sum)
 				}
-				VCVTDQ2PS(sum, sum)
+				if loop.inputSize < 4 {
+					VCVTDQ2PS(sum, sum)
+				}
 				VBROADCASTSS(t.in(row, trailerNegSum), t.input)
 				VFMADD231PS(zeros, t.input, sum)
 				VBROADCASTSS(t.in(row, trailerScale), scratch)
@@ -70,9 +72,29 @@ func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 	})
 }
 
-// int8Tile widens the codes and takes 16-bit activations. VPMADDUBSW could overflow, and the ways
+func int8Tile(t *tile) { t.convertingTile(8, []uint8{0, 8, 16, 24}) }
+
+func int4Tile(t *tile) { t.convertingTile(4, []uint8{0, 8, 16, 24, 4, 12, 20, 28}) }
+
+// convertingTile turns each code into a float32, for activations that must not be rounded.
+func (t *tile) convertingTile(codeBits int, shifts []uint8) {
+	scratch := t.take()
+	mask := t.constant(1<<codeBits - 1)
+	t.integerTile(scratch, integerLoop{inputSize: 4, codeBits: codeBits, turn: func() {
+		for i := range unroll {
+			t.step(4*i, func(half int, dst reg.Register) {
+				VMOVUPS(t.cells(i/len(shifts), half), dst)
+				VPSRLD(U8(shifts[i%len(shifts)]), dst, dst)
+				t.and(mask, dst, dst)
+				VCVTDQ2PS(dst, dst)
+			}, fma)
+		}
+	}})
+}
+
+// int8DotTile widens the codes and takes 16-bit activations. VPMADDUBSW could overflow, and the ways
 // round that cost as much as this.
-func int8Tile(t *tile) {
+func int8DotTile(t *tile) {
 	product := t.take()
 	evenBytes := t.constant(0x00ff00ff)
 	accumulate := func(weights, input, sum reg.Register) {
@@ -90,8 +112,8 @@ func int8Tile(t *tile) {
 	}})
 }
 
-// int4Tile sums a whole group in 16 bits. The sums wrap, and the trailer's centring brings them back.
-func int4Tile(t *tile) {
+// int4DotTile sums a whole group in 16 bits. The sums wrap, and the trailer's centring brings them back.
+func int4DotTile(t *tile) {
 	product := t.take()
 	turn := t.nibbleTurn(func(weights, input, sum reg.Register) {
 		VPMADDUBSW(input, weights, product)
@@ -102,7 +124,7 @@ func int4Tile(t *tile) {
 
 func vpdpbusd(weights, input, sum reg.Register) { VPDPBUSD(input, weights, sum) }
 
-func int8VNNITile(t *tile) {
+func int8DotVNNITile(t *tile) {
 	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
 			t.step(4*line, func(half int, dst reg.Register) { VMOVUPS(t.cells(line, half), dst) }, vpdpbusd)
@@ -110,7 +132,7 @@ func int8VNNITile(t *tile) {
 	}})
 }
 
-func int4VNNITile(t *tile) {
+func int4DotVNNITile(t *tile) {
 	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 4, turn: t.nibbleTurn(vpdpbusd)})
 }
 
