@@ -43,9 +43,14 @@ func parseLine(text []byte, defaults Defaults) (line, error) {
 		}
 		return line{}, fmt.Errorf("not JSON: %w", err)
 	}
-	l := line{Defaults: defaults}
+	l, seen := line{Defaults: defaults}, map[string]bool{}
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if err := l.set(key, given[key]); err != nil {
+		name := strings.ReplaceAll(strings.ToLower(key), "-", "_")
+		if seen[name] {
+			return line{}, fmt.Errorf("%s is given twice", name)
+		}
+		seen[name] = true
+		if err := l.set(name, given[key]); err != nil {
 			return line{}, err
 		}
 	}
@@ -63,12 +68,11 @@ var fields = func() map[string][]int {
 	return indexes
 }()
 
-func (l *line) set(key string, value json.RawMessage) error {
-	name := strings.ReplaceAll(strings.ToLower(key), "-", "_")
+func (l *line) set(name string, value json.RawMessage) error {
 	index, ok := fields[name]
 	switch {
 	case !ok:
-		return fmt.Errorf("unknown key %.64q", key)
+		return fmt.Errorf("unknown key %.64q", name)
 	case string(value) == "null":
 		return nil
 	case name == "stop" && value[0] == '"':

@@ -1,0 +1,176 @@
+package aloft
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+func open(t *testing.T, options Options) *Model {
+	t.Helper()
+	options.Device = "cpu"
+	m, err := Open(t.Context(), "testdata/models/llama", options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { m.Close() })
+	return m
+}
+
+func complete(t *testing.T, m *Model, request Request) Result {
+	t.Helper()
+	result, err := m.Complete(t.Context(), request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return result
+}
+
+// eachSetting sets one field of value at a time, at any depth, and calls visit with its name.
+func eachSetting(value reflect.Value, name string, visit func(name string)) {
+	switch value.Kind() {
+	case reflect.Struct:
+		for field, inner := range value.Fields() {
+			eachSetting(inner, name+"."+field.Name, visit)
+		}
+		return
+	case reflect.Slice:
+		value.Set(reflect.MakeSlice(value.Type(), 1, 1))
+	case reflect.Map:
+		value.Set(reflect.MakeMap(value.Type()))
+	case reflect.Pointer:
+		value.Set(reflect.New(value.Type().Elem()))
+	case reflect.Bool:
+		value.SetBool(true)
+	default: // a number or a string
+		value.Set(reflect.ValueOf(1).Convert(value.Type()))
+	}
+	visit(name)
+	value.SetZero()
+}
+
+func TestEverySettingReachesTheEngineInAPlaceOfItsOwn(t *testing.T) {
+	var options Options
+	var request Request
+	seen := map[string]any{"no option": options.internal(), "no setting": request.settings()}
+	see := func(name string, translated any) {
+		for other, earlier := range seen {
+			if reflect.DeepEqual(translated, earlier) {
+				t.Errorf("%s has the same effect as %s", name, other)
+			}
+		}
+		seen[name] = translated
+	}
+	eachSetting(reflect.ValueOf(&options).Elem(), "Options", func(name string) { see(name, options.internal()) })
+	eachSetting(reflect.ValueOf(&request).Elem(), "Request", func(name string) {
+		if !slices.Contains([]string{"Request.Prompt", "Request.PromptIDs", "Request.Messages"}, name) {
+			frozen := request
+			see(name, frozen.settings())
+		}
+	})
+}
+
+func TestThreeKindsOfPrompt(t *testing.T) {
+	m := open(t, Options{})
+	ping, err := m.Encode("ping")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want, request := range map[string]Request{
+		"ping":                  {PromptIDs: ping},
+		"<|begin_of_text|>ping": {Prompt: "ping"},
+		"<|begin_of_text|><|turn|>system\nping<|end_of_turn|><|turn|>assistant\n": {Messages: []Message{{"system", "ping"}}},
+	} {
+		request.MaxTokens = 1
+		if got, err := m.Decode(complete(t, m, request).PromptIDs); got != want || err != nil {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+	for _, request := range []Request{{}, {Prompt: "ping", PromptIDs: ping}} {
+		if _, err := m.Complete(t.Context(), request); err == nil || !strings.Contains(err.Error(), "exactly one") {
+			t.Errorf("%+v: got %v", request, err)
+		}
+	}
+}
+
+func TestGenerateJoinsToComplete(t *testing.T) {
+	m := open(t, Options{})
+	request := Request{
+		Prompt: "we sail at dawn", MaxTokens: 20, N: 3,
+		Sampling: Sampling{Temperature: new(1.0), Seed: new(uint64(5))},
+		Report:   Report{TopLogProbs: 2, Logits: true},
+	}
+	got := make([]Output, request.N)
+	for chunk, err := range m.Generate(t.Context(), request) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		whole := got[chunk.Index]
+		chunk.Text = whole.Text + chunk.Text
+		chunk.Scores = Scores{
+			slices.Concat(whole.IDs, chunk.IDs), slices.Concat(whole.LogProbs, chunk.LogProbs),
+			slices.Concat(whole.TopLogProbs, chunk.TopLogProbs), slices.Concat(whole.Logits, chunk.Logits),
+		}
+		got[chunk.Index] = chunk
+	}
+	if want := complete(t, m, request).Outputs; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v\nwant %+v", got, want)
+	}
+	best, logits := got[0].TopLogProbs[0][0], got[0].Logits[0]
+	if logits[best.ID] != slices.Max(logits) || got[0].Text == got[1].Text {
+		t.Errorf("the best token is %+v, and the texts are %q and %q", best, got[0].Text, got[1].Text)
+	}
+}
+
+func TestResultAndStatsTellWhatHappened(t *testing.T) {
+	var log strings.Builder
+	m := open(t, Options{KVCacheTokens: 128, TokensPerBlock: 16, Log: slog.New(slog.NewTextHandler(&log, nil))})
+	request := Request{PromptIDs: slices.Repeat([]int32{7}, 33), Stopping: Stopping{IgnoreEOS: true}}
+	complete(t, m, request)
+	r := complete(t, m, request)
+	if len(r.Outputs[0].IDs) != m.MaxSeqLen()-33 || r.ReusedTokens != 32 {
+		t.Errorf("wrote %d tokens and reused %d", len(r.Outputs[0].IDs), r.ReusedTokens)
+	}
+	if r.Arrived.IsZero() || !slices.IsSortedFunc([]time.Time{r.Arrived, r.Started, r.FirstToken, r.Finished}, time.Time.Compare) {
+		t.Errorf("the times are out of order: %+v", r)
+	}
+	s := m.Stats()
+	if s.KVBlocks != 8 || s.FinishedRequests != 2 || s.PromptTokens != 66 || s.ReusedTokens != 32 || s.GeneratedTokens != 190 {
+		t.Errorf("got %+v", s)
+	}
+	if !strings.Contains(log.String(), "memory plan") {
+		t.Errorf("the log is %q", &log)
+	}
+}
+
+func TestGenerateEndsWithItsError(t *testing.T) {
+	m := open(t, Options{})
+	last := func(ctx context.Context, request Request, each func()) (err error) {
+		for _, next := range m.Generate(ctx, request) {
+			if err != nil {
+				t.Fatalf("the loop went on after %v", err)
+			}
+			err = next
+			each()
+		}
+		return err
+	}
+	if err := last(t.Context(), Request{Prompt: "x", MaxTokens: -1}, func() {}); err == nil || !strings.Contains(err.Error(), "max_tokens") {
+		t.Errorf("with a bad request: %v", err)
+	}
+	endless := Request{Prompt: "x", N: 32, Stopping: Stopping{IgnoreEOS: true}}
+	ctx, cancel := context.WithCancel(t.Context())
+	if err := last(ctx, endless, cancel); !errors.Is(err, context.Canceled) {
+		t.Errorf("after cancelling: %v", err)
+	}
+	for _, when := range []string{"during", "after"} {
+		if err := last(t.Context(), endless, func() { m.Close() }); !errors.Is(err, ErrClosed) {
+			t.Errorf("%s Close: %v", when, err)
+		}
+	}
+}
