@@ -63,7 +63,8 @@ PROMPTS = [
     "would come by",
 ]
 GREEDY_TOKENS = 64
-CONTROL_PROMPTS = PROMPTS[0], PROMPTS[2], PROMPTS[15]
+# Not the first: after it two of gpt2's best tokens lie 1e-4 apart, so rounding decides which beam lives.
+CONTROL_PROMPTS = PROMPTS[2], PROMPTS[15]
 CONTROL_TOKENS = 24
 
 
