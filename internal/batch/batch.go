@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -44,6 +45,9 @@ func Read(r io.Reader) ([]Line, error) {
 		if line = bytes.TrimSpace(line); len(line) > 0 {
 			lines = append(lines, Line{number, line})
 		}
+	}
+	if err == nil && len(lines) == 0 {
+		err = errors.New("the input holds no requests")
 	}
 	return lines, err
 }

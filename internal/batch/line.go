@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -68,6 +69,11 @@ var fields = func() map[string][]int {
 	return indexes
 }()
 
+var kinds = map[reflect.Kind]string{
+	reflect.Bool: "true or false", reflect.String: "a string", reflect.Slice: "an array", reflect.Float64: "a number",
+	reflect.Int: "a whole number", reflect.Int32: "a token id", reflect.Uint64: "a whole number from 0", reflect.Int64: `a time such as "30s"`,
+}
+
 func (l *line) set(name string, value json.RawMessage) error {
 	index, ok := fields[name]
 	switch {
@@ -77,6 +83,8 @@ func (l *line) set(name string, value json.RawMessage) error {
 		return nil
 	case name == "stop" && value[0] == '"':
 		value = slices.Concat([]byte("["), value, []byte("]"))
+	default: // a data frame with gaps in a column writes its 4 as 4.0
+		value = bytes.TrimSuffix(value, []byte(".0"))
 	}
 	field := reflect.ValueOf(l).Elem().FieldByIndex(index)
 	field.SetZero() // or the decoder would write into memory that the defaults share
@@ -84,7 +92,10 @@ func (l *line) set(name string, value json.RawMessage) error {
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(field.Addr().Interface())
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s cannot take this %.64s", name, wrong.Value)
+		if wrong.Type.Kind() == reflect.Pointer { // to a type that reads text
+			wrong.Type = wrong.Type.Elem()
+		}
+		return fmt.Errorf("%s: expected %s, and found a JSON %.64s", name, cmp.Or(kinds[wrong.Type.Kind()], "an object"), wrong.Value)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)

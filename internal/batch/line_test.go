@@ -20,7 +20,7 @@ func someDefaults() Defaults {
 
 func TestLineOverridesOnlyItsOwnKeys(t *testing.T) {
 	defaults := someDefaults()
-	got, err := parseLine([]byte(`{"prompt": "hi", "Max-Tokens": 3, "temperature": null, "stop": "x", "logit_bias": {"2": -1},
+	got, err := parseLine([]byte(`{"prompt": "hi", "Max-Tokens": 3.0, "temperature": null, "stop": "x", "logit_bias": {"2": -1},
 		"early_stopping": true, "timeout": "1.5s", "retention": [{"end": 9, "duration": "1m"}], "raw": true}`), defaults)
 	want := line{Prompt: new("hi"), Defaults: someDefaults()}
 	want.MaxTokens, want.Stop, want.LogitBias, want.Raw = new(3), []string{"x"}, map[int32]float64{2: -1}, true
@@ -42,10 +42,11 @@ func TestBadLinesNameTheirFault(t *testing.T) {
 		"{\"prompt\": \"caf\xe9\"}":          "UTF-8",
 		`{"temprature": 1}`:                  `unknown key "temprature"`,
 		`{"prompt": "a", "Prompt": "b"}`:     "prompt is given twice",
-		`{"max_tokens": 1.5}`:                "max_tokens cannot take this number 1.5",
-		`{"prompt": ["a"]}`:                  "prompt cannot take this array",
-		`{"prompt_ids": [4294967296]}`:       "prompt_ids cannot take this number",
-		`{"seed": -1}`:                       "seed cannot take this number -1",
+		`{"max_tokens": 1.5}`:                "max_tokens: expected a whole number, and found a JSON number 1.5",
+		`{"prompt": ["a"]}`:                  "prompt: expected a string",
+		`{"prompt_ids": [4294967296]}`:       "prompt_ids: expected a token id",
+		`{"seed": -1}`:                       "seed: expected a whole number from 0",
+		`{"timeout": 30}`:                    "timeout: expected a time",
 		`{"timeout": "soon"}`:                "timeout: ",
 		`{"early_stopping": 7}`:              "early_stopping: must be true, false or never",
 		`{"retention": [{"priorty": 1}]}`:    "priorty",

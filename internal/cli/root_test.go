@@ -70,6 +70,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 		"run M hi --early-stopping maybe":                "true, false or never",
 		"run M hi --input x.jsonl":                       "not both",
 		"run M --input absent.jsonl":                     "absent.jsonl",
+		"run M --input -":                                "no requests",
 		"run M":                                          "standard input is empty",
 		"run ./absent hi":                                "./absent",
 		"run M hi --top-p 2":                             "top_p is 2",

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 
 	"github.com/aloft/aloft/internal/backend/cpu"
+	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -30,9 +31,7 @@ var devices = map[string]*device{
 	"cpu":  {open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20, isHost: true},
 }
 
-var errNoGPU = errors.New("no NVIDIA GPU was found")
-
-func openCUDA(*Options) (op.Backend, error) { return nil, errNoGPU }
+func openCUDA(o *Options) (op.Backend, error) { return cuda.New(cuda.Options{Log: o.Log}) }
 
 func openCPU(o *Options) (op.Backend, error) { return cpu.New(cpu.Options{Threads: o.Threads}) }
 
@@ -47,7 +46,7 @@ func openDevice(o *Options) (op.Backend, error) {
 	backend, err := devices[o.Device].open(o)
 	if err != nil && auto && o.Device == "cuda" {
 		o.Device, why = "cpu", "as there is no NVIDIA GPU"
-		if !errors.Is(err, errNoGPU) {
+		if !errors.Is(err, cuda.ErrNoDevice) {
 			level, why = slog.LevelWarn, "as the GPU cannot be used: "+err.Error()
 		}
 		backend, err = devices[o.Device].open(o)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
@@ -16,7 +17,7 @@ import (
 func TestDeviceChoice(t *testing.T) {
 	gpu := devices["cuda"]
 	defer func(open func(*Options) (op.Backend, error)) { gpu.open = open }(gpu.open)
-	noDriver, noLibrary := fmt.Errorf("no driver: %w", errNoGPU), errors.New("NVRTC not found: install it")
+	noDriver, noLibrary := fmt.Errorf("no driver: %w", cuda.ErrNoDevice), errors.New("NVRTC not found: install it")
 
 	for _, c := range []struct {
 		options      Options
