@@ -16,6 +16,8 @@ const (
 	MaxBeamWidth       = op.MaxTop / 2
 	MaxStopWordTokens  = 1024 // in all words together
 	MaxRetentionRanges = 64
+	// MaxLogitGiB bounds the host memory that one request's logits can come to.
+	MaxLogitGiB = 8
 )
 
 // Request is a prompt and all that steers its output. Apart from Prompt and MaxTokens, a field's

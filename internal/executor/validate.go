@@ -40,7 +40,7 @@ func (e *Executor) Check(r Request) error {
 	if r.MinTokens > r.MaxTokens {
 		return refuse("min_tokens", "is %d, which is more than max_tokens, %d", r.MinTokens, r.MaxTokens)
 	}
-	return e.checkRoom(&r)
+	return cmp.Or(e.checkRoom(&r), e.checkLogits(&r))
 }
 
 func (e *Executor) checkPrompt(r *Request) error {
@@ -63,6 +63,20 @@ func (e *Executor) checkRoom(r *Request) error {
 	}
 	if wanted, room := e.contextRoom(r), e.outputRoom(r); r.MaxTokens != NoLimit && room < wanted {
 		return refuse("max_tokens", "is %d, and the KV cache has room for %d after a prompt of %d tokens", r.MaxTokens, room, promptLen)
+	}
+	return nil
+}
+
+func (e *Executor) checkLogits(r *Request) error {
+	rows := 0
+	if r.Report.PromptLogits {
+		rows += len(r.Prompt)
+	}
+	if r.Report.Logits {
+		rows += r.sequences() * e.outputRoom(r)
+	}
+	if size := float64(rows) * float64(e.config.Vocab) * 4 / (1 << 30); size > MaxLogitGiB {
+		return refuse("logits", "for %d positions take %.1f GiB, and the most is %d: lower max_tokens or shorten the prompt", rows, size, MaxLogitGiB)
 	}
 	return nil
 }

@@ -81,6 +81,18 @@ func TestRefusalsNameTheField(t *testing.T) {
 	})
 }
 
+func TestLogitsAreBounded(t *testing.T) {
+	e := newLoop(nil, testConfig(1<<24)).Executor // 64 MiB for each position
+	r := Request{Prompt: prompt(1, 28), MaxTokens: 50, N: 2, Report: Report{Logits: true, PromptLogits: true}}
+	if err := e.Check(r); err != nil {
+		t.Error(err)
+	}
+	r.MaxTokens++
+	if err := e.Check(r); err == nil || !strings.HasPrefix(err.Error(), "logits for 130 positions take 8.1 GiB") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRequestsThatJustFit(t *testing.T) {
 	for _, c := range []struct{ cacheTokens, promptLen, maxTokens, want int }{
 		{256, 255, 1, 1},

@@ -17,13 +17,14 @@ type Cache struct {
 	reuse     bool
 	pools     []*pool
 
-	step *op.Step
-	now  time.Duration
+	step      *op.Step
+	now       time.Duration
+	announced map[key]bool
 }
 
 // New returns an empty cache of the sizes in config. Without reuse nothing enters the index.
 func New(config op.Config, groups []op.KVGroup, reuse bool) *Cache {
-	c := &Cache{blockSize: config.BlockSize, reuse: reuse}
+	c := &Cache{blockSize: config.BlockSize, reuse: reuse, announced: map[key]bool{}}
 	for g, group := range groups {
 		hostBlocks := 0
 		if config.HostBlocks != nil {
@@ -41,7 +42,10 @@ func New(config op.Config, groups []op.KVGroup, reuse bool) *Cache {
 }
 
 // Begin names the step to which Attach and Prepare add their moves and mappings, and sets the time.
-func (c *Cache) Begin(step *op.Step, now time.Duration) { c.step, c.now = step, now }
+func (c *Cache) Begin(step *op.Step, now time.Duration) {
+	c.step, c.now = step, now
+	clear(c.announced)
+}
 
 // Borrowed counts the held blocks of a group that were found in the index. Whoever reserves blocks
 // counts these once, however many sequences share them. A group with a window has none, because

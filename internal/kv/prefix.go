@@ -49,10 +49,16 @@ func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
 	return blocks * c.blockSize
 }
 
-// WillPublish reports whether t has yet to compute the very block that other needs at position.
-func (c *Cache) WillPublish(t, other *Table, position int) bool {
-	i := position / c.blockSize
-	return t.published <= i && i < min(len(t.keys), len(other.keys)) && t.keys[i] == other.keys[i]
+// Announce notes, for this step, that t is at work on the first block that it has not published.
+func (c *Cache) Announce(t *Table) {
+	if t.published < len(t.keys) {
+		c.announced[t.keys[t.published]] = true
+	}
+}
+
+// Announced reports whether another sequence is at work on the block that t needs at position.
+func (c *Cache) Announced(t *Table, position int) bool {
+	return c.reuse && c.announced[t.keys[position/c.blockSize]]
 }
 
 // Loan returns how many blocks of a group Attach would borrow, and by how much Borrowed would grow.

@@ -1,9 +1,6 @@
 package sched
 
-import (
-	"math"
-	"slices"
-)
+import "math"
 
 // chunk is the tokens granted to a context in the step being built.
 type chunk struct {
@@ -32,6 +29,9 @@ func (s *Scheduler) runContexts() {
 	if s.policy.Batching == Static {
 		s.formBatch()
 		s.line = line{running: s.contexts}
+	}
+	for _, q := range s.contexts {
+		s.cache.Announce(&q.table)
 	}
 	s.chunks = s.chunks[:0]
 	if s.policy.Chunking == EqualProgress {
@@ -123,6 +123,7 @@ func (s *Scheduler) nextContext(longest int) *Sequence {
 			}
 		} else if s.admit(r, matched) {
 			l.waiting = next
+			s.cache.Announce(&r.live[0].table)
 			return r.live[0]
 		}
 	}
@@ -131,8 +132,5 @@ func (s *Scheduler) nextContext(longest int) *Sequence {
 
 // soonCached reports whether a running context is about to compute the next block that r needs.
 func (s *Scheduler) soonCached(r *Request, matched int) bool {
-	supplies := func(q *Sequence) bool { return s.cache.WillPublish(&q.table, &r.live[0].table, matched) }
-	return matched+s.config.BlockSize <= reusable(r) &&
-		(slices.ContainsFunc(s.contexts, supplies) ||
-			slices.ContainsFunc(s.batch.Started, func(start Start) bool { return supplies(start.Request.live[0]) }))
+	return matched+s.config.BlockSize <= reusable(r) && s.cache.Announced(&r.live[0].table, matched)
 }
