@@ -13,7 +13,7 @@ import (
 )
 
 func TestOpenNamesTheCauseInOneLine(t *testing.T) {
-	config, weights := read(t, llama, "config.json"), read(t, llama, "model.safetensors")
+	config, weights := readLlama(t, "config.json"), readLlama(t, "model.safetensors")
 	for _, c := range []struct {
 		says    string
 		files   map[string]string
@@ -39,7 +39,7 @@ func TestOpenNamesTheCauseInOneLine(t *testing.T) {
 		{says: "the model is too large", options: Options{KVCache: KVCacheOptions{MemoryLimit: 1 << 20}}},
 	} {
 		c.options.Device = cmp.Or(c.options.Device, "cpu")
-		_, err := Open(t.Context(), edited(t, llama, c.files), c.options)
+		_, err := Open(t.Context(), editedLlama(t, c.files), c.options)
 		if wantError(t, err, c.says); err != nil && strings.Contains(err.Error(), "\n") {
 			t.Errorf("%q is more than a line", err)
 		}

@@ -33,11 +33,11 @@ func open(tb testing.TB, model string, o Options) *Engine {
 	return e
 }
 
-// edited returns a copy of a model's folder with files replaced, or removed if their text is empty.
-func edited(t *testing.T, model string, files map[string]string) string {
+// editedLlama returns a copy of that folder with files replaced, or removed if their text is empty.
+func editedLlama(t *testing.T, files map[string]string) string {
 	t.Helper()
 	dir := t.TempDir()
-	err := os.CopyFS(dir, os.DirFS(model))
+	err := os.CopyFS(dir, os.DirFS(llama))
 	for name, text := range files {
 		if path := filepath.Join(dir, name); text == "" {
 			err = cmp.Or(err, os.Remove(path))
@@ -51,9 +51,9 @@ func edited(t *testing.T, model string, files map[string]string) string {
 	return dir
 }
 
-func read(t *testing.T, model, name string) string {
+func readLlama(t *testing.T, name string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(model, name))
+	text, err := os.ReadFile(filepath.Join(llama, name))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -116,13 +116,13 @@ func TestSamplingDefaults(t *testing.T) {
 		given    Sampling
 		want     executor.Sampling
 	}{
-		"none is greedy":      {},
-		"the checkpoint's":    {authors, Sampling{}, executor.Sampling{Temperature: 0.5, TopK: 20, TopP: 0.75, RepetitionPenalty: 1.25}},
-		"zero overrides":      {authors, Sampling{Temperature: new(0.0), TopK: new(0)}, executor.Sampling{TopP: 0.75, RepetitionPenalty: 1.25}},
-		"a filter samples":    {given: Sampling{TopP: new(0.9)}, want: executor.Sampling{Temperature: 1, TopP: 0.9}},
-		"unless told not to":  {given: Sampling{TopP: new(0.9), Temperature: new(0.0)}, want: executor.Sampling{TopP: 0.9}},
-		"or if it keeps all":  {given: Sampling{TopP: new(1.0), TopK: new(0)}, want: executor.Sampling{TopP: 1}},
-		"or is the authors's": {defaults: checkpoint.Generation{TopK: 50}, want: executor.Sampling{TopK: 50}},
+		"none is greedy":     {},
+		"the checkpoint's":   {authors, Sampling{}, executor.Sampling{Temperature: 0.5, TopK: 20, TopP: 0.75, RepetitionPenalty: 1.25}},
+		"zero overrides":     {authors, Sampling{Temperature: new(0.0), TopK: new(0)}, executor.Sampling{TopP: 0.75, RepetitionPenalty: 1.25}},
+		"a filter samples":   {given: Sampling{TopP: new(0.9)}, want: executor.Sampling{Temperature: 1, TopP: 0.9}},
+		"unless told not to": {given: Sampling{TopP: new(0.9), Temperature: new(0.0)}, want: executor.Sampling{TopP: 0.9}},
+		"or if it keeps all": {given: Sampling{TopP: new(1.0), TopK: new(0)}, want: executor.Sampling{TopP: 1}},
+		"or is the model's":  {defaults: checkpoint.Generation{TopK: 50}, want: executor.Sampling{TopK: 50}},
 	} {
 		c.given.Seed = new(uint64(0))
 		if got := c.given.withDefaults(c.defaults); !reflect.DeepEqual(got, c.want) {
@@ -130,7 +130,7 @@ func TestSamplingDefaults(t *testing.T) {
 		}
 	}
 
-	model := edited(t, llama, map[string]string{"generation_config.json": `{"do_sample": true}`})
+	model := editedLlama(t, map[string]string{"generation_config.json": `{"do_sample": true}`})
 	for _, ignored := range []bool{false, true} {
 		r := exactly(16, []int32{0})
 		runs := together(t, open(t, model, Options{NoSamplingDefaults: ignored}), r, r)

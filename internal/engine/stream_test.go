@@ -50,7 +50,7 @@ func TestCharactersSpreadOverTokensStayWhole(t *testing.T) {
 }
 
 func TestSentencePieceSpacesSurviveStreaming(t *testing.T) {
-	e := open(t, edited(t, llama, map[string]string{"tokenizer.json": `{
+	e := open(t, editedLlama(t, map[string]string{"tokenizer.json": `{
 		"model": {"type": "BPE", "merges": [], "vocab": {"<s>": 0, "</s>": 1, "x": 2, "y": 3, "▁we": 4, "▁sail": 5, "▁at": 6, "▁dawn": 7}},
 		"added_tokens": [{"id": 0, "content": "<s>", "special": true}],
 		"decoder": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first"}}`}), Options{})
@@ -132,7 +132,7 @@ func TestEveryEndTokenEnds(t *testing.T) {
 		"in generation_config.json": {"generation_config.json": `{"eos_token_id": [1, 9]}`},
 		"in tokenizer_config.json":  {"tokenizer_config.json": `{"eos_token": "&"}`},
 	} {
-		e := open(t, edited(t, llama, files), Options{})
+		e := open(t, editedLlama(t, files), Options{})
 		r := forcing([]int32{9, 10, 11})
 		if got := streamed(t, e, r)[0]; got.Text != "" || got.FinishReason() != "stop" || len(got.Tokens) != 1 {
 			t.Errorf("%s: got %+v", name, got)

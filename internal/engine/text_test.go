@@ -29,7 +29,7 @@ func TestModelWithoutTemplateTakesPlainPrompts(t *testing.T) {
 }
 
 func TestBrokenTemplateFailsOnlyChats(t *testing.T) {
-	e := open(t, edited(t, llama, map[string]string{"chat_template.jinja": "{% for %}"}), Options{})
+	e := open(t, editedLlama(t, map[string]string{"chat_template.jinja": "{% for %}"}), Options{})
 	if _, err := e.EncodePrompt("ping", true); err != nil {
 		t.Error(err)
 	}
