@@ -17,59 +17,59 @@ func threadTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
-func randomWeight(rows, cols int, format op.Format) *op.Weight {
-	return &op.Weight{
-		Parts:        []op.Part{{Matrix: &op.Tensor{DType: op.BF16, Rows: rows, Cols: cols, Random: op.Distribution{Deviation: 0.02}}}},
-		Quantization: op.Quantization{Format: format, GroupSize: op.DefaultGroupSize},
-	}
-}
-
 // BenchmarkMatmul times one thread by its own clock, so that it can guide tuning on a busy machine.
 // It reports the fastest run, over weights that are larger than the caches.
 func BenchmarkMatmul(b *testing.B) {
-	const hidden, mlp, layers = 2048, 8192, 8
 	for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4} {
 		b.Run(format.String(), func(b *testing.B) {
-			table, x := randomWeight(256, hidden, format), &op.Value{Width: hidden}
-			program := &op.Program{Ops: []op.Op{&op.Embed{Out: x, Tokens: table, Scale: 1}}}
-			for range layers {
-				up := &op.Value{Width: mlp}
-				program.Ops = append(program.Ops,
-					&op.Linear{Out: up, In: x, Weight: randomWeight(mlp, hidden, format)},
-					&op.Linear{Out: &op.Value{Width: hidden}, In: up, Weight: randomWeight(hidden, mlp, format)})
-			}
-			program.Ops = append(program.Ops, &op.Output{In: x, Weight: table})
-			config := op.Config{DType: op.BF16, KVDType: op.BF16, Slots: 1, MaxTokens: 256, MaxSeqLen: 256, BlockSize: 16}
-			m, err := newBackend(b, Options{Threads: 1}).plan(program, config)
-			if err == nil {
-				err = m.open(b.Context())
-			}
-			if err != nil {
-				b.Fatal(err)
-			}
-			b.Cleanup(func() { _ = m.close() })
-
+			m := matmulMachine(b, "", format)
 			for _, rows := range []int{1, 4, 16, 256} {
-				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) { timeLinears(b, m, rows) })
+				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+					bytes, flops := timeLinears(m, rows, b.Loop)
+					b.ReportMetric(bytes, "GB/s")
+					b.ReportMetric(flops, "GFLOP/s")
+				})
 			}
 		})
 	}
 }
 
-func timeLinears(b *testing.B, m *machine, rows int) {
+func matmulMachine(tb testing.TB, set string, format op.Format) *machine {
+	const hidden, mlp, layers = 2048, 8192, 8
+	table, x := randomWeight(hidden, format, 256), &op.Value{Width: hidden}
+	program := &op.Program{Ops: []op.Op{&op.Embed{Out: x, Tokens: table, Scale: 1}}}
+	for range layers {
+		up := &op.Value{Width: mlp}
+		program.Ops = append(program.Ops,
+			&op.Linear{Out: up, In: x, Weight: randomWeight(hidden, format, mlp)},
+			&op.Linear{Out: &op.Value{Width: hidden}, In: up, Weight: randomWeight(mlp, format, hidden)})
+	}
+	program.Ops = append(program.Ops, &op.Output{In: x, Weight: table})
+	config := op.Config{DType: op.BF16, KVDType: op.BF16, Slots: 1, MaxTokens: 256, MaxSeqLen: 256, BlockSize: 16}
+	m, err := newBackend(tb, Options{Threads: 1, InstructionSet: set}).plan(program, config)
+	if err == nil {
+		err = m.open(tb.Context())
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = m.close() })
+	return m
+}
+
+// timeLinears returns bytes and FLOPs a nanosecond.
+func timeLinears(m *machine, rows int, again func() bool) (bytes, flops float64) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	m.pass.tokens = make([]place, rows)
 	m.embed.run()
-	linears, next := m.nodes[1:len(m.nodes)-1], 0
-	fastest := time.Hour
-	for b.Loop() {
+	linears, fastest := m.nodes[1:len(m.nodes)-1], time.Hour
+	for next := 0; again(); next = (next + 2) % len(linears) {
 		start := threadTime()
 		linears[next].run()
 		linears[next+1].run()
-		fastest, next = min(fastest, threadTime()-start), (next+2)%len(linears)
+		fastest = min(fastest, threadTime()-start)
 	}
-	bytes, flops := linears[0].cost()
-	b.ReportMetric(2*float64(bytes)/float64(fastest), "GB/s")
-	b.ReportMetric(2*float64(flops)/float64(fastest), "GFLOP/s")
+	eachBytes, eachFLOPs := linears[0].cost()
+	return 2 * float64(eachBytes) / float64(fastest), 2 * float64(eachFLOPs) / float64(fastest)
 }

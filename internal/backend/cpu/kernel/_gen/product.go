@@ -155,15 +155,34 @@ func (t *tile) eachSum(halves []int, visit func(row int, sum reg.Register, memor
 }
 
 // step loads the two halves of the weights, and combines them with a cell of each row.
-func (t *tile) step(inOffset int, loadHalf func(half int, dst reg.Register), accumulate func(weights, input, sum reg.Register)) {
+func (t *tile) step(inOffset int, loadHalf func(half int, dst reg.Register), accumulate accumulator) {
 	for half, weights := range t.weights {
 		loadHalf(half, weights)
 	}
 	for row := range t.height {
 		VBROADCASTSS(t.in(row, inOffset), t.input)
-		for half, weights := range t.weights {
-			accumulate(weights, t.input, t.sums[row][half])
-		}
+		accumulate(t.weights, t.input, t.sums[row])
+	}
+}
+
+// accumulator adds the products of weights and input to one row's sums. It may overwrite input.
+type accumulator func(weights [2]reg.Register, input reg.Register, sums [2]reg.Register)
+
+// fused is the accumulator of an instruction that both multiplies and adds.
+func fused(instruction func(...Op)) accumulator {
+	return func(weights [2]reg.Register, input reg.Register, sums [2]reg.Register) {
+		instruction(input, weights[0], sums[0])
+		instruction(input, weights[1], sums[1])
+	}
+}
+
+// unfused issues both products before both sums, which spreads them best over the vector units.
+func unfused(multiply, add func(...Op), scratch reg.Register) accumulator {
+	return func(weights [2]reg.Register, input reg.Register, sums [2]reg.Register) {
+		multiply(input, weights[0], scratch)
+		multiply(input, weights[1], input)
+		add(scratch, sums[0], sums[0])
+		add(input, sums[1], sums[1])
 	}
 }
 

@@ -21,7 +21,7 @@ func (t *tile) floatTile(inputSize, weightSize int, turn func()) {
 	})
 }
 
-func fma(weights, input, sum reg.Register) { VFMADD231PS(weights, input, sum) }
+var fma = fused(VFMADD231PS)
 
 func f32Tile(t *tile) {
 	t.floatTile(4, 4, func() {
@@ -56,14 +56,15 @@ func bf16Tile(t *tile) {
 func bf16DotTile(t *tile) {
 	t.floatTile(2, 2, func() {
 		for line := range unroll / 2 {
-			t.step(4*line, func(half int, dst reg.Register) { VMOVUPS(t.cells(line, half), dst) }, vdpbf16ps)
+			t.step(4*line, func(half int, dst reg.Register) { VMOVUPS(t.cells(line, half), dst) }, fused(vdpbf16ps))
 		}
 	})
 }
 
 // vdpbf16ps encodes EVEX.512.F3.0F38.W0 52 /r, which Go's assembler does not know.
-func vdpbf16ps(a, b, sum reg.Register) {
-	rm, v, r := reg.ToPhysical(a).PhysicalIndex(), reg.ToPhysical(b).PhysicalIndex(), reg.ToPhysical(sum).PhysicalIndex()
+func vdpbf16ps(operands ...Op) {
+	index := func(i int) reg.Index { return operands[i].(reg.Physical).PhysicalIndex() }
+	rm, v, r := index(0), index(1), index(2)
 	inverted := func(index reg.Index, bit int) uint32 { return uint32(^index >> bit & 1) }
 	p0 := inverted(r, 3)<<7 | inverted(rm, 4)<<6 | inverted(rm, 3)<<5 | inverted(r, 4)<<4 | 0b10
 	p1 := uint32(^v&15)<<3 | 0b110

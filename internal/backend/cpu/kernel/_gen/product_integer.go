@@ -97,10 +97,7 @@ func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 func int8DotTile(t *tile) {
 	product := t.take()
 	evenBytes := t.constant(0x00ff00ff)
-	accumulate := func(weights, input, sum reg.Register) {
-		VPMADDWD(weights, input, product)
-		VPADDD(product, sum, sum)
-	}
+	accumulate := unfused(VPMADDWD, VPADDD, product)
 	t.integerTile(product, integerLoop{inputSize: 2, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
 			t.step(8*line, func(half int, dst reg.Register) { t.masked(t.cells(line, half), evenBytes, dst) }, accumulate)
@@ -115,14 +112,11 @@ func int8DotTile(t *tile) {
 // int4DotTile sums a whole group in 16 bits. The sums wrap, and the trailer's centring brings them back.
 func int4DotTile(t *tile) {
 	product := t.take()
-	turn := t.nibbleTurn(func(weights, input, sum reg.Register) {
-		VPMADDUBSW(input, weights, product)
-		VPADDW(product, sum, sum)
-	})
+	turn := t.nibbleTurn(unfused(VPMADDUBSW, VPADDW, product))
 	t.integerTile(product, integerLoop{inputSize: 1, codeBits: 4, turn: turn, pairs: t.constant(0x00010001)})
 }
 
-func vpdpbusd(weights, input, sum reg.Register) { VPDPBUSD(input, weights, sum) }
+var vpdpbusd = fused(VPDPBUSD)
 
 func int8DotVNNITile(t *tile) {
 	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 8, turn: func() {
@@ -137,7 +131,7 @@ func int4DotVNNITile(t *tile) {
 }
 
 // nibbleTurn takes the low and then the high nibbles of one line.
-func (t *tile) nibbleTurn(accumulate func(weights, input, sum reg.Register)) func() {
+func (t *tile) nibbleTurn(accumulate accumulator) func() {
 	nibbles := t.constant(0x0f0f0f0f)
 	return func() {
 		t.step(0, func(half int, dst reg.Register) { t.masked(t.cells(0, half), nibbles, dst) }, accumulate)
