@@ -1,5 +1,7 @@
 package gpu
 
+import "fmt"
+
 // A Device is one GPU at one moment. When a card has fallen off the bus, its UUID holds the reason
 // and nothing else about it is known.
 type Device struct {
@@ -86,7 +88,7 @@ type RemappedRows struct {
 // A Link is one NVLink or MtLink port. Its far end is known only while it is up.
 type Link struct {
 	Index       int             `json:"index"`
-	State       LinkState       `json:"state"`
+	State       LinkState       `json:"state,omitempty"`
 	ToSwitch    Reading[bool]   `json:"to_switch"`
 	RemoteBusID Reading[string] `json:"remote_bus_id"`
 }
@@ -100,6 +102,16 @@ const (
 	LinkDown       LinkState = "down"
 	LinkDowngraded LinkState = "downgraded" // below its speed; only MTML reports it
 )
+
+// UnmarshalText refuses a state that is none of these, which would otherwise pass for a fault.
+func (s *LinkState) UnmarshalText(text []byte) error {
+	switch state := LinkState(text); state {
+	case LinkUp, LinkDown, LinkDowngraded:
+		*s = state
+		return nil
+	}
+	return fmt.Errorf("the link state %q is not %s, %s or %s", text, LinkUp, LinkDown, LinkDowngraded)
+}
 
 // A Peer says how one GPU reaches another.
 type Peer struct {

@@ -79,6 +79,22 @@ func TestEveryReading(t *testing.T) {
 	}
 }
 
+// An outside check on the fake. No pair loses all its links here, because the binding then still says OK.
+func TestMooreThreadsBindingReadsTheSame(t *testing.T) {
+	python := gputest.Python(t, "ALOFT_TEST_PYMTML", "mthreads-ml-py")
+	t.Setenv("LD_LIBRARY_PATH", gputest.Build(t, gputest.FakeMTML))
+	gputest.Load(t, gputest.FakeMTML)
+	ours := read(t, gpu.MTML, gputest.Islands+
+		"down 0 0\ndowngraded 5 1\nset 1 lanes 8\nset 2 uncorrected 7\nset 3 retirement_pending 1\nset 4 p2p_write 2\nset 5 p2p_write 3").Devices
+	var theirs []gpu.Device
+	if err := json.Unmarshal([]byte(gputest.RunScript(t, python, "testdata/vendor_binding.py")), &theirs); err != nil {
+		t.Fatal(err)
+	}
+	if !reflect.DeepEqual(ours, theirs) {
+		t.Errorf("we read %s\nit reads %s", toJSON(t, ours), toJSON(t, theirs))
+	}
+}
+
 func TestAFailedQueryIsNeverAZero(t *testing.T) {
 	loadFakes(t)
 	for _, library := range libraries {

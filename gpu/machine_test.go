@@ -121,11 +121,11 @@ func TestTheNVMLLibraryAnswersAsMTMLDoes(t *testing.T) {
 	random := rand.New(rand.NewPCG(9, 9))
 	faults := []string{"down %d %d", "downgraded %d %d", "lost %d %d", "set %d ecc_supported %d", "set %d uncorrected %d", "set %d p2p_write %d"}
 	for range 40 {
-		file := gputest.PCIe + "mesh 0 3 1\nswitch 4 5 3\n"
+		lines := []string{gputest.PCIe, "mesh 0 3 1", "switch 4 5 3"}
 		for range random.IntN(7) {
-			file += fmt.Sprintf(faults[random.IntN(len(faults))]+"\n", random.IntN(6), random.IntN(3))
+			lines = append(lines, fmt.Sprintf(faults[random.IntN(len(faults))], random.IntN(6), random.IntN(3)))
 		}
-		files = append(files, file)
+		files = append(files, strings.Join(lines, "\n"))
 	}
 	for _, file := range files {
 		direct, through := read(t, gpu.MTML, file), read(t, gpu.NVML, file)
@@ -164,10 +164,10 @@ func TestVisible(t *testing.T) {
 	for _, library := range libraries {
 		m := read(t, library, gputest.PCIe+"lost 7")
 		for list, want := range map[string]string{
-			"":            "[]",
-			"-1":          "[]",
-			"2,0,-1,1":    "[2 0]",
-			" 3 , 1,\r\n": "[3 1]",
+			"":           "[]",
+			"-1":         "[]",
+			"2,0,-1,1":   "[2 0]",
+			"3 , 1\r\n,": "[3 1]",
 			"GPU-c0ffee9a-1111-2222-3333-444455556666,0": "[5 0]",
 			"C0FFEEAB,gpu-c0ffee3":                       "[6 2]",
 			"00000000:4C:00.0,0000:5d:00.0,2b:00.0":      "[3 4 1]",

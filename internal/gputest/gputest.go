@@ -105,6 +105,15 @@ func Python(tb testing.TB, variable, withPackage string) string {
 	return python
 }
 
+// RunScript runs a Python script that must succeed, and returns its standard output.
+func RunScript(tb testing.TB, python, script string, args ...string) string {
+	tb.Helper()
+	if _, err := os.Stat(script); err != nil { // which also tells the test cache about it
+		tb.Fatal(err)
+	}
+	return Run(tb, exec.CommandContext(tb.Context(), python, append([]string{script}, args...)...))
+}
+
 // Run runs a command that must succeed, and returns its standard output.
 func Run(tb testing.TB, cmd *exec.Cmd) string {
 	tb.Helper()

@@ -8,6 +8,8 @@ import (
 	"github.com/aloft/aloft/gpu"
 )
 
+const diagonal = " X "
+
 var levelLabels = map[gpu.Level]string{
 	gpu.LevelInternal:   "PIX",
 	gpu.LevelSingle:     "PIX",
@@ -28,7 +30,7 @@ func linkNames(m *gpu.Machine) (short, full string) {
 // path labels the best way from GPU a to GPU b, as nvidia-smi does.
 func path(m *gpu.Machine, a, b int) string {
 	if a == b {
-		return " X "
+		return diagonal
 	}
 	if links, _ := m.LinksBetween(a, b); links > 0 {
 		short, _ := linkNames(m)

@@ -15,8 +15,8 @@ import (
 
 const (
 	format         = 1
-	maxReportBytes = 16 << 20 // 8 cards with 18 links each take 46 kB
-	maxGPUs        = 256
+	maxReportBytes = 4 << 20 // 8 cards with 18 links each take 46 kB
+	maxGPUs        = 128
 )
 
 // A Report is what `aloft topo --json` writes.
@@ -28,7 +28,7 @@ type Report struct {
 	gpu.Machine
 
 	// Verdicts, for those who read the JSON. Run draws them afresh from the rest.
-	FullMesh bool     `json:"full_mesh"`
+	Meshed   bool     `json:"full_mesh"`
 	Problems []string `json:"problems"`
 }
 
@@ -75,29 +75,39 @@ func decode(r io.Reader) (*Report, error) {
 	if len(data) > maxReportBytes {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxReportBytes>>20)
 	}
+	if err := checkOutline(data); err != nil {
+		return nil, err
+	}
 	var report Report
 	if err := json.Unmarshal(data, &report); err != nil {
 		return nil, err
 	}
-	return &report, report.validate()
+	for i, d := range report.Devices {
+		if d.Index != i {
+			return nil, fmt.Errorf("device %d has the index %d", i, d.Index)
+		}
+		if len(d.Peers) != len(report.Devices) {
+			return nil, fmt.Errorf("GPU %d has %d peers, not one for each of the %d GPUs", i, len(d.Peers), len(report.Devices))
+		}
+	}
+	return &report, nil
 }
 
-func (r *Report) validate() error {
-	switch {
-	case r.Format == 0 || r.Devices == nil:
-		return errors.New(`it lacks "format" or "devices"`)
-	case r.Format != format:
-		return fmt.Errorf("it has format %d, and this release reads format %d", r.Format, format)
-	case len(r.Devices) > maxGPUs:
-		return fmt.Errorf("it has %d GPUs, and the limit is %d", len(r.Devices), maxGPUs)
+// checkOutline refuses another format, or too many GPUs, before memory is spent on them.
+func checkOutline(data []byte) error {
+	var outline struct {
+		Format  int
+		Devices []struct{}
 	}
-	for i, d := range r.Devices {
-		if d.Index != i {
-			return fmt.Errorf("device %d has the index %d", i, d.Index)
-		}
-		if len(d.Peers) != len(r.Devices) {
-			return fmt.Errorf("GPU %d has %d peers, not one for each of the %d GPUs", i, len(d.Peers), len(r.Devices))
-		}
+	switch err := json.Unmarshal(data, &outline); {
+	case err != nil:
+		return err
+	case outline.Format == 0 || outline.Devices == nil:
+		return errors.New(`it lacks "format" or "devices"`)
+	case outline.Format != format:
+		return fmt.Errorf("it has format %d, and this release reads format %d", outline.Format, format)
+	case len(outline.Devices) > maxGPUs:
+		return fmt.Errorf("it has %d GPUs, and the limit is %d", len(outline.Devices), maxGPUs)
 	}
 	return nil
 }
@@ -105,7 +115,7 @@ func (r *Report) validate() error {
 // judge fills in the verdicts. expected may be nil.
 func (r *Report) judge(expected *Report) {
 	_, _, gap := r.firstGapInMesh()
-	r.FullMesh = len(r.Devices) > 0 && !gap
+	r.Meshed = len(r.Devices) > 0 && !gap
 	if expected == nil {
 		expected = &Report{}
 	}
@@ -115,7 +125,7 @@ func (r *Report) judge(expected *Report) {
 func (r *Report) firstGapInMesh() (a, b int, found bool) {
 	for a := range r.Devices {
 		for b := a + 1; b < len(r.Devices); b++ {
-			if meshed, _ := r.Machine.FullMesh(a, b); !meshed { // a card that does not answer is a gap too
+			if meshed, _ := r.FullMesh(a, b); !meshed { // a card that does not answer is a gap too
 				return a, b, true
 			}
 		}

@@ -20,7 +20,7 @@ const (
 
 // pathFills shades the matrix: the farther apart, the paler. Links have linkFill.
 var pathFills = map[string]string{
-	"PIX": "#80b8f5", "PXB": "#a3ccf8", "PHB": "#c2defb", "NODE": "#ddedfd", "SYS": "#f0f3f6", " X ": paper, "?": "#ffcecb",
+	"PIX": "#80b8f5", "PXB": "#a3ccf8", "PHB": "#c2defb", "NODE": "#ddedfd", "SYS": "#f0f3f6", diagonal: paper, "?": "#ffcecb",
 }
 
 const linkFill = "#8ddb9c"

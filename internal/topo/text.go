@@ -41,8 +41,8 @@ func (r *Report) text() string {
 }
 
 func (c CPU) String() string {
-	return strings.TrimSpace(fmt.Sprintf("%s (%s), %d usable threads, %s",
-		c.Name, c.Architecture, c.Threads, cmp.Or(strings.Join(c.Features, " "), "no known vector extension")))
+	return fmt.Sprintf("%s (%s), %d usable threads, %s",
+		cmp.Or(c.Name, "unnamed"), c.Architecture, c.Threads, cmp.Or(strings.Join(c.Features, " "), "no known vector extension"))
 }
 
 func (r *Report) whyNoGPU() string {

@@ -72,6 +72,10 @@ int mtmlLibraryInitDeviceByIndex(Handle *library, unsigned index, Handle **devic
     return SUCCESS;
 }
 
+// Deprecated, but the vendor's binding calls them.
+int mtmlDeviceFreeGpu(Handle *h) { CHECK(h, GPU); return SUCCESS; }
+int mtmlDeviceFreeMemory(Handle *h) { CHECK(h, MEMORY); return SUCCESS; }
+
 GETTER(mtmlLibraryCountDevice, LIBRARY, unsigned, machine.count)
 GETTER(mtmlLibraryInitSystem, LIBRARY, Handle *, &the_system)
 GETTER(mtmlDeviceInitGpu, DEVICE, Handle *, new_handle(GPU, h->card))
