@@ -22,6 +22,9 @@ func embedCases(options Options) []testCase {
 			tr.raggedRows()
 		}},
 	}
+	if options.PlainEmbeddings {
+		options.Formats = nil
+	}
 	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"embed/tied_" + formatName(format), func(tr *trial) {
 			table := weightOf(tr.tensor(op.BF16, tr.embeddings(203, 136)), quantization(format))

@@ -19,6 +19,8 @@ type Options struct {
 	KVDTypes []op.DType
 	// Formats are the weight formats besides op.Unquantized.
 	Formats []op.Format
+	// PlainEmbeddings says that the back end looks tokens up only in unquantized tables.
+	PlainEmbeddings bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }

@@ -1,0 +1,116 @@
+package cuda
+
+import (
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// attention is one layer's stage.
+type attention struct {
+	*attentionShape
+	group int
+	layer layerParams
+
+	writeKV            kernel[writeKVParams]
+	context            kernel[contextParams]
+	generation         kernel[generationParams]
+	contextSharedBytes int
+}
+
+type layerParams struct {
+	qkv, out, cache, tables, angles, qGain, kGain cu.Ptr
+	epsilon                                       float32
+	tableStride                                   int32
+}
+
+type writeKVParams struct {
+	layer  layerParams
+	tokens cu.Ptr
+}
+
+type contextParams struct {
+	layer     layerParams
+	spans     cu.Ptr
+	spanCount int32
+}
+
+type generationParams struct {
+	layer                      layerParams
+	pieces, partials, finished cu.Ptr
+}
+
+const writeKVThreads = 128
+
+func (p *plan) lowerAttention(o *op.Attention) {
+	c := p.caches[o.Group]
+	if c.attention == nil {
+		c.attention = p.newAttentionShape(c, o.Heads)
+	}
+	a := &attention{attentionShape: c.attention, group: o.Group, layer: layerParams{
+		qkv: p.buffers.of[o.QKV].start, out: p.buffers.place(o.Out).start,
+		cache: c.layer(o.Layer), tables: c.tables, tableStride: int32(c.tableStride),
+	}}
+	shared := constants{
+		"HEADS": o.Heads, "KV_HEADS": c.KVHeads, "HEAD_DIM": c.HeadDim, "DIM": c.dim, "WINDOW": c.Window,
+		"BLOCK_SIZE": p.config.BlockSize, "KV_FP8": p.config.KVDType == op.FP8, "SCALE": o.Scale, "SOFT_CAP": o.SoftCap,
+		"HEAD_NORM": o.HeadNorm != nil, "ROPE_PAIRS": 0, "ROPE_INTERLEAVED": false,
+	}
+	if norm := o.HeadNorm; norm != nil {
+		a.layer.qGain, a.layer.kGain, a.layer.epsilon = p.vector(norm.QGain), p.vector(norm.KGain), norm.Epsilon
+	}
+	if o.Rope != nil {
+		a.layer.angles = p.anglesOf(o.Rope)
+		shared["ROPE_PAIRS"], shared["ROPE_INTERLEAVED"] = len(o.Rope.Frequencies), o.Rope.Interleaved
+	}
+	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv"}, shared.with(constants{"THREADS": writeKVThreads}))
+	a.generation = need[generationParams](p,
+		kernelSpec{file: "generation_attention.cu", entry: "generation_attention", sharedBytes: a.residentWarps() * a.partialBytes()},
+		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "PREFETCH_TILES": tune("PREFETCH_TILES", 32)}))
+	a.needContext(p, shared)
+	p.stages = append(p.stages, a)
+}
+
+func (a *attention) needContext(p *plan, shared constants) {
+	// A tile's scores and the sums must fit in a thread's registers together.
+	dim, tile := a.cache.dim, 64*128/max(a.cache.dim, 128)
+	spec := kernelSpec{file: "context_attention.cu", entry: "context_attention"}
+	if p.hopper {
+		tile *= 2
+		dtype := p.config.DType
+		if p.config.KVDType == op.FP8 {
+			dtype = op.F16
+		}
+		spec.prelude = wgmma{name: "wgmma_scores", n: tile, dtype: dtype}.source() +
+			wgmma{name: "wgmma_values", n: dim, dtype: dtype, aInRegisters: true, transposeB: true}.source()
+	}
+	const mostSlots = 8
+	fixedBytes, slotBytes := 2*queriesInSpan*dim+16*mostSlots, 2*tile*dim
+	slots := min((p.sharedBytes-fixedBytes)/slotBytes, tune("CONTEXT_SLOTS", mostSlots))
+	a.contextSharedBytes = fixedBytes + slots*slotBytes
+	spec.sharedBytes = a.contextSharedBytes
+	a.context = need[contextParams](p, spec, shared.with(constants{"TILE": tile, "SLOTS": slots}))
+}
+
+func (a *attention) launch(ps *pass) {
+	work := &ps.attention[a.group]
+	if spans := len(work.spans); spans > 0 {
+		a.writeKV.launch(ps.stream, cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}, writeKVParams{a.layer, a.plan.lists.tokens})
+		ps.account("write kv", work.context.tokens*(a.positionBytes()+4*a.cache.KVHeads*a.cache.HeadDim), 0)
+		grid := cu.Grid{X: min(spans*a.cache.KVHeads, a.plan.multiprocessors), Threads: pipelineThreads, SharedBytes: a.contextSharedBytes}
+		a.context.launch(ps.stream, grid, contextParams{a.layer, a.spans, int32(spans)})
+		a.account(ps, "context attention", work.context)
+	}
+	if pieces := len(work.pieces); pieces > 0 {
+		grid := cu.Grid{X: a.blocksInPiece(), Y: pieces, Threads: 32 * work.warps, SharedBytes: work.warps * a.partialBytes()}
+		a.generation.launch(ps.stream, grid, generationParams{a.layer, a.pieces, a.partials, a.finished})
+		a.account(ps, "generation attention", work.generation)
+	}
+}
+
+// positionBytes is the size of one position's keys and values.
+func (a *attention) positionBytes() int { return a.cache.blockBytes / a.plan.config.BlockSize }
+
+func (a *attention) account(ps *pass, name string, size workSize) {
+	width := a.heads * a.cache.HeadDim
+	ps.account(name, size.positions*a.positionBytes()+size.tokens*4*width, 4*size.pairs*width)
+}

@@ -1,0 +1,136 @@
+// Package cuda runs programs on NVIDIA cards from sm_80 on.
+//
+// A program is lowered to a [plan]: a layout of device memory and a list of stages that launch
+// kernels. The kernels are CUDA C++ in the kernels folder, compiled at run time for the model's
+// dimensions. A [runner] loads the weights and then plays the stages for each step.
+package cuda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// ErrNoDevice is wrapped by New's error on a machine without a driver or a card.
+var ErrNoDevice = cu.ErrNoDevice
+
+// Options chooses a card.
+type Options struct {
+	// Ordinal counts among the visible cards.
+	Ordinal int
+	// CacheDir holds compiled kernels. The default is ALOFT_CACHE_DIR, or else the user's cache folder.
+	CacheDir string
+	// Log hears warnings. The default is slog's.
+	Log *slog.Logger
+
+	// portable forces the kernels of sm_80 on a Hopper card, so that tests can check them there.
+	portable bool
+}
+
+// Backend is an op.Backend on one card.
+type Backend struct {
+	device   *cu.Device
+	hardware hardware
+	kernels  *kernelSet
+}
+
+// hardware is what planning needs to know of a card.
+type hardware struct {
+	capability      int
+	multiprocessors int
+	sharedBytes     int // for one block
+	// hopper selects the kernels that use wgmma, bulk copies and clusters. Without it, large
+	// products go to cuBLASLt.
+	hopper bool
+}
+
+func (h hardware) architecture() string {
+	if h.hopper {
+		return "sm_90a"
+	}
+	return fmt.Sprint("sm_", h.capability)
+}
+
+func (h hardware) hasFP8() bool             { return h.capability >= 89 }
+func (h hardware) hasDependentLaunch() bool { return h.capability >= 90 }
+
+// New opens a card. If a library is missing, the error says what to install.
+func New(options Options) (*Backend, error) {
+	device, err := cu.Open(options.Ordinal)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{device: device, hardware: hardware{
+		device.Capability, device.Multiprocessors, device.SharedBytes, device.Capability == 90 && !options.portable,
+	}}
+	if err := b.openLibraries(options); err != nil {
+		return nil, errors.Join(err, device.Close())
+	}
+	return b, nil
+}
+
+func (b *Backend) openLibraries(options Options) error {
+	if b.hardware.capability < 80 {
+		return fmt.Errorf("%s is %s, and aloft needs sm_80 or later", b.device.Name, b.hardware.architecture())
+	}
+	nvrtc, err := cu.OpenNVRTC()
+	if err != nil {
+		return err
+	}
+	b.kernels = &kernelSet{device: b.device, compiler: newCompiler(nvrtc, b.hardware, options)}
+	if b.hardware.hopper {
+		return nil
+	}
+	return cu.CheckBLAS()
+}
+
+// Device implements op.Backend.
+func (b *Backend) Device() op.Device {
+	d := op.Device{
+		Name:   b.device.Name,
+		Detail: fmt.Sprintf("%s, CUDA %d.%d", b.hardware.architecture(), b.device.CUDAVersion/1000, b.device.CUDAVersion%1000/10),
+	}
+	// After a fault the sizes stay 0, and the next real call reports the cause.
+	_ = b.device.Do(func() (err error) {
+		d.FreeBytes, d.TotalBytes, err = b.device.Memory()
+		return err
+	})
+	return d
+}
+
+// driverReserveBytes is left for the kernels' code and the graphs, which the driver allocates.
+const driverReserveBytes = 256 << 20
+
+// Footprint implements op.Backend.
+func (b *Backend) Footprint(program *op.Program, config op.Config) (op.Footprint, error) {
+	config.Blocks, config.HostBlocks = make([]int, len(program.Groups)), nil
+	p, err := lower(program, config, b.hardware, 0)
+	if err != nil {
+		return op.Footprint{}, err
+	}
+	footprint := op.Footprint{
+		WeightBytes:  int64(p.memory.weightBytes),
+		ScratchBytes: int64(p.memory.size - p.memory.weightBytes + driverReserveBytes),
+	}
+	for _, cache := range p.caches {
+		footprint.BlockBytes = append(footprint.BlockBytes, int64(cache.Layers*cache.blockBytes))
+	}
+	return footprint, nil
+}
+
+// Compile implements op.Backend.
+func (b *Backend) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
+	r := &runner{device: b.device}
+	if err := b.device.Do(func() error { return r.start(ctx, b, program, config) }); err != nil {
+		_ = r.Close() // it can only repeat the cause
+		return nil, err
+	}
+	return r, nil
+}
+
+// Close implements op.Backend.
+func (b *Backend) Close() error { return errors.Join(b.device.Do(b.kernels.unload), b.device.Close()) }

@@ -1,0 +1,98 @@
+package cuda
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/op/optest"
+)
+
+func openCard(t testing.TB, options Options) *Backend {
+	t.Helper()
+	b, err := New(options)
+	if errors.Is(err, ErrNoDevice) {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := b.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return b
+}
+
+func supported(b *Backend) optest.Options {
+	options := optest.Options{
+		DTypes: []op.DType{op.BF16, op.F16}, Formats: []op.Format{op.FormatInt8, op.FormatInt4}, PlainEmbeddings: true, Large: true,
+	}
+	if b.hardware.hasFP8() {
+		options.KVDTypes, options.Formats = []op.DType{op.FP8}, append(options.Formats, op.FormatFP8)
+	}
+	return options
+}
+
+func TestOps(t *testing.T) {
+	b := openCard(t, Options{})
+	optest.Check(t, guarded{b}, supported(b))
+}
+
+func TestPortableOps(t *testing.T) {
+	if !openCard(t, Options{}).hardware.hopper {
+		t.Skip("TestOps runs the portable kernels on this card")
+	}
+	b := openCard(t, Options{portable: true})
+	optest.Check(t, guarded{b}, supported(b))
+}
+
+func BenchmarkOps(b *testing.B) {
+	card := openCard(b, Options{})
+	optest.Time(b, card, supported(card))
+}
+
+// guarded fills a runner's scratch memory, and the gaps between its regions, with bytes that are
+// NaN in every format. Close checks the gaps.
+type guarded struct{ *Backend }
+
+type guardedRunner struct{ *runner }
+
+const poison = 0xff
+
+func (g guarded) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
+	compiled, err := g.Backend.Compile(ctx, program, config)
+	if err != nil {
+		return nil, err
+	}
+	r := compiled.(*runner)
+	return guardedRunner{r}, r.device.Do(func() error {
+		for _, region := range r.plan.memory.regions {
+			r.pass.stream.Fill(region.start.Add(region.bytes), poison, gapBytes)
+			if region.scratch && region.bytes > 0 {
+				r.pass.stream.Fill(region.start, poison, region.bytes)
+			}
+		}
+		return r.pass.stream.Wait()
+	})
+}
+
+func (r guardedRunner) Close() error {
+	err := r.device.Do(func() error {
+		gap := make([]byte, gapBytes)
+		for i, region := range r.plan.memory.regions {
+			r.pass.stream.Download(gap, region.start.Add(region.bytes))
+			if err := r.pass.stream.Wait(); err != nil {
+				return err
+			}
+			if bytes.Count(gap, []byte{poison}) != gapBytes {
+				return fmt.Errorf("region %d of %d bytes was overrun", i, region.bytes)
+			}
+		}
+		return nil
+	})
+	return errors.Join(err, r.runner.Close())
+}

@@ -1,0 +1,74 @@
+package cuda
+
+import (
+	"math/bits"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+const maxHeadDim = 256
+
+// cache is a KV group on the device. Each layer has a pool of its own, which keeps the pages that
+// one attention kernel touches close together. kernels/kv.cuh describes a block.
+type cache struct {
+	op.KVGroup
+	dim        int // HeadDim, padded
+	blockBytes int // in one layer
+	device     pool
+	host       pool
+	// tables is [slot][tableStride] of block numbers.
+	tables      cu.Ptr
+	tableStride int
+	move        kernel[moveParams]
+
+	// attention is set by the group's first layer.
+	attention *attentionShape
+}
+
+type pool struct {
+	start  cu.Ptr
+	blocks int
+}
+
+type moveParams struct {
+	from, to             cu.Ptr
+	fromStride, toStride uint64
+	chunks               int32
+}
+
+func (p *plan) newCache(group op.KVGroup, blocks int) *cache {
+	c := &cache{KVGroup: group, dim: max(1<<bits.Len(uint(group.HeadDim-1)), 64), tableStride: ceilDiv(p.config.MaxSeqLen, p.config.BlockSize)}
+	c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()
+	c.device = pool{p.memory.scratch(c.poolBytes(blocks)), blocks}
+	c.tables = p.memory.state(4 * p.config.Slots * c.tableStride)
+	c.move = need[moveParams](p, kernelSpec{file: "transfer.cu", entry: "move_block"}, nil)
+	return c
+}
+
+func (c *cache) poolBytes(blocks int) int { return c.Layers * blocks * c.blockBytes }
+
+func (c *cache) layer(index int) cu.Ptr {
+	return c.device.start.Add(index * c.device.blocks * c.blockBytes)
+}
+
+func (c *cache) tableEntry(m op.Mapping) cu.Ptr {
+	return c.tables.Add(4 * (int(m.Slot)*c.tableStride + int(m.Index)))
+}
+
+func (c *cache) launchMove(stream *cu.Stream, move op.Move) {
+	from, to := c.device, c.device
+	switch move.Kind {
+	case op.Offload:
+		to = c.host
+	case op.Onboard:
+		from = c.host
+	}
+	const threads = 256
+	chunks := c.blockBytes / 16
+	stream.Fence()
+	c.move.launch(stream, cu.Grid{X: ceilDiv(chunks, threads), Y: c.Layers, Threads: threads}, moveParams{
+		from.start.Add(int(move.From) * c.blockBytes), to.start.Add(int(move.To) * c.blockBytes),
+		uint64(from.blocks * chunks), uint64(to.blocks * chunks), int32(chunks),
+	})
+}

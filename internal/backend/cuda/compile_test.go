@@ -1,0 +1,145 @@
+package cuda
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+)
+
+var cards = map[string]hardware{
+	"sm_80":  {capability: 80, multiprocessors: 108, sharedBytes: 163 << 10},
+	"sm_89":  {capability: 89, multiprocessors: 128, sharedBytes: 99 << 10},
+	"sm_90a": {capability: 90, multiprocessors: 132, sharedBytes: 227 << 10, hopper: true},
+}
+
+// llama8B records the shape of Llama-3.1-8B with random weights.
+func llama8B(t testing.TB, format op.Format, layers int) *op.Program {
+	t.Helper()
+	configJSON := fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": %d, "hidden_size": 4096, "intermediate_size": 14336,
+		"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072}`, layers)
+	path := filepath.Join(t.TempDir(), "config.json")
+	if err := os.WriteFile(path, configJSON, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	config, err := model.Parse(configJSON)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files, err := checkpoint.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	program, err := model.Record(config, files, model.Options{Layers: op.Quantization{Format: format, GroupSize: op.DefaultGroupSize}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return program
+}
+
+func serverConfig(dtype, kv op.DType) op.Config {
+	return op.Config{DType: dtype, KVDType: kv, Slots: 2048, MaxTokens: 8192, MaxSeqLen: 4096, BlockSize: 32, Blocks: []int{10}}
+}
+
+func openNVRTC(t *testing.T) *cu.NVRTC {
+	t.Helper()
+	nvrtc, err := cu.OpenNVRTC()
+	if err != nil && os.Getenv("ALOFT_REQUIRE_NVRTC") == "" {
+		t.Skip(err)
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	return nvrtc
+}
+
+// Each card gets the precisions that reach code of its own.
+func TestKernelsCompile(t *testing.T) {
+	nvrtc := openNVRTC(t)
+	for _, c := range []struct {
+		card      string
+		dtype, kv op.DType
+		format    op.Format
+	}{
+		{"sm_80", op.BF16, op.BF16, op.FormatInt4},
+		{"sm_89", op.F16, op.FP8, op.FormatFP8},
+		{"sm_90a", op.BF16, op.FP8, op.FormatFP8},
+		{"sm_90a", op.F16, op.F16, op.FormatInt8},
+	} {
+		t.Run(fmt.Sprint(c.card, "_", c.dtype, "_", c.format), func(t *testing.T) {
+			t.Parallel()
+			h := cards[c.card]
+			p, err := lower(llama8B(t, c.format, 2), serverConfig(c.dtype, c.kv), h, 0)
+			if err != nil {
+				t.Fatal(err)
+			}
+			needRead(p)
+			options := newCompiler(nvrtc, h, Options{}).options
+			for spec := range p.kernels {
+				if spec.sharedBytes > h.sharedBytes {
+					t.Errorf("%s asks for %d bytes of shared memory, of %d", spec.entry, spec.sharedBytes, h.sharedBytes)
+				}
+				// The log is where the assembler says that it had to serialize wgmma.
+				if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), options); err != nil || log != "" {
+					t.Errorf("%s with\n%.1000s: %v %s", spec.entry, spec.prelude, err, log)
+				}
+			}
+		})
+	}
+}
+
+func smallKernel() kernelSpec {
+	p := newPlan(op.Config{}, cards["sm_80"], 0)
+	needRead(p)
+	for spec := range p.kernels {
+		return spec
+	}
+	panic("no kernel")
+}
+
+func TestKernelCache(t *testing.T) {
+	nvrtc, folder := openNVRTC(t), t.TempDir()
+	t.Setenv("ALOFT_CACHE_DIR", folder)
+	compiled, err := newCompiler(nvrtc, cards["sm_80"], Options{}).cubin(smallKernel())
+	kept, _ := filepath.Glob(filepath.Join(folder, "kernels", "*"))
+	if err != nil || len(kept) != 1 {
+		t.Fatalf("the cache holds %v after %v", kept, err)
+	}
+	for _, c := range []struct {
+		name, card string
+		file, want []byte
+	}{
+		{"a whole file is used", "sm_80", withHash([]byte("kept")), []byte("kept")},
+		{"a damaged file is not", "sm_80", withHash(compiled)[:100], compiled},
+	} {
+		if err := os.WriteFile(kept[0], c.file, 0o644); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := newCompiler(nvrtc, cards[c.card], Options{}).cubin(smallKernel()); err != nil || !bytes.Equal(got, c.want) {
+			t.Errorf("%s: got %d bytes and %v, want %d bytes", c.name, len(got), err, len(c.want))
+		}
+	}
+	if other, err := newCompiler(nvrtc, cards["sm_89"], Options{}).cubin(smallKernel()); err != nil || bytes.Equal(other, compiled) {
+		t.Errorf("another card got the same code, or %v", err)
+	}
+}
+
+func TestUnwritableKernelCacheWarnsOnce(t *testing.T) {
+	var log strings.Builder
+	c := newCompiler(openNVRTC(t), cards["sm_80"], Options{CacheDir: os.DevNull, Log: slog.New(slog.NewTextHandler(&log, nil))})
+	for range 2 {
+		if _, err := c.cubin(smallKernel()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if strings.Count(log.String(), "ALOFT_CACHE_DIR") != 1 {
+		t.Errorf("log is %q", log.String())
+	}
+}

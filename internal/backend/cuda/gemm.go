@@ -1,0 +1,190 @@
+package cuda
+
+import (
+	"math"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+const (
+	pipelineThreads = 384 // one warpgroup loads and two compute
+	maxSplits       = 8
+	// splitSumBytes bounds the raw sums of a split product. More would not stay in L2.
+	splitSumBytes = 64 << 20
+)
+
+// gemmEnding is the twin of Ending in kernels/gemm.cu.
+type gemmEnding int32
+
+const (
+	leaveRawSums gemmEnding = iota
+	storeResult
+	addToResidual
+)
+
+type gemmMaps struct{ weights, in, out cu.TensorMap }
+
+type gemmParams struct {
+	maps                              gemmMaps
+	weights, in, sums                 cu.Ptr
+	rowScales, tokenScales, bias      cu.Ptr
+	rows, cells, stripBytes, inStride int32
+	firstToken, tokens, splits        int32
+	ending                            gemmEnding
+	_                                 [48]byte
+}
+
+// gemmVariant is the gemm kernel for tiles of some number of tokens.
+type gemmVariant struct {
+	tile, cluster, sharedBytes int
+	kernel                     kernel[gemmParams]
+	maps                       *gemmMaps // encoded at the first launch
+}
+
+func (pr *product) needGemms() {
+	p := pr.plan
+	tiles := []int{16, 32, 64}
+	if p.hopper {
+		tiles = append(tiles, 128, 192, 256)
+	}
+	for _, tile := range tiles {
+		v := gemmVariant{tile: tile, cluster: 1}
+		spec := kernelSpec{file: "gemm.cu", entry: "gemm"}
+		const barrierBytes, tokenScaleBytes = 512, 2048
+		stagingBytes, e := 0, ending{}
+		if p.hopper {
+			if tile >= tune("CLUSTER_FROM", 64) {
+				v.cluster = 2
+			}
+			stagingBytes, e = 2*min(tile, 128)*128, pr.ending
+			spec.prelude = wgmma{name: "wgmma_product", n: tile, dtype: pr.operandType(), aInRegisters: pr.isInteger()}.source()
+		}
+		slotBytes := roundUp(tile*128+tileRows/stripRows*pr.cellBytes(), 1024)
+		fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
+		budget := p.sharedBytes
+		if tile <= tune("HALF_UPTO", 0) {
+			budget = budget/2 - 1024
+		}
+		slots := min((budget-fixedBytes)/slotBytes, barrierBytes/16)
+		v.sharedBytes = slots*slotBytes + fixedBytes
+		spec.sharedBytes = v.sharedBytes
+		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "HALF": tile <= tune("HALF_UPTO", 0),
+		}))
+		pr.gemms = append(pr.gemms, v)
+		if tile >= p.maxRows() {
+			return
+		}
+	}
+}
+
+// clusters is the number of tiles to compute, counting those of a cluster as one.
+func (pr *product) clusters(v *gemmVariant, tokens, splits int) int {
+	return ceilDiv(pr.rows, tileRows*v.cluster) * ceilDiv(tokens, v.tile) * splits
+}
+
+// estimate returns a product's time in microseconds on an H100. Only its order matters, and that
+// is much the same on other cards.
+func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
+	const (
+		cellTimePerToken = 0.00255
+		l2BytesPerBlock  = 48e3
+		memoryBytes      = 3.1e6
+		sumBytes         = 1.6e6
+	)
+	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
+	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/l2BytesPerBlock)
+	if pr.isInteger() {
+		cell = max(cell, 0.15)
+	}
+	waves := ceilDiv(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
+	time := max(float64(waves)*(float64(ceilDiv(pr.cells(), splits))*cell+0.5), float64(pr.bytes())/memoryBytes)
+	if splits > 1 {
+		time += 1.5 + float64(4*splits*tokens*pr.rows)/sumBytes
+	}
+	return time + 1e-3*float64(waves)
+}
+
+// chooseGemm picks the tile, and among how many blocks to split the columns.
+func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
+	if forceSplits > 0 {
+		return &pr.gemms[forceVariant], forceSplits
+	}
+	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce(), pr.plan.workspace.sumBytes/(4*tokens*pr.rows))
+	if pr.logits || pr.plan.config.Deterministic {
+		mostSplits = 1
+	}
+	least := math.Inf(1)
+	for i := range pr.gemms {
+		for splits := 1; splits <= max(mostSplits, 1); splits++ {
+			if time := pr.estimate(&pr.gemms[i], tokens, splits); time < least {
+				best, bestSplits, least = &pr.gemms[i], splits, time
+			}
+		}
+		if pr.gemms[i].tile >= tokens {
+			break
+		}
+	}
+	return best, bestSplits
+}
+
+func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left rawSums) {
+	v, splits := pr.chooseGemm(tokens)
+	params := gemmParams{
+		weights: pr.start, in: pr.in.start, sums: sums, rowScales: pr.rowScales, tokenScales: pr.in.scales, bias: pr.bias,
+		rows: int32(pr.rows), cells: int32(pr.cells()), stripBytes: int32(pr.stripBytes()), inStride: int32(pr.in.rowBytes),
+		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits),
+	}
+	switch {
+	case splits > 1 || pr.logits || !pr.plan.hopper:
+		left = rawSums{sums, splits}
+	case pr.residual:
+		params.ending = addToResidual
+	default:
+		params.ending = storeResult
+	}
+	if pr.plan.hopper {
+		if v.maps == nil {
+			v.maps = pr.encodeMaps(ps, v)
+		}
+		params.maps = *v.maps
+	}
+	blocks := v.cluster * min(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
+	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: v.sharedBytes}, params)
+	return left
+}
+
+func (pr *product) encodeMaps(ps *pass, v *gemmVariant) *gemmMaps {
+	encode := func(boxes cu.Boxes) cu.TensorMap {
+		encoded, err := ps.device.TensorMap(boxes)
+		ps.stream.Fail(err)
+		return encoded
+	}
+	swizzledBytes := func(start cu.Ptr, rows, rowBytes, boxRows int) cu.Boxes {
+		return cu.Boxes{Start: start, Element: cu.Uint8, Rows: rows, Cols: rowBytes, RowBytes: rowBytes, BoxRows: boxRows, BoxCols: 128, Swizzle: cu.Swizzle128}
+	}
+	weights := swizzledBytes(pr.start, pr.rows, pr.stripBytes()/stripRows, tileRows)
+	if pr.isInteger() {
+		weights = cu.Boxes{
+			Start: pr.start, Element: cu.Uint64, Rows: pr.rows / stripRows, Cols: pr.stripBytes() / 8, RowBytes: pr.stripBytes(),
+			BoxRows: tileRows / stripRows, BoxCols: pr.cellBytes() / 8,
+		}
+	}
+	maps := &gemmMaps{weights: encode(weights), in: encode(swizzledBytes(pr.in.start, pr.plan.maxRows(), pr.in.rowBytes, v.tile/v.cluster))}
+	if pr.logits {
+		return maps
+	}
+	out := cu.Boxes{
+		Start: pr.out.start, Element: cu.Float16, Rows: pr.plan.maxRows(), Cols: pr.outputs, RowBytes: pr.out.rowBytes,
+		BoxRows: min(v.tile, 64), BoxCols: 64, Swizzle: cu.Swizzle128,
+	}
+	if pr.plan.config.DType == op.BF16 {
+		out.Element = cu.BFloat16
+	}
+	if pr.gated {
+		out.BoxCols, out.Swizzle = 32, cu.Swizzle64
+	}
+	maps.out = encode(out)
+	return maps
+}

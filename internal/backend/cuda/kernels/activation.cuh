@@ -1,0 +1,26 @@
+// What follows a product's sums. A gated weight alternates eight rows of gate with eight of up, so
+// that a thread of the tensor cores holds both halves of an output.
+//
+// Constants: ACTIVATION (an op.Activation) and GATED.
+#pragma once
+#include "common.cuh"
+
+enum Activation { IDENTITY, SILU, GELU, GELU_TANH, RELU };
+
+DEVICE float sigmoid(float x) {
+  if constexpr (!BF16) return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
+  // One special-function instruction instead of two. Its 11 bits are enough for bfloat16.
+  float tanh;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(tanh) : "f"(0.5f * x));
+  return 0.5f * tanh + 0.5f;
+}
+
+DEVICE float activate(float x) {
+  switch (ACTIVATION) {
+    case SILU: return x * sigmoid(x);
+    case GELU: return x * (0.5f + 0.5f * erff(x * 0.70710678f));
+    case GELU_TANH: return x * sigmoid(1.59576912f * x * (1 + 0.044715f * x * x));
+    case RELU: return x < 0 ? 0 : x;
+    default: return x;
+  }
+}

@@ -1,0 +1,48 @@
+// The form of gemm.cu for sm_80 and later: cp.async and mma.sync.
+
+DEVICE void fill_slot(const Params& p, const Tile& tile, int cell, u32 slot, Barrier filled) {
+  for (int chunk = threadIdx.x; chunk < IN_BYTES / 16; chunk += 128) {
+    const int token = tile.token + chunk / 8, byte = cell * 128 + chunk % 8 * 16;
+    const bool present = token < p.tokens && byte < p.in_stride;
+    copy_async(slot + swizzled(chunk / 8, chunk % 8), p.in + (present ? u64(p.first_token + token) * p.in_stride + byte : 0), present);
+  }
+  const u8* weights = p.weights + u64(tile.row / 16) * p.strip_bytes;
+  for (int chunk = threadIdx.x; chunk < WEIGHT_BYTES / 16; chunk += 128) {
+    if constexpr (IS_INTEGER) {
+      const int strip = chunk * 16 / CELL_BYTES, byte = chunk * 16 % CELL_BYTES;
+      copy_async_once(slot + IN_BYTES + chunk * 16, weights + strip * p.strip_bytes + cell * CELL_BYTES + byte);
+    } else {
+      copy_async_once(slot + IN_BYTES + swizzled(chunk / 8, chunk % 8), weights + chunk / 8 * (p.strip_bytes / 16) + cell * 128 + chunk % 8 * 16);
+    }
+  }
+  filled.arrive_after_copies();
+}
+
+extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant__ Params p) {
+  extern __shared__ __align__(1024) u8 shared[];
+  Pipeline pipeline{shared_address(shared), shared_address(shared) + SLOTS * Pipeline::BYTES};
+  pipeline.init(128, CONSUMER_WARPS);
+  __syncthreads();
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+
+  const int warp = warp_index() - 4;
+  if (warp < 0) {
+    produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) { fill_slot(p, tile, cell, slot, filled); });
+    finish_copies();
+    return;
+  }
+  for_each_tile(p, [&](const Tile& tile) {
+    float c[TILE / 2] = {};
+    for (int cell = tile.first_cell; cell < tile.end_cell; cell++, pipeline.advance()) {
+      pipeline.wait_until_filled();
+      u32 a[4][4];
+      load_cell(a, pipeline.buffer() + IN_BYTES + warp * CELL_BYTES);
+      UNROLL for (int step = 0; step < 4; step++) multiply_by_rows<Operand, TILE>(c, a[step], pipeline.buffer(), step);
+      __syncwarp();
+      if (lane_index() == 0) pipeline.emptied().arrive();
+    }
+    store_raw(p, tile, warp, c);
+    __syncwarp();
+  });
+}

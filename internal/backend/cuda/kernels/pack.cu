@@ -1,0 +1,98 @@
+// Turns a checkpoint's rows, or random ones, into the layouts of weights.cuh. One block for each row.
+//
+// Constants: THREADS, CLIPS (op.Format.Clips), and those of weights.cuh.
+#include "weights.cuh"
+
+enum DType { RANDOM, DTYPE_F32, DTYPE_F16, DTYPE_BF16 };
+
+struct Params {
+  const void* rows;  // from first_row on
+  u8* to;
+  float* row_scales;
+  u64 seed;
+  float mean, deviation;
+  int dtype, cols, first_row;
+  int first_place, interleaved;  // see place_of
+  int strip_bytes;
+};
+
+// Where a row of the tensor goes in its weight. Gate and up alternate in runs of eight.
+DEVICE int place_of(const Params& p, int row) { return p.first_place + (p.interleaved ? row / 8 * 16 + row % 8 : row); }
+
+DEVICE float number(const Params& p, int column) {
+  const u64 index = u64(blockIdx.x) * p.cols + column;
+  switch (p.dtype) {
+    case DTYPE_F32: return static_cast<const float*>(p.rows)[index];
+    case DTYPE_F16: return F16::widen(static_cast<const u16*>(p.rows)[index]);
+    case DTYPE_BF16: return Half<true>::widen(static_cast<const u16*>(p.rows)[index]);
+  }
+  const u64 bits = split_mix(split_mix(p.seed, 0), index + u64(p.first_row) * p.cols);
+  const float radius = sqrtf(-2 * __logf((u32(bits >> 40) + 0.5f) * 0x1p-24f) + 1e-6f);
+  return p.mean + p.deviation * radius * __cosf(u32(bits & 0xffffff) * (6.2831853f * 0x1p-24f));
+}
+
+// Vectors stay in float32.
+extern "C" __global__ void pack_vector(const __grid_constant__ Params p) {
+  for (int i = threadIdx.x; i < p.cols; i += THREADS) reinterpret_cast<float*>(p.to)[place_of(p, i)] = number(p, i);
+}
+
+// The twin of op.Group.
+struct Group {
+  static constexpr float TOP = FORMAT == FORMAT_INT4 ? 15 : 255;
+  float scale, zero;
+
+  DEVICE float code(float x) const { return fminf(fmaxf(rintf(x * (1 / scale)) + zero, 0), TOP); }
+};
+
+// The twin of op.Format.QuantizeGroup.
+DEVICE Group choose_group(const Params& p, int begin, int end) {
+  float low = 0, high = 0, least_error;
+  for (int i = begin; i < end; i++) low = fminf(low, number(p, i)), high = fmaxf(high, number(p, i));
+  Group best{};
+  constexpr float clips[] = {CLIPS};
+  for (const float clip : clips) {
+    Group group{fmaxf(F16::round((high - low) * clip / Group::TOP), 0x1p-24f), 0};
+    group.zero = group.code(-low * clip);
+    float error = 0;
+    for (int i = begin; i < end; i++) {
+      const float x = number(p, i), miss = __fmul_rn(group.code(x) - group.zero, group.scale) - x;
+      error += __fmul_rn(miss, miss);
+    }
+    if (best.scale == 0 || error < least_error) best = group, least_error = error;
+  }
+  return best;
+}
+
+DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
+  const int end = min(begin + GROUP_SIZE, p.cols);
+  const Group group = choose_group(p, begin, end);
+  for (int first = begin; first < end; first += WORD_COLS) {
+    u8* cell = strip + first / CELL_COLS * CELL_BYTES;
+    const int within = first % CELL_COLS;
+    *reinterpret_cast<u32*>(cell + group_word_offset(row, within * GROUPS_IN_CELL / CELL_COLS)) = Act::narrow(group.scale) | u32(group.zero) << 16;
+    for (int lane = 0; lane < 4; lane++) {
+      u32 word = 0;
+      for (int i = 0; i < WORD_COLS / 4; i++) {
+        const int column = first + i / 2 * 8 + lane * 2 + i % 2;
+        word |= u32(column < end ? group.code(number(p, column)) : group.zero) << code_shift(i / 2, i % 2);
+      }
+      *reinterpret_cast<u32*>(cell + code_word_offset(row, lane, within / WORD_COLS)) = word;
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
+  const int place = place_of(p, p.first_row + blockIdx.x);
+  u8* row = p.to + u64(place) * (p.strip_bytes / 16);
+  if constexpr (IS_INTEGER) {
+    for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
+      pack_group(p, p.to + u64(place / 16) * p.strip_bytes, place % 16, begin);
+  } else if constexpr (IS_FP8) {
+    float largest = 0;
+    for (int i = threadIdx.x; i < p.cols; i += THREADS) largest = fmaxf(largest, fabsf(number(p, i)));
+    const float scale = p.row_scales[place] = FP8::scale_for(block_reduce<THREADS>(largest, Max{}));
+    for (int i = threadIdx.x; i < p.cols; i += THREADS) row[i] = FP8::pack(number(p, i) / scale, 0, 0, 0);
+  } else {
+    for (int i = threadIdx.x; i < p.cols; i += THREADS) reinterpret_cast<u16*>(row)[i] = Act::narrow(number(p, i));
+  }
+}

@@ -1,0 +1,74 @@
+// One token's activations, spread over the registers of a block.
+#pragma once
+#include "shared_memory.cuh"
+
+enum NormKind { NO_NORM, RMS_NORM, LAYER_NORM };
+
+struct Norm {
+  const float *gain, *bias;  // bias may be null
+  float epsilon;
+};
+
+template <int ROW_WIDTH, int ROW_THREADS>
+struct Row {
+  static constexpr int OCTETS = ROW_WIDTH / 8, SHARE = ceil_div(OCTETS, ROW_THREADS);
+  uint4 packed[SHARE];
+
+  // Calls visit(octet's registers, its column) for this thread's share.
+  template <class Visit>
+  DEVICE void each(Visit visit) {
+    UNROLL for (int i = 0; i < SHARE; i++) {
+      const int octet = i * ROW_THREADS + threadIdx.x;
+      if (OCTETS % ROW_THREADS == 0 || octet < OCTETS) visit(packed[i], octet * 8);
+    }
+  }
+
+  DEVICE void load(const u16* from) {
+    each([&](uint4& v, int column) { v = *reinterpret_cast<const uint4*>(from + column); });
+  }
+
+  DEVICE void store(void* to) {
+    each([&](uint4& v, int column) { static_cast<uint4*>(to)[column / 8] = v; });
+  }
+
+  DEVICE void add(const u16* other) {
+    each([&](uint4& v, int column) {
+      const uint4 w = *reinterpret_cast<const uint4*>(other + column);
+      v = {Act::add(v.x, w.x), Act::add(v.y, w.y), Act::add(v.z, w.z), Act::add(v.w, w.w)};
+    });
+  }
+
+  DEVICE void prefetch_gain(const Norm& norm) {
+    each([&](uint4&, int column) { prefetch(norm.gain + column); });
+  }
+
+  template <int KIND>
+  DEVICE void normalize(const Norm& norm) {
+    float mean = 0, squares = 0;
+    if constexpr (KIND == LAYER_NORM) {
+      each([&](uint4& v, int) { mean += Octet::unpack(v).dot(Octet{} + 1); });
+      mean = block_reduce<ROW_THREADS>(mean, Sum{}) / ROW_WIDTH;
+    }
+    auto centered = [&](uint4 v) { return KIND == LAYER_NORM ? Octet::unpack(v) + -mean : Octet::unpack(v); };
+    each([&](uint4& v, int) { squares += centered(v).dot(centered(v)); });
+    const float factor = rsqrtf(block_reduce<ROW_THREADS>(squares, Sum{}) / ROW_WIDTH + norm.epsilon);
+    each([&](uint4& v, int column) {
+      Octet y = centered(v) * factor * Octet::load(norm.gain + column);
+      if (norm.bias) y = y + Octet::load(norm.bias + column);
+      v = y.pack();
+    });
+  }
+
+  // Stores the row as FP8, padded with zeros to whole 16 bytes, and returns its scale.
+  DEVICE float quantize(void* to) {
+    float largest = 0;
+    each([&](uint4& v, int) {
+      const Octet y = Octet::unpack(v);
+      UNROLL for (int i = 0; i < 8; i++) largest = fmaxf(largest, fabsf(y.x[i]));
+    });
+    const float scale = FP8::scale_for(block_reduce<ROW_THREADS>(largest, Max{})), inverse = 1 / scale;
+    each([&](uint4& v, int column) { static_cast<uint2*>(to)[column / 8] = (Octet::unpack(v) * inverse).pack_fp8(); });
+    if (OCTETS % 2 && threadIdx.x == 0) static_cast<uint2*>(to)[OCTETS] = {};
+    return scale;
+  }
+};

@@ -1,0 +1,8 @@
+// The lists that describe a step. Their twins are in step.go.
+#pragma once
+#include "common.cuh"
+
+struct alignas(16) Token {
+  int slot, position;
+  int in_context;  // else generation attention takes it, or it is padding
+};

@@ -1,0 +1,58 @@
+// Small kernels that work token by token, one block for each.
+#include "step.cuh"
+
+struct EmbedParams {
+  const Token* tokens;
+  const int* history;  // [slot][history_stride]
+  const u8 *table, *positions;
+  uint4* out;
+  int history_stride, row_bytes, octets;
+  float scale;
+};
+
+extern "C" __global__ void embed(const __grid_constant__ EmbedParams p) {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  const Token token = p.tokens[blockIdx.x];
+  const int id = p.history[u64(token.slot) * p.history_stride + token.position];
+  for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x) {
+    auto from = [&](const u8* table, int row) { return Octet::unpack(reinterpret_cast<const uint4*>(table + u64(row) * p.row_bytes)[octet]); };
+    Octet y = from(p.table, id) * p.scale;
+    if (p.positions) y = y + from(p.positions, token.position);
+    p.out[u64(blockIdx.x) * p.octets + octet] = y.pack();
+  }
+}
+
+struct AngleParams {
+  const Token* tokens;
+  const float* frequencies;
+  float2* angles;
+  int pairs;
+  float gain;
+};
+
+// The sines and cosines of a step, which all layers share.
+extern "C" __global__ void rope_angles(const __grid_constant__ AngleParams p) {
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  for (int pair = threadIdx.x; pair < p.pairs; pair += blockDim.x) {
+    float sin, cos;
+    sincosf(p.tokens[blockIdx.x].position * p.frequencies[pair], &sin, &cos);
+    p.angles[blockIdx.x * p.pairs + pair] = {cos * p.gain, sin * p.gain};
+  }
+}
+
+struct PickParams {
+  const int* picked;
+  const uint4* in;
+  uint4* out;
+  int octets;
+};
+
+extern "C" __global__ void pick(const __grid_constant__ PickParams p) {
+  const u64 from = p.picked[blockIdx.x];
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x)
+    p.out[u64(blockIdx.x) * p.octets + octet] = p.in[from * p.octets + octet];
+}

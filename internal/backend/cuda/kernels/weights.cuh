@@ -1,0 +1,75 @@
+// How weights are stored, and how a warp turns them into tensor-core operands.
+//
+// Products walk a matrix in cells: 16 rows by as many columns as fill 128 bytes of input. 16-bit
+// and FP8 matrices are row-major. An integer matrix is a row-major array of cells, each with its
+// codes in the order in which the lanes need them, and then a scale and a zero point for each row.
+//
+// Constants: FORMAT (an op.Format) and GROUP_SIZE.
+#pragma once
+#include "shared_memory.cuh"
+
+enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4 };
+
+constexpr bool IS_FP8 = FORMAT == FORMAT_FP8;
+constexpr bool IS_INTEGER = FORMAT == FORMAT_INT8 || FORMAT == FORMAT_INT4;
+constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
+constexpr int CELL_COLS = 128 / INPUT_BYTES;
+constexpr int CELLS_AT_ONCE = IS_INTEGER ? 2 : 1;  // rows are padded to a multiple of this
+constexpr int CODE_BYTES = FORMAT == FORMAT_INT4 ? 512 : 1024;
+constexpr int GROUPS_IN_CELL = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
+constexpr int CELL_BYTES = IS_INTEGER ? CODE_BYTES + GROUPS_IN_CELL * 64 : 2048;
+
+template <bool>
+struct Choose : Act {};
+template <>
+struct Choose<true> : FP8 {};
+using Operand = Choose<IS_FP8>;
+
+// A word of codes belongs to one row and one of the four lanes that share it. It covers WORD_COLS
+// columns, of which that lane takes every fourth pair.
+constexpr int WORD_COLS = FORMAT == FORMAT_INT4 ? 32 : 16;
+
+DEVICE int code_word_offset(int row, int lane_of_row, int word) {
+  return (row % 8 * 4 + lane_of_row) * 16 + row / 8 * (FORMAT == FORMAT_INT4 ? 8 : 512) + word * 4;
+}
+
+DEVICE int code_shift(int pair, int second) { return FORMAT == FORMAT_INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second; }
+
+// A group's word is its scale as an activation, and its zero point in the high half.
+DEVICE int group_word_offset(int row, int group) { return CODE_BYTES + group * 64 + row % 8 * 8 + row / 8 * 4; }
+
+// Turns one pair of a word's codes into weights. Placed in the low bits of a power of two, a code
+// becomes a float with no conversion.
+DEVICE u32 dequantize(u32 codes, int pair, u32 group) {
+  u32 steps;
+  if constexpr (FORMAT == FORMAT_INT4) {
+    constexpr u32 BASE = BF16 ? 0x43004300 : 0x64006400;
+    u32 biased;
+    asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(biased) : "r"(codes >> 4 * pair), "r"(BASE));
+    steps = Act::add(biased, __byte_perm(group, 0, 0x3232) | BASE | 0x80008000);
+  } else {
+    auto biased = [](u32 word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); };
+    steps = Act::pack(biased(codes, 2 * pair) - biased(group, 2), biased(codes, 2 * pair + 1) - biased(group, 2));
+  }
+  return Act::multiply(steps, __byte_perm(group, 0, 0x1010));
+}
+
+// Loads the A operands for the four steps of a cell in shared memory.
+DEVICE void load_cell(u32 (&a)[4][4], u32 cell) {
+  if constexpr (IS_INTEGER) {
+    constexpr int STEPS_IN_WORD = WORD_COLS / 16;
+    const int lane = lane_index();
+    const uint4 first = load_shared(cell + lane * 16);
+    const uint4 second = FORMAT == FORMAT_INT4 ? uint4{first.z, first.w} : load_shared(cell + 512 + lane * 16);
+    const u32 codes[2][4] = {{first.x, first.y, first.z, first.w}, {second.x, second.y, second.z, second.w}};
+    uint2 groups[GROUPS_IN_CELL];
+    UNROLL for (int i = 0; i < GROUPS_IN_CELL; i++) groups[i] = load_shared_half(cell + group_word_offset(lane / 4, i));
+    UNROLL for (int step = 0; step < 4; step++) {
+      const uint2 group = groups[step * GROUPS_IN_CELL / 4];
+      UNROLL for (int i = 0; i < 4; i++)
+        a[step][i] = dequantize(codes[i % 2][step / STEPS_IN_WORD], step % STEPS_IN_WORD * 2 + i / 2, i % 2 ? group.y : group.x);
+    }
+  } else {
+    UNROLL for (int step = 0; step < 4; step++) load_a_operand(a[step], cell, step);
+  }
+}

@@ -1,0 +1,55 @@
+package cuda
+
+import (
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+)
+
+// mail gathers the many small writes that the host makes to device memory before a step, so that
+// one kernel can deliver them. No two may overlap.
+type mail struct {
+	segments []segment
+	data     []byte
+}
+
+type segment struct {
+	to               cu.Ptr
+	firstWord, words uint32
+}
+
+type scatterParams struct{ segments, words cu.Ptr }
+
+// scatterThreads is also the most words in a segment: a thread's second read across the bus would
+// cost as much as its first.
+const scatterThreads = 256
+
+func (m *mail) reset() { m.segments, m.data = m.segments[:0], m.data[:0] }
+
+// post adds a write of items, whose size is a multiple of four bytes, and returns where it ends.
+func post[T any](m *mail, to cu.Ptr, items ...T) cu.Ptr {
+	data := cu.Bytes(items)
+	for len(data) > 0 {
+		last := len(m.segments) - 1
+		if last < 0 || m.segments[last].words == scatterThreads || m.segments[last].to.Add(4*int(m.segments[last].words)) != to {
+			m.segments = append(m.segments, segment{to: to, firstWord: uint32(len(m.data) / 4)})
+			last++
+		}
+		bytes := min(len(data), 4*(scatterThreads-int(m.segments[last].words)))
+		m.segments[last].words += uint32(bytes / 4)
+		m.data = append(m.data, data[:bytes]...)
+		data, to = data[bytes:], to.Add(bytes)
+	}
+	return to
+}
+
+func (m *mail) bytes() int { return len(cu.Bytes(m.segments)) + len(m.data) }
+
+// deliver queues the writes. They pass through box, which must stay unchanged until they are done.
+func (m *mail) deliver(stream *cu.Stream, scatter kernel[scatterParams], box cu.Pinned) {
+	if len(m.segments) == 0 {
+		return
+	}
+	header := copy(box, cu.Bytes(m.segments))
+	copy(box[header:], m.data)
+	stream.Fence()
+	scatter.launch(stream, cu.Grid{X: len(m.segments), Threads: scatterThreads}, scatterParams{box.Ptr(), box.Ptr().Add(header)})
+}

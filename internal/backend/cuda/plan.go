@@ -1,0 +1,186 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// plan is a program lowered for one card: where everything lies, and what to launch.
+type plan struct {
+	hardware
+	config    op.Config
+	constants constants // of every kernel
+	kernels   map[kernelSpec]*cu.Function
+	memory    arena
+	buffers   *buffers
+
+	matrices map[matrixKey]*matrix
+	loads    []tensorLoad
+	angles   map[*op.Rope]*ropeAngles
+
+	slots     slots
+	lists     stepLists
+	caches    []*cache
+	workspace workspace
+	// gemvTokens is the most tokens that products give to the gemv kernel.
+	gemvTokens int
+
+	stages []stage
+	output *output
+}
+
+// stage queues the kernels of one or several ops.
+type stage interface{ launch(*pass) }
+
+// pass is one run through the stages.
+type pass struct {
+	stream *cu.Stream
+	device *cu.Device
+	blas   *cu.BLAS
+	// rows is the number of rows of each op.RowSet, with a graph's padding.
+	rows      [2]int
+	attention []attentionWork // by KV group
+	// sums is what the last product left for the next stage to finish.
+	sums rawSums
+	// logits has the place on the host for each scored position's logits, or nil.
+	logits [][]float32
+	// profile is nil unless launches are timed.
+	profile *stepProfile
+}
+
+func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
+	return &plan{
+		hardware:  h,
+		config:    config,
+		constants: constants{"BF16": config.DType == op.BF16, "HOPPER": h.hopper},
+		kernels:   map[kernelSpec]*cu.Function{},
+		memory:    arena{base: base},
+		matrices:  map[matrixKey]*matrix{},
+		angles:    map[*op.Rope]*ropeAngles{},
+	}
+}
+
+// lower plans a program whose memory starts at base. It needs no card, and its sizes do not depend
+// on base.
+func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*plan, error) {
+	if err := checkSupport(program, config, h); err != nil {
+		return nil, err
+	}
+	p := newPlan(config, h, base)
+	p.buffers = newBuffers(&p.memory, p.maxRows(), program.Ops)
+	p.gemvTokens = p.fitGemv(program)
+	p.slots, p.lists = p.newSlots(), p.newStepLists()
+	for i, group := range program.Groups {
+		p.caches = append(p.caches, p.newCache(group, config.Blocks[i]))
+	}
+	for _, o := range program.Ops {
+		switch o := o.(type) {
+		case *op.Embed:
+			p.lowerEmbed(o)
+		case *op.Norm:
+			p.lowerNorm(o)
+		case *op.Linear:
+			p.lowerLinear(o)
+		case *op.Attention:
+			p.lowerAttention(o)
+		case *op.Pick:
+			p.lowerPick(o)
+		case *op.Output:
+			p.lowerOutput(o)
+		default:
+			return nil, fmt.Errorf("the GPU back end has no %T", o)
+		}
+		p.buffers.done(o)
+	}
+	p.workspace.reserve(p)
+	// Later ops fuse into a stage, so its kernels are known only now.
+	for _, s := range p.stages {
+		if s, ok := s.(interface{ needKernels() }); ok {
+			s.needKernels()
+		}
+	}
+	return p, nil
+}
+
+// maxRows is the most rows of a value, with a graph's padding.
+func (p *plan) maxRows() int {
+	batches := p.graphBatches()
+	return max(p.config.MaxTokens, batches[len(batches)-1])
+}
+
+// graphBatches are the sizes to which a step of generation is padded so that it replays as a
+// graph. Larger steps take long enough for the host to launch their kernels one by one.
+func (p *plan) graphBatches() []int {
+	batches := []int{1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256}
+	for i, batch := range batches {
+		if batch >= min(p.config.Slots, p.config.MaxTokens) {
+			return batches[:i+1]
+		}
+	}
+	return batches
+}
+
+func (p *plan) launch(ps *pass) {
+	ps.stream.Fence() // kernels read the step's lists before they wait for each other
+	for _, s := range p.stages {
+		s.launch(ps)
+	}
+}
+
+func checkSupport(program *op.Program, config op.Config, h hardware) error {
+	switch {
+	case config.DType != op.BF16 && config.DType != op.F16:
+		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
+	case config.KVDType != config.DType && config.KVDType != op.FP8:
+		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
+	case config.KVDType == op.FP8 && !h.hasFP8():
+		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this card is %s", h.architecture())
+	}
+	for _, group := range program.Groups {
+		if group.HeadDim > maxHeadDim {
+			return fmt.Errorf("the head size is %d, and a GPU takes at most %d", group.HeadDim, maxHeadDim)
+		}
+	}
+	for _, o := range program.Ops {
+		if err := checkOp(o, program, h); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func checkOp(o op.Op, program *op.Program, h hardware) error {
+	for _, v := range o.Writes() {
+		if v.Width%8 != 0 {
+			return fmt.Errorf("the model has a width of %d, and a GPU needs multiples of 8", v.Width)
+		}
+	}
+	if w := productWeight(o); w != nil && w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
+		return fmt.Errorf("fp8 weights need sm_89 or later, and this card is %s: use int8", h.architecture())
+	}
+	switch o := o.(type) {
+	case *op.Embed:
+		if o.Tokens.Quantization.Format != op.Unquantized {
+			return errors.New("a GPU keeps embeddings in 16 bits")
+		}
+	case *op.Attention:
+		if group := o.Heads / program.Groups[o.Group].KVHeads; group > queriesInSpan {
+			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", group, queriesInSpan)
+		}
+	}
+	return nil
+}
+
+// productWeight returns the matrix that an op multiplies by, or nil.
+func productWeight(o op.Op) *op.Weight {
+	switch o := o.(type) {
+	case *op.Linear:
+		return o.Weight
+	case *op.Output:
+		return o.Weight
+	}
+	return nil
+}

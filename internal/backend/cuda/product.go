@@ -1,0 +1,128 @@
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// product multiplies tokens by a matrix, through whichever of gemv, gemm and cuBLASLt suits their number.
+type product struct {
+	*matrix
+	plan    *plan
+	name    string
+	rowSet  op.RowSet
+	outputs int
+	ending
+
+	// The gemv kernel reads source and applies norm. The others read in, which a rowPass has made.
+	source, in buffer
+	norm       norm
+	out        buffer
+	// residual adds the result to out. logits makes out float32.
+	residual, logits bool
+
+	gemv   kernel[gemvParams]
+	gemms  []gemmVariant
+	unpack kernel[unpackParams]
+}
+
+// ending is what turns sums into outputs.
+type ending struct {
+	activation op.Activation
+	gated      bool
+}
+
+func (e ending) constants() constants { return constants{"ACTIVATION": e.activation, "GATED": e.gated} }
+
+// workspace is the scratch memory that all products share.
+type workspace struct {
+	sums, unpacked, blas    cu.Ptr
+	sumBytes, unpackedBytes int
+}
+
+func (w *workspace) reserve(p *plan) {
+	w.sums, w.unpacked = p.memory.scratch(w.sumBytes), p.memory.scratch(w.unpackedBytes)
+	if !p.hopper {
+		w.blas = p.memory.scratch(cu.BLASWorkspaceBytes)
+	}
+}
+
+func (p *plan) newProduct(kind string, in *op.Value, w *op.Weight, e ending) *product {
+	pr := &product{matrix: p.matrix(w, e.gated), plan: p, rowSet: in.Rows, outputs: w.Rows(), ending: e}
+	pr.name = fmt.Sprint(kind, " ", pr.layout)
+	if e.gated {
+		pr.outputs /= 2
+	}
+	if !p.hopper && pr.isInteger() {
+		p.workspace.unpackedBytes = max(p.workspace.unpackedBytes, pr.rows*pr.cells()*128)
+	}
+	p.prepareInput(pr, in)
+	return pr
+}
+
+func (p *plan) lowerLinear(o *op.Linear) {
+	pr := p.newProduct("linear", o.In, o.Weight, ending{o.Activation, o.Gated})
+	pr.out = p.buffers.placeApart(o.Out, pr.source)
+	sumBytes := 4 * pr.rows * p.maxRows()
+	if p.hopper {
+		sumBytes = min(sumBytes*maxSplits, splitSumBytes)
+	}
+	p.workspace.sumBytes = max(p.workspace.sumBytes, sumBytes)
+	p.stages = append(p.stages, pr)
+	p.newRowPass(o.Out).producer = pr
+}
+
+func (pr *product) needKernels() {
+	if pr.plan.gemvTokens > 0 {
+		pr.needGemv()
+	}
+	pr.needGemms()
+	if !pr.plan.hopper && pr.isInteger() {
+		pr.unpack = need[unpackParams](pr.plan, kernelSpec{file: "unpack.cu", entry: "unpack"}, pr.layout.constants())
+	}
+}
+
+func (pr *product) launch(ps *pass) {
+	if tokens := ps.rows[pr.rowSet]; tokens > 0 {
+		ps.sums = pr.multiply(ps, 0, tokens, pr.plan.workspace.sums)
+	}
+}
+
+// multiply queues the product of some of the step's tokens. Raw sums go to sums.
+func (pr *product) multiply(ps *pass, first, tokens int, sums cu.Ptr) (left rawSums) {
+	switch p := pr.plan; {
+	case ps.rows[pr.rowSet] <= p.gemvTokens:
+		pr.launchGemv(ps, tokens)
+	case p.hopper || p.config.Deterministic || tokens <= pr.gemms[len(pr.gemms)-1].tile:
+		left = pr.launchGemm(ps, first, tokens, sums)
+	default:
+		left = pr.launchBLAS(ps, first, tokens, sums)
+	}
+	ps.account(pr.name, pr.bytes()+tokens*(pr.in.rowBytes+pr.out.rowBytes), 2*tokens*pr.rows*pr.cols)
+	return left
+}
+
+type unpackParams struct{ cells, out cu.Ptr }
+
+func (pr *product) launchBLAS(ps *pass, first, tokens int, sums cu.Ptr) rawSums {
+	weights := pr.start
+	if pr.isInteger() {
+		weights = pr.plan.workspace.unpacked
+		pr.unpack.launch(ps.stream, cu.Grid{X: pr.cells(), Y: pr.rows / stripRows, Threads: 32}, unpackParams{pr.start, weights})
+	}
+	stride := pr.in.rowBytes / pr.inputBytes()
+	ps.blas.Multiply(cu.Product{
+		DType: pr.operandType(), Tokens: tokens, Rows: pr.rows, Cols: stride,
+		WeightStride: pr.cells() * 128 / pr.inputBytes(), InStride: stride,
+	}, sums, pr.in.start.Add(first*pr.in.rowBytes), weights)
+	return rawSums{sums, 1}
+}
+
+func (pr *product) operandType() op.DType {
+	if pr.isFP8() {
+		return op.FP8
+	}
+	return pr.plan.config.DType
+}

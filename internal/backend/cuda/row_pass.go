@@ -1,0 +1,157 @@
+package cuda
+
+import (
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// rowPass is the work on each token between two products. The products do what they can of it
+// themselves, and the pass launches only for the rest.
+type rowPass struct {
+	plan *plan
+	// value is what the pass computes so far: the next op may fuse into it by reading that.
+	value *op.Value
+
+	// producer is the product whose output is in, or nil.
+	producer *product
+	in       buffer
+	// add is added to in, and the result goes to sum.
+	add, sum buffer
+	norm     norm
+	// out gets the normalized or quantized row.
+	out buffer
+	// readByGemv says that out's only reader is a product whose gemv kernel starts from in.
+	readByGemv bool
+
+	finishing, plain kernel[rowPassParams]
+}
+
+// norm is an op.Norm's settings on the device.
+type norm struct {
+	kind   normKind
+	params normParams
+}
+
+type normKind int
+
+const (
+	noNorm normKind = iota
+	rmsNorm
+	layerNorm
+)
+
+type normParams struct {
+	gain, bias cu.Ptr
+	epsilon    float32
+}
+
+type rowPassParams struct {
+	sums, rowScales, sumTokenScales, bias cu.Ptr
+	in, add, sum                          cu.Ptr
+	norm                                  normParams
+	out, tokenScales                      cu.Ptr
+	splits, sumStride, outStride          int32
+}
+
+// rawSums is a product's result before its scales, bias and activation. The zero value means that
+// the product finished its result itself.
+type rawSums struct {
+	start  cu.Ptr
+	splits int
+}
+
+func (p *plan) newRowPass(v *op.Value) *rowPass {
+	r := &rowPass{plan: p, value: v, in: p.buffers.of[v]}
+	p.stages = append(p.stages, r)
+	return r
+}
+
+// openRowPass returns the last stage if it is a pass that computes v for one reader.
+func (p *plan) openRowPass(v *op.Value) *rowPass {
+	if r, ok := p.stages[len(p.stages)-1].(*rowPass); ok && r.value == v && p.buffers.readers[v] == 1 {
+		return r
+	}
+	return nil
+}
+
+func (p *plan) lowerNorm(o *op.Norm) {
+	// A product adds its result straight into the residual stream, if nothing else needs either.
+	r := p.openRowPass(o.Add)
+	if r != nil && r.producer != nil && r.norm.kind == noNorm && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
+		r.in = p.buffers.of[o.In]
+		r.producer.out, r.producer.residual = r.in, true
+		p.buffers.inherit(o.Sum, o.In)
+	} else {
+		r = p.newRowPass(o.In)
+		if o.Add != nil {
+			r.add, r.sum = p.buffers.of[o.Add], p.buffers.place(o.Sum)
+		}
+	}
+	r.norm = norm{rmsNorm, normParams{p.vector(o.Gain), p.vector(o.Bias), o.Epsilon}}
+	if o.Centered {
+		r.norm.kind = layerNorm
+	}
+	r.value, r.out = o.Out, p.buffers.place(o.Out)
+}
+
+// prepareInput arranges for v to reach a product in the form that it needs.
+func (p *plan) prepareInput(pr *product, v *op.Value) {
+	pr.in, pr.source = p.buffers.of[v], p.buffers.of[v]
+	r := p.openRowPass(v)
+	if r == nil || r.add.rowBytes > 0 {
+		if !pr.isFP8() {
+			return
+		}
+		r = p.newRowPass(v)
+	}
+	if pr.isFP8() {
+		pr.in = p.buffers.quantized(v.Width)
+		r.out = pr.in
+	}
+	pr.source, pr.norm, r.readByGemv = r.in, r.norm, true
+}
+
+func (r *rowPass) quantizes() bool { return r.out.scales != 0 }
+func (r *rowPass) hasOutput() bool { return r.out.rowBytes > 0 }
+
+// threads gives each at least two octets, so that enough loads are in flight.
+func (r *rowPass) threads() int {
+	octets := r.value.Width / 8
+	share := max(ceilDiv(octets, tune("ROW_THREADS", 512)), tune("ROW_SHARE", 2))
+	return roundUp(ceilDiv(octets, share), 32)
+}
+
+func (r *rowPass) needKernels() {
+	spec := kernelSpec{file: "row_pass.cu", entry: "row_pass"}
+	c := constants{"WIDTH": r.value.Width, "THREADS": r.threads(), "NORM": r.norm.kind, "QUANTIZE": r.quantizes()}
+	if r.hasOutput() {
+		r.plain = need[rowPassParams](r.plan, spec, c.with(ending{}.constants()).with(constants{"FINISH": false, "ADD": r.add.rowBytes > 0}))
+	}
+	if r.producer != nil {
+		r.finishing = need[rowPassParams](r.plan, spec, c.with(r.producer.ending.constants()).with(constants{"FINISH": true, "ADD": r.producer.residual}))
+	}
+}
+
+func (r *rowPass) launch(ps *pass) {
+	tokens, sums := ps.rows[r.value.Rows], ps.sums
+	ps.sums = rawSums{}
+	if tokens == 0 || sums.splits == 0 && (!r.hasOutput() || r.readByGemv && tokens <= r.plan.gemvTokens) {
+		return
+	}
+	k, params := r.plain, rowPassParams{
+		in: r.in.start, add: r.add.start, sum: r.sum.start, norm: r.norm.params,
+		out: r.out.start, tokenScales: r.out.scales, outStride: int32(r.out.rowBytes),
+	}
+	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
+	if r.norm.kind == noNorm {
+		name = "quantize"
+	}
+	if pr := r.producer; sums.splits > 0 {
+		k, name, rowBytes = r.finishing, "finish product", rowBytes+4*sums.splits*pr.rows
+		params.sums, params.splits, params.sumStride = sums.start, int32(sums.splits), int32(pr.rows)
+		params.rowScales, params.sumTokenScales, params.bias = pr.rowScales, pr.in.scales, pr.bias
+		params.add, params.sum = r.in.start, r.in.start
+	}
+	k.launch(ps.stream, cu.Grid{X: tokens, Threads: r.threads()}, params)
+	ps.account(name, tokens*rowBytes, 0)
+}

@@ -1,0 +1,256 @@
+package cuda
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// runner is an op.Runner on one stream.
+type runner struct {
+	device    *cu.Device
+	memory    cu.Ptr
+	hostPools []cu.Pinned
+	plan      *plan
+	encoder   *encoder
+	pass      pass
+	graphs    []graph // by rising batch
+
+	frames            [op.MaxInFlight]frame
+	submitted, waited int
+	result            op.Result
+
+	statsMutex sync.Mutex
+	stats      op.Stats
+}
+
+// graph replays a step of generation for up to batch rows.
+type graph struct {
+	batch int
+	cu.Graph
+}
+
+func (r *runner) start(ctx context.Context, b *Backend, program *op.Program, config op.Config) error {
+	freeBefore := b.Device().FreeBytes
+	if err := r.allocate(b, program, config); err != nil {
+		return err
+	}
+	if err := b.kernels.load(r.plan.kernels); err != nil {
+		return err
+	}
+	if err := r.openStream(); err != nil {
+		return err
+	}
+	if err := r.plan.loadWeights(ctx, r.device); err != nil {
+		return err
+	}
+	r.captureGraphs()
+	r.stats.PeakBytes = max(freeBefore-b.Device().FreeBytes, int64(r.plan.memory.size))
+	return r.pass.stream.Wait()
+}
+
+// allocate plans once for the size, and again for the addresses.
+func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) error {
+	sizing, err := lower(program, config, b.hardware, 0)
+	if err != nil {
+		return err
+	}
+	if r.memory, err = r.device.Alloc(sizing.memory.size); cu.IsOutOfMemory(err) {
+		return fmt.Errorf("%s has %s free, and the model and its KV cache need %s: lower --kv-cache-fraction",
+			r.device.Name, humanize.IBytes(uint64(b.Device().FreeBytes)), humanize.IBytes(uint64(sizing.memory.size)))
+	} else if err != nil {
+		return err
+	}
+	if r.plan, err = lower(program, config, b.hardware, r.memory); err != nil {
+		return err
+	}
+	r.encoder = newEncoder(r.plan)
+	for i, blocks := range config.HostBlocks {
+		if c := r.plan.caches[i]; blocks > 0 {
+			pinned, err := r.device.Pin(c.poolBytes(blocks))
+			if err != nil {
+				return err
+			}
+			r.hostPools, c.host = append(r.hostPools, pinned), pool{pinned.Ptr(), blocks}
+		}
+	}
+	return nil
+}
+
+// openStream also gives the device's memory its first contents.
+func (r *runner) openStream() error {
+	stream, err := r.device.NewStream(r.plan.hasDependentLaunch() && tune("PDL", 1) == 1)
+	if err != nil {
+		return err
+	}
+	r.pass = pass{stream: stream, device: r.device, attention: make([]attentionWork, len(r.plan.caches))}
+	if !r.plan.hopper {
+		if r.pass.blas, err = cu.NewBLAS(stream, r.plan.workspace.blas); err != nil {
+			return err
+		}
+	}
+	for i := range r.frames {
+		f := &r.frames[i]
+		f.start, f.end = stream.NewEvent(), stream.NewEvent()
+		r.makeRoom(&f.mailbox, 1<<20)
+		r.makeRoom(&f.results, scoreBytes(0)*r.plan.maxRows())
+	}
+	stream.Fill(r.memory, 0, r.plan.memory.size)
+	for rope, place := range r.plan.angles {
+		stream.Upload(place.frequencies, cu.Bytes(rope.Frequencies))
+	}
+	return stream.Wait()
+}
+
+// makeRoom grows a frame's buffer, which no step is using.
+func (r *runner) makeRoom(buffer *cu.Pinned, bytes int) {
+	if len(*buffer) >= bytes {
+		return
+	}
+	larger, err := r.device.Pin(2 * bytes)
+	r.pass.stream.Fail(errors.Join(err, r.device.Unpin(*buffer)))
+	*buffer = larger
+}
+
+func (r *runner) captureGraphs() {
+	if r.plan.config.Profile || r.plan.config.Deterministic {
+		return
+	}
+	for _, batch := range r.plan.graphBatches() {
+		r.encoder.encodeRows(nil, batch, &r.pass, &r.frames[0])
+		r.graphs = append(r.graphs, graph{batch, r.pass.stream.Capture(func() { r.plan.launch(&r.pass) })})
+	}
+}
+
+// graphFor returns the smallest graph that can run rows, or the zero value.
+func (r *runner) graphFor(rows []op.Row) graph {
+	if len(rows) == 0 || slices.ContainsFunc(rows, func(row op.Row) bool { return row.Count > 1 || row.Scored == 0 }) {
+		return graph{}
+	}
+	for _, g := range r.graphs {
+		if g.batch >= len(rows) {
+			return g
+		}
+	}
+	return graph{}
+}
+
+// Submit implements op.Runner.
+func (r *runner) Submit(step *op.Step) error {
+	if r.submitted-r.waited == op.MaxInFlight {
+		return errors.New("too many steps in flight")
+	}
+	f := &r.frames[r.submitted%op.MaxInFlight]
+	r.submitted++
+	return r.device.Do(func() error {
+		r.queue(step, f)
+		return r.fault()
+	})
+}
+
+func (r *runner) queue(step *op.Step, f *frame) {
+	ps, stream, g := &r.pass, r.pass.stream, r.graphFor(step.Rows)
+	r.encoder.encodeSlots(step)
+	r.makeRoom(&f.results, r.encoder.resultBytes(step.Rows))
+	r.encoder.encodeRows(step.Rows, g.batch, ps, f)
+	if r.makeRoom(&f.mailbox, r.encoder.mail.bytes()); stream.Err() != nil {
+		return
+	}
+	if r.plan.config.Profile {
+		ps.profile = &f.profile
+	}
+
+	stream.Record(f.start)
+	for _, move := range step.Moves {
+		r.plan.caches[move.Group].launchMove(stream, move)
+	}
+	r.encoder.mail.deliver(stream, r.plan.lists.scatter, f.mailbox)
+	ps.account("set up step", r.encoder.mail.bytes(), 0)
+	if g.batch > 0 {
+		stream.Replay(g.Graph)
+		r.plan.output.downloadLogits(ps, 0, g.batch)
+	} else {
+		r.plan.launch(ps)
+	}
+	stream.Record(f.end)
+}
+
+// Wait implements op.Runner.
+func (r *runner) Wait() (*op.Result, error) {
+	if r.waited == r.submitted {
+		return nil, errors.New("no step in flight")
+	}
+	f, stream := &r.frames[r.waited%op.MaxInFlight], r.pass.stream
+	r.waited++
+	err := r.device.Do(func() error {
+		stream.WaitFor(f.end)
+		r.statsMutex.Lock()
+		defer r.statsMutex.Unlock()
+		r.stats.Busy += stream.Between(f.start, f.end)
+		r.stats.Ops = f.profile.collect(stream, f.start, r.stats.Ops)
+		return r.fault()
+	})
+	if err != nil {
+		return nil, err
+	}
+	r.result.Scores = f.decode(r.result.Scores[:0])
+	return &r.result, nil
+}
+
+func (r *runner) fault() error {
+	if err := r.pass.stream.Err(); err != nil {
+		return fmt.Errorf("%s failed: %w", r.device.Name, err)
+	}
+	return nil
+}
+
+// Stats implements op.Runner.
+func (r *runner) Stats() op.Stats {
+	r.statsMutex.Lock()
+	defer r.statsMutex.Unlock()
+	stats := r.stats
+	stats.Ops = slices.Clone(stats.Ops)
+	return stats
+}
+
+// Close implements op.Runner. It also frees a runner that failed to start.
+func (r *runner) Close() error {
+	return r.device.Do(func() error {
+		var errs []error
+		if r.pass.stream != nil {
+			errs = append(errs, r.closeStream())
+		}
+		if r.pass.blas != nil {
+			errs = append(errs, r.pass.blas.Close())
+		}
+		for _, f := range r.frames {
+			errs = append(errs, r.device.Unpin(f.mailbox), r.device.Unpin(f.results))
+		}
+		for _, pool := range r.hostPools {
+			errs = append(errs, r.device.Unpin(pool))
+		}
+		// After a fault every call fails for the same reason.
+		return cmp.Or(append(errs, r.device.Free(r.memory))...)
+	})
+}
+
+func (r *runner) closeStream() error {
+	stream := r.pass.stream
+	for _, g := range r.graphs {
+		stream.DestroyGraph(g.Graph)
+	}
+	for _, f := range r.frames {
+		for _, event := range append(f.profile.events, f.start, f.end) {
+			stream.DestroyEvent(event)
+		}
+	}
+	return stream.Close()
+}

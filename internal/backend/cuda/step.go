@@ -1,0 +1,160 @@
+package cuda
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// stepLists are where kernels find the running step. They stay in place, as a graph needs.
+type stepLists struct {
+	tokens  cu.Ptr // a token for each of op.AllTokens
+	picked  cu.Ptr // an index among those for each of op.ScoredTokens
+	scored  cu.Ptr // a scored for each of op.ScoredTokens
+	scatter kernel[scatterParams]
+}
+
+// token is the twin of Token in kernels/step.cuh. The zero value is padding.
+type token struct{ slot, position, inContext, _ int32 }
+
+// scored is the twin of Scored in kernels/sample.cu. The zero value is padding.
+type scored struct {
+	score                     cu.Ptr
+	slot, position, sample, _ int32
+}
+
+const scoredBytes = int(unsafe.Sizeof(scored{}))
+
+// scoreHeader is the twin of Score in kernels/sample.cu. The top candidates follow it.
+type scoreHeader struct {
+	chosen      op.Candidate
+	topCount, _ int32
+}
+
+func scoreBytes(top int32) int {
+	return int(unsafe.Sizeof(scoreHeader{})) + int(top)*int(unsafe.Sizeof(op.Candidate{}))
+}
+
+func (p *plan) newStepLists() stepLists {
+	rows := p.maxRows()
+	return stepLists{
+		p.memory.state(rows * int(unsafe.Sizeof(token{}))), p.memory.state(4 * rows), p.memory.state(rows * scoredBytes),
+		need[scatterParams](p, kernelSpec{file: "transfer.cu", entry: "scatter"}, nil),
+	}
+}
+
+// encoder turns steps into mail and passes. It keeps its memory from one to the next.
+type encoder struct {
+	plan    *plan
+	reports []op.Report // by slot
+	mail    mail
+	written map[cu.Ptr]bool
+
+	tokens []token
+	picked []int32
+	scored []scored
+}
+
+func newEncoder(p *plan) *encoder {
+	return &encoder{plan: p, reports: make([]op.Report, p.config.Slots), written: map[cu.Ptr]bool{}}
+}
+
+// encodeSlots starts the mail with a step's set-ups and mappings. Of two for the same place, only
+// the later is sent.
+func (e *encoder) encodeSlots(step *op.Step) {
+	e.mail.reset()
+	clear(e.written)
+	isLast := func(place cu.Ptr) bool {
+		later := e.written[place]
+		e.written[place] = true
+		return !later
+	}
+	for i := len(step.Setups) - 1; i >= 0; i-- {
+		if setup := &step.Setups[i]; isLast(e.plan.slots.settings.Add(int(setup.Slot))) {
+			e.plan.slots.set(&e.mail, setup)
+			e.reports[setup.Slot] = setup.Sampling.Report
+		}
+	}
+	for _, mapping := range slices.Backward(step.Mappings) {
+		if entry := e.plan.caches[mapping.Group].tableEntry(mapping); isLast(entry) {
+			post(&e.mail, entry, mapping.Block)
+		}
+	}
+}
+
+// resultBytes is the room that the scores of rows need.
+func (e *encoder) resultBytes(rows []op.Row) (bytes int) {
+	for _, row := range rows {
+		bytes += int(row.Scored) * scoreBytes(e.reports[row.Slot].Top)
+	}
+	return bytes
+}
+
+// encodeRows adds the rows to the mail and sets ps up for them, padded to batch unless that is 0.
+// It notes in f where the scores will be.
+func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
+	e.tokens, e.picked, e.scored = e.tokens[:0], e.picked[:0], e.scored[:0]
+	f.offsets, f.logits = f.offsets[:0], f.logits[:0]
+	offset := 0
+	for _, row := range rows {
+		end, report := row.Start+row.Count, e.reports[row.Slot]
+		for position := row.Start; position < end; position++ {
+			e.tokens = append(e.tokens, token{slot: row.Slot, position: position, inContext: flag(!e.plan.isGeneration(row))})
+			if position < end-row.Scored {
+				continue
+			}
+			e.picked = append(e.picked, int32(len(e.tokens)-1))
+			e.scored = append(e.scored, scored{
+				score: f.results.Ptr().Add(offset), slot: row.Slot, position: position, sample: flag(row.Sample && position == end-1),
+			})
+			var logits []float32
+			if report.Logits {
+				logits = make([]float32, e.plan.output.outputs)
+			}
+			f.offsets, f.logits = append(f.offsets, offset), append(f.logits, logits)
+			offset += scoreBytes(report.Top)
+		}
+	}
+	e.tokens, e.picked, e.scored = padded(e.tokens, batch), padded(e.picked, batch), padded(e.scored, batch)
+	ps.rows, ps.logits = [2]int{op.AllTokens: len(e.tokens), op.ScoredTokens: len(e.scored)}, f.logits
+
+	lists := e.plan.lists
+	post(&e.mail, lists.tokens, e.tokens...)
+	post(&e.mail, lists.picked, e.picked...)
+	post(&e.mail, lists.scored, e.scored...)
+	for i, c := range e.plan.caches {
+		work := &ps.attention[i]
+		c.attention.divide(work, rows, batch)
+		post(&e.mail, c.attention.spans, work.spans...)
+		post(&e.mail, c.attention.pieces, work.pieces...)
+	}
+}
+
+func padded[T any](items []T, length int) []T {
+	return append(items, make([]T, max(length-len(items), 0))...)
+}
+
+// frame is the host's side of one step in flight.
+type frame struct {
+	mailbox, results cu.Pinned
+	start, end       cu.Event
+	profile          stepProfile
+	// offsets in results, and logits, have an entry for each score.
+	offsets []int
+	logits  [][]float32
+}
+
+// decode appends the scores of a finished step. Their Top lists lie in the frame.
+func (f *frame) decode(scores []op.Score) []op.Score {
+	for i, offset := range f.offsets {
+		header := (*scoreHeader)(unsafe.Pointer(&f.results[offset]))
+		score := op.Score{Token: header.chosen.Token, LogProb: header.chosen.LogProb, Logits: f.logits[i]}
+		if header.topCount > 0 {
+			score.Top = unsafe.Slice((*op.Candidate)(unsafe.Pointer(&f.results[offset+scoreBytes(0)])), header.topCount)
+		}
+		scores = append(scores, score)
+	}
+	return scores
+}

@@ -1,0 +1,75 @@
+package cuda
+
+import (
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// tokenStage launches a kernel of kernels/tokens.cu, with a block for each token.
+type tokenStage[P any] struct {
+	name              string
+	kernel            kernel[P]
+	params            P
+	rowSet            op.RowSet
+	threads, rowBytes int
+}
+
+func addTokenStage[P any](p *plan, entry string, params P, rowSet op.RowSet, rowBytes int) {
+	k := need[P](p, kernelSpec{file: "tokens.cu", entry: entry}, nil)
+	p.stages = append(p.stages, &tokenStage[P]{entry, k, params, rowSet, min(roundUp(ceilDiv(rowBytes, 16), 32), 512), rowBytes})
+}
+
+func (s *tokenStage[P]) launch(ps *pass) {
+	if tokens := ps.rows[s.rowSet]; tokens > 0 {
+		s.kernel.launch(ps.stream, cu.Grid{X: tokens, Threads: s.threads}, s.params)
+		ps.account(s.name, 2*tokens*s.rowBytes, 0)
+	}
+}
+
+type embedParams struct {
+	tokens, history, table, positions, out cu.Ptr
+	historyStride, rowBytes, octets        int32
+	scale                                  float32
+}
+
+func (p *plan) lowerEmbed(o *op.Embed) {
+	table, out := p.matrix(o.Tokens, false), p.buffers.place(o.Out)
+	params := embedParams{
+		tokens: p.lists.tokens, history: p.slots.history, table: table.start, out: out.start,
+		historyStride: int32(p.slots.historyStride), rowBytes: int32(table.stripBytes() / stripRows), octets: int32(o.Out.Width / 8), scale: o.Scale,
+	}
+	if o.Positions != nil {
+		params.positions = p.matrix(o.Positions, false).start
+	}
+	addTokenStage(p, "embed", params, op.AllTokens, out.rowBytes)
+}
+
+type pickParams struct {
+	picked, in, out cu.Ptr
+	octets          int32
+}
+
+func (p *plan) lowerPick(o *op.Pick) {
+	out := p.buffers.place(o.Out)
+	addTokenStage(p, "pick", pickParams{p.lists.picked, p.buffers.of[o.In].start, out.start, int32(o.Out.Width / 8)}, op.ScoredTokens, out.rowBytes)
+}
+
+// ropeAngles are the step's sines and cosines for one op.Rope.
+type ropeAngles struct{ frequencies, angles cu.Ptr }
+
+type angleParams struct {
+	tokens cu.Ptr
+	ropeAngles
+	pairs int32
+	gain  float32
+}
+
+// anglesOf adds the stage that computes a rope's angles before their first use.
+func (p *plan) anglesOf(rope *op.Rope) cu.Ptr {
+	if p.angles[rope] == nil {
+		pairs := len(rope.Frequencies)
+		p.angles[rope] = &ropeAngles{p.memory.state(4 * pairs), p.memory.scratch(8 * pairs * p.maxRows())}
+		addTokenStage(p, "rope_angles", angleParams{p.lists.tokens, *p.angles[rope], int32(pairs), rope.Gain}, op.AllTokens, 16*pairs)
+	}
+	return p.angles[rope].angles
+}
