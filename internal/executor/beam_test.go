@@ -104,6 +104,18 @@ func TestBeamsShareBlocks(t *testing.T) {
 	})
 }
 
+func TestHypothesesAreCached(t *testing.T) {
+	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+		r := Request{Prompt: prompt(1, 1), MaxTokens: 8 * blockSize, N: 8, Beam: Beam{Width: 8}}
+		for _, output := range generate(t, e, r).Outputs {
+			got := generate(t, e, Request{Prompt: slices.Concat(r.Prompt, output.Tokens), MaxTokens: 1}).Stats
+			if got.ReusedTokens != r.MaxTokens {
+				t.Errorf("%d tokens of hypothesis %d were reused, want %d", got.ReusedTokens, output.Index, r.MaxTokens)
+			}
+		}
+	})
+}
+
 func TestBeamSearchPastItsDeadlineReturnsItsBeams(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		got := generate(t, e, Request{Prompt: prompt(1, 4), MaxTokens: 100, N: 2, Beam: Beam{Width: 2}, Deadline: time.Now().Add(steps(9.5))})

@@ -1,7 +1,9 @@
 package executor
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +23,24 @@ func testConfig(vocab int) Config {
 		Groups: []op.KVGroup{{}},
 		Vocab:  vocab,
 	}
+}
+
+// start is New, except that a panic in the loop fails the test and so prints its name.
+func start(t *testing.T, runner op.Runner, config Config) *Executor {
+	if err := config.validate(); err != nil {
+		t.Fatal(err)
+	}
+	l := newLoop(runner, config)
+	go func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				panic(fmt.Sprintf("%s: %v\n%s", t.Name(), cause, debug.Stack()))
+			}
+		}()
+		l.run()
+	}()
+	t.Cleanup(l.Close)
+	return l.Executor
 }
 
 // onFakeDevice runs test on a fake clock, which only the device's steps and sleeping move.

@@ -6,15 +6,12 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"reflect"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/sched"
 )
 
@@ -87,7 +84,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	s := &simulation{T: t, config: d.config()}
 	s.model = hashModel(s.config.Vocab, pick[uint64](d, 0, 0, 0, 150))
 	s.config.OnStep = func(step StepStats) {
-		if s.config.Policy.Batching == sched.Separate && s.config.Policy.Capacity != sched.StaticBatch && step.GenerationRows > 0 && step.ContextRows > 0 {
+		if s.config.Policy.Batching == sched.Separate && step.GenerationRows > 0 && step.ContextRows > 0 {
 			t.Errorf("a step mixes context and generation: %+v", step)
 		}
 	}
@@ -97,18 +94,16 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	}
 	s.executor = start(t, device, s.config)
 
-	texts := [][]int32{d.tokens(d.between(1, 20), s.config.Vocab), d.tokens(d.between(1, 40), s.config.Vocab)}
-	clients, span := make([]client, d.between(2, 16)), pick(d, 1, 10, 30, 200)
-	var running sync.WaitGroup
-	for i := range clients {
-		c := &clients[i]
-		*c = client{request: d.request(&s.config, texts), arrival: d.moment(span), delay: d.moment(25), readPause: pick(d, 0, d.moment(1), d.moment(9))}
-		if d.oneIn(4) {
-			c.interruption = interruption(d.between(1, int(missDeadline)))
+	// The second wave carries on the conversations of the first, and so reuses generated blocks.
+	longest := pick(d, 4, 40)
+	clients := s.wave(d, [][]int32{d.tokens(d.between(1, longest), s.config.Vocab), d.tokens(d.between(1, longest), s.config.Vocab)})
+	conversations := [][]int32{clients[0].request.Prompt}
+	for _, c := range clients {
+		for _, output := range c.result.Outputs {
+			conversations = append(conversations, slices.Concat(c.request.Prompt, output.Tokens))
 		}
-		running.Go(func() { s.serve(c) })
 	}
-	running.Wait()
+	clients = append(clients, s.wave(d, conversations)...)
 
 	for i := range clients {
 		if err := s.judge(&clients[i], seen); err != nil {
@@ -123,22 +118,20 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	}
 }
 
-// start is New, except that a panic in the loop fails the test and so prints its name.
-func start(t *testing.T, runner op.Runner, config Config) *Executor {
-	if err := config.validate(); err != nil {
-		t.Fatal(err)
+// wave sends requests that start like texts, and returns when all have ended.
+func (s *simulation) wave(d dice, texts [][]int32) []client {
+	clients, span := make([]client, d.between(2, 12)), pick(d, 1, 10, 30, 200)
+	var running sync.WaitGroup
+	for i := range clients {
+		c := &clients[i]
+		*c = client{request: d.request(&s.config, texts), arrival: d.moment(span), delay: d.moment(25), readPause: pick(d, 0, d.moment(1), d.moment(9))}
+		if d.oneIn(4) {
+			c.interruption = interruption(d.between(1, int(missDeadline)))
+		}
+		running.Go(func() { s.serve(c) })
 	}
-	l := newLoop(runner, config)
-	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				panic(fmt.Sprintf("%s: %v\n%s", t.Name(), cause, debug.Stack()))
-			}
-		}()
-		l.run()
-	}()
-	t.Cleanup(l.Close)
-	return l.Executor
+	running.Wait()
+	return clients
 }
 
 func (s *simulation) serve(c *client) {
@@ -166,105 +159,6 @@ func (s *simulation) serve(c *client) {
 		}
 	}
 	c.result, c.err = stream.Wait()
-}
-
-// judge holds a client's result against what the request would get alone.
-func (s *simulation) judge(c *client, seen map[string]int64) error {
-	var refusal *FieldError
-	switch {
-	case errors.Is(c.err, ErrQueueFull) && s.config.MaxQueue > 0:
-		seen["queue full"]++
-		return nil
-	case errors.As(c.err, &refusal) && (refusal.Field == "prompt" || refusal.Field == "max_tokens"), errors.Is(c.err, errFault) && c.result.Outputs == nil:
-		return nil
-	case errors.Is(c.err, ErrNoToken):
-		seen["no token"]++
-	case c.err != nil && !errors.Is(c.err, errFault) && (!errors.Is(c.err, context.Canceled) || c.interruption != cancelContext):
-		return c.err
-	}
-	for _, output := range c.result.Outputs {
-		seen[output.Finish.String()]++
-	}
-	if c.readPause > 0 {
-		if joined := join(c.streamed, len(c.result.Outputs)); !reflect.DeepEqual(joined, c.result.Outputs) {
-			return fmt.Errorf("the stream joins to %v, and the result is %v", joined, c.result.Outputs)
-		}
-	}
-
-	o := &oracle{model: s.model, request: c.request}
-	prompt, finite := o.prompt()
-	if err := checkScores(c.result.Prompt, prompt, c.err != nil || c.interruption != undisturbed); err != nil {
-		return fmt.Errorf("prompt: %w", err)
-	}
-	if c.request.Beam.Width > 1 {
-		seen["beam searches"]++
-		return s.judgeBeams(c, o)
-	}
-	spec := s.executor.spec(&c.request)
-	for i, got := range c.result.Outputs {
-		want := o.generate(spec.Samplings[i], spec.MaxTokens)
-		finite = finite && want.Finish != Failed
-		cutShort := c.cutShort(got)
-		if err := checkScores(got.Scores, want.Scores, cutShort); err != nil || !cutShort && got.Finish != want.Finish {
-			return fmt.Errorf("sequence %d ended with %v, and alone with %v: %w", i, got.Finish, want.Finish, err)
-		}
-	}
-	if errors.Is(c.err, ErrNoToken) && finite {
-		return fmt.Errorf("the logits are finite, but: %w", c.err)
-	}
-	return nil
-}
-
-// cutShort reports whether an output ended for a reason that this client gave it.
-func (c *client) cutShort(output Output) bool {
-	switch output.Finish {
-	case Failed:
-		return c.err != nil
-	case Cancelled:
-		return c.interruption == cancelStream || c.interruption == cancelContext
-	case TimedOut:
-		return c.interruption == missDeadline
-	default:
-		return output.Finish == StopWord && output.Index == 0 && c.interruption == stopFirstSequence
-	}
-}
-
-func (s *simulation) judgeBeams(c *client, o *oracle) error {
-	for _, got := range c.result.Outputs {
-		want, _ := o.follow(slices.Concat(c.request.Prompt, got.Tokens), len(c.request.Prompt), c.request.Report)
-		if err := checkScores(got.Scores, want, false); err != nil {
-			return fmt.Errorf("hypothesis %d: %w", got.Index, err)
-		}
-	}
-	if c.interruption != undisturbed && c.interruption != stopFirstSequence || errors.Is(c.err, errFault) {
-		return nil
-	}
-	config := testConfig(s.config.Vocab)
-	config.Depth, config.NoReuse = 1, true
-	request := c.request
-	request.MaxTokens = s.executor.outputRoom(&request)
-	alone, err := submit(s.T, start(s.T, newFakeDevice(config, s.model), config), request).Wait()
-	if !errors.Is(err, c.err) || !reflect.DeepEqual(c.result.Outputs, alone.Outputs) {
-		return fmt.Errorf("got %v and error %v, and alone %v and error %v", c.result.Outputs, c.err, alone.Outputs, err) //nolint:errorlint // either may be nil
-	}
-	return nil
-}
-
-// join puts streamed outputs together. It drops any that follow a sequence's Finish.
-func join(streamed []Output, sequences int) []Output {
-	joined := make([]Output, sequences)
-	for _, next := range streamed {
-		if before := joined[next.Index]; before.Finish == NotFinished {
-			next.Scores = Scores{
-				slices.Concat(before.Tokens, next.Tokens), slices.Concat(before.LogProbs, next.LogProbs),
-				slices.Concat(before.Top, next.Top), slices.Concat(before.Logits, next.Logits),
-			}
-			joined[next.Index] = next
-		} else {
-			return nil
-		}
-	}
-	return joined
 }
 
 // checkAtRest requires the books to balance once every request has ended.

@@ -26,7 +26,7 @@ const anyLength = math.MaxInt
 // runContexts shares what is left of the step among contexts.
 func (s *Scheduler) runContexts() {
 	s.line = line{running: s.contexts, waiting: s.queue.first()}
-	if s.policy.Batching == Static {
+	if s.policy.Batching == Static || s.policy.Capacity == StaticBatch {
 		s.formBatch()
 		s.line = line{running: s.contexts}
 	}

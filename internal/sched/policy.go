@@ -35,7 +35,7 @@ const (
 	NoEvict Capacity = "guaranteed-no-evict"
 	// MaxUtilization reserves blocks as tokens come. When they run out, the last requests pause.
 	MaxUtilization Capacity = "max-utilization"
-	// StaticBatch is NoEvict with Static batching.
+	// StaticBatch is NoEvict, and starts requests only when Static batching would.
 	StaticBatch Capacity = "static-batch"
 )
 

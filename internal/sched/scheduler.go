@@ -53,9 +53,6 @@ type Start struct {
 
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
 func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
-	if policy.Capacity == StaticBatch {
-		policy.Batching = Static
-	}
 	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
 	for slot := range config.Slots {
 		s.freeSlots = append(s.freeSlots, int32(config.Slots-1-slot))
