@@ -24,7 +24,7 @@ TIDE = {
     "type": "function",
     "function": {
         "name": "tide",
-        "description": "x<y & z, \"quoted\" and it's é 🦩\n\t\\ \x7f\x08\u2028",
+        "description": 'x<y & z, "quoted" and it\'s é 🦩\n\t\\ \x7f\x08\u2028',
         "parameters": {
             "type": "object",
             "properties": {

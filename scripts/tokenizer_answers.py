@@ -4,7 +4,7 @@ With no arguments, train a small tokenizer in the configuration of each real fam
 write it to internal/tokenizer/testdata with its answers. Given folders that each hold a
 tokenizer.json, write answers.json there instead.
 
-Made with tokenizers 0.23.3.
+Needs tokenizers 0.23; release 1.0 has another API.
 """
 
 import json

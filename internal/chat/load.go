@@ -83,7 +83,10 @@ func readSources(dir string) (templateSources, string, error) {
 	if err != nil {
 		return templateSources{}, path, err
 	}
-	if len(plain) > 0 {
+	if plain != nil {
+		if len(plain) == 0 {
+			return templateSources{}, path, fmt.Errorf("%s is empty", path)
+		}
 		withTools, err := readText(filepath.Join(dir, "additional_chat_templates", "tool_use.jinja"))
 		return templateSources{string(plain), string(withTools)}, path, err
 	}

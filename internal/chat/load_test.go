@@ -67,6 +67,7 @@ func TestLoadNamesTheBadFile(t *testing.T) {
 		{config, ``, "unexpected end"},
 		{config, `{"chat_template":[{"name":"rag","template":"c"}]}`, `"default"`},
 		{config, `{"chat_template":"a","eos_token":2}`, "eos_token"},
+		{"chat_template.jinja", "", "is empty"},
 		{"chat_template.jinja", "{% if x %}\n{{ x", "line 2"},
 	} {
 		_, err := Load(files{c.file: c.text}.write(t))
