@@ -86,31 +86,3 @@ func (m *Model) Decode(ids []int32) (string, error) { return m.engine.Decode(ids
 
 // MaxSeqLen is the most tokens that a prompt and its output can have together.
 func (m *Model) MaxSeqLen() int { return m.engine.Info.MaxSeqLen }
-
-// Stats is a model's load after its last step, and its totals since it was opened.
-type Stats struct {
-	// Queued requests have not started, and Paused ones have given up their place in the KV cache.
-	Queued, Running, Paused int
-	// Of the KV cache's blocks, the used ones belong to running requests and the cached ones wait for reuse.
-	KVBlocks, UsedKVBlocks, CachedKVBlocks int
-
-	Steps, FinishedRequests, Pauses int64
-	// ReusedTokens is how many of the PromptTokens the cache supplied.
-	PromptTokens, ReusedTokens, GeneratedTokens int64
-}
-
-// Stats returns at once, without disturbing the requests.
-func (m *Model) Stats() Stats {
-	s := m.engine.Stats()
-	stats := Stats{
-		Queued: s.Queued, Running: s.Running, Paused: s.Paused,
-		Steps: s.Steps, FinishedRequests: s.FinishedRequests, Pauses: s.Pauses,
-		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens,
-	}
-	for _, group := range s.KV {
-		stats.KVBlocks += group.Blocks
-		stats.UsedKVBlocks += group.Used
-		stats.CachedKVBlocks += group.Cached
-	}
-	return stats
-}

@@ -133,18 +133,30 @@ func TestResultAndStatsTellWhatHappened(t *testing.T) {
 	request := Request{PromptIDs: slices.Repeat([]int32{7}, 33), Stopping: Stopping{IgnoreEOS: true}}
 	complete(t, m, request)
 	r := complete(t, m, request)
-	if len(r.Outputs[0].IDs) != m.MaxSeqLen()-33 || r.ReusedTokens != 32 {
-		t.Errorf("wrote %d tokens and reused %d", len(r.Outputs[0].IDs), r.ReusedTokens)
+	if len(r.Outputs[0].IDs) != m.MaxSeqLen()-33 || r.Stats.ReusedTokens != 32 {
+		t.Errorf("wrote %d tokens and reused %d", len(r.Outputs[0].IDs), r.Stats.ReusedTokens)
 	}
-	if r.Arrived.IsZero() || !slices.IsSortedFunc([]time.Time{r.Arrived, r.Started, r.FirstToken, r.Finished}, time.Time.Compare) {
-		t.Errorf("the times are out of order: %+v", r)
+	if s := r.Stats; s.Arrived.IsZero() || !slices.IsSortedFunc([]time.Time{s.Arrived, s.Started, s.FirstToken, s.Finished}, time.Time.Compare) {
+		t.Errorf("the times are out of order: %+v", s)
 	}
 	s := m.Stats()
-	if s.KVBlocks != 8 || s.FinishedRequests != 2 || s.PromptTokens != 66 || s.ReusedTokens != 32 || s.GeneratedTokens != 190 {
+	if s.KVBlocks != 8 || s.GenerationRows != 1 || s.FinishedRequests != 2 || s.PromptTokens != 66 || s.ReusedTokens != 32 || s.GeneratedTokens != 190 {
 		t.Errorf("got %+v", s)
 	}
 	if !strings.Contains(log.String(), "memory plan") {
 		t.Errorf("the log is %q", &log)
+	}
+}
+
+func TestRequestsListsWhatIsOpen(t *testing.T) {
+	m := open(t, Options{})
+	var list []RequestStats
+	for range m.Generate(t.Context(), Request{PromptIDs: []int32{5, 6}, N: 32, Stopping: Stopping{IgnoreEOS: true}}) {
+		list = m.Requests()
+		break
+	}
+	if len(list) != 1 || list[0].ID != 1 || list[0].Stage != "generation" || list[0].PromptTokens != 2 || list[0].GeneratedTokens == 0 {
+		t.Errorf("got %+v", list)
 	}
 }
 

@@ -1,8 +1,6 @@
 package aloft
 
 import (
-	"time"
-
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/op"
@@ -46,22 +44,11 @@ type Result struct {
 	// Prompt scores the prompt from its second token on. Its Logits has one more row, that after the
 	// last token.
 	Prompt Scores
-
-	// ReusedTokens is how many of the prompt's tokens the cache supplied.
-	ReusedTokens int
-	// Pauses is how often the request lost its place in the KV cache.
-	Pauses int
-	// A time is zero if it never came.
-	Arrived, Started, FirstToken, Finished time.Time
+	Stats  RequestStats
 }
 
 func newResult(prompt []int32, r engine.Result) Result {
-	s := r.Stats
-	return Result{
-		Outputs: convert(r.Outputs, newOutput), PromptIDs: prompt, Prompt: newScores(r.Prompt),
-		ReusedTokens: s.ReusedTokens, Pauses: s.Pauses,
-		Arrived: s.Arrived, Started: s.Started, FirstToken: s.FirstToken, Finished: s.Finished,
-	}
+	return Result{Outputs: convert(r.Outputs, newOutput), PromptIDs: prompt, Prompt: newScores(r.Prompt), Stats: newRequestStats(r.Stats)}
 }
 
 func newOutput(o engine.Output) Output {

@@ -8,13 +8,13 @@ import (
 func TestBenchRunsEachCaseAtExactLengths(t *testing.T) {
 	// The bias would end every request at once, if the benchmark let it.
 	reports := objects(t, succeed(t, "", "bench", tinyLlama+"/config.json", "--json", "--profile", `--logit-bias={"1": 100}`,
-		"--input-len=40,64", "--output_len=50", "--requests=6", "--concurrency=2,0"))
+		"--input-len=40,64", "--output_len=500", "--requests=6", "--concurrency=2,0"))
 	if len(reports) != 2 {
 		t.Fatalf("got %v", reports)
 	}
 	for i, want := range []object{
-		{"input_tokens": 240.0, "output_tokens": 300.0, "step_batch": 2.0, "failed": 0.0},
-		{"input_tokens": 384.0, "output_tokens": 300.0, "step_batch": 6.0, "failed": 0.0},
+		{"input_tokens": 240.0, "output_tokens": 3000.0, "step_batch": 2.0, "failed": 0.0},
+		{"input_tokens": 384.0, "output_tokens": 3000.0, "step_batch": 6.0, "failed": 0.0},
 	} {
 		report := reports[i]
 		for key, value := range want {

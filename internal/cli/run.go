@@ -173,12 +173,16 @@ func (r *runCommand) print(w io.Writer, record batch.Record) error {
 	if r.json {
 		return printJSON(w, record)
 	}
-	texts := []string{record.Text}
-	for i, output := range record.Outputs {
-		texts = append(texts[:i], output.Text)
+	sequences := record.Outputs
+	if sequences == nil {
+		sequences = []batch.Sequence{record.Sequence}
 	}
-	_, err := fmt.Fprint(w, strings.Join(texts, "\n\n"), "\n\n")
-	return err
+	for _, sequence := range sequences {
+		if _, err := fmt.Fprint(w, sequence.Text, "\n\n"); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (r *runCommand) log() *slog.Logger { return newLog(r.cmd.ErrOrStderr(), r.flags.logLevel) }

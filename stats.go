@@ -1,0 +1,64 @@
+package aloft
+
+import (
+	"time"
+
+	"github.com/aloft/aloft/internal/executor"
+)
+
+// Stats is a model's load after its last step, and its totals since it was opened.
+type Stats struct {
+	// Queued requests have not started, and Paused ones have given up their place in the KV cache.
+	Queued, Running, Paused int
+	// Of the KV cache's blocks, the used ones belong to running requests and the cached ones wait for reuse.
+	KVBlocks, UsedKVBlocks, CachedKVBlocks int
+
+	// The last step ran one token for each of its GenerationRows, and ContextTokens of its ContextRows' prompts.
+	GenerationRows, ContextRows, ContextTokens int
+
+	Steps, FinishedRequests, Pauses int64
+	// ReusedTokens is how many of the PromptTokens the cache supplied.
+	PromptTokens, ReusedTokens, GeneratedTokens int64
+}
+
+// Stats returns at once, without disturbing the requests.
+func (m *Model) Stats() Stats {
+	s := m.engine.Stats()
+	stats := Stats{
+		Queued: s.Queued, Running: s.Running, Paused: s.Paused,
+		GenerationRows: s.LastStep.GenerationRows, ContextRows: s.LastStep.ContextRows, ContextTokens: s.LastStep.ContextTokens,
+		Steps: s.Steps, FinishedRequests: s.FinishedRequests, Pauses: s.Pauses,
+		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens,
+	}
+	for _, group := range s.KV {
+		stats.KVBlocks += group.Blocks
+		stats.UsedKVBlocks += group.Used
+		stats.CachedKVBlocks += group.Cached
+	}
+	return stats
+}
+
+// RequestStats says how far a request has come.
+type RequestStats struct {
+	// ID counts a model's requests from 1.
+	ID uint64
+	// Stage is "queued", "context", "generation", "paused" or "done".
+	Stage string
+	// ReusedTokens is how many of the PromptTokens the cache supplied. GeneratedTokens sums over the sequences.
+	PromptTokens, ReusedTokens, GeneratedTokens int
+	// Pauses is how often the request lost its place in the KV cache.
+	Pauses int
+	// A time is zero until it has come.
+	Arrived, Started, FirstToken, Finished time.Time
+}
+
+// Requests lists the open requests by ID, without disturbing them.
+func (m *Model) Requests() []RequestStats { return convert(m.engine.Requests(), newRequestStats) }
+
+func newRequestStats(s executor.RequestStats) RequestStats {
+	return RequestStats{
+		ID: s.ID, Stage: s.Stage.String(),
+		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens, Pauses: s.Pauses,
+		Arrived: s.Arrived, Started: s.Started, FirstToken: s.FirstToken, Finished: s.Finished,
+	}
+}
