@@ -23,11 +23,12 @@ func listing(p *op.Program) string {
 		}
 		return names
 	}
-	var text string
+	var text strings.Builder
 	for _, o := range p.Ops {
-		text += fmt.Sprintf("\n%s%s ->%s", strings.TrimPrefix(fmt.Sprintf("%T", o), "*op."), names(o.Reads()), names(o.Writes()))
+		kind := strings.TrimPrefix(fmt.Sprintf("%T", o), "*op.")
+		fmt.Fprintf(&text, "\n%s%s ->%s", kind, names(o.Reads()), names(o.Writes()))
 	}
-	return text
+	return text.String()
 }
 
 func TestAddsAreFoldedAndTheLastLayerIsPicked(t *testing.T) {
