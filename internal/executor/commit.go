@@ -110,7 +110,7 @@ func (l *loop) finishAll(j *job, reason FinishReason, err error, now time.Time) 
 		return
 	}
 	// From the last, so that no sequence hands its prompt to one that is about to end.
-	for i := len(j.result.Outputs) - 1; i >= 0; i-- {
+	for i := range slices.Backward(j.result.Outputs) {
 		l.finish(j, i, reason, now)
 	}
 }

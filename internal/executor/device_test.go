@@ -228,7 +228,7 @@ func (d *fakeDevice) run(row op.Row) error {
 		d.sampler.Score(d.model(history, hash), history, slot.PromptLen, &slot.Sampling, next, &score)
 		d.result.Scores = append(d.result.Scores, score)
 		if next == op.NoToken {
-			slot.Tokens = append(history, max(score.Token, 0))
+			slot.Tokens = append(slot.Tokens[:end], max(score.Token, 0))
 		}
 	}
 	return nil

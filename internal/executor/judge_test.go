@@ -90,19 +90,19 @@ func (s *simulation) judgeBeams(c *client, o *oracle) error {
 	return nil
 }
 
-// join puts streamed outputs together. It drops any that follow a sequence's Finish.
+// join puts streamed outputs together. It returns nil if any follows its sequence's Finish.
 func join(streamed []Output, sequences int) []Output {
 	joined := make([]Output, sequences)
 	for _, next := range streamed {
-		if before := joined[next.Index]; before.Finish == NotFinished {
-			next.Scores = Scores{
-				slices.Concat(before.Tokens, next.Tokens), slices.Concat(before.LogProbs, next.LogProbs),
-				slices.Concat(before.Top, next.Top), slices.Concat(before.Logits, next.Logits),
-			}
-			joined[next.Index] = next
-		} else {
+		before := joined[next.Index]
+		if before.Finish != NotFinished {
 			return nil
 		}
+		next.Scores = Scores{
+			slices.Concat(before.Tokens, next.Tokens), slices.Concat(before.LogProbs, next.LogProbs),
+			slices.Concat(before.Top, next.Top), slices.Concat(before.Logits, next.Logits),
+		}
+		joined[next.Index] = next
 	}
 	return joined
 }

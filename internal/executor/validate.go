@@ -24,8 +24,8 @@ func (e *Executor) Check(r Request) error {
 	s, vocab := &r.Sampling, e.config.Vocab
 	if err := cmp.Or(
 		e.checkPrompt(&r),
-		atLeast("max_tokens", r.MaxTokens, 0),
-		atLeast("min_tokens", r.MinTokens, 0),
+		notNegative("max_tokens", r.MaxTokens),
+		notNegative("min_tokens", r.MinTokens),
 		within("n", r.N, 0, e.config.Runner.Slots),
 		within("priority", r.Priority, -sched.MaxPriority, sched.MaxPriority),
 		within("top_logprobs", r.Report.TopLogProbs, 0, op.MaxTop),
@@ -97,7 +97,7 @@ func checkSampling(s *Sampling, vocab int) error {
 	}
 	return cmp.Or(
 		within("temperature", s.Temperature, 0, maxFactor),
-		atLeast("top_k", s.TopK, 0),
+		notNegative("top_k", s.TopK),
 		within("top_p", s.TopP, 0, 1),
 		within("min_p", s.MinP, 0, 1),
 		within("top_p_decay", s.TopPDecay, 0, 1),
@@ -106,7 +106,7 @@ func checkSampling(s *Sampling, vocab int) error {
 		within("presence_penalty", s.PresencePenalty, -maxFactor, maxFactor),
 		within("frequency_penalty", s.FrequencyPenalty, -maxFactor, maxFactor),
 		checkWords("bad_words", s.BadWords, vocab, op.MaxBadWordTokens),
-		atLeast("no_repeat_ngram_size", s.NoRepeatNGram, 0),
+		notNegative("no_repeat_ngram_size", s.NoRepeatNGram),
 	)
 }
 
@@ -176,9 +176,9 @@ func within[T ~int | ~float64](field string, value, low, high T) error {
 	return nil
 }
 
-func atLeast(field string, value, low int) error {
-	if value < low {
-		return refuse(field, "is %d, and must be at least %d", value, low)
+func notNegative(field string, value int) error {
+	if value < 0 {
+		return refuse(field, "is %d, and cannot be negative", value)
 	}
 	return nil
 }

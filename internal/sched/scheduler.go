@@ -90,8 +90,7 @@ func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 func (s *Scheduler) review() {
 	s.generating, s.contexts = s.generating[:0], s.contexts[:0]
 	s.running = slices.DeleteFunc(s.running, func(r *Request) bool {
-		for i := len(r.live) - 1; i >= 0; i-- {
-			q := r.live[i]
+		for _, q := range slices.Backward(r.live) { // since Stop deletes from it
 			s.cache.Advance(&q.table, q.settled())
 			r.outdated = r.outdated || q.length() > q.reservedTo
 			// Its last row is on its way, so the slot need not idle until that commits.
