@@ -1,49 +1,70 @@
 package cpu
 
-import (
-	"github.com/aloft/aloft/internal/backend/cpu/kernel"
-)
+import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
-// A product is cut so that a segment of one panel stays in the first-level cache while a block of
-// rows goes past it, and that block's segment stays in the second level for the next panels.
 const (
+	// A product is cut so that a segment of one panel stays in the first-level cache while a block of
+	// rows goes past it, and that block's segment stays in the second level for the next panels.
 	segmentBytes = 16 << 10
 	blockRows    = 128
 	blockColumns = 256
-	sumStride    = blockColumns + kernel.Line
+	// streamColumns takes the place of blockColumns for a single tile of rows, to keep streams long.
+	streamColumns = 2048
 
-	// streamAhead is how far ahead of a single tile of rows the weights are prefetched.
-	streamAhead = 1 << 10
 	// claimBytes is the least weights worth a claim, and claimNumbers the least pointwise work.
 	claimBytes   = 32 << 10
 	claimNumbers = 16 << 10
 )
 
-// matmul multiplies rows of activations by a weight. Its jobs' items are panels in a block of rows.
+// matmul multiplies rows of activations by a weight. It prepares the activations for the kernels
+// in one job, and multiplies in another, whose items are the panels of each block of rows.
 type matmul struct {
 	m *machine
 	w *weight
 	// gated pairs each panel of the first part with that of the second.
 	gated bool
-	// finish is given each run of a row's outputs, with the bias added, and the matching run of
-	// the second part if gated.
+	// finish is given each run of a row's outputs, with the bias added. If gated, second starts
+	// with the matching run of the second part.
 	finish func(out, sums, second []float32)
 
-	panels                  int
-	prepareTask, outputTask task
+	panels                    int
+	prepareTask, multiplyTask task
 
 	// These describe the product that is running.
 	in, out     value
-	rows        int
-	segment     int // inputs
-	inStride    int // bytes
-	block       int // rows
-	inputScales []float32
+	inputScales []float32 // of each row, with FormatFP8
+	cut
 }
+
+// cut is the sizes of a product's pieces. Sums are float32 in registers as in memory, so it changes
+// no bit of the result.
+type cut struct {
+	rows                    int
+	blockRows, blockColumns int
+	segment                 int // inputs
+	inStride                int // bytes of a row's segment
+	wide                    kernel.Wide
+}
+
+func (w *weight) cut(rows int) cut {
+	c := cut{rows: rows, blockRows: evenCut(rows, blockRows), blockColumns: streamColumns, segment: w.depth}
+	if w.TileCount(rows) > 1 {
+		c.blockColumns = blockColumns
+		c.segment = roundUp(ceilDiv(w.depth, ceilDiv(w.panelBytes, segmentBytes)), kernel.MaxGroup)
+	}
+	if rows <= len(w.Wide) {
+		c.wide = w.Wide[rows-1]
+	}
+	// An odd number of cache lines spreads the rows over all cache sets.
+	c.inStride = (ceilDiv(w.InputBytes(c.segment, w.group), cacheLine) | 1) * cacheLine
+	return c
+}
+
+func (c *cut) sumStride() int { return c.blockColumns + kernel.Line }
 
 func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second []float32)) *matmul {
 	x := &matmul{m: m, w: w, gated: gated, finish: finish}
-	x.prepareTask, x.outputTask = x.prepare, x.multiplyBlocks
+	x.prepareTask, x.multiplyTask = x.prepare, x.multiply
 	for _, p := range w.parts {
 		x.panels += p.panels
 	}
@@ -53,35 +74,27 @@ func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second
 	if w.emulatesFP8() {
 		reserve(&m.scratchMemory, &x.inputScales, m.pass.capacity)
 	}
-	for _, rows := range []int{len(w.Heights), m.pass.capacity} {
-		x.cut(rows)
-		m.operandSize = max(m.operandSize, ceilDiv(w.depth, x.segment)*rows*x.inStride)
+	for rows := range m.pass.capacity {
+		c := w.cut(rows + 1)
+		m.operandSize = max(m.operandSize, ceilDiv(w.depth, c.segment)*c.rows*c.inStride)
+		m.workerFloats = max(m.workerFloats, w.depth, c.blockRows*c.sumStride())
 	}
-	m.workerFloats = max(m.workerFloats, w.depth, min(blockRows, m.pass.capacity)*sumStride)
 	return x
-}
-
-// cut chooses the sizes of blocks and segments. Sums are float32 in registers as in memory, so the
-// choice changes no bit.
-func (x *matmul) cut(rows int) {
-	w := x.w
-	x.rows, x.block, x.segment = rows, evenCut(rows, blockRows), w.depth
-	if w.TileCount(rows) > 1 {
-		x.segment = roundUp(ceilDiv(w.depth, ceilDiv(w.panelBytes, segmentBytes)), kernel.MaxGroup)
-	}
-	// An odd number of cache lines spreads the rows over all cache sets.
-	x.inStride = (ceilDiv(w.InputBytes(x.segment, w.group), cacheLine) | 1) * cacheLine
 }
 
 func (x *matmul) run(out, in value, rows int) {
 	if rows == 0 {
 		return
 	}
-	x.out, x.in = out, in
-	x.cut(rows)
-	x.m.pool.run(x.prepareTask, rows, atLeast(claimNumbers/x.w.cols))
-	claim := claimBytes / x.w.panelBytes / x.w.TileCount(x.block)
-	x.m.pool.run(x.outputTask, ceilDiv(rows, x.block)*x.panels, atLeast(claim))
+	x.out, x.in, x.cut = out, in, x.w.cut(rows)
+	pool := x.m.pool
+	pool.run(x.prepareTask, rows, atLeast(claimNumbers/x.w.cols))
+
+	claim := max(claimBytes/x.w.panelBytes/x.w.TileCount(x.blockRows), 1)
+	if streams := x.wide.Panels; streams > 0 && x.panels >= 4*streams*pool.threads {
+		claim = roundUp(claim, streams)
+	}
+	pool.run(x.multiplyTask, ceilDiv(rows, x.blockRows)*x.panels, atLeast(claim))
 }
 
 func (x *matmul) cost(rows int) (bytes, flops int) {
@@ -114,93 +127,32 @@ func (x *matmul) prepare(worker, from, to int) {
 	}
 }
 
-// block is the rows and panels whose sums a worker holds.
-type block struct {
-	row, rows     int
-	panel, panels int
-}
-
-func (x *matmul) multiplyBlocks(worker, from, to int) {
+func (x *matmul) multiply(worker, from, to int) {
 	w, scratch := x.w, &x.m.workers[worker]
-	most := blockColumns / w.Width
+	most := x.blockColumns / w.Width
 	if x.gated {
 		most /= 2
 	}
 	for from < to {
-		b := block{row: from / x.panels * x.block, panel: from % x.panels}
-		index := 0
-		for ; b.panel >= w.parts[index].panels; index++ {
-			b.panel -= w.parts[index].panels
+		b := block{matmul: x, tile: &scratch.tile, sums: scratch.floats, row: from / x.panels * x.blockRows, panel: from % x.panels}
+		for _, b.part = range w.parts {
+			if b.panel < b.part.panels {
+				break
+			}
+			b.panel -= b.part.panels
 		}
-		p := w.parts[index]
-		b.rows, b.panels = min(x.block, x.rows-b.row), min(evenCut(to-from, most), p.panels-b.panel)
+		b.rows, b.panels = min(x.blockRows, x.rows-b.row), min(most, to-from, b.part.panels-b.panel)
 		from += b.panels
 
-		sums, second := scratch.floats, scratch.floats[blockColumns/2:]
-		next := kernel.Address(w.panel(p, b.panel)) + uintptr(b.panels*w.panelBytes)
+		second := b
 		if x.gated {
-			x.multiply(&scratch.tile, second, w.parts[1], b, kernel.Address(w.panel(p, b.panel)))
-			next = kernel.Address(w.panel(w.parts[1], b.panel)) + uintptr(b.panels*w.panelBytes)
+			second.part, second.sums = w.parts[1], b.sums[x.blockColumns/2:]
+			second.compute(b.start())
 		}
-		x.multiply(&scratch.tile, sums, p, b, next)
-
-		column, columns := x.columns(p, b)
+		b.compute(second.start() + uintptr(b.panels*w.panelBytes))
 		for row := range b.rows {
-			out := x.out.row(b.row + row)[p.first+column:][:columns]
-			x.finish(out, sums[row*sumStride:][:columns], second[row*sumStride:][:min(columns, blockColumns/2)])
-		}
-	}
-}
-
-// columns returns the outputs of a part that a block has, without the padding.
-func (x *matmul) columns(p *part, b block) (first, count int) {
-	first = b.panel * x.w.Width
-	return first, min(b.panels*x.w.Width, p.source.Rows-first)
-}
-
-// multiply sets sums to a block of the product. While the kernels work on one segment of a panel,
-// they prefetch the one that follows, at an even pace; after the last comes next.
-func (x *matmul) multiply(t *kernel.Tile, sums []float32, p *part, b block, next uintptr) {
-	w := x.w
-	for row := range b.rows {
-		clear(sums[row*sumStride:][:b.panels*w.Width])
-	}
-	tiles := w.TileCount(b.rows)
-	step := ceilDiv(w.panelBytes*kernel.Unroll, w.depth*tiles)
-	panels := p.packed[b.panel*w.panelBytes:]
-	for input := 0; input < w.depth; input += x.segment {
-		depth := min(x.segment, w.depth-input)
-		in, offset, size := x.operand(b.row, input), w.PanelBytes(input, w.group), w.PanelBytes(depth, w.group)
-		for panel := range b.panels {
-			weights := panels[panel*w.panelBytes+offset:][:size]
-			prefetch := next
-			switch {
-			case tiles == 1:
-				prefetch = kernel.Address(weights) + streamAhead
-			case panel+1 < b.panels:
-				prefetch = kernel.Address(weights) + uintptr(w.panelBytes)
-			case input+depth < w.depth:
-				prefetch = kernel.Address(panels[offset+size:])
-			}
-			*t = kernel.Tile{
-				In: in, InStride: x.inStride,
-				Weights: weights, Depth: depth, Group: w.group,
-				Sums: sums[panel*w.Width:], SumStride: sumStride,
-				Prefetch: prefetch, PrefetchStep: step,
-			}
-			w.Multiply(t, b.rows)
-		}
-	}
-
-	column, columns := x.columns(p, b)
-	for row := range b.rows {
-		sums := sums[row*sumStride:][:columns]
-		if w.emulatesFP8() {
-			x.m.Mul(sums, sums, p.rowScales[column:])
-			x.m.Affine(sums, sums, x.inputScales[b.row+row], 0)
-		}
-		if p.bias != nil {
-			x.m.Add(sums, sums, p.bias.numbers[column:])
+			sums := b.sumsOf(row)
+			x.finish(x.out.row(b.row + row)[b.part.first+b.panel*w.Width:][:len(sums)], sums, second.sumsOf(row))
 		}
 	}
 }

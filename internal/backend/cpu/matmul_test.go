@@ -23,7 +23,7 @@ func BenchmarkMatmul(b *testing.B) {
 	for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4} {
 		b.Run(format.String(), func(b *testing.B) {
 			m := matmulMachine(b, "", format)
-			for _, rows := range []int{1, 4, 16, 256} {
+			for _, rows := range []int{1, 2, 4, 16, 256} {
 				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
 					bytes, flops := timeLinears(m, rows, b.Loop)
 					b.ReportMetric(bytes, "GB/s")

@@ -12,7 +12,7 @@ import (
 type task func(worker, from, to int)
 
 // share bounds the number of items that a worker claims at a time. Between the bounds, claims
-// shrink as a job nears its end, so that the workers finish together.
+// are multiples of the least, and shrink as a job nears its end so that the workers finish together.
 type share struct{ least, most uint16 }
 
 var oneByOne = share{1, 1}
@@ -81,7 +81,7 @@ func (p *pool) work(worker int) {
 		if unclaimed == 0 {
 			return
 		}
-		claim := min(max(unclaimed/(2*p.threads), least), most, unclaimed)
+		claim := min(max(unclaimed/(2*p.threads*least), 1)*least, most, unclaimed)
 		if !p.offer.CompareAndSwap(offer, offer-uint64(claim)) {
 			continue
 		}

@@ -15,6 +15,11 @@ type Tile struct {
 	// Sums starts at the panel's first column. Rows are SumStride numbers apart.
 	Sums      []float32
 	SumStride int
+
+	// A Wide kernel's panels are PanelStride bytes apart, and their sums PanelSumStride numbers.
+	// It ignores the fields after these.
+	PanelStride, PanelSumStride int
+
 	// Repeat is how many times the kernel runs, each time on the next rows.
 	Repeat int
 	// Prefetch is an address that the caller will want soon. It moves on by PrefetchStep bytes

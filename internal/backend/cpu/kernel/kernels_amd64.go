@@ -3,322 +3,457 @@
 package kernel
 
 //go:noescape
-func f32AVX2x1(t *Tile)
+func f32AVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func f32AVX2x2(t *Tile)
+func f32AVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func f32AVX2x3(t *Tile)
+func f32AVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func f32AVX2x4(t *Tile)
+func f32AVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func f32AVX2x5(t *Tile)
+func f32AVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func f32AVX2x6(t *Tile)
+func f32AVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func f16AVX2x1(t *Tile)
+func f32AVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func f16AVX2x2(t *Tile)
+func f32AVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func f16AVX2x3(t *Tile)
+func f32AVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func f16AVX2x4(t *Tile)
+func f16AVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func f16AVX2x5(t *Tile)
+func f16AVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func f16AVX2x6(t *Tile)
+func f16AVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX2x1(t *Tile)
+func f16AVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX2x2(t *Tile)
+func f16AVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX2x3(t *Tile)
+func f16AVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX2x4(t *Tile)
+func f16AVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func bf16AVX2x5(t *Tile)
+func f16AVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func bf16AVX2x6(t *Tile)
+func f16AVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func int8AVX2x1(t *Tile)
+func bf16AVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func int8AVX2x2(t *Tile)
+func bf16AVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func int8AVX2x3(t *Tile)
+func bf16AVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func int8AVX2x4(t *Tile)
+func bf16AVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func int8AVX2x5(t *Tile)
+func bf16AVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func int8AVX2x6(t *Tile)
+func bf16AVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func int4AVX2x1(t *Tile)
+func bf16AVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func int4AVX2x2(t *Tile)
+func bf16AVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func int4AVX2x3(t *Tile)
+func bf16AVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func int4AVX2x4(t *Tile)
+func int8AVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func int4AVX2x5(t *Tile)
+func int8AVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func int4AVX2x6(t *Tile)
+func int8AVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX2x1(t *Tile)
+func int8AVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX2x2(t *Tile)
+func int8AVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX2x3(t *Tile)
+func int8AVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX2x4(t *Tile)
+func int8AVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func int8DotAVX2x5(t *Tile)
+func int8AVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func int8DotAVX2x6(t *Tile)
+func int8AVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func int4DotAVX2x1(t *Tile)
+func int4AVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX2x2(t *Tile)
+func int4AVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX2x3(t *Tile)
+func int4AVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX2x4(t *Tile)
+func int4AVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX2x5(t *Tile)
+func int4AVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX2x6(t *Tile)
+func int4AVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func f32AVX512x1(t *Tile)
+func int4AVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func f32AVX512x2(t *Tile)
+func int4AVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func f32AVX512x3(t *Tile)
+func int4AVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func f32AVX512x4(t *Tile)
+func int8DotAVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func f32AVX512x5(t *Tile)
+func int8DotAVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func f32AVX512x6(t *Tile)
+func int8DotAVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func f32AVX512x7(t *Tile)
+func int8DotAVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func f32AVX512x8(t *Tile)
+func int8DotAVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func f16AVX512x1(t *Tile)
+func int8DotAVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func f16AVX512x2(t *Tile)
+func int8DotAVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func f16AVX512x3(t *Tile)
+func int8DotAVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func f16AVX512x4(t *Tile)
+func int8DotAVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func f16AVX512x5(t *Tile)
+func int4DotAVX2Rows1Panels1(t *Tile)
 
 //go:noescape
-func f16AVX512x6(t *Tile)
+func int4DotAVX2Rows2Panels1(t *Tile)
 
 //go:noescape
-func f16AVX512x7(t *Tile)
+func int4DotAVX2Rows3Panels1(t *Tile)
 
 //go:noescape
-func f16AVX512x8(t *Tile)
+func int4DotAVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX512x1(t *Tile)
+func int4DotAVX2Rows5Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX512x2(t *Tile)
+func int4DotAVX2Rows6Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX512x3(t *Tile)
+func int4DotAVX2Rows1Panels4(t *Tile)
 
 //go:noescape
-func bf16AVX512x4(t *Tile)
+func int4DotAVX2Rows2Panels2(t *Tile)
 
 //go:noescape
-func bf16AVX512x5(t *Tile)
+func int4DotAVX2Rows3Panels2(t *Tile)
 
 //go:noescape
-func bf16AVX512x6(t *Tile)
+func f32AVX512Rows1Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX512x7(t *Tile)
+func f32AVX512Rows2Panels1(t *Tile)
 
 //go:noescape
-func bf16AVX512x8(t *Tile)
+func f32AVX512Rows3Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX512x1(t *Tile)
+func f32AVX512Rows4Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX512x2(t *Tile)
+func f32AVX512Rows5Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX512x3(t *Tile)
+func f32AVX512Rows6Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX512x4(t *Tile)
+func f32AVX512Rows7Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX512x5(t *Tile)
+func f32AVX512Rows8Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX512x6(t *Tile)
+func f32AVX512Rows1Panels4(t *Tile)
 
 //go:noescape
-func int8DotAVX512x7(t *Tile)
+func f32AVX512Rows2Panels2(t *Tile)
 
 //go:noescape
-func int8DotAVX512x8(t *Tile)
+func f32AVX512Rows3Panels2(t *Tile)
 
 //go:noescape
-func int4DotAVX512x1(t *Tile)
+func f16AVX512Rows1Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x2(t *Tile)
+func f16AVX512Rows2Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x3(t *Tile)
+func f16AVX512Rows3Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x4(t *Tile)
+func f16AVX512Rows4Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x5(t *Tile)
+func f16AVX512Rows5Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x6(t *Tile)
+func f16AVX512Rows6Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x7(t *Tile)
+func f16AVX512Rows7Panels1(t *Tile)
 
 //go:noescape
-func int4DotAVX512x8(t *Tile)
+func f16AVX512Rows8Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIx1(t *Tile)
+func f16AVX512Rows1Panels4(t *Tile)
 
 //go:noescape
-func int8DotVNNIx2(t *Tile)
+func f16AVX512Rows2Panels2(t *Tile)
 
 //go:noescape
-func int8DotVNNIx3(t *Tile)
+func f16AVX512Rows3Panels2(t *Tile)
 
 //go:noescape
-func int8DotVNNIx4(t *Tile)
+func bf16AVX512Rows1Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIx5(t *Tile)
+func bf16AVX512Rows2Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIx6(t *Tile)
+func bf16AVX512Rows3Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIx7(t *Tile)
+func bf16AVX512Rows4Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIx8(t *Tile)
+func bf16AVX512Rows5Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIx1(t *Tile)
+func bf16AVX512Rows6Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIx2(t *Tile)
+func bf16AVX512Rows7Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIx3(t *Tile)
+func bf16AVX512Rows8Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIx4(t *Tile)
+func bf16AVX512Rows1Panels4(t *Tile)
 
 //go:noescape
-func int4DotVNNIx5(t *Tile)
+func bf16AVX512Rows2Panels2(t *Tile)
 
 //go:noescape
-func int4DotVNNIx6(t *Tile)
+func bf16AVX512Rows3Panels2(t *Tile)
 
 //go:noescape
-func int4DotVNNIx7(t *Tile)
+func int8DotAVX512Rows1Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIx8(t *Tile)
+func int8DotAVX512Rows2Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x1(t *Tile)
+func int8DotAVX512Rows3Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x2(t *Tile)
+func int8DotAVX512Rows4Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x3(t *Tile)
+func int8DotAVX512Rows5Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x4(t *Tile)
+func int8DotAVX512Rows6Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x5(t *Tile)
+func int8DotAVX512Rows7Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x6(t *Tile)
+func int8DotAVX512Rows8Panels1(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x7(t *Tile)
+func int8DotAVX512Rows1Panels4(t *Tile)
 
 //go:noescape
-func bf16DotAVX512x8(t *Tile)
+func int8DotAVX512Rows2Panels2(t *Tile)
+
+//go:noescape
+func int8DotAVX512Rows3Panels2(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows1Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows2Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows3Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows4Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows5Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows6Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows7Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows8Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows1Panels4(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows2Panels2(t *Tile)
+
+//go:noescape
+func int4DotAVX512Rows3Panels2(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows1Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows2Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows3Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows4Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows5Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows6Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows7Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows8Panels1(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows1Panels4(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows2Panels2(t *Tile)
+
+//go:noescape
+func int8DotVNNIRows3Panels2(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows1Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows2Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows3Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows4Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows5Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows6Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows7Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows8Panels1(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows1Panels4(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows2Panels2(t *Tile)
+
+//go:noescape
+func int4DotVNNIRows3Panels2(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows1Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows2Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows3Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows4Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows5Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows6Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows7Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows8Panels1(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows1Panels4(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows2Panels2(t *Tile)
+
+//go:noescape
+func bf16DotAVX512Rows3Panels2(t *Tile)
 
 //go:noescape
 func addAVX2(dst []float32, a []float32, b []float32)

@@ -23,8 +23,20 @@ type Product struct {
 	// Shifts has, for each input of an integer product's cell, the lowest bit of its code.
 	Shifts []uint32
 	Input  Input
-	// Heights[h-1] is the kernel for h rows at a time.
+	Kernels
+}
+
+// Kernels are indexed by the number of rows that they take at a time, less one.
+type Kernels struct {
 	Heights []func(*Tile)
+	Wide    []Wide
+}
+
+// Wide is a kernel that takes several panels at once. With few rows a product waits for memory,
+// and a core reads several streams faster than one.
+type Wide struct {
+	Panels int
+	Run    func(*Tile)
 }
 
 // Input is the form of a product's activations.

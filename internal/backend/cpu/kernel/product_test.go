@@ -79,6 +79,29 @@ func TestIntegerProductsDoNotOverflow(t *testing.T) {
 	})
 }
 
+func TestWideKernelsGiveTheSameBits(t *testing.T) {
+	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
+		for name, p := range set.products() {
+			for i, wide := range p.Wide {
+				in := slices.Collect(slices.Chunk(normal(random, (i+1)*2*MaxGroup, 1), 2*MaxGroup))
+				var tile *Tile
+				var weights []byte
+				var sums, want []float32
+				for range wide.Panels {
+					tile = newTile(t, set, p, random, in, MaxGroup, func() byte { return byte(random.Uint32()) })
+					weights, sums = append(weights, tile.Weights...), append(sums, tile.Sums...)
+					p.Multiply(tile, len(in))
+					want = append(want, tile.Sums...)
+				}
+				tile.PanelStride, tile.PanelSumStride = len(tile.Weights), len(tile.Sums)
+				tile.Weights, tile.Sums = fenced(t, weights), fenced(t, sums)
+				wide.Run(tile)
+				checkEqual(t, fmt.Sprintf("%s, %d rows", name, len(in)), tile.Sums, want)
+			}
+		}
+	})
+}
+
 func TestHeightChangesNoBit(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for name, p := range set.products() {

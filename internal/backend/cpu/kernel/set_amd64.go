@@ -13,13 +13,13 @@ func nativeSets() (sets []*Set) {
 	}
 	avx2 := Set{
 		Name:    "avx2",
-		F32:     &Product{Width: 16, Weights: op.F32, Input: InputF32, Heights: f32AVX2},
-		F16:     &Product{Width: 16, Weights: op.F16, Input: InputF32, Heights: f16AVX2},
-		BF16:    &Product{Width: 16, Weights: op.BF16, Input: InputF32, Heights: bf16AVX2},
-		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Heights: int8AVX2},
-		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Heights: int4AVX2},
-		Int8Dot: &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Heights: int8DotAVX2},
-		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Heights: int4DotAVX2},
+		F32:     &Product{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
+		F16:     &Product{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
+		BF16:    &Product{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX2},
+		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
+		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
+		Int8Dot: &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX2},
+		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
 		Vector:  avx2Vector(),
 	}
 	avx2.BF16Dot = avx2.BF16
@@ -30,11 +30,11 @@ func nativeSets() (sets []*Set) {
 	}
 	avx512 := avx2
 	avx512.Name = "avx512"
-	avx512.F32 = &Product{Width: 32, Weights: op.F32, Input: InputF32, Heights: f32AVX512}
-	avx512.F16 = &Product{Width: 32, Weights: op.F16, Input: InputF32, Heights: f16AVX512}
-	avx512.BF16 = &Product{Width: 32, Weights: op.BF16, Input: InputF32, Heights: bf16AVX512}
-	avx512.Int8Dot = &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Heights: int8DotAVX512}
-	avx512.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Heights: int4DotAVX512}
+	avx512.F32 = &Product{Width: 32, Weights: op.F32, Input: InputF32, Kernels: f32AVX512}
+	avx512.F16 = &Product{Width: 32, Weights: op.F16, Input: InputF32, Kernels: f16AVX512}
+	avx512.BF16 = &Product{Width: 32, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX512}
+	avx512.Int8Dot = &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
+	avx512.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
 	avx512.BF16Dot = avx512.BF16
 	sets = append(sets, &avx512)
 
@@ -43,8 +43,8 @@ func nativeSets() (sets []*Set) {
 	}
 	vnni := avx512
 	vnni.Name = "avx512-vnni"
-	vnni.Int8Dot = &Product{Width: 32, Shifts: byteShifts, Input: InputInt8, Heights: int8DotVNNI}
-	vnni.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Heights: int4DotVNNI}
+	vnni.Int8Dot = &Product{Width: 32, Shifts: byteShifts, Input: InputInt8, Kernels: int8DotVNNI}
+	vnni.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotVNNI}
 	sets = append(sets, &vnni)
 
 	if !cpuid.CPU.Supports(cpuid.AVX512BF16) {
@@ -52,7 +52,7 @@ func nativeSets() (sets []*Set) {
 	}
 	bf16 := vnni
 	bf16.Name = "avx512-bf16"
-	bf16.BF16Dot = &Product{Width: 32, Weights: op.BF16, Input: InputBF16, Heights: bf16DotAVX512}
+	bf16.BF16Dot = &Product{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
 	return append(sets, &bf16)
 }
 

@@ -3,19 +3,245 @@
 package kernel
 
 var (
-	f32AVX2       = []func(*Tile){f32AVX2x1, f32AVX2x2, f32AVX2x3, f32AVX2x4, f32AVX2x5, f32AVX2x6}
-	f16AVX2       = []func(*Tile){f16AVX2x1, f16AVX2x2, f16AVX2x3, f16AVX2x4, f16AVX2x5, f16AVX2x6}
-	bf16AVX2      = []func(*Tile){bf16AVX2x1, bf16AVX2x2, bf16AVX2x3, bf16AVX2x4, bf16AVX2x5, bf16AVX2x6}
-	int8AVX2      = []func(*Tile){int8AVX2x1, int8AVX2x2, int8AVX2x3, int8AVX2x4, int8AVX2x5, int8AVX2x6}
-	int4AVX2      = []func(*Tile){int4AVX2x1, int4AVX2x2, int4AVX2x3, int4AVX2x4, int4AVX2x5, int4AVX2x6}
-	int8DotAVX2   = []func(*Tile){int8DotAVX2x1, int8DotAVX2x2, int8DotAVX2x3, int8DotAVX2x4, int8DotAVX2x5, int8DotAVX2x6}
-	int4DotAVX2   = []func(*Tile){int4DotAVX2x1, int4DotAVX2x2, int4DotAVX2x3, int4DotAVX2x4, int4DotAVX2x5, int4DotAVX2x6}
-	f32AVX512     = []func(*Tile){f32AVX512x1, f32AVX512x2, f32AVX512x3, f32AVX512x4, f32AVX512x5, f32AVX512x6, f32AVX512x7, f32AVX512x8}
-	f16AVX512     = []func(*Tile){f16AVX512x1, f16AVX512x2, f16AVX512x3, f16AVX512x4, f16AVX512x5, f16AVX512x6, f16AVX512x7, f16AVX512x8}
-	bf16AVX512    = []func(*Tile){bf16AVX512x1, bf16AVX512x2, bf16AVX512x3, bf16AVX512x4, bf16AVX512x5, bf16AVX512x6, bf16AVX512x7, bf16AVX512x8}
-	int8DotAVX512 = []func(*Tile){int8DotAVX512x1, int8DotAVX512x2, int8DotAVX512x3, int8DotAVX512x4, int8DotAVX512x5, int8DotAVX512x6, int8DotAVX512x7, int8DotAVX512x8}
-	int4DotAVX512 = []func(*Tile){int4DotAVX512x1, int4DotAVX512x2, int4DotAVX512x3, int4DotAVX512x4, int4DotAVX512x5, int4DotAVX512x6, int4DotAVX512x7, int4DotAVX512x8}
-	int8DotVNNI   = []func(*Tile){int8DotVNNIx1, int8DotVNNIx2, int8DotVNNIx3, int8DotVNNIx4, int8DotVNNIx5, int8DotVNNIx6, int8DotVNNIx7, int8DotVNNIx8}
-	int4DotVNNI   = []func(*Tile){int4DotVNNIx1, int4DotVNNIx2, int4DotVNNIx3, int4DotVNNIx4, int4DotVNNIx5, int4DotVNNIx6, int4DotVNNIx7, int4DotVNNIx8}
-	bf16DotAVX512 = []func(*Tile){bf16DotAVX512x1, bf16DotAVX512x2, bf16DotAVX512x3, bf16DotAVX512x4, bf16DotAVX512x5, bf16DotAVX512x6, bf16DotAVX512x7, bf16DotAVX512x8}
+	f32AVX2 = Kernels{
+		Heights: []func(*Tile){
+			f32AVX2Rows1Panels1,
+			f32AVX2Rows2Panels1,
+			f32AVX2Rows3Panels1,
+			f32AVX2Rows4Panels1,
+			f32AVX2Rows5Panels1,
+			f32AVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, f32AVX2Rows1Panels4},
+			{2, f32AVX2Rows2Panels2},
+			{2, f32AVX2Rows3Panels2},
+		},
+	}
+	f16AVX2 = Kernels{
+		Heights: []func(*Tile){
+			f16AVX2Rows1Panels1,
+			f16AVX2Rows2Panels1,
+			f16AVX2Rows3Panels1,
+			f16AVX2Rows4Panels1,
+			f16AVX2Rows5Panels1,
+			f16AVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, f16AVX2Rows1Panels4},
+			{2, f16AVX2Rows2Panels2},
+			{2, f16AVX2Rows3Panels2},
+		},
+	}
+	bf16AVX2 = Kernels{
+		Heights: []func(*Tile){
+			bf16AVX2Rows1Panels1,
+			bf16AVX2Rows2Panels1,
+			bf16AVX2Rows3Panels1,
+			bf16AVX2Rows4Panels1,
+			bf16AVX2Rows5Panels1,
+			bf16AVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, bf16AVX2Rows1Panels4},
+			{2, bf16AVX2Rows2Panels2},
+			{2, bf16AVX2Rows3Panels2},
+		},
+	}
+	int8AVX2 = Kernels{
+		Heights: []func(*Tile){
+			int8AVX2Rows1Panels1,
+			int8AVX2Rows2Panels1,
+			int8AVX2Rows3Panels1,
+			int8AVX2Rows4Panels1,
+			int8AVX2Rows5Panels1,
+			int8AVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, int8AVX2Rows1Panels4},
+			{2, int8AVX2Rows2Panels2},
+			{2, int8AVX2Rows3Panels2},
+		},
+	}
+	int4AVX2 = Kernels{
+		Heights: []func(*Tile){
+			int4AVX2Rows1Panels1,
+			int4AVX2Rows2Panels1,
+			int4AVX2Rows3Panels1,
+			int4AVX2Rows4Panels1,
+			int4AVX2Rows5Panels1,
+			int4AVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, int4AVX2Rows1Panels4},
+			{2, int4AVX2Rows2Panels2},
+			{2, int4AVX2Rows3Panels2},
+		},
+	}
+	int8DotAVX2 = Kernels{
+		Heights: []func(*Tile){
+			int8DotAVX2Rows1Panels1,
+			int8DotAVX2Rows2Panels1,
+			int8DotAVX2Rows3Panels1,
+			int8DotAVX2Rows4Panels1,
+			int8DotAVX2Rows5Panels1,
+			int8DotAVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, int8DotAVX2Rows1Panels4},
+			{2, int8DotAVX2Rows2Panels2},
+			{2, int8DotAVX2Rows3Panels2},
+		},
+	}
+	int4DotAVX2 = Kernels{
+		Heights: []func(*Tile){
+			int4DotAVX2Rows1Panels1,
+			int4DotAVX2Rows2Panels1,
+			int4DotAVX2Rows3Panels1,
+			int4DotAVX2Rows4Panels1,
+			int4DotAVX2Rows5Panels1,
+			int4DotAVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, int4DotAVX2Rows1Panels4},
+			{2, int4DotAVX2Rows2Panels2},
+			{2, int4DotAVX2Rows3Panels2},
+		},
+	}
+	f32AVX512 = Kernels{
+		Heights: []func(*Tile){
+			f32AVX512Rows1Panels1,
+			f32AVX512Rows2Panels1,
+			f32AVX512Rows3Panels1,
+			f32AVX512Rows4Panels1,
+			f32AVX512Rows5Panels1,
+			f32AVX512Rows6Panels1,
+			f32AVX512Rows7Panels1,
+			f32AVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, f32AVX512Rows1Panels4},
+			{2, f32AVX512Rows2Panels2},
+			{2, f32AVX512Rows3Panels2},
+		},
+	}
+	f16AVX512 = Kernels{
+		Heights: []func(*Tile){
+			f16AVX512Rows1Panels1,
+			f16AVX512Rows2Panels1,
+			f16AVX512Rows3Panels1,
+			f16AVX512Rows4Panels1,
+			f16AVX512Rows5Panels1,
+			f16AVX512Rows6Panels1,
+			f16AVX512Rows7Panels1,
+			f16AVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, f16AVX512Rows1Panels4},
+			{2, f16AVX512Rows2Panels2},
+			{2, f16AVX512Rows3Panels2},
+		},
+	}
+	bf16AVX512 = Kernels{
+		Heights: []func(*Tile){
+			bf16AVX512Rows1Panels1,
+			bf16AVX512Rows2Panels1,
+			bf16AVX512Rows3Panels1,
+			bf16AVX512Rows4Panels1,
+			bf16AVX512Rows5Panels1,
+			bf16AVX512Rows6Panels1,
+			bf16AVX512Rows7Panels1,
+			bf16AVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, bf16AVX512Rows1Panels4},
+			{2, bf16AVX512Rows2Panels2},
+			{2, bf16AVX512Rows3Panels2},
+		},
+	}
+	int8DotAVX512 = Kernels{
+		Heights: []func(*Tile){
+			int8DotAVX512Rows1Panels1,
+			int8DotAVX512Rows2Panels1,
+			int8DotAVX512Rows3Panels1,
+			int8DotAVX512Rows4Panels1,
+			int8DotAVX512Rows5Panels1,
+			int8DotAVX512Rows6Panels1,
+			int8DotAVX512Rows7Panels1,
+			int8DotAVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, int8DotAVX512Rows1Panels4},
+			{2, int8DotAVX512Rows2Panels2},
+			{2, int8DotAVX512Rows3Panels2},
+		},
+	}
+	int4DotAVX512 = Kernels{
+		Heights: []func(*Tile){
+			int4DotAVX512Rows1Panels1,
+			int4DotAVX512Rows2Panels1,
+			int4DotAVX512Rows3Panels1,
+			int4DotAVX512Rows4Panels1,
+			int4DotAVX512Rows5Panels1,
+			int4DotAVX512Rows6Panels1,
+			int4DotAVX512Rows7Panels1,
+			int4DotAVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, int4DotAVX512Rows1Panels4},
+			{2, int4DotAVX512Rows2Panels2},
+			{2, int4DotAVX512Rows3Panels2},
+		},
+	}
+	int8DotVNNI = Kernels{
+		Heights: []func(*Tile){
+			int8DotVNNIRows1Panels1,
+			int8DotVNNIRows2Panels1,
+			int8DotVNNIRows3Panels1,
+			int8DotVNNIRows4Panels1,
+			int8DotVNNIRows5Panels1,
+			int8DotVNNIRows6Panels1,
+			int8DotVNNIRows7Panels1,
+			int8DotVNNIRows8Panels1,
+		},
+		Wide: []Wide{
+			{4, int8DotVNNIRows1Panels4},
+			{2, int8DotVNNIRows2Panels2},
+			{2, int8DotVNNIRows3Panels2},
+		},
+	}
+	int4DotVNNI = Kernels{
+		Heights: []func(*Tile){
+			int4DotVNNIRows1Panels1,
+			int4DotVNNIRows2Panels1,
+			int4DotVNNIRows3Panels1,
+			int4DotVNNIRows4Panels1,
+			int4DotVNNIRows5Panels1,
+			int4DotVNNIRows6Panels1,
+			int4DotVNNIRows7Panels1,
+			int4DotVNNIRows8Panels1,
+		},
+		Wide: []Wide{
+			{4, int4DotVNNIRows1Panels4},
+			{2, int4DotVNNIRows2Panels2},
+			{2, int4DotVNNIRows3Panels2},
+		},
+	}
+	bf16DotAVX512 = Kernels{
+		Heights: []func(*Tile){
+			bf16DotAVX512Rows1Panels1,
+			bf16DotAVX512Rows2Panels1,
+			bf16DotAVX512Rows3Panels1,
+			bf16DotAVX512Rows4Panels1,
+			bf16DotAVX512Rows5Panels1,
+			bf16DotAVX512Rows6Panels1,
+			bf16DotAVX512Rows7Panels1,
+			bf16DotAVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, bf16DotAVX512Rows1Panels4},
+			{2, bf16DotAVX512Rows2Panels2},
+			{2, bf16DotAVX512Rows3Panels2},
+		},
+	}
 )

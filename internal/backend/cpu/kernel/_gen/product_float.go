@@ -7,17 +7,19 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-var bothHalves = []int{0, 1}
-
 // floatTile keeps the sums in registers from the first input to the last.
 func (t *tile) floatTile(inputSize, weightSize int, turn func()) {
-	t.repeat(func(depth reg.Register) {
-		t.eachSum(bothHalves, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(memory, sum) })
+	t.each(func(depth reg.Register) {
+		t.eachHalf(func(panel, half int) {
+			t.eachSum(panel, half, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(memory, sum) })
+		})
 		countDown(depth, unroll, func() {
 			turn()
 			t.endTurn(unroll*inputSize, unroll*weightSize*t.vectorBytes/2)
 		})
-		t.eachSum(bothHalves, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(sum, memory) })
+		t.eachHalf(func(panel, half int) {
+			t.eachSum(panel, half, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(sum, memory) })
+		})
 	})
 }
 
@@ -25,16 +27,16 @@ var fma = fused(VFMADD231PS)
 
 func f32Tile(t *tile) {
 	t.floatTile(4, 4, func() {
-		for i := range unroll {
-			t.step(4*i, func(half int, dst reg.Register) { VMOVUPS(t.cells(i, half), dst) }, fma)
+		for line := range unroll {
+			t.cellStep(4*line, line, whole, fma)
 		}
 	})
 }
 
 func f16Tile(t *tile) {
 	t.floatTile(4, 2, func() {
-		for i := range unroll {
-			t.step(4*i, func(half int, dst reg.Register) { VCVTPH2PS(at(t.panel, (2*i+half)*t.vectorBytes/2), dst) }, fma)
+		for line := range unroll {
+			t.step(4*line, line, t.vectorBytes, func(src Mem, dst reg.Register) { VCVTPH2PS(src, dst) }, fma)
 		}
 	})
 }
@@ -44,11 +46,8 @@ func bf16Tile(t *tile) {
 	upper := t.constant(0xffff0000)
 	t.floatTile(4, 2, func() {
 		for line := range unroll / 2 {
-			t.step(8*line, func(half int, dst reg.Register) {
-				VMOVUPS(t.cells(line, half), dst)
-				VPSLLD(U8(16), dst, dst)
-			}, fma)
-			t.step(8*line+4, func(half int, dst reg.Register) { t.masked(t.cells(line, half), upper, dst) }, fma)
+			t.cellStep(8*line, line, t.shifted(VPSLLD, 16, nil), fma)
+			t.cellStep(8*line+4, line, t.masked(upper), fma)
 		}
 	})
 }
@@ -56,7 +55,7 @@ func bf16Tile(t *tile) {
 func bf16DotTile(t *tile) {
 	t.floatTile(2, 2, func() {
 		for line := range unroll / 2 {
-			t.step(4*line, func(half int, dst reg.Register) { VMOVUPS(t.cells(line, half), dst) }, fused(vdpbf16ps))
+			t.cellStep(4*line, line, whole, fused(vdpbf16ps))
 		}
 	})
 }

@@ -18,57 +18,56 @@ const (
 type integerLoop struct {
 	inputSize, codeBits int
 	turn                func()
-	// pairs, if set, holds ones: the sums are pairs of 16-bit numbers, of codes less 8.
-	pairs Op
+	// If ones is set, the sums are pairs of 16-bit numbers, which the trailer's centring turns into
+	// the sums of the codes less 8.
+	ones, eights Op
 }
 
-// integerTile sums each group's products with the codes, and then scales it and adds it to the sums in memory.
+// integerTile sums each group's products with the codes, and then scales it and adds it to memory.
 func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
-	var eight Op
-	if loop.pairs != nil {
-		eight = t.constant(8)
-	}
-	t.repeat(func(depth reg.Register) {
+	lanes := t.vectorBytes / 4
+	t.each(func(depth reg.Register) {
 		Label("group")
-		inputs := load(t.args.Field("Group"))
-		for _, sums := range t.sums {
-			t.xor(sums[0], sums[0], sums[0])
-			t.xor(sums[1], sums[1], sums[1])
-		}
-		countDown(inputs, unroll, func() {
-			loop.turn()
-			t.endTurn(unroll*loop.inputSize, unroll*loop.codeBits/8*t.vectorBytes/2)
-		})
-
-		lanes := t.vectorBytes / 4
-		scales, zeros := t.weights[0], t.weights[1]
-		for half := range 2 {
-			VCVTPH2PS(at(t.panel, 2*lanes*half), scales)
-			VPMOVZXBD(at(t.panel, 4*lanes+lanes*half), zeros)
-			if loop.pairs != nil {
-				VPSUBD(eight, zeros, zeros)
+		t.eachHalf(func(panel, half int) {
+			for _, sums := range t.sums[panel] {
+				t.xor(sums[half], sums[half], sums[half])
 			}
-			VCVTDQ2PS(zeros, zeros)
-			t.eachSum([]int{half}, func(row int, sum reg.Register, memory Mem) {
-				if loop.pairs != nil {
-					VBROADCASTSS(t.in(row, trailerCentring), t.input)
-					VPADDW(t.input, sum, sum)
-					VPMADDWD(loop.pairs, sum, sum)
-				}
-				if loop.inputSize < 4 {
-					VCVTDQ2PS(sum, sum)
-				}
-				VBROADCASTSS(t.in(row, trailerNegSum), t.input)
-				VFMADD231PS(zeros, t.input, sum)
-				VBROADCASTSS(t.in(row, trailerScale), scratch)
-				VMULPS(scales, scratch, scratch)
-				VFMADD213PS(memory, scratch, sum)
-				VMOVUPS(sum, memory)
-			})
-		}
-		t.skip(trailerBytes, 6*lanes)
-		SUBQ(address(t.args.Field("Group")), depth)
+		})
+		countDown(load(t.args.Field("Group")), unroll, func() {
+			loop.turn()
+			t.endTurn(unroll*loop.inputSize, unroll*loop.codeBits/8*2*lanes)
+		})
+		t.eachHalf(func(panel, half int) { t.scaleGroup(panel, half, scratch, loop) })
+		t.rows.advance(trailerBytes)
+		t.columns.advance(3 * 2 * lanes)
+		SUBQ(t.field("Group"), depth)
 		JG(LabelRef("group"))
+	})
+}
+
+func (t *tile) scaleGroup(panel, half int, scratch reg.Register, loop integerLoop) {
+	lanes, scales, zeros := t.vectorBytes/4, t.weights[0], t.weights[1]
+	VCVTPH2PS(t.columns.at(panel, 2*lanes*half), scales)
+	VPMOVZXBD(t.columns.at(panel, 4*lanes+lanes*half), zeros)
+	if loop.ones != nil {
+		VPSUBD(loop.eights, zeros, zeros)
+	}
+	VCVTDQ2PS(zeros, zeros)
+	t.eachSum(panel, half, func(row int, sum reg.Register, memory Mem) {
+		if loop.ones != nil {
+			VBROADCASTSS(t.rows.at(row, trailerCentring), t.input)
+			VPADDW(t.input, sum, sum)
+			VPMADDWD(loop.ones, sum, sum)
+		}
+		if loop.inputSize < 4 {
+			VCVTDQ2PS(sum, sum)
+		}
+		VBROADCASTSS(t.rows.at(row, trailerNegSum), t.input)
+		VFMADD231PS(zeros, t.input, sum)
+		VBROADCASTSS(t.rows.at(row, trailerScale), scratch)
+		VMULPS(scales, scratch, scratch)
+		VFMADD213PS(memory, scratch, sum)
+		VMOVUPS(sum, memory)
 	})
 }
 
@@ -82,63 +81,51 @@ func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	mask := t.constant(1<<codeBits - 1)
 	t.integerTile(scratch, integerLoop{inputSize: 4, codeBits: codeBits, turn: func() {
 		for i := range unroll {
-			t.step(4*i, func(half int, dst reg.Register) {
-				VMOVUPS(t.cells(i/len(shifts), half), dst)
-				VPSRLD(U8(shifts[i%len(shifts)]), dst, dst)
-				t.and(mask, dst, dst)
+			t.cellStep(4*i, i/len(shifts), func(src Mem, dst reg.Register) {
+				t.shifted(VPSRLD, shifts[i%len(shifts)], mask)(src, dst)
 				VCVTDQ2PS(dst, dst)
 			}, fma)
 		}
 	}})
 }
 
-// int8DotTile widens the codes and takes 16-bit activations. VPMADDUBSW could overflow, and the ways
-// round that cost as much as this.
+// int8DotTile widens the codes and takes 16-bit activations. VPMADDUBSW could saturate, and the
+// ways round that cost more than this.
 func int8DotTile(t *tile) {
-	product := t.take()
-	evenBytes := t.constant(0x00ff00ff)
-	accumulate := unfused(VPMADDWD, VPADDD, product)
-	t.integerTile(product, integerLoop{inputSize: 2, codeBits: 8, turn: func() {
+	scratch := t.take()
+	evenBytes, accumulate := t.constant(0x00ff00ff), unfused(VPMADDWD, VPADDD, scratch)
+	t.integerTile(scratch, integerLoop{inputSize: 2, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
-			t.step(8*line, func(half int, dst reg.Register) { t.masked(t.cells(line, half), evenBytes, dst) }, accumulate)
-			t.step(8*line+4, func(half int, dst reg.Register) {
-				VMOVUPS(t.cells(line, half), dst)
-				VPSRLW(U8(8), dst, dst)
-			}, accumulate)
+			t.cellStep(8*line, line, t.masked(evenBytes), accumulate)
+			t.cellStep(8*line+4, line, t.shifted(VPSRLW, 8, nil), accumulate)
 		}
 	}})
 }
 
-// int4DotTile sums a whole group in 16 bits. The sums wrap, and the trailer's centring brings them back.
+// int4DotTile sums a whole group in 16 bits. The sums wrap, and the centring brings them back.
 func int4DotTile(t *tile) {
-	product := t.take()
-	turn := t.nibbleTurn(unfused(VPMADDUBSW, VPADDW, product))
-	t.integerTile(product, integerLoop{inputSize: 1, codeBits: 4, turn: turn, pairs: t.constant(0x00010001)})
+	scratch := t.take()
+	turn := t.nibbleTurn(unfused(VPMADDUBSW, VPADDW, scratch))
+	t.integerTile(scratch, integerLoop{inputSize: 1, codeBits: 4, turn: turn, ones: t.constant(0x00010001), eights: t.constant(8)})
 }
-
-var vpdpbusd = fused(VPDPBUSD)
 
 func int8DotVNNITile(t *tile) {
 	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
-			t.step(4*line, func(half int, dst reg.Register) { VMOVUPS(t.cells(line, half), dst) }, vpdpbusd)
+			t.cellStep(4*line, line, whole, fused(VPDPBUSD))
 		}
 	}})
 }
 
 func int4DotVNNITile(t *tile) {
-	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 4, turn: t.nibbleTurn(vpdpbusd)})
+	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 4, turn: t.nibbleTurn(fused(VPDPBUSD))})
 }
 
 // nibbleTurn takes the low and then the high nibbles of one line.
 func (t *tile) nibbleTurn(accumulate accumulator) func() {
 	nibbles := t.constant(0x0f0f0f0f)
 	return func() {
-		t.step(0, func(half int, dst reg.Register) { t.masked(t.cells(0, half), nibbles, dst) }, accumulate)
-		t.step(4, func(half int, dst reg.Register) {
-			VMOVUPS(t.cells(0, half), dst)
-			VPSRLW(U8(4), dst, dst)
-			t.and(nibbles, dst, dst)
-		}, accumulate)
+		t.cellStep(0, 0, t.masked(nibbles), accumulate)
+		t.cellStep(4, 0, t.shifted(VPSRLW, 4, nibbles), accumulate)
 	}
 }
