@@ -36,6 +36,7 @@ SOURCES = {
     "distilgpt2": Source("distilbert/distilgpt2"),
     "gpt2": Source("openai-community/gpt2", controls=True),
     "smollm2": Source("HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "pythia": Source("EleutherAI/pythia-70m"),
 }
 
 PROMPTS = [

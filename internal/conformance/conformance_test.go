@@ -16,6 +16,10 @@ import (
 // tolerance bounds the error of a log-probability.
 const tolerance = 1e-3
 
+// Pythia's logits pass 1,000, where float32 numbers lie 1e-4 apart: transformers itself is 1e-3 from
+// its float64 result.
+var widerTolerance = map[string]float64{"EleutherAI/pythia-70m": 5e-3}
+
 // answers is a file of testdata.
 type answers struct {
 	// Model is a name on the hub if there is a Revision, and else a folder of the repository.
@@ -52,7 +56,7 @@ func TestAgainstTransformers(t *testing.T) {
 			check(t, json.Unmarshal(text, &want))
 			e := open(t, &want)
 			t.Run("prompts", func(t *testing.T) { testPrompts(t, e, want.Greedy) })
-			t.Run("greedy", func(t *testing.T) { testGreedy(t, e, want.Greedy) })
+			t.Run("greedy", func(t *testing.T) { testGreedy(t, e, want.Greedy, max(tolerance, widerTolerance[want.Model])) })
 			if len(want.Controls) > 0 {
 				t.Run("controls", func(t *testing.T) { testControls(t, e, want.Controls) })
 			}
@@ -89,7 +93,7 @@ func testPrompts(t *testing.T, e *engine.Engine, cases []greedyCase) {
 	}
 }
 
-func testGreedy(t *testing.T, e *engine.Engine, cases []greedyCase) {
+func testGreedy(t *testing.T, e *engine.Engine, cases []greedyCase, tolerance float64) {
 	requests := make([]engine.Request, len(cases))
 	for i, c := range cases {
 		r := &requests[i]

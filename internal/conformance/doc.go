@@ -3,5 +3,5 @@
 // Face transformers.
 //
 // The tiny checkpoints always run. With ALOFT_TEST_MODELS=1 the real ones do too, which downloads
-// 1.2 GB into the Hugging Face cache.
+// 1.3 GB into the Hugging Face cache.
 package conformance
