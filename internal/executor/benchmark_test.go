@@ -30,6 +30,7 @@ const largeBatch = 2048
 
 // newInstantLoop returns a loop that the caller turns, with room for largeBatch sequences of a length.
 func newInstantLoop(length int, reuse bool) *loop {
+	const blockSize = 32 // the engine's default
 	return newLoop(&instantRunner{scores: make([]op.Score, largeBatch)}, Config{
 		Runner:  op.Config{Slots: largeBatch, MaxTokens: 8192, MaxSeqLen: length, BlockSize: blockSize, Blocks: []int{largeBatch * length / blockSize}},
 		Groups:  []op.KVGroup{{}},
@@ -72,7 +73,7 @@ func cancelAll(tb testing.TB, l *loop, streams []*Stream) {
 func TestStepsAllocateNothing(t *testing.T) {
 	l := newInstantLoop(1024, false)
 	startLargeBatch(t, l, dice{rand.New(rand.NewPCG(1, 0))})
-	if allocations := testing.AllocsPerRun(4*blockSize, func() { l.mustTurn(t) }); allocations > 0 {
+	if allocations := testing.AllocsPerRun(64, func() { l.mustTurn(t) }); allocations > 0 {
 		t.Errorf("a step of %d sequences makes %v allocations", largeBatch, allocations)
 	}
 }

@@ -13,9 +13,10 @@ import (
 // the cache full, so that every new block is hashed and evicts another.
 func BenchmarkNext(b *testing.B) {
 	const sequences, length, steps = 2048, 1024, 800
+	const blockSize = 32 // the engine's default
 	for _, capacity := range []Capacity{NoEvict, MaxUtilization} {
 		b.Run(string(capacity), func(b *testing.B) {
-			config := op.Config{Slots: sequences, MaxTokens: sequences * 128, BlockSize: 16, Blocks: []int{sequences * length / 16}}
+			config := op.Config{Slots: sequences, MaxTokens: sequences * 128, BlockSize: blockSize, Blocks: []int{sequences * length / blockSize}}
 			groups := []op.KVGroup{{}}
 			s := New(Policy{Capacity: capacity}, config, groups, kv.New(config, groups, true))
 			var batch Batch

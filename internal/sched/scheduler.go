@@ -189,7 +189,8 @@ func (s *Scheduler) run(q *Sequence, count int) {
 	}
 	s.cache.Prepare(&q.table, q.slot, start, end)
 
-	row := op.Row{Slot: q.slot, Start: int32(start), Count: int32(count)}
+	step.Rows = append(step.Rows, op.Row{Slot: q.slot, Start: int32(start), Count: int32(count)})
+	row := &step.Rows[len(step.Rows)-1]
 	if scoredTo := min(end, r.promptLen-1); scoredTo > r.unscored {
 		row.Scored, r.unscored = int32(scoredTo-r.unscored), scoredTo
 	}
@@ -198,7 +199,6 @@ func (s *Scheduler) run(q *Sequence, count int) {
 		row.Sample = true
 		q.inFlight++
 	}
-	step.Rows = append(step.Rows, row)
 	s.batch.Sequences = append(s.batch.Sequences, q)
 	q.computed = end
 	s.budget -= count
