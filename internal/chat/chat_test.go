@@ -83,11 +83,11 @@ func checkAnswers(t *testing.T, dir string) {
 func TestMatchesTransformers(t *testing.T) { checkAnswers(t, "testdata") }
 
 func TestMatchesTransformersOnPublishedTemplates(t *testing.T) {
-	data := os.Getenv("ALOFT_TEST_DATA")
-	if data == "" {
-		t.Skip("ALOFT_TEST_DATA is not set")
+	folder := filepath.Join(os.Getenv("ALOFT_TEST_DATA"), "chat-templates")
+	if _, err := os.Stat(folder); err != nil {
+		t.Skip("ALOFT_TEST_DATA has no published chat templates")
 	}
-	checkAnswers(t, filepath.Join(data, "chat-templates"))
+	checkAnswers(t, folder)
 }
 
 func TestBadConversations(t *testing.T) {

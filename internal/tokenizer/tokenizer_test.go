@@ -76,11 +76,11 @@ func TestMatchesHuggingFaceOnPublishedTokenizers(t *testing.T) {
 }
 
 func publishedTokenizers(tb testing.TB) string {
-	data := os.Getenv("ALOFT_TEST_DATA")
-	if data == "" {
-		tb.Skip("ALOFT_TEST_DATA is not set")
+	folder := filepath.Join(os.Getenv("ALOFT_TEST_DATA"), "tokenizers")
+	if _, err := os.Stat(folder); err != nil {
+		tb.Skip("ALOFT_TEST_DATA has no published tokenizers")
 	}
-	return filepath.Join(data, "tokenizers")
+	return folder
 }
 
 func TestOnlyAddSpecialAddsBOS(t *testing.T) {
