@@ -11,7 +11,7 @@ const (
 	pipelineThreads = 384 // one warpgroup loads and two compute
 	maxSplits       = 8
 	// splitSumBytes bounds the raw sums of a split product. More would not stay in L2.
-	splitSumBytes = 64 << 20
+	splitSumBytes = 32 << 20
 )
 
 // gemmEnding is the twin of Ending in kernels/gemm.cu.
@@ -23,23 +23,23 @@ const (
 	addToResidual
 )
 
-type gemmMaps struct{ weights, in, out cu.TensorMap }
+type gemmMaps struct{ weights, in, out, sums cu.TensorMap }
 
 type gemmParams struct {
-	maps                              gemmMaps
-	weights, in, sums                 cu.Ptr
-	rowScales, tokenScales, bias      cu.Ptr
-	rows, cells, stripBytes, inStride int32
-	firstToken, tokens, splits        int32
-	ending                            gemmEnding
-	_                                 [48]byte
+	weightMap, inMap, outMap                cu.TensorMap
+	weights, in, sums                       cu.Ptr
+	rowScales, tokenScales, bias            cu.Ptr
+	rows, cells, stripBytes, inStride       int32
+	firstToken, tokens, splits, splitTokens int32
+	ending                                  gemmEnding
+	_                                       [44]byte
 }
 
 // gemmVariant is the gemm kernel for tiles of some number of tokens.
 type gemmVariant struct {
-	tile, cluster, sharedBytes int
-	kernel                     kernel[gemmParams]
-	maps                       *gemmMaps // encoded at the first launch
+	tile, cluster, threads, resident, sharedBytes int
+	kernel                                        kernel[gemmParams]
+	maps                                          *gemmMaps // encoded at the first launch
 }
 
 func (pr *product) needGemms() {
@@ -49,13 +49,16 @@ func (pr *product) needGemms() {
 		tiles = append(tiles, 128, 192, 256)
 	}
 	for _, tile := range tiles {
-		v := gemmVariant{tile: tile, cluster: 1}
+		v := gemmVariant{tile: tile, cluster: 1, threads: pipelineThreads, resident: 1}
 		spec := kernelSpec{file: "gemm.cu", entry: "gemm"}
 		const barrierBytes, tokenScaleBytes = 512, 2048
 		stagingBytes, e := 0, ending{}
 		if p.hopper {
 			if tile >= tune("CLUSTER_FROM", 64) {
 				v.cluster = 2
+			}
+			if tile <= 128 {
+				v.threads = 320
 			}
 			stagingBytes, e = 2*min(tile, 128)*128, pr.ending
 			spec.prelude = wgmma{name: "wgmma_product", n: tile, dtype: pr.operandType(), aInRegisters: pr.isInteger()}.source()
@@ -65,12 +68,13 @@ func (pr *product) needGemms() {
 		budget := p.sharedBytes
 		if tile <= tune("HALF_UPTO", 0) {
 			budget = budget/2 - 1024
+			v.resident = tune("RESIDENT", 1)
 		}
 		slots := min((budget-fixedBytes)/slotBytes, barrierBytes/16)
 		v.sharedBytes = slots*slotBytes + fixedBytes
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "HALF": tile <= tune("HALF_UPTO", 0),
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LATE": tune("LATE", 0), "HALF": tile <= tune("HALF_UPTO", 0),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {
@@ -91,14 +95,14 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 		cellTimePerToken = 0.00255
 		l2BytesPerBlock  = 48e3
 		memoryBytes      = 3.1e6
-		sumBytes         = 1.6e6
+		sumBytes         = 4e6
 	)
 	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
 	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/l2BytesPerBlock)
 	if pr.isInteger() {
-		cell = max(cell, 0.15)
+		cell = max(cell+0.04, 0.3)
 	}
-	waves := ceilDiv(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
+	waves := ceilDiv(pr.clusters(v, tokens, splits), v.resident*pr.plan.multiprocessors/v.cluster)
 	time := max(float64(waves)*(float64(ceilDiv(pr.cells(), splits))*cell+0.5), float64(pr.bytes())/memoryBytes)
 	if splits > 1 {
 		time += 1.5 + float64(4*splits*tokens*pr.rows)/sumBytes
@@ -111,13 +115,14 @@ func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
 	if forceSplits > 0 {
 		return &pr.gemms[forceVariant], forceSplits
 	}
-	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce(), pr.plan.workspace.sumBytes/(4*tokens*pr.rows))
-	if pr.logits || pr.plan.config.Deterministic {
+	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce())
+	if pr.logits || !pr.mayLeaveSums() || pr.plan.config.Deterministic {
 		mostSplits = 1
 	}
 	least := math.Inf(1)
 	for i := range pr.gemms {
-		for splits := 1; splits <= max(mostSplits, 1); splits++ {
+		splitBytes := roundUp(tokens, pr.gemms[i].tile) * pr.rows * pr.plan.sumBytes()
+		for splits := 1; splits <= max(min(mostSplits, pr.plan.workspace.sumBytes/splitBytes), 1); splits++ {
 			if time := pr.estimate(&pr.gemms[i], tokens, splits); time < least {
 				best, bestSplits, least = &pr.gemms[i], splits, time
 			}
@@ -136,55 +141,52 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 		rows: int32(pr.rows), cells: int32(pr.cells()), stripBytes: int32(pr.stripBytes()), inStride: int32(pr.in.rowBytes),
 		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits),
 	}
+	if pr.plan.hopper {
+		if v.maps == nil {
+			v.maps = pr.encodeMaps(ps, v)
+		}
+		params.weightMap, params.inMap, params.outMap = v.maps.weights, v.maps.in, v.maps.out
+	}
 	switch {
-	case splits > 1 || pr.logits || !pr.plan.hopper:
-		left = rawSums{sums, splits}
+	case pr.logits || !pr.plan.hopper:
+		left = rawSums{sums, splits, tokens, pr.rows}
+	case splits > 1:
+		left = rawSums{sums, splits, roundUp(tokens, v.tile), pr.outputs}
+		params.ending, params.outMap = storeResult, v.maps.sums
 	case pr.residual:
 		params.ending = addToResidual
 	default:
 		params.ending = storeResult
 	}
-	if pr.plan.hopper {
-		if v.maps == nil {
-			v.maps = pr.encodeMaps(ps, v)
-		}
-		params.maps = *v.maps
-	}
-	blocks := v.cluster * min(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
-	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: v.sharedBytes}, params)
+	params.splitTokens = int32(left.splitTokens)
+	blocks := v.cluster * min(pr.clusters(v, tokens, splits), v.resident*pr.plan.multiprocessors/v.cluster)
+	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: v.threads, SharedBytes: v.sharedBytes}, params)
 	return left
 }
 
 func (pr *product) encodeMaps(ps *pass, v *gemmVariant) *gemmMaps {
-	encode := func(boxes cu.Boxes) cu.TensorMap {
-		encoded, err := ps.device.TensorMap(boxes)
-		ps.stream.Fail(err)
-		return encoded
+	p := pr.plan
+	maps := &gemmMaps{
+		weights: ps.tensorMap(pr.boxes(tileRows/stripRows, 1)),
+		in:      ps.tensorMap(swizzledBoxes(pr.in.start, p.maxRows(), pr.in.rowBytes, v.tile/v.cluster)),
 	}
-	swizzledBytes := func(start cu.Ptr, rows, rowBytes, boxRows int) cu.Boxes {
-		return cu.Boxes{Start: start, Element: cu.Uint8, Rows: rows, Cols: rowBytes, RowBytes: rowBytes, BoxRows: boxRows, BoxCols: 128, Swizzle: cu.Swizzle128}
-	}
-	weights := swizzledBytes(pr.start, pr.rows, pr.stripBytes()/stripRows, tileRows)
-	if pr.isInteger() {
-		weights = cu.Boxes{
-			Start: pr.start, Element: cu.Uint64, Rows: pr.rows / stripRows, Cols: pr.stripBytes() / 8, RowBytes: pr.stripBytes(),
-			BoxRows: tileRows / stripRows, BoxCols: pr.cellBytes() / 8,
-		}
-	}
-	maps := &gemmMaps{weights: encode(weights), in: encode(swizzledBytes(pr.in.start, pr.plan.maxRows(), pr.in.rowBytes, v.tile/v.cluster))}
 	if pr.logits {
 		return maps
 	}
 	out := cu.Boxes{
-		Start: pr.out.start, Element: cu.Float16, Rows: pr.plan.maxRows(), Cols: pr.outputs, RowBytes: pr.out.rowBytes,
+		Start: pr.out.start, Element: cu.Float16, Rows: p.maxRows(), Cols: pr.outputs, RowBytes: pr.out.rowBytes,
 		BoxRows: min(v.tile, 64), BoxCols: 64, Swizzle: cu.Swizzle128,
 	}
-	if pr.plan.config.DType == op.BF16 {
+	if p.config.DType == op.BF16 {
 		out.Element = cu.BFloat16
 	}
 	if pr.gated {
 		out.BoxCols, out.Swizzle = 32, cu.Swizzle64
 	}
-	maps.out = encode(out)
+	maps.out = ps.tensorMap(out)
+	if pr.mayLeaveSums() {
+		out.Start, out.Rows = p.workspace.sums, p.workspace.sumBytes/pr.out.rowBytes
+		maps.sums = ps.tensorMap(out)
+	}
 	return maps
 }

@@ -6,32 +6,34 @@ import (
 )
 
 const (
-	gemvMaxTokens   = 4
-	gemvStaticBytes = 10 << 10 // of shared memory, at most
+	gemvMaxTokens = 4
+	// gemvReservedBytes covers the kernel's static shared memory, and what the driver takes of a block's.
+	gemvReservedBytes          = 3 << 10
+	gemvMinSlots, gemvMaxSlots = 2, 8
 )
 
 var gemvThreads = 512
 
 type gemvParams struct {
-	weights, rowScales, bias, in cu.Ptr
-	norm                         normParams
-	out                          cu.Ptr
-	tokens, outStride            int32
+	weightMap                           cu.TensorMap
+	weights, rowScales, bias, in        cu.Ptr
+	norm                                normParams
+	out                                 cu.Ptr
+	tokens, outStride, slots, lookahead int32
+	_                                   [48]byte
 }
-
-// gemvSlots sizes the warps' rings so that two kernels fit on a multiprocessor of the larger cards.
-func (l layout) gemvSlots(h hardware) int {
-	return max(h.sharedBytes*tune("RING_PERCENT", 33)/100/l.gemvRoundBytes(), 1)
-}
-
-// gemvRoundBytes is one slot for each warp.
-func (l layout) gemvRoundBytes() int { return gemvThreads / 32 * l.cellsAtOnce() * l.cellBytes() }
 
 // gemvInputStride is padded so that the tokens fall into different banks.
 func (l layout) gemvInputStride() int { return l.cells()*128 + 16 }
 
-func (l layout) gemvSharedBytes(h hardware, tokens int) int {
-	return l.gemvSlots(h)*l.gemvRoundBytes() + tokens*l.gemvInputStride()
+// gemvMemory sizes the warps' rings so that the next kernel fits on the multiprocessor too.
+func (l layout) gemvMemory(h hardware, tokens int) (slots, sharedBytes int) {
+	warps := gemvThreads / 32
+	roundBytes := warps * l.cellsAtOnce() * l.cellBytes()
+	tokenBytes := l.gemvInputStride() + 2*warps*stripRows*4
+	slots = (h.sharedBytes/tune("SHARE", 2) - gemvReservedBytes - tokens*tokenBytes) / roundBytes
+	slots = min(max(slots, gemvMinSlots), tune("MAX_SLOTS", gemvMaxSlots))
+	return slots, slots*roundBytes + tokens*tokenBytes
 }
 
 // fitGemv returns how many tokens fit in shared memory for every product of the program. The
@@ -42,31 +44,43 @@ func (p *plan) fitGemv(program *op.Program) int {
 	}
 	tokens := tune("GEMV_TOKENS", gemvMaxTokens)
 	for _, o := range program.Ops {
-		for w := productWeight(o); w != nil && tokens > 0 && layoutOf(w).gemvSharedBytes(p.hardware, tokens) > p.sharedBytes-gemvStaticBytes; {
-			tokens--
+		for w := productWeight(o); w != nil && tokens > 0; tokens-- {
+			if _, bytes := layoutOf(w).gemvMemory(p.hardware, tokens); bytes <= p.sharedBytes-gemvReservedBytes {
+				break
+			}
 		}
 	}
 	return tokens
 }
 
 func (pr *product) needGemv() {
-	p := pr.plan
-	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.gemvSharedBytes(p.hardware, p.gemvTokens)}
-	pr.gemv = need[gemvParams](p, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
+	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - gemvReservedBytes}
+	pr.gemv = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
 		"COLS": pr.cols, "OUTPUTS": pr.outputs, "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
-		"THREADS": gemvThreads, "MAX_TOKENS": gemvMaxTokens, "SLOTS": pr.gemvSlots(p.hardware),
-		"NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "TRIGGER": tune("TRIGGER", 1),
+		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "TRIGGER": tune("TRIGGER", 1),
 	}))
 }
 
 func (pr *product) launchGemv(ps *pass, tokens int) {
+	slots, sharedBytes := pr.gemvMemory(pr.plan.hardware, tokens)
+	params := gemvParams{
+		weights: pr.start, rowScales: pr.rowScales, bias: pr.bias, in: pr.source.start, norm: pr.norm.params, out: pr.out.start,
+		tokens: int32(tokens), outStride: int32(pr.outputs), slots: int32(slots), lookahead: int32(tune("AHEAD", 0)),
+	}
+	if pr.residual && pr.cols == 4096 {
+		params.lookahead += int32(tune("AHEAD_O", 0))
+	}
+	if pr.logits {
+		params.outStride = int32(pr.rows)
+	}
+	if pr.plan.hopper {
+		if pr.gemvMap == nil {
+			pr.gemvMap = new(ps.tensorMap(pr.boxes(1, pr.cellsAtOnce())))
+		}
+		params.weightMap = *pr.gemvMap
+	}
 	// The fewest blocks that give none more strips than a block on every multiprocessor would.
 	strips := pr.rows / stripRows
 	blocks := ceilDiv(strips, ceilDiv(strips, pr.plan.multiprocessors*tune("GEMV_BLOCKS", 1)))
-	outStride := pr.outputs
-	if pr.logits {
-		outStride = pr.rows
-	}
-	pr.gemv.launch(ps.stream, cu.Grid{X: blocks, Threads: gemvThreads, SharedBytes: pr.gemvSharedBytes(pr.plan.hardware, tokens)},
-		gemvParams{pr.start, pr.rowScales, pr.bias, pr.source.start, pr.norm.params, pr.out.start, int32(tokens), int32(outStride)})
+	pr.gemv.launch(ps.stream, cu.Grid{X: blocks, Threads: gemvThreads, SharedBytes: sharedBytes}, params)
 }

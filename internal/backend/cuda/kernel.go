@@ -1,7 +1,7 @@
 package cuda
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -119,7 +119,7 @@ func (s *kernelSet) build(spec kernelSpec) (function cu.Function, err error) {
 func (s *kernelSet) unload() (err error) {
 	for _, load := range s.loads.Range {
 		if function, loadErr := load.(func() (cu.Function, error))(); loadErr == nil {
-			err = errors.Join(err, s.device.Unload(function))
+			err = cmp.Or(err, s.device.Unload(function))
 		}
 	}
 	return err

@@ -73,6 +73,26 @@ type matrix struct {
 	start, rowScales, bias cu.Ptr
 }
 
+// boxes describes the matrix to the bulk copy engine, in boxes of so many strips and cells.
+func (m *matrix) boxes(strips, cells int) cu.Boxes {
+	if !m.isInteger() {
+		return swizzledBoxes(m.start, m.rows, m.stripBytes()/stripRows, strips*stripRows)
+	}
+	// A box is at most 256 elements wide, so the elements are large.
+	return cu.Boxes{
+		Start: m.start, Element: cu.Uint64, Rows: m.rows / stripRows, Cols: m.stripBytes() / 8, RowBytes: m.stripBytes(),
+		BoxRows: strips, BoxCols: cells * m.cellBytes() / 8,
+	}
+}
+
+// swizzledBoxes are one cell wide.
+func swizzledBoxes(start cu.Ptr, rows, rowBytes, boxRows int) cu.Boxes {
+	return cu.Boxes{
+		Start: start, Element: cu.Uint8, Rows: rows, Cols: rowBytes, RowBytes: rowBytes,
+		BoxRows: boxRows, BoxCols: 128, Swizzle: cu.Swizzle128,
+	}
+}
+
 type matrixKey struct {
 	weight *op.Weight
 	gated  bool

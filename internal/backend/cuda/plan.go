@@ -51,11 +51,17 @@ type pass struct {
 	profile *stepProfile
 }
 
+func (ps *pass) tensorMap(boxes cu.Boxes) cu.TensorMap {
+	encoded, err := ps.device.TensorMap(boxes)
+	ps.stream.Fail(err)
+	return encoded
+}
+
 func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 	return &plan{
 		hardware:  h,
 		config:    config,
-		constants: constants{"BF16": config.DType == op.BF16, "HOPPER": h.hopper},
+		constants: constants{"BF16": config.DType == op.BF16, "HOPPER": h.hopper, "TRACE": traceAddress * tune("TRACE", 0)},
 		kernels:   map[kernelSpec]*cu.Function{},
 		memory:    arena{base: base},
 		matrices:  map[matrixKey]*matrix{},

@@ -23,9 +23,10 @@ type product struct {
 	// residual adds the result to out. logits makes out float32.
 	residual, logits bool
 
-	gemv   kernel[gemvParams]
-	gemms  []gemmVariant
-	unpack kernel[unpackParams]
+	gemv    kernel[gemvParams]
+	gemvMap *cu.TensorMap // encoded at the first launch
+	gemms   []gemmVariant
+	unpack  kernel[unpackParams]
 }
 
 // ending is what turns sums into outputs.
@@ -65,14 +66,28 @@ func (p *plan) newProduct(kind string, in *op.Value, w *op.Weight, e ending) *pr
 func (p *plan) lowerLinear(o *op.Linear) {
 	pr := p.newProduct("linear", o.In, o.Weight, ending{o.Activation, o.Gated})
 	pr.out = p.buffers.placeApart(o.Out, pr.source)
-	sumBytes := 4 * pr.rows * p.maxRows()
-	if p.hopper {
-		sumBytes = min(sumBytes*maxSplits, splitSumBytes)
+	if pr.mayLeaveSums() {
+		bytes := p.sumBytes() * pr.rows * roundUp(p.maxRows(), 256)
+		if p.hopper {
+			bytes = min(bytes*maxSplits, splitSumBytes)
+		}
+		p.workspace.sumBytes = max(p.workspace.sumBytes, bytes)
 	}
-	p.workspace.sumBytes = max(p.workspace.sumBytes, sumBytes)
 	p.stages = append(p.stages, pr)
 	p.newRowPass(o.Out).producer = pr
 }
+
+// sumBytes is the size of one of the sums that a product leaves to a rowPass.
+func (h hardware) sumBytes() int {
+	if h.hopper {
+		return 2
+	}
+	return 4
+}
+
+// mayLeaveSums is false for a product that Hopper's gemm always finishes: it applies the activation
+// to whatever it stores, so it cannot split the columns of a product that has one.
+func (pr *product) mayLeaveSums() bool { return !pr.plan.hopper || pr.ending == ending{} }
 
 func (pr *product) needKernels() {
 	if pr.plan.gemvTokens > 0 {
@@ -117,7 +132,7 @@ func (pr *product) launchBLAS(ps *pass, first, tokens int, sums cu.Ptr) rawSums 
 		DType: pr.operandType(), Tokens: tokens, Rows: pr.rows, Cols: stride,
 		WeightStride: pr.cells() * 128 / pr.inputBytes(), InStride: stride,
 	}, sums, pr.in.start.Add(first*pr.in.rowBytes), weights)
-	return rawSums{sums, 1}
+	return rawSums{sums, 1, tokens, pr.rows}
 }
 
 func (pr *product) operandType() op.DType {

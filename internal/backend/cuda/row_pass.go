@@ -46,18 +46,18 @@ type normParams struct {
 }
 
 type rowPassParams struct {
-	sums, rowScales, sumTokenScales, bias cu.Ptr
-	in, add, sum                          cu.Ptr
-	norm                                  normParams
-	out, tokenScales                      cu.Ptr
-	splits, sumStride, outStride          int32
+	sums, rowScales, sumTokenScales, bias     cu.Ptr
+	in, add, sum                              cu.Ptr
+	norm                                      normParams
+	out, tokenScales                          cu.Ptr
+	splits, splitTokens, sumStride, outStride int32
 }
 
-// rawSums is a product's result before its scales, bias and activation. The zero value means that
-// the product finished its result itself.
+// rawSums is what a product leaves to be finished: [splits][splitTokens][stride]. The zero value
+// means that it finished its result itself.
 type rawSums struct {
-	start  cu.Ptr
-	splits int
+	start                       cu.Ptr
+	splits, splitTokens, stride int
 }
 
 func (p *plan) newRowPass(v *op.Value) *rowPass {
@@ -127,7 +127,7 @@ func (r *rowPass) needKernels() {
 	if r.hasOutput() {
 		r.plain = need[rowPassParams](r.plan, spec, c.with(ending{}.constants()).with(constants{"FINISH": false, "ADD": r.add.rowBytes > 0}))
 	}
-	if r.producer != nil {
+	if r.producer != nil && r.producer.mayLeaveSums() {
 		r.finishing = need[rowPassParams](r.plan, spec, c.with(r.producer.ending.constants()).with(constants{"FINISH": true, "ADD": r.producer.residual}))
 	}
 }
@@ -147,8 +147,8 @@ func (r *rowPass) launch(ps *pass) {
 		name = "quantize"
 	}
 	if pr := r.producer; sums.splits > 0 {
-		k, name, rowBytes = r.finishing, "finish product", rowBytes+4*sums.splits*pr.rows
-		params.sums, params.splits, params.sumStride = sums.start, int32(sums.splits), int32(pr.rows)
+		k, name, rowBytes = r.finishing, "finish product", rowBytes+sums.splits*sums.stride*r.plan.sumBytes()
+		params.sums, params.splits, params.splitTokens, params.sumStride = sums.start, int32(sums.splits), int32(sums.splitTokens), int32(sums.stride)
 		params.rowScales, params.sumTokenScales, params.bias = pr.rowScales, pr.in.scales, pr.bias
 		params.add, params.sum = r.in.start, r.in.start
 	}

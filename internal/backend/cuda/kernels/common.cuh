@@ -21,7 +21,7 @@ constexpr float MAX_FP8 = 448;
 constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 DEVICE int lane_index() { return threadIdx.x % 32; }
-// The shuffle tells the compiler that the result is the same in the whole warp.
+// The shuffle tells the compiler that the result is the same in the whole warp, which must call it.
 DEVICE int warp_index() { return __shfl_sync(ALL_LANES, threadIdx.x / 32, 0); }
 
 // Half<true> is bfloat16 and Half<false> is float16. A u32 holds a pair, the first in its low bits.
@@ -178,6 +178,7 @@ DEVICE T block_reduce(T x, Op op) {
   __syncthreads();
   if (lane_index() == 0) of_warp[threadIdx.x / 32] = x;
   __syncthreads();
+  if constexpr (THREADS_IN_BLOCK == 1024) return warp_reduce(of_warp[lane_index()], op);
   x = of_warp[0];
   UNROLL for (int warp = 1; warp < THREADS_IN_BLOCK / 32; warp++) x = op(x, of_warp[warp]);
   return x;
@@ -198,3 +199,20 @@ DEVICE void let_next_kernel_start() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
+
+//TRACE{
+struct Trace {
+#if TRACE
+  u32 index; u64 t[6];
+  DEVICE Trace() { if (threadIdx.x == 0) index = atomicAdd(reinterpret_cast<u32*>(TRACE), 1); UNROLL for (int i = 0; i < 6; i++) t[i] = 0; mark(0); }
+  DEVICE void mark(int i) { asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t[i]) :: "memory"); }
+  DEVICE void end(int kind, const void* id) {
+    mark(5);
+    if (threadIdx.x == 0 && index < 400000) { u64* to = reinterpret_cast<u64*>(TRACE) + 8 + index * 8; to[0] = kind; to[1] = u64(id); UNROLL for (int i = 0; i < 6; i++) to[2 + i] = t[i]; }
+  }
+#else
+  DEVICE void mark(int) {}
+  DEVICE void end(int, const void*) {}
+#endif
+};
+//TRACE}

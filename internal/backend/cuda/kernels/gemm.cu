@@ -2,8 +2,9 @@
 // one warpgroup fills a ring in shared memory, and two multiply. The weights are the A operand, so
 // that small batches waste no tensor work and integer codes are unpacked in registers.
 //
-// A tile either leaves raw float sums, which lets several blocks split its columns, or on Hopper is
-// finished here. There the blocks of a cluster take neighbouring rows and share the tokens' loads.
+// Several blocks may split a tile's columns, and leave their sums for row_pass.cu. On Hopper a tile
+// is otherwise finished here, and the blocks of a cluster take neighbouring rows and share the
+// loads of the tokens.
 //
 // Constants: TILE, SLOTS, CLUSTER, STAGING_BYTES, and those of weights.cuh and activation.cuh.
 #include "activation.cuh"
@@ -15,11 +16,11 @@ enum Ending { RAW_SUMS, STORE, ADD_TO_RESIDUAL };
 struct Params {
   TensorMap weight_map, in_map, out_map;
   const u8 *weights, *in;
-  float* sums;  // [splits][tokens][rows]
+  float* sums;  // [splits][split_tokens][rows]
   const float *row_scales, *token_scales, *bias;
   int rows, cells;  // both padded
   int strip_bytes, in_stride;
-  int first_token, tokens, splits, ending;
+  int first_token, tokens, splits, split_tokens, ending;
 };
 
 constexpr int TILE_ROWS = 128, CONSUMER_WARPS = 8;
@@ -59,7 +60,7 @@ DEVICE void produce(const Params& p, Pipeline pipeline, Fill fill) {
 DEVICE void store_raw(const Params& p, const Tile& tile, int warp, const float (&c)[TILE / 2]) {
   const int lane = lane_index(), token = tile.token + lane % 4 * 2;
   if (tile.row >= p.rows) return;
-  float* to = p.sums + (u64(tile.split) * p.tokens + token) * p.rows + tile.row + warp * 16 + lane / 4;
+  float* to = p.sums + (u64(tile.split) * p.split_tokens + token) * p.rows + tile.row + warp * 16 + lane / 4;
   const int left = p.tokens - token;
   UNROLL for (int first = 0; first < TILE; first += 8, to += 8 * p.rows) {
     if (first >= left) return;

@@ -77,7 +77,7 @@ struct Finisher {
   DEVICE void prepare(const Params& p, const Tile& tile) {
     UNROLL for (int i = 0; i < 2; i++) {
       const int row = min(tile.row + warp * 16 + i * 8 + lane_index() / 4, p.rows - 1);
-      bias[i] = p.bias ? p.bias[row] : 0;
+      bias[i] = p.bias && tile.split == 0 ? p.bias[row] : 0;
       if constexpr (IS_FP8) {
         row_scale[i] = p.row_scales[row];
         own_token_scale[i] = p.token_scales[min(tile.token + i * 128 + int(threadIdx.x) % 128, p.tokens - 1)];
@@ -119,7 +119,7 @@ struct Finisher {
       }
       fence_for_async_readers();
       sync_warpgroup(warp / 4);
-      if (leader) store_box(p.out_map, column, tile.token + first, buffer, p.ending == ADD_TO_RESIDUAL);
+      if (leader) store_box(p.out_map, column, tile.split * p.split_tokens + tile.token + first, buffer, p.ending == ADD_TO_RESIDUAL);
     }
   }
 };
@@ -127,37 +127,50 @@ struct Finisher {
 // Small tiles leave registers for the pass that follows, so that it can start early.
 constexpr bool NEEDS_ALL_REGISTERS = TILE > 128;
 
-extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEEDS_ALL_REGISTERS || HALF ? 384 : 512, HALF ? 2 : 1)
+extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEEDS_ALL_REGISTERS ? 384 : HALF ? 320 : 512, HALF ? 2 : 1)
 gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
   Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS};
-  if (threadIdx.x == 64) prefetch_map(p.weight_map);
+  Trace trace;
+  if (threadIdx.x == 256) prefetch_map(p.weight_map);
   pipeline.init(2, CONSUMER_WARPS * CLUSTER);
   fence_for_async_readers();
   if constexpr (CLUSTER > 1) sync_cluster();
   else __syncthreads();
+#if !LATE
   let_next_kernel_start();
+#endif
 
-  const int warp = warp_index() - 4;
-  if (warp < 0) {
+  const int warp = warp_index();
+  if (warp >= CONSUMER_WARPS) {
     if constexpr (NEEDS_ALL_REGISTERS) give_up_registers<40>();
-    if (threadIdx.x == 0) load_weights(p, pipeline);
-    if (threadIdx.x == 32) load_inputs(p, pipeline);
+    if (threadIdx.x == 256) load_weights(p, pipeline);
+#if LATE
+    if (threadIdx.x == 256) let_next_kernel_start();
+#endif
+    if (threadIdx.x == 288) load_inputs(p, pipeline);
   } else {
     if constexpr (NEEDS_ALL_REGISTERS) take_registers<232>();
     Finisher finisher{shared_address(shared) + STAGING + warp / 4 * (STAGING_BYTES / 2),
                       reinterpret_cast<float*>(shared + SCALES) + warp / 4 * 256, warp};
     wait_for_earlier_kernels();
+    trace.mark(1);
+#if TRACE
+    pipeline.wait_until_filled();
+    trace.mark(2);
+#endif
     for_each_tile(p, [&](const Tile& tile) {
       float c[TILE / 2];
       finisher.prepare(p, tile);
       multiply(c, tile, warp, pipeline);
+      trace.mark(3);
       if (p.ending == RAW_SUMS) store_raw(p, tile, warp, c);
       else finisher.store(p, tile, c);
       __syncwarp();
     });
     wait_for_box_sources<0>();
+    trace.end(1, p.weights);
   }
   // A block's barriers must outlive its partner's last arrival.
   if constexpr (CLUSTER > 1) sync_cluster();

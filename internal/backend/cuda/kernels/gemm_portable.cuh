@@ -10,9 +10,9 @@ DEVICE void fill_slot(const Params& p, const Tile& tile, int cell, u32 slot, Bar
   for (int chunk = threadIdx.x; chunk < WEIGHT_BYTES / 16; chunk += 128) {
     if constexpr (IS_INTEGER) {
       const int strip = chunk * 16 / CELL_BYTES, byte = chunk * 16 % CELL_BYTES;
-      copy_async_once(slot + IN_BYTES + chunk * 16, weights + strip * p.strip_bytes + cell * CELL_BYTES + byte);
+      copy_async(slot + IN_BYTES + chunk * 16, weights + strip * p.strip_bytes + cell * CELL_BYTES + byte);
     } else {
-      copy_async_once(slot + IN_BYTES + swizzled(chunk / 8, chunk % 8), weights + chunk / 8 * (p.strip_bytes / 16) + cell * 128 + chunk % 8 * 16);
+      copy_async(slot + IN_BYTES + swizzled(chunk / 8, chunk % 8), weights + chunk / 8 * (p.strip_bytes / 16) + cell * 128 + chunk % 8 * 16);
     }
   }
   filled.arrive_after_copies();

@@ -189,6 +189,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   __shared__ uint4 own[BATCH + 2][OCTETS];  // the token's q, k and v
   const Layer& layer = p.layer;
   const Piece piece = p.pieces[blockIdx.y];
+  Trace trace;
   let_next_kernel_start();
   if (piece.count == 0) return;
   const int kv_head = blockIdx.x / BATCHES, first_head = kv_head * GROUP + blockIdx.x % BATCHES * BATCH;
@@ -212,6 +213,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
 #endif
 
   wait_for_earlier_kernels();
+  trace.mark(1);
   for_each_octet(BATCH + 2, [&](int index, int octet, bool real) {
     const int head = index < BATCH ? first_head + min(index, heads - 1) : HEADS + (index - BATCH) * KV_HEADS + kv_head;
     const Octet y = prepare_octet(layer, piece.token, head, octet);
@@ -221,6 +223,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   });
   __syncthreads();
 
+  trace.mark(2);
   u32 q[2 * WORDS];
   UNROLL for (int i = 0; i < 2 * WORDS; i++)
     q[i] = reinterpret_cast<const u32*>(own[min(lane_index() / 4, BATCH - 1)])[Share<4>::place(lane_index() % 4, i)];
@@ -235,6 +238,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   walk.store(of_warp + warp_index() * BATCH);
   __syncthreads();
 
+  trace.mark(3);
   auto partial = [&](int index, int head) -> Partial& {
     return p.partials[((piece.first_partial + index) * gridDim.x + blockIdx.x) * BATCH + head];
   };
@@ -253,6 +257,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     to.total = merger.total;
   });
 
+  trace.end(3, layer.cache);
   if (piece.count == 1 || !finishes_last(p.finished + piece.first_partial * gridDim.x + blockIdx.x, piece.count)) return;
   for_each_octet(heads, [&](int head, int octet, bool real) {
     Merger merger;

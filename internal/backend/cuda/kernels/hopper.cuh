@@ -40,6 +40,11 @@ DEVICE void load_box(u32 to, const TensorMap& map, int column, int row, Barrier 
                "l"(policy) : "memory");
 }
 
+DEVICE void prefetch_box(const TensorMap& map, int column, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&map), "r"(column), "r"(row),
+               "l"(read_once_policy()));
+}
+
 // Loads one box to the same place in the first `blocks` blocks of the cluster.
 DEVICE void broadcast_box(u32 to, const TensorMap& map, int column, int row, Barrier done, int blocks) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

@@ -39,16 +39,17 @@ struct Located {
 template <int LOADS, class Weight, class Target>
 DEVICE Located locate(int count, Weight weight, Target target_of) {
   __shared__ u64 of_warp[WARPS];
+  const int warp = warp_index();
   Located found{0, 0};
   bool first_round = true;
   do {
-    const int run = ceil_div(count, WARPS), begin = warp_index() * run, end = min(begin + run, count);
+    const int run = ceil_div(count, WARPS), begin = warp * run, end = min(begin + run, count);
     u64 sum = 0;
 #pragma unroll LOADS
     for (int i = begin + lane_index(); i < end; i += 32) sum += weight(found.index + i);
     sum = warp_reduce(sum, Sum{});
     __syncthreads();
-    if (lane_index() == 0) of_warp[warp_index()] = sum;
+    if (lane_index() == 0) of_warp[warp] = sum;
     __syncthreads();
 
     const u64 own = of_warp[lane_index()];

@@ -14,14 +14,28 @@ struct Row {
   static constexpr int OCTETS = ROW_WIDTH / 8, SHARE = ceil_div(OCTETS, ROW_THREADS);
   uint4 packed[SHARE];
 
-  // Calls visit(octet's registers, its column) for this thread's share.
+  // Calls visit(index, column) for each octet of this thread's share.
   template <class Visit>
-  DEVICE void each(Visit visit) {
+  static DEVICE void each_place(Visit visit) {
     UNROLL for (int i = 0; i < SHARE; i++) {
       const int octet = i * ROW_THREADS + threadIdx.x;
-      if (OCTETS % ROW_THREADS == 0 || octet < OCTETS) visit(packed[i], octet * 8);
+      if (OCTETS % ROW_THREADS == 0 || octet < OCTETS) visit(i, octet * 8);
     }
   }
+
+  template <class Visit>
+  DEVICE void each(Visit visit) {
+    each_place([&](int i, int column) { visit(packed[i], column); });
+  }
+
+  // A norm's gain, which can be loaded before the row exists.
+  struct Gain {
+    Octet octets[SHARE];
+
+    DEVICE void load(const Norm& norm) {
+      each_place([&](int i, int column) { octets[i] = Octet::load(norm.gain + column); });
+    }
+  };
 
   DEVICE void load(const u16* from) {
     each([&](uint4& v, int column) { v = *reinterpret_cast<const uint4*>(from + column); });
@@ -31,19 +45,15 @@ struct Row {
     each([&](uint4& v, int column) { static_cast<uint4*>(to)[column / 8] = v; });
   }
 
-  DEVICE void add(const u16* other) {
-    each([&](uint4& v, int column) {
-      const uint4 w = *reinterpret_cast<const uint4*>(other + column);
-      v = {Act::add(v.x, w.x), Act::add(v.y, w.y), Act::add(v.z, w.z), Act::add(v.w, w.w)};
+  DEVICE void add(const Row& other) {
+    each_place([&](int i, int) {
+      const uint4 v = packed[i], w = other.packed[i];
+      packed[i] = {Act::add(v.x, w.x), Act::add(v.y, w.y), Act::add(v.z, w.z), Act::add(v.w, w.w)};
     });
   }
 
-  DEVICE void prefetch_gain(const Norm& norm) {
-    each([&](uint4&, int column) { prefetch(norm.gain + column); });
-  }
-
   template <int KIND>
-  DEVICE void normalize(const Norm& norm) {
+  DEVICE void normalize(const Norm& norm, const Gain& gain) {
     float mean = 0, squares = 0;
     if constexpr (KIND == LAYER_NORM) {
       each([&](uint4& v, int) { mean += Octet::unpack(v).dot(Octet{} + 1); });
@@ -52,10 +62,10 @@ struct Row {
     auto centered = [&](uint4 v) { return KIND == LAYER_NORM ? Octet::unpack(v) + -mean : Octet::unpack(v); };
     each([&](uint4& v, int) { squares += centered(v).dot(centered(v)); });
     const float factor = rsqrtf(block_reduce<ROW_THREADS>(squares, Sum{}) / ROW_WIDTH + norm.epsilon);
-    each([&](uint4& v, int column) {
-      Octet y = centered(v) * factor * Octet::load(norm.gain + column);
+    each_place([&](int i, int column) {
+      Octet y = centered(packed[i]) * factor * gain.octets[i];
       if (norm.bias) y = y + Octet::load(norm.bias + column);
-      v = y.pack();
+      packed[i] = y.pack();
     });
   }
 

@@ -6,23 +6,33 @@
 #include "row.cuh"
 
 struct Params {
-  // With FINISH the row is made from sums[splits][tokens][sum_stride]. Scales and bias may be null.
-  const float *sums, *row_scales, *sum_token_scales, *bias;
+  // With FINISH the row is made from sums[splits][split_tokens][sum_stride].
+  const void* sums;
+  const float *row_scales, *sum_token_scales, *bias;  // may be null
   const u16 *in, *add;
   u16* sum;  // gets the row before the norm, unless null
   Norm norm;
   u8* out;
   float* token_scales;
-  int splits, sum_stride, out_stride;
+  int splits, split_tokens, sum_stride, out_stride;
 };
 
+// Hopper's products leave 16-bit sums, with the scales and the bias applied.
 DEVICE Octet total(const Params& p, int token, int row) {
+  auto offset = [&](int split) { return (u64(split) * p.split_tokens + token) * p.sum_stride + row; };
   Octet y{};
-#pragma unroll 4
-  for (int split = 0; split < p.splits; split++)
-    y = y + Octet::load(p.sums + (u64(split) * gridDim.x + token) * p.sum_stride + row);
-  if (p.row_scales) y = y * Octet::load(p.row_scales + row) * p.sum_token_scales[token];
-  if (p.bias) y = y + Octet::load(p.bias + row);
+  if constexpr (HOPPER) {
+    for (int first = 0; first < p.splits; first += 4) {
+      uint4 parts[4] = {};
+      UNROLL for (int i = 0; i < 4; i++)
+        if (first + i < p.splits) parts[i] = *reinterpret_cast<const uint4*>(static_cast<const u16*>(p.sums) + offset(first + i));
+      UNROLL for (int i = 0; i < 4; i++) y = y + Octet::unpack(parts[i]);
+    }
+  } else {
+    for (int split = 0; split < p.splits; split++) y = y + Octet::load(static_cast<const float*>(p.sums) + offset(split));
+    if (p.row_scales) y = y * Octet::load(p.row_scales + row) * p.sum_token_scales[token];
+    if (p.bias) y = y + Octet::load(p.bias + row);
+  }
   return y;
 }
 
@@ -30,11 +40,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   // Last token first: the kernel before wrote it last, so it is the likeliest to be in L2.
   const int token = gridDim.x - 1 - blockIdx.x;
   const u64 start = u64(token) * WIDTH;
-  Row<WIDTH, THREADS> row;
+  Row<WIDTH, THREADS> row, addend;
+  decltype(row)::Gain gain;
+  Trace trace;
   let_next_kernel_start();
-  if (NORM != NO_NORM && blockIdx.x == 0) row.prefetch_gain(p.norm);
+  if constexpr (NORM != NO_NORM) gain.load(p.norm);
   wait_for_earlier_kernels();
+  trace.mark(1);
 
+  if constexpr (ADD) addend.load(p.add + start);
   if constexpr (FINISH) {
     row.each([&](uint4& v, int column) {
       Octet y = total(p, token, GATED ? 2 * column : column);
@@ -45,9 +59,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   } else {
     row.load(p.in + start);
   }
-  if constexpr (ADD) row.add(p.add + start);
+  if constexpr (ADD) row.add(addend);
   if (p.sum) row.store(p.sum + start);
-  if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm);
+  if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm, gain);
 
   u8* out = p.out + u64(token) * p.out_stride;
   if constexpr (QUANTIZE) {
@@ -56,4 +70,5 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   } else if constexpr (NORM != NO_NORM) {
     row.store(out);
   }
+  trace.end(2, p.norm.gain);
 }

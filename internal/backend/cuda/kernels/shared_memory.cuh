@@ -70,19 +70,9 @@ DEVICE u64 ordinary_policy() {
 DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Starts a copy of 16 bytes, or of zeros when the source is not present.
-DEVICE void copy_async(u32 to, const void* from, bool present) {
+DEVICE void copy_async(u32 to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));
 }
-
-DEVICE void copy_async_once(u32 to, const void* from) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-               "l"(read_once_policy()));
-}
-
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;"); }
-
-template <int PENDING>
-DEVICE void wait_for_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
 
 DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
