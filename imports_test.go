@@ -19,7 +19,8 @@ var layers = []string{
 	"internal/op/optest internal/sched internal/model internal/backend/cpu internal/backend/cuda internal/topo",
 	"internal/executor",
 	"internal/engine",
-	". internal/batch internal/bench internal/conformance compat",
+	". internal/batch internal/serve internal/conformance compat",
+	"internal/bench",
 	"internal/cli",
 	"cmd",
 }

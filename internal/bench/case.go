@@ -15,10 +15,22 @@ type Case struct {
 	Requests  int `json:"requests"`
 	// Concurrency is how many requests are open at once. 0 sends them all at the start.
 	Concurrency int `json:"concurrency"`
+	// Rate makes requests arrive at random, this many a second on average. 0 holds none back.
+	Rate float64 `json:"rate,omitempty"`
+	// Dataset replaces the random prompts and their lengths.
+	Dataset *Dataset `json:"dataset,omitempty"`
 }
 
 func (c Case) String() string {
-	return fmt.Sprintf("%d/%d, %d requests, %d at once", c.InputLen, c.OutputLen, c.Requests, c.open())
+	load := fmt.Sprintf("%d/%d", c.InputLen, c.OutputLen)
+	if c.Dataset != nil {
+		load = c.Dataset.Name
+	}
+	load += fmt.Sprintf(", %d requests, %d at once", c.Requests, c.open())
+	if c.Rate > 0 {
+		load += fmt.Sprintf(" at most, %g a second", c.Rate)
+	}
+	return load
 }
 
 func (c Case) open() int {
@@ -61,15 +73,26 @@ func Cases(inputLens, outputLens, requests, concurrencies []int) ([]Case, error)
 	return cases, nil
 }
 
-// prompts returns a case's random prompts, which are the same in every run.
-func (c Case) prompts(vocab int) [][]int32 {
-	random := rand.New(rand.NewPCG(0, 0))
-	prompts := make([][]int32, c.Requests)
-	for i := range prompts {
-		prompts[i] = make([]int32, c.InputLen)
-		for j := range prompts[i] {
-			prompts[i][j] = random.Int32N(int32(vocab))
+// Task is one request of a case.
+type Task struct {
+	// The prompt is IDs, or Text if there are none.
+	IDs       []int32
+	Text      string
+	OutputLen int
+}
+
+// tasks returns a case's requests: its dataset's, or random prompts that the seed fixes.
+func (c Case) tasks(vocab int, seed uint64) []Task {
+	if c.Dataset != nil {
+		return c.Dataset.Tasks[:c.Requests]
+	}
+	random := rand.New(rand.NewPCG(seed, 0))
+	tasks := make([]Task, c.Requests)
+	for i := range tasks {
+		tasks[i] = Task{IDs: make([]int32, c.InputLen), OutputLen: c.OutputLen}
+		for j := range tasks[i].IDs {
+			tasks[i].IDs[j] = random.Int32N(int32(vocab))
 		}
 	}
-	return prompts
+	return tasks
 }

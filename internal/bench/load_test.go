@@ -14,7 +14,7 @@ import (
 
 func TestCases(t *testing.T) {
 	got, err := Cases([]int{128, 2048}, []int{64}, []int{10, 20}, []int{0})
-	if want := []Case{{128, 64, 10, 0}, {2048, 64, 20, 0}}; err != nil || !reflect.DeepEqual(got, want) {
+	if want := []Case{{InputLen: 128, OutputLen: 64, Requests: 10}, {InputLen: 2048, OutputLen: 64, Requests: 20}}; err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
 	one := []int{1}

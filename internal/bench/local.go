@@ -47,9 +47,15 @@ func Open(ctx context.Context, model string, options engine.Options, settings en
 // Close frees the engine.
 func (l *Local) Close() error { return l.engine.Close() }
 
-// Check refuses cases whose lengths could not be exact.
+// Check refuses cases whose lengths could not be exact. It tokenizes their datasets' text, so that
+// the clock does not run meanwhile.
 func (l *Local) Check(cases ...Case) error {
 	for _, c := range cases {
+		if c.Dataset != nil {
+			if err := c.Dataset.encode(l.engine, c.Requests); err != nil {
+				return err
+			}
+		}
 		if limit := l.engine.Info.MaxSeqLen; c.InputLen+c.OutputLen > limit {
 			return fmt.Errorf("--input-len %d and --output-len %d pass the context of %d tokens", c.InputLen, c.OutputLen, limit)
 		}
@@ -63,9 +69,10 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 	info := l.engine.Info
 	// The warm-up runs the case's batch size, and about one step's worth of context.
 	batch := min(c.open(), info.MaxBatchSize)
-	inputLen := min(c.InputLen, (info.MaxNumTokens+batch-1)/batch)
+	first := c.tasks(info.Vocab, 0)[0]
+	inputLen := min(len(first.IDs), (info.MaxNumTokens+batch-1)/batch)
 	// What fails here fails again below, where it is counted.
-	_, _ = l.drive(ctx, Case{InputLen: inputLen, OutputLen: min(c.OutputLen, warmUpTokens), Requests: batch})
+	_, _ = l.drive(ctx, Case{InputLen: inputLen, OutputLen: min(first.OutputLen, warmUpTokens), Requests: batch})
 	l.steps.take()
 
 	before, pauses := l.engine.DeviceStats(), l.engine.Stats().Pauses
@@ -86,9 +93,9 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 }
 
 func (l *Local) drive(ctx context.Context, c Case) (Measures, error) {
-	prompts := c.prompts(l.engine.Info.Vocab)
+	tasks := c.tasks(l.engine.Info.Vocab, 0)
 	return drive(c, func(i int, start time.Time) func() (Sample, error) {
-		stream, err := l.engine.Submit(ctx, l.request(prompts[i], c.OutputLen))
+		stream, err := l.engine.Submit(ctx, l.request(tasks[i].IDs, tasks[i].OutputLen))
 		return func() (Sample, error) {
 			if err != nil {
 				return Sample{}, err

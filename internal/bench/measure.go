@@ -14,6 +14,8 @@ type Sample struct {
 	Sent, First, Last time.Duration
 	// The counts are of the tokens that the model read and produced, whatever was asked for.
 	InputTokens, OutputTokens int
+	// CachedTokens is the part of InputTokens that a server found in its cache.
+	CachedTokens int
 	// Sequences is how many shared OutputTokens, side by side. 0 means one.
 	Sequences int
 	Failed    bool
@@ -24,6 +26,7 @@ type Measures struct {
 	Completed        int     `json:"completed"`
 	Failed           int     `json:"failed"`
 	InputTokens      int     `json:"input_tokens"`
+	CachedTokens     int     `json:"cached_tokens,omitempty"`
 	OutputTokens     int     `json:"output_tokens"`
 	DurationS        float64 `json:"duration_s"`
 	RequestsPerS     float64 `json:"requests_per_s"`
@@ -46,6 +49,7 @@ func Measure(samples []Sample, wall time.Duration) Measures {
 		}
 		m.Completed++
 		m.InputTokens += s.InputTokens
+		m.CachedTokens += s.CachedTokens
 		m.OutputTokens += s.OutputTokens
 		if s.OutputTokens > 0 {
 			ttft = append(ttft, s.First-s.Sent)

@@ -51,20 +51,26 @@ func (r Report) String() string {
 	fmt.Fprintf(&s, "first token %.2f s after start; peak memory %s on the device, %s resident\n",
 		r.StartupS, humanize.IBytes(uint64(r.PeakDeviceBytes)), humanize.IBytes(uint64(r.PeakResidentBytes)))
 
-	times := newTable("ms", "mean", "p50", "p99")
-	for _, row := range []struct {
-		name string
-		Spread
-	}{{"first token", r.TTFT}, {"each later token", r.TPOT}, {fmt.Sprintf("step at batch %d", r.StepBatch), r.Step}} {
-		if row.Count > 0 {
-			times.AppendRow(table.Row{row.name, fixed(row.Mean, 3), fixed(row.P50, 3), fixed(row.P99, 3)})
-		}
-	}
-	s.WriteString(times.Render() + "\n")
+	s.WriteString(r.timeTable(namedSpread{fmt.Sprintf("step at batch %d", r.StepBatch), r.Step}))
 	if r.Profile != nil {
 		s.WriteString(r.Profile.String())
 	}
 	return s.String()
+}
+
+type namedSpread struct {
+	name string
+	Spread
+}
+
+func (m Measures) timeTable(more ...namedSpread) string {
+	times := newTable("ms", "mean", "p50", "p99")
+	for _, row := range append([]namedSpread{{"first token", m.TTFT}, {"each later token", m.TPOT}}, more...) {
+		if row.Count > 0 {
+			times.AppendRow(table.Row{row.name, fixed(row.Mean, 3), fixed(row.P50, 3), fixed(row.P99, 3)})
+		}
+	}
+	return times.Render() + "\n"
 }
 
 // String lays the profile out for a person.

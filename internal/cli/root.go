@@ -37,6 +37,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		newRun(),
 		newPull(),
+		newServe(),
 		newBench(),
 		newTopo(),
 	)

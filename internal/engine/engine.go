@@ -93,7 +93,7 @@ func Open(ctx context.Context, name string, o Options) (*Engine, error) {
 	if o.NoSamplingDefaults {
 		e.defaults = checkpoint.Generation{}
 	}
-	if e.Text, err = loadText(files); err != nil {
+	if e.Text, err = loadText(files, o.Tokenizer); err != nil {
 		return nil, err
 	}
 	if e.backend, err = openDevice(&o); err != nil {

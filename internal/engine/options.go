@@ -19,6 +19,8 @@ import (
 type Options struct {
 	// Revision is the branch, tag or commit of a model on the hub.
 	Revision string
+	// Tokenizer is a folder whose tokenizer and chat template replace the model's.
+	Tokenizer string
 
 	Device       string // auto, cpu or cuda
 	Threads      int    // on the CPU

@@ -33,23 +33,25 @@ type Text struct {
 	templateErr error
 }
 
-func loadText(files *checkpoint.Checkpoint) (Text, error) {
+// loadText reads the files in other, if that names a folder, and otherwise the checkpoint's.
+func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
 	t := Text{endTokens: files.Generation.EndTokens}
-	if files.Random() {
+	dir := cmp.Or(other, files.Dir)
+	if dir == "" {
 		return t, nil
 	}
-	loaded, err := tokenizer.Load(files.Dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	loaded, err := tokenizer.Load(dir)
+	if errors.Is(err, fs.ErrNotExist) && other == "" {
 		return t, nil
 	}
 	if err != nil {
 		return t, err
 	}
 	t.Tokenizer = loaded
-	t.template, t.templateErr = chat.Load(files.Dir)
+	t.template, t.templateErr = chat.Load(dir)
 
 	// Some fine-tunes name their end of turn only in the tokenizer's settings.
-	special, err := chat.LoadSpecialTokens(files.Dir)
+	special, err := chat.LoadSpecialTokens(dir)
 	if id, ok := loaded.ID(special.EOS()); ok && !slices.Contains(t.endTokens, id) {
 		t.endTokens = append(slices.Clip(t.endTokens), id)
 	}
@@ -78,12 +80,17 @@ func (t *Text) Decode(ids []int32, skipSpecial bool) (string, error) {
 	return t.Tokenizer.Decode(ids, skipSpecial), nil
 }
 
-// EncodeChat returns the prompt that the model's template makes of a conversation.
-func (t *Text) EncodeChat(conversation chat.Conversation) ([]int32, error) {
+// RenderChat returns the text that the model's template makes of a conversation.
+func (t *Text) RenderChat(conversation chat.Conversation) (string, error) {
 	if t.template == nil {
-		return nil, cmp.Or(t.templateErr, errNoTemplate)
+		return "", cmp.Or(t.templateErr, errNoTemplate)
 	}
-	prompt, err := t.template.Render(conversation)
+	return t.template.Render(conversation)
+}
+
+// EncodeChat returns the tokens of that text.
+func (t *Text) EncodeChat(conversation chat.Conversation) ([]int32, error) {
+	prompt, err := t.RenderChat(conversation)
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,118 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/openai"
+)
+
+type serveCommand struct {
+	serve.Config
+	engine            engineFlags
+	model, host, file string
+	port              uint16
+}
+
+func newServe() *cobra.Command {
+	var s serveCommand
+	cmd := &cobra.Command{
+		Use:   "serve MODEL",
+		Short: "Serve a model over OpenAI's API",
+		Long: `Serve a model over OpenAI's API, with probes, metrics and a web page.
+
+A flag that is not given is read from its variable, such as ALOFT_MAX_BATCH_SIZE, and then from
+the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
+		Example: "  aloft serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000",
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    s.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&s.model, "model", "", "MODEL, for a variable or a file to give")
+	flags.StringVar(&s.file, "config", "", "YAML `file` with these flags' names for keys")
+	flags.StringVar(&s.host, "host", "127.0.0.1", "address to listen on; 0.0.0.0 is all of them")
+	flags.Uint16Var(&s.port, "port", 8000, "`port` to listen on; 0 takes a free one")
+	flags.StringVar(&s.ModelName, "served-model-name", "", "the `name` that clients give the model (default: MODEL)")
+	flags.StringVar(&s.engine.Tokenizer, "tokenizer", "", "take the tokenizer and chat template from this `folder`")
+	flags.StringArrayVar(&s.Keys, "api-key", nil, "a `key` that clients must send (may be repeated)")
+	flags.StringVar(&s.TLSCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
+	flags.StringVar(&s.TLSKey, "tls-key", "", "PEM `file` with the certificate's private key")
+	flags.DurationVar(&s.DrainDelay, "drain-delay", 5*time.Second, "how long to keep admitting after SIGTERM")
+	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 20*time.Second, "how long open requests may take after that")
+	flags.DurationVar(&s.StallTimeout, "stall-timeout", 5*time.Minute, "exit when one step of the engine takes longer")
+	s.engine.add(flags)
+	addTrtllmFlags(flags)
+
+	queue := flags.Lookup("max-queue-size")
+	s.engine.MaxQueueSize = serve.DefaultQueueSize
+	queue.Usage, queue.DefValue = "requests that may wait; 0 is any number", queue.Value.String()
+	return cmd
+}
+
+// settle completes the flags from the environment and the file.
+func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
+	flags := cmd.Flags()
+	if len(args) > 0 {
+		if flags.Changed("model") {
+			return errors.New("give MODEL or --model, not both")
+		}
+		if err := flags.Set("model", args[0]); err != nil {
+			return err
+		}
+	}
+	if err := setFromEnvironment(flags); err != nil {
+		return err
+	}
+	if s.file != "" {
+		if err := setFromFile(flags, s.file); err != nil {
+			return fmt.Errorf("%s: %w", s.file, err)
+		}
+	}
+	if s.model == "" {
+		return fmt.Errorf("no model is given; usage: %s", cmd.UseLine())
+	}
+	s.ModelName = cmp.Or(s.ModelName, s.model)
+	s.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: s.engine.logLevel}))
+	logNeedlessFlags(flags, s.Log)
+	if s.engine.Tokenizer == s.model { // which may be a name on the hub, and no folder
+		s.engine.Tokenizer = ""
+	}
+	return nil
+}
+
+func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
+	if err := s.settle(cmd, args); err != nil {
+		return err
+	}
+	server, err := serve.New(s.Config)
+	if err != nil {
+		return err
+	}
+	openai.Mount(server)
+
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
+	defer stop()
+	listener, err := net.Listen("tcp", net.JoinHostPort(s.host, strconv.Itoa(int(s.port))))
+	if err != nil {
+		return err
+	}
+	return server.Run(ctx, listener, func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error) {
+		return load(cmd, &s.engine, func(o engine.Options) (*engine.Engine, error) {
+			watch(&o)
+			return engine.Open(ctx, s.model, o)
+		})
+	})
+}

@@ -1,0 +1,115 @@
+package serve
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"regexp"
+	"time"
+)
+
+// Call is one request and its response.
+type Call struct {
+	http.ResponseWriter
+	Request *http.Request
+	// ID is the X-Request-Id of the request, or a new one.
+	ID      string
+	Arrived time.Time
+
+	server  *Server
+	control *http.ResponseController
+	status  int // 0 until the header is written
+	// pending holds the JSON that encoder has written and Flush has not sent.
+	pending   bytes.Buffer
+	encoder   *json.Encoder
+	streaming bool
+	usage     Usage
+}
+
+var (
+	plausibleID = regexp.MustCompile(`^[\w.:=/+-]{1,128}$`)
+	// crossOrigin keeps the pages of other sites from using a server on their visitor's machine.
+	crossOrigin http.CrossOriginProtection
+)
+
+func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http.Request) {
+	c := &Call{ResponseWriter: w, Request: r, ID: r.Header.Get("X-Request-Id"), Arrived: time.Now(), server: s, control: http.NewResponseController(w)}
+	c.encoder = json.NewEncoder(&c.pending)
+	c.encoder.SetEscapeHTML(false)
+	if !plausibleID.MatchString(c.ID) {
+		c.ID = rand.Text()
+	}
+	w.Header().Set("X-Request-Id", c.ID)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+
+	err := c.admit(api)
+	if err == nil {
+		err = handler(c)
+	}
+	var failure *Error
+	if err != nil {
+		failure = AsError(err)
+		c.fail(api, failure)
+	}
+	c.record(api, failure)
+}
+
+func (c *Call) admit(api *API) error {
+	if c.control.SetReadDeadline(c.Arrived.Add(bodyTimeout)) != nil {
+		return errClientLeft
+	}
+	if err := crossOrigin.Check(c.Request); err != nil {
+		return Refuse(http.StatusForbidden, "cross_origin", "%v", err)
+	}
+	if api.Open {
+		return nil
+	}
+	return c.server.authorize(c.Request.Header.Get("Authorization"))
+}
+
+// fail tells the client, if it is still there. A stream has had its status, so it gets a last event.
+func (c *Call) fail(api *API, failure *Error) {
+	var body any = failure
+	if api.ErrorBody != nil {
+		body = api.ErrorBody(failure)
+	}
+	switch failure.Status {
+	case http.StatusUnauthorized:
+		c.Header().Set("WWW-Authenticate", "Bearer")
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
+		c.Header().Set("Retry-After", "1")
+	}
+	c.pending.Reset()
+	if c.streaming {
+		_ = cmp.Or(c.Event(body), c.Flush())
+	} else if c.status == 0 {
+		_ = c.writeJSON(failure.Status, body)
+	}
+}
+
+// record logs and counts the call, with nothing that its client wrote but a plausible id.
+func (c *Call) record(api *API, failure *Error) {
+	level, status := slog.LevelInfo, cmp.Or(c.status, http.StatusOK)
+	attrs := []slog.Attr{
+		slog.String("request_id", c.ID), slog.String("route", c.Request.Pattern), slog.String("client", c.Request.RemoteAddr),
+		slog.Float64("duration_s", time.Since(c.Arrived).Seconds()),
+	}
+	if c.usage != (Usage{}) {
+		attrs = append(attrs, slog.Int("prompt_tokens", c.usage.Prompt), slog.Int("cached_tokens", c.usage.Cached), slog.Int("output_tokens", c.usage.Output))
+	}
+	if failure != nil {
+		status = failure.Status
+		attrs = append(attrs, slog.String("error", failure.Code))
+		c.server.metrics.errors.WithLabelValues(failure.Code).Inc()
+	}
+	if status == http.StatusInternalServerError && failure != nil {
+		level, attrs = slog.LevelError, append(attrs, slog.String("cause", failure.Message))
+	} else if api.Open {
+		level = slog.LevelDebug
+	}
+	c.server.metrics.countResponse(c.Request.Pattern, status)
+	c.server.config.Log.LogAttrs(c.Request.Context(), level, "request", append(attrs, slog.Int("status", status))...)
+}

@@ -1,0 +1,61 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/aloft/aloft/internal/executor"
+)
+
+// statusClientLeft is nginx's status for a request that nobody waits for any more.
+const statusClientLeft = 499
+
+var (
+	errLoading    = Refuse(http.StatusServiceUnavailable, "loading", "the model is still loading")
+	errDraining   = Refuse(http.StatusServiceUnavailable, "draining", "the server is about to stop")
+	errShutDown   = Refuse(http.StatusServiceUnavailable, "shut_down", "the server stopped before the request had finished")
+	errClientLeft = Refuse(statusClientLeft, "client_left", "the client left, or stopped reading")
+)
+
+// Error is a failure in terms that any protocol can pass on.
+type Error struct {
+	Status int `json:"-"`
+	// Code comes from a fixed set, so it can be logged and counted. Field and Message may quote the
+	// request, so they cannot.
+	Code    string `json:"code"`
+	Field   string `json:"field,omitempty"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Refuse returns an error that is about no one field.
+func Refuse(status int, code, format string, args ...any) *Error {
+	return &Error{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Invalid refuses a request because of a field, with whose name the message starts.
+func Invalid(code, field, problem string, args ...any) *Error {
+	return &Error{Status: http.StatusBadRequest, Code: code, Field: field, Message: field + " " + fmt.Sprintf(problem, args...)}
+}
+
+// AsError says what any error of a handler or the engine means to a client.
+func AsError(err error) *Error {
+	if known, ok := errors.AsType[*Error](err); ok {
+		return known
+	}
+	if refusal, ok := errors.AsType[*executor.FieldError](err); ok {
+		return Invalid("invalid_value", refusal.Field, "%s", refusal.Problem)
+	}
+	switch {
+	case errors.Is(err, executor.ErrQueueFull):
+		return Refuse(http.StatusTooManyRequests, "rate_limit_exceeded", "%v", err)
+	case errors.Is(err, executor.ErrClosed):
+		return errShutDown
+	case errors.Is(err, context.Canceled):
+		return errClientLeft
+	}
+	return Refuse(http.StatusInternalServerError, "internal_error", "%v", err)
+}

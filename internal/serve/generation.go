@@ -1,0 +1,136 @@
+package serve
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/executor"
+)
+
+// Usage counts the tokens of a call. A prompt counts once, however many sequences share it.
+type Usage struct {
+	// Cached is the part of Prompt that the KV cache supplied. It is known once the outputs have ended.
+	Prompt, Cached, Output int
+}
+
+// Generation is the requests of one call, under way. They end when the call does.
+type Generation struct {
+	// Streams has one for each request, and so has Results once Each has returned nil.
+	Streams []*engine.Stream
+	Results []engine.Result
+	call    *Call
+}
+
+// Output is what is new in a sequence of one of a Generation's requests.
+type Output struct {
+	Request int
+	engine.Output
+}
+
+// Generate submits requests. If one is refused, the others end with the call.
+func (c *Call) Generate(model *Model, requests ...engine.Request) (*Generation, error) {
+	g := &Generation{call: c}
+	for _, request := range requests {
+		stream, err := model.Submit(c.Request.Context(), request)
+		if err != nil {
+			return nil, err
+		}
+		g.Streams = append(g.Streams, stream)
+	}
+	for _, request := range requests {
+		c.usage.Prompt += len(request.Prompt)
+	}
+	return g, nil
+}
+
+// Usage is the count so far.
+func (g *Generation) Usage() Usage { return g.call.usage }
+
+// Each passes on the outputs of all requests as they come, and returns the first error of a
+// request or of use. It measures the requests on the way.
+func (g *Generation) Each(use func(*Output) error) error {
+	metrics := g.call.server.metrics
+	started := make([]bool, len(g.Streams))
+	for output, err := range g.outputs() {
+		if err != nil {
+			return err
+		}
+		if output.Finish == executor.Cancelled || output.Finish == executor.Failed {
+			continue // the error follows, and a client must not take this for an end
+		}
+		if output.Finish != executor.NotFinished {
+			metrics.sequences.WithLabelValues(output.FinishReason()).Inc()
+		}
+		if !started[output.Request] {
+			started[output.Request] = true
+			metrics.firstToken.Observe(time.Since(g.call.Arrived).Seconds())
+		}
+		g.call.usage.Output += len(output.Tokens)
+		if err := use(&output); err != nil {
+			return err
+		}
+	}
+	for _, stream := range g.Streams {
+		result, err := stream.Wait()
+		if err != nil {
+			return err
+		}
+		g.Results = append(g.Results, result)
+		g.call.usage.Cached += result.Stats.ReusedTokens
+		metrics.queueTime.Observe(result.Stats.Started.Sub(result.Stats.Arrived).Seconds())
+		metrics.requestTime.Observe(result.Stats.Finished.Sub(g.call.Arrived).Seconds())
+	}
+	return nil
+}
+
+func (g *Generation) outputs() iter.Seq2[Output, error] {
+	if len(g.Streams) > 1 {
+		return g.merge
+	}
+	return g.outputsOf(0) // with no hop between goroutines for each token
+}
+
+func (g *Generation) outputsOf(request int) iter.Seq2[Output, error] {
+	return func(yield func(Output, error) bool) {
+		for output, err := range g.Streams[request].Outputs() {
+			if !yield(Output{request, output}, err) {
+				return
+			}
+		}
+	}
+}
+
+// merge reads all streams at once, since only a reader can end a sequence at its stop string.
+func (g *Generation) merge(yield func(Output, error) bool) {
+	type item struct {
+		Output
+		err error
+	}
+	left, leave := context.WithCancel(context.Background())
+	defer leave()
+	items := make(chan item)
+	var readers sync.WaitGroup
+	for request := range g.Streams {
+		readers.Go(func() {
+			for output, err := range g.outputsOf(request) {
+				select {
+				case items <- item{output, err}:
+				case <-left.Done():
+					return
+				}
+			}
+		})
+	}
+	go func() {
+		readers.Wait()
+		close(items)
+	}()
+	for item := range items {
+		if !yield(item.Output, item.err) {
+			return
+		}
+	}
+}

@@ -1,0 +1,76 @@
+package serve
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// The limits that hold for every protocol. docs/serving.md lists them.
+const (
+	// MaxBodyBytes holds a prompt of a million tokens, as text or as ids.
+	MaxBodyBytes = 8 << 20
+	// MaxNesting protects the chat template, which recurses over what it is given.
+	MaxNesting = 64
+	// DefaultQueueSize is for an engine that is given no limit of its own.
+	DefaultQueueSize = 4096
+
+	maxHeaderBytes = 64 << 10
+	headerTimeout  = 10 * time.Second
+	bodyTimeout    = time.Minute
+	// writeTimeout is how long a client may leave a write unread.
+	writeTimeout = time.Minute
+	// idleTimeout outlasts the balancers' own, since a request is lost when the server closes first.
+	idleTimeout = 11 * time.Minute
+)
+
+var errTooLarge = Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is longer than the limit of %d MiB", MaxBodyBytes>>20)
+
+// ReadJSON returns the body as UTF-8 within the limits of size and nesting. Its syntax is unchecked.
+func (c *Call) ReadJSON() ([]byte, error) {
+	if c.Request.ContentLength > MaxBodyBytes {
+		return nil, errTooLarge
+	}
+	limited := http.MaxBytesReader(c.ResponseWriter, c.Request.Body, MaxBodyBytes)
+	body, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case tooLarge:
+		return nil, errTooLarge
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return nil, Refuse(http.StatusRequestTimeout, "request_timeout", "the body did not arrive within %v", bodyTimeout)
+	case err != nil:
+		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body cannot be read: %v", err)
+	case !utf8.Valid(body):
+		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body is not valid UTF-8")
+	case nesting(body) > MaxNesting:
+		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body nests deeper than the limit of %d", MaxNesting)
+	}
+	// From here on a read only watches for the client to leave, for however long the answer takes.
+	return body, c.control.SetReadDeadline(time.Time{})
+}
+
+// nesting returns the greatest depth of a JSON text.
+func nesting(text []byte) (deepest int) {
+	depth, quoted := 0, false
+	for i := 0; i < len(text); i++ {
+		switch c := text[i]; {
+		case c == '"':
+			quoted = !quoted
+		case c == '\\':
+			i++
+		case !quoted && (c == '[' || c == '{'):
+			depth++
+			deepest = max(deepest, depth)
+		case !quoted && (c == ']' || c == '}'):
+			depth--
+		}
+	}
+	return deepest
+}

@@ -1,0 +1,111 @@
+package serve
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/kv"
+)
+
+// secondsBuckets span a fast GPU's token and a long request, in steps of a half at most where tokens fall.
+var secondsBuckets = []float64{
+	.001, .002, .003, .005, .0075, .01, .015, .02, .03, .05, .075, .1, .15, .2, .3, .5, .75, 1, 2, 3, 5, 10, 20, 30, 60, 120, 300, 600,
+}
+
+type metrics struct {
+	registry                     *prometheus.Registry
+	responses, errors, sequences *prometheus.CounterVec
+
+	queueTime, firstToken, betweenTokens, requestTime prometheus.Histogram
+	// lastCommit belongs to the engine's loop.
+	lastCommit time.Time
+}
+
+func newMetrics(s *Server) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	ofModel := prometheus.WrapRegistererWith(prometheus.Labels{"model": s.config.ModelName}, registry)
+	ofModel.MustRegister(engineCollector{s})
+	counter := func(in prometheus.Registerer, name, help string, labels ...string) *prometheus.CounterVec {
+		return promauto.With(in).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	seconds := func(name, help string) prometheus.Histogram {
+		return promauto.With(ofModel).NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: secondsBuckets})
+	}
+	m := &metrics{
+		registry:      registry,
+		responses:     counter(registry, "aloft_http_responses_total", "Responses. A stream that fails counts under its error's status.", "route", "status"),
+		errors:        counter(registry, "aloft_errors_total", "Requests that were refused, failed or were abandoned.", "code"),
+		sequences:     counter(ofModel, "aloft_finished_sequences_total", "Sequences that ran to their end.", "reason"),
+		queueTime:     seconds("aloft_queue_time_seconds", "Wait for a place in the batch, of the requests that have finished."),
+		firstToken:    seconds("aloft_time_to_first_token_seconds", "Time from a request's arrival to its first token."),
+		betweenTokens: seconds("aloft_time_between_tokens_seconds", "Time between one token of a running sequence and the next."),
+		requestTime:   seconds("aloft_request_duration_seconds", "Time from a request's arrival to its last token."),
+	}
+	// An alert on a counter's rise misses the first, unless the counter starts at 0.
+	for _, code := range []string{"internal_error", "rate_limit_exceeded", errClientLeft.Code} {
+		m.errors.WithLabelValues(code)
+	}
+	return m
+}
+
+func (m *metrics) countResponse(route string, status int) {
+	m.responses.WithLabelValues(route, strconv.Itoa(status)).Inc()
+}
+
+// observeStep times tokens where they are made, so a slow client cannot make the engine look slow.
+func (m *metrics) observeStep(step executor.StepStats) {
+	gap := step.Committed.Sub(m.lastCommit).Seconds()
+	for range step.GenerationRows {
+		m.betweenTokens.Observe(gap)
+	}
+	m.lastCommit = step.Committed
+}
+
+// engineCollector reads the engine's statistics once for each scrape.
+type engineCollector struct{ server *Server }
+
+// Describe promises nothing, since there are no metrics until the model is loaded.
+func (engineCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (e engineCollector) Collect(out chan<- prometheus.Metric) {
+	model := e.server.model.Load()
+	if model == nil {
+		return
+	}
+	add := func(kind prometheus.ValueType, name, help string, value float64) {
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), kind, value)
+	}
+	gauge := func(name, help string, value int) { add(prometheus.GaugeValue, name, help, float64(value)) }
+	counter := func(name, help string, value int64) { add(prometheus.CounterValue, name, help, float64(value)) }
+
+	stats := model.Stats()
+	gauge("aloft_requests_waiting", "Requests in the queue.", stats.Queued)
+	gauge("aloft_requests_running", "Requests in the batch.", stats.Running)
+	gauge("aloft_requests_paused", "Requests that gave up their KV blocks and wait to resume.", stats.Paused)
+	counter("aloft_steps_total", "Steps of the engine.", stats.Steps)
+	counter("aloft_pauses_total", "Times that a request was paused.", stats.Pauses)
+	counter("aloft_prompt_tokens_total", "Tokens in the prompts that have started.", stats.PromptTokens)
+	counter("aloft_prompt_tokens_cached_total", "Prompt tokens that the KV cache supplied.", stats.ReusedTokens)
+	counter("aloft_output_tokens_total", "Tokens generated.", stats.GeneratedTokens)
+
+	var blocks kv.Stats
+	fullest := 0.0
+	for _, group := range stats.KV {
+		blocks.Blocks += group.Blocks
+		blocks.Used += group.Used
+		blocks.Cached += group.Cached
+		blocks.Evicted += group.Evicted
+		fullest = max(fullest, float64(group.Used)/float64(group.Blocks))
+	}
+	gauge("aloft_kv_blocks", "Blocks in the KV cache.", blocks.Blocks)
+	gauge("aloft_kv_blocks_used", "KV blocks that requests hold.", blocks.Used)
+	gauge("aloft_kv_blocks_cached", "KV blocks that wait to be reused.", blocks.Cached)
+	counter("aloft_kv_blocks_evicted_total", "Cached KV blocks that made room for others.", blocks.Evicted)
+	add(prometheus.GaugeValue, "aloft_kv_usage_ratio", "The share of the KV cache that requests hold, in its fullest pool.", fullest)
+}

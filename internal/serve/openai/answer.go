@@ -1,0 +1,149 @@
+package openai
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve"
+)
+
+// format is how a route writes its choices.
+type format interface {
+	// names returns the prefix of the id, and the names of the whole object and of a chunk.
+	names() (idPrefix, whole, chunk string)
+	// whole writes a finished sequence.
+	whole(*piece) any
+	// chunks writes what is new in a sequence, as a choice for each chunk.
+	chunks(*piece) []any
+}
+
+// piece is a sequence or the next part of it.
+type piece struct {
+	*serve.Output
+	stream *engine.Stream
+	// choice counts over all prompts.
+	choice int
+	first  bool
+	// tokenIDs stand in where there is no text.
+	tokenIDs []int32
+}
+
+// finishReason is nil while the sequence runs.
+func (p *piece) finishReason() *string {
+	if reason := p.FinishReason(); reason != "" {
+		return &reason
+	}
+	return nil
+}
+
+type response struct {
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	Model   string `json:"model"`
+	Choices []any  `json:"choices"`
+	// Usage is left out if nil, and null if it holds a nil *usage.
+	Usage any `json:"usage,omitempty"`
+}
+
+type usage struct {
+	Prompt     int `json:"prompt_tokens"`
+	Completion int `json:"completion_tokens"`
+	Total      int `json:"total_tokens"`
+	Details    struct {
+		Cached int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
+}
+
+// answer is the response to a call, under way.
+type answer struct {
+	*params
+	call       *serve.Call
+	generation *serve.Generation
+	format     format
+	noText     bool
+	response   response
+}
+
+// answer runs the requests and writes their outputs, streamed or not.
+func (p *params) answer(c *serve.Call, model *serve.Model, requests []engine.Request, f format) error {
+	generation, err := c.Generate(model, requests...)
+	if err != nil {
+		return err
+	}
+	idPrefix, whole, chunk := f.names()
+	a := answer{p, c, generation, f, requests[0].NoText, response{ID: idPrefix + c.ID, Object: whole, Created: c.Arrived.Unix(), Model: model.Name}}
+	if p.stream {
+		a.response.Object = chunk
+		return a.sendChunks()
+	}
+	return a.sendWhole()
+}
+
+func (a *answer) sendChunks() error {
+	if err := a.call.StartEvents(); err != nil {
+		return err
+	}
+	if a.includeUsage {
+		a.response.Usage = (*usage)(nil)
+	}
+	started := make([]bool, len(a.generation.Streams)*a.choices())
+	err := a.generation.Each(func(output *serve.Output) error {
+		piece := a.piece(output)
+		piece.first, started[piece.choice] = !started[piece.choice], true
+		if a.usageInEach {
+			a.response.Usage = a.usage()
+		}
+		for _, choice := range a.format.chunks(piece) {
+			a.response.Choices = append(a.response.Choices[:0], choice)
+			if err := a.call.Event(&a.response); err != nil {
+				return err
+			}
+		}
+		return a.call.Flush()
+	})
+	if err == nil && a.includeUsage {
+		a.response.Choices, a.response.Usage = []any{}, a.usage()
+		err = a.call.Event(&a.response)
+	}
+	if err != nil {
+		return err
+	}
+	a.call.TextEvent("[DONE]")
+	return a.call.Flush()
+}
+
+func (a *answer) sendWhole() error {
+	if err := a.generation.Each(func(*serve.Output) error { return nil }); err != nil {
+		return err
+	}
+	for request, result := range a.generation.Results {
+		if a.ranks() {
+			slices.SortStableFunc(result.Outputs, func(x, y engine.Output) int { return cmp.Compare(meanLogProb(&y), meanLogProb(&x)) })
+		}
+		for i, output := range result.Outputs[:a.choices()] {
+			output.Index = i
+			a.response.Choices = append(a.response.Choices, a.format.whole(a.piece(&serve.Output{Request: request, Output: output})))
+		}
+	}
+	a.response.Usage = a.usage()
+	return a.call.JSON(&a.response)
+}
+
+func meanLogProb(o *engine.Output) float64 { return o.CumLogProb / float64(max(len(o.Tokens), 1)) }
+
+func (a *answer) piece(output *serve.Output) *piece {
+	p := &piece{Output: output, stream: a.generation.Streams[output.Request], choice: output.Request*a.choices() + output.Index, first: true}
+	if a.noText {
+		p.tokenIDs = output.Tokens
+	}
+	return p
+}
+
+func (a *answer) usage() *usage {
+	counts := a.generation.Usage()
+	u := &usage{Prompt: counts.Prompt, Completion: counts.Output, Total: counts.Prompt + counts.Output}
+	u.Details.Cached = counts.Cached
+	return u
+}

@@ -1,0 +1,143 @@
+package openai
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"unicode/utf8"
+
+	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/serve"
+)
+
+// defaultCompletionTokens is OpenAI's.
+const defaultCompletionTokens = 16
+
+// completion is a request to /v1/completions, and the format of its answer.
+type completion struct {
+	params
+	prompts     prompts
+	echo        bool
+	topLogProbs *int
+
+	model *serve.Model
+	// echoes has the text of each prompt, and offsets the place of each choice's next token.
+	echoes  []string
+	offsets map[int]*textOffset
+}
+
+// prompts holds either texts or runs of token ids.
+type prompts struct {
+	texts stringOrList
+	ids   []tokenIDs
+}
+
+func (p *prompts) UnmarshalJSON(text []byte) error {
+	inner, isList := bytes.CutPrefix(text, []byte("["))
+	switch first := bytes.TrimSpace(inner)[0]; {
+	case !isList || first == '"':
+		return json.Unmarshal(text, &p.texts)
+	case first == '[':
+		return json.Unmarshal(text, &p.ids)
+	}
+	p.ids = make([]tokenIDs, 1)
+	return json.Unmarshal(text, &p.ids[0])
+}
+
+func (a api) completions(c *serve.Call) (err error) {
+	r := &completion{params: newParams(), offsets: map[int]*textOffset{}}
+	r.addSpecial = true
+	r.model, err = a.read(c, r.fields().with(fields{
+		"prompt":   &r.prompts,
+		"echo":     &r.echo,
+		"logprobs": &r.topLogProbs,
+		"suffix":   only{`""`},
+	}))
+	if err != nil {
+		return err
+	}
+	count := len(r.prompts.texts) + len(r.prompts.ids)
+	if count == 0 {
+		return missing("prompt")
+	}
+	if err := cmp.Or(r.settle(r.model, count), within("logprobs", r.topLogProbs, 0, maxTopLogProbs)); err != nil {
+		return err
+	}
+	r.MaxTokens = cmp.Or(r.MaxTokens, new(max(defaultCompletionTokens, r.MinTokens)))
+	r.LogProbs, r.TopLogProbs = r.topLogProbs != nil, valueOr(r.topLogProbs, 0)
+	r.PromptLogProbs = r.LogProbs && r.echo
+
+	ids, err := r.encode()
+	if err != nil {
+		return err
+	}
+	requests, err := r.requests(r.model, "prompt", ids...)
+	if err != nil {
+		return err
+	}
+	for i, request := range requests {
+		switch {
+		case !r.echo || request.NoText:
+			r.echoes = append(r.echoes, "")
+		case r.prompts.texts != nil && len(request.Prompt) == len(ids[i]):
+			r.echoes = append(r.echoes, r.prompts.texts[i])
+		default:
+			r.echoes = append(r.echoes, r.model.Tokenizer.Decode(request.Prompt, r.skipSpecial))
+		}
+	}
+	return r.answer(c, r.model, requests, r)
+}
+
+func (r *completion) encode() ([][]int32, error) {
+	var encoded [][]int32
+	for _, ids := range r.prompts.ids {
+		encoded = append(encoded, ids)
+	}
+	for _, text := range r.prompts.texts {
+		ids, err := r.model.Encode(text, r.addSpecial)
+		if err != nil {
+			return nil, invalid("prompt", "cannot be used: %v", err)
+		}
+		encoded = append(encoded, ids)
+	}
+	return encoded, nil
+}
+
+type completionChoice struct {
+	Index        int                 `json:"index"`
+	Text         string              `json:"text"`
+	TokenIDs     []int32             `json:"token_ids,omitempty"`
+	LogProbs     *completionLogProbs `json:"logprobs"`
+	FinishReason *string             `json:"finish_reason"`
+}
+
+func (*completion) names() (idPrefix, whole, chunk string) {
+	return "cmpl-", "text_completion", "text_completion"
+}
+
+func (r *completion) chunks(p *piece) []any { return []any{r.whole(p)} }
+
+func (r *completion) whole(p *piece) any {
+	choice := &completionChoice{Index: p.choice, Text: p.Text, TokenIDs: p.tokenIDs, FinishReason: p.finishReason()}
+	if p.first {
+		choice.Text = r.echoes[p.Request] + p.Text
+	}
+	if r.LogProbs {
+		choice.LogProbs = r.logProbs(p)
+	}
+	return choice
+}
+
+func (r *completion) logProbs(p *piece) *completionLogProbs {
+	list, words, prompt := newCompletionLogProbs(), vocabulary{r.model.Tokenizer}, p.stream.Prompt()
+	if p.first {
+		if r.echo {
+			offset := words.newOffset(nil, r.skipSpecial, 0)
+			list.add(words, offset, executor.Scores{Tokens: prompt[:1]}) // nothing predicts the first token
+			list.add(words, offset, p.stream.PromptScores())
+		}
+		r.offsets[p.choice] = words.newOffset(prompt, r.skipSpecial, utf8.RuneCountInString(r.echoes[p.Request]))
+	}
+	list.add(words, r.offsets[p.choice], p.Scores)
+	return list
+}

@@ -1,0 +1,84 @@
+// Package openai speaks OpenAI's API for completions and chat, with the further fields and routes
+// that clients of trtllm-serve use.
+package openai
+
+import (
+	"net/http"
+	"runtime/debug"
+
+	"github.com/aloft/aloft/internal/serve"
+)
+
+type api struct{ server *serve.Server }
+
+// Mount adds the routes to a server, whose unknown paths get OpenAI's errors too.
+func Mount(server *serve.Server) {
+	a := api{server}
+	server.Mount(serve.API{ErrorBody: errorBody, Routes: map[string]serve.Handler{
+		"POST /v1/completions":      a.completions,
+		"POST /v1/chat/completions": a.chat,
+		"GET /v1/models":            a.listModels,
+		"GET /v1/models/{name...}":  a.showModel,
+		"POST /tokenize":            a.tokenize,
+		"POST /detokenize":          a.detokenize,
+		"GET /version":              version,
+		"/":                         serve.NoRoute,
+	}})
+}
+
+func errorBody(e *serve.Error) any {
+	body := map[string]any{"message": e.Message, "type": "invalid_request_error", "param": nil, "code": e.Code}
+	if e.Field != "" {
+		body["param"] = e.Field
+	}
+	if e.Status == http.StatusTooManyRequests {
+		body["type"] = "rate_limit_error"
+	} else if e.Status >= http.StatusInternalServerError {
+		body["type"] = "server_error"
+	}
+	return map[string]any{"error": body}
+}
+
+func describe(model *serve.Model) map[string]any {
+	return map[string]any{
+		"id": model.Name, "object": "model", "created": model.Loaded.Unix(), "owned_by": "aloft", "max_model_len": model.Info.MaxSeqLen,
+	}
+}
+
+func (a api) listModels(c *serve.Call) error {
+	model, err := a.server.Model("")
+	if err != nil {
+		return err
+	}
+	return c.JSON(map[string]any{"object": "list", "data": []any{describe(model)}})
+}
+
+func (a api) showModel(c *serve.Call) error {
+	model, err := a.server.Model(c.Request.PathValue("name"))
+	if err != nil {
+		return err
+	}
+	return c.JSON(describe(model))
+}
+
+func version(c *serve.Call) error {
+	build, ok := debug.ReadBuildInfo()
+	if !ok {
+		return serve.Refuse(http.StatusNotFound, "unknown_url", "this binary was built without a version")
+	}
+	return c.JSON(map[string]string{"version": build.Main.Version})
+}
+
+// read decodes a call's body into fields, and returns the model that it names.
+func (a api) read(c *serve.Call, f fields) (*serve.Model, error) {
+	body, err := c.ReadJSON()
+	if err != nil {
+		return nil, err
+	}
+	var name string
+	f["model"] = &name
+	if err := f.decode(body); err != nil {
+		return nil, err
+	}
+	return a.server.Model(name)
+}

@@ -1,0 +1,148 @@
+package openai
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve"
+)
+
+// Limits on a request, besides the server's and the engine's. The first two are OpenAI's.
+const (
+	maxN           = 128
+	maxTopLogProbs = 20
+	maxSequences   = 2048 // over all prompts
+)
+
+// params is what completions and chat have in common.
+type params struct {
+	engine.Settings
+	n, bestOf, truncate       *int
+	maxCompletionTokens       *int
+	seed                      *seed
+	beamSearch                bool
+	stream                    bool
+	includeUsage, usageInEach bool
+	addSpecial, skipSpecial   bool
+	detokenize                bool
+}
+
+func newParams() params {
+	return params{Settings: engine.Settings{Beam: engine.Beam{LengthPenalty: 1}}, skipSpecial: true, detokenize: true}
+}
+
+func (p *params) fields() fields {
+	return fields{
+		// OpenAI's.
+		"max_tokens":            &p.MaxTokens,
+		"max_completion_tokens": &p.maxCompletionTokens,
+		"n":                     &p.n,
+		"best_of":               &p.bestOf,
+		"temperature":           &p.Temperature,
+		"top_p":                 &p.TopP,
+		"seed":                  &p.seed,
+		"presence_penalty":      &p.PresencePenalty,
+		"frequency_penalty":     &p.FrequencyPenalty,
+		"logit_bias":            &p.LogitBias,
+		"stop":                  (*stringOrList)(&p.Stop),
+		"stream":                &p.stream,
+		"stream_options": fields{
+			"include_usage":          &p.includeUsage,
+			"continuous_usage_stats": &p.usageInEach,
+			"include_obfuscation":    only{"false"},
+		},
+		"response_format": only{`{"type":"text"}`},
+		"user":            new(string), // a label, which changes no answer
+
+		// trtllm-serve's.
+		"top_k":                         &p.TopK,
+		"min_p":                         &p.MinP,
+		"top_p_min":                     &p.TopPMin,
+		"repetition_penalty":            &p.RepetitionPenalty,
+		"min_tokens":                    &p.MinTokens,
+		"ignore_eos":                    &p.IgnoreEOS,
+		"stop_token_ids":                (*tokenIDs)(&p.StopTokenIDs),
+		"include_stop_str_in_output":    &p.IncludeStop,
+		"use_beam_search":               &p.beamSearch,
+		"length_penalty":                &p.LengthPenalty,
+		"early_stopping":                &p.EarlyStopping,
+		"truncate_prompt_tokens":        &p.truncate,
+		"add_special_tokens":            &p.addSpecial,
+		"skip_special_tokens":           &p.skipSpecial,
+		"detokenize":                    &p.detokenize,
+		"cache_salt":                    &p.CacheSalt,
+		"spaces_between_special_tokens": only{"false"},
+		"return_context_logits":         only{"false"},
+		"lora_request":                  only{},
+		"disaggregated_params":          only{},
+
+		// The engine's.
+		"top_p_decay":          &p.TopPDecay,
+		"no_repeat_ngram_size": &p.NoRepeatNGramSize,
+		"bad_words":            &p.BadWords,
+		"priority":             &p.Priority,
+	}
+}
+
+// choices is how many sequences each prompt returns, and candidates how many it runs.
+func (p *params) choices() int    { return valueOr(p.n, 1) }
+func (p *params) candidates() int { return valueOr(p.bestOf, p.choices()) }
+
+// ranks reports whether the choices are the best of more samples.
+func (p *params) ranks() bool { return !p.beamSearch && p.candidates() > p.choices() }
+
+// settle refuses what is wrong whatever the prompts hold, before any time goes into tokenizing them.
+func (p *params) settle(model *serve.Model, prompts int) error {
+	p.MaxTokens = cmp.Or(p.MaxTokens, p.maxCompletionTokens)
+	most := min(maxN, model.Info.MaxBatchSize)
+	if err := cmp.Or(within("n", p.n, 1, most), within("best_of", p.bestOf, p.choices(), most), within("truncate_prompt_tokens", p.truncate, 1, math.MaxInt32)); err != nil {
+		return err
+	}
+	switch queue := model.Info.MaxQueueSize; {
+	case p.maxCompletionTokens != nil && *p.maxCompletionTokens != *p.MaxTokens:
+		return invalid("max_completion_tokens", "differs from max_tokens, which is its older name")
+	case !p.stream && (p.includeUsage || p.usageInEach):
+		return invalid("stream_options", "needs stream to be true")
+	case p.stream && p.ranks():
+		return invalid("best_of", "cannot be streamed, since the best is known only at the end")
+	case prompts*p.candidates() > maxSequences:
+		return invalid("prompt", "asks for %d sequences in all, and the most is %d", prompts*p.candidates(), maxSequences)
+	case queue > 0 && prompts > queue:
+		return invalid("prompt", "has %d prompts, and the queue holds %d", prompts, queue)
+	}
+	return nil
+}
+
+// requests returns the engine's request for each prompt, once all are known to be good. Errors
+// call the prompts by the name of field.
+func (p *params) requests(model *serve.Model, field string, prompts ...[]int32) ([]engine.Request, error) {
+	var requests []engine.Request
+	for _, prompt := range prompts {
+		prompt = prompt[max(len(prompt)-valueOr(p.truncate, len(prompt)), 0):]
+		// The engine would lower max_tokens to what fits.
+		if limit, wanted := model.Info.MaxSeqLen, valueOr(p.MaxTokens, 1); len(prompt) > limit || wanted > limit-len(prompt) {
+			return nil, serve.Invalid("context_length_exceeded", field,
+				"has %d tokens and the output needs room for %d, but this model's maximum context length is %d tokens", len(prompt), wanted, limit)
+		}
+		request := engine.Request{Prompt: prompt, Settings: p.settings(), NoText: !p.detokenize || model.Tokenizer == nil}
+		if err := model.Check(request); err != nil {
+			return nil, err
+		}
+		requests = append(requests, request)
+	}
+	return requests, nil
+}
+
+func (p *params) settings() engine.Settings {
+	s := p.Settings
+	s.N, s.Seed, s.KeepSpecialTokens = p.candidates(), (*uint64)(p.seed), !p.skipSpecial
+	s.LogProbs = s.LogProbs || p.ranks()
+	if p.beamSearch {
+		s.N, s.Width, s.Temperature = p.choices(), p.candidates(), new(0.0) // one beam is greedy
+	}
+	if valueOr(s.TopK, 0) == -1 { // how many clients say off
+		s.TopK = new(0)
+	}
+	return s
+}

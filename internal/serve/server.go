@@ -1,0 +1,163 @@
+// Package serve is what every protocol of the server shares: the life cycle, keys, limits, logs and
+// metrics. A protocol is a table of thin handlers, mounted on a Server.
+package serve
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"crypto/subtle"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/aloft/aloft/internal/engine"
+)
+
+// Config says how to serve. Errors call the fields by the names of their flags.
+type Config struct {
+	// ModelName is what clients call the model.
+	ModelName string
+	// Keys are the bearer tokens that open the API. Without any it is open to all.
+	Keys []string
+	// TLSCert and TLSKey name PEM files.
+	TLSCert, TLSKey string
+
+	// DrainDelay is how long a server that was told to stop keeps admitting, and DrainTimeout how
+	// long open requests may take after that.
+	DrainDelay, DrainTimeout time.Duration
+	// StallTimeout is how long a step may take before the engine counts as dead.
+	StallTimeout time.Duration
+
+	Log *slog.Logger
+}
+
+// Server routes calls to the protocols' handlers, and Run takes it through its life.
+type Server struct {
+	config    Config
+	tls       *tls.Config
+	keyHashes [][sha256.Size]byte
+	mux       *http.ServeMux
+	metrics   *metrics
+
+	model    atomic.Pointer[Model] // nil while loading
+	draining atomic.Bool
+}
+
+// Model is an engine under the name that clients know.
+type Model struct {
+	*engine.Engine
+	Name   string
+	Loaded time.Time
+}
+
+// Handler answers a call, or returns the error to answer with.
+type Handler func(*Call) error
+
+// API is the routes of a protocol.
+type API struct {
+	// Routes has patterns of http.ServeMux for keys.
+	Routes map[string]Handler
+	// Open routes need no key, and are logged only for debugging.
+	Open bool
+	// ErrorBody gives an error the protocol's shape in JSON. Without it the body is the Error.
+	ErrorBody func(*Error) any
+}
+
+// New returns a server that has only the probes and the metrics.
+func New(config Config) (*Server, error) {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	switch {
+	case config.DrainDelay < 0 || config.DrainTimeout < 0:
+		return nil, errors.New("--drain-delay and --drain-timeout cannot be negative")
+	case config.StallTimeout <= 0:
+		return nil, errors.New("--stall-timeout must be above 0")
+	case (config.TLSCert == "") != (config.TLSKey == ""):
+		return nil, errors.New("--tls-cert and --tls-key go together")
+	}
+	s := &Server{config: config, mux: http.NewServeMux()}
+	for _, key := range config.Keys {
+		// A key from a secret's file often ends in a newline, which no header can hold.
+		if key = strings.TrimSpace(key); key == "" {
+			return nil, errors.New("--api-key is empty")
+		}
+		s.keyHashes = append(s.keyHashes, sha256.Sum256([]byte(key)))
+	}
+	if config.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(config.TLSCert, config.TLSKey)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	}
+	s.metrics = newMetrics(s)
+	s.Mount(API{Open: true, Routes: map[string]Handler{
+		"GET /health":      probe(s.Ready),
+		"GET /health/live": probe(s.Live),
+		"GET /metrics":     Plain(promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{})),
+	}})
+	return s, nil
+}
+
+// Mount adds a protocol's routes. It must be called before Run.
+func (s *Server) Mount(api API) {
+	for pattern, handler := range api.Routes {
+		s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { s.serve(&api, handler, w, r) })
+	}
+}
+
+// Plain adapts a handler that writes its own errors.
+func Plain(handler http.Handler) Handler {
+	return func(c *Call) error {
+		if c.control.SetWriteDeadline(time.Now().Add(writeTimeout)) != nil {
+			return errClientLeft
+		}
+		handler.ServeHTTP(c, c.Request)
+		return nil
+	}
+}
+
+// NoRoute is the handler for the pattern "/", which takes what no other does.
+func NoRoute(c *Call) error {
+	r := *c.Request
+	for _, r.Method = range []string{http.MethodGet, http.MethodPost} {
+		if _, pattern := c.server.mux.Handler(&r); pattern != c.Request.Pattern {
+			c.Header().Set("Allow", r.Method)
+			return Refuse(http.StatusMethodNotAllowed, "method_not_allowed", "%.200s takes %s", r.URL.Path, r.Method)
+		}
+	}
+	return Refuse(http.StatusNotFound, "unknown_url", "there is no route %.200s", r.URL.Path)
+}
+
+// Model returns the model of a name, or the only one for no name.
+func (s *Server) Model(name string) (*Model, error) {
+	if name != "" && name != s.config.ModelName {
+		err := Refuse(http.StatusNotFound, "model_not_found", "the model %.200q is not served here, but %q is", name, s.config.ModelName)
+		err.Field = "model"
+		return nil, err
+	}
+	if model := s.model.Load(); model != nil {
+		return model, nil
+	}
+	return nil, errLoading
+}
+
+// authorize checks an Authorization header. It compares hashes, so that not even a key's length
+// shows in the time.
+func (s *Server) authorize(header string) error {
+	scheme, key, _ := strings.Cut(header, " ")
+	hash, matches := sha256.Sum256([]byte(strings.TrimSpace(key))), 0
+	for _, known := range s.keyHashes {
+		matches |= subtle.ConstantTimeCompare(hash[:], known[:])
+	}
+	if len(s.keyHashes) == 0 || matches == 1 && strings.EqualFold(scheme, "Bearer") {
+		return nil
+	}
+	return Refuse(http.StatusUnauthorized, "invalid_api_key", "the API key is missing or wrong: send it as Authorization: Bearer KEY")
+}
