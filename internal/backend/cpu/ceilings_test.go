@@ -26,7 +26,7 @@ func TestCeilings(t *testing.T) {
 		k := b.kernels
 		fmt.Printf("%s, %s: read %.1f GB/s; GFLOP/s f32 %.0f f16 %.0f bf16 %.0f bf16dot %.0f int8 %.0f int4 %.0f\n", b.Device().Name, set, c.BytesPerSecond/1e9,
 			b.arithmeticRate(k.F32)/1e9, b.arithmeticRate(k.F16)/1e9, b.arithmeticRate(k.BF16)/1e9, b.arithmeticRate(k.BF16Dot)/1e9, b.arithmeticRate(k.Int8Dot)/1e9, b.arithmeticRate(k.Int4Dot)/1e9)
-		if strings.HasPrefix(set, "avx512") {
+		if strings.HasSuffix(set, "vnni") {
 			for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4} {
 				m := matmulMachine(t, set, format)
 				for _, rows := range []int{1, 4, 16, 256} {

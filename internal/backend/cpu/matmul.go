@@ -5,7 +5,7 @@ import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 const (
 	// A product is cut so that a segment of one panel stays in the first-level cache while a block of
 	// rows goes past it, and that block's segment stays in the second level for the next panels.
-	segmentBytes = 16 << 10
+	segmentBytes = 18 << 10
 	blockRows    = 128
 	blockColumns = 256
 	// streamColumns takes the place of blockColumns for a single tile of rows, to keep streams long.

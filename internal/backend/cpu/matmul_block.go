@@ -3,7 +3,7 @@ package cpu
 import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
 // streamAhead is how far ahead of a single tile of rows the weights are prefetched.
-var streamAhead uintptr = 1 << 10
+const streamAhead = 4 << 10
 
 // block is some rows of a product and some panels of one part, whose sums a worker holds.
 type block struct {
@@ -56,7 +56,6 @@ func (b *block) aim(panel, input, depth int) {
 }
 
 // multiplyWide reads the panels as several long streams, and returns how many it has done.
-// The processor's own prefetcher follows such streams best when left alone.
 func (b *block) multiplyWide() int {
 	if b.wide.Panels == 0 {
 		return 0

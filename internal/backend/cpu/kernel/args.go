@@ -17,7 +17,7 @@ type Tile struct {
 	SumStride int
 
 	// A Wide kernel's panels are PanelStride bytes apart, and their sums PanelSumStride numbers.
-	// It ignores the fields after these.
+	// It prefetches along them, and ignores the fields after these.
 	PanelStride, PanelSumStride int
 
 	// Repeat is how many times the kernel runs, each time on the next rows.

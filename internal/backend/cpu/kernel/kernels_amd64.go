@@ -192,6 +192,60 @@ func int4DotAVX2Rows2Panels2(t *Tile)
 func int4DotAVX2Rows3Panels2(t *Tile)
 
 //go:noescape
+func int8DotAVXVNNIRows1Panels1(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows2Panels1(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows3Panels1(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows4Panels1(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows5Panels1(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows6Panels1(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows1Panels4(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows2Panels2(t *Tile)
+
+//go:noescape
+func int8DotAVXVNNIRows3Panels2(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows1Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows2Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows3Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows4Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows5Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows6Panels1(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows1Panels4(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows2Panels2(t *Tile)
+
+//go:noescape
+func int4DotAVXVNNIRows3Panels2(t *Tile)
+
+//go:noescape
 func f32AVX512Rows1Panels1(t *Tile)
 
 //go:noescape
@@ -357,70 +411,70 @@ func int4DotAVX512Rows2Panels2(t *Tile)
 func int4DotAVX512Rows3Panels2(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows1Panels1(t *Tile)
+func int8DotAVX512VNNIRows1Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows2Panels1(t *Tile)
+func int8DotAVX512VNNIRows2Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows3Panels1(t *Tile)
+func int8DotAVX512VNNIRows3Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows4Panels1(t *Tile)
+func int8DotAVX512VNNIRows4Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows5Panels1(t *Tile)
+func int8DotAVX512VNNIRows5Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows6Panels1(t *Tile)
+func int8DotAVX512VNNIRows6Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows7Panels1(t *Tile)
+func int8DotAVX512VNNIRows7Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows8Panels1(t *Tile)
+func int8DotAVX512VNNIRows8Panels1(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows1Panels4(t *Tile)
+func int8DotAVX512VNNIRows1Panels4(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows2Panels2(t *Tile)
+func int8DotAVX512VNNIRows2Panels2(t *Tile)
 
 //go:noescape
-func int8DotVNNIRows3Panels2(t *Tile)
+func int8DotAVX512VNNIRows3Panels2(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows1Panels1(t *Tile)
+func int4DotAVX512VNNIRows1Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows2Panels1(t *Tile)
+func int4DotAVX512VNNIRows2Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows3Panels1(t *Tile)
+func int4DotAVX512VNNIRows3Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows4Panels1(t *Tile)
+func int4DotAVX512VNNIRows4Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows5Panels1(t *Tile)
+func int4DotAVX512VNNIRows5Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows6Panels1(t *Tile)
+func int4DotAVX512VNNIRows6Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows7Panels1(t *Tile)
+func int4DotAVX512VNNIRows7Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows8Panels1(t *Tile)
+func int4DotAVX512VNNIRows8Panels1(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows1Panels4(t *Tile)
+func int4DotAVX512VNNIRows1Panels4(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows2Panels2(t *Tile)
+func int4DotAVX512VNNIRows2Panels2(t *Tile)
 
 //go:noescape
-func int4DotVNNIRows3Panels2(t *Tile)
+func int4DotAVX512VNNIRows3Panels2(t *Tile)
 
 //go:noescape
 func bf16DotAVX512Rows1Panels1(t *Tile)

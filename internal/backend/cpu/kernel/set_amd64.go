@@ -6,58 +6,75 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// nativeSets builds each set from the one before it, and stops at the first that cannot run.
-func nativeSets() (sets []*Set) {
-	if !cpuid.CPU.Supports(cpuid.AVX2, cpuid.FMA3, cpuid.F16C) {
+func nativeSets() []*Set {
+	has := cpuid.CPU.Supports
+	if !has(cpuid.AVX2, cpuid.FMA3, cpuid.F16C) {
+		return nil
+	}
+	avx2 := avx2Set()
+	sets := []*Set{avx2}
+	if has(cpuid.AVXVNNI) {
+		sets = append(sets, avx2.withVNNI("avx-vnni", int8DotAVXVNNI, int4DotAVXVNNI))
+	}
+	if !has(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL) {
 		return sets
 	}
-	avx2 := Set{
-		Name:    "avx2",
-		F32:     &Product{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
-		F16:     &Product{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
-		BF16:    &Product{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX2},
-		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
-		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
-		Int8Dot: &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX2},
-		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
-		Vector:  avx2Vector(),
+	avx512 := avx512Set()
+	if !has(cpuid.AVX512VNNI) {
+		return append(sets, avx512)
 	}
-	avx2.BF16Dot = avx2.BF16
-	sets = append(sets, &avx2)
-
-	if !cpuid.CPU.Supports(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL) {
-		return sets
+	vnni := avx512.withVNNI("avx512-vnni", int8DotAVX512VNNI, int4DotAVX512VNNI)
+	if !has(cpuid.AVX512BF16) {
+		return append(sets, avx512, vnni)
 	}
-	avx512 := avx2
-	avx512.Name = "avx512"
-	avx512.F32 = &Product{Width: 32, Weights: op.F32, Input: InputF32, Kernels: f32AVX512}
-	avx512.F16 = &Product{Width: 32, Weights: op.F16, Input: InputF32, Kernels: f16AVX512}
-	avx512.BF16 = &Product{Width: 32, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX512}
-	avx512.Int8Dot = &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
-	avx512.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
-	avx512.BF16Dot = avx512.BF16
-	sets = append(sets, &avx512)
-
-	if !cpuid.CPU.Supports(cpuid.AVX512VNNI) {
-		return sets
+	bf16 := *vnni
+	bf16.Name, bf16.BF16Dot = "avx512-bf16", &Product{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
+	// Intel's VDPBF16PS has half the rate of the float32 products that it replaces, and AMD's twice.
+	if cpuid.CPU.VendorID == cpuid.Intel {
+		return append(sets, avx512, &bf16, vnni)
 	}
-	vnni := avx512
-	vnni.Name = "avx512-vnni"
-	vnni.Int8Dot = &Product{Width: 32, Shifts: byteShifts, Input: InputInt8, Kernels: int8DotVNNI}
-	vnni.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotVNNI}
-	sets = append(sets, &vnni)
-
-	if !cpuid.CPU.Supports(cpuid.AVX512BF16) {
-		return sets
-	}
-	bf16 := vnni
-	bf16.Name = "avx512-bf16"
-	bf16.BF16Dot = &Product{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
-	return append(sets, &bf16)
+	return append(sets, avx512, vnni, &bf16)
 }
 
 // wordShifts lets a mask of the even bytes, and a shift of the odd ones, give pairs of neighbours.
 var wordShifts = []uint32{0, 16, 8, 24}
+
+func avx2Set() *Set {
+	bf16 := &Product{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX2}
+	return &Set{
+		Name:    "avx2",
+		F32:     &Product{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
+		F16:     &Product{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
+		BF16:    bf16,
+		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
+		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
+		BF16Dot: bf16,
+		Int8Dot: &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX2},
+		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
+		Vector:  avx2Vector(),
+	}
+}
+
+// avx512Set widens the products that a model spends its time in, and keeps the rest of AVX2.
+func avx512Set() *Set {
+	s := avx2Set()
+	s.Name = "avx512"
+	s.F32 = &Product{Width: 32, Weights: op.F32, Input: InputF32, Kernels: f32AVX512}
+	s.F16 = &Product{Width: 32, Weights: op.F16, Input: InputF32, Kernels: f16AVX512}
+	s.BF16 = &Product{Width: 32, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX512}
+	s.BF16Dot = s.BF16
+	s.Int8Dot = &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
+	s.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
+	return s
+}
+
+func (s *Set) withVNNI(name string, int8Dot, int4Dot Kernels) *Set {
+	vnni := *s
+	vnni.Name = name
+	vnni.Int8Dot = &Product{Width: s.F32.Width, Shifts: byteShifts, Input: InputInt8, Kernels: int8Dot}
+	vnni.Int4Dot = &Product{Width: s.F32.Width, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4Dot}
+	return &vnni
+}
 
 func avx2Vector() *Vector {
 	v := plainVector()

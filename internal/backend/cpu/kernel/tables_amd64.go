@@ -108,6 +108,36 @@ var (
 			{2, int4DotAVX2Rows3Panels2},
 		},
 	}
+	int8DotAVXVNNI = Kernels{
+		Heights: []func(*Tile){
+			int8DotAVXVNNIRows1Panels1,
+			int8DotAVXVNNIRows2Panels1,
+			int8DotAVXVNNIRows3Panels1,
+			int8DotAVXVNNIRows4Panels1,
+			int8DotAVXVNNIRows5Panels1,
+			int8DotAVXVNNIRows6Panels1,
+		},
+		Wide: []Wide{
+			{4, int8DotAVXVNNIRows1Panels4},
+			{2, int8DotAVXVNNIRows2Panels2},
+			{2, int8DotAVXVNNIRows3Panels2},
+		},
+	}
+	int4DotAVXVNNI = Kernels{
+		Heights: []func(*Tile){
+			int4DotAVXVNNIRows1Panels1,
+			int4DotAVXVNNIRows2Panels1,
+			int4DotAVXVNNIRows3Panels1,
+			int4DotAVXVNNIRows4Panels1,
+			int4DotAVXVNNIRows5Panels1,
+			int4DotAVXVNNIRows6Panels1,
+		},
+		Wide: []Wide{
+			{4, int4DotAVXVNNIRows1Panels4},
+			{2, int4DotAVXVNNIRows2Panels2},
+			{2, int4DotAVXVNNIRows3Panels2},
+		},
+	}
 	f32AVX512 = Kernels{
 		Heights: []func(*Tile){
 			f32AVX512Rows1Panels1,
@@ -193,38 +223,38 @@ var (
 			{2, int4DotAVX512Rows3Panels2},
 		},
 	}
-	int8DotVNNI = Kernels{
+	int8DotAVX512VNNI = Kernels{
 		Heights: []func(*Tile){
-			int8DotVNNIRows1Panels1,
-			int8DotVNNIRows2Panels1,
-			int8DotVNNIRows3Panels1,
-			int8DotVNNIRows4Panels1,
-			int8DotVNNIRows5Panels1,
-			int8DotVNNIRows6Panels1,
-			int8DotVNNIRows7Panels1,
-			int8DotVNNIRows8Panels1,
+			int8DotAVX512VNNIRows1Panels1,
+			int8DotAVX512VNNIRows2Panels1,
+			int8DotAVX512VNNIRows3Panels1,
+			int8DotAVX512VNNIRows4Panels1,
+			int8DotAVX512VNNIRows5Panels1,
+			int8DotAVX512VNNIRows6Panels1,
+			int8DotAVX512VNNIRows7Panels1,
+			int8DotAVX512VNNIRows8Panels1,
 		},
 		Wide: []Wide{
-			{4, int8DotVNNIRows1Panels4},
-			{2, int8DotVNNIRows2Panels2},
-			{2, int8DotVNNIRows3Panels2},
+			{4, int8DotAVX512VNNIRows1Panels4},
+			{2, int8DotAVX512VNNIRows2Panels2},
+			{2, int8DotAVX512VNNIRows3Panels2},
 		},
 	}
-	int4DotVNNI = Kernels{
+	int4DotAVX512VNNI = Kernels{
 		Heights: []func(*Tile){
-			int4DotVNNIRows1Panels1,
-			int4DotVNNIRows2Panels1,
-			int4DotVNNIRows3Panels1,
-			int4DotVNNIRows4Panels1,
-			int4DotVNNIRows5Panels1,
-			int4DotVNNIRows6Panels1,
-			int4DotVNNIRows7Panels1,
-			int4DotVNNIRows8Panels1,
+			int4DotAVX512VNNIRows1Panels1,
+			int4DotAVX512VNNIRows2Panels1,
+			int4DotAVX512VNNIRows3Panels1,
+			int4DotAVX512VNNIRows4Panels1,
+			int4DotAVX512VNNIRows5Panels1,
+			int4DotAVX512VNNIRows6Panels1,
+			int4DotAVX512VNNIRows7Panels1,
+			int4DotAVX512VNNIRows8Panels1,
 		},
 		Wide: []Wide{
-			{4, int4DotVNNIRows1Panels4},
-			{2, int4DotVNNIRows2Panels2},
-			{2, int4DotVNNIRows3Panels2},
+			{4, int4DotAVX512VNNIRows1Panels4},
+			{2, int4DotAVX512VNNIRows2Panels2},
+			{2, int4DotAVX512VNNIRows3Panels2},
 		},
 	}
 	bf16DotAVX512 = Kernels{

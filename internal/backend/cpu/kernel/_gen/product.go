@@ -14,11 +14,12 @@ type isa struct {
 	maxHeight   int
 	registers   []reg.Register
 	and, xor    func(a, b, dst Op)
+	vpdpbusd    func(...Op)
 }
 
 var (
-	avx2   = isa{32, 6, vectorRegisters(reg.S256, 16), VPAND, VPXOR}
-	avx512 = isa{64, 8, vectorRegisters(reg.S512, 32), binary(VPANDD), binary(VPXORD)}
+	avx2   = isa{32, 6, vectorRegisters(reg.S256, 16), VPAND, VPXOR, vexVPDPBUSD}
+	avx512 = isa{64, 8, vectorRegisters(reg.S512, 32), binary(VPANDD), binary(VPXORD), VPDPBUSD}
 )
 
 func vectorRegisters(size reg.Spec, count int) (registers []reg.Register) {
@@ -40,10 +41,11 @@ func products() []product {
 		{"f32AVX2", avx2, f32Tile}, {"f16AVX2", avx2, f16Tile}, {"bf16AVX2", avx2, bf16Tile},
 		{"int8AVX2", avx2, int8Tile}, {"int4AVX2", avx2, int4Tile},
 		{"int8DotAVX2", avx2, int8DotTile}, {"int4DotAVX2", avx2, int4DotTile},
+		{"int8DotAVXVNNI", avx2, int8DotVNNITile}, {"int4DotAVXVNNI", avx2, int4DotVNNITile},
 
 		{"f32AVX512", avx512, f32Tile}, {"f16AVX512", avx512, f16Tile}, {"bf16AVX512", avx512, bf16Tile},
 		{"int8DotAVX512", avx512, int8DotTile}, {"int4DotAVX512", avx512, int4DotTile},
-		{"int8DotVNNI", avx512, int8DotVNNITile}, {"int4DotVNNI", avx512, int4DotVNNITile},
+		{"int8DotAVX512VNNI", avx512, int8DotVNNITile}, {"int4DotAVX512VNNI", avx512, int4DotVNNITile},
 		{"bf16DotAVX512", avx512, bf16DotTile},
 	}
 }

@@ -112,13 +112,13 @@ func int4DotTile(t *tile) {
 func int8DotVNNITile(t *tile) {
 	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
-			t.cellStep(4*line, line, whole, fused(VPDPBUSD))
+			t.cellStep(4*line, line, whole, fused(t.vpdpbusd))
 		}
 	}})
 }
 
 func int4DotVNNITile(t *tile) {
-	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 4, turn: t.nibbleTurn(fused(VPDPBUSD))})
+	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 4, turn: t.nibbleTurn(fused(t.vpdpbusd))})
 }
 
 // nibbleTurn takes the low and then the high nibbles of one line.

@@ -155,12 +155,21 @@ func (t *tile) cellStep(inOffset, line int, unpack func(src Mem, dst reg.Registe
 	t.step(inOffset, line, 2*t.vectorBytes, unpack, accumulate)
 }
 
+// wideAhead is how far a wide kernel prefetches, in all its panels together.
+const wideAhead = 3 << 10
+
 // endTurn prefetches as much as one turn of the loop has read, and moves on.
 func (t *tile) endTurn(inBytes, panelBytes int) {
-	if t.prefetch != nil {
-		for offset := 0; offset < panelBytes; offset += 64 {
+	for offset := 0; offset < panelBytes; offset += 64 {
+		if t.panels == 1 {
 			PREFETCHT0(at(t.prefetch, offset))
+			continue
 		}
+		for panel := range t.panels {
+			PREFETCHT0(t.columns.at(panel, wideAhead/t.panels+offset))
+		}
+	}
+	if t.panels == 1 {
 		ADDQ(t.field("PrefetchStep"), t.prefetch)
 	}
 	t.rows.advance(inBytes)
