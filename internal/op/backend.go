@@ -64,6 +64,8 @@ type Config struct {
 	Deterministic bool
 	// Profile times every op for Stats, which may slow the steps.
 	Profile bool
+	// Link reaches the other ranks, for a program that has collectives.
+	Link Link
 	// Progress, if set, hears how many of the weights' bytes have been loaded, one call at a time.
 	Progress func(done, total int64)
 }

@@ -18,6 +18,8 @@ const (
 	BF16
 	// FP8 is E4M3 without infinities. Conversion to it saturates at ±MaxFP8.
 	FP8
+	// Byte holds the codes and zero points of a Stored matrix, and is no format to compute in.
+	Byte
 )
 
 // MaxFP8 is the largest FP8 number.
@@ -33,13 +35,15 @@ func (d DType) String() string {
 		return "bfloat16"
 	case FP8:
 		return "fp8"
+	case Byte:
+		return "uint8"
 	}
 	return fmt.Sprintf("DType(%d)", uint8(d))
 }
 
 // Size is the number of bytes in one element.
 func (d DType) Size() int {
-	return [...]int{F32: 4, F16: 2, BF16: 2, FP8: 1}[d]
+	return [...]int{F32: 4, F16: 2, BF16: 2, FP8: 1, Byte: 1}[d]
 }
 
 // Round returns the number of this format that is nearest to x, with ties to even.

@@ -1,14 +1,21 @@
 package op
 
-// Program is a recorded model. It starts with an Embed and ends with an Output. Every Value is
-// written by one op, before any op reads it.
+// Program is a recorded model, from an Embed to an Output, or one rank's share of that. Every Value
+// is written by one op, before any op reads it.
 type Program struct {
-	Ops    []Op
+	Ops []Op
+	// Groups are the same on all ranks, but for Layers, which may be 0.
 	Groups []KVGroup
+	Place  Place
 }
 
 // Vocab is the number of logits at one position.
-func (p *Program) Vocab() int { return p.Ops[len(p.Ops)-1].(*Output).Weight.Rows() }
+func (p *Program) Vocab() int {
+	if output, ok := p.Ops[len(p.Ops)-1].(*Output); ok {
+		return output.Weight.Rows()
+	}
+	return p.Place.Vocab
+}
 
 // KVGroup is a set of attention layers that share a block table. One block holds the keys and
 // values of Config.BlockSize positions for all of the group's layers.
@@ -34,9 +41,13 @@ const (
 	AllTokens RowSet = iota
 	// ScoredTokens is the last Row.Scored tokens of each row.
 	ScoredTokens
+	// OwnTokens is the run of AllTokens that Program.Place gives to this rank.
+	OwnTokens
+	// RowSets is their number.
+	RowSets = iota
 )
 
-// Op is one of *Embed, *Norm, *Linear, *Attention, *Pick and *Output.
+// Op is one of *Embed, *Norm, *Linear, *Attention, *Pick, *Output and *Collective.
 type Op interface {
 	// Reads and Writes list the op's values, for planning memory.
 	Reads() []*Value

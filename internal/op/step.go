@@ -8,13 +8,14 @@ package op
 type Step struct {
 	Moves    []Move
 	Setups   []Setup
+	Tokens   []Token
 	Mappings []Mapping
 	Rows     []Row
 }
 
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
-	*s = Step{s.Moves[:0], s.Setups[:0], s.Mappings[:0], s.Rows[:0]}
+	*s = Step{s.Moves[:0], s.Setups[:0], s.Tokens[:0], s.Mappings[:0], s.Rows[:0]}
 }
 
 // Move copies one KV block. Moves run one after another.
@@ -41,6 +42,11 @@ type Setup struct {
 	Tokens    []int32
 	PromptLen int32
 	Sampling  Sampling
+}
+
+// Token tells a slot of the token that another rank has sampled. No Setup of the step has that slot.
+type Token struct {
+	Slot, Position, ID int32
 }
 
 // Mapping says which block holds a slot's positions from Index × BlockSize on.

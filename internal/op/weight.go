@@ -32,7 +32,7 @@ func (t *Tensor) RowBytes() int { return t.Cols * t.DType.Size() }
 type Weight struct {
 	// Parts are stacked by rows: q, k and v, or gate and up.
 	Parts []Part
-	// Quantization is applied by the back end as it loads the parts.
+	// Quantization is applied by the back end as it loads the parts that are not Stored.
 	Quantization Quantization
 }
 
@@ -40,6 +40,8 @@ type Weight struct {
 type Part struct {
 	Matrix *Tensor
 	Bias   *Tensor // [1, Matrix.Rows], or nil
+	// Stored, unless nil, has the numbers, and Matrix only their name and shape.
+	Stored *Stored
 }
 
 // Rows is the number of outputs.

@@ -68,10 +68,14 @@ type packer struct {
 	raw              []byte
 	rows, transposed []float32
 	group            kernel.WeightGroup
+	storedRows       op.StoredRows
 }
 
 // packStrip packs the rows from first on.
 func (k *packer) packStrip(first int) error {
+	if k.part.stored != nil && k.weight.Integer() {
+		return k.packStoredCodes(first)
+	}
 	if err := k.read(first); err != nil {
 		return fmt.Errorf("reading %s: %w", k.part.source.Name, err)
 	}
@@ -84,8 +88,10 @@ func (k *packer) packStrip(first int) error {
 	}
 	if w.emulatesFP8() || k.part.source.DType != w.Weights {
 		k.widen()
-		for i := 0; i < stripRows && w.emulatesFP8(); i++ {
-			k.part.rowScales[first+i] = roundToFP8(k.rows[i*w.depth:][:w.depth])
+		if w.emulatesFP8() {
+			if err := k.scaleFP8(first); err != nil {
+				return err
+			}
 		}
 		k.raw = resized(k.raw, len(k.rows)*w.Weights.Size())
 		k.Narrow[w.Weights](k.raw, k.rows)

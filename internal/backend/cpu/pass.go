@@ -14,6 +14,7 @@ const maxPassTokens = 256
 // pass is the part of a step that goes through the ops together.
 type pass struct {
 	capacity int
+	place    op.Place
 	rows     []op.Row // of the step, or pieces of them
 	tokens   []place
 	scored   []int      // indexes of tokens
@@ -29,10 +30,14 @@ type place struct {
 
 // count is the number of rows in a value.
 func (p *pass) count(rows op.RowSet) int {
-	if rows == op.ScoredTokens {
+	switch rows {
+	case op.ScoredTokens:
 		return len(p.scored)
+	case op.OwnTokens:
+		return p.place.OwnTokens(len(p.tokens))
+	default:
+		return len(p.tokens)
 	}
-	return len(p.tokens)
 }
 
 // cut sizes the result, and sets p to each of the nearly equal passes over rows in turn.

@@ -18,7 +18,7 @@ type machine struct {
 	vocab  int
 
 	nodes       []node
-	embed       *embed // the first of them
+	embed       *embed // the first of them, on the ranks that have it
 	weights     map[*op.Weight]*weight
 	weightOrder []*weight // as the program first uses them
 	vectors     map[*op.Tensor]*vector
@@ -27,6 +27,8 @@ type machine struct {
 	caches      []*cache
 	slots       []slot
 	pass        pass
+	courier     op.Courier
+	linkErr     error // of the first collective that failed
 	// operand is the input of the product that is running, in its kernels' form.
 	operand      []byte
 	operandSize  int
@@ -71,6 +73,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	}
 	m.weightMemory.hugePages, m.scratchMemory.hugePages, m.cacheMemory.hugePages = true, true, true
 	m.pass.capacity = min(cfg.MaxTokens, maxPassTokens)
+	m.pass.place, m.courier = p.Place, op.Courier{Link: cfg.Link, Place: p.Place, DType: op.F32}
 	m.planCaches(p.Groups)
 	m.planSlots()
 	m.planValues(p.Ops)
@@ -91,6 +94,8 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 			m.nodes = append(m.nodes, &pick{m, m.values[o.Out], m.values[o.In]})
 		case *op.Output:
 			m.nodes = append(m.nodes, m.newOutput(o))
+		case *op.Collective:
+			m.nodes = append(m.nodes, m.newCollective(o))
 		default:
 			return nil, fmt.Errorf("the CPU back end cannot run %T", o)
 		}

@@ -28,6 +28,9 @@ func (*embed) name() string { return "embed" }
 
 // check refuses a pass that would read past the end of a table.
 func (e *embed) check() error {
+	if e == nil {
+		return nil
+	}
 	for _, at := range e.m.pass.tokens {
 		if token := e.m.slots[at.slot].tokens[at.position]; int(token) >= e.tokens.rows() {
 			return fmt.Errorf("token %d has no embedding", token)

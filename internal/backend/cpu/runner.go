@@ -101,6 +101,9 @@ func (r *runner) execute(step *op.Step, result *op.Result) error {
 			return err
 		}
 	}
+	for _, token := range step.Tokens {
+		r.slots[token.Slot].tokens[token.Position] = token.ID
+	}
 	for _, mapping := range step.Mappings {
 		r.slots[mapping.Slot].tables[mapping.Group][mapping.Index] = mapping.Block
 		r.caches[mapping.Group].touch(&r.caches[mapping.Group].device, mapping.Block)
@@ -117,7 +120,7 @@ func (r *runner) execute(step *op.Step, result *op.Result) error {
 			}
 		}
 	}
-	return nil
+	return r.linkErr
 }
 
 func (r *runner) profile(n node) {

@@ -12,6 +12,7 @@ type weight struct {
 	*kernel.Product
 	quantization op.Quantization
 	clips        []float32
+	spread       *[4][256]uint32 // see spreadFor
 	cols         int
 	depth        int // cols, padded with zeros to what the kernels take
 	group        int // of the integer kernels, which may be half of the quantization's
@@ -22,7 +23,8 @@ type weight struct {
 // part is a whole number of panels. The last is filled up with rows of zeros.
 type part struct {
 	source *op.Tensor
-	first  int // of the weight's rows
+	stored *op.Stored // or nil
+	first  int        // of the weight's rows
 	panels int
 	packed []byte
 	bias   *vector // or nil
@@ -40,13 +42,13 @@ func (m *machine) weight(source *op.Weight) *weight {
 	w := &weight{Product: m.productFor(source), quantization: source.Quantization, cols: source.Cols()}
 	w.depth = roundUp(w.cols, kernel.Line)
 	if w.Integer() {
-		w.clips = w.quantization.Format.Clips()
+		w.clips, w.spread = w.quantization.Format.Clips(), spreadFor(w.Shifts)
 		w.depth, w.group = roundUp(w.cols, w.quantization.GroupSize), min(w.quantization.GroupSize, kernel.MaxGroup)
 	}
 	w.panelBytes = w.PanelBytes(w.depth, w.group)
 	first := 0
 	for _, from := range source.Parts {
-		p := &part{source: from.Matrix, first: first, panels: ceilDiv(from.Matrix.Rows, w.Width), bias: m.vector(from.Bias)}
+		p := &part{source: numbersOf(from), stored: from.Stored, first: first, panels: ceilDiv(from.Matrix.Rows, w.Width), bias: m.vector(from.Bias)}
 		reserve(&m.weightMemory, &p.packed, p.panels*w.panelBytes)
 		if w.emulatesFP8() {
 			reserve(&m.weightMemory, &p.rowScales, p.panels*w.Width)

@@ -120,17 +120,20 @@ func (c choice) checkTop(got, want []op.Candidate) error {
 			got[rank].Token != want[rank].Token && !c.nearlyTied(got[rank].Token, want[rank]) {
 			return fmt.Errorf("top candidate %d is %+v, want %+v, with %+v", rank, got[rank], want[rank], c.sampling.Report)
 		}
+		if this, last := got[rank], got[max(rank-1, 0)]; this.Token < last.Token && this.LogProb == last.LogProb &&
+			c.logits[this.Token] == c.logits[last.Token] {
+			return fmt.Errorf("top candidate %d is %+v, which ties with %+v before it", rank, this, last)
+		}
 	}
 	return nil
 }
 
-// nearlyTied reports whether rounding could have ranked token in the place of rival. Equal logits
-// leave no such excuse.
+// nearlyTied reports whether rounding could have ranked token in the place of rival.
 func (c choice) nearlyTied(token int32, rival op.Candidate) bool {
 	s := *c.sampling
 	s.Report.Top *= 2
 	return slices.ContainsFunc(c.score(s, c.next).Top, func(candidate op.Candidate) bool {
-		return candidate.Token == token && c.logits[token] != c.logits[rival.Token] && nearLogProb(candidate.LogProb, rival.LogProb)
+		return candidate.Token == token && nearLogProb(candidate.LogProb, rival.LogProb)
 	})
 }
 

@@ -24,6 +24,8 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 		}
 	case *op.Output:
 		r.output(o, p)
+	case *op.Collective:
+		err = r.collective(o, p)
 	}
 	for _, v := range o.Writes() {
 		p.values[v].round(r.precision)
@@ -43,6 +45,8 @@ func opName(o op.Op) string {
 		return "attention"
 	case *op.Pick:
 		return "pick"
+	case *op.Collective:
+		return o.Kind.String()
 	default:
 		return "output"
 	}

@@ -30,7 +30,7 @@ func validateProgram(p *op.Program) error {
 		_, embeds := o.(*op.Embed)
 		_, outputs := o.(*op.Output)
 		switch {
-		case i == 0 && !embeds || outputs != (i == len(p.Ops)-1):
+		case p.Place.Ranks <= 1 && (i == 0 && !embeds || outputs != (i == len(p.Ops)-1)):
 			return errors.New("a program starts with an Embed and ends with its only Output")
 		case slices.ContainsFunc(o.Reads(), func(v *op.Value) bool { return !written[v] }):
 			return fmt.Errorf("op %d (%s) reads a value before it is written", i, opName(o))
@@ -80,6 +80,8 @@ func shapesAgree(p *op.Program, o op.Op) bool {
 		return *o.In == all(o.In.Width) && *o.Out == scored(o.In.Width)
 	case *op.Output:
 		return *o.In == scored(o.Weight.Cols())
+	case *op.Collective:
+		return (o.Out == nil) == (o.Kind == op.Send) && (o.In == nil) == (o.Kind == op.Receive)
 	}
 	return false
 }

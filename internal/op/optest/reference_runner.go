@@ -121,6 +121,12 @@ func (r *runner) prepare(step *op.Step) error {
 		}
 		r.slots[setup.Slot] = slot{slices.Clone(setup.Tokens), setup.PromptLen, cloneSampling(setup.Sampling)}
 	}
+	for _, token := range step.Tokens {
+		if !within(token.Slot, len(r.slots)) || !within(token.Position, len(r.slots[token.Slot].tokens)+1) {
+			return fmt.Errorf("token %+v is out of range", token)
+		}
+		r.slots[token.Slot].store(token.Position, token.ID)
+	}
 	for _, m := range step.Mappings {
 		if !within(m.Slot, len(r.slots)) || !within(m.Group, len(r.caches)) ||
 			!within(m.Block, r.config.Blocks[m.Group]) || !within(m.Index, r.config.MaxSeqLen/r.config.BlockSize+1) {

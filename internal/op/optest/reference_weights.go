@@ -41,7 +41,7 @@ func loadParameters(ctx context.Context, p *op.Program, precision op.DType, prog
 		}
 		var stacked weight
 		for _, part := range w.Parts {
-			rows, err := readTensor(part.Matrix)
+			rows, err := readPart(part, w.Quantization)
 			if err != nil {
 				return parameters{}, err
 			}
@@ -49,7 +49,6 @@ func loadParameters(ctx context.Context, p *op.Program, precision op.DType, prog
 			add(bias, loaded.vectors[part.Bias])
 			stacked = weight{append(stacked.rows, rows...), append(stacked.bias, bias...)}
 		}
-		parallel(len(stacked.rows), func(i int) { quantize(stacked.rows[i], w.Quantization) })
 		stacked.rows.round(precision)
 		loaded.weights[w] = stacked
 		if done += sourceBytes(w); progress != nil {
@@ -57,6 +56,38 @@ func loadParameters(ctx context.Context, p *op.Program, precision op.DType, prog
 		}
 	}
 	return loaded, nil
+}
+
+func readPart(part op.Part, q op.Quantization) (matrix, error) {
+	if part.Stored != nil {
+		return readStored(part, q)
+	}
+	rows, err := readTensor(part.Matrix)
+	parallel(len(rows), func(i int) { quantize(rows[i], q) })
+	return rows, err
+}
+
+// readStored returns the numbers that a part's stored codes stand for.
+func readStored(part op.Part, q op.Quantization) (matrix, error) {
+	rows, scales := newMatrix(part.Matrix.Rows, part.Matrix.Cols), make([]float32, part.Stored.Scales.Cols)
+	var stored op.StoredRows
+	for i, row := range rows {
+		if err := part.Stored.Read(&stored, i, 1); err != nil {
+			return nil, err
+		}
+		part.Stored.Scales.DType.Decode(scales, stored.Scales)
+		for col := range row {
+			if q.Format == op.FormatFP8 {
+				op.FP8.Decode(row[col:col+1], stored.Codes[col:])
+				row[col] *= scales[0]
+				continue
+			}
+			bits, group := q.Format.Bits(), col/q.GroupSize
+			code := int(stored.Codes[col*bits/8]) >> (col * bits % 8) & (1<<bits - 1)
+			row[col] = op.Group{Scale: scales[group], Zero: stored.Zeros[group]}.Value(uint8(code))
+		}
+	}
+	return rows, nil
 }
 
 func readTensor(t *op.Tensor) (matrix, error) {

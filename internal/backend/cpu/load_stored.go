@@ -1,0 +1,75 @@
+package cpu
+
+import (
+	"encoding/binary"
+
+	"github.com/x448/float16"
+
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// packStoredCodes is packStrip for a part that comes with its integer codes.
+func (k *packer) packStoredCodes(first int) error {
+	w, stored := k.weight, k.part.stored
+	rows := min(stripRows, k.part.source.Rows-first)
+	if rows <= 0 {
+		return nil // the scales of the rows that fill up a panel stay 0
+	}
+	if err := stored.Read(&k.storedRows, first, rows); err != nil {
+		return err
+	}
+	groupBytes, lines, lineCells := w.PanelBytes(w.group, w.group), w.group/len(w.Shifts), w.LineBytes()/4
+	spread := w.spread
+	k.raw = resized(k.raw, 4*w.depth/len(w.Shifts))
+	for row := range rows {
+		clear(k.raw[copy(k.raw, k.storedRows.Codes[row*stored.Codes.Cols:][:stored.Codes.Cols]):])
+		panel, output, words := w.panel(k.part, first/w.Width), first%w.Width+row, kernel.View[uint32](k.raw)
+		for col := 0; col < w.depth; col += w.group {
+			cells := kernel.View[uint32](panel)[output:]
+			for line, word := range words[:lines] {
+				cells[line*lineCells] = spread[0][byte(word)] | spread[1][byte(word>>8)] | spread[2][byte(word>>16)] | spread[3][word>>24]
+			}
+			group := row*stored.Scales.Cols + col/w.quantization.GroupSize
+			scales, zeros := w.GroupScales(panel[:groupBytes])
+			scales[output] = float16.Frombits(binary.LittleEndian.Uint16(k.storedRows.Scales[2*group:]))
+			zeros[output] = k.storedRows.Zeros[group]
+			panel, words = panel[groupBytes:], words[lines:]
+		}
+	}
+	return nil
+}
+
+// spreadFor returns, for each byte of a word of stored codes, where its bits go in a kernel's cell.
+func spreadFor(shifts []uint32) *[4][256]uint32 {
+	spread, bits := new([4][256]uint32), 32/len(shifts)
+	for i, shift := range shifts {
+		for value := range uint32(256) {
+			spread[i*bits/8][value] |= value >> (i * bits % 8) & (1<<bits - 1) << shift
+		}
+	}
+	return spread
+}
+
+// scaleFP8 sets the scales of a strip of FormatFP8, and leaves its codes in rows.
+func (k *packer) scaleFP8(first int) error {
+	scales := k.part.rowScales[first:][:stripRows]
+	if k.part.stored == nil {
+		for i := range scales {
+			scales[i] = roundToFP8(k.rows[i*k.weight.depth:][:k.weight.depth])
+		}
+		return nil
+	}
+	if rows := min(stripRows, k.part.source.Rows-first); rows > 0 {
+		return k.part.stored.Scales.Source.ReadRows(kernel.View[byte](scales[:rows]), first)
+	}
+	return nil
+}
+
+// numbersOf returns the tensor that a part's numbers are read from: stored FP8 codes are numbers too.
+func numbersOf(part op.Part) *op.Tensor {
+	if part.Stored != nil && part.Stored.Codes.DType == op.FP8 {
+		return part.Stored.Codes
+	}
+	return part.Matrix
+}

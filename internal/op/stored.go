@@ -1,0 +1,84 @@
+package op
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Stored is a matrix that is already in its Weight's Quantization. A file that packs its codes
+// otherwise, or shares scales between rows, is presented in this form by the tensors' Sources.
+type Stored struct {
+	// Codes is FP8 for FormatFP8, and otherwise Byte. Of two 4-bit codes, the first is the low half.
+	Codes *Tensor
+	// Scales has a column for each group, in F16, or one for FormatFP8, in F32.
+	Scales *Tensor
+	// Zeros has a Byte for each scale, or is nil for FormatFP8.
+	Zeros *Tensor
+}
+
+// Describe returns the tensors in which q stores a matrix, without their sources.
+func (q Quantization) Describe(matrix *Tensor) *Stored {
+	tensor := func(suffix string, dtype DType, cols int) *Tensor {
+		return &Tensor{Name: matrix.Name + suffix, DType: dtype, Rows: matrix.Rows, Cols: cols}
+	}
+	if q.Format == FormatFP8 {
+		return &Stored{Codes: tensor(".codes", FP8, matrix.Cols), Scales: tensor(".scales", F32, 1)}
+	}
+	groups := (matrix.Cols + q.GroupSize - 1) / q.GroupSize
+	return &Stored{tensor(".codes", Byte, (matrix.Cols*q.Format.Bits()+7)/8), tensor(".scales", F16, groups), tensor(".zeros", Byte, groups)}
+}
+
+// Tensors lists the codes, the scales and any zero points.
+func (s *Stored) Tensors() []*Tensor {
+	if s.Zeros == nil {
+		return []*Tensor{s.Codes, s.Scales}
+	}
+	return []*Tensor{s.Codes, s.Scales, s.Zeros}
+}
+
+// StoredRows is some rows of each of a Stored's tensors.
+type StoredRows struct{ Codes, Scales, Zeros []byte }
+
+// Read sets rows to count rows from first on, and reuses its memory.
+func (s *Stored) Read(rows *StoredRows, first, count int) error {
+	read := func(dst *[]byte, t *Tensor) error {
+		if t == nil {
+			return nil
+		}
+		*dst = resized(*dst, count*t.RowBytes())
+		return t.Source.ReadRows(*dst, first)
+	}
+	return cmp.Or(read(&rows.Codes, s.Codes), read(&rows.Scales, s.Scales), read(&rows.Zeros, s.Zeros))
+}
+
+// Append quantizes one more row, to the codes that a back end would choose.
+func (r *StoredRows) Append(q Quantization, row []float32) {
+	if q.Format == FormatFP8 {
+		scale := FP8Scale(row)
+		for _, x := range row {
+			r.Codes = append(r.Codes, byte(FP8.toBits(x/scale)))
+		}
+		r.appendScale(F32, scale)
+		return
+	}
+	codes := make([]uint8, q.GroupSize)
+	for weights := range slices.Chunk(row, q.GroupSize) {
+		clear(codes)
+		group := q.Format.QuantizeGroup(codes, weights)
+		r.appendScale(F16, group.Scale)
+		r.Zeros = append(r.Zeros, group.Zero)
+		if q.Format == FormatInt8 {
+			r.Codes = append(r.Codes, codes[:len(weights)]...)
+			continue
+		}
+		for i := 0; i < len(weights); i += 2 {
+			r.Codes = append(r.Codes, codes[i]|codes[i+1]<<4)
+		}
+	}
+}
+
+func (r *StoredRows) appendScale(dtype DType, scale float32) {
+	var encoded [4]byte
+	dtype.Encode(encoded[:], []float32{scale})
+	r.Scales = append(r.Scales, encoded[:dtype.Size()]...)
+}
