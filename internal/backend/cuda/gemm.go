@@ -29,10 +29,11 @@ type gemmParams struct {
 	weightMap, inMap, outMap                cu.TensorMap
 	weights, in, sums                       cu.Ptr
 	rowScales, tokenScales, bias            cu.Ptr
+	next                                    nextWeights
 	rows, cells, stripBytes, inStride       int32
 	firstToken, tokens, splits, splitTokens int32
 	ending                                  gemmEnding
-	_                                       [44]byte
+	_                                       [12]byte
 }
 
 // gemmVariant is the gemm kernel for tiles of some number of tokens.
@@ -74,7 +75,7 @@ func (pr *product) needGemms() {
 		v.sharedBytes = slots*slotBytes + fixedBytes
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LATE": tune("LATE", 0), "HALF": tile <= tune("HALF_UPTO", 0),
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LOADER": tune("LOADER", 0), "LATE": tune("LATE", 0), "HALF": tile <= tune("HALF_UPTO", 0),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {
@@ -93,17 +94,17 @@ func (pr *product) clusters(v *gemmVariant, tokens, splits int) int {
 func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 	const (
 		cellTimePerToken = 0.00255
-		l2BytesPerBlock  = 48e3
+		l2BytesPerBlock  = 60e3
 		memoryBytes      = 3.1e6
 		sumBytes         = 4e6
 	)
 	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
 	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/l2BytesPerBlock)
 	if pr.isInteger() {
-		cell = max(cell+0.04, 0.3)
+		cell = max(cell, 0.29+0.0007*float64(v.tile))
 	}
 	waves := ceilDiv(pr.clusters(v, tokens, splits), v.resident*pr.plan.multiprocessors/v.cluster)
-	time := max(float64(waves)*(float64(ceilDiv(pr.cells(), splits))*cell+0.5), float64(pr.bytes())/memoryBytes)
+	time := max(float64(waves)*(float64(ceilDiv(pr.cells(), splits))*cell+1), float64(pr.bytes())/memoryBytes)
 	if splits > 1 {
 		time += 1.5 + float64(4*splits*tokens*pr.rows)/sumBytes
 	}
@@ -139,7 +140,7 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 	params := gemmParams{
 		weights: pr.start, in: pr.in.start, sums: sums, rowScales: pr.rowScales, tokenScales: pr.in.scales, bias: pr.bias,
 		rows: int32(pr.rows), cells: int32(pr.cells()), stripBytes: int32(pr.stripBytes()), inStride: int32(pr.in.rowBytes),
-		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits),
+		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits), next: pr.next.firstReads(ps),
 	}
 	if pr.plan.hopper {
 		if v.maps == nil {
@@ -167,8 +168,15 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 func (pr *product) encodeMaps(ps *pass, v *gemmVariant) *gemmMaps {
 	p := pr.plan
 	maps := &gemmMaps{
-		weights: ps.tensorMap(pr.boxes(tileRows/stripRows, 1)),
-		in:      ps.tensorMap(swizzledBoxes(pr.in.start, p.maxRows(), pr.in.rowBytes, v.tile/v.cluster)),
+		// A box is at most 256 elements wide, so it takes large ones to span a cell.
+		weights: ps.tensorMap(cu.Boxes{
+			Start: pr.start, Element: cu.Uint64, Rows: pr.rows / stripRows, Cols: pr.stripBytes() / 8, RowBytes: pr.stripBytes(),
+			BoxRows: tileRows / stripRows, BoxCols: pr.cellBytes() / 8,
+		}),
+		in: ps.tensorMap(cu.Boxes{
+			Start: pr.in.start, Element: cu.Uint8, Rows: p.maxRows(), Cols: pr.in.rowBytes, RowBytes: pr.in.rowBytes,
+			BoxRows: v.tile / v.cluster, BoxCols: 128, Swizzle: cu.Swizzle128,
+		}),
 	}
 	if pr.logits {
 		return maps

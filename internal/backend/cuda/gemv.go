@@ -8,19 +8,18 @@ import (
 const (
 	gemvMaxTokens = 4
 	// gemvReservedBytes covers the kernel's static shared memory, and what the driver takes of a block's.
-	gemvReservedBytes          = 3 << 10
-	gemvMinSlots, gemvMaxSlots = 2, 8
+	gemvReservedBytes          = 2 << 10
+	gemvMinSlots, gemvMaxSlots = 2, 16
 )
 
 var gemvThreads = 512
 
 type gemvParams struct {
-	weightMap                           cu.TensorMap
-	weights, rowScales, bias, in        cu.Ptr
-	norm                                normParams
-	out                                 cu.Ptr
-	tokens, outStride, slots, lookahead int32
-	_                                   [48]byte
+	weights, rowScales, bias, in cu.Ptr
+	norm                         normParams
+	out                          cu.Ptr
+	next                         nextWeights
+	tokens, outStride, slots     int32
 }
 
 // gemvInputStride is padded so that the tokens fall into different banks.
@@ -31,7 +30,7 @@ func (l layout) gemvMemory(h hardware, tokens int) (slots, sharedBytes int) {
 	warps := gemvThreads / 32
 	roundBytes := warps * l.cellsAtOnce() * l.cellBytes()
 	tokenBytes := l.gemvInputStride() + 2*warps*stripRows*4
-	slots = (h.sharedBytes/tune("SHARE", 2) - gemvReservedBytes - tokens*tokenBytes) / roundBytes
+	slots = (min(tune("GEMV_KB", 212)<<10, h.sharedBytes) - gemvReservedBytes - tokens*tokenBytes) / roundBytes
 	slots = min(max(slots, gemvMinSlots), tune("MAX_SLOTS", gemvMaxSlots))
 	return slots, slots*roundBytes + tokens*tokenBytes
 }
@@ -57,7 +56,7 @@ func (pr *product) needGemv() {
 	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - gemvReservedBytes}
 	pr.gemv = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
 		"COLS": pr.cols, "OUTPUTS": pr.outputs, "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
-		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "TRIGGER": tune("TRIGGER", 1),
+		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "TRIGGER": tune("TRIGGER", 0), "DRAIN": tune("DRAIN", 0), "GEMV_REGS": tune("REGISTERS", 64),
 	}))
 }
 
@@ -65,22 +64,16 @@ func (pr *product) launchGemv(ps *pass, tokens int) {
 	slots, sharedBytes := pr.gemvMemory(pr.plan.hardware, tokens)
 	params := gemvParams{
 		weights: pr.start, rowScales: pr.rowScales, bias: pr.bias, in: pr.source.start, norm: pr.norm.params, out: pr.out.start,
-		tokens: int32(tokens), outStride: int32(pr.outputs), slots: int32(slots), lookahead: int32(tune("AHEAD", 0)),
-	}
-	if pr.residual && pr.cols == 4096 {
-		params.lookahead += int32(tune("AHEAD_O", 0))
+		tokens: int32(tokens), outStride: int32(pr.outputs), slots: int32(slots), next: pr.next.firstReads(ps),
 	}
 	if pr.logits {
 		params.outStride = int32(pr.rows)
 	}
-	if pr.plan.hopper {
-		if pr.gemvMap == nil {
-			pr.gemvMap = new(ps.tensorMap(pr.boxes(1, pr.cellsAtOnce())))
-		}
-		params.weightMap = *pr.gemvMap
-	}
-	// The fewest blocks that give none more strips than a block on every multiprocessor would.
+	pr.gemv.launch(ps.stream, cu.Grid{X: pr.gemvBlocks(), Threads: gemvThreads + 32, SharedBytes: sharedBytes}, params)
+}
+
+// gemvBlocks is the fewest that give none more strips than a block on every multiprocessor would.
+func (pr *product) gemvBlocks() int {
 	strips := pr.rows / stripRows
-	blocks := ceilDiv(strips, ceilDiv(strips, pr.plan.multiprocessors*tune("GEMV_BLOCKS", 1)))
-	pr.gemv.launch(ps.stream, cu.Grid{X: blocks, Threads: gemvThreads, SharedBytes: sharedBytes}, params)
+	return ceilDiv(strips, ceilDiv(strips, pr.plan.multiprocessors))
 }

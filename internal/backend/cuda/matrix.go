@@ -56,7 +56,7 @@ func (l layout) stripBytes() int { return l.cells() * l.cellBytes() }
 func (l layout) bytes() int      { return l.rows / stripRows * l.stripBytes() }
 
 func (l layout) constants() constants {
-	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize}
+	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize, "NO_DEQUANT": tune("NO_DEQUANT", 0)}
 }
 
 func (l layout) String() string {
@@ -71,26 +71,6 @@ func (l layout) String() string {
 type matrix struct {
 	layout
 	start, rowScales, bias cu.Ptr
-}
-
-// boxes describes the matrix to the bulk copy engine, in boxes of so many strips and cells.
-func (m *matrix) boxes(strips, cells int) cu.Boxes {
-	if !m.isInteger() {
-		return swizzledBoxes(m.start, m.rows, m.stripBytes()/stripRows, strips*stripRows)
-	}
-	// A box is at most 256 elements wide, so the elements are large.
-	return cu.Boxes{
-		Start: m.start, Element: cu.Uint64, Rows: m.rows / stripRows, Cols: m.stripBytes() / 8, RowBytes: m.stripBytes(),
-		BoxRows: strips, BoxCols: cells * m.cellBytes() / 8,
-	}
-}
-
-// swizzledBoxes are one cell wide.
-func swizzledBoxes(start cu.Ptr, rows, rowBytes, boxRows int) cu.Boxes {
-	return cu.Boxes{
-		Start: start, Element: cu.Uint8, Rows: rows, Cols: rowBytes, RowBytes: rowBytes,
-		BoxRows: boxRows, BoxCols: 128, Swizzle: cu.Swizzle128,
-	}
 }
 
 type matrixKey struct {

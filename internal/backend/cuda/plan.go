@@ -28,8 +28,9 @@ type plan struct {
 	// gemvTokens is the most tokens that products give to the gemv kernel.
 	gemvTokens int
 
-	stages []stage
-	output *output
+	stages      []stage
+	lastProduct *product
+	output      *output
 }
 
 // stage queues the kernels of one or several ops.

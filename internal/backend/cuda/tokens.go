@@ -15,7 +15,7 @@ type tokenStage[P any] struct {
 }
 
 func addTokenStage[P any](p *plan, entry string, params P, rowSet op.RowSet, rowBytes int) {
-	k := need[P](p, kernelSpec{file: "tokens.cu", entry: entry}, nil)
+	k := need[P](p, kernelSpec{file: "tokens.cu", entry: entry}, layout{}.constants())
 	p.stages = append(p.stages, &tokenStage[P]{entry, k, params, rowSet, min(roundUp(ceilDiv(rowBytes, 16), 32), 512), rowBytes})
 }
 
@@ -28,7 +28,7 @@ func (s *tokenStage[P]) launch(ps *pass) {
 
 type embedParams struct {
 	tokens, history, table, positions, out cu.Ptr
-	historyStride, rowBytes, octets        int32
+	historyStride, stripBytes, octets      int32
 	scale                                  float32
 }
 
@@ -36,7 +36,7 @@ func (p *plan) lowerEmbed(o *op.Embed) {
 	table, out := p.matrix(o.Tokens, false), p.buffers.place(o.Out)
 	params := embedParams{
 		tokens: p.lists.tokens, history: p.slots.history, table: table.start, out: out.start,
-		historyStride: int32(p.slots.historyStride), rowBytes: int32(table.stripBytes() / stripRows), octets: int32(o.Out.Width / 8), scale: o.Scale,
+		historyStride: int32(p.slots.historyStride), stripBytes: int32(table.stripBytes()), octets: int32(o.Out.Width / 8), scale: o.Scale,
 	}
 	if o.Positions != nil {
 		params.positions = p.matrix(o.Positions, false).start

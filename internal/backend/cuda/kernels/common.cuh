@@ -170,14 +170,18 @@ DEVICE T warp_reduce(T x, Op op) {
   return x;
 }
 
-// Combines x over the block, in a fixed order. Every thread gets the result.
+// Synchronizes the first threads of a block, which may have others that only load.
+template <int COUNT>
+DEVICE void sync_threads() { asm volatile("bar.sync 3, %0;" ::"n"(COUNT) : "memory"); }
+
+// Combines x over the first threads of a block, in a fixed order. Each of them gets the result.
 template <int THREADS_IN_BLOCK, class T, class Op>
 DEVICE T block_reduce(T x, Op op) {
   __shared__ T of_warp[THREADS_IN_BLOCK / 32];
   x = warp_reduce(x, op);
-  __syncthreads();
+  sync_threads<THREADS_IN_BLOCK>();
   if (lane_index() == 0) of_warp[threadIdx.x / 32] = x;
-  __syncthreads();
+  sync_threads<THREADS_IN_BLOCK>();
   if constexpr (THREADS_IN_BLOCK == 1024) return warp_reduce(of_warp[lane_index()], op);
   x = of_warp[0];
   UNROLL for (int warp = 1; warp < THREADS_IN_BLOCK / 32; warp++) x = op(x, of_warp[warp]);

@@ -24,7 +24,7 @@ struct Params {
 };
 
 constexpr int QUERIES = 128, CONSUMER_WARPS = 8;
-using Pipeline = Ring<SLOTS, TILE * DIM * 2>;
+using Pipeline = Ring<TILE * DIM * 2>;
 
 // A matrix in shared memory is cut into swizzled panels of 64 columns.
 template <int ROWS>
@@ -241,7 +241,7 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
 extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the queries, the ring, barriers
   const u32 queries = shared_address(shared), ring = queries + QUERIES * DIM * 2;
-  Pipeline pipeline{ring, ring + SLOTS * Pipeline::BYTES};
+  Pipeline pipeline{ring, ring + SLOTS * Pipeline::BYTES, SLOTS};
   pipeline.init(128, CONSUMER_WARPS);
   __syncthreads();
   let_next_kernel_start();

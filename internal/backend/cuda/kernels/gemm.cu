@@ -18,6 +18,7 @@ struct Params {
   const u8 *weights, *in;
   float* sums;  // [splits][split_tokens][rows]
   const float *row_scales, *token_scales, *bias;
+  NextWeights next;
   int rows, cells;  // both padded
   int strip_bytes, in_stride;
   int first_token, tokens, splits, split_tokens, ending;
@@ -25,7 +26,7 @@ struct Params {
 
 constexpr int TILE_ROWS = 128, CONSUMER_WARPS = 8;
 constexpr int IN_BYTES = TILE * 128, WEIGHT_BYTES = CONSUMER_WARPS * CELL_BYTES;
-using Pipeline = Ring<SLOTS, ceil_div(IN_BYTES + WEIGHT_BYTES, 1024) * 1024>;
+using Pipeline = Ring<ceil_div(IN_BYTES + WEIGHT_BYTES, 1024) * 1024>;
 
 struct Tile {
   int row, token, split, first_cell, end_cell;

@@ -6,9 +6,18 @@ DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
   const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
     arrive_expecting(filled, WEIGHT_BYTES);
-    if constexpr (IS_INTEGER) load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
-    else load_box(slot + IN_BYTES, p.weight_map, cell * 128, tile.row, filled, policy);
+#if LOADER == 0
+    load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
+#else
+    const u8* from = p.weights + u64(min(tile.row, p.rows - 128) / 16) * p.strip_bytes + cell * CELL_BYTES;
+#if LOADER == 1
+    UNROLL for (int i = 0; i < 8; i++) load_bytes(slot + IN_BYTES + i * CELL_BYTES, from + i * p.strip_bytes, CELL_BYTES, filled, policy);
+#else
+    load_bytes(slot + IN_BYTES, from + cell * 7 * CELL_BYTES, 8 * CELL_BYTES, filled, policy);  // wrong numbers: the cost of one contiguous copy
+#endif
+#endif
   });
+  p.next.prefetch();
 }
 
 DEVICE void load_inputs(const Params& p, const Pipeline& pipeline) {
@@ -131,7 +140,7 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEE
 gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
-  Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS};
+  Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS, SLOTS};
   Trace trace;
   if (threadIdx.x == 256) prefetch_map(p.weight_map);
   pipeline.init(2, CONSUMER_WARPS * CLUSTER);

@@ -6,21 +6,17 @@ DEVICE void fill_slot(const Params& p, const Tile& tile, int cell, u32 slot, Bar
     const bool present = token < p.tokens && byte < p.in_stride;
     copy_async(slot + swizzled(chunk / 8, chunk % 8), p.in + (present ? u64(p.first_token + token) * p.in_stride + byte : 0), present);
   }
-  const u8* weights = p.weights + u64(tile.row / 16) * p.strip_bytes;
   for (int chunk = threadIdx.x; chunk < WEIGHT_BYTES / 16; chunk += 128) {
-    if constexpr (IS_INTEGER) {
-      const int strip = chunk * 16 / CELL_BYTES, byte = chunk * 16 % CELL_BYTES;
-      copy_async(slot + IN_BYTES + chunk * 16, weights + strip * p.strip_bytes + cell * CELL_BYTES + byte);
-    } else {
-      copy_async(slot + IN_BYTES + swizzled(chunk / 8, chunk % 8), weights + chunk / 8 * (p.strip_bytes / 16) + cell * 128 + chunk % 8 * 16);
-    }
+    const int strip = chunk / (CELL_BYTES / 16);
+    copy_cell_chunk(slot + IN_BYTES + strip * CELL_BYTES, p.weights + u64(tile.row / 16 + strip) * p.strip_bytes, p.strip_bytes, cell,
+                    chunk % (CELL_BYTES / 16));
   }
   filled.arrive_after_copies();
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];
-  Pipeline pipeline{shared_address(shared), shared_address(shared) + SLOTS * Pipeline::BYTES};
+  Pipeline pipeline{shared_address(shared), shared_address(shared) + SLOTS * Pipeline::BYTES, SLOTS};
   pipeline.init(128, CONSUMER_WARPS);
   __syncthreads();
   let_next_kernel_start();

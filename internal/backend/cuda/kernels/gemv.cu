@@ -1,81 +1,64 @@
 // The product for a handful of tokens, where only reading the weights counts. Every block normalizes
 // and quantizes the input for itself and finishes its own outputs, so a layer needs no other pass.
 //
-// A block takes 16 rows at a time and deals their cells out to its warps. Each warp streams its
-// cells through a ring of its own, which it fills before the previous kernel has ended: the memory
-// bus then stays busy across the gap.
+// A block takes a strip at a time. One warp streams it through a ring, which it starts to fill
+// before the previous kernel has ended, and the others each multiply a share of every slot.
 //
 // Constants: COLS, OUTPUTS, STRIP_BYTES (of 16 rows), THREADS, INPUT_STRIDE, NORM, RESIDUAL,
 // LOGITS, and those of weights.cuh and activation.cuh.
 #include "activation.cuh"
-#include "hopper.cuh"
 #include "row.cuh"
 #include "weights.cuh"
 
 struct Params {
-  TensorMap weight_map;  // of one slot
   const u8* weights;
   const float *row_scales, *bias;
   const u16* in;
   Norm norm;
   void* out;
-  int tokens, out_stride, slots, lookahead;
+  NextWeights next;
+  int tokens, out_stride, slots;
 };
 
-constexpr int WARPS = THREADS / 32, MAX_TOKENS = 8, MAX_SLOTS = 8;
+constexpr int WARPS = THREADS / 32, MAX_TOKENS = 8, MAX_SLOTS = 16;
 constexpr int STRIPS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
-constexpr int SLOT_BYTES = CELLS_AT_ONCE * CELL_BYTES;
-constexpr int SLOTS_IN_STRIP = ceil_div(COLS, CELLS_AT_ONCE * CELL_COLS);
-constexpr int ROUNDS = ceil_div(SLOTS_IN_STRIP, WARPS);
+constexpr int CELLS = STRIP_BYTES / CELL_BYTES, CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
+using Pipeline = Ring<CELLS_IN_SLOT * CELL_BYTES>;
 
-DEVICE bool has_work(int index) { return SLOTS_IN_STRIP % WARPS == 0 || index < SLOTS_IN_STRIP; }
-
-// One warp's place in the weights.
-struct Reader {
-  int warp, strip, round = 0;
-
-  DEVICE int index() const { return round * WARPS + warp; }
-  DEVICE bool has_slot() const { return strip < STRIPS && has_work(index()); }
-
-  DEVICE void advance() {
-    if (++round == ROUNDS) round = 0, strip += gridDim.x;
-  }
-
-#if HOPPER
-  // Bulk copies bypass L1, which answers in order and would hold the input back behind the weights.
-  DEVICE int box_column() const { return index() * (IS_INTEGER ? SLOT_BYTES / 8 : 128); }
-  DEVICE int box_row() const { return IS_INTEGER ? strip : strip * 16; }
-
-  DEVICE void copy(const Params& p, u32 slot, Barrier filled) const {
-    if (lane_index() > 0) return;
-    arrive_expecting(filled, SLOT_BYTES);
-    load_box(slot, p.weight_map, box_column(), box_row(), filled, read_once_policy());
-  }
-#else
-  DEVICE void copy(const Params& p, u32 slot, Barrier filled) const {
+DEVICE void load_weights(const Params& p, Pipeline pipeline) {
+  if (HOPPER && lane_index() > 0) return;
+  for (int strip = blockIdx.x; strip < STRIPS; strip += gridDim.x) {
     const u8* from = p.weights + u64(strip) * STRIP_BYTES;
-    UNROLL for (int i = 0; i < ceil_div(SLOT_BYTES, 512); i++) {
-      const int chunk = i * 32 + lane_index(), row = chunk / 8;
-      if constexpr (!IS_INTEGER) copy_async(slot + swizzled(row, chunk % 8), from + row * (STRIP_BYTES / 16) + index() * 128 + chunk % 8 * 16);
-      else if (chunk < SLOT_BYTES / 16) copy_async(slot + chunk * 16, from + index() * SLOT_BYTES + chunk * 16);
+    for (int first = 0; first < CELLS; first += CELLS_IN_SLOT, pipeline.advance()) {
+      const int bytes = min(CELLS - first, CELLS_IN_SLOT) * CELL_BYTES;
+      pipeline.wait_until_empty();
+#if HOPPER
+      arrive_expecting(pipeline.filled(), bytes);
+      load_bytes(pipeline.buffer(), from + first * CELL_BYTES, bytes, pipeline.filled(), read_once_policy());
+#else
+      for (int chunk = lane_index(); chunk < bytes / 16; chunk += 32) {
+        const int cell = chunk / (CELL_BYTES / 16);
+        copy_cell_chunk(pipeline.buffer() + cell * CELL_BYTES, from, STRIP_BYTES, first + cell, chunk % (CELL_BYTES / 16));
+      }
+      pipeline.filled().arrive_after_copies();
+#endif
     }
-    filled.arrive_after_copies();
   }
+#if TRIGGER == 1
+  let_next_kernel_start();
 #endif
-
-  // Starts the next copy that this warp has any use for.
-  DEVICE void fill(const Params& p, u32 slot, Barrier filled) {
-    if (!has_work(index())) advance();
-    if (has_slot()) copy(p, slot, filled);
-    advance();
-#if TRIGGER >= 1
-    if (strip + (TRIGGER - 1) * gridDim.x >= STRIPS) let_next_kernel_start();
+#if HOPPER
+#if DRAIN
+  for (int i = 0; i < p.slots - DRAIN + 1; i++, pipeline.advance()) pipeline.wait_until_empty();
 #endif
-  }
-};
+  p.next.prefetch();
+#else
+  finish_copies();
+#endif
+}
 
 DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace& trace) {
-  constexpr int USED = COLS * INPUT_BYTES, PADDED = SLOTS_IN_STRIP * CELLS_AT_ONCE * 128;
+  constexpr int USED = COLS * INPUT_BYTES, PADDED = CELLS * 128;
   Row<COLS, THREADS> row, next;
   decltype(row)::Gain gain;
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
@@ -91,7 +74,7 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace
     else row.store(to);
     if (USED + threadIdx.x * 8 < PADDED) *reinterpret_cast<uint2*>(to + USED + threadIdx.x * 8) = {};
   }
-  __syncthreads();
+  sync_threads<THREADS>();
   trace.mark(2);
 }
 
@@ -123,53 +106,46 @@ struct Finisher {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) gemv(const __grid_constant__ Params p) {
-  extern __shared__ __align__(1024) u8 shared[];  // the rings, the input, the warps' sums
-  __shared__ u64 barriers[WARPS][MAX_SLOTS];
+extern "C" __global__ void __maxnreg__(GEMV_REGS) gemv(const __grid_constant__ Params p) {
+  extern __shared__ __align__(128) u8 shared[];  // the ring, the input, the warps' sums
+  __shared__ uint4 barriers[MAX_SLOTS];
   __shared__ float token_scales[MAX_TOKENS];
   const int lane = lane_index(), warp = warp_index();
-  u8* input = shared + WARPS * p.slots * SLOT_BYTES;
+  u8* input = shared + p.slots * Pipeline::BYTES;
   float* warp_sums = reinterpret_cast<float*>(input + p.tokens * INPUT_STRIDE);  // [2][token][warp][16 rows]
-  auto buffer = [&](int slot) { return shared_address(shared) + (slot * WARPS + warp) * SLOT_BYTES; };
-  auto filled = [&](int slot) { return Barrier{shared_address(&barriers[warp][slot])}; };
+  Pipeline pipeline{shared_address(shared), shared_address(barriers), p.slots};
   Trace trace;
-
-#if TRIGGER == 0
-  let_next_kernel_start();
-#endif
-  if (lane < p.slots) filled(lane).init(HOPPER ? 1 : 32);
+  pipeline.init(HOPPER ? 1 : 32, WARPS);
 #if HOPPER
   fence_for_async_readers();
 #endif
-  __syncwarp();
-  Reader reader{warp, int(blockIdx.x)};
-  for (int slot = 0; slot < p.slots; slot++) reader.fill(p, buffer(slot), filled(slot));
-#if HOPPER
-  Reader ahead = reader;
-  for (int i = 0; i < p.lookahead; i++, ahead.advance())
-    if (lane == 0 && ahead.has_slot()) prefetch_box(p.weight_map, ahead.box_column(), ahead.box_row());
+  __syncthreads();
+#if TRIGGER == 0
+  let_next_kernel_start();
 #endif
+  if (warp == WARPS) return load_weights(p, pipeline);
   prepare_input(p, input, token_scales, trace);
 
   const u32 own_input = shared_address(input) + min(lane % 8, p.tokens - 1) * INPUT_STRIDE + lane / 8 * 16;
-  int slot = 0, parity = 0, turn = 0;
-  for (int strip = blockIdx.x; strip < STRIPS; strip += gridDim.x, turn ^= 1) {
+  for (int strip = blockIdx.x, turn = 0; strip < STRIPS; strip += gridDim.x, turn ^= 1) {
     const Finisher finisher(p, strip);
     float c[4] = {};
-    for (int index = warp; index < SLOTS_IN_STRIP; index += WARPS) {
-      filled(slot).wait(parity);
-      UNROLL for (int cell = 0; cell < CELLS_AT_ONCE; cell++) {
-        u32 a[4][4], b[4];
-        load_cell(a, buffer(slot) + cell * CELL_BYTES);
-        UNROLL for (int step = 0; step < 4; step += 2) {
-          load_matrices(b, own_input + (index * CELLS_AT_ONCE + cell) * 128 + step * 32);
-          Operand::mma(c, a[step], b[0], b[1]);
-          Operand::mma(c, a[step + 1], b[2], b[3]);
+    for (int first = 0; first < CELLS; first += CELLS_IN_SLOT, pipeline.advance()) {
+      pipeline.wait_until_filled();
+      if (CELLS % CELLS_IN_SLOT == 0 || first + warp * CELLS_AT_ONCE < CELLS) {
+        UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) {
+          const int cell = warp * CELLS_AT_ONCE + i;
+          u32 a[4][4], b[4];
+          load_cell(a, pipeline.buffer() + cell * CELL_BYTES);
+          UNROLL for (int step = 0; step < 4; step += 2) {
+            load_matrices(b, own_input + (first + cell) * 128 + step * 32);
+            Operand::mma(c, a[step], b[0], b[1]);
+            Operand::mma(c, a[step + 1], b[2], b[3]);
+          }
         }
       }
       __syncwarp();
-      reader.fill(p, buffer(slot), filled(slot));
-      if (++slot == p.slots) slot = 0, parity ^= 1;
+      if (lane == 0) pipeline.emptied().arrive();
     }
 
     // The two sets of sums take turns, which saves a second barrier.
@@ -179,7 +155,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) gemv(const __grid_const
       float* to = sums_of(token) + warp * 16 + lane / 4;
       if (token < p.tokens) to[0] = c[i], to[8] = c[i + 2];
     }
-    __syncthreads();
+    sync_threads<THREADS>();
     if (warp * 2 < p.tokens) {
       const int token = min(finisher.token, p.tokens - 1);
       float sum = 0;

@@ -40,9 +40,13 @@ DEVICE void load_box(u32 to, const TensorMap& map, int column, int row, Barrier 
                "l"(policy) : "memory");
 }
 
-DEVICE void prefetch_box(const TensorMap& map, int column, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global.L2::cache_hint [%0, {%1, %2}], %3;" ::"l"(&map), "r"(column), "r"(row),
-               "l"(read_once_policy()));
+DEVICE void load_bytes(u32 to, const void* from, int bytes, Barrier done, u64 policy) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+               ::"r"(to), "l"(from), "r"(bytes), "r"(done.address), "l"(policy) : "memory");
+}
+
+DEVICE void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
 // Loads one box to the same place in the first `blocks` blocks of the cluster.

@@ -83,7 +83,7 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
 
 extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
   const int place = place_of(p, p.first_row + blockIdx.x);
-  u8* row = p.to + u64(place) * (p.strip_bytes / 16);
+  auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.strip_bytes) + byte % 16; };
   if constexpr (IS_INTEGER) {
     for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
       pack_group(p, p.to + u64(place / 16) * p.strip_bytes, place % 16, begin);
@@ -91,8 +91,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_c
     float largest = 0;
     for (int i = threadIdx.x; i < p.cols; i += THREADS) largest = fmaxf(largest, fabsf(number(p, i)));
     const float scale = p.row_scales[place] = FP8::scale_for(block_reduce<THREADS>(largest, Max{}));
-    for (int i = threadIdx.x; i < p.cols; i += THREADS) row[i] = FP8::pack(number(p, i) / scale, 0, 0, 0);
+    for (int i = threadIdx.x; i < p.cols; i += THREADS) *at(i) = FP8::pack(number(p, i) / scale, 0, 0, 0);
   } else {
-    for (int i = threadIdx.x; i < p.cols; i += THREADS) reinterpret_cast<u16*>(row)[i] = Act::narrow(number(p, i));
+    for (int i = threadIdx.x; i < p.cols; i += THREADS) *reinterpret_cast<u16*>(at(2 * i)) = Act::narrow(number(p, i));
   }
 }

@@ -109,11 +109,11 @@ struct Barrier {
 };
 
 // One thread's place in a ring of buffers that producers fill and consumers empty.
-template <int SLOTS_IN_RING, int SLOT_BYTES>
+template <int SLOT_BYTES>
 struct Ring {
   static constexpr int BYTES = SLOT_BYTES;
   u32 buffers, barriers;  // 16 bytes of barriers for each slot
-  int slot = 0, parity = 0;
+  int slots, slot = 0, parity = 0;
 
   DEVICE u32 buffer() const { return buffers + slot * SLOT_BYTES; }
   DEVICE Barrier filled() const { return {barriers + slot * 16}; }
@@ -122,13 +122,13 @@ struct Ring {
   DEVICE void wait_until_empty() const { emptied().wait(parity ^ 1); }
 
   DEVICE void advance() {
-    if (++slot == SLOTS_IN_RING) slot = 0, parity ^= 1;
+    if (++slot == slots) slot = 0, parity ^= 1;
   }
 
   // The block must synchronize before it uses the ring.
   DEVICE void init(int producers, int consumers) const {
-    if (threadIdx.x >= SLOTS_IN_RING) return;
-    const Ring own{buffers, barriers, int(threadIdx.x)};
+    if (threadIdx.x >= slots) return;
+    const Ring own{buffers, barriers, slots, int(threadIdx.x)};
     own.filled().init(producers);
     own.emptied().init(consumers);
   }

@@ -1,12 +1,15 @@
 // Small kernels that work token by token, one block for each.
+//
+// Constants: those of weights.cuh, for 16 bits.
 #include "step.cuh"
+#include "weights.cuh"
 
 struct EmbedParams {
   const Token* tokens;
   const int* history;  // [slot][history_stride]
   const u8 *table, *positions;
   uint4* out;
-  int history_stride, row_bytes, octets;
+  int history_stride, strip_bytes, octets;
   float scale;
 };
 
@@ -16,7 +19,9 @@ extern "C" __global__ void embed(const __grid_constant__ EmbedParams p) {
   const Token token = p.tokens[blockIdx.x];
   const int id = p.history[u64(token.slot) * p.history_stride + token.position];
   for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x) {
-    auto from = [&](const u8* table, int row) { return Octet::unpack(reinterpret_cast<const uint4*>(table + u64(row) * p.row_bytes)[octet]); };
+    auto from = [&](const u8* table, int row) {
+      return Octet::unpack(*reinterpret_cast<const uint4*>(table + chunk_offset(row, octet, p.strip_bytes)));
+    };
     Octet y = from(p.table, id) * p.scale;
     if (p.positions) y = y + from(p.positions, token.position);
     p.out[u64(blockIdx.x) * p.octets + octet] = y.pack();

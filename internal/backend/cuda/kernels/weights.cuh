@@ -1,12 +1,15 @@
 // How weights are stored, and how a warp turns them into tensor-core operands.
 //
-// Products walk a matrix in cells: 16 rows by as many columns as fill 128 bytes of input. 16-bit
-// and FP8 matrices are row-major. An integer matrix is a row-major array of cells, each with its
-// codes in the order in which the lanes need them, and then a scale and a zero point for each row.
+// Products walk a matrix in cells: 16 rows by as many columns as fill 128 bytes of input. A matrix
+// is a row-major array of cells, and its rows of cells are called strips. A cell of 16-bit or FP8
+// numbers is a swizzled tile. One of integers has its codes in the order in which the lanes need
+// them, and then a scale and a zero point for each row.
+//
+// Without HOPPER, 16-bit and FP8 matrices are plainly row-major instead, as cuBLASLt needs.
 //
 // Constants: FORMAT (an op.Format) and GROUP_SIZE.
 #pragma once
-#include "shared_memory.cuh"
+#include "hopper.cuh"
 
 enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4 };
 
@@ -18,6 +21,33 @@ constexpr int CELLS_AT_ONCE = IS_INTEGER ? 2 : 1;  // rows are padded to a multi
 constexpr int CODE_BYTES = FORMAT == FORMAT_INT4 ? 512 : 1024;
 constexpr int GROUPS_IN_CELL = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
 constexpr int CELL_BYTES = IS_INTEGER ? CODE_BYTES + GROUPS_IN_CELL * 64 : 2048;
+
+// Where 16 bytes of a row lie in a 16-bit or FP8 matrix.
+DEVICE u64 chunk_offset(int row, int chunk, int strip_bytes) {
+  if constexpr (!HOPPER) return u64(row) * (strip_bytes / 16) + chunk * 16;
+  return u64(row / 16) * strip_bytes + chunk / 8 * CELL_BYTES + swizzled(row % 16, chunk % 8);
+}
+
+// Starts copying 16 bytes of a strip's cell to their place in a cell in shared memory.
+DEVICE void copy_cell_chunk(u32 to, const u8* strip, int strip_bytes, int cell, int chunk) {
+  if constexpr (IS_INTEGER) copy_async(to + chunk * 16, strip + cell * CELL_BYTES + chunk * 16);
+  else copy_async(to + swizzled(chunk / 8, chunk % 8), strip + chunk_offset(chunk / 8, cell * 8 + chunk % 8, strip_bytes));
+}
+
+// What the next product reads first: runs of bytes at the start of each split of its first strips.
+// Fetching them to L2 keeps the memory bus busy while one kernel ends and the next begins.
+struct NextWeights {
+  const u8* start;
+  int runs, run_bytes, splits, split_bytes, strip_bytes;
+
+#if HOPPER
+  // Fetches this block's share.
+  DEVICE void prefetch() const {
+    for (int run = blockIdx.x; run < runs; run += gridDim.x)
+      prefetch_bytes(start + u64(run / splits) * strip_bytes + run % splits * split_bytes, run_bytes);
+  }
+#endif
+};
 
 template <bool>
 struct Choose : Act {};
@@ -41,6 +71,9 @@ DEVICE int group_word_offset(int row, int group) { return CODE_BYTES + group * 6
 // Turns one pair of a word's codes into weights. Placed in the low bits of a power of two, a code
 // becomes a float with no conversion.
 DEVICE u32 dequantize(u32 codes, int pair, u32 group) {
+#if NO_DEQUANT
+  return codes;
+#endif
   u32 steps;
   if constexpr (FORMAT == FORMAT_INT4) {
     constexpr u32 BASE = BF16 ? 0x43004300 : 0x64006400;
