@@ -20,7 +20,7 @@ var layers = []string{
 	"internal/executor",
 	"internal/engine",
 	". internal/batch internal/serve internal/conformance compat",
-	"internal/bench",
+	"internal/bench internal/eval",
 	"internal/cli",
 	"cmd",
 }

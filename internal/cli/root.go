@@ -39,6 +39,7 @@ func newRoot() *cobra.Command {
 		newPull(),
 		newServe(),
 		newBench(),
+		newEval(),
 		newTopo(),
 	)
 	// Underscores let the flags of a TensorRT-LLM script stand.

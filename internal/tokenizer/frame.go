@@ -9,6 +9,9 @@ import (
 // A frame is the special tokens that the post-processor puts around a text.
 type frame struct{ before, after []int32 }
 
+// Opening returns the special tokens that Encode can put before a text, such as BOS.
+func (t *Tokenizer) Opening() []int32 { return slices.Clone(t.frame.before) }
+
 type postProcessorSpec struct {
 	Type       string               `json:"type"`
 	Processors []*postProcessorSpec `json:"processors"`
