@@ -34,12 +34,12 @@ func (b *Backend) fastest(t task, items int, duration time.Duration) (rate float
 
 // zeroTiles returns a tile for each worker. Its rows share their activations.
 func (b *Backend) zeroTiles(p *kernel.Product, rows, depth int) []kernel.Tile {
-	tiles := make([]kernel.Tile, b.pool.threads)
+	tiles, group := make([]kernel.Tile, b.pool.threads), p.Group(op.DefaultGroupSize)
 	for i := range tiles {
-		weights := make([]byte, p.PanelBytes(depth, kernel.MaxGroup))
+		weights := make([]byte, p.PanelBytes(depth, group))
 		tiles[i] = kernel.Tile{
-			In:      make([]byte, p.InputBytes(depth, kernel.MaxGroup)),
-			Weights: weights, Depth: depth, Group: kernel.MaxGroup,
+			In:      make([]byte, p.InputBytes(depth, group)),
+			Weights: weights, Depth: depth, Group: group,
 			Sums: make([]float32, rows*blockColumns), SumStride: blockColumns, PanelSumStride: p.Width,
 			Repeat: 1, Prefetch: kernel.Address(weights),
 		}

@@ -15,7 +15,7 @@ type weight struct {
 	spread       *[4][256]uint32 // see spreadFor
 	cols         int
 	depth        int // cols, padded with zeros to what the kernels take
-	group        int // of the integer kernels, which may be half of the quantization's
+	group        int // of the integer kernels, which divides the quantization's
 	panelBytes   int
 	parts        []*part
 }
@@ -43,7 +43,7 @@ func (m *machine) weight(source *op.Weight) *weight {
 	w.depth = roundUp(w.cols, kernel.Line)
 	if w.Integer() {
 		w.clips, w.spread = w.quantization.Format.Clips(), spreadFor(w.Shifts)
-		w.depth, w.group = roundUp(w.cols, w.quantization.GroupSize), min(w.quantization.GroupSize, kernel.MaxGroup)
+		w.depth, w.group = roundUp(w.cols, w.quantization.GroupSize), w.Group(w.quantization.GroupSize)
 	}
 	w.panelBytes = w.PanelBytes(w.depth, w.group)
 	first := 0

@@ -72,6 +72,15 @@ var (
 	nibbleShifts = []uint32{0, 8, 16, 24, 4, 12, 20, 28}
 )
 
+// Group returns how many inputs share a scale in the kernels, given how many do in the weights.
+// Activations in 8 bits would add more error than 8-bit weights have, unless their groups are short.
+func (p *Product) Group(weights int) int {
+	if p.Input == InputInt8 && len(p.Shifts) == len(byteShifts) {
+		return min(weights, MaxGroup/2)
+	}
+	return min(weights, MaxGroup)
+}
+
 // Integer reports whether the weights are codes in groups.
 func (p *Product) Integer() bool { return p.Shifts != nil }
 

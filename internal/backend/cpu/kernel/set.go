@@ -8,6 +8,7 @@ package kernel
 import "github.com/aloft/aloft/internal/op"
 
 //go:generate go -C _gen run . -out ../kernels_amd64.s -stubs ../kernels_amd64.go -tables ../tables_amd64.go -pkg kernel
+//go:generate go -C _gen run ./neon
 
 // Set is the kernels for one instruction set.
 type Set struct {
