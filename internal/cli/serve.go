@@ -17,6 +17,7 @@ import (
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/openai"
+	"github.com/aloft/aloft/internal/serve/web"
 )
 
 type serveCommand struct {
@@ -26,8 +27,9 @@ type serveCommand struct {
 	port              uint16
 }
 
-func newServe() *cobra.Command {
-	var s serveCommand
+func newServe() *cobra.Command { return new(serveCommand).command() }
+
+func (s *serveCommand) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve MODEL",
 		Short: "Serve a model over OpenAI's API",
@@ -102,6 +104,7 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	openai.Mount(server)
+	web.Mount(server)
 
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
 	defer stop()

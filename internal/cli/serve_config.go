@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -83,6 +84,9 @@ func setFromFile(flags *pflag.FlagSet, path string) error {
 // parseConfig returns each key's values as they are written, so that a flag reads 1.10 or 007 as it
 // would on a command line. The key of an inner mapping follows the outer one's after a dot.
 func parseConfig(text []byte) (map[string][]string, error) {
+	if !utf8.Valid(text) {
+		return nil, errors.New("the text is not valid UTF-8")
+	}
 	file, err := parser.ParseBytes(text, 0)
 	if err != nil { // without the lines around it, which may hold a key
 		return nil, errors.New(yaml.FormatError(err, false, false))

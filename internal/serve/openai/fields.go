@@ -91,18 +91,25 @@ func (o only) check(name string, value json.RawMessage) error {
 	return serve.Invalid("unsupported_value", name, "is supported only as %s", strings.Join(o, " or "))
 }
 
-// tokenIDs refuses the null that encoding/json would read as token 0.
+// errNull refuses a null among values, which encoding/json would read as 0 or "".
+var errNull = errors.New("cannot hold a null")
+
+// numbers reads a list or a map of numbers, where the word null can mean nothing else.
+func numbers(text []byte, target any) error {
+	err := json.Unmarshal(text, target)
+	if err == nil && bytes.Contains(text, []byte("null")) {
+		return errNull
+	}
+	return err
+}
+
 type tokenIDs []int32
 
-func (t *tokenIDs) UnmarshalJSON(text []byte) error {
-	if err := json.Unmarshal(text, (*[]int32)(t)); err != nil {
-		return err
-	}
-	if bytes.Contains(text, []byte("null")) {
-		return errors.New("has a null where a token id belongs")
-	}
-	return nil
-}
+func (t *tokenIDs) UnmarshalJSON(text []byte) error { return numbers(text, (*[]int32)(t)) }
+
+type biases map[int32]float64
+
+func (b *biases) UnmarshalJSON(text []byte) error { return numbers(text, (*map[int32]float64)(b)) }
 
 // stringOrList is a list of strings, or one by itself.
 type stringOrList []string
@@ -111,7 +118,15 @@ func (s *stringOrList) UnmarshalJSON(text []byte) error {
 	if text[0] == '"' {
 		text = slices.Concat([]byte("["), text, []byte("]"))
 	}
-	return json.Unmarshal(text, (*[]string)(s))
+	var list []*string
+	err := json.Unmarshal(text, &list)
+	for _, item := range list {
+		if item == nil {
+			return cmp.Or(err, errNull)
+		}
+		*s = append(*s, *item)
+	}
+	return err
 }
 
 // seed is any 64-bit number, signed or not.

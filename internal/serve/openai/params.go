@@ -44,7 +44,7 @@ func (p *params) fields() fields {
 		"seed":                  &p.seed,
 		"presence_penalty":      &p.PresencePenalty,
 		"frequency_penalty":     &p.FrequencyPenalty,
-		"logit_bias":            &p.LogitBias,
+		"logit_bias":            (*biases)(&p.LogitBias),
 		"stop":                  (*stringOrList)(&p.Stop),
 		"stream":                &p.stream,
 		"stream_options": fields{
@@ -80,7 +80,7 @@ func (p *params) fields() fields {
 		// The engine's.
 		"top_p_decay":          &p.TopPDecay,
 		"no_repeat_ngram_size": &p.NoRepeatNGramSize,
-		"bad_words":            &p.BadWords,
+		"bad_words":            (*stringOrList)(&p.BadWords),
 		"priority":             &p.Priority,
 	}
 }

@@ -1,0 +1,156 @@
+package openai_test
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve/servetest"
+)
+
+// refusals maps a request's fields to the code, the param and some words of its error.
+var refusals = map[string]map[string][3]string{
+	completions: {
+		``:                                     {"missing_required_parameter", "prompt", "is required"},
+		`"prompt": []`:                         {"invalid_value", "prompt", "is empty"},
+		`"prompt": [[5], []]`:                  {"invalid_value", "prompt", "is empty"},
+		`"prompt": [5, 320]`:                   {"invalid_value", "prompt", "token id 320"},
+		`"prompt": [5, -3]`:                    {"invalid_value", "prompt", "token id -3"},
+		`"prompt": [5, 4294967301]`:            {"invalid_type", "prompt", "4294967301"},
+		`"prompt": [5, null]`:                  {"invalid_type", "prompt", "null"},
+		`"prompt": ["a", null]`:                {"invalid_type", "prompt", "null"},
+		`"prompt": ["a", 5]`:                   {"invalid_type", "prompt", "a string belongs"},
+		`"prompt": 5`:                          {"invalid_type", "prompt", "number"},
+		`"prompt": "a", "Temperature": 1`:      {"unknown_parameter", "Temperature", "not a parameter"},
+		`"prompt": "a", "temperature": "hot"`:  {"invalid_type", "temperature", "a number belongs"},
+		`"prompt": "a", "top_p": 0`:            {"invalid_value", "top_p", "above 0"},
+		`"prompt": "a", "top_k": -2`:           {"invalid_value", "top_k", "-2"},
+		`"prompt": "a", "max_tokens": 1.5`:     {"invalid_type", "max_tokens", "whole number"},
+		`"prompt": "a", "max_tokens": -1`:      {"invalid_value", "max_tokens", "-1"},
+		`"prompt": "a", "n": 0`:                {"invalid_value", "n", "from 1 to"},
+		`"prompt": "a", "n": 129`:              {"invalid_value", "n", "from 1 to"},
+		`"prompt": "a", "n": 3, "best_of": 2`:  {"invalid_value", "best_of", "from 3"},
+		`"prompt": "a", "logprobs": 21`:        {"invalid_value", "logprobs", "to 20"},
+		`"prompt": "a", "stop": [""]`:          {"invalid_value", "stop", "1 to 1024 bytes"},
+		`"prompt": "a", "suffix": "b"`:         {"unsupported_value", "suffix", `only as ""`},
+		`"prompt": "a", "lora_request": {}`:    {"unsupported_parameter", "lora_request", "not supported"},
+		`"prompt": "a", "logit_bias": {"x":1}`: {"invalid_type", "logit_bias", "token id"},
+
+		`"prompt": "a", "logit_bias": {"5": null}`:                     {"invalid_type", "logit_bias", "null"},
+		`"prompt": "a", "stream": true, "best_of": 2`:                  {"invalid_value", "best_of", "streamed"},
+		`"prompt": "a", "stream_options": {"include_usage": true}`:     {"invalid_value", "stream_options", "needs stream"},
+		`"prompt": "a", "stream": true, "stream_options": {"x": 1}`:    {"unknown_parameter", "stream_options.x", "not a parameter"},
+		`"prompt": "a", "max_tokens": 1, "max_completion_tokens": 2`:   {"invalid_value", "max_completion_tokens", "differs"},
+		`"prompt": "a", "use_beam_search": true, "n": 2, "stop": "x"`:  {"invalid_value", "stop", "beam"},
+		`"prompt": "a", "stop": [` + repeated(`"x"`, 257) + `]`:        {"invalid_value", "stop", "the most is 256"},
+		`"prompt": [` + repeated(`"x"`, 2049) + `]`:                    {"invalid_value", "prompt", "the most is 2048"},
+		`"prompt": "a", "max_tokens": 9223372036854775807`:             {"context_length_exceeded", "prompt", "4096"},
+		`"prompt": "a", "max_tokens": 4095`:                            {"context_length_exceeded", "prompt", "has 2 tokens and the output needs room for 4095"},
+		`"stream": true, "prompt": ` + ids(llamaContext+40):            {"context_length_exceeded", "prompt", "4136 tokens"},
+		`"max_tokens": 0, "prompt": [[5],` + ids(llamaContext+1) + `]`: {"context_length_exceeded", "prompt", "length is 4096"},
+	},
+	chat: {
+		``:                               {"missing_required_parameter", "messages", "is required"},
+		`"messages": []`:                 {"invalid_value", "messages", "is empty"},
+		`"messages": "hello"`:            {"invalid_type", "messages", "an array belongs"},
+		`"messages": ["hello"]`:          {"invalid_type", "messages[0]", "an object belongs"},
+		`"messages": [{"content": "a"}]`: {"invalid_value", "messages[0].role", "one of"},
+		`"messages": [{"role": "user"}]`: {"missing_required_parameter", "messages[0].content", "is required"},
+
+		`"messages": [{"role": "user", "content": 5}]`:                             {"invalid_type", "messages[0].content", "a string or"},
+		`"messages": [{"role": "user", "content": [{"type": "image_url"}]}]`:       {"unsupported_value", "messages[0].content[0].type", "image_url"},
+		`"messages": [{"role": "user", "content": [{"type": "text"}]}]`:            {"missing_required_parameter", "messages[0].content[0].text", "is required"},
+		`"messages": [{"role": "user", "content": "` + repeated("x", 3000) + `"}]`: {"context_length_exceeded", "messages", "4096"},
+
+		hello + `, "top_logprobs": 2`:                          {"invalid_value", "top_logprobs", "needs logprobs"},
+		hello + `, "tools": [{"type": "function"}]`:            {"unsupported_value", "tools", "only as []"},
+		hello + `, "response_format": {"type": "json_object"}`: {"unsupported_value", "response_format", "text"},
+		hello + `, "chat_template": "{{ 1 }}"`:                 {"unsupported_parameter", "chat_template", "not supported"},
+		hello + `, "chat_template_kwargs": [1]`:                {"invalid_value", "messages", "must be an object"},
+	},
+	"/tokenize":   {``: {"invalid_value", "prompt", "or messages"}},
+	"/detokenize": {`"tokens": [320]`: {"invalid_value", "tokens", "token id 320"}, ``: {"missing_required_parameter", "tokens", "is required"}},
+}
+
+func repeated(item string, count int) string { return item + strings.Repeat(","+item, count-1) }
+
+func TestBadRequestsAreRefusedByName(t *testing.T) {
+	s := start(t, llama)
+	for path, cases := range refusals {
+		for fields, want := range cases {
+			response := s.Post(path, "{"+fields+"}")
+			if response.Status != http.StatusBadRequest {
+				t.Errorf("%.200s: status %d", fields, response.Status)
+				continue
+			}
+			refusal := response.JSON().At("error")
+			expect(t, refusal, "type", "invalid_request_error", "code", want[0], "param", want[1])
+			contains(t, refusal.At("message").String(), want[1], want[2])
+		}
+	}
+	if stats := s.Engine().Stats(); stats.Steps+stats.FinishedRequests != 0 {
+		t.Errorf("something ran: %+v", stats)
+	}
+	s.whole(completions, `"prompt": [5, %d], "model": "tiny"`, vocab-1)
+	s.whole(chat, hello+`, "max_tokens": 1, "stop": null, "tools": [], "tool_choice": "auto", "response_format": { "type": "text" }, "user": "u", "store": false`)
+}
+
+func TestEmptyPromptsAreRefusedWhereThereIsNoBOS(t *testing.T) {
+	s := start(t, gpt2)
+	for _, prompt := range []string{`""`, `["ok", ""]`} {
+		expect(t, s.Post(completions, `{"prompt": %s}`, prompt).JSON(), "error.message", "prompt is empty")
+	}
+	contains(t, s.Post(chat, "{"+hello+"}").Text(), "no chat template")
+	s.whole(completions, `"prompt": "ok"`)
+}
+
+func TestASmallCacheLowersTheContextOpenly(t *testing.T) {
+	options := servetest.Options{Engine: engine.Options{KVCache: engine.KVCacheOptions{Tokens: 256}}}
+	s := server{servetest.Start(t, llama, options), t}
+	expect(t, s.Get("/v1/models").JSON(), "data.0.max_model_len", "256")
+	expect(t, s.Post(completions, `{"prompt": %s}`, ids(400)).JSON(), "error.code", "context_length_exceeded")
+	s.whole(completions, `"prompt": %s`, ids(8))
+	contains(t, s.Log(), "the context is lowered")
+}
+
+func TestModelsAndRoutes(t *testing.T) {
+	s := start(t, llama)
+	expect(t, s.Get("/v1/models").JSON(), "object", "list", "data.0.id", "tiny", "data.0", s.Get("/v1/models/tiny").JSON().String())
+	if version := s.Get("/version").JSON(); version.At("version").Any == nil {
+		t.Errorf("got %v", version)
+	}
+	for response, want := range map[*servetest.Response]string{
+		s.Get("/v1/models/a/b"):                              "404 model_not_found ",
+		s.Post(completions, `{"model": "b", "prompt": "a"}`): "404 model_not_found ",
+		s.Post("/v1/embeddings", `{}`):                       "404 unknown_url ",
+		s.Get(completions):                                   "405 method_not_allowed POST",
+		s.Post("/health", `{}`):                              "405 method_not_allowed GET",
+	} {
+		if got := fmt.Sprint(response.Status, " ", response.JSON().At("error.code"), " ", response.Header.Get("Allow")); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func FuzzRequests(f *testing.F) {
+	s := servetest.Start(f, llama, servetest.Options{Engine: engine.Options{MaxSeqLen: 64}})
+	for _, cases := range refusals {
+		for fields := range cases {
+			if len(fields) < 200 {
+				f.Add("{" + fields + "}")
+			}
+		}
+	}
+	f.Add(`{"prompt": [[5, 6], [7]], "echo": true, "logprobs": 2, "n": 2, "stream": true, "use_beam_search": true, "seed": -1}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		client := servetest.NewClient(t, s.URL)
+		client.HTTP = s.HTTP
+		for path := range refusals {
+			if response := client.Post(path, body); response.Text() == "" || response.Status >= http.StatusInternalServerError {
+				t.Errorf("%s: %d %s", path, response.Status, response.Text())
+			}
+		}
+	})
+}
