@@ -64,8 +64,8 @@ func (p *plan) lowerAttention(o *op.Attention) {
 	}
 	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv"}, shared.with(constants{"THREADS": writeKVThreads}))
 	a.generation = need[generationParams](p,
-		kernelSpec{file: "generation_attention.cu", entry: "generation_attention", sharedBytes: a.residentWarps() * a.partialBytes()},
-		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "PREFETCH_TILES": tune("PREFETCH_TILES", 32)}))
+		kernelSpec{file: "generation_attention.cu", entry: "generation_attention", sharedBytes: a.residentWarps() * a.ringBytes()},
+		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "TILE": a.tile(), "SLOTS": tune("ATTN_SLOTS", 2)}))
 	a.needContext(p, shared)
 	p.stages = append(p.stages, a)
 }
@@ -88,7 +88,7 @@ func (a *attention) needContext(p *plan, shared constants) {
 	slots := min((p.sharedBytes-fixedBytes)/slotBytes, tune("CONTEXT_SLOTS", mostSlots))
 	a.contextSharedBytes = fixedBytes + slots*slotBytes
 	spec.sharedBytes = a.contextSharedBytes
-	a.context = need[contextParams](p, spec, shared.with(constants{"TILE": tile, "SLOTS": slots}))
+	a.context = need[contextParams](p, spec, shared.with(constants{"TILE": tile, "SLOTS": slots, "TURNS": tune("TURNS", 1), "FP8_REGS": tune("FP8_REGS", 200)}))
 }
 
 func (a *attention) launch(ps *pass) {
@@ -101,7 +101,7 @@ func (a *attention) launch(ps *pass) {
 		a.account(ps, "context attention", work.context)
 	}
 	if pieces := len(work.pieces); pieces > 0 {
-		grid := cu.Grid{X: a.blocksInPiece(), Y: pieces, Threads: 32 * work.warps, SharedBytes: work.warps * a.partialBytes()}
+		grid := cu.Grid{X: a.blocksInPiece(), Y: pieces, Threads: 32 * work.warps, SharedBytes: work.warps * a.ringBytes()}
 		a.generation.launch(ps.stream, grid, generationParams{a.layer, a.pieces, a.partials, a.finished})
 		a.account(ps, "generation attention", work.generation)
 	}

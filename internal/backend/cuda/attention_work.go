@@ -72,12 +72,27 @@ func (s *attentionShape) partialBytes() int {
 	return min(s.groupSize(), headsInPiece) * (4*s.cache.dim + 16)
 }
 
-// residentWarps of generation attention fit in the registers of a multiprocessor.
-func (s *attentionShape) residentWarps() int {
-	if s.cache.dim > 128 {
-		return 8
+// tile is how many positions a warp of generation attention takes at a time.
+func (s *attentionShape) tile() int {
+	if s.rowBytes() > tune("TILE32_UPTO", 256) {
+		return 16
 	}
-	return 12
+	return pieceGranule
+}
+
+func (s *attentionShape) rowBytes() int { return s.cache.dim * s.plan.config.KVDType.Size() }
+
+// ringBytes is one warp's shared memory: two tiles of keys and values.
+func (s *attentionShape) ringBytes() int { return tune("ATTN_SLOTS", 2) * 2 * s.tile() * s.rowBytes() }
+
+// residentWarps of generation attention fit in the registers and the shared memory of a multiprocessor.
+func (s *attentionShape) residentWarps() int {
+	const blockOverheadBytes = 1500 // for each warp, at most
+	byRegisters := 12
+	if s.cache.dim > 128 {
+		byRegisters = 8
+	}
+	return min(byRegisters, s.plan.sharedBytes/(s.ringBytes()+blockOverheadBytes))
 }
 
 const fewestWarps = 1
@@ -85,7 +100,7 @@ const fewestWarps = 1
 // warpsFor spreads few rows over the card without splitting them among blocks, which costs more.
 func (s *attentionShape) warpsFor(rows int) int {
 	warps := s.residentWarps() * s.plan.multiprocessors / (rows * s.blocksInPiece())
-	return min(max(warps, tune("MIN_WARPS", 2)), tune("MAX_WARPS", 4), s.residentWarps())
+	return min(max(warps, tune("MIN_WARPS", 2)), tune("MAX_WARPS", 6), s.residentWarps())
 }
 
 // extraPieces is how many fill the card. A step has at most so many more pieces than rows.

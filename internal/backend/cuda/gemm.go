@@ -29,18 +29,17 @@ type gemmParams struct {
 	weightMap, inMap, outMap                cu.TensorMap
 	weights, in, sums                       cu.Ptr
 	rowScales, tokenScales, bias            cu.Ptr
-	next                                    nextWeights
 	rows, cells, stripBytes, inStride       int32
 	firstToken, tokens, splits, splitTokens int32
 	ending                                  gemmEnding
-	_                                       [12]byte
+	_                                       [44]byte
 }
 
 // gemmVariant is the gemm kernel for tiles of some number of tokens.
 type gemmVariant struct {
-	tile, cluster, threads, resident, sharedBytes int
-	kernel                                        kernel[gemmParams]
-	maps                                          *gemmMaps // encoded at the first launch
+	tile, cluster, threads, sharedBytes int
+	kernel                              kernel[gemmParams]
+	maps                                *gemmMaps // encoded at the first launch
 }
 
 func (pr *product) needGemms() {
@@ -50,7 +49,7 @@ func (pr *product) needGemms() {
 		tiles = append(tiles, 128, 192, 256)
 	}
 	for _, tile := range tiles {
-		v := gemmVariant{tile: tile, cluster: 1, threads: pipelineThreads, resident: 1}
+		v := gemmVariant{tile: tile, cluster: 1, threads: pipelineThreads}
 		spec := kernelSpec{file: "gemm.cu", entry: "gemm"}
 		const barrierBytes, tokenScaleBytes = 512, 2048
 		stagingBytes, e := 0, ending{}
@@ -66,16 +65,11 @@ func (pr *product) needGemms() {
 		}
 		slotBytes := roundUp(tile*128+tileRows/stripRows*pr.cellBytes(), 1024)
 		fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
-		budget := p.sharedBytes
-		if tile <= tune("HALF_UPTO", 0) {
-			budget = budget/2 - 1024
-			v.resident = tune("RESIDENT", 1)
-		}
-		slots := min((budget-fixedBytes)/slotBytes, barrierBytes/16)
+		slots := min((p.sharedBytes-fixedBytes)/slotBytes, barrierBytes/16)
 		v.sharedBytes = slots*slotBytes + fixedBytes
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LOADER": tune("LOADER", 0), "LATE": tune("LATE", 0), "HALF": tile <= tune("HALF_UPTO", 0),
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LOADER": tune("LOADER", 0), "BURST": min(tune("BURST", 1), slots/2), "USE_MMA": pr.isInteger() && !p.config.Deterministic && tile <= tune("MMA_UPTO", 16),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {
@@ -103,7 +97,7 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 	if pr.isInteger() {
 		cell = max(cell, 0.29+0.0007*float64(v.tile))
 	}
-	waves := ceilDiv(pr.clusters(v, tokens, splits), v.resident*pr.plan.multiprocessors/v.cluster)
+	waves := ceilDiv(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
 	time := max(float64(waves)*(float64(ceilDiv(pr.cells(), splits))*cell+1), float64(pr.bytes())/memoryBytes)
 	if splits > 1 {
 		time += 1.5 + float64(4*splits*tokens*pr.rows)/sumBytes
@@ -140,7 +134,7 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 	params := gemmParams{
 		weights: pr.start, in: pr.in.start, sums: sums, rowScales: pr.rowScales, tokenScales: pr.in.scales, bias: pr.bias,
 		rows: int32(pr.rows), cells: int32(pr.cells()), stripBytes: int32(pr.stripBytes()), inStride: int32(pr.in.rowBytes),
-		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits), next: pr.next.firstReads(ps),
+		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits),
 	}
 	if pr.plan.hopper {
 		if v.maps == nil {
@@ -160,7 +154,7 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 		params.ending = storeResult
 	}
 	params.splitTokens = int32(left.splitTokens)
-	blocks := v.cluster * min(pr.clusters(v, tokens, splits), v.resident*pr.plan.multiprocessors/v.cluster)
+	blocks := v.cluster * min(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
 	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: v.threads, SharedBytes: v.sharedBytes}, params)
 	return left
 }

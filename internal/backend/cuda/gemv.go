@@ -18,7 +18,6 @@ type gemvParams struct {
 	weights, rowScales, bias, in cu.Ptr
 	norm                         normParams
 	out                          cu.Ptr
-	next                         nextWeights
 	tokens, outStride, slots     int32
 }
 
@@ -56,7 +55,7 @@ func (pr *product) needGemv() {
 	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - gemvReservedBytes}
 	pr.gemv = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
 		"COLS": pr.cols, "OUTPUTS": pr.outputs, "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
-		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "TRIGGER": tune("TRIGGER", 0), "DRAIN": tune("DRAIN", 0), "GEMV_REGS": tune("REGISTERS", 64),
+		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "LATE_SCALE": tune("LATE_SCALE", 1),
 	}))
 }
 
@@ -64,7 +63,7 @@ func (pr *product) launchGemv(ps *pass, tokens int) {
 	slots, sharedBytes := pr.gemvMemory(pr.plan.hardware, tokens)
 	params := gemvParams{
 		weights: pr.start, rowScales: pr.rowScales, bias: pr.bias, in: pr.source.start, norm: pr.norm.params, out: pr.out.start,
-		tokens: int32(tokens), outStride: int32(pr.outputs), slots: int32(slots), next: pr.next.firstReads(ps),
+		tokens: int32(tokens), outStride: int32(pr.outputs), slots: int32(slots),
 	}
 	if pr.logits {
 		params.outStride = int32(pr.rows)

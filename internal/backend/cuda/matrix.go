@@ -52,11 +52,11 @@ func (l layout) cellBytes() int {
 	return stripRows * (cellCols*l.Format.Bits()/8 + ceilDiv(cellCols, l.GroupSize)*groupBytes)
 }
 
-func (l layout) stripBytes() int { return l.cells() * l.cellBytes() }
+func (l layout) stripBytes() int { return l.cells()*l.cellBytes() + tune("PAD", 0) }
 func (l layout) bytes() int      { return l.rows / stripRows * l.stripBytes() }
 
 func (l layout) constants() constants {
-	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize, "NO_DEQUANT": tune("NO_DEQUANT", 0)}
+	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize}
 }
 
 func (l layout) String() string {

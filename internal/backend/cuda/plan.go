@@ -28,9 +28,8 @@ type plan struct {
 	// gemvTokens is the most tokens that products give to the gemv kernel.
 	gemvTokens int
 
-	stages      []stage
-	lastProduct *product
-	output      *output
+	stages []stage
+	output *output
 }
 
 // stage queues the kernels of one or several ops.

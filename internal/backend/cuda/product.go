@@ -22,8 +22,6 @@ type product struct {
 	out        buffer
 	// residual adds the result to out. logits makes out float32.
 	residual, logits bool
-	// next is the product after this one, or nil.
-	next *product
 
 	gemv   kernel[gemvParams]
 	gemms  []gemmVariant
@@ -60,10 +58,6 @@ func (p *plan) newProduct(kind string, in *op.Value, w *op.Weight, e ending) *pr
 	if !p.hopper && pr.isInteger() {
 		p.workspace.unpackedBytes = max(p.workspace.unpackedBytes, pr.rows*pr.cells()*128)
 	}
-	if p.lastProduct != nil {
-		p.lastProduct.next = pr
-	}
-	p.lastProduct = pr
 	p.prepareInput(pr, in)
 	return pr
 }
@@ -122,30 +116,6 @@ func (pr *product) multiply(ps *pass, first, tokens int, sums cu.Ptr) (left rawS
 	}
 	ps.account(pr.name, pr.bytes()+tokens*(pr.in.rowBytes+pr.out.rowBytes), 2*tokens*pr.rows*pr.cols)
 	return left
-}
-
-// nextWeights is the twin of NextWeights in kernels/weights.cuh.
-type nextWeights struct {
-	start                                          cu.Ptr
-	runs, runBytes, splits, splitBytes, stripBytes int32
-}
-
-// firstReads describes what the product's blocks load first. It accepts nil.
-func (pr *product) firstReads(ps *pass) nextWeights {
-	if pr == nil || ps.rows[pr.rowSet] == 0 {
-		return nextWeights{}
-	}
-	runs, splits := pr.gemvBlocks(), 1
-	if tokens := ps.rows[pr.rowSet]; tokens > pr.plan.gemvTokens {
-		_, splits = pr.chooseGemm(tokens)
-		runs = min(pr.rows/stripRows*splits, pr.plan.multiprocessors*tileRows/stripRows)
-	}
-	splitBytes := pr.cells() / splits * pr.cellBytes()
-	runBytes := min(tune("NEXT_KB", 8192)<<10/runs/256*256, splitBytes)
-	if runBytes == 0 {
-		return nextWeights{}
-	}
-	return nextWeights{pr.start, int32(runs), int32(runBytes), int32(splits), int32(splitBytes), int32(pr.stripBytes())}
 }
 
 type unpackParams struct{ cells, out cu.Ptr }

@@ -112,14 +112,9 @@ DEVICE void gather(const Params& p, Pipeline pipeline) {
 // scores = q · keysᵀ, for one warp's 16 queries.
 DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 keys) {
 #if HOPPER
-  fence_for_async_readers();
-  begin_wgmma();
   UNROLL for (int step = 0; step < DIM / 16; step++)
     wgmma_scores(scores, tile_descriptor(queries + warp / 4 * 64 * 128) + (step / 4 * QUERIES * 8 + step % 4 * 2),
                  tile_descriptor(keys) + (step / 4 * TILE * 8 + step % 4 * 2), step > 0);
-  commit_wgmma();
-  wait_for_wgmma<0>();
-  pin(scores);
 #else
   UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = 0;
   UNROLL for (int step = 0; step < DIM / 16; step++) {
@@ -133,14 +128,8 @@ DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 
 // sums += weights · values
 DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 16][4], u32 values) {
 #if HOPPER
-  pin(sums);
-  fence_for_async_readers();
-  begin_wgmma();
   UNROLL for (int step = 0; step < TILE / 16; step++)
     wgmma_values(sums, weights[step], tile_descriptor(values, TILE * 128) + step * 128, true);
-  commit_wgmma();
-  wait_for_wgmma<0>();
-  pin(sums);
 #else
   UNROLL for (int step = 0; step < TILE / 16; step++) {
     UNROLL for (int octet = 0; octet < OCTETS; octet += 2) {
@@ -153,10 +142,39 @@ DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 
 #endif
 }
 
-DEVICE void release(Pipeline& pipeline) {
+// The two warpgroups take turns on the tensor cores, so that one's softmax hides behind the other's
+// products. The second must pass the turn once before they begin.
+DEVICE void pass_turn(int warp) {
+  if constexpr (HOPPER && TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(5 - warp / 4) : "memory");
+}
+
+DEVICE void wait_for_turn(int warp) {
+  if constexpr (HOPPER && TURNS) asm volatile("bar.sync %0, 256;" ::"r"(4 + warp / 4) : "memory");
+}
+
+// Runs multiply(slots) on the next COUNT slots of the ring, and gives them back.
+template <int COUNT, class Multiply>
+DEVICE void take_turn(int warp, Pipeline& pipeline, Multiply multiply) {
+  u32 slots[COUNT];
+  Barrier emptied[COUNT];
+  UNROLL for (int i = 0; i < COUNT; i++, pipeline.advance()) {
+    pipeline.wait_until_filled();
+    slots[i] = pipeline.buffer(), emptied[i] = pipeline.emptied();
+  }
+#if HOPPER
+  fence_for_async_readers();
+  wait_for_turn(warp);
+  begin_wgmma();
+  multiply(slots);
+  commit_wgmma();
+  pass_turn(warp);
+  wait_for_wgmma<0>();
+#else
+  multiply(slots);
+#endif
   __syncwarp();
-  if (lane_index() == 0) pipeline.emptied().arrive();
-  pipeline.advance();
+  UNROLL for (const Barrier barrier : emptied)
+    if (lane_index() == 0) barrier.arrive();
 }
 
 // The running softmax of a lane's two queries, lane/4 and 8 further among its warp's.
@@ -192,13 +210,14 @@ struct Softmax {
 // Calls visit(round, query, octet) for a lane's share of its warp's 16 queries.
 template <class Visit>
 DEVICE void for_each_query_octet(int warp, Visit visit) {
-  UNROLL for (int round = 0; round < OCTETS / 2; round++)
-    visit(round, warp * 16 + (round * 32 + lane_index()) / OCTETS, lane_index() % OCTETS);
+  u32 lane = lane_index();
+  asm volatile("" : "+r"(lane));  // or the addresses are computed once, and spilled
+  UNROLL for (int round = 0; round < OCTETS / 2; round++) visit(round, warp * 16 + round * (32 / OCTETS) + lane % 32 / OCTETS, lane % OCTETS);
 }
 
 DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 queries, int warp, Pipeline& pipeline) {
   const int lane = lane_index();
-  auto token_of = [&](int query) { return min(query / GROUP, span.count - 1); };
+  auto token_of = [&](int query) { return min(int(u32(query) / GROUP), span.count - 1); };
   uint4 prepared[OCTETS / 2];
   for_each_query_octet(warp, [&](int round, int query, int octet) {
     prepared[round] = prepare_octet(layer, span.token + token_of(query), kv_head * GROUP + query % GROUP, octet).pack<Operand>();
@@ -207,21 +226,24 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
   sync_warpgroup(warp / 4);
 
   Softmax softmax{{span.position + token_of(warp * 16 + lane / 4), span.position + token_of(warp * 16 + 8 + lane / 4)}};
-  for (int tile = span.first_tile(); tile < span.end(); tile += TILE) {
-    float scores[TILE / 2];
-    pipeline.wait_until_filled();
-    multiply_keys(scores, queries, warp, pipeline.buffer());
-    release(pipeline);
-
-    UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = capped(scores[i]);
+  float scores[TILE / 2];
+  u32 weights[TILE / 16][4];
+  take_turn<1>(warp, pipeline, [&](const u32* slots) { multiply_keys(scores, queries, warp, slots[0]); });
+  for (int tile = span.first_tile();; tile += TILE) {
+    pin(scores);
+    UNROLL for (float& score : scores) score = capped(score);
     if (tile + TILE > span.position + 1 || tile < first_visible(span.end() - 1)) softmax.mask(scores, tile);
-    u32 weights[TILE / 16][4];
     softmax.weigh(weights, scores);
-
-    pipeline.wait_until_filled();
-    multiply_values(softmax.sums, weights, pipeline.buffer());
-    release(pipeline);
+    pin(softmax.sums);
+    if (tile + TILE >= span.end()) break;
+    take_turn<2>(warp, pipeline, [&](const u32* slots) {
+      multiply_values(softmax.sums, weights, slots[0]);
+      multiply_keys(scores, queries, warp, slots[1]);
+    });
+    pin(softmax.sums);
   }
+  take_turn<1>(warp, pipeline, [&](const u32* slots) { multiply_values(softmax.sums, weights, slots[0]); });
+  pin(softmax.sums);
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
   UNROLL for (int query = 0; query < 2; query++) {
@@ -250,13 +272,14 @@ extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __g
   const int warp = warp_index() - 4;
   if (warp < 0) {
 #if HOPPER
-    give_up_registers<KV_FP8 ? 120 : 72>();
+    give_up_registers<KV_FP8 ? 504 - 2 * FP8_REGS : 72>();
 #endif
     gather(p, pipeline);
   } else {
 #if HOPPER
-    take_registers<KV_FP8 ? 192 : 216>();
+    take_registers<KV_FP8 ? FP8_REGS : 216>();
 #endif
+    if (warp >= 4) pass_turn(warp);
     for_each_span(p, [&](const Span& span, int kv_head) { attend(p.layer, span, kv_head, queries, warp, pipeline); });
   }
 }

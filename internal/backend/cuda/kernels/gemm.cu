@@ -18,7 +18,6 @@ struct Params {
   const u8 *weights, *in;
   float* sums;  // [splits][split_tokens][rows]
   const float *row_scales, *token_scales, *bias;
-  NextWeights next;
   int rows, cells;  // both padded
   int strip_bytes, in_stride;
   int first_token, tokens, splits, split_tokens, ending;
@@ -56,6 +55,24 @@ DEVICE void produce(const Params& p, Pipeline pipeline, Fill fill) {
       fill(tile, cell, pipeline.buffer(), pipeline.filled());
     }
   });
+}
+
+// Multiplies a tile with mma.sync, each warp on its own.
+template <class Release>
+DEVICE void multiply_by_warps(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline& pipeline, Release release) {
+  UNROLL for (float& sum : c) sum = 0;
+  for (int cell = tile.first_cell; cell < tile.end_cell; cell += CELLS_AT_ONCE) {
+    u32 slots[CELLS_AT_ONCE], a[CELLS_AT_ONCE][4][4];
+    Barrier emptied[CELLS_AT_ONCE];
+    UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++, pipeline.advance()) {
+      pipeline.wait_until_filled();
+      slots[i] = pipeline.buffer(), emptied[i] = pipeline.emptied();
+    }
+    UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) load_cell(a[i], slots[i] + IN_BYTES + warp * CELL_BYTES);
+    UNROLL for (int step = 0; step < 4 * CELLS_AT_ONCE; step++) multiply_by_rows<Operand, TILE>(c, a[step / 4][step % 4], slots[step / 4], step % 4);
+    __syncwarp();
+    UNROLL for (const Barrier barrier : emptied) release(barrier);
+  }
 }
 
 DEVICE void store_raw(const Params& p, const Tile& tile, int warp, const float (&c)[TILE / 2]) {

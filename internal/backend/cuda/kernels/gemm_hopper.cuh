@@ -3,9 +3,14 @@
 // Weights and inputs have a loading thread each, because only the inputs must wait for the kernel
 // before. The weights fill the ring meanwhile.
 DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
+  [[maybe_unused]] Pipeline current = pipeline;
   const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
     arrive_expecting(filled, WEIGHT_BYTES);
+#if BURST > 1
+    if (cell % BURST == 0) { Pipeline ahead = current; for (int i = 1; i < BURST; i++) ahead.advance(); ahead.wait_until_empty(); }
+    current.advance();
+#endif
 #if LOADER == 0
     load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
 #else
@@ -17,7 +22,6 @@ DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
 #endif
 #endif
   });
-  p.next.prefetch();
 }
 
 DEVICE void load_inputs(const Params& p, const Pipeline& pipeline) {
@@ -136,7 +140,7 @@ struct Finisher {
 // Small tiles leave registers for the pass that follows, so that it can start early.
 constexpr bool NEEDS_ALL_REGISTERS = TILE > 128;
 
-extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEEDS_ALL_REGISTERS ? 384 : HALF ? 320 : 512, HALF ? 2 : 1)
+extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEEDS_ALL_REGISTERS ? 384 : 512, 1)
 gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
@@ -147,17 +151,12 @@ gemm(const __grid_constant__ Params p) {
   fence_for_async_readers();
   if constexpr (CLUSTER > 1) sync_cluster();
   else __syncthreads();
-#if !LATE
   let_next_kernel_start();
-#endif
 
   const int warp = warp_index();
   if (warp >= CONSUMER_WARPS) {
     if constexpr (NEEDS_ALL_REGISTERS) give_up_registers<40>();
     if (threadIdx.x == 256) load_weights(p, pipeline);
-#if LATE
-    if (threadIdx.x == 256) let_next_kernel_start();
-#endif
     if (threadIdx.x == 288) load_inputs(p, pipeline);
   } else {
     if constexpr (NEEDS_ALL_REGISTERS) take_registers<232>();
@@ -172,7 +171,11 @@ gemm(const __grid_constant__ Params p) {
     for_each_tile(p, [&](const Tile& tile) {
       float c[TILE / 2];
       finisher.prepare(p, tile);
+#if USE_MMA
+      multiply_by_warps(c, tile, warp, pipeline, release);
+#else
       multiply(c, tile, warp, pipeline);
+#endif
       trace.mark(3);
       if (p.ending == RAW_SUMS) store_raw(p, tile, warp, c);
       else finisher.store(p, tile, c);

@@ -16,13 +16,12 @@ struct Params {
   const u16* in;
   Norm norm;
   void* out;
-  NextWeights next;
   int tokens, out_stride, slots;
 };
 
 constexpr int WARPS = THREADS / 32, MAX_TOKENS = 8, MAX_SLOTS = 16;
 constexpr int STRIPS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
-constexpr int CELLS = STRIP_BYTES / CELL_BYTES, CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
+constexpr int CELLS = ceil_div(COLS, CELLS_AT_ONCE * CELL_COLS) * CELLS_AT_ONCE, CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
 using Pipeline = Ring<CELLS_IN_SLOT * CELL_BYTES>;
 
 DEVICE void load_weights(const Params& p, Pipeline pipeline) {
@@ -44,17 +43,7 @@ DEVICE void load_weights(const Params& p, Pipeline pipeline) {
 #endif
     }
   }
-#if TRIGGER == 1
-  let_next_kernel_start();
-#endif
-#if HOPPER
-#if DRAIN
-  for (int i = 0; i < p.slots - DRAIN + 1; i++, pipeline.advance()) pipeline.wait_until_empty();
-#endif
-  p.next.prefetch();
-#else
-  finish_copies();
-#endif
+  if constexpr (!HOPPER) finish_copies();
 }
 
 DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace& trace) {
@@ -76,6 +65,33 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace
   }
   sync_threads<THREADS>();
   trace.mark(2);
+}
+
+DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input) {
+  u32 b[2][4];
+  UNROLL for (int i = 0; i < 2; i++) load_matrices(b[i], input + i * 64);
+  auto multiply = [&](float* sums, const u32 (&a)[4], int step) { Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]); };
+  if constexpr (FORMAT == FORMAT_INT4 && LATE_SCALE) {
+    // Unpacking is the limit here. So the tensor cores take off the zero point, and the scale is
+    // applied to a group's sum and not to each weight.
+    const Codes codes(cell);
+    UNROLL for (int group = 0; group < GROUPS_IN_CELL; group++) {
+      const auto [upper, lower] = codes.groups[group];
+      const u32 zeros[4] = {negated_int4_zero(upper), negated_int4_zero(lower), negated_int4_zero(upper), negated_int4_zero(lower)};
+      float sums[4] = {}, offsets[4] = {};
+      UNROLL for (int step = group * Codes::STEPS_IN_GROUP; step < (group + 1) * Codes::STEPS_IN_GROUP; step++) {
+        u32 a[4];
+        UNROLL for (int i = 0; i < 4; i++) a[i] = biased_int4(codes.word(step, i), Codes::pair(step, i));
+        multiply(sums, a, step);
+        multiply(offsets, zeros, step);
+      }
+      UNROLL for (int i = 0; i < 4; i++) c[i] += (sums[i] + offsets[i]) * Act::widen(i < 2 ? upper : lower);
+    }
+  } else {
+    u32 a[4][4];
+    load_cell(a, cell);
+    UNROLL for (int step = 0; step < 4; step++) multiply(c, a[step], step);
+  }
 }
 
 // One thread's output in a strip. What it needs from memory is loaded while the sums are made.
@@ -106,7 +122,8 @@ struct Finisher {
   }
 };
 
-extern "C" __global__ void __maxnreg__(GEMV_REGS) gemv(const __grid_constant__ Params p) {
+// The bound is higher than the launch, to leave registers for the attention that follows.
+extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ Params p) {
   extern __shared__ __align__(128) u8 shared[];  // the ring, the input, the warps' sums
   __shared__ uint4 barriers[MAX_SLOTS];
   __shared__ float token_scales[MAX_TOKENS];
@@ -120,9 +137,7 @@ extern "C" __global__ void __maxnreg__(GEMV_REGS) gemv(const __grid_constant__ P
   fence_for_async_readers();
 #endif
   __syncthreads();
-#if TRIGGER == 0
   let_next_kernel_start();
-#endif
   if (warp == WARPS) return load_weights(p, pipeline);
   prepare_input(p, input, token_scales, trace);
 
@@ -135,13 +150,7 @@ extern "C" __global__ void __maxnreg__(GEMV_REGS) gemv(const __grid_constant__ P
       if (CELLS % CELLS_IN_SLOT == 0 || first + warp * CELLS_AT_ONCE < CELLS) {
         UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) {
           const int cell = warp * CELLS_AT_ONCE + i;
-          u32 a[4][4], b[4];
-          load_cell(a, pipeline.buffer() + cell * CELL_BYTES);
-          UNROLL for (int step = 0; step < 4; step += 2) {
-            load_matrices(b, own_input + (first + cell) * 128 + step * 32);
-            Operand::mma(c, a[step], b[0], b[1]);
-            Operand::mma(c, a[step + 1], b[2], b[3]);
-          }
+          multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES, own_input + (first + cell) * 128);
         }
       }
       __syncwarp();

@@ -1,11 +1,12 @@
 // Attention for rows of one token, with the rotation and the cache write. A block takes one piece
 // of a row's past for up to eight query heads of one KV head, and its warps take tiles in turn.
 //
-// Keys and values go from memory straight into the A operand, and the heads are the B operand, so
-// the loop needs no shared memory and no barrier. The token's own key and value join at the end,
-// which lets the first tiles load before the previous kernel has ended.
+// Each warp streams its tiles through a ring of its own, so the loop has no block-wide barrier.
+// Keys and values are the A operand and the heads the B operand. The token's own key and value join
+// at the end, which lets the rings fill before the previous kernel has ended.
 //
-// Constants: MAX_THREADS, and those of kv.cuh.
+// Constants: MAX_THREADS, TILE (positions), SLOTS, and those of kv.cuh.
+#include "hopper.cuh"
 #include "kv.cuh"
 
 struct alignas(16) Piece {
@@ -30,27 +31,23 @@ struct Params {
   u32* finished;      // [partial][gridDim.x], zero between launches
 };
 
-constexpr int PARTS = KV_ROW_BYTES <= 128 ? 2 : 1;  // of 16 positions, in a tile
-constexpr int TILE = 16 * PARTS;
+constexpr int PARTS = TILE / 16;
+constexpr int RUN = TILE < BLOCK_SIZE ? TILE : BLOCK_SIZE;  // positions that lie together in the cache
+constexpr int TILE_BYTES = TILE * KV_ROW_BYTES, RING_BYTES = SLOTS * 2 * TILE_BYTES;
 constexpr int WORDS = DIM / 16;  // pairs of a value row that one lane holds; twice as many of a key row
 
 // One lane's share of a row of the cache, which LANES lanes read side by side.
 template <int LANES>
-struct Share {
+struct alignas(16) Share {
   static constexpr int BYTES = KV_ROW_BYTES / LANES, LOAD_BYTES = BYTES < 16 ? BYTES : 16;
   static constexpr int PAIRS_IN_LOAD = LOAD_BYTES / (KV_FP8 ? 2 : 4);
   u32 words[BYTES / 4];
 
-  DEVICE void load(const u8* row, int lane) {
+  DEVICE Share(u32 row, int lane) {
     UNROLL for (int i = 0; i < BYTES / LOAD_BYTES; i++) {
-      const u8* from = row + (i * LANES + lane) * LOAD_BYTES;
-      u32* w = words + i * 4;
-#define LOAD "ld.global.L1::no_allocate.L2::cache_hint.L2::128B"
-      if constexpr (LOAD_BYTES == 16)
-        asm volatile(LOAD ".v4.u32 {%0,%1,%2,%3}, [%4], %5;" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from), "l"(read_once_policy()));
-      else
-        asm volatile(LOAD ".v2.u32 {%0,%1}, [%2], %3;" : "=r"(w[0]), "=r"(w[1]) : "l"(from), "l"(read_once_policy()));
-#undef LOAD
+      const u32 from = row + (i * LANES + lane) * LOAD_BYTES;
+      if constexpr (LOAD_BYTES == 16) reinterpret_cast<uint4*>(words)[i] = load_shared(from);
+      else reinterpret_cast<uint2*>(words)[i] = load_shared_half(from);
     }
   }
 
@@ -68,53 +65,65 @@ DEVICE u32 transposed(u32 matrix) {
   return matrix;
 }
 
-// One warp's walk over its tiles. A lane's sums are for two heads, 2·(lane%4) and the next.
-struct Walk {
-  const Layer& layer;
-  const Piece& piece;
-  int kv_head;
-  int blocks[PARTS];
-  Share<4> keys[PARTS][2];
-  Share<8> values[PARTS][4];
+// Starts copying a tile's keys, and after them its values. A whole warp calls it.
+DEVICE void fetch_tile(const Layer& layer, const Piece& piece, int kv_head, int tile, u32 slot, Barrier filled) {
+  if (tile >= piece.end) return;
+#if HOPPER
+  if (lane_index() > 0) return;
+  arrive_expecting(filled, 2 * min(piece.end - tile, TILE) * KV_ROW_BYTES);
+#endif
+  UNROLL for (int run = 0; run < TILE; run += RUN) {
+    const int position = tile + run, bytes = min(piece.end - position, RUN) * KV_ROW_BYTES;
+    if (bytes <= 0) break;
+    const u8* keys = layer.key_row(layer.block_of(piece.slot, position), kv_head, position);
+    UNROLL for (int half = 0; half < 2; half++) {
+      const u32 to = slot + half * TILE_BYTES + run * KV_ROW_BYTES;
+      const u8* from = keys + half * K_TO_V_BYTES;
+#if HOPPER
+      load_bytes(to, from, bytes, filled, read_once_policy());
+#else
+      for (int byte = lane_index() * 16; byte < bytes; byte += 512) copy_async(to + byte, from + byte);
+#endif
+    }
+  }
+  if constexpr (!HOPPER) filled.arrive_after_copies();
+}
+
+// One warp's running softmax. A lane's sums are for two heads, 2·(lane%4) and the next.
+struct Softmax {
   float sums[WORDS][4] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
 
-  DEVICE bool holds(int position) const { return (!WINDOW || position >= piece.begin) && position < piece.end; }
+  // Takes the rows of a tile from `first` to `last`. Any other is replaced by one of those before it
+  // is masked: it may hold NaN, which a weight of zero would not cancel.
+  DEVICE void add_tile(const u32 (&q)[2 * WORDS], u32 slot, int first, int last) {
+    const int lane = lane_index();
+    auto inside = [&](int row) { return min(WINDOW ? max(row, first) : row, last); };
+    auto keys_at = [&](int row) { return slot + inside(row) * KV_ROW_BYTES; };
 
-  // A position outside the piece reads one inside it: what the cache holds there may be NaN, which
-  // a weight of zero would not cancel.
-  DEVICE int inside(int position) const { return min(WINDOW ? max(position, piece.begin) : position, piece.end - 1); }
-
-  DEVICE void look_up(int tile) {
-    if (tile >= piece.end) return;
-    UNROLL for (int part = 0; part < PARTS; part++) blocks[part] = layer.block_of(piece.slot, inside(tile + part * 16));
-  }
-
-  DEVICE const u8* key_row(int tile, int part, int row) const { return layer.key_row(blocks[part], kv_head, inside(tile + part * 16 + row)); }
-
-  DEVICE void load_keys(int tile) {
-    if (tile >= piece.end) return;
-    UNROLL for (int part = 0; part < PARTS; part++)
-      UNROLL for (int i = 0; i < 2; i++) keys[part][i].load(key_row(tile, part, i * 8 + lane_index() / 4), lane_index() % 4);
-  }
-
-  DEVICE void load_values(int tile) {
-    if (tile >= piece.end) return;
-    UNROLL for (int part = 0; part < PARTS; part++)
-      UNROLL for (int i = 0; i < 4; i++)
-        values[part][i].load(key_row(tile, part, i / 2 * 8 + lane_index() % 4 * 2 + i % 2) + K_TO_V_BYTES, lane_index() / 4);
-  }
-
-  DEVICE void score(float (&scores)[PARTS][4], const u32 (&q)[2 * WORDS], int tile) const {
+    float scores[PARTS][4] = {};
     UNROLL for (int part = 0; part < PARTS; part++) {
-      const auto& [upper, lower] = keys[part];
+      const int row = part * 16 + lane / 4;
+      const Share<4> upper(keys_at(row), lane % 4), lower(keys_at(row + 8), lane % 4);
       UNROLL for (int i = 0; i < 2 * WORDS; i += 2)
         Operand::mma(scores[part], {upper.pair(i), lower.pair(i), upper.pair(i + 1), lower.pair(i + 1)}, q[i], q[i + 1]);
-      UNROLL for (int i = 0; i < 4; i++)
-        scores[part][i] = holds(tile + part * 16 + i / 2 * 8 + lane_index() / 4) ? capped(scores[part][i]) : -INFINITY;
+      UNROLL for (int i = 0; i < 4; i++) scores[part][i] = inside(row + i / 2 * 8) == row + i / 2 * 8 ? capped(scores[part][i]) : -INFINITY;
+    }
+    weigh(scores);
+    UNROLL for (int part = 0; part < PARTS; part++) {
+      const u32 upper = transposed(Operand::pack(scores[part][0], scores[part][1]));
+      const u32 lower = transposed(Operand::pack(scores[part][2], scores[part][3]));
+      auto values_at = [&](int row) { return Share<8>(keys_at(part * 16 + lane % 4 * 2 + row) + TILE_BYTES, lane / 4); };
+      const Share<8> rows[] = {values_at(0), values_at(1), values_at(8), values_at(9)};
+      UNROLL for (int i = 0; i < WORDS; i++) {
+        const u32 v0 = rows[0].pair(i), v1 = rows[1].pair(i), v2 = rows[2].pair(i), v3 = rows[3].pair(i);
+        Operand::mma(sums[i], {__byte_perm(v0, v1, 0x5410), __byte_perm(v0, v1, 0x7632), __byte_perm(v2, v3, 0x5410), __byte_perm(v2, v3, 0x7632)},
+                     upper, lower);
+      }
     }
   }
 
-  DEVICE void accumulate(float (&scores)[PARTS][4]) {
+  // Turns scores into weights, and rescales what has been summed if they hold a new maximum.
+  DEVICE void weigh(float (&scores)[PARTS][4]) {
     UNROLL for (int head = 0; head < 2; head++) {
       float top = highest[head];
       UNROLL for (int part = 0; part < PARTS; part++) top = fmaxf(top, fmaxf(scores[part][head], scores[part][head + 2]));
@@ -126,15 +135,6 @@ struct Walk {
       UNROLL for (int i = 0; i < 2 * PARTS; i++) {
         float& score = scores[i / 2][i % 2 * 2 + head];
         total[head] += score = weight_of(score, top);
-      }
-    }
-    UNROLL for (int part = 0; part < PARTS; part++) {
-      const u32 upper = transposed(Operand::pack(scores[part][0], scores[part][1]));
-      const u32 lower = transposed(Operand::pack(scores[part][2], scores[part][3]));
-      UNROLL for (int i = 0; i < WORDS; i++) {
-        const u32 v0 = values[part][0].pair(i), v1 = values[part][1].pair(i), v2 = values[part][2].pair(i), v3 = values[part][3].pair(i);
-        Operand::mma(sums[i], {__byte_perm(v0, v1, 0x5410), __byte_perm(v0, v1, 0x7632), __byte_perm(v2, v3, 0x5410), __byte_perm(v2, v3, 0x7632)},
-                     upper, lower);
       }
     }
   }
@@ -185,8 +185,9 @@ DEVICE bool finishes_last(u32* finished, int pieces) {
 }
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attention(const __grid_constant__ Params p) {
-  extern __shared__ Partial of_warp[];       // [warp][BATCH]
-  __shared__ uint4 own[BATCH + 2][OCTETS];  // the token's q, k and v
+  extern __shared__ __align__(128) u8 rings[];  // a warp leaves its Partials in its own
+  __shared__ uint4 own[BATCH + 2][OCTETS];      // the token's q, k and v
+  __shared__ uint4 barriers[MAX_THREADS / 32][SLOTS];
   const Layer& layer = p.layer;
   const Piece piece = p.pieces[blockIdx.y];
   Trace trace;
@@ -195,22 +196,20 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   const int kv_head = blockIdx.x / BATCHES, first_head = kv_head * GROUP + blockIdx.x % BATCHES * BATCH;
   const int heads = min(BATCH, (kv_head + 1) * GROUP - first_head), warps = blockDim.x / 32, stride = warps * TILE;
   const bool has_own = piece.index == piece.count - 1;
+  const int warp = warp_index();
+  auto partials_of = [&](int warp) { return reinterpret_cast<Partial*>(rings + warp * RING_BYTES); };
 
-  Walk walk{layer, piece, kv_head};
-  int tile = piece.begin / 16 * 16 + warp_index() * TILE;
+  Ring<2 * TILE_BYTES> ring{shared_address(partials_of(warp)), shared_address(barriers[warp]), SLOTS};
+  int tile = (piece.begin < piece.end ? piece.begin / RUN * RUN : piece.end) + warp * TILE;
   const int own_block = has_own ? layer.block_of(piece.slot, piece.end) : 0;
-  walk.look_up(tile);
-  walk.load_keys(tile);
-  walk.load_values(tile);
-  walk.look_up(tile + stride);
-#if PREFETCH_TILES > 0
-  if (gridDim.y <= 64) {
-    for (int position = piece.begin + stride + threadIdx.x; position < min(piece.end, piece.begin + PREFETCH_TILES * 16); position += blockDim.x) {
-      const u8* row = layer.key_row(layer.block_of(piece.slot, position), kv_head, position);
-      UNROLL for (int byte = 0; byte < KV_ROW_BYTES; byte += 64) prefetch(row + byte), prefetch(row + K_TO_V_BYTES + byte);
-    }
-  }
+  for (auto ahead = ring; ahead.parity == 0; ahead.advance())
+    if (lane_index() == 0) ahead.filled().init(HOPPER ? 1 : 32);
+#if HOPPER
+  fence_for_async_readers();
 #endif
+  __syncwarp();
+  for (auto ahead = ring; ahead.parity == 0; ahead.advance())
+    fetch_tile(layer, piece, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
 
   wait_for_earlier_kernels();
   trace.mark(1);
@@ -227,15 +226,15 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   u32 q[2 * WORDS];
   UNROLL for (int i = 0; i < 2 * WORDS; i++)
     q[i] = reinterpret_cast<const u32*>(own[min(lane_index() / 4, BATCH - 1)])[Share<4>::place(lane_index() % 4, i)];
-  for (; tile < piece.end; tile += stride) {
-    float scores[PARTS][4] = {};
-    walk.score(scores, q, tile);
-    walk.load_keys(tile + stride);
-    walk.accumulate(scores);
-    walk.load_values(tile + stride);
-    walk.look_up(tile + 2 * stride);
+  Softmax softmax;
+  for (; tile < piece.end; tile += stride, ring.advance()) {
+    ring.wait_until_filled();
+    softmax.add_tile(q, ring.buffer(), piece.begin - tile, min(piece.end - tile, TILE) - 1);
+    __syncwarp();
+    fetch_tile(layer, piece, kv_head, tile + SLOTS * stride, ring.buffer(), ring.filled());
+    __syncwarp();
   }
-  walk.store(of_warp + warp_index() * BATCH);
+  softmax.store(partials_of(warp));
   __syncthreads();
 
   trace.mark(3);
@@ -248,7 +247,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
       const float score = Octet::unpack<Operand>(own[head][octet]).dot(Octet::unpack<Operand>(own[BATCH][octet]));
       merger = {Octet::unpack<Operand>(own[BATCH + 1][octet]), capped(warp_reduce<OCTETS>(score, Sum{})), 1};
     }
-    for (int warp = 0; warp < warps; warp++) merger.add(of_warp[warp * BATCH + head], octet);
+    for (int from = 0; from < warps; from++) merger.add(partials_of(from)[head], octet);
     if (!real) return;
     if (piece.count == 1) return store_output(layer, piece.token, first_head + head, octet, merger.result());
     Partial& to = partial(piece.index, head);

@@ -7,6 +7,12 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
+// Keeps the compiler from moving ordinary uses of the sums across the asynchronous ones.
+template <int N>
+DEVICE void pin(float (&sums)[N]) {
+  UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
 #if HOPPER
 // Orders this thread's view of shared memory before later bulk copies and wgmma.
 DEVICE void fence_for_async_readers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -45,10 +51,6 @@ DEVICE void load_bytes(u32 to, const void* from, int bytes, Barrier done, u64 po
                ::"r"(to), "l"(from), "r"(bytes), "r"(done.address), "l"(policy) : "memory");
 }
 
-DEVICE void prefetch_bytes(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
-
 // Loads one box to the same place in the first `blocks` blocks of the cluster.
 DEVICE void broadcast_box(u32 to, const TensorMap& map, int column, int row, Barrier done, int blocks) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
@@ -78,12 +80,6 @@ DEVICE void store_matrices_transposed(u32 row, u32 first, u32 second) {
 DEVICE u64 tile_descriptor(u32 tile, int panel_bytes = 16) {
   constexpr u64 SWIZZLE_128 = 1ull << 62, EIGHT_ROWS = u64(1024 / 16) << 32;
   return SWIZZLE_128 | EIGHT_ROWS | u32(panel_bytes / 16) << 16 | tile % (1 << 18) / 16;
-}
-
-// Keeps the compiler from moving ordinary uses of the sums across the asynchronous ones.
-template <int N>
-DEVICE void pin(float (&sums)[N]) {
-  UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
 DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

@@ -67,8 +67,6 @@ DEVICE u64 ordinary_policy() {
   return policy;
 }
 
-DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // Starts a copy of 16 bytes, or of zeros when the source is not present.
 DEVICE void copy_async(u32 to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));

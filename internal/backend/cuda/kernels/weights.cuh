@@ -34,21 +34,6 @@ DEVICE void copy_cell_chunk(u32 to, const u8* strip, int strip_bytes, int cell, 
   else copy_async(to + swizzled(chunk / 8, chunk % 8), strip + chunk_offset(chunk / 8, cell * 8 + chunk % 8, strip_bytes));
 }
 
-// What the next product reads first: runs of bytes at the start of each split of its first strips.
-// Fetching them to L2 keeps the memory bus busy while one kernel ends and the next begins.
-struct NextWeights {
-  const u8* start;
-  int runs, run_bytes, splits, split_bytes, strip_bytes;
-
-#if HOPPER
-  // Fetches this block's share.
-  DEVICE void prefetch() const {
-    for (int run = blockIdx.x; run < runs; run += gridDim.x)
-      prefetch_bytes(start + u64(run / splits) * strip_bytes + run % splits * split_bytes, run_bytes);
-  }
-#endif
-};
-
 template <bool>
 struct Choose : Act {};
 template <>
@@ -68,40 +53,53 @@ DEVICE int code_shift(int pair, int second) { return FORMAT == FORMAT_INT4 ? 4 *
 // A group's word is its scale as an activation, and its zero point in the high half.
 DEVICE int group_word_offset(int row, int group) { return CODE_BYTES + group * 64 + row % 8 * 8 + row / 8 * 4; }
 
-// Turns one pair of a word's codes into weights. Placed in the low bits of a power of two, a code
-// becomes a float with no conversion.
-DEVICE u32 dequantize(u32 codes, int pair, u32 group) {
-#if NO_DEQUANT
-  return codes;
-#endif
-  u32 steps;
-  if constexpr (FORMAT == FORMAT_INT4) {
-    constexpr u32 BASE = BF16 ? 0x43004300 : 0x64006400;
-    u32 biased;
-    asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(biased) : "r"(codes >> 4 * pair), "r"(BASE));
-    steps = Act::add(biased, __byte_perm(group, 0, 0x3232) | BASE | 0x80008000);
-  } else {
-    auto biased = [](u32 word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); };
-    steps = Act::pack(biased(codes, 2 * pair) - biased(group, 2), biased(codes, 2 * pair + 1) - biased(group, 2));
-  }
-  return Act::multiply(steps, __byte_perm(group, 0, 0x1010));
+// Placed in the low bits of a power of two, a code becomes a float with no conversion.
+constexpr u32 INT4_BASE = BF16 ? 0x43004300 : 0x64006400;
+
+DEVICE u32 biased_int4(u32 codes, int pair) {
+  u32 biased;
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(biased) : "r"(codes >> 4 * pair), "r"(INT4_BASE));  // and, then or
+  return biased;
 }
+
+DEVICE u32 negated_int4_zero(u32 group) { return __byte_perm(group, 0, 0x3232) | INT4_BASE | 0x80008000; }
+
+DEVICE float biased_int8(u32 word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); }
+
+// A lane's share of an integer cell, for its two rows.
+struct alignas(16) Codes {
+  static constexpr int STEPS_IN_WORD = WORD_COLS / 16, STEPS_IN_GROUP = 4 / GROUPS_IN_CELL;
+  u32 words[2][4], groups[GROUPS_IN_CELL][2];
+
+  DEVICE Codes(u32 cell) {
+    const int lane = lane_index();
+    const uint4 upper = load_shared(cell + lane * 16);
+    const uint4 lower = FORMAT == FORMAT_INT4 ? uint4{upper.z, upper.w} : load_shared(cell + 512 + lane * 16);
+    reinterpret_cast<uint4&>(words[0]) = upper, reinterpret_cast<uint4&>(words[1]) = lower;
+    UNROLL for (int i = 0; i < GROUPS_IN_CELL; i++) {
+      const uint2 both = load_shared_half(cell + group_word_offset(lane / 4, i));
+      groups[i][0] = both.x, groups[i][1] = both.y;
+    }
+  }
+
+  // The word, and the pair in it, behind register i of a step's A operand.
+  DEVICE u32 word(int step, int i) const { return words[i % 2][step / STEPS_IN_WORD]; }
+  static DEVICE int pair(int step, int i) { return step % STEPS_IN_WORD * 2 + i / 2; }
+
+  DEVICE u32 weights(int step, int i) const {
+    const u32 codes = word(step, i), group = groups[step / STEPS_IN_GROUP][i % 2];
+    const float zero = biased_int8(group, 2);
+    const u32 levels = FORMAT == FORMAT_INT4 ? Act::add(biased_int4(codes, pair(step, i)), negated_int4_zero(group))
+                                             : Act::pack(biased_int8(codes, i / 2 * 2) - zero, biased_int8(codes, i / 2 * 2 + 1) - zero);
+    return Act::multiply(levels, __byte_perm(group, 0, 0x1010));
+  }
+};
 
 // Loads the A operands for the four steps of a cell in shared memory.
 DEVICE void load_cell(u32 (&a)[4][4], u32 cell) {
   if constexpr (IS_INTEGER) {
-    constexpr int STEPS_IN_WORD = WORD_COLS / 16;
-    const int lane = lane_index();
-    const uint4 first = load_shared(cell + lane * 16);
-    const uint4 second = FORMAT == FORMAT_INT4 ? uint4{first.z, first.w} : load_shared(cell + 512 + lane * 16);
-    const u32 codes[2][4] = {{first.x, first.y, first.z, first.w}, {second.x, second.y, second.z, second.w}};
-    uint2 groups[GROUPS_IN_CELL];
-    UNROLL for (int i = 0; i < GROUPS_IN_CELL; i++) groups[i] = load_shared_half(cell + group_word_offset(lane / 4, i));
-    UNROLL for (int step = 0; step < 4; step++) {
-      const uint2 group = groups[step * GROUPS_IN_CELL / 4];
-      UNROLL for (int i = 0; i < 4; i++)
-        a[step][i] = dequantize(codes[i % 2][step / STEPS_IN_WORD], step % STEPS_IN_WORD * 2 + i / 2, i % 2 ? group.y : group.x);
-    }
+    const Codes codes(cell);
+    UNROLL for (int i = 0; i < 16; i++) a[i / 4][i % 4] = codes.weights(i / 4, i % 4);
   } else {
     UNROLL for (int step = 0; step < 4; step++) load_a_operand(a[step], cell, step);
   }
