@@ -15,8 +15,8 @@ import (
 // rows, and others in its own folder. Tests may import anything.
 var layers = []string{
 	"internal/op internal/native internal/hub internal/tokenizer internal/chat internal/gputest",
-	"internal/sample internal/kv internal/checkpoint gpu",
-	"internal/op/optest internal/sched internal/model internal/backend/cpu internal/backend/cuda internal/topo",
+	"internal/sample internal/kv internal/checkpoint internal/world gpu",
+	"internal/op/optest internal/sched internal/model internal/enginefile internal/backend/cpu internal/backend/cuda internal/topo",
 	"internal/executor",
 	"internal/engine",
 	". internal/batch internal/serve internal/conformance compat",
@@ -29,7 +29,7 @@ var layers = []string{
 var confined = map[string]string{
 	"internal/sched":        "internal/op internal/kv",
 	"internal/executor":     "internal/op internal/kv internal/sched",
-	"internal/model":        "internal/op internal/checkpoint",
+	"internal/model":        "internal/op internal/checkpoint internal/world",
 	"internal/backend/cpu":  "internal/op internal/sample",
 	"internal/backend/cuda": "internal/op internal/sample internal/native",
 }

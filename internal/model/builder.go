@@ -4,13 +4,17 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
 )
 
-// builder records ops, and keeps from the model two things that are about speed alone: additions are
-// folded into the norm that follows them, and whatever follows the last attention runs only on the
-// rows that are scored.
+// builder records ops, and keeps from the model what is about speed alone: additions are folded into
+// the norm that follows them, whatever follows the last attention runs only on the rows that are
+// scored, and each rank gets its share of the work and the collectives that follow from it.
 type builder struct {
-	program        op.Program
+	program op.Program
+	rank    world.Rank
+	// layerStarts has the index of each layer's first op, where a pipeline may be cut.
+	layerStarts    []int
 	attentionsLeft int
 	// pickAt is the index after the last attention and the picks so far.
 	pickAt   int
@@ -37,15 +41,17 @@ type attention struct {
 	rope                    *op.Rope
 }
 
-func newBuilder(attentions int) *builder {
-	return &builder{attentionsLeft: attentions, picked: map[*op.Value]*op.Value{}}
+func newBuilder(rank world.Rank, attentions int) *builder {
+	return &builder{rank: rank, attentionsLeft: attentions, picked: map[*op.Value]*op.Value{}}
 }
 
 func (b *builder) embed(tokens *op.Weight, scale float64, positions *op.Weight) *value {
-	out := b.newValue(tokens.Cols())
+	out := &op.Value{Width: tokens.Cols()}
 	b.record(&op.Embed{Out: out, Tokens: tokens, Scale: float32(scale), Positions: positions})
-	return &value{base: out}
+	return &value{base: b.trade(op.Keep, out, out.Width, op.OwnTokens)}
 }
+
+func (b *builder) startLayer() { b.layerStarts = append(b.layerStarts, len(b.program.Ops)) }
 
 func (b *builder) add(x, y *value) *value {
 	return &value{base: b.read(x), addend: b.read(y)}
@@ -68,29 +74,50 @@ func (b *builder) norm(x *value, n *norm) *value {
 	return &value{base: o.Out}
 }
 
-func (b *builder) linear(x *value, w *op.Weight) *value {
-	return b.activated(x, w, op.Identity, false)
+func (b *builder) linear(x *value, m matrix) *value {
+	return b.activated(x, m, op.Identity, false)
 }
 
-func (b *builder) activated(x *value, w *op.Weight, activation op.Activation, gated bool) *value {
+func (b *builder) activated(x *value, m matrix, activation op.Activation, gated bool) *value {
+	w := m.shard(b.rank)
 	out := b.newValue(w.Rows())
 	if gated {
 		out.Width /= 2
 	}
 	b.record(&op.Linear{Out: out, In: b.read(x), Weight: w, Activation: activation, Gated: gated})
+	if m.split == byInputs && b.rank.TP > 1 {
+		part := out
+		out = b.newValue(part.Width)
+		b.record(&op.Collective{Kind: op.Sum, Out: out, In: part, Ranks: b.rank.TensorGroup()})
+	}
 	return &value{base: out}
 }
 
 func (b *builder) attention(qkv *value, a attention) *value {
+	_, heads := shareOfHeads(a.heads, b.rank, b.rank.Context())
+	_, kvHeads := shareOfHeads(a.kvHeads, b.rank, b.rank.Context())
 	o := &op.Attention{
-		Out: b.newValue(a.heads * a.headDim), QKV: b.read(qkv), Heads: a.heads,
+		Out: &op.Value{Width: heads * a.headDim}, Heads: heads,
+		QKV:   b.trade(op.ToHeads, b.read(qkv), (heads+2*kvHeads)*a.headDim, op.AllTokens),
 		Scale: float32(a.scale), SoftCap: float32(a.softCap), HeadNorm: a.headNorm, Rope: a.rope,
 	}
-	o.Group, o.Layer = b.joinGroup(op.KVGroup{KVHeads: a.kvHeads, HeadDim: a.headDim, Window: a.window})
+	o.Group, o.Layer = b.joinGroup(op.KVGroup{KVHeads: kvHeads, HeadDim: a.headDim, Window: a.window})
 	b.record(o)
+	out := b.trade(op.ToTokens, o.Out, b.rank.CP*o.Out.Width, op.OwnTokens)
 	b.attentionsLeft--
 	b.pickAt = len(b.program.Ops)
-	return &value{base: o.Out}
+	return &value{base: out}
+}
+
+// trade regroups a value among the ranks of a context group, if there are several. They divide the
+// tokens among them, except in attention, where they divide the heads.
+func (b *builder) trade(kind op.CollectiveKind, in *op.Value, width int, rows op.RowSet) *op.Value {
+	if b.rank.CP == 1 {
+		return in
+	}
+	out := &op.Value{Width: width, Rows: rows}
+	b.record(&op.Collective{Kind: kind, Out: out, In: in, Ranks: b.rank.ContextGroup()})
+	return out
 }
 
 func (b *builder) output(x *value, w *op.Weight, softCap float64) {
@@ -127,18 +154,23 @@ func (b *builder) pick(v *op.Value) *op.Value {
 		return v
 	}
 	if b.picked[v] == nil {
-		b.picked[v] = b.newValue(v.Width)
-		b.program.Ops = slices.Insert(b.program.Ops, b.pickAt, op.Op(&op.Pick{Out: b.picked[v], In: v}))
-		b.pickAt++
+		later := slices.Clone(b.program.Ops[b.pickAt:])
+		b.program.Ops, b.picked[v] = b.program.Ops[:b.pickAt], b.newValue(v.Width)
+		b.record(&op.Pick{Out: b.picked[v], In: b.trade(op.Gather, v, v.Width, op.AllTokens)})
+		b.pickAt, b.program.Ops = len(b.program.Ops), append(b.program.Ops, later...)
 	}
 	return b.picked[v]
 }
 
 func (b *builder) rows() op.RowSet {
-	if b.attentionsLeft == 0 {
+	switch {
+	case b.attentionsLeft == 0:
 		return op.ScoredTokens
+	case b.rank.CP > 1:
+		return op.OwnTokens
+	default:
+		return op.AllTokens
 	}
-	return op.AllTokens
 }
 
 func (b *builder) newValue(width int) *op.Value { return &op.Value{Width: width, Rows: b.rows()} }

@@ -1,12 +1,17 @@
 package model
 
 import (
+	"cmp"
+
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
 )
 
-// Options says how the back end is to store the weights.
+// Options says which share of the model to record, and how the back end is to store its weights.
 type Options struct {
+	// Rank is zero for the whole model.
+	Rank world.Rank
 	// Layers applies to the matrices of attention and the MLP.
 	Layers op.Quantization
 	// Output applies to the output matrix, and so to the token embedding of a tied model.
@@ -16,13 +21,31 @@ type Options struct {
 // Record checks the checkpoint's tensors against the config and returns the model as a program. The
 // program reads from the checkpoint, which must stay open until it has been compiled.
 func Record(c *Config, files *checkpoint.Checkpoint, options Options) (*op.Program, error) {
+	rank := cmp.Or(options.Rank, world.Rank{Layout: world.Single})
+	if err := c.CheckLayout(rank.Layout); err != nil {
+		return nil, err
+	}
 	w, err := findWeights(c, files, options)
 	if err != nil {
 		return nil, err
 	}
-	b := newBuilder(len(w.layers))
+	b := newBuilder(rank, len(w.layers))
 	decoder(b, c, w)
-	return &b.program, nil
+	return b.finish(c.Vocab), nil
+}
+
+// Outline is Record without a checkpoint: the program's tensors have names and shapes, and are still to
+// be given their numbers. tied is what Tied said of the checkpoint.
+func Outline(c *Config, tied bool, options Options) (*op.Program, error) {
+	settled := *c
+	settled.tied = tied
+	return Record(&settled, &checkpoint.Checkpoint{}, options)
+}
+
+// Tied reports whether the checkpoint's output matrix is its token embedding.
+func Tied(c *Config, files *checkpoint.Checkpoint) (bool, error) {
+	w, err := findWeights(c, files, Options{})
+	return w.output == w.tokens, err
 }
 
 // decoder is the pre-norm transformer that every family shares. A norm that a family lacks is nil,
@@ -30,6 +53,7 @@ func Record(c *Config, files *checkpoint.Checkpoint, options Options) (*op.Progr
 func decoder(b *builder, c *Config, w *weights) {
 	x := b.embed(w.tokens, c.embeddingScale, w.positions)
 	for _, l := range w.layers {
+		b.startLayer()
 		qkv := b.linear(b.norm(x, l.attentionNorm), l.qkv)
 		attended := b.norm(b.linear(b.attention(qkv, l.attention), l.out), l.postAttentionNorm)
 		mlp := func(x *value) *value {

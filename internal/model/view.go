@@ -39,6 +39,26 @@ func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 	})
 }
 
+// sliceCols returns count columns from offset on.
+func sliceCols(t *op.Tensor, offset, count int) *op.Tensor {
+	if count == t.Cols {
+		return t
+	}
+	size := t.DType.Size()
+	v := view(t, t.Rows, count, func(dst []byte, first int) error {
+		whole := make([]byte, len(dst)/count*t.Cols)
+		if err := t.Source.ReadRows(whole, first); err != nil {
+			return err
+		}
+		for row := range len(whole) / t.RowBytes() {
+			copy(dst[row*count*size:][:count*size], whole[row*t.RowBytes()+offset*size:])
+		}
+		return nil
+	})
+	v.Random.Seed += uint64(offset) << 44
+	return v
+}
+
 // strideRows returns count rows out of every stride, from offset on.
 func strideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
 	return rowView(t, offset, t.Rows/stride*count, func(dst []byte, row int) error {

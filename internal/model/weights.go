@@ -41,10 +41,10 @@ type weights struct {
 
 type layerWeights struct {
 	attentionNorm, postAttentionNorm *norm
-	qkv, out                         *op.Weight
+	qkv, out                         matrix
 	attention                        attention
 	mlpNorm, postMLPNorm             *norm
-	up, down                         *op.Weight
+	up, down                         matrix
 }
 
 // finder looks up a model's tensors. It keeps the first error and goes on with placeholders.
@@ -63,15 +63,15 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 		return files.Has(root + names.tokens + ".weight")
 	}))]
 
-	w := &weights{tokens: table(f.tensor(root+names.tokens+".weight", randomMatrix, c.Vocab, c.width))}
+	w := &weights{tokens: named(table(f.tensor(root+names.tokens+".weight", randomMatrix, c.Vocab, c.width)), "tokens")}
 	if names.positions != "" {
 		stored := f.tensor(root+names.positions+".weight", randomMatrix, names.positionOffset+c.MaxSeqLen, c.width)
-		w.positions = table(sliceRows(stored, names.positionOffset, c.MaxSeqLen))
+		w.positions = named(table(sliceRows(stored, names.positionOffset, c.MaxSeqLen)), "positions")
 	}
 	for i, layer := range c.layers {
-		w.layers = append(w.layers, f.layer(root+fmt.Sprintf(names.layer, i), layer))
+		w.layers = append(w.layers, f.layer(root+fmt.Sprintf(names.layer, i), fmt.Sprintf("layers.%d.", i), layer))
 	}
-	w.finalNorm = f.norm(root, names.finalNorm)
+	w.finalNorm = f.norm(root, names.finalNorm, "final_norm")
 	w.finalNorm.gain = affine(w.finalNorm.gain, float32(c.logitScale), 0)
 	w.output = f.output(root, w.tokens)
 	w.output.Quantization = options.Output
@@ -80,7 +80,8 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 
 func table(t *op.Tensor) *op.Weight { return &op.Weight{Parts: []op.Part{{Matrix: t}}} }
 
-func (f *finder) layer(prefix string, l layerConfig) layerWeights {
+// layer finds the weights that the checkpoint has under prefix, and names them from as on.
+func (f *finder) layer(prefix, as string, l layerConfig) layerWeights {
 	names := &f.layout
 	q, kv := f.heads*f.headDim, f.kvHeads*f.headDim
 	up := []int{f.mlpWidth}
@@ -88,14 +89,14 @@ func (f *finder) layer(prefix string, l layerConfig) layerWeights {
 		up = append(up, f.mlpWidth)
 	}
 	w := layerWeights{
-		attentionNorm:     f.norm(prefix, names.attentionNorm),
-		qkv:               f.linear(prefix, names.qkv, f.bias.qkv, f.width, q, kv, kv),
-		out:               f.linear(prefix, []string{names.out}, f.bias.out, q, f.width),
-		postAttentionNorm: f.norm(prefix, names.postAttentionNorm),
-		mlpNorm:           f.norm(prefix, names.mlpNorm),
-		up:                f.linear(prefix, names.up, f.bias.mlp, f.width, up...),
-		down:              f.linear(prefix, []string{names.down}, f.bias.mlp, f.mlpWidth, f.width),
-		postMLPNorm:       f.norm(prefix, names.postMLPNorm),
+		attentionNorm:     f.norm(prefix, names.attentionNorm, as+"attention_norm"),
+		qkv:               matrix{f.linear(prefix, names.qkv, f.bias.qkv, f.width, q, kv, kv), as + "qkv", byHeads, f.headDim},
+		out:               matrix{f.linear(prefix, []string{names.out}, f.bias.out, q, f.width), as + "out", byInputs, 0},
+		postAttentionNorm: f.norm(prefix, names.postAttentionNorm, as+"post_attention_norm"),
+		mlpNorm:           f.norm(prefix, names.mlpNorm, as+"mlp_norm"),
+		up:                matrix{f.linear(prefix, names.up, f.bias.mlp, f.width, up...), as + "up", byOutputs, 0},
+		down:              matrix{f.linear(prefix, []string{names.down}, f.bias.mlp, f.mlpWidth, f.width), as + "down", byInputs, 0},
+		postMLPNorm:       f.norm(prefix, names.postMLPNorm, as+"post_mlp_norm"),
 		attention: attention{
 			heads: f.heads, kvHeads: f.kvHeads, headDim: f.headDim,
 			scale: l.scoreScale, softCap: f.scoreCap, rope: l.rope,
@@ -106,7 +107,7 @@ func (f *finder) layer(prefix string, l layerConfig) layerWeights {
 	}
 	if names.qNorm != "" {
 		w.attention.headNorm = &op.HeadNorm{
-			QGain: f.gain(prefix+names.qNorm, f.headDim), KGain: f.gain(prefix+names.kNorm, f.headDim),
+			QGain: f.gain(prefix+names.qNorm, as+"q_norm", f.headDim), KGain: f.gain(prefix+names.kNorm, as+"k_norm", f.headDim),
 			Epsilon: float32(f.epsilon),
 		}
 	}
@@ -174,7 +175,7 @@ func (f *finder) output(root string, tokens *op.Weight) *op.Weight {
 	if f.bias.logits {
 		own.Parts[0].Bias = f.tensor(name+".bias", randomMatrix, f.Vocab)
 	}
-	return own
+	return named(own, "output")
 }
 
 // middleRow stands for a whole output matrix: training changes every row of one.
@@ -185,20 +186,20 @@ func (f *finder) middleRow(w *op.Weight) []byte {
 	return row
 }
 
-func (f *finder) norm(prefix, name string) *norm {
+func (f *finder) norm(prefix, name, as string) *norm {
 	if name == "" {
 		return nil
 	}
-	n := &norm{gain: f.gain(prefix+name, f.width), centered: f.centeredNorm, epsilon: f.epsilon}
+	n := &norm{gain: f.gain(prefix+name, as, f.width), centered: f.centeredNorm, epsilon: f.epsilon}
 	if f.centeredNorm {
-		n.bias = f.tensor(prefix+name+".bias", randomMatrix, f.width)
+		n.bias = renamed(f.tensor(prefix+name+".bias", randomMatrix, f.width), as+".bias")
 	}
 	return n
 }
 
-func (f *finder) gain(name string, width int) *op.Tensor {
+func (f *finder) gain(name, as string, width int) *op.Tensor {
 	gain := f.tensor(name+".weight", op.Distribution{Mean: 1 - f.layout.gainOffset}, width)
-	return affine(gain, 1, f.layout.gainOffset)
+	return renamed(affine(gain, 1, f.layout.gainOffset), as)
 }
 
 var randomMatrix = op.Distribution{Deviation: 0.02}

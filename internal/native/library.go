@@ -57,10 +57,16 @@ var (
 		Install: "install libnccl2, or run `pip install nvidia-nccl-cu13` (nvidia-nccl-cu12 for a driver below 580)",
 		sonames: []string{"libnccl.so.2"},
 	}
-	MPI = Library{
-		Name:    "MPI",
-		Install: "install Open MPI or MPICH, for example with `apt install openmpi-bin`",
-		sonames: []string{"libmpi.so.40", "libmpi.so.12", "libmpich.so.12", "libmpi.40.dylib", "libmpi.12.dylib"},
+	OpenMPI = Library{
+		Name:    "Open MPI",
+		Install: "install it, for example with `apt install openmpi-bin`, to run across machines",
+		sonames: []string{"libmpi.so.40", "libmpi.40.dylib"},
+		global:  true,
+	}
+	MPICH = Library{
+		Name:    "MPICH",
+		Install: "install it, for example with `apt install mpich`, if you prefer it to Open MPI",
+		sonames: []string{"libmpich.so.12", "libmpi.so.12", "libmpi.12.dylib"},
 		global:  true,
 	}
 )

@@ -36,7 +36,7 @@ type Library struct {
 
 func findLibraries() []Library {
 	var libraries []Library
-	for _, wanted := range []native.Library{native.Driver, native.NVRTC, native.CuBLASLt, native.NCCL, native.MPI} {
+	for _, wanted := range []native.Library{native.Driver, native.NVRTC, native.CuBLASLt, native.NCCL, native.OpenMPI, native.MPICH} {
 		library := Library{Name: wanted.Name}
 		if _, err := wanted.Open(); err != nil {
 			library.Missing = err.Error()

@@ -1,0 +1,107 @@
+package model
+
+import (
+	"fmt"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
+)
+
+// matrix is a layer's weight, and how it splits over the ranks of a tensor group.
+type matrix struct {
+	*op.Weight
+	name  string
+	split split
+	// headDim is set with byHeads.
+	headDim int
+}
+
+type split uint8
+
+const (
+	// byOutputs gives a rank a run of each part's rows.
+	byOutputs split = iota
+	// byHeads gives it q, k and v for the heads of each rank of its context group in turn.
+	byHeads
+	// byInputs gives it a run of the columns, so that its product is only a part of the sum.
+	byInputs
+)
+
+// CheckLayout says why the model cannot be divided in that way, if it cannot.
+func (c *Config) CheckLayout(l world.Layout) error {
+	ways := l.TP * l.CP
+	switch {
+	case c.heads%ways != 0:
+		return fmt.Errorf("%d attention heads do not divide among --tp-size %d x --cp-size %d ranks", c.heads, l.TP, l.CP)
+	case c.kvHeads%ways != 0 && ways%c.kvHeads != 0:
+		return fmt.Errorf("%d key-value heads can be neither divided nor copied evenly among --tp-size %d x --cp-size %d ranks", c.kvHeads, l.TP, l.CP)
+	case c.mlpWidth%l.TP != 0:
+		return fmt.Errorf("an MLP of width %d does not divide by --tp-size %d", c.mlpWidth, l.TP)
+	case len(c.layers) < l.PP:
+		return fmt.Errorf("%d layers are too few for --pp-size %d", len(c.layers), l.PP)
+	}
+	return nil
+}
+
+// shard returns a rank's share of the matrix.
+func (m matrix) shard(rank world.Rank) *op.Weight {
+	w := &op.Weight{Quantization: m.Quantization}
+	switch m.split {
+	case byOutputs:
+		for _, part := range m.Parts {
+			rows := part.Matrix.Rows / rank.TP
+			w.Parts = append(w.Parts, slicePart(part, rank.Tensor()*rows, rows))
+		}
+	case byHeads:
+		for context := range rank.CP {
+			for _, part := range m.Parts {
+				first, count := shareOfHeads(part.Matrix.Rows/m.headDim, rank, context)
+				w.Parts = append(w.Parts, slicePart(part, first*m.headDim, count*m.headDim))
+			}
+		}
+	case byInputs:
+		part, cols := m.Parts[0], m.Cols()/rank.TP
+		part.Matrix = sliceCols(part.Matrix, rank.Tensor()*cols, cols)
+		if rank.Tensor() > 0 {
+			part.Bias = nil // the sum must have it once
+		}
+		w.Parts = []op.Part{part}
+	}
+	return named(w, m.name)
+}
+
+// shareOfHeads returns the heads of one of the ranks in rank's context group. With fewer heads than
+// ranks, neighbours have copies of the same one.
+func shareOfHeads(heads int, rank world.Rank, context int) (first, count int) {
+	ways := rank.TP * rank.CP
+	return (rank.Tensor()*rank.CP + context) * heads / ways, max(heads/ways, 1)
+}
+
+func slicePart(part op.Part, first, rows int) op.Part {
+	if rows == part.Matrix.Rows {
+		return part
+	}
+	part.Matrix = sliceRows(part.Matrix, first, rows)
+	if part.Bias != nil {
+		part.Bias = sliceCols(part.Bias, first, rows)
+	}
+	return part
+}
+
+// named gives w's tensors the names that they have in an engine, which are the same for all families.
+func named(w *op.Weight, name string) *op.Weight {
+	for i := range w.Parts {
+		part := &w.Parts[i]
+		part.Matrix, part.Bias = renamed(part.Matrix, fmt.Sprintf("%s.%d", name, i)), renamed(part.Bias, fmt.Sprintf("%s.%d.bias", name, i))
+	}
+	return w
+}
+
+func renamed(t *op.Tensor, name string) *op.Tensor {
+	if t == nil {
+		return nil
+	}
+	other := *t
+	other.Name = name
+	return &other
+}

@@ -1,0 +1,127 @@
+package world
+
+import (
+	"cmp"
+	"context"
+	"encoding/gob"
+	"errors"
+	"io"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// The leader drives a rank in another process by the calls that it would make on a local one.
+
+type verb uint8
+
+const (
+	needVerb verb = iota
+	startVerb
+	submitVerb // has no answer
+	waitVerb
+	closeVerb
+)
+
+type call struct {
+	Verb   verb
+	Config *op.Config
+	Step   *op.Step
+}
+
+type answer struct {
+	Error  string
+	Need   Need
+	Result op.Result
+}
+
+// conversation is one end of the calls and answers between the leader and a follower.
+type conversation struct {
+	*gob.Encoder
+	*gob.Decoder
+}
+
+func newConversation(stream io.ReadWriter) conversation {
+	return conversation{gob.NewEncoder(stream), gob.NewDecoder(stream)}
+}
+
+// remote is a member, and then its runner.
+type remote struct{ conversation }
+
+func (r *remote) ask(c call) (a answer, err error) {
+	if err := r.Encode(c); err != nil {
+		return a, err
+	}
+	if err = r.Decode(&a); err == nil && a.Error != "" {
+		err = errors.New(a.Error)
+	}
+	return a, err
+}
+
+func (r *remote) need(config op.Config) (Need, error) {
+	a, err := r.ask(call{Verb: needVerb, Config: &config})
+	return a.Need, err
+}
+
+func (r *remote) start(_ context.Context, config op.Config) (op.Runner, error) {
+	if _, err := r.ask(call{Verb: startVerb, Config: &config}); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *remote) Submit(step *op.Step) error { return r.Encode(call{Verb: submitVerb, Step: step}) }
+
+func (r *remote) Wait() (*op.Result, error) {
+	a, err := r.ask(call{Verb: waitVerb})
+	return &a.Result, err
+}
+
+func (*remote) Stats() op.Stats { return op.Stats{} }
+
+func (r *remote) Close() error {
+	_, err := r.ask(call{Verb: closeVerb})
+	return err
+}
+
+// Follow runs this process's rank as the leader directs. It returns nil once the leader has closed
+// the model.
+func (w *World) Follow(ctx context.Context) (err error) {
+	self, leader := w.members[w.job.Rank], w.job.conversation(0)
+	var runner op.Runner
+	defer func() {
+		if err != nil {
+			w.fail(err)
+			err = errors.Join(err, closeAll([]op.Runner{runner}))
+		}
+	}()
+	for {
+		var c call
+		var a answer
+		if err := leader.Decode(&c); err != nil {
+			return err
+		}
+		switch c.Verb {
+		case needVerb:
+			a.Need, err = self.need(*c.Config)
+		case startVerb:
+			runner, err = self.start(ctx, *c.Config)
+		case submitVerb:
+			if err = runner.Submit(c.Step); err == nil {
+				continue
+			}
+		case waitVerb:
+			var result *op.Result
+			if result, err = runner.Wait(); err == nil {
+				a.Result = *result
+			}
+		case closeVerb:
+			err, runner = runner.Close(), nil
+		}
+		if err != nil {
+			a.Error = err.Error()
+		}
+		if err = cmp.Or(err, leader.Encode(a)); err != nil || c.Verb == closeVerb {
+			return err
+		}
+	}
+}

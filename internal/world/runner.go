@@ -1,0 +1,198 @@
+package world
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// runner makes all ranks one op.Runner. It cuts each step into a micro-batch for each pipeline
+// stage, and every rank runs them all in order. Only the sampler learns the tokens, so a micro-batch
+// that goes on from one waits for it and brings it along. With two steps in flight, that wait ends as
+// the first stage falls idle, and the stages stay busy.
+type runner struct {
+	world   *World
+	runners []op.Runner
+	orders  []chan order // by rank
+	driving sync.WaitGroup
+
+	inFlight [][]*microBatch // by step
+	sampled  []sampled       // by slot
+	result   op.Result
+}
+
+type microBatch struct {
+	op.Step
+	scores []op.Score
+	// done is closed by the last of the ranks.
+	unfinished atomic.Int32
+	done       chan struct{}
+}
+
+// sampled is where to find a token that the ranks have yet to hear of. It is zero if there is none.
+type sampled struct {
+	batch    *microBatch
+	score    int
+	position int32
+}
+
+// order tells a rank to submit a micro-batch, or to finish all up to it. Ranks wait only when they
+// must, so that an asynchronous device has its next step before the last has ended.
+type order struct {
+	batch  *microBatch
+	finish bool
+}
+
+func newRunner(w *World, runners []op.Runner, slots int) *runner {
+	r := &runner{world: w, runners: runners, sampled: make([]sampled, slots)}
+	for rank := range runners {
+		orders := make(chan order, 4*op.MaxInFlight*w.PP)
+		r.orders = append(r.orders, orders)
+		r.driving.Go(func() {
+			if err := r.drive(rank, orders); err != nil {
+				w.fail(w.blame(rank, err))
+			}
+			for range orders { //nolint:revive // nobody may block on a rank that has failed
+			}
+		})
+	}
+	return r
+}
+
+// drive is the one user of a rank's runner.
+func (r *runner) drive(rank int, orders <-chan order) error {
+	var submitted []*microBatch
+	finish := func(count int) error {
+		for _, batch := range submitted[:count] {
+			result, err := r.runners[rank].Wait()
+			if err != nil {
+				return err
+			}
+			if rank == r.world.Sampler() {
+				batch.keep(result)
+			}
+			if batch.unfinished.Add(-1) == 0 {
+				close(batch.done)
+			}
+		}
+		submitted = slices.Delete(submitted, 0, count)
+		return nil
+	}
+	for o := range orders {
+		if o.finish {
+			if err := finish(slices.Index(submitted, o.batch) + 1); err != nil {
+				return err
+			}
+			continue
+		}
+		if err := finish(max(len(submitted)+1-op.MaxInFlight, 0)); err != nil {
+			return err
+		}
+		if err := r.runners[rank].Submit(&o.batch.Step); err != nil {
+			return err
+		}
+		submitted = append(submitted, o.batch)
+	}
+	return finish(len(submitted))
+}
+
+func (b *microBatch) keep(result *op.Result) {
+	b.scores = slices.Clone(result.Scores)
+	for i := range b.scores {
+		b.scores[i].Top = slices.Clone(b.scores[i].Top)
+	}
+}
+
+func (r *runner) tell(o order) {
+	for _, orders := range r.orders {
+		orders <- o
+	}
+}
+
+func (r *runner) finish(batch *microBatch) error {
+	if batch.unfinished.Load() > 0 {
+		r.tell(order{batch, true})
+	}
+	_, err := await(r.world.ctx, batch.done)
+	return err
+}
+
+// Submit may wait for earlier steps, but not for this one.
+func (r *runner) Submit(step *op.Step) error {
+	if len(r.inFlight) == op.MaxInFlight {
+		return errors.New("too many steps in flight")
+	}
+	for _, setup := range step.Setups {
+		r.sampled[setup.Slot] = sampled{}
+	}
+	var batches []*microBatch
+	for _, piece := range cut(step, r.world.PP) {
+		batch := &microBatch{Step: piece, done: make(chan struct{})}
+		batch.unfinished.Store(int32(len(r.runners)))
+		if err := r.relayTokens(batch); err != nil {
+			return err
+		}
+		r.tell(order{batch, false})
+		batches = append(batches, batch)
+	}
+	r.inFlight = append(r.inFlight, batches)
+	return context.Cause(r.world.ctx)
+}
+
+// relayTokens gives a micro-batch the tokens that its slots last sampled, and notes those that it will.
+func (r *runner) relayTokens(batch *microBatch) error {
+	scores := 0
+	for _, row := range batch.Rows {
+		if last := r.sampled[row.Slot]; last.batch != nil {
+			if err := r.finish(last.batch); err != nil {
+				return err
+			}
+			batch.Tokens = append(batch.Tokens, op.Token{Slot: row.Slot, Position: last.position, ID: max(last.batch.scores[last.score].Token, 0)})
+		}
+		r.sampled[row.Slot] = sampled{}
+		if scores += int(row.Scored); row.Sample {
+			r.sampled[row.Slot] = sampled{batch, scores - 1, row.Start + row.Count}
+		}
+	}
+	return nil
+}
+
+func (r *runner) Wait() (*op.Result, error) {
+	if len(r.inFlight) == 0 {
+		return nil, errors.New("no step in flight")
+	}
+	r.result.Scores = r.result.Scores[:0]
+	for _, batch := range r.inFlight[0] {
+		if err := r.finish(batch); err != nil {
+			return nil, err
+		}
+		r.result.Scores = append(r.result.Scores, batch.scores...)
+	}
+	r.inFlight = slices.Delete(r.inFlight, 0, 1)
+	return &r.result, nil
+}
+
+// Stats covers the ranks of this process: the sum of their memory, the longest of their busy times,
+// and the ops of the sampler or, if that is elsewhere, of rank 0.
+func (r *runner) Stats() (all op.Stats) {
+	for rank, runner := range r.runners {
+		stats := runner.Stats()
+		all.PeakBytes, all.Busy = all.PeakBytes+stats.PeakBytes, max(all.Busy, stats.Busy)
+		if rank == 0 || rank == r.world.Sampler() && len(stats.Ops) > 0 {
+			all.Ops = stats.Ops
+		}
+	}
+	return all
+}
+
+func (r *runner) Close() error {
+	for _, orders := range r.orders {
+		close(orders)
+	}
+	r.driving.Wait()
+	return closeAll(r.runners)
+}
