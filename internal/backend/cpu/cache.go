@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"math/bits"
 	"sync/atomic"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
@@ -71,8 +72,9 @@ func (c *cache) move(move op.Move) {
 
 // page returns the keys and the values of one head around a position.
 func (c *cache) page(table []int32, layer, head, position int) (keys, values []byte) {
+	block := table[position>>bits.TrailingZeros(uint(c.blockSize))]
 	index := ((layer*c.KVHeads+head)*c.blockSize + position&(c.blockSize-1)) / pagePositions
-	page := c.device.memory[int(table[position/c.blockSize])*c.blockBytes+index*2*c.halfPage:]
+	page := c.device.memory[int(block)*c.blockBytes+index*2*c.halfPage:]
 	return page[:c.halfPage], page[c.halfPage:][:c.halfPage]
 }
 

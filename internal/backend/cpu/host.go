@@ -16,16 +16,22 @@ func hostMemory() (total, free int64) {
 		return 0, 0
 	}
 	limit, err := memlimit.FromCgroup()
-	if err != nil || limit >= system.Total {
-		return int64(system.Total), int64(system.Available)
+	if err != nil {
+		limit = system.Total
 	}
-	return int64(limit), min(int64(system.Available), max(int64(limit)-residentBytes(), 0))
+	return limited(system, limit, residentBytes())
 }
 
-func residentBytes() int64 {
+// limited applies a cgroup's limit. The page cache counts towards that too, but gives way.
+func limited(system *mem.VirtualMemoryStat, limit, resident uint64) (total, free int64) {
+	limit = min(limit, system.Total)
+	return int64(limit), int64(min(system.Available, limit-min(resident, limit)))
+}
+
+func residentBytes() uint64 {
 	info, err := (&process.Process{Pid: int32(os.Getpid())}).MemoryInfo()
 	if err != nil {
 		return 0
 	}
-	return int64(info.RSS)
+	return info.RSS
 }

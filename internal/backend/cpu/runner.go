@@ -89,7 +89,7 @@ func (r *runner) Stats() op.Stats {
 func (r *runner) Close() error {
 	close(r.queued)
 	r.running.Wait()
-	return r.machine.close()
+	return r.close()
 }
 
 func (r *runner) execute(step *op.Step, result *op.Result) error {

@@ -119,22 +119,25 @@ func total(name string, accumulate func(x, sum vec)) {
 const expLimit = 64
 
 // exp overwrites x, and returns e^x for x ≤ expLimit. Below -expLimit it gives 0, and it keeps a NaN.
+// It waits on latency, so the series is summed in pairs of terms.
 func exp(x vec) vec {
-	const ln2High = 0.693359375 // has few bits, so that its multiples are exact
-	inRange, whole, power := YMM(), YMM(), YMM()
+	// Adding this rounds to a whole number, and leaves that as an exponent field in the low bits.
+	const rounder = 0x1.8p23 + 127
+	inRange, power, whole, square := YMM(), loadVec(float(rounder)), YMM(), YMM()
 	VCMPPS(notLessThan, float(-expLimit), x, inRange)
-	VMULPS(float(math.Log2E), x, power)
-	VCVTPS2DQ(power, power)
-	VCVTDQ2PS(power, whole)
-	VFNMADD231PS(float(ln2High), whole, x)
-	VFNMADD231PS(float(math.Ln2-ln2High), whole, x)
+	VFMADD231PS(float(math.Log2E), x, power)
+	VSUBPS(float(rounder), power, whole)
+	VFNMADD231PS(float(math.Ln2), whole, x)
+	VMULPS(x, x, square)
 
 	series := loadVec(float(1.0 / 720))
-	for _, coefficient := range []float32{1.0 / 120, 1.0 / 24, 1.0 / 6, 1.0 / 2, 1, 1} {
-		VFMADD213PS(float(coefficient), x, series)
+	for _, terms := range [][2]float32{{1.0 / 24, 1.0 / 120}, {1.0 / 2, 1.0 / 6}, {1, 1}} {
+		linear := loadVec(float(terms[0]))
+		VFMADD231PS(float(terms[1]), x, linear)
+		VFMADD213PS(linear, square, series)
 	}
 	VPSLLD(U8(23), power, power)
-	VPADDD(power, series, series)
+	VMULPS(power, series, series)
 	VANDPS(inRange, series, series)
 	return series
 }

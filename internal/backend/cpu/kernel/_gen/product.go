@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
@@ -60,15 +61,14 @@ func (p product) generate() string {
 		kernel(name, "func(t *Tile)", func() { p.body(newTile(p.isa, height, panels)) })
 		return name
 	}
-	source := "Kernels{\nHeights: []func(*Tile){\n"
+	var heights, wide []string
 	for height := range p.maxHeight {
-		source += emit(height+1, 1) + ",\n"
+		heights = append(heights, emit(height+1, 1)+",\n")
 	}
-	source += "},\nWide: []Wide{\n"
 	for height, panels := range widePanels {
-		source += fmt.Sprintf("{%d, %s},\n", panels, emit(height+1, panels))
+		wide = append(wide, fmt.Sprintf("{%d, %s},\n", panels, emit(height+1, panels)))
 	}
-	return source + "},\n}"
+	return fmt.Sprintf("Kernels{\nHeights: []func(*Tile){\n%s},\nWide: []Wide{\n%s},\n}", strings.Join(heights, ""), strings.Join(wide, ""))
 }
 
 // accumulator adds the products of weights and input to one row's sums. It may overwrite input.

@@ -18,8 +18,8 @@ const (
 type integerLoop struct {
 	inputSize, codeBits int
 	turn                func()
-	// If ones is set, the sums are pairs of 16-bit numbers, which the trailer's centring turns into
-	// the sums of the codes less 8.
+	// If ones is set, the sums are pairs of 16-bit numbers, which start from the trailer's centring
+	// and so end as those of the codes less 8.
 	ones, eights Op
 }
 
@@ -28,11 +28,7 @@ func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 	lanes := t.vectorBytes / 4
 	t.each(func(depth reg.Register) {
 		Label("group")
-		t.eachHalf(func(panel, half int) {
-			for _, sums := range t.sums[panel] {
-				t.xor(sums[half], sums[half], sums[half])
-			}
-		})
+		t.startGroup(loop)
 		countDown(load(t.args.Field("Group")), unroll, func() {
 			loop.turn()
 			t.endTurn(unroll*loop.inputSize, unroll*loop.codeBits/8*2*lanes)
@@ -42,6 +38,26 @@ func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 		t.columns.advance(3 * 2 * lanes)
 		SUBQ(t.field("Group"), depth)
 		JG(LabelRef("group"))
+	})
+}
+
+func (t *tile) startGroup(loop integerLoop) {
+	trailers := strided{stride: t.rows.stride}
+	if loop.ones != nil {
+		for _, pointer := range t.rows.pointers {
+			trailer := copyOf(pointer)
+			ADDQ(t.field("Group"), trailer)
+			trailers.pointers = append(trailers.pointers, trailer)
+		}
+	}
+	t.eachHalf(func(panel, half int) {
+		for row, sums := range t.sums[panel] {
+			if loop.ones != nil {
+				VBROADCASTSS(trailers.at(row, trailerCentring), sums[half])
+			} else {
+				t.xor(sums[half], sums[half], sums[half])
+			}
+		}
 	})
 }
 
@@ -55,8 +71,6 @@ func (t *tile) scaleGroup(panel, half int, scratch reg.Register, loop integerLoo
 	VCVTDQ2PS(zeros, zeros)
 	t.eachSum(panel, half, func(row int, sum reg.Register, memory Mem) {
 		if loop.ones != nil {
-			VBROADCASTSS(t.rows.at(row, trailerCentring), t.input)
-			VPADDW(t.input, sum, sum)
 			VPMADDWD(loop.ones, sum, sum)
 		}
 		if loop.inputSize < 4 {
@@ -102,7 +116,7 @@ func int8DotTile(t *tile) {
 	}})
 }
 
-// int4DotTile sums a whole group in 16 bits. The sums wrap, and the centring brings them back.
+// int4DotTile sums a whole group in 16 bits. The sums may wrap on the way, but end in range.
 func int4DotTile(t *tile) {
 	scratch := t.take()
 	turn := t.nibbleTurn(unfused(VPMADDUBSW, VPADDW, scratch))

@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // A panel is four vectors wide. A row's activations are read several at a time, and used by lane.
 const (
@@ -38,13 +41,13 @@ func products() {
 		{"int4", func(t tile) { t.converting(4, 0, 8, 16, 24, 4, 12, 20, 28) }},
 		{"int8Dot", tile.int8Dot}, {"int4Dot", tile.int4Dot},
 	} {
-		var names string
+		var names []string
 		for height := 1; height <= maxHeight; height++ {
 			name := fmt.Sprintf("%sNEONRows%d", p.name, height)
 			kernel(name, "(t *Tile)", 8, func() { p.body(tile(height)) })
-			names += name + ",\n"
+			names = append(names, name)
 		}
-		fmt.Fprintf(&declarations, "\nvar %sNEON = Kernels{Heights: []func(*Tile){\n%s}}\n", p.name, names)
+		fmt.Fprintf(&declarations, "\nvar %sNEON = Kernels{Heights: []func(*Tile){\n%s,\n}}\n", p.name, strings.Join(names, ",\n"))
 	}
 }
 
