@@ -91,5 +91,5 @@ func (e *evalCommand) readText(input io.Reader) (string, error) {
 		input = file
 	}
 	text, err := batch.ReadText(input, engine.MaxTextBytes)
-	return strings.ReplaceAll(string(text), "\r\n", "\n"), err
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
 }

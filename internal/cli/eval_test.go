@@ -30,13 +30,16 @@ func TestEvalReportsAsJSON(t *testing.T) {
 	}
 }
 
-func TestEvalReadsAFileAsWindowsSavesIt(t *testing.T) {
+func TestEvalIgnoresHowAFileWasSaved(t *testing.T) {
+	want := succeed(t, evalText, evalLine("--text -")...)
 	path := filepath.Join(t.TempDir(), "text.txt")
-	if err := os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(evalText, "\n", "\r\n")), 0o666); err != nil {
-		t.Fatal(err)
-	}
-	if got, want := succeed(t, "", append(evalLine("--text"), path)...), succeed(t, evalText, evalLine("--text -")...); got != want {
-		t.Errorf("got %s\nwant %s", got, want)
+	for _, lineEnd := range []string{"\n", "\r\n", "\r"} {
+		if err := os.WriteFile(path, []byte("\ufeff"+strings.ReplaceAll(evalText, "\n", lineEnd)), 0o666); err != nil {
+			t.Fatal(err)
+		}
+		if got := succeed(t, "", append(evalLine("--text"), path)...); got != want {
+			t.Errorf("%q: got %s\nwant %s", lineEnd, got, want)
+		}
 	}
 }
 
