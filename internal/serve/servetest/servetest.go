@@ -15,6 +15,7 @@ import (
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/openai"
+	"github.com/aloft/aloft/internal/serve/web"
 )
 
 // Options says what to serve. The model is called tiny, and runs on the CPU.
@@ -51,6 +52,7 @@ func Start(tb testing.TB, model string, o Options) *Server {
 		tb.Fatal(err)
 	}
 	openai.Mount(s.Server)
+	web.Mount(s.Server)
 
 	ctx, drain := context.WithCancel(context.Background())
 	done := make(chan error, 1)
@@ -79,14 +81,17 @@ func (s *Server) opener(model string, o Options) serve.Opener {
 				return nil, ctx.Err()
 			}
 		}
-		watch(&o.Engine)
-		observe := o.Engine.OnStep
-		o.Engine.OnStep = func(step executor.StepStats) {
+		options := o.Engine
+		watch(&options)
+		observe := options.OnStep
+		options.OnStep = func(step executor.StepStats) {
 			s.held.Lock()
 			defer s.held.Unlock()
-			observe(step)
+			if observe(step); o.Engine.OnStep != nil {
+				o.Engine.OnStep(step)
+			}
 		}
-		return engine.Open(ctx, model, o.Engine)
+		return engine.Open(ctx, model, options)
 	}
 }
 

@@ -10,16 +10,8 @@ function addTurn(role, text) {
   turn.className = role;
   turn.querySelector(".text").textContent = text;
   $("#turns").append(turn);
-  turn.scrollIntoView({ block: "nearest" });
+  $("#scroller").scrollTop = 0;
   return turn;
-}
-
-/** Keeps the end of the conversation in view across a change, unless the user has scrolled away. */
-function following(change) {
-  const turns = $("#turns");
-  const atEnd = turns.scrollHeight - turns.scrollTop - turns.clientHeight < 40;
-  change();
-  if (atEnd) turns.scrollTop = turns.scrollHeight;
 }
 
 function request(text) {
@@ -32,13 +24,14 @@ function request(text) {
 /** Streams an answer into an element, and returns a line that sums it up. */
 async function streamInto(element, path, body, signal) {
   const sent = performance.now();
+  const text = element.appendChild(new Text());
   let first, finish, usage;
   for await (const chunk of chunks(await call(path, body, signal))) {
     usage = chunk.usage;
     for (const choice of chunk.choices) {
       first ??= performance.now();
       finish = choice.finish_reason;
-      following(() => element.append(choice.text ?? choice.delta.content ?? ""));
+      text.appendData(choice.text ?? choice.delta.content ?? "");
     }
   }
   const tokens = usage.completion_tokens;
@@ -62,7 +55,7 @@ async function send(text) {
       $("#text").value ||= text; // to be sent again
     }
   }
-  following(() => (note.textContent = summary));
+  note.textContent = summary;
   if (body.messages && !note.classList.contains("failed")) {
     earlier.push(body.messages.at(-1), { role: "assistant", content: answer.textContent });
   }
