@@ -113,7 +113,7 @@ func (f *flash) weigh(from, to int) {
 	hidden := float32(math.Inf(-1))
 	for query := range f.states {
 		position, scores := f.start+query/f.sharing, f.scores.row(query)[:to-from]
-		softCap(scores, f.SoftCap)
+		f.m.softCap(scores, f.SoftCap)
 		for i := range min(f.firstVisible(position), to) - from {
 			scores[i] = hidden
 		}

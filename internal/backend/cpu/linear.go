@@ -2,7 +2,6 @@ package cpu
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -27,25 +26,8 @@ func (l *linear) run() { l.product.run(*l.out, *l.in, l.m.pass.count(l.In.Rows))
 func (l *linear) cost() (bytes, flops int) { return l.product.cost(l.m.pass.count(l.In.Rows)) }
 
 func (l *linear) finish(out, sums, up []float32) {
-	switch l.Activation {
-	case op.Identity:
-	case op.SiLU:
-		l.m.Swish(sums, 1, 0)
-	case op.GELUTanh: // ½(1 + tanh z) is sigmoid 2z.
-		const twiceRootOfTwoOverPi = 2 * math.Sqrt2 / math.SqrtPi
-		l.m.Swish(sums, twiceRootOfTwoOverPi, twiceRootOfTwoOverPi*0.044715)
-	case op.GELU:
-		for i, x := range sums {
-			sums[i] = x / 2 * float32(1+math.Erf(float64(x)/math.Sqrt2))
-		}
-	case op.ReLU:
-		for i, x := range sums {
-			sums[i] = max(x, 0)
-		}
-	}
+	l.m.activate(out, sums, l.Activation)
 	if l.Gated {
-		l.m.Mul(out, sums, up)
-	} else {
-		copy(out, sums)
+		l.m.Mul(out, out, up)
 	}
 }

@@ -22,19 +22,15 @@ func threadTime() time.Duration {
 func BenchmarkMatmul(b *testing.B) {
 	for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4} {
 		b.Run(format.String(), func(b *testing.B) {
-			m := matmulMachine(b, "", format)
+			m := matmulMachine(b, format)
 			for _, rows := range []int{1, 2, 4, 16, 256} {
-				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
-					bytes, flops := timeLinears(m, rows, b.Loop)
-					b.ReportMetric(bytes, "GB/s")
-					b.ReportMetric(flops, "GFLOP/s")
-				})
+				b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) { timeLinears(b, m, rows) })
 			}
 		})
 	}
 }
 
-func matmulMachine(tb testing.TB, set string, format op.Format) *machine {
+func matmulMachine(b *testing.B, format op.Format) *machine {
 	const hidden, mlp, layers = 2048, 8192, 8
 	table, x := randomWeight(hidden, format, 256), &op.Value{Width: hidden}
 	program := &op.Program{Ops: []op.Op{&op.Embed{Out: x, Tokens: table, Scale: 1}}}
@@ -46,30 +42,30 @@ func matmulMachine(tb testing.TB, set string, format op.Format) *machine {
 	}
 	program.Ops = append(program.Ops, &op.Output{In: x, Weight: table})
 	config := op.Config{DType: op.BF16, KVDType: op.BF16, Slots: 1, MaxTokens: 256, MaxSeqLen: 256, BlockSize: 16}
-	m, err := newBackend(tb, Options{Threads: 1, InstructionSet: set}).plan(program, config)
+	m, err := newBackend(b, Options{Threads: 1}).plan(program, config)
 	if err == nil {
-		err = m.open(tb.Context())
+		err = m.open(b.Context())
 	}
 	if err != nil {
-		tb.Fatal(err)
+		b.Fatal(err)
 	}
-	tb.Cleanup(func() { _ = m.close() })
+	b.Cleanup(func() { _ = m.close() })
 	return m
 }
 
-// timeLinears returns bytes and FLOPs a nanosecond.
-func timeLinears(m *machine, rows int, again func() bool) (bytes, flops float64) {
+func timeLinears(b *testing.B, m *machine, rows int) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	m.pass.tokens = make([]place, rows)
 	m.embed.run()
 	linears, fastest := m.nodes[1:len(m.nodes)-1], time.Hour
-	for next := 0; again(); next = (next + 2) % len(linears) {
+	for next := 0; b.Loop(); next = (next + 2) % len(linears) {
 		start := threadTime()
 		linears[next].run()
 		linears[next+1].run()
 		fastest = min(fastest, threadTime()-start)
 	}
-	eachBytes, eachFLOPs := linears[0].cost()
-	return 2 * float64(eachBytes) / float64(fastest), 2 * float64(eachFLOPs) / float64(fastest)
+	bytes, flops := linears[0].cost()
+	b.ReportMetric(2*float64(bytes)/float64(fastest), "GB/s")
+	b.ReportMetric(2*float64(flops)/float64(fastest), "GFLOP/s")
 }

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/sample"
 )
@@ -24,7 +22,7 @@ func (m *machine) newOutput(o *op.Output) *output {
 	n := &output{m: m, in: m.values[o.In], logits: value{width: m.vocab}, samplers: make([]sample.Sampler, len(m.workers))}
 	n.task = n.score
 	n.product = m.newMatmul(m.weight(o.Weight), false, func(out, sums, _ []float32) {
-		softCap(sums, o.SoftCap)
+		m.softCap(sums, o.SoftCap)
 		copy(out, sums)
 	})
 	reserve(&m.scratchMemory, &n.logits.numbers, min(logitRows, m.pass.capacity)*m.vocab)
@@ -57,14 +55,5 @@ func (o *output) score(worker, from, to int) {
 		} else {
 			o.samplers[worker].Score(o.logits.row(row), history, s.promptLen, &s.sampling, *next, score)
 		}
-	}
-}
-
-func softCap(x []float32, limit float32) {
-	if limit == 0 {
-		return
-	}
-	for i, value := range x {
-		x[i] = limit * float32(math.Tanh(float64(value/limit)))
 	}
 }

@@ -130,7 +130,7 @@ func TestThreadsAndChunksChangeNoBit(t *testing.T) {
 				return promptLogits(t, compile(t, backend, program, config), config, chunks...)
 			}
 			want := run(1, longPrompt)
-			if !slices.Equal(run(4, longPrompt), want) || !slices.Equal(run(3, 1, 7, 150, 2, 33), want) {
+			if !slices.Equal(run(4, longPrompt), want) || !slices.Equal(run(3, 1, 2, 3, 4, 5, 6, 7, 8, 150, 33), want) {
 				t.Errorf("%s, %v: the logits differ", set, format)
 			}
 		}

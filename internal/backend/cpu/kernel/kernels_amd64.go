@@ -525,7 +525,7 @@ func sumAVX2(x []float32) float32
 func sumSquaresAVX2(x []float32) float32
 
 //go:noescape
-func swishAVX2(x []float32, linear float32, cubic float32)
+func sigmoidAVX2(dst []float32, x []float32, linear float32, cubic float32)
 
 //go:noescape
 func softmaxAVX2(state *Softmax, scores []float32, mix []float32)

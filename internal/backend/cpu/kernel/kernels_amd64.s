@@ -36621,87 +36621,95 @@ done:
 	VZEROUPPER
 	RET
 
-// func swishAVX2(x []float32, linear float32, cubic float32)
+// func sigmoidAVX2(dst []float32, x []float32, linear float32, cubic float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·swishAVX2(SB), NOSPLIT, $0-32
-	MOVQ         x_base+0(FP), AX
-	VMOVUPS      lanes42800000<>+0(SB), Y0
-	VBROADCASTSS linear+24(FP), Y1
-	VBROADCASTSS cubic+28(FP), Y2
-	MOVQ         x_len+8(FP), CX
-	XORQ         DX, DX
+TEXT ·sigmoidAVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	VMOVUPS      lanes3f800000<>+0(SB), Y0
+	VMOVUPS      lanes42800000<>+0(SB), Y1
+	VBROADCASTSS linear+48(FP), Y2
+	VBROADCASTSS cubic+52(FP), Y3
+	MOVQ         dst_len+8(FP), DX
+	XORQ         BX, BX
 
 whole:
-	CMPQ         CX, $0x08
+	CMPQ         DX, $0x08
 	JL           rest
-	VMOVUPS      (AX)(DX*4), Y3
-	VMULPS       Y2, Y3, Y4
-	VFNMSUB213PS Y1, Y3, Y4
-	VMULPS       Y3, Y4, Y4
-	VMINPS       Y4, Y0, Y4
+	VMOVUPS      (CX)(BX*4), Y4
+	VMULPS       Y3, Y4, Y5
+	VFNMSUB213PS Y2, Y4, Y5
+	VMULPS       Y4, Y5, Y5
+	VMINPS       Y5, Y1, Y5
 	VMOVUPS      lanes4b40007f<>+0(SB), Y6
-	VCMPPS       $0x05, lanesc2800000<>+0(SB), Y4, Y5
-	VFMADD231PS  lanes3fb8aa3b<>+0(SB), Y4, Y6
+	VCMPPS       $0x05, lanesc2800000<>+0(SB), Y5, Y4
+	VFMADD231PS  lanes3fb8aa3b<>+0(SB), Y5, Y6
 	VSUBPS       lanes4b40007f<>+0(SB), Y6, Y7
-	VFNMADD231PS lanes3f317218<>+0(SB), Y7, Y4
-	VMULPS       Y4, Y4, Y7
+	VFNMADD231PS lanes3f317218<>+0(SB), Y7, Y5
+	VMULPS       Y5, Y5, Y7
 	VMOVUPS      lanes3ab60b61<>+0(SB), Y8
 	VMOVUPS      lanes3d2aaaab<>+0(SB), Y9
-	VFMADD231PS  lanes3c088889<>+0(SB), Y4, Y9
+	VFMADD231PS  lanes3c088889<>+0(SB), Y5, Y9
 	VFMADD213PS  Y9, Y7, Y8
 	VMOVUPS      lanes3f000000<>+0(SB), Y9
-	VFMADD231PS  lanes3e2aaaab<>+0(SB), Y4, Y9
+	VFMADD231PS  lanes3e2aaaab<>+0(SB), Y5, Y9
 	VFMADD213PS  Y9, Y7, Y8
 	VMOVUPS      lanes3f800000<>+0(SB), Y9
-	VFMADD231PS  lanes3f800000<>+0(SB), Y4, Y9
+	VFMADD231PS  lanes3f800000<>+0(SB), Y5, Y9
 	VFMADD213PS  Y9, Y7, Y8
 	VPSLLD       $0x17, Y6, Y6
 	VMULPS       Y6, Y8, Y8
-	VANDPS       Y5, Y8, Y8
-	VADDPS       lanes3f800000<>+0(SB), Y8, Y8
-	VDIVPS       Y8, Y3, Y3
-	VMOVUPS      Y3, (AX)(DX*4)
-	ADDQ         $0x08, DX
-	SUBQ         $0x08, CX
+	VANDPS       Y4, Y8, Y8
+	VADDPS       Y0, Y8, Y8
+	VDIVPS       Y8, Y0, Y4
+	VMOVUPS      Y4, (AX)(BX*4)
+	ADDQ         $0x08, BX
+	SUBQ         $0x08, DX
 	JMP          whole
 
 rest:
-	TESTQ        CX, CX
+	TESTQ        DX, DX
 	JZ           done
-	VMOVQ        CX, X3
-	VPBROADCASTD X3, Y3
-	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
-	VMASKMOVPS   (AX)(DX*4), Y3, Y4
-	VMULPS       Y2, Y4, Y2
-	VFNMSUB213PS Y1, Y4, Y2
-	VMULPS       Y4, Y2, Y2
-	VMINPS       Y2, Y0, Y2
-	VMOVUPS      lanes4b40007f<>+0(SB), Y1
-	VCMPPS       $0x05, lanesc2800000<>+0(SB), Y2, Y0
-	VFMADD231PS  lanes3fb8aa3b<>+0(SB), Y2, Y1
-	VSUBPS       lanes4b40007f<>+0(SB), Y1, Y5
-	VFNMADD231PS lanes3f317218<>+0(SB), Y5, Y2
-	VMULPS       Y2, Y2, Y5
+	VMOVQ        DX, X4
+	VPBROADCASTD X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VMASKMOVPS   (CX)(BX*4), Y4, Y5
+	VMULPS       Y3, Y5, Y3
+	VFNMSUB213PS Y2, Y5, Y3
+	VMULPS       Y5, Y3, Y3
+	VMINPS       Y3, Y1, Y3
+	VMOVUPS      lanes4b40007f<>+0(SB), Y2
+	VCMPPS       $0x05, lanesc2800000<>+0(SB), Y3, Y1
+	VFMADD231PS  lanes3fb8aa3b<>+0(SB), Y3, Y2
+	VSUBPS       lanes4b40007f<>+0(SB), Y2, Y5
+	VFNMADD231PS lanes3f317218<>+0(SB), Y5, Y3
+	VMULPS       Y3, Y3, Y5
 	VMOVUPS      lanes3ab60b61<>+0(SB), Y6
 	VMOVUPS      lanes3d2aaaab<>+0(SB), Y7
-	VFMADD231PS  lanes3c088889<>+0(SB), Y2, Y7
+	VFMADD231PS  lanes3c088889<>+0(SB), Y3, Y7
 	VFMADD213PS  Y7, Y5, Y6
 	VMOVUPS      lanes3f000000<>+0(SB), Y7
-	VFMADD231PS  lanes3e2aaaab<>+0(SB), Y2, Y7
+	VFMADD231PS  lanes3e2aaaab<>+0(SB), Y3, Y7
 	VFMADD213PS  Y7, Y5, Y6
 	VMOVUPS      lanes3f800000<>+0(SB), Y7
-	VFMADD231PS  lanes3f800000<>+0(SB), Y2, Y7
+	VFMADD231PS  lanes3f800000<>+0(SB), Y3, Y7
 	VFMADD213PS  Y7, Y5, Y6
-	VPSLLD       $0x17, Y1, Y1
-	VMULPS       Y1, Y6, Y6
-	VANDPS       Y0, Y6, Y6
-	VADDPS       lanes3f800000<>+0(SB), Y6, Y6
-	VDIVPS       Y6, Y4, Y4
-	VMASKMOVPS   Y4, Y3, (AX)(DX*4)
+	VPSLLD       $0x17, Y2, Y2
+	VMULPS       Y2, Y6, Y6
+	VANDPS       Y1, Y6, Y6
+	VADDPS       Y0, Y6, Y6
+	VDIVPS       Y6, Y0, Y5
+	VMASKMOVPS   Y5, Y4, (AX)(BX*4)
 
 done:
 	VZEROUPPER
 	RET
+
+DATA lanes3f800000<>+0(SB)/8, $0x3f8000003f800000
+DATA lanes3f800000<>+8(SB)/8, $0x3f8000003f800000
+DATA lanes3f800000<>+16(SB)/8, $0x3f8000003f800000
+DATA lanes3f800000<>+24(SB)/8, $0x3f8000003f800000
+GLOBL lanes3f800000<>(SB), RODATA|NOPTR, $32
 
 DATA lanes42800000<>+0(SB)/8, $0x4280000042800000
 DATA lanes42800000<>+8(SB)/8, $0x4280000042800000
@@ -36762,12 +36770,6 @@ DATA lanes3e2aaaab<>+8(SB)/8, $0x3e2aaaab3e2aaaab
 DATA lanes3e2aaaab<>+16(SB)/8, $0x3e2aaaab3e2aaaab
 DATA lanes3e2aaaab<>+24(SB)/8, $0x3e2aaaab3e2aaaab
 GLOBL lanes3e2aaaab<>(SB), RODATA|NOPTR, $32
-
-DATA lanes3f800000<>+0(SB)/8, $0x3f8000003f800000
-DATA lanes3f800000<>+8(SB)/8, $0x3f8000003f800000
-DATA lanes3f800000<>+16(SB)/8, $0x3f8000003f800000
-DATA lanes3f800000<>+24(SB)/8, $0x3f8000003f800000
-GLOBL lanes3f800000<>(SB), RODATA|NOPTR, $32
 
 // func softmaxAVX2(state *Softmax, scores []float32, mix []float32)
 // Requires: AVX, AVX2, FMA3

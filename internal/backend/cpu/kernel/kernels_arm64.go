@@ -164,7 +164,7 @@ var int4DotNEON = Kernels{Heights: []func(*Tile){
 }}
 
 //go:noescape
-func swishNEON(x []float32, linear, cubic float32)
+func sigmoidNEON(dst, x []float32, linear, cubic float32)
 
 //go:noescape
 func softmaxNEON(state *Softmax, scores, mix []float32)

@@ -9433,7 +9433,7 @@ loop3:
 	BGT loop1
 	RET
 
-TEXT ·swishNEON(SB), NOSPLIT|NOFRAME, $0-32
+TEXT ·sigmoidNEON(SB), NOSPLIT|NOFRAME, $0-56
 	MOVW $1115684864, R20
 	VDUP R20, V16.S4
 	MOVW $-1031798784, R20
@@ -9456,12 +9456,13 @@ TEXT ·swishNEON(SB), NOSPLIT|NOFRAME, $0-32
 	VDUP R20, V30.S4
 	MOVW $1065353216, R20
 	VDUP R20, V31.S4
-	FMOVS linear+24(FP), F2
-	FMOVS cubic+28(FP), F3
+	FMOVS linear+48(FP), F2
+	FMOVS cubic+52(FP), F3
 	WORD $0x4e040442 // dup[0] v2, v2
 	WORD $0x4e040463 // dup[0] v3, v3
-	MOVD x_base+0(FP), R1
-	MOVD x_len+8(FP), R2
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD dst_len+8(FP), R2
 by4:
 	CMP $4, R2
 	BLT after4
@@ -9494,8 +9495,9 @@ by4:
 	WORD $0x4eb68721 // add v1, v25, v22
 	WORD $0x4e771c21 // bic v1, v1, v23
 	WORD $0x4e3fd421 // fadd v1, v1, v31
-	WORD $0x6e21fc00 // fdiv v0, v0, v1
-	FMOVQ F0, 0(R1)
+	WORD $0x6e21ffe0 // fdiv v0, v31, v1
+	FMOVQ F0, 0(R0)
+	ADD $16, R0
 	ADD $16, R1
 	SUB $4, R2
 	B by4
@@ -9532,8 +9534,9 @@ by1:
 	WORD $0x4eb68721 // add v1, v25, v22
 	WORD $0x4e771c21 // bic v1, v1, v23
 	WORD $0x4e3fd421 // fadd v1, v1, v31
-	WORD $0x6e21fc00 // fdiv v0, v0, v1
-	FMOVS F0, 0(R1)
+	WORD $0x6e21ffe0 // fdiv v0, v31, v1
+	FMOVS F0, 0(R0)
+	ADD $4, R0
 	ADD $4, R1
 	SUB $1, R2
 	B by1

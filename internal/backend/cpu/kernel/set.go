@@ -28,8 +28,8 @@ type Vector struct {
 	Affine func(dst, x []float32, scale, shift float32)
 	// Sum and SumSquares reduce x.
 	Sum, SumSquares func(x []float32) float32
-	// Swish turns x into x·sigmoid(linear·x + cubic·x³), which covers SiLU and the tanh form of GELU.
-	Swish func(x []float32, linear, cubic float32)
+	// Sigmoid sets dst to sigmoid(linear·x + cubic·x³), of which SiLU, tanh and its GELU are made.
+	Sigmoid func(dst, x []float32, linear, cubic float32)
 	// Softmax turns scores into weights relative to the highest score so far, and rescales the
 	// state's sums and mix to match. Both lengths are multiples of 8. A score of -Inf changes nothing.
 	Softmax func(state *Softmax, scores, mix []float32)

@@ -80,7 +80,7 @@ func avx2Vector() *Vector {
 	v := plainVector()
 	v.Add, v.Mul, v.Affine = addAVX2, mulAVX2, affineAVX2
 	v.Sum, v.SumSquares = sumAVX2, sumSquaresAVX2
-	v.Swish, v.Softmax = swishAVX2, softmaxAVX2
+	v.Sigmoid, v.Softmax = sigmoidAVX2, softmaxAVX2
 	v.Widen[op.F32], v.Widen[op.F16], v.Widen[op.BF16] = widenF32AVX2, widenF16AVX2, widenBF16AVX2
 	v.Narrow[op.F16], v.Narrow[op.BF16] = narrowF16AVX2, narrowBF16AVX2
 	v.QuantizeInt8, v.QuantizeInt16 = quantizeInt8AVX2, quantizeInt16AVX2

@@ -29,7 +29,7 @@ func nativeSets() []*Set {
 
 func neonVector() *Vector {
 	v := plainVector()
-	v.Swish, v.Softmax = swishNEON, softmaxNEON
+	v.Sigmoid, v.Softmax = sigmoidNEON, softmaxNEON
 	v.Widen[op.F32], v.Widen[op.F16], v.Widen[op.BF16] = widenF32NEON, widenF16NEON, widenBF16NEON
 	v.Narrow[op.F16], v.Narrow[op.BF16] = narrowF16NEON, narrowBF16NEON
 	v.QuantizeInt8 = quantizeInt8NEON

@@ -10,7 +10,7 @@ func plainVector() *Vector {
 	v := &Vector{
 		Add: add, Mul: mul, Affine: affine,
 		Sum: sum, SumSquares: sumSquares,
-		Swish: swish, Softmax: softmax,
+		Sigmoid: sigmoid, Softmax: softmax,
 		QuantizeInt8: quantize[int8], QuantizeInt16: quantize[int16],
 		Transpose: transpose, FitGroup: fitGroup, EncodeGroup: encodeGroup,
 	}
@@ -63,9 +63,9 @@ func sumSquares(x []float32) float32 {
 
 func exp(x float32) float32 { return float32(math.Exp(float64(x))) }
 
-func swish(x []float32, linear, cubic float32) {
-	for i, value := range x {
-		x[i] = value / (1 + exp(-value*(linear+cubic*value*value)))
+func sigmoid(dst, x []float32, linear, cubic float32) {
+	for i, value := range x[:len(dst)] {
+		dst[i] = 1 / (1 + exp(-value*(linear+cubic*value*value)))
 	}
 }
 

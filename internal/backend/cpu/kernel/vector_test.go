@@ -22,8 +22,8 @@ func TestPointwiseKernelsMatchTheirTwins(t *testing.T) {
 		"affine":  func(v *Vector, x, y []float32) { v.Affine(x, y, 1.5, -2) },
 		"sum":     func(v *Vector, x, y []float32) { x[0] = v.Sum(y) },
 		"squares": func(v *Vector, x, y []float32) { x[0] = v.SumSquares(y) },
-		"silu":    func(v *Vector, x, _ []float32) { v.Swish(x, 1, 0) },
-		"gelu":    func(v *Vector, x, _ []float32) { v.Swish(x, 1.6, 0.07) },
+		"sigmoid": func(v *Vector, x, _ []float32) { v.Sigmoid(x, x, 1, 0) },
+		"cubic":   func(v *Vector, x, y []float32) { v.Sigmoid(x, y, 1.6, 0.07) },
 	}
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for name, kernel := range kernels {

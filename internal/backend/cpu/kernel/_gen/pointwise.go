@@ -34,7 +34,7 @@ func pointwise() {
 	})
 	total("sumAVX2", func(x, sum vec) { VADDPS(x, sum, sum) })
 	total("sumSquaresAVX2", func(x, sum vec) { VFMADD231PS(x, x, sum) })
-	kernel("swishAVX2", "func(x []float32, linear, cubic float32)", swish)
+	kernel("sigmoidAVX2", "func(dst, x []float32, linear, cubic float32)", sigmoid)
 	kernel("softmaxAVX2", "func(state *Softmax, scores, mix []float32)", softmax)
 }
 
@@ -142,19 +142,20 @@ func exp(x vec) vec {
 	return series
 }
 
-func swish() {
-	x, limit := load(Param("x").Base()), loadVec(float(expLimit))
+func sigmoid() {
+	dst, x := load(Param("dst").Base()), load(Param("x").Base())
+	one, limit := loadVec(float(1)), loadVec(float(expLimit))
 	linear, cubic := broadcast(address(Param("linear"))), broadcast(address(Param("cubic")))
-	stream(load(Param("x").Len()), func(s lanes) {
+	stream(load(Param("dst").Len()), func(s lanes) {
 		v, z := s.load(x), YMM()
 		VMULPS(cubic, v, z)
 		VFNMSUB213PS(linear, v, z)
 		VMULPS(v, z, z)
 		VMINPS(z, limit, z)
 		denominator := exp(z)
-		VADDPS(float(1), denominator, denominator)
-		VDIVPS(denominator, v, v)
-		s.store(v, x)
+		VADDPS(one, denominator, denominator)
+		VDIVPS(denominator, one, v)
+		s.store(v, dst)
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 
 // The kernels that are left to plain Go, such as sums of rows, take a small part of a step.
 func pointwise() {
-	kernel("swishNEON", "(x []float32, linear, cubic float32)", 32, swish)
+	kernel("sigmoidNEON", "(dst, x []float32, linear, cubic float32)", 56, sigmoid)
 	kernel("softmaxNEON", "(state *Softmax, scores, mix []float32)", 56, softmax)
 }
 
@@ -71,15 +71,16 @@ func eachVector(slice string, offset, step int, body func(pointer string)) {
 	})
 }
 
-func swish() {
+func sigmoid() {
 	const x, z, linear, cubic v = 0, 1, 2, 3
 	prepareExp()
-	asm("FMOVS linear+24(FP), F%d", linear)
-	asm("FMOVS cubic+28(FP), F%d", cubic)
+	asm("FMOVS linear+48(FP), F%d", linear)
+	asm("FMOVS cubic+52(FP), F%d", cubic)
 	dup0(linear, linear)
 	dup0(cubic, cubic)
-	asm("MOVD x_base+0(FP), R1")
-	asm("MOVD x_len+8(FP), R2")
+	asm("MOVD dst_base+0(FP), R0")
+	asm("MOVD x_base+24(FP), R1")
+	asm("MOVD dst_len+8(FP), R2")
 	for _, lanes := range []int{4, 1} {
 		fmt.Fprintf(&assembly, "by%d:\n", lanes)
 		asm("CMP $%d, R2", lanes)
@@ -93,8 +94,9 @@ func swish() {
 		fmin(z, z, expLimit)
 		exp(z)
 		fadd(z, z, one)
-		fdiv(x, x, z)
-		store(4*lanes, x, "R1", 0)
+		fdiv(x, one, z)
+		store(4*lanes, x, "R0", 0)
+		advance("R0", 4*lanes)
 		advance("R1", 4*lanes)
 		asm("SUB $%d, R2", lanes)
 		asm("B by%d", lanes)
