@@ -92,7 +92,7 @@ func (s *attentionShape) residentWarps() int {
 	if s.cache.dim > 128 {
 		byRegisters = 8
 	}
-	return min(byRegisters, s.plan.sharedBytes/(s.ringBytes()+blockOverheadBytes))
+	return min(byRegisters, tune("RESIDENT", 12), s.plan.sharedBytes/(s.ringBytes()+blockOverheadBytes))
 }
 
 const fewestWarps = 1
@@ -100,7 +100,7 @@ const fewestWarps = 1
 // warpsFor spreads few rows over the card without splitting them among blocks, which costs more.
 func (s *attentionShape) warpsFor(rows int) int {
 	warps := s.residentWarps() * s.plan.multiprocessors / (rows * s.blocksInPiece())
-	return min(max(warps, tune("MIN_WARPS", 2)), tune("MAX_WARPS", 6), s.residentWarps())
+	return min(max(warps, tune("MIN_WARPS", 3)), tune("MAX_WARPS", 6), s.residentWarps())
 }
 
 // extraPieces is how many fill the card. A step has at most so many more pieces than rows.

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
@@ -67,9 +68,10 @@ func (pr *product) needGemms() {
 		fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
 		slots := min((p.sharedBytes-fixedBytes)/slotBytes, barrierBytes/16)
 		v.sharedBytes = slots*slotBytes + fixedBytes
+		slots = min(slots, tune("GEMM_SLOTS", 32))
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LOADER": tune("LOADER", 0), "BURST": min(tune("BURST", 1), slots/2), "USE_MMA": pr.isInteger() && !p.config.Deterministic && tile <= tune("MMA_UPTO", 16),
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LOADER": tune("LOADER", 0) * int(flag(!pr.isInteger())), "PF": tune("PF", 0) * int(flag(tile >= tune("PF_FROM", 0))), "PF_DISTANCE": slots, "USE_MMA": pr.isInteger() && !p.config.Deterministic && tile <= tune("MMA_UPTO", 16),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {
@@ -114,6 +116,9 @@ func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
 	if pr.logits || !pr.mayLeaveSums() || pr.plan.config.Deterministic {
 		mostSplits = 1
 	}
+	if n := tune(fmt.Sprint("S", pr.cols, "x", pr.rows), 0); n > 0 && mostSplits > 1 {
+		return &pr.gemms[n/10], n % 10
+	}
 	least := math.Inf(1)
 	for i := range pr.gemms {
 		splitBytes := roundUp(tokens, pr.gemms[i].tile) * pr.rows * pr.plan.sumBytes()
@@ -155,6 +160,10 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 	}
 	params.splitTokens = int32(left.splitTokens)
 	blocks := v.cluster * min(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
+	if tune("EVEN", 1) == 1 {
+		n := pr.clusters(v, tokens, splits)
+		blocks = v.cluster * ceilDiv(n, ceilDiv(n, pr.plan.multiprocessors/v.cluster))
+	}
 	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: v.threads, SharedBytes: v.sharedBytes}, params)
 	return left
 }

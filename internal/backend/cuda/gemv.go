@@ -6,9 +6,7 @@ import (
 )
 
 const (
-	gemvMaxTokens = 4
-	// gemvReservedBytes covers the kernel's static shared memory, and what the driver takes of a block's.
-	gemvReservedBytes          = 2 << 10
+	gemvMaxTokens              = 4
 	gemvMinSlots, gemvMaxSlots = 2, 16
 )
 
@@ -24,12 +22,21 @@ type gemvParams struct {
 // gemvInputStride is padded so that the tokens fall into different banks.
 func (l layout) gemvInputStride() int { return l.cells()*128 + 16 }
 
+// gemvStaticBytes bounds the kernel's static shared memory.
+func (l layout) gemvStaticBytes() int {
+	const barriersAndScales = 1 << 10
+	if l.Format != op.FormatInt4 {
+		return barriersAndScales
+	}
+	return barriersAndScales + l.cells()*l.groupsInCell()*gemvMaxTokens*4
+}
+
 // gemvMemory sizes the warps' rings so that the next kernel fits on the multiprocessor too.
 func (l layout) gemvMemory(h hardware, tokens int) (slots, sharedBytes int) {
 	warps := gemvThreads / 32
 	roundBytes := warps * l.cellsAtOnce() * l.cellBytes()
 	tokenBytes := l.gemvInputStride() + 2*warps*stripRows*4
-	slots = (min(tune("GEMV_KB", 212)<<10, h.sharedBytes) - gemvReservedBytes - tokens*tokenBytes) / roundBytes
+	slots = (min(tune("GEMV_KB", 212)<<10, h.sharedBytes) - l.gemvStaticBytes() - tokens*tokenBytes) / roundBytes
 	slots = min(max(slots, gemvMinSlots), tune("MAX_SLOTS", gemvMaxSlots))
 	return slots, slots*roundBytes + tokens*tokenBytes
 }
@@ -43,7 +50,7 @@ func (p *plan) fitGemv(program *op.Program) int {
 	tokens := tune("GEMV_TOKENS", gemvMaxTokens)
 	for _, o := range program.Ops {
 		for w := productWeight(o); w != nil && tokens > 0; tokens-- {
-			if _, bytes := layoutOf(w).gemvMemory(p.hardware, tokens); bytes <= p.sharedBytes-gemvReservedBytes {
+			if _, bytes := layoutOf(w).gemvMemory(p.hardware, tokens); bytes <= p.sharedBytes-layoutOf(w).gemvStaticBytes() {
 				break
 			}
 		}
@@ -52,7 +59,7 @@ func (p *plan) fitGemv(program *op.Program) int {
 }
 
 func (pr *product) needGemv() {
-	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - gemvReservedBytes}
+	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - pr.gemvStaticBytes()}
 	pr.gemv = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
 		"COLS": pr.cols, "OUTPUTS": pr.outputs, "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
 		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "LATE_SCALE": tune("LATE_SCALE", 1),

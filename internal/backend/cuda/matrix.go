@@ -15,8 +15,9 @@ type layout struct {
 }
 
 const (
-	stripRows = 16  // of a cell
-	tileRows  = 128 // of a gemm tile
+	stripRows       = 16  // of a cell
+	tileRows        = 128 // of a gemm tile
+	integerCellCols = 64
 )
 
 func layoutOf(w *op.Weight) layout {
@@ -44,15 +45,17 @@ func (l layout) cellsAtOnce() int {
 // cells is their number along a row.
 func (l layout) cells() int { return roundUp(ceilDiv(l.cols*l.inputBytes(), 128), l.cellsAtOnce()) }
 
+func (l layout) groupsInCell() int { return ceilDiv(integerCellCols, l.GroupSize) }
+
 func (l layout) cellBytes() int {
 	if !l.isInteger() {
 		return stripRows * 128
 	}
-	const cellCols, groupBytes = 64, 4
-	return stripRows * (cellCols*l.Format.Bits()/8 + ceilDiv(cellCols, l.GroupSize)*groupBytes)
+	const groupBytes = 4
+	return stripRows * (integerCellCols*l.Format.Bits()/8 + l.groupsInCell()*groupBytes)
 }
 
-func (l layout) stripBytes() int { return l.cells()*l.cellBytes() + tune("PAD", 0) }
+func (l layout) stripBytes() int { return l.cells() * l.cellBytes() }
 func (l layout) bytes() int      { return l.rows / stripRows * l.stripBytes() }
 
 func (l layout) constants() constants {

@@ -33,11 +33,15 @@ DEVICE u32 place(int row, int octet) { return octet / 8 * ROWS * 128 + swizzled(
 // Deals the work out forwards and backwards in turn, which evens out a sorted list.
 template <class Visit>
 DEVICE void for_each_span(const Params& p, Visit visit) {
-  for (int round = 0;; round++) {
-    const int work = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (work >= p.span_count * KV_HEADS) return;
-    const Span span = p.spans[work / KV_HEADS];
-    visit(span, work % KV_HEADS);
+  const int total = p.span_count * KV_HEADS;
+  int work = blockIdx.x;
+  Span next = p.spans[work / KV_HEADS];
+  for (int round = 1; work < total; round++) {
+    const Span span = next;
+    const int kv_head = work % KV_HEADS;
+    work = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
+    if (work < total) next = p.spans[work / KV_HEADS];
+    visit(span, kv_head);
   }
 }
 
@@ -96,8 +100,17 @@ struct Gatherer {
   }
 };
 
+// The gatherers run ahead of the others, so they bring the queries as far as L2.
+DEVICE void prefetch_queries(const Layer& layer, const Span& span, int kv_head) {
+  const int token = threadIdx.x / GROUP;
+  if (token >= span.count) return;
+  const u16* query = layer.head(span.token + token, kv_head * GROUP + threadIdx.x % GROUP);
+  UNROLL for (int i = 0; i < HEAD_DIM; i += 32) asm volatile("prefetch.global.L2 [%0];" ::"l"(query + i));
+}
+
 DEVICE void gather(const Params& p, Pipeline pipeline) {
   for_each_span(p, [&](const Span& span, int kv_head) {
+    prefetch_queries(p.layer, span, kv_head);
     Gatherer keys{p.layer, span, kv_head, 0}, values{p.layer, span, kv_head, K_TO_V_BYTES};
     keys.load_ahead(span.first_tile());
     values.load_ahead(span.first_tile());
@@ -142,19 +155,9 @@ DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 
 #endif
 }
 
-// The two warpgroups take turns on the tensor cores, so that one's softmax hides behind the other's
-// products. The second must pass the turn once before they begin.
-DEVICE void pass_turn(int warp) {
-  if constexpr (HOPPER && TURNS) asm volatile("bar.arrive %0, 256;" ::"r"(5 - warp / 4) : "memory");
-}
-
-DEVICE void wait_for_turn(int warp) {
-  if constexpr (HOPPER && TURNS) asm volatile("bar.sync %0, 256;" ::"r"(4 + warp / 4) : "memory");
-}
-
 // Runs multiply(slots) on the next COUNT slots of the ring, and gives them back.
 template <int COUNT, class Multiply>
-DEVICE void take_turn(int warp, Pipeline& pipeline, Multiply multiply) {
+DEVICE void with_slots(Pipeline& pipeline, Multiply multiply) {
   u32 slots[COUNT];
   Barrier emptied[COUNT];
   UNROLL for (int i = 0; i < COUNT; i++, pipeline.advance()) {
@@ -163,11 +166,9 @@ DEVICE void take_turn(int warp, Pipeline& pipeline, Multiply multiply) {
   }
 #if HOPPER
   fence_for_async_readers();
-  wait_for_turn(warp);
   begin_wgmma();
   multiply(slots);
   commit_wgmma();
-  pass_turn(warp);
   wait_for_wgmma<0>();
 #else
   multiply(slots);
@@ -207,28 +208,34 @@ struct Softmax {
   }
 };
 
-// Calls visit(round, query, octet) for a lane's share of its warp's 16 queries.
+// Calls visit(round, query, its token in the span, its head in the group, octet) for a lane's share
+// of its warp's 16 queries. They are neighbours, so that those of one token load its angles once.
 template <class Visit>
 DEVICE void for_each_query_octet(int warp, Visit visit) {
+  constexpr int ROUNDS = OCTETS / 2;
   u32 lane = lane_index();
   asm volatile("" : "+r"(lane));  // or the addresses are computed once, and spilled
-  UNROLL for (int round = 0; round < OCTETS / 2; round++) visit(round, warp * 16 + round * (32 / OCTETS) + lane % 32 / OCTETS, lane % OCTETS);
+  const u32 first = warp * 16 + lane % 32 / OCTETS * ROUNDS;
+  UNROLL for (int round = 0; round < ROUNDS; round++) {
+    const int token = ROUNDS % GROUP == 0 ? first / GROUP + round / GROUP : (first + round) / GROUP;
+    visit(round, first + round, token, ROUNDS % GROUP == 0 ? round % GROUP : (first + round) % GROUP, lane % OCTETS);
+  }
 }
 
 DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 queries, int warp, Pipeline& pipeline) {
-  const int lane = lane_index();
-  auto token_of = [&](int query) { return min(int(u32(query) / GROUP), span.count - 1); };
+  const int lane = lane_index(), first_head = kv_head * GROUP;
+  auto token_of = [&](int query) { return min(query / GROUP, span.count - 1); };
   uint4 prepared[OCTETS / 2];
-  for_each_query_octet(warp, [&](int round, int query, int octet) {
-    prepared[round] = prepare_octet(layer, span.token + token_of(query), kv_head * GROUP + query % GROUP, octet).pack<Operand>();
+  for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
+    prepared[round] = prepare_octet(layer, span.token + min(token, span.count - 1), first_head + head, octet, false).pack<Operand>();
   });
-  for_each_query_octet(warp, [&](int round, int query, int octet) { store_shared(queries + place<QUERIES>(query, octet), prepared[round]); });
+  for_each_query_octet(warp, [&](int round, int query, int, int, int octet) { store_shared(queries + place<QUERIES>(query, octet), prepared[round]); });
   sync_warpgroup(warp / 4);
 
   Softmax softmax{{span.position + token_of(warp * 16 + lane / 4), span.position + token_of(warp * 16 + 8 + lane / 4)}};
   float scores[TILE / 2];
   u32 weights[TILE / 16][4];
-  take_turn<1>(warp, pipeline, [&](const u32* slots) { multiply_keys(scores, queries, warp, slots[0]); });
+  with_slots<1>(pipeline, [&](const u32* slots) { multiply_keys(scores, queries, warp, slots[0]); });
   for (int tile = span.first_tile();; tile += TILE) {
     pin(scores);
     UNROLL for (float& score : scores) score = capped(score);
@@ -236,13 +243,13 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
     softmax.weigh(weights, scores);
     pin(softmax.sums);
     if (tile + TILE >= span.end()) break;
-    take_turn<2>(warp, pipeline, [&](const u32* slots) {
+    with_slots<2>(pipeline, [&](const u32* slots) {
       multiply_values(softmax.sums, weights, slots[0]);
       multiply_keys(scores, queries, warp, slots[1]);
     });
     pin(softmax.sums);
   }
-  take_turn<1>(warp, pipeline, [&](const u32* slots) { multiply_values(softmax.sums, weights, slots[0]); });
+  with_slots<1>(pipeline, [&](const u32* slots) { multiply_values(softmax.sums, weights, slots[0]); });
   pin(softmax.sums);
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
@@ -254,9 +261,9 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
     }
   }
   __syncwarp();
-  for_each_query_octet(warp, [&](int, int query, int octet) {
+  for_each_query_octet(warp, [&](int, int query, int token, int head, int octet) {
     const uint4 result = load_shared(queries + place<QUERIES>(query, octet));
-    if (query / GROUP < span.count) store_output(layer, span.token + query / GROUP, kv_head * GROUP + query % GROUP, octet, result);
+    if (token < span.count) store_output(layer, span.token + token, first_head + head, octet, result);
   });
 }
 
@@ -272,14 +279,13 @@ extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __g
   const int warp = warp_index() - 4;
   if (warp < 0) {
 #if HOPPER
-    give_up_registers<KV_FP8 ? 504 - 2 * FP8_REGS : 72>();
+    give_up_registers<KV_FP8 ? 120 : 72>();
 #endif
     gather(p, pipeline);
   } else {
 #if HOPPER
-    take_registers<KV_FP8 ? FP8_REGS : 216>();
+    take_registers<KV_FP8 ? 192 : 216>();
 #endif
-    if (warp >= 4) pass_turn(warp);
     for_each_span(p, [&](const Span& span, int kv_head) { attend(p.layer, span, kv_head, queries, warp, pipeline); });
   }
 }

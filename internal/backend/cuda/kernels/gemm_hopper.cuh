@@ -3,23 +3,17 @@
 // Weights and inputs have a loading thread each, because only the inputs must wait for the kernel
 // before. The weights fill the ring meanwhile.
 DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
-  [[maybe_unused]] Pipeline current = pipeline;
   const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
     arrive_expecting(filled, WEIGHT_BYTES);
-#if BURST > 1
-    if (cell % BURST == 0) { Pipeline ahead = current; for (int i = 1; i < BURST; i++) ahead.advance(); ahead.wait_until_empty(); }
-    current.advance();
-#endif
 #if LOADER == 0
     load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
 #else
     const u8* from = p.weights + u64(min(tile.row, p.rows - 128) / 16) * p.strip_bytes + cell * CELL_BYTES;
-#if LOADER == 1
     UNROLL for (int i = 0; i < 8; i++) load_bytes(slot + IN_BYTES + i * CELL_BYTES, from + i * p.strip_bytes, CELL_BYTES, filled, policy);
-#else
-    load_bytes(slot + IN_BYTES, from + cell * 7 * CELL_BYTES, 8 * CELL_BYTES, filled, policy);  // wrong numbers: the cost of one contiguous copy
 #endif
+#if PF
+    if ((PF == 2 || p.tokens <= TILE) && cell + PF_DISTANCE < tile.end_cell) prefetch_box(p.weight_map, (cell + PF_DISTANCE) * (CELL_BYTES / 8), tile.row / 16);
 #endif
   });
 }

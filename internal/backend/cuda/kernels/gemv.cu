@@ -19,7 +19,7 @@ struct Params {
   int tokens, out_stride, slots;
 };
 
-constexpr int WARPS = THREADS / 32, MAX_TOKENS = 8, MAX_SLOTS = 16;
+constexpr int WARPS = THREADS / 32, MAX_TOKENS = 4, MAX_SLOTS = 16;
 constexpr int STRIPS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
 constexpr int CELLS = ceil_div(COLS, CELLS_AT_ONCE * CELL_COLS) * CELLS_AT_ONCE, CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
 using Pipeline = Ring<CELLS_IN_SLOT * CELL_BYTES>;
@@ -46,6 +46,19 @@ DEVICE void load_weights(const Params& p, Pipeline pipeline) {
   if constexpr (!HOPPER) finish_copies();
 }
 
+// The sum of each group of a token's inputs, for INT4.
+constexpr int GROUPS = FORMAT == FORMAT_INT4 ? CELLS * GROUPS_IN_CELL : 1, OCTETS_IN_GROUP = 8 / GROUPS_IN_CELL;
+__shared__ __align__(16) float group_sums[GROUPS][MAX_TOKENS];
+
+DEVICE void sum_groups(const Row<COLS, THREADS>& row, int token) {
+  UNROLL for (int i = 0; i < row.SHARE; i++) {
+    const int octet = i * THREADS + threadIdx.x, group = octet / OCTETS_IN_GROUP;
+    const float own = octet < row.OCTETS ? Octet::unpack(row.packed[i]).dot(Octet{} + 1) : 0;
+    const float sum = warp_reduce<OCTETS_IN_GROUP>(own, Sum{});
+    if (group < GROUPS) group_sums[group][token] = sum;
+  }
+}
+
 DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace& trace) {
   constexpr int USED = COLS * INPUT_BYTES, PADDED = CELLS * 128;
   Row<COLS, THREADS> row, next;
@@ -61,31 +74,32 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace
     if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm, gain);
     if constexpr (IS_FP8) token_scales[token] = row.quantize(to);
     else row.store(to);
+    if constexpr (FORMAT == FORMAT_INT4 && LATE_SCALE) sum_groups(row, token);
     if (USED + threadIdx.x * 8 < PADDED) *reinterpret_cast<uint2*>(to + USED + threadIdx.x * 8) = {};
   }
   sync_threads<THREADS>();
   trace.mark(2);
 }
 
-DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input) {
+DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input, u32 group_sums) {
   u32 b[2][4];
   UNROLL for (int i = 0; i < 2; i++) load_matrices(b[i], input + i * 64);
   auto multiply = [&](float* sums, const u32 (&a)[4], int step) { Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]); };
   if constexpr (FORMAT == FORMAT_INT4 && LATE_SCALE) {
-    // Unpacking is the limit here. So the tensor cores take off the zero point, and the scale is
-    // applied to a group's sum and not to each weight.
+    // Unpacking is the limit here, so the zero point and the scale are applied to a group's sum.
     const Codes codes(cell);
     UNROLL for (int group = 0; group < GROUPS_IN_CELL; group++) {
-      const auto [upper, lower] = codes.groups[group];
-      const u32 zeros[4] = {negated_int4_zero(upper), negated_int4_zero(lower), negated_int4_zero(upper), negated_int4_zero(lower)};
-      float sums[4] = {}, offsets[4] = {};
+      const uint2 inputs = load_shared_half(group_sums + group * 16);
+      float sums[4] = {};
       UNROLL for (int step = group * Codes::STEPS_IN_GROUP; step < (group + 1) * Codes::STEPS_IN_GROUP; step++) {
         u32 a[4];
         UNROLL for (int i = 0; i < 4; i++) a[i] = biased_int4(codes.word(step, i), Codes::pair(step, i));
         multiply(sums, a, step);
-        multiply(offsets, zeros, step);
       }
-      UNROLL for (int i = 0; i < 4; i++) c[i] += (sums[i] + offsets[i]) * Act::widen(i < 2 ? upper : lower);
+      UNROLL for (int i = 0; i < 4; i++) {
+        const float2 scale_and_zero = Act::unpack(codes.groups[group][i / 2] | INT4_BASE << 16);
+        c[i] += (sums[i] - scale_and_zero.y * __uint_as_float(i % 2 ? inputs.y : inputs.x)) * scale_and_zero.x;
+      }
     }
   } else {
     u32 a[4][4];
@@ -150,7 +164,8 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
       if (CELLS % CELLS_IN_SLOT == 0 || first + warp * CELLS_AT_ONCE < CELLS) {
         UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) {
           const int cell = warp * CELLS_AT_ONCE + i;
-          multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES, own_input + (first + cell) * 128);
+          multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES, own_input + (first + cell) * 128,
+                        shared_address(group_sums[(first + cell) * GROUPS_IN_CELL] + lane % 2 * 2));
         }
       }
       __syncwarp();

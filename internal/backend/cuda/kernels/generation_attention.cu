@@ -80,7 +80,7 @@ DEVICE void fetch_tile(const Layer& layer, const Piece& piece, int kv_head, int 
       const u32 to = slot + half * TILE_BYTES + run * KV_ROW_BYTES;
       const u8* from = keys + half * K_TO_V_BYTES;
 #if HOPPER
-      load_bytes(to, from, bytes, filled, read_once_policy());
+      load_bytes(to, from, bytes, filled, KV_ONCE ? read_once_policy() : ordinary_policy());
 #else
       for (int byte = lane_index() * 16; byte < bytes; byte += 512) copy_async(to + byte, from + byte);
 #endif
@@ -215,7 +215,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   trace.mark(1);
   for_each_octet(BATCH + 2, [&](int index, int octet, bool real) {
     const int head = index < BATCH ? first_head + min(index, heads - 1) : HEADS + (index - BATCH) * KV_HEADS + kv_head;
-    const Octet y = prepare_octet(layer, piece.token, head, octet);
+    const Octet y = prepare_octet(layer, piece.token, head, octet, index > BATCH);
     if (real && index < BATCH) own[index][octet] = y.pack<Operand>();
     else if (real && has_own)
       own[index][octet] = write_octet(layer.key_row(own_block, kv_head, piece.end) + (index - BATCH) * K_TO_V_BYTES, octet, y);

@@ -80,8 +80,7 @@ DEVICE Octet load_angles(const Layer& layer, int token, int octet) {
 }
 
 // Prepares one octet of one of a token's heads. Whole warps must call it.
-DEVICE Octet prepare_octet(const Layer& layer, int token, int head, int octet) {
-  const bool is_value = head >= HEADS + KV_HEADS;
+DEVICE Octet prepare_octet(const Layer& layer, int token, int head, int octet, bool is_value) {
   const Octet plain = Octet::unpack(load_octet(layer.head(token, head), octet, !is_value));
   const Octet angles = load_angles(layer, token, octet);
   Octet y = plain;
