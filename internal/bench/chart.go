@@ -8,7 +8,6 @@ import (
 	"image/color"
 
 	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/font"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -28,12 +27,12 @@ var (
 
 // Chart draws latency against throughput as SVG, with a point for each case of a sweep.
 func Chart(title string, sweep []Outcome) ([]byte, error) {
-	first, err1 := latencyPlot(sweep, "Time to first token (ms)", func(m *Measures) Spread { return m.TTFT })
-	later, err2 := latencyPlot(sweep, "Time for each later token (ms)", func(m *Measures) Spread { return m.TPOT })
+	first, err1 := latencyPlot(sweep, "First token (ms)", func(m *Measures) Spread { return m.TTFT })
+	later, err2 := latencyPlot(sweep, "Each later token (ms)", func(m *Measures) Spread { return m.TPOT })
 	if err := cmp.Or(err1, err2); err != nil {
 		return nil, err
 	}
-	first.Title.Text = title
+	first.Title.Text, first.Title.Padding = title, 8
 
 	svg := vgsvg.New(7*vg.Inch, 7*vg.Inch)
 	page := draw.New(svg)
@@ -63,7 +62,7 @@ func latencyPlot(sweep []Outcome, name string, latency func(*Measures) Spread) (
 	}
 
 	p := plot.New()
-	p.X.Label.Text, p.Y.Label.Text = "Output tokens a second; each point is marked with its concurrency", name
+	p.X.Label.Text, p.Y.Label.Text = "Output tokens/s", name
 	p.X.Min, p.Y.Min, p.Legend.Top, p.Legend.Left = 0, 0, true, true
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = color.Gray{Y: 0xe4}, color.Gray{Y: 0xe4}
@@ -73,7 +72,7 @@ func latencyPlot(sweep []Outcome, name string, latency func(*Measures) Spread) (
 		points plotter.XYs
 		color  color.Color
 		shape  draw.GlyphDrawer
-	}{{"99th percentile", tails, tailColor, draw.PyramidGlyph{}}, {"median", medians.XYs, medianColor, draw.CircleGlyph{}}} {
+	}{{"99th percentile", tails, tailColor, draw.PyramidGlyph{}}, {"median, marked with the concurrency", medians.XYs, medianColor, draw.CircleGlyph{}}} {
 		line, points, err := plotter.NewLinePoints(series.points)
 		if err != nil {
 			return nil, err
@@ -86,8 +85,9 @@ func latencyPlot(sweep []Outcome, name string, latency func(*Measures) Spread) (
 	if err != nil {
 		return nil, err
 	}
-	labels.Offset = vg.Point{X: font.Points(5), Y: font.Points(-8)}
+	labels.Offset = vg.Point{X: 5, Y: -8}
 	p.Add(labels)
+	p.X.Max, p.Y.Max = 1.05*p.X.Max, 1.3*p.Y.Max // room for the labels and the legend
 	return p, nil
 }
 

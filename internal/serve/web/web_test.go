@@ -40,6 +40,9 @@ func TestThePageNeedsNoKeyAndNoOtherHost(t *testing.T) {
 
 // TestInChromium leaves its screenshots in the folder ALOFT_TEST_SCREENSHOTS, if that is set.
 func TestInChromium(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it starts a browser")
+	}
 	python, browser := servetest.Python(t), servetest.Program(t, "chromium")
 	s := start(t)
 	servetest.Output(t, python, "testdata/page.py", s.URL, "sesame", browser, cmp.Or(os.Getenv("ALOFT_TEST_SCREENSHOTS"), t.TempDir()))

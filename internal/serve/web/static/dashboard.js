@@ -22,7 +22,7 @@ const charts = [
     series: { used: (now) => 100 * now.kv_usage_ratio, cached: (now) => (100 * now.kv_blocks_cached) / now.kv_blocks },
   },
 ];
-const format = new Intl.NumberFormat("en", { maximumSignificantDigits: 3, notation: "compact" }).format;
+const format = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 
 /** Returns the least of 1, 2, 5, 10, 20 and so on that holds a value. */
 function roundUp(value) {
@@ -35,7 +35,7 @@ function draw(chart, scrapes) {
   const lines = Object.values(chart.series).map((read) =>
     scrapes.slice(1).map((now, i) => ({ x: 1 - (latest - now.time) / windowMs, y: read(now, scrapes[i]) })),
   );
-  const top = chart.top ?? roundUp(Math.max(1, ...lines.flat().map((point) => point.y || 0)));
+  const top = chart.top ?? roundUp(Math.max(2, ...lines.flat().map((point) => point.y || 0)));
 
   const figure = $("#chart").content.firstElementChild.cloneNode(true);
   figure.querySelector("h2").textContent = chart.title;
