@@ -37,7 +37,7 @@ func Chart(title string, sweep []Outcome) ([]byte, error) {
 	svg := vgsvg.New(7*vg.Inch, 7*vg.Inch)
 	page := draw.New(svg)
 	page.SetColor(color.White)
-	page.Fill(page.Rectangle.Path())
+	page.Fill(page.Path())
 	const pad = vg.Inch / 5
 	panels := plot.Align([][]*plot.Plot{{first}, {later}}, draw.Tiles{Rows: 2, Cols: 1, PadTop: pad, PadBottom: pad, PadLeft: pad, PadRight: pad, PadY: pad}, page)
 	first.Draw(panels[0][0])

@@ -96,7 +96,7 @@ func TestServeRefusesToStartWrongly(t *testing.T) {
 		"M --tls-cert a":             "go together",
 		"M --tls-cert a --tls-key b": "open a",
 		"M --stall-timeout 0s":       "--stall-timeout",
-		"M --tp_size 2":              "only 1",
+		"M --ep_size 2":              "only 1",
 		"M --config absent.yaml":     "absent.yaml",
 		"M --tokenizer absent":       "absent/tokenizer.json",
 	} {

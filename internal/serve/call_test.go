@@ -30,7 +30,7 @@ func TestKeys(t *testing.T) {
 				t.Errorf("%q: %s", header, response.Text())
 			}
 		}
-		wantProbes(t, s, "ok", "ok")
+		wantLiveAnd(t, s, "ok")
 	}
 }
 

@@ -24,9 +24,9 @@ const (
 	stream      = `{"prompt": "a", "max_tokens": 2000, "ignore_eos": true, "stream": true, "stream_options": {"include_usage": true}}`
 )
 
-func wantProbes(t *testing.T, s *servetest.Server, ready, live string) {
+func wantLiveAnd(t *testing.T, s *servetest.Server, ready string) {
 	t.Helper()
-	for path, want := range map[string]string{"/health": ready, "/health/live": live} {
+	for path, want := range map[string]string{"/health": ready, "/health/live": "ok"} {
 		response := s.Get(path)
 		if got := response.JSON().At("status").String(); got != want || (response.Status == http.StatusOK) != (want == "ok") {
 			t.Errorf("%s is %d %s, want %s", path, response.Status, got, want)
@@ -83,14 +83,14 @@ func refusesConnections(s *servetest.Server) bool {
 func TestProbesAnswerWhileLoading(t *testing.T) {
 	loaded := make(chan struct{})
 	s := servetest.Start(t, llama, servetest.Options{Loaded: loaded})
-	wantProbes(t, s, "loading", "ok")
+	wantLiveAnd(t, s, "loading")
 	wantError(t, s.Post(completions, short), http.StatusServiceUnavailable, "loading")
 	if got := s.Metric(`aloft_errors_total{code="loading"}`); got != 1 {
 		t.Errorf("counted %v", got)
 	}
 	close(loaded)
 	servetest.Eventually(t, "the model loads", func() bool { return s.Ready() == nil })
-	wantProbes(t, s, "ok", "ok")
+	wantLiveAnd(t, s, "ok")
 }
 
 func TestLoadingEnds(t *testing.T) {
@@ -119,7 +119,7 @@ func TestAFullQueueRefusesAndTheProbesPass(t *testing.T) {
 		t.Errorf("got %v and\n%s", refused.Header, s.Get("/metrics").Text())
 	}
 	wantError(t, s.Post(completions, `{"prompt": ["a", "b", "c"]}`), http.StatusBadRequest, "invalid_value") // no retry would help
-	wantProbes(t, s, "ok", "ok")
+	wantLiveAnd(t, s, "ok")
 	release()
 	for _, response := range admitted {
 		wantEnd(t, response, "usage.completion_tokens", "2000")
@@ -130,7 +130,7 @@ func TestTheDrainDelayKeepsAdmitting(t *testing.T) {
 	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{DrainDelay: time.Hour}})
 	s.Drain()
 	servetest.Eventually(t, "the server drains", func() bool { return s.Ready() != nil })
-	wantProbes(t, s, "draining", "ok")
+	wantLiveAnd(t, s, "draining")
 	response, err := http.ReadResponse(bufio.NewReader(dial(t, s, post(short))), nil)
 	if err != nil {
 		t.Fatal(err)
@@ -174,7 +174,7 @@ func TestAStalledEngineFailsTheProbesAndThenTheServer(t *testing.T) {
 	s.Hold()
 	s.Post(completions, stream)
 	servetest.Eventually(t, "the server is not ready", func() bool { return s.Ready() != nil })
-	wantProbes(t, s, "engine_stalled", "ok")
+	wantLiveAnd(t, s, "engine_stalled")
 	if err := s.Wait(); err == nil || !strings.Contains(err.Error(), "finished no step") || s.Live() == nil {
 		t.Errorf("got %v", err)
 	}
@@ -182,7 +182,7 @@ func TestAStalledEngineFailsTheProbesAndThenTheServer(t *testing.T) {
 
 func TestAnIdleEngineIsNotStalled(t *testing.T) {
 	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{StallTimeout: time.Nanosecond}})
-	wantProbes(t, s, "ok", "ok")
+	wantLiveAnd(t, s, "ok")
 }
 
 func TestAnEngineThatEndsFailsItsStreamsAndTheServer(t *testing.T) {

@@ -29,7 +29,7 @@ func TestSoak(t *testing.T) {
 	if os.Getenv("ALOFT_TEST_SOAK") != "" {
 		connections, each = 1000, 100
 	}
-	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{Log: slog.New(slog.NewJSONHandler(io.Discard, nil))}})
+	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{Log: slog.New(slog.DiscardHandler)}})
 	questions := askAlone(t, s)
 
 	// The first wave grows what is grown once: pools, the runtime's spare goroutines, the prefix index.

@@ -1,5 +1,6 @@
 """Drives a server with the official openai package. Arguments: URL, key, and aloft run's JSON for "hello"."""
 
+import inspect
 import json
 import sys
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any
 import openai
 
 url, key, greedy = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-client = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
+client: Any = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
 (model,) = (listed.id for listed in client.models.list())
 assert client.models.retrieve(model).id == "tiny"
 
@@ -57,3 +58,13 @@ too_long = text | {"max_tokens": 5000, "stream": True}
 refused(openai.BadRequestError, "context_length_exceeded", lambda: client.completions.create(**too_long))
 refused(openai.NotFoundError, "model_not_found", lambda: client.completions.create(model="other", prompt="a"))
 refused(openai.AuthenticationError, "invalid_api_key", client.with_options(api_key="wrong").models.list)
+
+# Every parameter that the package knows is one that the server knows.
+for create, request in (client.completions.create, text), (client.chat.completions.create, chat):
+    for name in inspect.signature(create).parameters.keys() - {"extra_headers", "extra_query", "extra_body", "timeout"}:
+        try:
+            create(**request | {"extra_body": {name: [[[0.5]]]}})
+        except openai.BadRequestError as error:
+            assert error.code != "unknown_parameter" and (error.param or "").startswith(name), error
+        else:
+            raise AssertionError(f"{name} was ignored")

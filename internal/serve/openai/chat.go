@@ -32,6 +32,8 @@ func (a api) chat(c *serve.Call) error {
 		"service_tier":           only{`"auto"`, `"default"`},
 		"modalities":             only{`["text"]`},
 		"audio":                  only{},
+		"moderation":             only{},
+		"prompt_cache_options":   only{},
 		"prediction":             only{},
 		"prompt_cache_retention": only{`"in-memory"`, `"in_memory"`},
 		"reasoning_effort":       only{},

@@ -6,12 +6,16 @@ import (
 	"encoding/json"
 	"unicode/utf8"
 
+	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/serve"
 )
 
-// defaultCompletionTokens is OpenAI's.
-const defaultCompletionTokens = 16
+const (
+	defaultCompletionTokens = 16 // as OpenAI's
+	// maxEchoTokens bounds an answer that n would multiply at no cost to the client.
+	maxEchoTokens = 1 << 20
+)
 
 // completion is a request to /v1/completions, and the format of its answer.
 type completion struct {
@@ -75,17 +79,29 @@ func (a api) completions(c *serve.Call) (err error) {
 	if err != nil {
 		return err
 	}
-	for i, request := range requests {
-		switch {
-		case !r.echo || request.NoText:
-			r.echoes = append(r.echoes, "")
-		case r.prompts.texts != nil && len(request.Prompt) == len(ids[i]):
-			r.echoes = append(r.echoes, r.prompts.texts[i])
-		default:
-			r.echoes = append(r.echoes, r.model.Tokenizer.Decode(request.Prompt, r.skipSpecial))
-		}
+	if err := r.prepareEchoes(ids, requests); err != nil {
+		return err
 	}
 	return r.answer(c, r.model, requests, r)
+}
+
+// prepareEchoes keeps a prompt's own text where the model reads all of it, and decodes the others.
+func (r *completion) prepareEchoes(whole [][]int32, requests []engine.Request) error {
+	r.echoes = make([]string, len(requests))
+	tokens := 0
+	for i := 0; i < len(requests) && r.echo; i++ {
+		prompt := requests[i].Prompt
+		switch tokens += r.choices() * len(prompt); {
+		case tokens > maxEchoTokens:
+			return invalid("echo", "would repeat more than the limit of %d tokens", maxEchoTokens)
+		case requests[i].NoText:
+		case r.prompts.texts != nil && len(prompt) == len(whole[i]):
+			r.echoes[i] = r.prompts.texts[i]
+		default:
+			r.echoes[i] = r.model.Tokenizer.Decode(prompt, r.skipSpecial)
+		}
+	}
+	return nil
 }
 
 func (r *completion) encode() ([][]int32, error) {

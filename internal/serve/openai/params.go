@@ -111,6 +111,26 @@ func (p *params) settle(model *serve.Model, prompts int) error {
 	case queue > 0 && prompts > queue:
 		return invalid("prompt", "has %d prompts, and the queue holds %d", prompts, queue)
 	}
+	return p.checkSearch()
+}
+
+// checkSearch refuses the fields of sampling in a beam search and the reverse, unless they are neutral.
+func (p *params) checkSearch() error {
+	for _, field := range []struct {
+		name         string
+		set, ofBeams bool
+	}{
+		{"temperature", valueOr(p.Temperature, 0) != 0 && *p.Temperature != 1, false},
+		{"top_k", valueOr(p.TopK, 0) > 0, false},
+		{"top_p", valueOr(p.TopP, 1) != 1, false},
+		{"min_p", valueOr(p.MinP, 0) != 0, false},
+		{"length_penalty", p.LengthPenalty != 1, true},
+		{"early_stopping", p.EarlyStopping != 0, true},
+	} {
+		if field.set && field.ofBeams != p.beamSearch {
+			return invalid(field.name, "has no effect while use_beam_search is %t", p.beamSearch)
+		}
+	}
 	return nil
 }
 

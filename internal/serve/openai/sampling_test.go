@@ -39,8 +39,8 @@ func TestFieldsReachTheEngine(t *testing.T) {
 		`"frequency_penalty": -0.1`: func(s *settings) { s.FrequencyPenalty = -0.1 },
 		`"no_repeat_ngram_size": 1`: func(s *settings) { s.NoRepeatNGramSize = new(1) },
 
-		`"top_p_decay": 0.5, "top_p_min": 0.4`:  func(s *settings) { s.TopPDecay, s.TopPMin = 0.5, 0.4 },
-		`"use_beam_search": true, "best_of": 4`: func(s *settings) { s.Width = 4 },
+		`"top_p_decay": 0.5, "top_p_min": 0.4`:                    func(s *settings) { s.TopPDecay, s.TopPMin = 0.5, 0.4 },
+		`"use_beam_search": true, "best_of": 4, "temperature": 1`: func(s *settings) { s.Width = 4 },
 	} {
 		r := engine.Request{Prompt: prompt}
 		r.MaxTokens, r.IgnoreEOS, r.Seed, r.Temperature = new(200), true, new(uint64(11)), new(0.6)

@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
 func TestCharactersSpreadOverTokensStayWhole(t *testing.T) {
@@ -115,11 +118,14 @@ func TestUsageCountsEachPromptOnceAndEveryChoice(t *testing.T) {
 	expect(t, chunks[len(chunks)-1], "usage.completion_tokens", "14", "choices.0.finish_reason", "length")
 }
 
-func TestModelWithoutTokenizerAnswersInIDs(t *testing.T) {
+func TestModelWithoutTokenizerAnswersInIDsOrBorrowsOne(t *testing.T) {
 	s := start(t, llama+"/config.json")
 	expect(t, s.both(completions, `"prompt": [5], "logprobs": 1, "echo": true, %s`, forcing(7, 8)).At("choices.0"),
 		"text", "", "token_ids", "[7,8]", "logprobs.tokens", `["token_id:5","token_id:7","token_id:8"]`)
 	contains(t, s.Post(completions, `{"prompt": "hello"}`).Text(), "no tokenizer")
+
+	s = server{servetest.Start(t, llama+"/config.json", servetest.Options{Engine: engine.Options{Tokenizer: llama}}), t}
+	expect(t, s.whole(chat, "%s, %s", hello, forcing(68)), "choices.0.message.content", "a")
 }
 
 func TestStreamsJoinToWholeAnswers(t *testing.T) {

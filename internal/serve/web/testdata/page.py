@@ -21,11 +21,11 @@ def steer(route: Any) -> None:
 with sync_playwright() as playwright:
     expect.set_options(timeout=60_000)
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    page = playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
-    faults: list[object] = []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "401" in message.text or faults.append(message))
-    page.on("request", lambda request: request.url.startswith(url) or faults.append(request))
+    page: Any = playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
+    errors, messages, addresses = [], [], []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: messages.append(message.text))
+    page.on("request", lambda request: addresses.append(request.url))
     page.route("**/completions", steer)
     page.goto(url)
     answer, note = page.locator(".assistant .text").last, page.locator(".assistant .note").last
@@ -71,4 +71,5 @@ with sync_playwright() as playwright:
             page.emulate_media(color_scheme=scheme)
             assert page.evaluate("[document.documentElement, scroller].every(e => e.scrollWidth <= e.clientWidth)")
             page.screenshot(path=f"{folder}/{width}-{scheme}.png", full_page=True)
-    assert not faults, faults
+    assert not errors and all("401" in message for message in messages), (errors, messages)
+    assert all(address.startswith(url) for address in addresses), addresses
