@@ -20,6 +20,9 @@ var (
 	ErrQueueFull = executor.ErrQueueFull
 	// ErrClosed ends the requests that are open when their model is closed, and refuses later ones.
 	ErrClosed = executor.ErrClosed
+	// ErrFollowed is what [Open] returns under an MPI launcher in every process but the first. There
+	// Open runs the process's rank until the first has closed the model, and all went well.
+	ErrFollowed = engine.ErrFollowed
 )
 
 // Model is a model that is loaded on a device. It is safe for concurrent use.
@@ -27,9 +30,9 @@ type Model struct {
 	engine *engine.Engine
 }
 
-// Open loads a model from a Hugging Face folder. A name that is not a path, such as
-// "openai-community/gpt2", is downloaded into Hugging Face's cache first. The context governs only
-// the loading.
+// Open loads a model from a Hugging Face folder or an engine from `aloft build`. A name that is not a
+// path, such as "openai-community/gpt2", is downloaded into Hugging Face's cache first. The context
+// governs only the loading.
 func Open(ctx context.Context, name string, options Options) (*Model, error) {
 	e, err := engine.Open(ctx, name, options.internal())
 	if err != nil {

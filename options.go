@@ -5,6 +5,7 @@ import (
 
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/sched"
+	"github.com/aloft/aloft/internal/world"
 )
 
 // Options says where and how to run a model. The zero value suits most uses. Each field is a flag of
@@ -27,6 +28,12 @@ type Options struct {
 	// Deterministic gives a request on a GPU the same tokens whatever runs beside it, at some cost in
 	// speed. The CPU always does.
 	Deterministic bool
+
+	// TPSize, PPSize and CPSize divide the model among that many tensor-, pipeline- and context-parallel
+	// ranks. The default is 1, or an engine's own.
+	TPSize, PPSize, CPSize int
+	// DeviceIDs are the GPUs that the ranks of a machine take in turn. The default is the best connected.
+	DeviceIDs []int
 
 	// MaxBatchSize limits the sequences that run at once, and MaxNumTokens the tokens in a step.
 	MaxBatchSize, MaxNumTokens int
@@ -64,6 +71,7 @@ func (o *Options) internal() engine.Options {
 	return engine.Options{
 		Revision: o.Revision, Device: o.Device, Threads: o.Threads,
 		DType: o.DType, Quantization: o.Quantization, KVCacheDType: o.KVCacheDType, Deterministic: o.Deterministic,
+		Layout: world.Layout{TP: o.TPSize, PP: o.PPSize, CP: o.CPSize}, DeviceIDs: o.DeviceIDs,
 		MaxBatchSize: o.MaxBatchSize, MaxNumTokens: o.MaxNumTokens, MaxSeqLen: o.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
 		Policy: sched.Policy{
 			Batching: sched.Batching(o.BatchingType),

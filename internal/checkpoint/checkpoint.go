@@ -1,5 +1,6 @@
 // Package checkpoint reads a Hugging Face model folder: its config, its generation defaults and its
-// safetensors files. What the tensors mean is the business of package model.
+// safetensors files. It also reads TensorRT-LLM's checkpoints. What the
+// tensors mean is the business of package model.
 package checkpoint
 
 import (
@@ -27,7 +28,9 @@ type Checkpoint struct {
 	// Config is the text of config.json.
 	Config     []byte
 	Generation Generation
+	Mapping    Mapping
 
+	joined  map[string]*op.Tensor // from the shards of a TensorRT-LLM checkpoint
 	tensors map[string]storedTensor
 	files   []*os.File
 }
@@ -51,18 +54,33 @@ func Open(path string) (*Checkpoint, error) {
 	return c, nil
 }
 
+// WithoutTensors describes a model whose weights are kept elsewhere. dir may be empty.
+func WithoutTensors(config []byte, dir string) (*Checkpoint, error) {
+	c := &Checkpoint{Dir: dir}
+	if err := c.setConfig(config); err != nil || dir == "" {
+		return c, err
+	}
+	return c, c.readGeneration()
+}
+
 // Random reports whether this is a bare config, whose weights are to be drawn at random.
 func (c *Checkpoint) Random() bool { return c.Dir == "" }
 
 // Has reports whether the checkpoint stores a tensor of that name.
 func (c *Checkpoint) Has(name string) bool {
 	_, ok := c.tensors[name]
-	return ok
+	return ok || c.joined[name] != nil
 }
 
 // Tensor returns a stored vector or matrix, which must have the given shape. It can be read until
 // the checkpoint is closed.
 func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
+	if t := c.joined[name]; t != nil {
+		if t.Cols != shape[len(shape)-1] || len(shape) > 1 && t.Rows != shape[0] {
+			return nil, fmt.Errorf("%s: the shards of %s make %d x %d, but %s implies %v", c.Dir, name, t.Rows, t.Cols, configFile, shape)
+		}
+		return t, nil
+	}
 	stored, ok := c.tensors[name]
 	if !ok {
 		return nil, fmt.Errorf("%s: tensor %s is missing", c.Dir, name)
@@ -95,16 +113,34 @@ func (c *Checkpoint) Close() error {
 }
 
 func (c *Checkpoint) readConfig(path string) error {
+	text, err := ReadJSON(path, new(struct{}))
+	if err != nil {
+		return err
+	}
+	if err := c.setConfig(text); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (c *Checkpoint) setConfig(text []byte) error {
 	var config struct {
 		endTokens
 		Text endTokens `json:"text_config"`
 	}
-	var err error
-	if c.Config, err = readJSON(path, &config); err != nil {
+	if err := DecodeJSON(text, &config); err != nil {
 		return err
 	}
+	c.Config = text
 	c.Generation.addEndTokens(config.IDs)
 	c.Generation.addEndTokens(config.Text.IDs)
+	return nil
+}
+
+func (c *Checkpoint) readGeneration() error {
+	if err := c.Generation.read(filepath.Join(c.Dir, generationFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	return nil
 }
 
@@ -113,8 +149,11 @@ func (c *Checkpoint) openFolder(dir string) error {
 	if err := c.readConfig(filepath.Join(dir, configFile)); err != nil {
 		return err
 	}
-	if err := c.Generation.read(filepath.Join(dir, generationFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := c.readGeneration(); err != nil {
 		return err
+	}
+	if isTrtllm(c.Config) {
+		return c.openTrtllm()
 	}
 	shards, err := listShards(dir)
 	if err != nil {
@@ -137,7 +176,7 @@ func listShards(dir string) ([]string, error) {
 		Shards map[string]string `json:"weight_map"`
 	}
 	path := filepath.Join(dir, indexFile)
-	_, err := readJSON(path, &index)
+	_, err := ReadJSON(path, &index)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s has neither %s nor %s; weights in other formats must be converted to safetensors",
 			dir, weightsFile, indexFile)

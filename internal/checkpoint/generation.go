@@ -30,7 +30,7 @@ func (g *Generation) read(path string) error {
 		RepetitionPenalty float32 `json:"repetition_penalty"`
 		NoRepeatNGram     int     `json:"no_repeat_ngram_size"`
 	}{Temperature: 1}
-	if _, err := readJSON(path, &file); err != nil {
+	if _, err := ReadJSON(path, &file); err != nil {
 		return err
 	}
 	if file.DoSample {

@@ -36,8 +36,8 @@ func DecodeJSON(text []byte, v any) error {
 	return err
 }
 
-// readJSON decodes a file into v and returns its text.
-func readJSON(path string, v any) ([]byte, error) {
+// ReadJSON decodes a file into v and returns its text.
+func ReadJSON(path string, v any) ([]byte, error) {
 	file, err := os.Open(filepath.Clean(path))
 	if err != nil {
 		return nil, err

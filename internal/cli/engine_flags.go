@@ -24,6 +24,9 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&e.KVCacheDType, "kv-cache-dtype", "auto", "auto or fp8")
 	flags.BoolVar(&e.Deterministic, "deterministic", false, "on a GPU, give a request the same tokens whatever runs beside it")
 
+	addLayoutFlags(flags, &e.Options)
+	flags.IntSliceVar(&e.DeviceIDs, "device-ids", nil, "the GPUs that the ranks take in turn, such as 4,5 (default: the best connected)")
+
 	flags.IntVar(&e.MaxBatchSize, "max-batch-size", 0, "sequences that run at once (default: by device)")
 	flags.IntVar(&e.MaxNumTokens, "max-num-tokens", 0, "tokens in a step (default: by device)")
 	flags.IntVar(&e.MaxSeqLen, "max-seq-len", 0, "tokens in a prompt and its output together (default: the model's context)")
@@ -40,7 +43,24 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&kv.TokensPerBlock, "tokens-per-block", 0, "tokens in a KV block (default: by device)")
 	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "compute every prompt in full")
 
+	e.addLogLevel(flags)
+}
+
+func (e *engineFlags) addLogLevel(flags *pflag.FlagSet) {
 	flags.TextVar(&e.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+}
+
+func addLayoutFlags(flags *pflag.FlagSet, o *engine.Options) {
+	flags.IntVar(&o.Layout.TP, "tp-size", 0, "ranks that split each matrix (default 1)")
+	flags.IntVar(&o.Layout.PP, "pp-size", 0, "pipeline stages that split the layers (default 1)")
+	flags.IntVar(&o.Layout.CP, "cp-size", 0, "ranks that split the tokens of a step (default 1)")
+	flags.IntVar(&o.GPUsPerNode, "gpus-per-node", 0, "the most GPUs to use on one machine (default: all)")
+}
+
+// follow runs a rank for the first process of an MPI launch, which alone takes requests.
+func follow(cmd *cobra.Command, e *engineFlags, model string) error {
+	_, err := load(cmd, e, func(o engine.Options) (*engine.Engine, error) { return engine.Open(cmd.Context(), model, o) })
+	return err
 }
 
 func addRevisionFlag(flags *pflag.FlagSet, revision *string) {

@@ -5,12 +5,15 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/aloft/aloft/internal/engine"
 )
 
 // Main runs a command line and returns its exit status.
@@ -20,7 +23,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	if err := root.ExecuteContext(ctx); err != nil {
+	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, engine.ErrFollowed) {
 		printError(stderr, err)
 		return 1
 	}
@@ -38,6 +41,7 @@ func newRoot() *cobra.Command {
 		newRun(),
 		newPull(),
 		newServe(),
+		newBuild(),
 		newBench(),
 		newEval(),
 		newTopo(),

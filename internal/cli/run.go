@@ -51,6 +51,9 @@ generation_config.json, and is greedy without one.`,
 }
 
 func (r *runCommand) run(model string, prompt []string) error {
+	if engine.Follows() {
+		return follow(r.cmd, &r.flags, model)
+	}
 	r.json = r.json || r.Stats || r.Report != engine.Report{}
 	work, err := r.readInput(prompt)
 	if err != nil {

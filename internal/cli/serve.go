@@ -99,6 +99,9 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 	if err := s.settle(cmd, args); err != nil {
 		return err
 	}
+	if engine.Follows() {
+		return follow(cmd, &s.engine, s.model)
+	}
 	server, err := serve.New(s.Config)
 	if err != nil {
 		return err

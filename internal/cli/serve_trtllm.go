@@ -21,6 +21,7 @@ var trtllmNames = map[string]string{
 	"kv-cache-config.tokens-per-block":         "tokens-per-block",
 	"kv-cache-config.enable-block-reuse":       "enable-block-reuse",
 	"tensor-parallel-size":                     "tp-size",
+	"context-parallel-size":                    "cp-size",
 	"pipeline-parallel-size":                   "pp-size",
 	"moe-expert-parallel-size":                 "ep-size",
 
@@ -31,7 +32,6 @@ var trtllmNames = map[string]string{
 // needless says why each of these flags has nothing to do.
 var needless = map[string]string{
 	"backend":                 "--device chooses the back end",
-	"gpus-per-node":           "the model runs on one device",
 	"max-beam-width":          "each request chooses its width",
 	"num-postprocess-workers": "each request decodes its own text",
 	"trust-remote-code":       "no code from a checkpoint is ever run",
@@ -40,24 +40,20 @@ var needless = map[string]string{
 
 // addTrtllmFlags lets a trtllm-serve command line stand. The flags are left out of the help.
 func addTrtllmFlags(flags *pflag.FlagSet) {
-	add := func(name string, set func(string) error) *pflag.Flag {
-		flag := flags.VarPF(value{"value", set}, name, "", "")
-		flag.Hidden = true
-		return flag
+	add := func(name string, set func(string) error) {
+		flags.VarPF(value{"value", set}, name, "", "").Hidden = true
 	}
 	for name := range needless {
 		add(name, func(string) error { return nil })
 	}
 	flags.Lookup("trust-remote-code").NoOptDefVal = "true"
 	flags.Lookup("enable-chunked-prefill").NoOptDefVal = "true"
-	for _, name := range []string{"tp-size", "pp-size", "ep-size"} {
-		add(name, func(size string) error {
-			if size != "1" {
-				return errors.New("the model runs on one device, so only 1 is supported")
-			}
-			return nil
-		})
-	}
+	add("ep-size", func(size string) error {
+		if size != "1" {
+			return errors.New("there is no expert parallelism, so only 1 is supported")
+		}
+		return nil
+	})
 	add("reasoning-parser", func(string) error { return errors.New("reasoning is not returned apart from content") })
 	add("enable-block-reuse", func(text string) error {
 		reuse, err := strconv.ParseBool(text)
@@ -71,7 +67,10 @@ func addTrtllmFlags(flags *pflag.FlagSet) {
 			add(theirs, func(text string) error { return flags.Set(ours, text) })
 		}
 	}
+	acceptTrtllmLevels(flags)
+}
 
+func acceptTrtllmLevels(flags *pflag.FlagSet) {
 	level := flags.Lookup("log-level")
 	setLevel := level.Value.Set
 	level.Value = value{"level", func(name string) error {

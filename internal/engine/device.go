@@ -27,11 +27,14 @@ type device struct {
 
 var devices = map[string]*device{
 	"auto": nil,
-	"cuda": {open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8192, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20},
+	// 33 tiles of 256 tokens make whole waves on the 132 multiprocessors of an H100.
+	"cuda": {open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8448, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20},
 	"cpu":  {open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20, isHost: true},
 }
 
-func openCUDA(o *Options) (op.Backend, error) { return cuda.New(cuda.Options{Log: o.Log}) }
+func openCUDA(o *Options) (op.Backend, error) {
+	return cuda.New(cuda.Options{Ordinal: o.card, Log: o.Log})
+}
 
 func openCPU(o *Options) (op.Backend, error) { return cpu.New(cpu.Options{Threads: o.Threads}) }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/aloft/aloft/internal/hub"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
 )
 
 // Engine is a loaded model. Its methods may be called from any goroutine, and their requests share
@@ -25,11 +26,14 @@ type Engine struct {
 	Text
 	Info Info
 
-	defaults  checkpoint.Generation
-	backend   op.Backend
-	runner    op.Runner
-	closeOnce sync.Once
-	closeErr  error
+	defaults     checkpoint.Generation
+	maxBeamWidth int        // or 0
+	job          *world.Job // or nil
+	world        *world.World
+	backends     []op.Backend
+	runner       op.Runner
+	closeOnce    sync.Once
+	closeErr     error
 }
 
 // Info is what Open settled on.
@@ -44,6 +48,7 @@ type Info struct {
 	MaxNumTokens int    `json:"max_num_tokens"`
 	MaxSeqLen    int    `json:"max_seq_len"`
 	MaxQueueSize int    `json:"max_queue_size"`
+	world.Layout
 	Plan
 	Hardware op.Device `json:"-"`
 	// Ceilings is zero without Options.Profile.
@@ -66,59 +71,97 @@ func Fetch(ctx context.Context, name string, o Options) (path string, err error)
 	})
 }
 
-// Open loads a model: a Hugging Face folder, a name on the hub, or a bare config.json, which gets
-// random weights. The context governs only the loading.
-func Open(ctx context.Context, name string, o Options) (*Engine, error) {
-	if err := o.normalize(); err != nil {
-		return nil, err
-	}
+func fetchSource(ctx context.Context, name string, o Options) (*source, error) {
 	path, err := Fetch(ctx, name, o)
 	if err != nil {
 		return nil, err
 	}
-	files, err := checkpoint.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer files.Close()
-	architecture, err := model.Parse(files.Config)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	if o.MaxSeqLen > architecture.MaxSeqLen {
-		return nil, fmt.Errorf("--max-seq-len is %d, and the model's context is only %d", o.MaxSeqLen, architecture.MaxSeqLen)
-	}
+	return sourceAt(path)
+}
 
-	e := &Engine{defaults: files.Generation}
-	if o.NoSamplingDefaults {
-		e.defaults = checkpoint.Generation{}
-	}
-	if e.Text, err = loadText(files, o.Tokenizer); err != nil {
+// Open loads a model: a Hugging Face folder, a name on the hub, an engine, a TensorRT-LLM checkpoint, or
+// a bare config.json, which gets random weights. The context governs only the loading.
+func Open(ctx context.Context, name string, o Options) (*Engine, error) {
+	return openFrom(ctx, &o, func() (*source, error) { return fetchSource(ctx, name, o) })
+}
+
+// OpenImage is Open for an engine in memory, which it no longer needs when it returns.
+func OpenImage(ctx context.Context, image Image, o Options) (*Engine, error) {
+	return openFrom(ctx, &o, image.source)
+}
+
+func openFrom(ctx context.Context, o *Options, find func() (*source, error)) (_ *Engine, err error) {
+	if err := o.normalize(); err != nil {
 		return nil, err
 	}
-	if e.backend, err = openDevice(&o); err != nil {
+	e := &Engine{}
+	if e.job, err = world.Join(); err != nil {
 		return nil, err
 	}
-	if err := e.start(ctx, files, architecture, &o); err != nil {
-		return nil, errors.Join(err, e.Close())
+	s, err := find()
+	if err == nil {
+		defer s.close()
+		err = e.load(ctx, s, o)
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.close(err))
+	}
+	if e.Executor == nil {
+		return nil, cmp.Or(e.Close(), ErrFollowed)
 	}
 	return e, nil
 }
 
-// start records the model, plans its memory, compiles it and starts the loop.
-func (e *Engine) start(ctx context.Context, files *checkpoint.Checkpoint, architecture *model.Config, o *Options) error {
-	device := devices[o.Device]
-	program, err := model.Record(architecture, files, device.weightFormats(o))
+// load starts the model or, in a process that follows, runs its rank to the end.
+func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
+	layout, err := s.layout(o, e.job)
 	if err != nil {
 		return err
 	}
+	if e.world, err = world.New(layout, e.job); err != nil {
+		return err
+	}
+	ranks := e.world.Ranks()
+	if err := s.load(ranks); err != nil {
+		return err
+	}
+	if s.built != nil {
+		header, limits := s.ranks[ranks[0].Index].Header, s.built.Limits
+		if err := o.repair(s.built, header); err != nil {
+			return err
+		}
+		s.architecture.DType, e.maxBeamWidth = cmp.Or(dtypes[header.DType], s.architecture.DType), limits.MaxBeamWidth
+		s.maxSeqLen = limits.MaxSeqLen
+	}
+	if err := cmp.Or(s.checkContext(o), s.architecture.CheckLayout(layout)); err != nil {
+		return err
+	}
+	if !o.NoSamplingDefaults {
+		e.defaults = s.files.Generation
+	}
+	if e.Text, err = loadText(s.files, o.Tokenizer); err != nil {
+		return err
+	}
+	program, err := e.assignRanks(s, o)
+	if err != nil {
+		return err
+	}
+	if ranks[0].Index > 0 {
+		return e.world.Follow(ctx)
+	}
+	return e.start(ctx, s, program, o)
+}
+
+// start plans the ranks' memory, compiles them and starts the loop. program is rank 0's.
+func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *Options) error {
+	device, architecture := devices[o.Device], s.architecture
 	dtype := device.dtype(o, architecture.DType)
 	config := op.Config{
 		DType:         dtype,
 		KVDType:       cmp.Or(kvDTypes[o.KVCacheDType], dtype),
 		Slots:         cmp.Or(o.MaxBatchSize, device.maxBatchSize),
 		MaxTokens:     cmp.Or(o.MaxNumTokens, device.maxNumTokens),
-		MaxSeqLen:     cmp.Or(o.MaxSeqLen, architecture.MaxSeqLen),
+		MaxSeqLen:     min(cmp.Or(o.MaxSeqLen, s.maxSeqLen, maxCount), architecture.MaxSeqLen),
 		BlockSize:     cmp.Or(o.KVCache.TokensPerBlock, device.tokensPerBlock),
 		Deterministic: o.Deterministic,
 		Profile:       o.Profile,
@@ -129,18 +172,18 @@ func (e *Engine) start(ctx context.Context, files *checkpoint.Checkpoint, archit
 		return err
 	}
 	e.Info = Info{
-		Family: architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backend.Device(),
+		Family: architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
 		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: o.Quantization,
 		MaxBatchSize: config.Slots, MaxNumTokens: config.MaxTokens, MaxSeqLen: config.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
-		Plan: plan,
+		Layout: e.world.Layout, Plan: plan,
 	}
 	if o.Profile { // now, while there is memory to measure with
-		if e.Info.Ceilings, err = e.backend.Ceilings(config); err != nil {
+		if e.Info.Ceilings, err = e.backends[0].Ceilings(config); err != nil {
 			return err
 		}
 	}
 
-	runner, err := e.backend.Compile(ctx, program, config)
+	runner, err := e.world.Start(ctx, config)
 	if err != nil {
 		return err
 	}
@@ -149,19 +192,22 @@ func (e *Engine) start(ctx context.Context, files *checkpoint.Checkpoint, archit
 		Runner: config, Groups: program.Groups, Vocab: program.Vocab(),
 		Policy: o.Policy, NoReuse: o.KVCache.NoReuse, MaxQueue: o.MaxQueueSize, OnStep: o.OnStep,
 	})
+	if err == nil {
+		context.AfterFunc(e.world.Context(), func() { e.Fail(context.Cause(e.world.Context())) })
+	}
 	return err
 }
 
-// planMemory completes config and logs the plan. A context that was not asked for by length is
+// planMemory completes config and logs the plan, which is that of the device with the least room.
+// A context that was not asked for by length is
 // lowered to what the cache can hold.
 func (e *Engine) planMemory(program *op.Program, config *op.Config, o *Options) (Plan, error) {
-	footprint, err := e.backend.Footprint(program, *config)
+	needs, err := e.world.Needs(*config)
 	if err != nil {
 		return Plan{}, err
 	}
 	wanted := config.MaxSeqLen
-	p := planner{o.KVCache, devices[o.Device], e.backend.Device().FreeBytes, program.Groups, footprint}
-	plan, err := p.plan(config)
+	plan, err := planDevices(needs, program.Groups, config, o)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -179,7 +225,10 @@ func (e *Engine) planMemory(program *op.Program, config *op.Config, o *Options) 
 func (e *Engine) DeviceStats() op.Stats { return e.runner.Stats() }
 
 // Close fails the open requests with executor.ErrClosed and frees the device.
-func (e *Engine) Close() error {
+func (e *Engine) Close() error { return e.close(nil) }
+
+// close also tells the other processes whether this one has failed.
+func (e *Engine) close(cause error) error {
 	e.closeOnce.Do(func() {
 		if e.Executor != nil {
 			e.Executor.Close()
@@ -187,7 +236,12 @@ func (e *Engine) Close() error {
 		if e.runner != nil {
 			e.closeErr = e.runner.Close()
 		}
-		e.closeErr = errors.Join(e.closeErr, e.backend.Close())
+		for _, backend := range e.backends {
+			e.closeErr = errors.Join(e.closeErr, backend.Close())
+		}
+		if e.job != nil {
+			e.closeErr = errors.Join(e.closeErr, e.job.Leave(cause))
+		}
 	})
 	return e.closeErr
 }

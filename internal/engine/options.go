@@ -12,6 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/sched"
+	"github.com/aloft/aloft/internal/world"
 )
 
 // Options says where and how to run a model. A zero field takes the device's default. Errors call
@@ -29,6 +30,12 @@ type Options struct {
 	Quantization string // none, fp8, int8 or int4
 	// Deterministic makes a GPU give a request the same bits whatever shares its steps.
 	Deterministic bool
+
+	// Layout divides the model among ranks. An engine has its own.
+	Layout world.Layout
+	// DeviceIDs are the GPUs that the ranks of a machine take in turn, and GPUsPerNode limits their number.
+	DeviceIDs   []int
+	GPUsPerNode int
 
 	MaxBatchSize int // sequences that run at once
 	MaxNumTokens int // in a step
@@ -49,6 +56,8 @@ type Options struct {
 	Progress func(task string, done, total int64)
 	// OnStep is executor.Config's.
 	OnStep func(executor.StepStats)
+
+	card int // the GPU to open
 }
 
 // KVCacheOptions sizes the KV cache. Of Fraction, Tokens and MemoryLimit, the tightest wins.
@@ -105,6 +114,7 @@ func (o *Options) normalize() error {
 		atMost("--memory-limit", kv.MemoryLimit, maxBytes),
 		atMost("--host-cache-size", kv.HostBytes, maxBytes),
 		o.Policy.Validate(),
+		o.checkRanks(),
 	)
 }
 

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"sort"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
 )
 
 // Plan is how an engine spends the device's memory.
@@ -34,6 +36,30 @@ func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 // guardFraction is the cache's greatest share of the free memory when it is sized in another way.
 const guardFraction = 0.95
+
+// planDevices plans for the device that has room for the fewest tokens, since all ranks share one
+// account of the blocks.
+func planDevices(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (tightest Plan, err error) {
+	asked := *config
+	for i, need := range needs {
+		if kind, _, _ := strings.Cut(need.Device, " "); kind != o.Device {
+			return Plan{}, fmt.Errorf("rank 0 runs on %s and another rank on %s: give --device", o.Device, kind)
+		}
+		own, p := asked, planner{o.KVCache, devices[o.Device], need.FreeBytes, groups, need.Footprint}
+		plan, err := p.plan(&own)
+		if err != nil {
+			return Plan{}, err
+		}
+		if i == 0 || plan.KVTokens < tightest.KVTokens {
+			config.Blocks, config.MaxSeqLen = own.Blocks, own.MaxSeqLen
+			tightest.WeightBytes, tightest.ScratchBytes, tightest.KVBytes, tightest.KVTokens = plan.WeightBytes, plan.ScratchBytes, plan.KVBytes, plan.KVTokens
+		}
+		if i == 0 || plan.HostKVTokens < tightest.HostKVTokens {
+			config.HostBlocks, tightest.HostKVBytes, tightest.HostKVTokens = own.HostBlocks, plan.HostKVBytes, plan.HostKVTokens
+		}
+	}
+	return tightest, nil
+}
 
 // planner sizes the KV cache of one program on one device.
 type planner struct {

@@ -126,6 +126,8 @@ func (e *Engine) checkSettings(r *Request) error {
 		return refuse("stop", "needs the output as text; use stop_word_ids")
 	case len(r.Stop) > 0 && r.Width > 1:
 		return refuse("stop", "cannot end a beam, which has no text until the search is over; use stop_word_ids")
+	case e.maxBeamWidth > 0 && r.Width > e.maxBeamWidth:
+		return refuse("beam_width", fmt.Sprintf("is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth))
 	}
 	return cmp.Or(checkWords("stop", r.Stop), checkWords("bad_words", r.BadWords))
 }

@@ -171,6 +171,9 @@ func (e *Executor) Close() {
 	<-e.done
 }
 
+// Fail ends the loop for a fault that an idle runner cannot report, such as the loss of a rank.
+func (e *Executor) Fail(err error) { e.refuseAll(err) }
+
 func (e *Executor) refuseAll(err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -45,6 +45,14 @@ type Config struct {
 	layout layout
 }
 
+// Shape is a model's sizes.
+type Shape struct{ Layers, Heads, KVHeads, HeadDim, Width, MLPWidth int }
+
+// Shape returns the sizes of the whole model.
+func (c *Config) Shape() Shape {
+	return Shape{len(c.layers), c.heads, c.kvHeads, c.headDim, c.width, c.mlpWidth}
+}
+
 // layerConfig is what may differ between layers.
 type layerConfig struct {
 	window     int      // 0 for full attention

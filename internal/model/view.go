@@ -10,13 +10,8 @@ import (
 // Views present a stored tensor in the form that the ops expect, and read nothing until a back end
 // asks for rows.
 
-// rowReader is a function as an op.Source.
-type rowReader func(dst []byte, first int) error
-
-func (r rowReader) ReadRows(dst []byte, first int) error { return r(dst, first) }
-
 // view returns t in another shape. A view of a random tensor is random too.
-func view(t *op.Tensor, rows, cols int, read rowReader) *op.Tensor {
+func view(t *op.Tensor, rows, cols int, read op.SourceFunc) *op.Tensor {
 	v := *t
 	v.Rows, v.Cols = rows, cols
 	if t.Source != nil {
@@ -26,7 +21,7 @@ func view(t *op.Tensor, rows, cols int, read rowReader) *op.Tensor {
 }
 
 // rowView is a view of some of t's rows, the first of them at offset.
-func rowView(t *op.Tensor, offset, rows int, read rowReader) *op.Tensor {
+func rowView(t *op.Tensor, offset, rows int, read op.SourceFunc) *op.Tensor {
 	v := view(t, rows, t.Cols, read)
 	v.Random.Seed += uint64(offset) << 32 // so that the parts of a random tensor differ
 	return v

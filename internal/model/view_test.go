@@ -15,7 +15,7 @@ func TestViewsReadAnyRunOfRows(t *testing.T) {
 		rows, cols := 3*count*groups, rapid.IntRange(1, 9).Draw(t, "cols")
 		stored := &op.Tensor{DType: rapid.SampledFrom([]op.DType{op.F32, op.F16}).Draw(t, "dtype"), Rows: rows, Cols: cols}
 		at := func(row, col int) float32 { return float32(row*cols + col) }
-		stored.Source = rowReader(func(dst []byte, first int) error {
+		stored.Source = op.SourceFunc(func(dst []byte, first int) error {
 			for i := range len(dst) / stored.DType.Size() {
 				stored.DType.Encode(dst[i*stored.DType.Size():], []float32{at(first, i)})
 			}
@@ -47,7 +47,7 @@ func TestViewsReadAnyRunOfRows(t *testing.T) {
 
 func TestTransposeLetsGoOfItsCopy(t *testing.T) {
 	reads := 0
-	stored := &op.Tensor{DType: op.F32, Rows: 8, Cols: 8, Source: rowReader(func([]byte, int) error {
+	stored := &op.Tensor{DType: op.F32, Rows: 8, Cols: 8, Source: op.SourceFunc(func([]byte, int) error {
 		reads++
 		return nil
 	})}

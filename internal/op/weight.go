@@ -8,6 +8,12 @@ type Source interface {
 	ReadRows(dst []byte, first int) error
 }
 
+// SourceFunc is a function as a Source.
+type SourceFunc func(dst []byte, first int) error
+
+// ReadRows calls f.
+func (f SourceFunc) ReadRows(dst []byte, first int) error { return f(dst, first) }
+
 // Tensor is a row-major matrix of parameters. A vector has one row.
 type Tensor struct {
 	Name       string

@@ -2,11 +2,13 @@ package world
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -41,6 +43,11 @@ const (
 func Launched() bool {
 	_, _, launched := launcher()
 	return launched
+}
+
+// Follows reports whether the process was Launched as a rank other than 0.
+func Follows() bool {
+	return Launched() && cmp.Or(os.Getenv("OMPI_COMM_WORLD_RANK"), os.Getenv("PMI_RANK"), os.Getenv("PMIX_RANK")) != "0"
 }
 
 var joined atomic.Bool

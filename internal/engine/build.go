@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/enginefile"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/world"
+)
+
+// BuildOptions says what to build. Of the Options it reads Revision, Tokenizer, Layout, GPUsPerNode,
+// DType, Quantization, the limits, KVCache.TokensPerBlock, Log and Progress.
+type BuildOptions struct {
+	Options
+	MaxBeamWidth        int
+	NoPagedContext      bool
+	GatherContextLogits bool
+}
+
+// Built describes a new engine.
+type Built struct {
+	Dir string `json:"output_dir"`
+	world.Layout
+	DType        string `json:"dtype"`
+	Quantization string `json:"quantization"`
+	Bytes        int64  `json:"bytes"`
+}
+
+// textFiles are what an engine takes over from its checkpoint as they are.
+var textFiles = []string{
+	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json",
+	"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
+}
+
+// Build writes a checkpoint as an engine. dir appears whole or not at all, and may be an earlier
+// engine, which is then replaced.
+func Build(ctx context.Context, name, dir string, o BuildOptions) (Built, error) {
+	if err := cmp.Or(o.normalize(), atMost("--max-beam-width", o.MaxBeamWidth, maxBatchSize)); err != nil {
+		return Built{}, err
+	}
+	s, err := fetchSource(ctx, name, o.Options)
+	if err != nil {
+		return Built{}, err
+	}
+	defer s.close()
+	if s.built != nil {
+		return Built{}, fmt.Errorf("%s is an engine already: build from the model that it was built from", s.name)
+	}
+	if err := s.load(nil); err != nil {
+		return Built{}, err
+	}
+	b := &build{source: s, BuildOptions: o}
+	if err := b.plan(); err != nil {
+		return Built{}, err
+	}
+	err = enginefile.Publish(dir, textFiles, func(partial string) error { return b.write(ctx, partial) })
+	return Built{dir, b.Layout, b.config.Model.DType, o.Quantization, b.bytes}, err
+}
+
+type build struct {
+	*source
+	BuildOptions
+	config  enginefile.Config
+	writers []*enginefile.Writer // by rank
+	bytes   int64
+}
+
+// plan checks all that can be checked before anything is written.
+func (b *build) plan() error {
+	if b.files.Random() {
+		return fmt.Errorf("%s is a bare config, and an engine needs weights", b.name)
+	}
+	stored := b.files.Mapping
+	b.Layout = world.Layout{TP: cmp.Or(b.Layout.TP, stored.TP, 1), PP: cmp.Or(b.Layout.PP, stored.PP, 1), CP: cmp.Or(b.Layout.CP, stored.CP, 1)}
+	text, textErr := loadText(b.files, b.Tokenizer)
+	tied, tiedErr := model.Tied(b.architecture, b.files)
+	if err := cmp.Or(b.Layout.Validate(), b.checkContext(&b.Options), textErr, tiedErr); err != nil {
+		return err
+	}
+	if text.Tokenizer == nil {
+		b.Log.Warn("the model has no tokenizer.json, so the engine takes only token ids: --tokenizer names a folder with one")
+	}
+	b.describe()
+	formats := devices["cuda"].weightFormats(&b.Options) // which every device can load
+	header := enginefile.Header{Layout: b.Layout, Tied: tied, DType: b.config.Model.DType, Quantization: b.Quantization, GroupSize: formats.Layers.GroupSize}
+	if err := checkpoint.DecodeJSON(b.files.Config, &header.Model); err != nil {
+		return err
+	}
+	for header.Rank = range b.Layout.Size() {
+		program, err := b.record(world.Rank{Layout: b.Layout, Index: header.Rank}, formats)
+		if err != nil {
+			return err
+		}
+		w := enginefile.NewWriter(header, program, dtypes[b.DType])
+		b.writers, b.bytes = append(b.writers, w), b.bytes+w.Bytes()
+	}
+	return nil
+}
+
+func (b *build) describe() {
+	a, shape := b.architecture, b.architecture.Shape()
+	b.config = enginefile.Config{
+		Version: "aloft", Format: &enginefile.Format{Version: enginefile.Version},
+		Model: enginefile.Pretrained{
+			Architecture: a.Family, DType: cmp.Or(dtypes[b.DType], a.DType).String(), Vocab: a.Vocab, Positions: a.MaxSeqLen,
+			Layers: shape.Layers, Heads: shape.Heads, KVHeads: shape.KVHeads, HeadDim: shape.HeadDim, Width: shape.Width, MLPWidth: shape.MLPWidth,
+			Mapping: enginefile.Mapping{Layout: b.Layout, GPUsPerNode: b.GPUsPerNode},
+		},
+		Limits: enginefile.Limits{
+			MaxBatchSize: b.MaxBatchSize, MaxSeqLen: b.MaxSeqLen, MaxNumTokens: b.MaxNumTokens, MaxBeamWidth: b.MaxBeamWidth,
+			GatherContextLogits: b.GatherContextLogits,
+			Plugins:             enginefile.Plugins{TokensPerBlock: b.KVCache.TokensPerBlock, PagedContextFMHA: !b.NoPagedContext},
+		},
+	}
+	if algorithm, ok := enginefile.Algorithms[b.Quantization]; ok {
+		b.config.Model.Quantization.Algorithm = &algorithm
+	}
+}
+
+// write fills a folder. The config comes last, since it is what makes the folder an engine.
+func (b *build) write(ctx context.Context, dir string) error {
+	var before int64
+	for rank, w := range b.writers {
+		file, err := os.Create(filepath.Join(dir, enginefile.RankFile(rank)))
+		if err != nil {
+			return err
+		}
+		sum, err := w.Write(ctx, file, func(done int64) { b.report("engine", before+done, b.bytes) })
+		if err = errors.Join(err, file.Close()); err != nil {
+			return err
+		}
+		b.config.Format.Checksums, before = append(b.config.Format.Checksums, sum), before+w.Bytes()
+	}
+	for _, name := range textFiles {
+		if err := copyIfPresent(filepath.Join(dir, name), filepath.Join(cmp.Or(b.Tokenizer, b.files.Dir), name)); err != nil {
+			return err
+		}
+	}
+	config, err := json.MarshalIndent(b.config, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, enginefile.ConfigFile), append(config, '\n'), 0o666)
+}
+
+func copyIfPresent(to, from string) error {
+	data, err := os.ReadFile(from)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(to), 0o777)); err != nil {
+		return err
+	}
+	return os.WriteFile(to, data, 0o666)
+}

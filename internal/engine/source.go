@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/enginefile"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
+)
+
+// source is a model's files: a checkpoint, or an engine that was built from one.
+type source struct {
+	name string
+	// files has no tensors in an engine. It and architecture are set by load.
+	files        *checkpoint.Checkpoint
+	architecture *model.Config
+
+	// The rest belongs to an engine. Without images, the ranks' files lie in dir.
+	built     *enginefile.Config
+	dir       string
+	images    [][]byte
+	maxSeqLen int // or 0
+	ranks     map[int]*enginefile.Rank
+	open      []*os.File
+}
+
+// Image is an engine in memory: the text of its config.json, and the contents of its ranks' files. A
+// process under a launcher needs only its own.
+type Image struct {
+	Config []byte
+	Ranks  [][]byte
+	// Dir, unless empty, has the tokenizer, the chat template and generation_config.json.
+	Dir string
+}
+
+func (i Image) source() (*source, error) {
+	built, err := enginefile.ParseConfig(i.Config)
+	if err == nil && built == nil {
+		err = errors.New("it is not that of an engine from aloft build")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", enginefile.ConfigFile, err)
+	}
+	return &source{name: "the engine", built: built, dir: i.Dir, images: append([][]byte{}, i.Ranks...)}, nil
+}
+
+// sourceAt tells an engine from a checkpoint.
+func sourceAt(path string) (*source, error) {
+	s, config := &source{name: path, dir: path}, filepath.Join(path, enginefile.ConfigFile)
+	text, err := checkpoint.ReadJSON(config, new(struct{}))
+	if err != nil {
+		return s, nil //nolint:nilerr // a bare config, or a fault that checkpoint.Open explains
+	}
+	if s.built, err = enginefile.ParseConfig(text); err != nil {
+		return nil, fmt.Errorf("%s: %w", config, err)
+	}
+	return s, nil
+}
+
+// load opens the files that the given ranks need.
+func (s *source) load(ranks []world.Rank) (err error) {
+	if s.built == nil {
+		s.files, err = checkpoint.Open(s.dir)
+	} else {
+		err = s.loadRanks(ranks)
+	}
+	if err != nil {
+		return err
+	}
+	if s.architecture, err = model.Parse(s.files.Config); err != nil {
+		return fmt.Errorf("%s: %w", s.name, err)
+	}
+	return nil
+}
+
+func (s *source) loadRanks(ranks []world.Rank) (err error) {
+	s.ranks = map[int]*enginefile.Rank{}
+	for _, rank := range ranks {
+		name, data, err := s.rankData(rank.Index)
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s: the file of rank %d is missing from this engine of %d ranks", name, rank.Index, rank.Size())
+		} else if err != nil {
+			return err
+		}
+		if s.ranks[rank.Index], err = s.built.OpenRank(rank.Index, name, data); err != nil {
+			return err
+		}
+	}
+	s.files, err = checkpoint.WithoutTensors(s.ranks[ranks[0].Index].Model, s.dir)
+	return err
+}
+
+func (s *source) rankData(rank int) (name string, data *io.SectionReader, err error) {
+	name = enginefile.RankFile(rank)
+	if s.images != nil {
+		if rank >= len(s.images) || s.images[rank] == nil {
+			return name, nil, fs.ErrNotExist
+		}
+		return name, io.NewSectionReader(bytes.NewReader(s.images[rank]), 0, int64(len(s.images[rank]))), nil
+	}
+	name = filepath.Join(s.dir, name)
+	file, err := os.Open(name)
+	if err != nil {
+		return name, nil, err
+	}
+	s.open = append(s.open, file)
+	info, err := file.Stat()
+	if err != nil {
+		return name, nil, err
+	}
+	return name, io.NewSectionReader(file, 0, info.Size()), nil
+}
+
+func (s *source) checkContext(o *Options) error {
+	if o.MaxSeqLen > s.architecture.MaxSeqLen {
+		return fmt.Errorf("--max-seq-len is %d, and the model's context is only %d", o.MaxSeqLen, s.architecture.MaxSeqLen)
+	}
+	return nil
+}
+
+// record returns a rank's program, which reads from the source until it has been compiled.
+func (s *source) record(rank world.Rank, formats model.Options) (*op.Program, error) {
+	if formats.Rank = rank; s.built == nil {
+		return model.Record(s.architecture, s.files, formats)
+	}
+	file := s.ranks[rank.Index]
+	if formats.Layers.GroupSize != file.GroupSize {
+		return nil, fmt.Errorf("%s: %s in groups of %d is not supported", s.name, file.Quantization, file.GroupSize)
+	}
+	program, err := model.Outline(s.architecture, file.Tied, formats)
+	if err != nil {
+		return nil, err
+	}
+	return program, file.Bind(program)
+}
+
+func (s *source) close() {
+	if s.files != nil {
+		s.files.Close()
+	}
+	for _, file := range s.open {
+		file.Close()
+	}
+}
+
+// layout settles how the model is divided. Under a launcher, the tensor size defaults to all that the
+// other two leave.
+func (s *source) layout(o *Options, job *world.Job) (world.Layout, error) {
+	base := world.Single
+	if s.built != nil {
+		base = s.built.Model.Mapping.Layout
+	} else if job != nil {
+		base.TP = max(job.Size/max(o.Layout.PP, 1)/max(o.Layout.CP, 1), 1)
+	}
+	layout := world.Layout{TP: cmp.Or(o.Layout.TP, base.TP), PP: cmp.Or(o.Layout.PP, base.PP), CP: cmp.Or(o.Layout.CP, base.CP)}
+	if s.built != nil && layout != base {
+		return layout, fmt.Errorf("%s was built for %v, and cannot run as %v: build it again", s.name, base, layout)
+	}
+	return layout, layout.Validate()
+}

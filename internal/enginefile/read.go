@@ -1,0 +1,166 @@
+package enginefile
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Rank is a rank's file, open for reading.
+type Rank struct {
+	index
+	name string
+	data *io.SectionReader
+}
+
+// OpenRank reads the index of one of the engine's ranks. Errors call the data by name.
+func (c *Config) OpenRank(rank int, name string, data *io.SectionReader) (*Rank, error) {
+	r := &Rank{name: name, data: data}
+	sum, err := r.readIndex()
+	switch layout := c.Model.Mapping.Layout; {
+	case err != nil:
+	case r.Layout != layout:
+		err = fmt.Errorf("it was built for %v, and %s says %v", r.Layout, ConfigFile, layout)
+	case r.Rank != rank:
+		err = fmt.Errorf("it holds rank %d, not rank %d", r.Rank, rank)
+	case sum != c.Format.Checksums[rank]:
+		err = fmt.Errorf("it comes from another build than %s", ConfigFile)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return r, nil
+}
+
+var errDamagedIndex = errors.New("the index fails its checksum: the file is damaged or cut short")
+
+func (r *Rank) readIndex() (sum uint32, err error) {
+	var head [headBytes]byte
+	var tail [tailBytes]byte
+	room := r.data.Size() - headBytes - tailBytes
+	if room < 0 {
+		return 0, errDamagedIndex
+	}
+	if err := errors.Join(r.readAt(head[:], 0), r.readAt(tail[:], headBytes+room)); err != nil {
+		return 0, err
+	}
+	if string(head[:len(magic)]) != magic {
+		return 0, fmt.Errorf("not an aloft engine: it starts with %q", head[:len(magic)])
+	}
+	if err := checkVersion(int(binary.LittleEndian.Uint32(head[len(magic):]))); err != nil {
+		return 0, err
+	}
+	length, sum := binary.LittleEndian.Uint64(tail[:]), binary.LittleEndian.Uint32(tail[8:])
+	if length == 0 || length > uint64(min(room, maxIndexBytes)) {
+		return 0, errDamagedIndex
+	}
+	text := make([]byte, length)
+	if err := r.readAt(text, headBytes+room-int64(length)); err != nil {
+		return 0, err
+	}
+	if checksum(text) != sum {
+		return 0, errDamagedIndex
+	}
+	return sum, json.Unmarshal(text, &r.index)
+}
+
+func (r *Rank) readAt(dst []byte, offset int64) error {
+	if n, err := r.data.ReadAt(dst, offset); n < len(dst) {
+		return err
+	}
+	return nil
+}
+
+// Bind gives an outline of this rank's program its numbers. They are read, and checked, as a back end
+// asks for them.
+func (r *Rank) Bind(p *op.Program) error {
+	c := contentsOf(p)
+	tensors := c.vectors
+	for _, w := range c.weights {
+		for i := range w.Parts {
+			if part := &w.Parts[i]; c.storesCodes(w) {
+				part.Stored = w.Quantization.Describe(part.Matrix)
+				for _, t := range part.Stored.Tensors() {
+					if err := r.bind(t, t.DType); err != nil {
+						return err
+					}
+				}
+			} else {
+				tensors = append(tensors, part.Matrix)
+			}
+		}
+	}
+	for _, t := range tensors {
+		if err := r.bind(t, op.F32, op.F16, op.BF16); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Rank) bind(t *op.Tensor, allowed ...op.DType) error {
+	e := r.Tensors[t.Name]
+	dtype := slices.IndexFunc(allowed, func(d op.DType) bool { return d.String() == e.DType })
+	if dtype < 0 || e.Rows != t.Rows || e.Cols != t.Cols {
+		return fmt.Errorf("%s: there is no tensor %s of %d x %d in %v", r.name, t.Name, t.Rows, t.Cols, allowed)
+	}
+	t.DType = allowed[dtype]
+	if e.Offset < headBytes || e.Offset > r.data.Size()-storedBytes(t) {
+		return fmt.Errorf("%s: tensor %s lies outside the file", r.name, t.Name)
+	}
+	rows := &checkedRows{file: r, name: t.Name, entry: e, rowBytes: t.RowBytes()}
+	rows.checksums = sync.OnceValues(rows.readChecksums)
+	t.Source = rows
+	return nil
+}
+
+// storedBytes is what a tensor takes with its checksums.
+func storedBytes(t *op.Tensor) int64 { return int64(t.Rows) * int64(t.RowBytes()+checksumBytes) }
+
+// checkedRows is a tensor as an op.Source.
+type checkedRows struct {
+	entry
+	file      *Rank
+	name      string
+	rowBytes  int
+	checksums func() ([]byte, error)
+}
+
+func (c *checkedRows) rowOffset(row int) int64 { return c.Offset + int64(row)*int64(c.rowBytes) }
+
+func (c *checkedRows) readChecksums() ([]byte, error) {
+	sums := make([]byte, c.Rows*checksumBytes)
+	if err := c.file.readAt(sums, c.rowOffset(c.Rows)); err != nil {
+		return nil, fmt.Errorf("%s: %w", c.file.name, err)
+	}
+	if checksum(sums) != c.Checksum {
+		return nil, c.damaged()
+	}
+	return sums, nil
+}
+
+func (c *checkedRows) ReadRows(dst []byte, first int) error {
+	sums, err := c.checksums()
+	if err != nil {
+		return err
+	}
+	if err := c.file.readAt(dst, c.rowOffset(first)); err != nil {
+		return fmt.Errorf("%s: %w", c.file.name, err)
+	}
+	for i := range len(dst) / c.rowBytes {
+		if checksum(dst[i*c.rowBytes:][:c.rowBytes]) != binary.LittleEndian.Uint32(sums[(first+i)*checksumBytes:]) {
+			return c.damaged()
+		}
+	}
+	return nil
+}
+
+func (c *checkedRows) damaged() error {
+	return fmt.Errorf("%s: tensor %s fails its checksum: the file is damaged", c.file.name, c.name)
+}
