@@ -28,8 +28,8 @@ func newEval() *cobra.Command {
 		Short: "Measure perplexity, and the distance from a reference model",
 		Long: `Measure a model's perplexity on a text, and with --reference its KL divergence and top-1 agreement.
 
-The reference runs without --quantization and --kv-cache-dtype, so naming MODEL again shows what
-those cost. If a measure misses its threshold, the exit status is 1.`,
+The reference runs without --quantization, --kv-cache-dtype and the parallel layout, so naming
+MODEL again shows what those cost. If a measure misses its threshold, the exit status is 1.`,
 		Example: `  aloft eval openai-community/gpt2 --text book.txt
   aloft eval ./model --quantization int4 --reference ./model --text book.txt --max-kl 0.1`,
 		Args: modelAnd(0),
@@ -79,6 +79,9 @@ func (e *evalCommand) run(cmd *cobra.Command, args []string) error {
 }
 
 func (e *evalCommand) readText(input io.Reader) (string, error) {
+	if engine.Follows() { // the text need only be where rank 0 is
+		return "", nil
+	}
 	if e.text == "" {
 		return "", errors.New("give the text to predict with --text FILE")
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/world"
 )
 
 // DefaultWindow is the number of tokens that run as one sequence, unless MaxSeqLen gives another.
@@ -24,8 +25,11 @@ type Evaluator struct {
 }
 
 // Open loads a model, and a reference unless its name is empty. The reference takes the same
-// options, but neither its weights nor its KV cache are quantized.
+// options, apart from those whose cost is in question: the quantizations and the layout.
 func Open(ctx context.Context, model, reference string, o engine.Options) (*Evaluator, error) {
+	if reference != "" && world.Launched() {
+		return nil, errors.New("an MPI launch runs one model, so it takes no --reference: compare perplexities instead")
+	}
 	o.MaxSeqLen = cmp.Or(o.MaxSeqLen, DefaultWindow)
 	// One window runs at a time, and a larger cache would take the room of the other model.
 	o.MaxBatchSize, o.KVCache.Tokens, o.KVCache.NoReuse = 1, o.MaxSeqLen, true
@@ -40,7 +44,7 @@ func Open(ctx context.Context, model, reference string, o engine.Options) (*Eval
 		return e, nil
 	}
 
-	o.Quantization, o.KVCacheDType = "", ""
+	o.Quantization, o.KVCacheDType, o.Layout = "", "", world.Layout{}
 	if reference != model {
 		o.Revision = ""
 	}

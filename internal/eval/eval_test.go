@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/world"
 )
 
 const (
@@ -88,6 +89,15 @@ func TestOnlyTheModelIsQuantized(t *testing.T) {
 		if !(got.KLDivergence > 0) || got.ReferencePerplexity != plain.Perplexity {
 			t.Errorf("got %v\nwant a divergence, and a reference of perplexity %v", got, plain.Perplexity)
 		}
+	}
+}
+
+func TestOnlyTheModelIsSplit(t *testing.T) {
+	plain := run(t, open(t, tinyLlama, "", engine.Options{DType: "float32"}), sentence)
+	got := run(t, open(t, tinyLlama, tinyLlama, engine.Options{DType: "float32", Layout: world.Layout{TP: 2}}), sentence)
+	// Two ranks sum in another order, which shows in the last bits.
+	if got.ReferencePerplexity != plain.Perplexity || got.Perplexity == plain.Perplexity || !(got.KLDivergence < 1e-9) {
+		t.Errorf("got %+v and %+v\nwant a reference of perplexity %v, and a model very near it", got.Perplexity, *got.Comparison, plain.Perplexity)
 	}
 }
 
