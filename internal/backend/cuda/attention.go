@@ -65,7 +65,7 @@ func (p *plan) lowerAttention(o *op.Attention) {
 	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv"}, shared.with(constants{"THREADS": writeKVThreads}))
 	a.generation = need[generationParams](p,
 		kernelSpec{file: "generation_attention.cu", entry: "generation_attention", sharedBytes: a.residentWarps() * a.ringBytes()},
-		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "TILE": a.tile(), "KV_ONCE": tune("KV_ONCE", 1), "SLOTS": tune("ATTN_SLOTS", 2)}))
+		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "TILE": a.tile(), "SLOTS": generationSlots}))
 	a.needContext(p, shared)
 	p.stages = append(p.stages, a)
 }
@@ -85,7 +85,7 @@ func (a *attention) needContext(p *plan, shared constants) {
 	}
 	const mostSlots = 8
 	fixedBytes, slotBytes := 2*queriesInSpan*dim+16*mostSlots, 2*tile*dim
-	slots := min((p.sharedBytes-fixedBytes)/slotBytes, tune("CONTEXT_SLOTS", mostSlots))
+	slots := min((p.sharedBytes-fixedBytes)/slotBytes, mostSlots)
 	a.contextSharedBytes = fixedBytes + slots*slotBytes
 	spec.sharedBytes = a.contextSharedBytes
 	a.context = need[contextParams](p, spec, shared.with(constants{"TILE": tile, "SLOTS": slots}))
@@ -101,7 +101,7 @@ func (a *attention) launch(ps *pass) {
 		a.account(ps, "context attention", work.context)
 	}
 	if pieces := len(work.pieces); pieces > 0 {
-		grid := cu.Grid{X: a.blocksInPiece(), Y: pieces, Threads: 32 * work.warps, SharedBytes: max(work.warps*a.ringBytes(), tune("ATTN_KB", 0)<<10)}
+		grid := cu.Grid{X: a.blocksInPiece(), Y: pieces, Threads: 32 * work.warps, SharedBytes: work.warps * a.ringBytes()}
 		a.generation.launch(ps.stream, grid, generationParams{a.layer, a.pieces, a.partials, a.finished})
 		a.account(ps, "generation attention", work.generation)
 	}

@@ -16,6 +16,10 @@ const (
 	headsInPiece = 8
 	// pieceGranule is a whole tile of generation attention.
 	pieceGranule = 32
+	// shortestPiece is the fewest positions for which merging another piece's results pays.
+	shortestPiece = 256
+	// generationSlots is how many tiles a warp has in flight.
+	generationSlots = 2
 )
 
 // span is a run of a row's tokens, for context attention.
@@ -52,7 +56,7 @@ type attentionShape struct {
 
 func (p *plan) newAttentionShape(c *cache, heads int) *attentionShape {
 	s := &attentionShape{plan: p, cache: c, heads: heads}
-	extra := s.extraPieces(fewestWarps)
+	extra := s.extraPieces(s.warpsFor(p.maxRows()))
 	s.spans = p.memory.state(p.maxRows() * int(unsafe.Sizeof(span{})))
 	s.pieces = p.memory.state((p.maxRows() + extra) * int(unsafe.Sizeof(piece{})))
 	// A row that is split has at least one extra piece.
@@ -74,7 +78,7 @@ func (s *attentionShape) partialBytes() int {
 
 // tile is how many positions a warp of generation attention takes at a time.
 func (s *attentionShape) tile() int {
-	if s.rowBytes() > tune("TILE32_UPTO", 256) {
+	if s.rowBytes() > 256 {
 		return 16
 	}
 	return pieceGranule
@@ -82,8 +86,8 @@ func (s *attentionShape) tile() int {
 
 func (s *attentionShape) rowBytes() int { return s.cache.dim * s.plan.config.KVDType.Size() }
 
-// ringBytes is one warp's shared memory: two tiles of keys and values.
-func (s *attentionShape) ringBytes() int { return tune("ATTN_SLOTS", 2) * 2 * s.tile() * s.rowBytes() }
+// ringBytes is one warp's shared memory, for tiles of keys and values.
+func (s *attentionShape) ringBytes() int { return generationSlots * 2 * s.tile() * s.rowBytes() }
 
 // residentWarps of generation attention fit in the registers and the shared memory of a multiprocessor.
 func (s *attentionShape) residentWarps() int {
@@ -92,10 +96,8 @@ func (s *attentionShape) residentWarps() int {
 	if s.cache.dim > 128 {
 		byRegisters = 8
 	}
-	return min(byRegisters, tune("RESIDENT", 12), s.plan.sharedBytes/(s.ringBytes()+blockOverheadBytes))
+	return min(byRegisters, s.plan.sharedBytes/(s.ringBytes()+blockOverheadBytes))
 }
-
-const fewestWarps = 1
 
 // warpsFor spreads few rows over the card without splitting them among blocks, which costs more.
 func (s *attentionShape) warpsFor(rows int) int {
@@ -134,7 +136,7 @@ func (s *attentionShape) divide(w *attentionWork, rows []op.Row, batch int) {
 	}
 	w.warps = s.warpsFor(max(batch, w.generation.tokens, 1))
 	extra := s.extraPieces(w.warps)
-	pieceLength := max(ceilDiv(w.generation.positions, extra), tune("MIN_PIECE", 256))
+	pieceLength := max(ceilDiv(w.generation.positions, extra), shortestPiece)
 
 	var token, partials int32
 	for _, row := range rows {

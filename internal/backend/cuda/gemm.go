@@ -1,16 +1,12 @@
 package cuda
 
 import (
-	"fmt"
-	"math"
-
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
 )
 
 const (
 	pipelineThreads = 384 // one warpgroup loads and two compute
-	maxSplits       = 8
 	// splitSumBytes bounds the raw sums of a split product. More would not stay in L2.
 	splitSumBytes = 32 << 20
 )
@@ -55,7 +51,7 @@ func (pr *product) needGemms() {
 		const barrierBytes, tokenScaleBytes = 512, 2048
 		stagingBytes, e := 0, ending{}
 		if p.hopper {
-			if tile >= tune("CLUSTER_FROM", 64) {
+			if tile >= 64 {
 				v.cluster = 2
 			}
 			if tile <= 128 {
@@ -68,70 +64,15 @@ func (pr *product) needGemms() {
 		fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
 		slots := min((p.sharedBytes-fixedBytes)/slotBytes, barrierBytes/16)
 		v.sharedBytes = slots*slotBytes + fixedBytes
-		slots = min(slots, tune("GEMM_SLOTS", 32))
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "BAND_TILES": tune("BAND", 8), "LOADER": tune("LOADER", 0) * int(flag(!pr.isInteger())), "PF": tune("PF", 0) * int(flag(tile >= tune("PF_FROM", 0))), "PF_DISTANCE": slots, "USE_MMA": pr.isInteger() && !p.config.Deterministic && tile <= tune("MMA_UPTO", 16),
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "A_IN_REGISTERS": pr.isInteger(),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {
 			return
 		}
 	}
-}
-
-// clusters is the number of tiles to compute, counting those of a cluster as one.
-func (pr *product) clusters(v *gemmVariant, tokens, splits int) int {
-	return ceilDiv(pr.rows, tileRows*v.cluster) * ceilDiv(tokens, v.tile) * splits
-}
-
-// estimate returns a product's time in microseconds on an H100. Only its order matters, and that
-// is much the same on other cards.
-func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
-	const (
-		cellTimePerToken = 0.00255
-		l2BytesPerBlock  = 60e3
-		memoryBytes      = 3.1e6
-		sumBytes         = 4e6
-	)
-	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
-	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/l2BytesPerBlock)
-	if pr.isInteger() {
-		cell = max(cell, 0.29+0.0007*float64(v.tile))
-	}
-	waves := ceilDiv(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
-	time := max(float64(waves)*(float64(ceilDiv(pr.cells(), splits))*cell+1), float64(pr.bytes())/memoryBytes)
-	if splits > 1 {
-		time += 1.5 + float64(4*splits*tokens*pr.rows)/sumBytes
-	}
-	return time + 1e-3*float64(waves)
-}
-
-// chooseGemm picks the tile, and among how many blocks to split the columns.
-func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
-	if forceSplits > 0 {
-		return &pr.gemms[forceVariant], forceSplits
-	}
-	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce())
-	if pr.logits || !pr.mayLeaveSums() || pr.plan.config.Deterministic {
-		mostSplits = 1
-	}
-	if n := tune(fmt.Sprint("S", pr.cols, "x", pr.rows), 0); n > 0 && mostSplits > 1 {
-		return &pr.gemms[n/10], n % 10
-	}
-	least := math.Inf(1)
-	for i := range pr.gemms {
-		splitBytes := roundUp(tokens, pr.gemms[i].tile) * pr.rows * pr.plan.sumBytes()
-		for splits := 1; splits <= max(min(mostSplits, pr.plan.workspace.sumBytes/splitBytes), 1); splits++ {
-			if time := pr.estimate(&pr.gemms[i], tokens, splits); time < least {
-				best, bestSplits, least = &pr.gemms[i], splits, time
-			}
-		}
-		if pr.gemms[i].tile >= tokens {
-			break
-		}
-	}
-	return best, bestSplits
 }
 
 func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left rawSums) {
@@ -159,11 +100,7 @@ func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left ra
 		params.ending = storeResult
 	}
 	params.splitTokens = int32(left.splitTokens)
-	blocks := v.cluster * min(pr.clusters(v, tokens, splits), pr.plan.multiprocessors/v.cluster)
-	if tune("EVEN", 1) == 1 {
-		n := pr.clusters(v, tokens, splits)
-		blocks = v.cluster * ceilDiv(n, ceilDiv(n, pr.plan.multiprocessors/v.cluster))
-	}
+	blocks, _ := pr.spread(v, tokens, splits)
 	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: v.threads, SharedBytes: v.sharedBytes}, params)
 	return left
 }

@@ -6,11 +6,10 @@ import (
 )
 
 const (
+	gemvThreads                = 512 // that multiply
 	gemvMaxTokens              = 4
 	gemvMinSlots, gemvMaxSlots = 2, 16
 )
-
-var gemvThreads = 512
 
 type gemvParams struct {
 	weights, rowScales, bias, in cu.Ptr
@@ -31,13 +30,14 @@ func (l layout) gemvStaticBytes() int {
 	return barriersAndScales + l.cells()*l.groupsInCell()*gemvMaxTokens*4
 }
 
-// gemvMemory sizes the warps' rings so that the next kernel fits on the multiprocessor too.
+// gemvMemory makes the ring as large as it can be. One block to a multiprocessor, with a deep ring,
+// is faster than leaving room for the next kernel's.
 func (l layout) gemvMemory(h hardware, tokens int) (slots, sharedBytes int) {
 	warps := gemvThreads / 32
 	roundBytes := warps * l.cellsAtOnce() * l.cellBytes()
 	tokenBytes := l.gemvInputStride() + 2*warps*stripRows*4
-	slots = (min(tune("GEMV_KB", 212)<<10, h.sharedBytes) - l.gemvStaticBytes() - tokens*tokenBytes) / roundBytes
-	slots = min(max(slots, gemvMinSlots), tune("MAX_SLOTS", gemvMaxSlots))
+	slots = (h.sharedBytes - l.gemvStaticBytes() - tokens*tokenBytes) / roundBytes
+	slots = min(max(slots, gemvMinSlots), gemvMaxSlots)
 	return slots, slots*roundBytes + tokens*tokenBytes
 }
 
@@ -47,7 +47,7 @@ func (p *plan) fitGemv(program *op.Program) int {
 	if p.config.Deterministic {
 		return 0
 	}
-	tokens := tune("GEMV_TOKENS", gemvMaxTokens)
+	tokens := gemvMaxTokens
 	for _, o := range program.Ops {
 		for w := productWeight(o); w != nil && tokens > 0; tokens-- {
 			if _, bytes := layoutOf(w).gemvMemory(p.hardware, tokens); bytes <= p.sharedBytes-layoutOf(w).gemvStaticBytes() {
@@ -62,7 +62,7 @@ func (pr *product) needGemv() {
 	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - pr.gemvStaticBytes()}
 	pr.gemv = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
 		"COLS": pr.cols, "OUTPUTS": pr.outputs, "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
-		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits, "LATE_SCALE": tune("LATE_SCALE", 1),
+		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits,
 	}))
 }
 

@@ -61,7 +61,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 	return &plan{
 		hardware:  h,
 		config:    config,
-		constants: constants{"BF16": config.DType == op.BF16, "HOPPER": h.hopper, "TRACE": traceAddress * tune("TRACE", 0)},
+		constants: constants{"BF16": config.DType == op.BF16, "HOPPER": h.hopper},
 		kernels:   map[kernelSpec]*cu.Function{},
 		memory:    arena{base: base},
 		matrices:  map[matrixKey]*matrix{},

@@ -117,7 +117,7 @@ func (r *rowPass) hasOutput() bool { return r.out.rowBytes > 0 }
 // threads gives each at least two octets, so that enough loads are in flight.
 func (r *rowPass) threads() int {
 	octets := r.value.Width / 8
-	share := max(ceilDiv(octets, tune("ROW_THREADS", 512)), tune("ROW_SHARE", 2))
+	share := max(ceilDiv(octets, 512), 2)
 	return roundUp(ceilDiv(octets, share), 32)
 }
 

@@ -87,7 +87,7 @@ func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) err
 
 // openStream also gives the device's memory its first contents.
 func (r *runner) openStream() error {
-	stream, err := r.device.NewStream(r.plan.hasDependentLaunch() && tune("PDL", 1) == 1)
+	stream, err := r.device.NewStream(r.plan.hasDependentLaunch())
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 )
 
 var tuned = parseTuning(os.Getenv("ALOFT_TUNE"))
-var forceVariant, forceSplits, traceAddress int
 
 func parseTuning(s string) map[string]int {
 	m := map[string]int{}

@@ -203,20 +203,3 @@ DEVICE void let_next_kernel_start() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
-
-//TRACE{
-struct Trace {
-#if TRACE
-  u32 index; u64 t[6];
-  DEVICE Trace() { if (threadIdx.x == 0) index = atomicAdd(reinterpret_cast<u32*>(TRACE), 1); UNROLL for (int i = 0; i < 6; i++) t[i] = 0; mark(0); }
-  DEVICE void mark(int i) { asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t[i]) :: "memory"); }
-  DEVICE void end(int kind, const void* id) {
-    mark(5);
-    if (threadIdx.x == 0 && index < 400000) { u64* to = reinterpret_cast<u64*>(TRACE) + 8 + index * 8; to[0] = kind; to[1] = u64(id); UNROLL for (int i = 0; i < 6; i++) to[2 + i] = t[i]; }
-  }
-#else
-  DEVICE void mark(int) {}
-  DEVICE void end(int, const void*) {}
-#endif
-};
-//TRACE}

@@ -6,7 +6,8 @@
 // is otherwise finished here, and the blocks of a cluster take neighbouring rows and share the
 // loads of the tokens.
 //
-// Constants: TILE, SLOTS, CLUSTER, STAGING_BYTES, and those of weights.cuh and activation.cuh.
+// Constants: TILE, SLOTS, CLUSTER, STAGING_BYTES, A_IN_REGISTERS, and those of weights.cuh and
+// activation.cuh.
 #include "activation.cuh"
 #include "hopper.cuh"
 #include "weights.cuh"
@@ -31,19 +32,19 @@ struct Tile {
   int row, token, split, first_cell, end_cell;
 };
 
-// Visits this block's tiles. Tiles that run at the same time form a rough square, so that they
-// share most of what they read through L2.
+// Visits this block's tiles, a band of tokens at a time. Tiles that run at the same time then form
+// a rough square, and share most of what they read through L2.
 template <class Visit>
 DEVICE void for_each_tile(const Params& p, Visit visit) {
-  constexpr int BAND = BAND_TILES;
+  constexpr int WIDEST_BAND = 11;
   const int row_tiles = ceil_div(p.rows, TILE_ROWS * CLUSTER), token_tiles = ceil_div(p.tokens, TILE);
-  const int steps = p.cells / CELLS_AT_ONCE;
+  const int band_tiles = ceil_div(token_tiles, ceil_div(token_tiles, WIDEST_BAND)), steps = p.cells / CELLS_AT_ONCE;
+  auto first_cell = [&](int split) { return steps * split / p.splits * CELLS_AT_ONCE; };
   for (int work = blockIdx.x / CLUSTER; work < row_tiles * token_tiles * p.splits; work += gridDim.x / CLUSTER) {
     const int split = work % p.splits, index = work / p.splits;
-    const int band = index / (BAND * row_tiles), within = index % (BAND * row_tiles);
-    const int width = min(BAND, token_tiles - band * BAND);
-    visit(Tile{int(within / width * CLUSTER + blockIdx.x % CLUSTER) * TILE_ROWS, (band * BAND + within % width) * TILE,
-               split, steps * split / p.splits * CELLS_AT_ONCE, steps * (split + 1) / p.splits * CELLS_AT_ONCE});
+    const int band_start = index / (band_tiles * row_tiles) * band_tiles, within = index - band_start * row_tiles;
+    const int width = min(band_tiles, token_tiles - band_start), row_tile = within / width * CLUSTER + blockIdx.x % CLUSTER;
+    visit(Tile{row_tile * TILE_ROWS, (band_start + within % width) * TILE, split, first_cell(split), first_cell(split + 1)});
   }
 }
 
@@ -55,24 +56,6 @@ DEVICE void produce(const Params& p, Pipeline pipeline, Fill fill) {
       fill(tile, cell, pipeline.buffer(), pipeline.filled());
     }
   });
-}
-
-// Multiplies a tile with mma.sync, each warp on its own.
-template <class Release>
-DEVICE void multiply_by_warps(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline& pipeline, Release release) {
-  UNROLL for (float& sum : c) sum = 0;
-  for (int cell = tile.first_cell; cell < tile.end_cell; cell += CELLS_AT_ONCE) {
-    u32 slots[CELLS_AT_ONCE], a[CELLS_AT_ONCE][4][4];
-    Barrier emptied[CELLS_AT_ONCE];
-    UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++, pipeline.advance()) {
-      pipeline.wait_until_filled();
-      slots[i] = pipeline.buffer(), emptied[i] = pipeline.emptied();
-    }
-    UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) load_cell(a[i], slots[i] + IN_BYTES + warp * CELL_BYTES);
-    UNROLL for (int step = 0; step < 4 * CELLS_AT_ONCE; step++) multiply_by_rows<Operand, TILE>(c, a[step / 4][step % 4], slots[step / 4], step % 4);
-    __syncwarp();
-    UNROLL for (const Barrier barrier : emptied) release(barrier);
-  }
 }
 
 DEVICE void store_raw(const Params& p, const Tile& tile, int warp, const float (&c)[TILE / 2]) {

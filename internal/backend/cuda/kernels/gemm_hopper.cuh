@@ -6,15 +6,15 @@ DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
   const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
     arrive_expecting(filled, WEIGHT_BYTES);
-#if LOADER == 0
-    load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
-#else
-    const u8* from = p.weights + u64(min(tile.row, p.rows - 128) / 16) * p.strip_bytes + cell * CELL_BYTES;
-    UNROLL for (int i = 0; i < 8; i++) load_bytes(slot + IN_BYTES + i * CELL_BYTES, from + i * p.strip_bytes, CELL_BYTES, filled, policy);
-#endif
-#if PF
-    if ((PF == 2 || p.tokens <= TILE) && cell + PF_DISTANCE < tile.end_cell) prefetch_box(p.weight_map, (cell + PF_DISTANCE) * (CELL_BYTES / 8), tile.row / 16);
-#endif
+    if constexpr (IS_INTEGER) {
+      load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
+    } else {
+      // These cells are large enough for a copy each, which starts sooner than one through a tensor map.
+      // The last cluster may have a block too many, which repeats the last tile and stores nothing.
+      const u8* from = p.weights + u64(min(tile.row, p.rows - TILE_ROWS) / 16) * p.strip_bytes + cell * CELL_BYTES;
+      UNROLL for (int strip = 0; strip < CONSUMER_WARPS; strip++)
+        load_bytes(slot + IN_BYTES + strip * CELL_BYTES, from + strip * p.strip_bytes, CELL_BYTES, filled, policy);
+    }
   });
 }
 
@@ -48,7 +48,7 @@ DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline&
     if constexpr (IS_INTEGER) load_cell(a, weights + warp * CELL_BYTES);
     begin_wgmma();
     UNROLL for (int step = 0; step < 4; step++) {
-#if FORMAT >= 2
+#if A_IN_REGISTERS
       wgmma_product(c, a[step], in + 2 * step, !first || step > 0);
 #else
       wgmma_product(c, tile_descriptor(weights + warp / 4 * 4 * CELL_BYTES) + 2 * step, in + 2 * step, !first || step > 0);
@@ -139,8 +139,7 @@ gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
   Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS, SLOTS};
-  Trace trace;
-  if (threadIdx.x == 256) prefetch_map(p.weight_map);
+  if (IS_INTEGER && threadIdx.x == 256) prefetch_map(p.weight_map);
   pipeline.init(2, CONSUMER_WARPS * CLUSTER);
   fence_for_async_readers();
   if constexpr (CLUSTER > 1) sync_cluster();
@@ -157,26 +156,15 @@ gemm(const __grid_constant__ Params p) {
     Finisher finisher{shared_address(shared) + STAGING + warp / 4 * (STAGING_BYTES / 2),
                       reinterpret_cast<float*>(shared + SCALES) + warp / 4 * 256, warp};
     wait_for_earlier_kernels();
-    trace.mark(1);
-#if TRACE
-    pipeline.wait_until_filled();
-    trace.mark(2);
-#endif
     for_each_tile(p, [&](const Tile& tile) {
       float c[TILE / 2];
       finisher.prepare(p, tile);
-#if USE_MMA
-      multiply_by_warps(c, tile, warp, pipeline, release);
-#else
       multiply(c, tile, warp, pipeline);
-#endif
-      trace.mark(3);
       if (p.ending == RAW_SUMS) store_raw(p, tile, warp, c);
       else finisher.store(p, tile, c);
       __syncwarp();
     });
     wait_for_box_sources<0>();
-    trace.end(1, p.weights);
   }
   // A block's barriers must outlive its partner's last arrival.
   if constexpr (CLUSTER > 1) sync_cluster();

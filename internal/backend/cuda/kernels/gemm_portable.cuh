@@ -29,10 +29,15 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
     return;
   }
   for_each_tile(p, [&](const Tile& tile) {
-    float c[TILE / 2];
-    multiply_by_warps(c, tile, warp, pipeline, [](Barrier emptied) {
-      if (lane_index() == 0) emptied.arrive();
-    });
+    float c[TILE / 2] = {};
+    for (int cell = tile.first_cell; cell < tile.end_cell; cell++, pipeline.advance()) {
+      pipeline.wait_until_filled();
+      u32 a[4][4];
+      load_cell(a, pipeline.buffer() + IN_BYTES + warp * CELL_BYTES);
+      UNROLL for (int step = 0; step < 4; step++) multiply_by_rows<Operand, TILE>(c, a[step], pipeline.buffer(), step);
+      __syncwarp();
+      if (lane_index() == 0) pipeline.emptied().arrive();
+    }
     store_raw(p, tile, warp, c);
     __syncwarp();
   });

@@ -59,13 +59,12 @@ DEVICE void sum_groups(const Row<COLS, THREADS>& row, int token) {
   }
 }
 
-DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace& trace) {
+DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
   constexpr int USED = COLS * INPUT_BYTES, PADDED = CELLS * 128;
   Row<COLS, THREADS> row, next;
   decltype(row)::Gain gain;
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
   wait_for_earlier_kernels();
-  trace.mark(1);
   next.load(p.in);
   for (int token = 0; token < p.tokens; token++) {
     u8* to = input + token * INPUT_STRIDE;
@@ -74,18 +73,17 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales, Trace
     if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm, gain);
     if constexpr (IS_FP8) token_scales[token] = row.quantize(to);
     else row.store(to);
-    if constexpr (FORMAT == FORMAT_INT4 && LATE_SCALE) sum_groups(row, token);
+    if constexpr (FORMAT == FORMAT_INT4) sum_groups(row, token);
     if (USED + threadIdx.x * 8 < PADDED) *reinterpret_cast<uint2*>(to + USED + threadIdx.x * 8) = {};
   }
   sync_threads<THREADS>();
-  trace.mark(2);
 }
 
 DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input, u32 group_sums) {
   u32 b[2][4];
   UNROLL for (int i = 0; i < 2; i++) load_matrices(b[i], input + i * 64);
   auto multiply = [&](float* sums, const u32 (&a)[4], int step) { Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]); };
-  if constexpr (FORMAT == FORMAT_INT4 && LATE_SCALE) {
+  if constexpr (FORMAT == FORMAT_INT4) {
     // Unpacking is the limit here, so the zero point and the scale are applied to a group's sum.
     const Codes codes(cell);
     UNROLL for (int group = 0; group < GROUPS_IN_CELL; group++) {
@@ -145,7 +143,6 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
   u8* input = shared + p.slots * Pipeline::BYTES;
   float* warp_sums = reinterpret_cast<float*>(input + p.tokens * INPUT_STRIDE);  // [2][token][warp][16 rows]
   Pipeline pipeline{shared_address(shared), shared_address(barriers), p.slots};
-  Trace trace;
   pipeline.init(HOPPER ? 1 : 32, WARPS);
 #if HOPPER
   fence_for_async_readers();
@@ -153,7 +150,7 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
   __syncthreads();
   let_next_kernel_start();
   if (warp == WARPS) return load_weights(p, pipeline);
-  prepare_input(p, input, token_scales, trace);
+  prepare_input(p, input, token_scales);
 
   const u32 own_input = shared_address(input) + min(lane % 8, p.tokens - 1) * INPUT_STRIDE + lane / 8 * 16;
   for (int strip = blockIdx.x, turn = 0; strip < STRIPS; strip += gridDim.x, turn ^= 1) {
@@ -186,7 +183,5 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
       UNROLL for (int from = 0; from < WARPS; from++) sum += sums_of(token)[from * 16 + lane % 16];
       finisher.store(p, IS_FP8 ? sum * token_scales[token] : sum);
     }
-    if (strip == blockIdx.x) trace.mark(3);
   }
-  trace.end(0, p.weights);
 }

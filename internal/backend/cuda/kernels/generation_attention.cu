@@ -80,7 +80,7 @@ DEVICE void fetch_tile(const Layer& layer, const Piece& piece, int kv_head, int 
       const u32 to = slot + half * TILE_BYTES + run * KV_ROW_BYTES;
       const u8* from = keys + half * K_TO_V_BYTES;
 #if HOPPER
-      load_bytes(to, from, bytes, filled, KV_ONCE ? read_once_policy() : ordinary_policy());
+      load_bytes(to, from, bytes, filled, ordinary_policy());
 #else
       for (int byte = lane_index() * 16; byte < bytes; byte += 512) copy_async(to + byte, from + byte);
 #endif
@@ -190,7 +190,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   __shared__ uint4 barriers[MAX_THREADS / 32][SLOTS];
   const Layer& layer = p.layer;
   const Piece piece = p.pieces[blockIdx.y];
-  Trace trace;
   let_next_kernel_start();
   if (piece.count == 0) return;
   const int kv_head = blockIdx.x / BATCHES, first_head = kv_head * GROUP + blockIdx.x % BATCHES * BATCH;
@@ -212,7 +211,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     fetch_tile(layer, piece, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
 
   wait_for_earlier_kernels();
-  trace.mark(1);
   for_each_octet(BATCH + 2, [&](int index, int octet, bool real) {
     const int head = index < BATCH ? first_head + min(index, heads - 1) : HEADS + (index - BATCH) * KV_HEADS + kv_head;
     const Octet y = prepare_octet(layer, piece.token, head, octet, index > BATCH);
@@ -222,7 +220,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   });
   __syncthreads();
 
-  trace.mark(2);
   u32 q[2 * WORDS];
   UNROLL for (int i = 0; i < 2 * WORDS; i++)
     q[i] = reinterpret_cast<const u32*>(own[min(lane_index() / 4, BATCH - 1)])[Share<4>::place(lane_index() % 4, i)];
@@ -237,7 +234,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   softmax.store(partials_of(warp));
   __syncthreads();
 
-  trace.mark(3);
   auto partial = [&](int index, int head) -> Partial& {
     return p.partials[((piece.first_partial + index) * gridDim.x + blockIdx.x) * BATCH + head];
   };
@@ -256,7 +252,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     to.total = merger.total;
   });
 
-  trace.end(3, layer.cache);
   if (piece.count == 1 || !finishes_last(p.finished + piece.first_partial * gridDim.x + blockIdx.x, piece.count)) return;
   for_each_octet(heads, [&](int head, int octet, bool real) {
     Merger merger;

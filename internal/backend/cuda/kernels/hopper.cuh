@@ -51,10 +51,6 @@ DEVICE void load_bytes(u32 to, const void* from, int bytes, Barrier done, u64 po
                ::"r"(to), "l"(from), "r"(bytes), "r"(done.address), "l"(policy) : "memory");
 }
 
-DEVICE void prefetch_box(const TensorMap& map, int column, int row) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(column), "r"(row));
-}
-
 // Loads one box to the same place in the first `blocks` blocks of the cluster.
 DEVICE void broadcast_box(u32 to, const TensorMap& map, int column, int row, Barrier done, int blocks) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"

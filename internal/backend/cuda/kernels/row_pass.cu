@@ -42,11 +42,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   const u64 start = u64(token) * WIDTH;
   Row<WIDTH, THREADS> row, addend;
   decltype(row)::Gain gain;
-  Trace trace;
   let_next_kernel_start();
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
   wait_for_earlier_kernels();
-  trace.mark(1);
 
   if constexpr (ADD) addend.load(p.add + start);
   if constexpr (FINISH) {
@@ -70,5 +68,4 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   } else if constexpr (NORM != NO_NORM) {
     row.store(out);
   }
-  trace.end(2, p.norm.gain);
 }

@@ -1,0 +1,80 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+)
+
+const maxSplits = 8
+
+// spread returns the fewest blocks that take no more waves over the tiles than a full card would.
+// The multiprocessors left over start on the next kernel.
+func (pr *product) spread(v *gemmVariant, tokens, splits int) (blocks, waves int) {
+	clusters := ceilDiv(pr.rows, tileRows*v.cluster) * ceilDiv(tokens, v.tile) * splits
+	waves = ceilDiv(clusters, pr.plan.multiprocessors/v.cluster)
+	return v.cluster * ceilDiv(clusters, waves), waves
+}
+
+// estimate returns a product's time in microseconds, as fitted on an H100. Only the order of the
+// estimates matters.
+func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
+	const (
+		// A cell takes as long as its arithmetic, its loads from L2, or the unpacking of its integers.
+		cellTimePerToken = 0.0027
+		blockLoadRate    = 60e3
+		unpackTime       = 0.29
+		unpackPerToken   = 0.0007
+
+		tileEndTime = 1
+		memoryRate  = 3.1e6
+		sumRate     = 4e6
+		// fewBlocksLoss is the share of memoryRate that would be lost with no block at work.
+		fewBlocksLoss = 0.15
+		// rereadCost is that of reading the weights again from L2, as a share of the first reading.
+		rereadCost = 0.25
+	)
+	blocks, waves := pr.spread(v, tokens, splits)
+	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
+	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/blockLoadRate)
+	if pr.isInteger() {
+		cell = max(cell, unpackTime+unpackPerToken*float64(v.tile))
+	}
+	idle := 1 - float64(blocks)/float64(pr.plan.multiprocessors)
+	reading := float64(pr.bytes()) / (memoryRate * (1 - fewBlocksLoss*idle))
+	reading *= 1 + rereadCost*float64(ceilDiv(tokens, v.tile)-1)
+	time := max(float64(waves*ceilDiv(pr.cells(), splits))*cell, reading) + float64(waves)*tileEndTime
+	if splits == 1 {
+		return time
+	}
+	// The norm after a residual product launches anyway. Any other needs a pass of its own.
+	finishing := 2 + float64(tokens)/32
+	if pr.residual {
+		finishing = 1.5
+	}
+	return time + finishing + float64(4*splits*tokens*pr.rows)/sumRate
+}
+
+// chooseGemm picks the tile, and among how many blocks to split the columns.
+func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
+	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce())
+	if pr.logits || !pr.mayLeaveSums() || pr.plan.config.Deterministic {
+		mostSplits = 1
+	}
+	if n := tune(fmt.Sprint("S", pr.cols, "x", pr.rows), 0); n > 0 && mostSplits > 1 {
+		return &pr.gemms[n/10], n % 10
+	}
+	least := math.Inf(1)
+	for i := range pr.gemms {
+		v := &pr.gemms[i]
+		splitBytes := roundUp(tokens, v.tile) * pr.rows * pr.plan.sumBytes()
+		for splits := 1; splits <= max(min(mostSplits, pr.plan.workspace.sumBytes/splitBytes), 1); splits++ {
+			if time := pr.estimate(v, tokens, splits); time < least {
+				best, bestSplits, least = v, splits, time
+			}
+		}
+		if v.tile >= tokens {
+			break
+		}
+	}
+	return best, bestSplits
+}

@@ -1,0 +1,175 @@
+package cuda
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+func mustLower(t testing.TB, program *op.Program, config op.Config, card string) *plan {
+	t.Helper()
+	p, err := lower(program, config, cards[card], 1<<30)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestLayersFuse(t *testing.T) {
+	p := mustLower(t, llama8B(t, op.FormatFP8, 3), serverConfig(op.BF16, op.FP8), "sm_90a")
+	var residuals, norms int
+	for _, s := range p.stages {
+		switch s := s.(type) {
+		case *product:
+			residuals, norms = residuals+int(flag(s.residual)), norms+int(flag(s.norm.kind != noNorm))
+		case *rowPass:
+			if s.hasOutput() && !s.readByGemv {
+				t.Errorf("a pass over %d numbers launches at batch 1", s.value.Width)
+			}
+		}
+	}
+	if residuals != 6 || norms != 6 || p.output.norm.kind != rmsNorm {
+		t.Errorf("products took %d of 6 additions and %d of 6 norms, and the output has norm %d", residuals, norms, p.output.norm.kind)
+	}
+}
+
+func TestScratchDoesNotGrowWithDepth(t *testing.T) {
+	scratch := func(layers int) (bytes int) {
+		config := serverConfig(op.BF16, op.BF16)
+		config.Blocks = []int{0}
+		for _, region := range mustLower(t, llama8B(t, op.Unquantized, layers), config, "sm_90a").memory.regions {
+			bytes += region.bytes * int(flag(region.scratch))
+		}
+		return bytes
+	}
+	if shallow, deep := scratch(3), scratch(32); shallow != deep {
+		t.Errorf("3 layers take %d bytes of scratch, and 32 take %d", shallow, deep)
+	}
+}
+
+func TestRefusalsNameTheirCause(t *testing.T) {
+	for _, c := range []struct {
+		card      string
+		dtype, kv op.DType
+		format    op.Format
+		change    func(*op.Program)
+		want      string
+	}{
+		{card: "sm_90a", dtype: op.F32, kv: op.F32, want: "not float32"},
+		{card: "sm_90a", dtype: op.BF16, kv: op.F16, want: "not float16"},
+		{card: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
+		{card: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
+		{card: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
+		{card: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Ops[0].Writes()[0].Width = 100 }, want: "width of 100"},
+	} {
+		program := llama8B(t, c.format, 1)
+		if c.change != nil {
+			c.change(program)
+		}
+		if _, err := lower(program, serverConfig(c.dtype, c.kv), cards[c.card], 0); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want an error with %q", err, c.want)
+		}
+	}
+}
+
+func TestSplitSumsFitTheirBuffer(t *testing.T) {
+	for card := range cards {
+		p := mustLower(t, llama8B(t, op.FormatInt4, 1), serverConfig(op.BF16, op.BF16), card)
+		for _, s := range p.stages {
+			pr, ok := s.(*product)
+			for tokens := 1; ok && tokens <= p.maxRows(); tokens++ {
+				v, splits := pr.chooseGemm(tokens)
+				if bytes := splits * roundUp(tokens, v.tile) * pr.rows * p.sumBytes(); (splits > 1 || !p.hopper) && bytes > p.workspace.sumBytes {
+					t.Fatalf("%s, %s, %d tokens: %d bytes of sums, with room for %d", card, pr.name, tokens, bytes, p.workspace.sumBytes)
+				}
+			}
+		}
+	}
+}
+
+// Every position must be read once, and the lists must fit the memory that was set aside for them.
+func TestAttentionWorkCoversEveryRow(t *testing.T) {
+	program, config := llama8B(t, op.Unquantized, 1), serverConfig(op.BF16, op.BF16)
+	shape := mustLower(t, program, config, "sm_90a").caches[0].attention
+	mostExtra := shape.extraPieces(shape.warpsFor(config.MaxTokens))
+	rapid.Check(t, func(t *rapid.T) {
+		shape.cache.Window = rapid.SampledFrom([]int{0, 1, 100, 4096}).Draw(t, "window")
+		rows := make([]op.Row, rapid.IntRange(1, 300).Draw(t, "rows"))
+		for i := range rows {
+			rows[i] = op.Row{Slot: int32(i), Start: rapid.Int32Range(0, 1<<17).Draw(t, "start"), Count: rapid.SampledFrom([]int32{1, 1, 1, 2, 77}).Draw(t, "count")}
+		}
+		var work attentionWork
+		shape.divide(&work, rows, 0)
+
+		reached := make([]int32, len(rows))
+		for i, row := range rows {
+			reached[i] = shape.firstVisible(row.Start)
+		}
+		var partials int32
+		for _, p := range work.pieces {
+			if p.begin != reached[p.slot] || p.end < p.begin || p.index > 0 && p.begin%pieceGranule != 0 {
+				t.Fatalf("%+v follows position %d", p, reached[p.slot])
+			}
+			if reached[p.slot] = p.end; p.count > 1 {
+				if p.firstPartial+p.index != partials {
+					t.Fatalf("%+v follows %d partials", p, partials)
+				}
+				partials++
+			}
+		}
+		tokens := make([]int32, len(rows))
+		for _, s := range work.spans {
+			tokens[s.slot] += s.count
+		}
+		for i, row := range rows {
+			if row.Count == 1 && reached[i] != row.Start || row.Count > 1 && tokens[i] != row.Count {
+				t.Fatalf("%+v has pieces up to %d and spans of %d tokens", row, reached[i], tokens[i])
+			}
+		}
+		if extra := len(work.pieces) - work.generation.tokens; extra > mostExtra || int(partials) > 2*mostExtra {
+			t.Fatalf("%d extra pieces and %d partials, with room for %d and twice that", extra, partials, mostExtra)
+		}
+	})
+}
+
+func TestMailArrivesAsPosted(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var m mail
+		var want []byte
+		for range rapid.IntRange(0, 8).Draw(t, "writes") {
+			want = append(want, make([]byte, 4*rapid.IntRange(0, 1).Draw(t, "gap"))...)
+			words := slices.Repeat([]uint32{rapid.Uint32().Draw(t, "word"), 7}, rapid.IntRange(0, 400).Draw(t, "pairs"))
+			post(&m, cu.Ptr(len(want)), words...)
+			want = append(want, cu.Bytes(words)...)
+		}
+		got := make([]byte, len(want))
+		for _, s := range m.segments {
+			copy(got[s.to:], m.data[4*s.firstWord:][:4*min(s.words, scatterThreads)])
+		}
+		if !bytes.Equal(got, want) {
+			t.Fatalf("segments %v", m.segments)
+		}
+	})
+}
+
+func TestEncodingAStepAllocatesNothing(t *testing.T) {
+	p := mustLower(t, llama8B(t, op.Unquantized, 1), serverConfig(op.BF16, op.BF16), "sm_90a")
+	step := &op.Step{Setups: []op.Setup{{Tokens: make([]int32, 500)}}, Rows: []op.Row{{Count: 500, Scored: 1, Sample: true}}}
+	for slot := int32(1); slot < 2000; slot++ {
+		step.Mappings = append(step.Mappings, op.Mapping{Slot: slot})
+		step.Rows = append(step.Rows, op.Row{Slot: slot, Start: slot, Count: 1, Scored: 1, Sample: true})
+	}
+	e, ps, f := newEncoder(p), &pass{attention: make([]attentionWork, 1)}, &frame{}
+	if allocations := testing.AllocsPerRun(5, func() {
+		e.encodeSlots(step)
+		e.encodeRows(step.Rows, 0, ps, f)
+	}); allocations > 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
