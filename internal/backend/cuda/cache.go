@@ -57,6 +57,9 @@ func (c *cache) tableEntry(m op.Mapping) cu.Ptr {
 }
 
 func (c *cache) launchMove(stream *cu.Stream, move op.Move) {
+	if c.Layers == 0 {
+		return
+	}
 	from, to := c.device, c.device
 	switch move.Kind {
 	case op.Offload:

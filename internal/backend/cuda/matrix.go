@@ -100,7 +100,7 @@ func (p *plan) matrix(w *op.Weight, gated bool) *matrix {
 		if gated {
 			at.interleaved = 1
 		}
-		p.loadMatrix(part.Matrix, m, at)
+		p.loadPart(part, m, at)
 		if part.Bias != nil {
 			p.loadVector(part.Bias, m.bias, at)
 		}

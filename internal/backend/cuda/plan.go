@@ -28,8 +28,10 @@ type plan struct {
 	// gemvTokens is the most tokens that products give to the gemv kernel.
 	gemvTokens int
 
-	stages []stage
-	output *output
+	place       op.Place
+	stages      []stage
+	collectives []*collective // among the stages
+	output      *output       // nil on the ranks that do not sample
 }
 
 // stage queues the kernels of one or several ops.
@@ -40,8 +42,9 @@ type pass struct {
 	stream *cu.Stream
 	device *cu.Device
 	blas   *cu.BLAS
+	peers  peers
 	// rows is the number of rows of each op.RowSet, with a graph's padding.
-	rows      [2]int
+	rows      [op.RowSets]int
 	attention []attentionWork // by KV group
 	// sums is what the last product left for the next stage to finish.
 	sums rawSums
@@ -76,6 +79,7 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 		return nil, err
 	}
 	p := newPlan(config, h, base)
+	p.place = program.Place
 	p.buffers = newBuffers(&p.memory, p.maxRows(), program.Ops)
 	p.gemvTokens = p.fitGemv(program)
 	p.slots, p.lists = p.newSlots(), p.newStepLists()
@@ -96,6 +100,8 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 			p.lowerPick(o)
 		case *op.Output:
 			p.lowerOutput(o)
+		case *op.Collective:
+			p.lowerCollective(o)
 		default:
 			return nil, fmt.Errorf("the GPU back end has no %T", o)
 		}

@@ -40,9 +40,13 @@ func (e ending) constants() constants { return constants{"ACTIVATION": e.activat
 type workspace struct {
 	sums, unpacked, blas    cu.Ptr
 	sumBytes, unpackedBytes int
+	// packed is where collectives lay the rows of a rectangle end to end.
+	packed      cu.Ptr
+	packedBytes int
 }
 
 func (w *workspace) reserve(p *plan) {
+	w.packed = p.memory.scratch(w.packedBytes)
 	w.sums, w.unpacked = p.memory.scratch(w.sumBytes), p.memory.scratch(w.unpackedBytes)
 	if !p.hopper {
 		w.blas = p.memory.scratch(cu.BLASWorkspaceBytes)

@@ -52,6 +52,9 @@ func (r *runner) start(ctx context.Context, b *Backend, program *op.Program, con
 	if err := r.plan.loadWeights(ctx, r.device); err != nil {
 		return err
 	}
+	if err := r.meetPeers(); err != nil {
+		return err
+	}
 	r.captureGraphs()
 	r.stats.PeakBytes = max(freeBefore-b.Device().FreeBytes, int64(r.plan.memory.size))
 	return r.pass.stream.Wait()
@@ -74,7 +77,7 @@ func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) err
 	}
 	r.encoder = newEncoder(r.plan)
 	for i, blocks := range config.HostBlocks {
-		if c := r.plan.caches[i]; blocks > 0 {
+		if c := r.plan.caches[i]; c.poolBytes(blocks) > 0 {
 			pinned, err := r.device.Pin(c.poolBytes(blocks))
 			if err != nil {
 				return err
@@ -121,7 +124,7 @@ func (r *runner) makeRoom(buffer *cu.Pinned, bytes int) {
 }
 
 func (r *runner) captureGraphs() {
-	if r.plan.config.Profile || r.plan.config.Deterministic {
+	if r.plan.config.Profile || r.plan.config.Deterministic || r.pass.peers.sharesCard() {
 		return
 	}
 	for _, batch := range r.plan.graphBatches() {
@@ -226,7 +229,7 @@ func (r *runner) Close() error {
 	return r.device.Do(func() error {
 		var errs []error
 		if r.pass.stream != nil {
-			errs = append(errs, r.closeStream())
+			errs = append(errs, r.closeStream(), r.pass.peers.close())
 		}
 		if r.pass.blas != nil {
 			errs = append(errs, r.pass.blas.Close())

@@ -77,6 +77,9 @@ func (e *encoder) encodeSlots(step *op.Step) {
 			e.reports[setup.Slot] = setup.Sampling.Report
 		}
 	}
+	for _, token := range step.Tokens {
+		post(&e.mail, e.plan.slots.history.Add(4*(int(token.Slot)*e.plan.slots.historyStride+int(token.Position))), token.ID)
+	}
 	for _, mapping := range slices.Backward(step.Mappings) {
 		if entry := e.plan.caches[mapping.Group].tableEntry(mapping); isLast(entry) {
 			post(&e.mail, entry, mapping.Block)
@@ -106,6 +109,9 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 				continue
 			}
 			e.picked = append(e.picked, int32(len(e.tokens)-1))
+			if e.plan.output == nil {
+				continue
+			}
 			e.scored = append(e.scored, scored{
 				score: f.results.Ptr().Add(offset), slot: row.Slot, position: position, sample: flag(row.Sample && position == end-1),
 			})
@@ -118,13 +124,16 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		}
 	}
 	e.tokens, e.picked, e.scored = padded(e.tokens, batch), padded(e.picked, batch), padded(e.scored, batch)
-	ps.rows, ps.logits = [2]int{op.AllTokens: len(e.tokens), op.ScoredTokens: len(e.scored)}, f.logits
+	ps.rows, ps.logits = [op.RowSets]int{len(e.tokens), len(e.picked), e.plan.place.OwnTokens(len(e.tokens))}, f.logits
 
 	lists := e.plan.lists
 	post(&e.mail, lists.tokens, e.tokens...)
 	post(&e.mail, lists.picked, e.picked...)
 	post(&e.mail, lists.scored, e.scored...)
 	for i, c := range e.plan.caches {
+		if c.Layers == 0 {
+			continue
+		}
 		work := &ps.attention[i]
 		c.attention.divide(work, rows, batch)
 		post(&e.mail, c.attention.spans, work.spans...)

@@ -3,7 +3,7 @@
 // Constants: THREADS, CLIPS (op.Format.Clips), and those of weights.cuh.
 #include "weights.cuh"
 
-enum DType { RANDOM, DTYPE_F32, DTYPE_F16, DTYPE_BF16 };
+enum DType { RANDOM, DTYPE_F32, DTYPE_F16, DTYPE_BF16, STORED = 5 };  // as op.DType
 
 struct Params {
   const void* rows;  // from first_row on
@@ -44,6 +44,20 @@ struct Group {
   DEVICE float code(float x) const { return fminf(fmaxf(rintf(x * (1 / scale)) + zero, 0), TOP); }
 };
 
+// A row of an op.Stored: its scales, its zero points and its codes, padded to a whole word.
+struct StoredRow {
+  static constexpr int BITS = FORMAT == FORMAT_INT4 ? 4 : 8, GROUP = IS_INTEGER ? GROUP_SIZE : 1;
+  const u8 *scales, *zeros, *codes;
+
+  DEVICE StoredRow(const Params& p) {
+    const int groups = (p.cols + GROUP - 1) / GROUP, head = IS_INTEGER ? 3 * groups : 4;
+    scales = static_cast<const u8*>(p.rows) + u64(blockIdx.x) * ((head + (p.cols * BITS + 7) / 8 + 3) / 4 * 4);
+    zeros = scales + 2 * groups, codes = scales + head;
+  }
+  DEVICE Group group(int column) const { return {F16::widen(reinterpret_cast<const u16*>(scales)[column / GROUP]), float(zeros[column / GROUP])}; }
+  DEVICE float code(int column) const { return codes[column * BITS / 8] >> column * BITS % 8 & (1 << BITS) - 1; }
+};
+
 // The twin of op.Format.QuantizeGroup.
 DEVICE Group choose_group(const Params& p, int begin, int end) {
   float low = 0, high = 0, least_error;
@@ -65,7 +79,8 @@ DEVICE Group choose_group(const Params& p, int begin, int end) {
 
 DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
   const int end = min(begin + GROUP_SIZE, p.cols);
-  const Group group = choose_group(p, begin, end);
+  const Group group = p.dtype == STORED ? StoredRow(p).group(begin) : choose_group(p, begin, end);
+  auto code = [&](int column) { return p.dtype == STORED ? StoredRow(p).code(column) : group.code(number(p, column)); };
   for (int first = begin; first < end; first += WORD_COLS) {
     u8* cell = strip + first / CELL_COLS * CELL_BYTES;
     const int within = first % CELL_COLS;
@@ -74,7 +89,7 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
       u32 word = 0;
       for (int i = 0; i < WORD_COLS / 4; i++) {
         const int column = first + i / 2 * 8 + lane * 2 + i % 2;
-        word |= u32(column < end ? group.code(number(p, column)) : group.zero) << code_shift(i / 2, i % 2);
+        word |= u32(column < end ? code(column) : group.zero) << code_shift(i / 2, i % 2);
       }
       *reinterpret_cast<u32*>(cell + code_word_offset(row, lane, within / WORD_COLS)) = word;
     }
@@ -88,6 +103,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_c
     for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
       pack_group(p, p.to + u64(place / 16) * p.strip_bytes, place % 16, begin);
   } else if constexpr (IS_FP8) {
+    if (p.dtype == STORED) {
+      const StoredRow stored(p);
+      p.row_scales[place] = *reinterpret_cast<const float*>(stored.scales);
+      for (int i = threadIdx.x; i < p.cols; i += THREADS) *at(i) = stored.codes[i];
+      return;
+    }
     float largest = 0;
     for (int i = threadIdx.x; i < p.cols; i += THREADS) largest = fmaxf(largest, fabsf(number(p, i)));
     const float scale = p.row_scales[place] = FP8::scale_for(block_reduce<THREADS>(largest, Max{}));

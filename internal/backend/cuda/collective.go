@@ -1,0 +1,129 @@
+package cuda
+
+import (
+	"context"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// collective is the stage of an op.Collective.
+type collective struct {
+	*op.Collective
+	plan    *plan
+	out, in buffer
+	copy    kernel[copyParams]
+
+	sends, receives []cu.Transfer
+}
+
+type copyParams struct {
+	from, to                     cu.Ptr
+	fromStride, toStride, octets int32
+}
+
+func (p *plan) lowerCollective(o *op.Collective) {
+	c := &collective{Collective: o, plan: p, in: p.buffers.of[o.In], copy: need[copyParams](p, kernelSpec{file: "copy_rows.cu", entry: "copy_rows"}, nil)}
+	if o.Out != nil {
+		c.out = p.buffers.place(o.Out)
+	}
+	if o.Kind == op.ToHeads || o.Kind == op.ToTokens {
+		p.workspace.packedBytes = max(p.workspace.packedBytes, ceilDiv(p.maxRows(), len(o.Ranks))*max(c.in.rowBytes, c.out.rowBytes))
+	}
+	p.stages, p.collectives = append(p.stages, c), append(p.collectives, c)
+}
+
+func (c *collective) launch(ps *pass) {
+	if ps.stream.Fail(context.Cause(c.plan.config.Link.Context())); ps.stream.Err() != nil {
+		return
+	}
+	switch peers := &ps.peers; {
+	case peers.sharesCard():
+		c.throughHost(ps)
+	case c.Kind != op.Sum:
+		c.exchange(ps)
+	case ps.rows[c.In.Rows] > 0:
+		peers.tensorGroup.Sum(ps.stream, c.out.start, c.in.start, ps.rows[c.In.Rows]*c.In.Width, c.plan.config.DType)
+	}
+	ps.stream.Fence()
+	sent, received := c.Regions(c.plan.place, 0, ps.rows)
+	ps.account(c.Kind.String(), 2*len(c.Ranks)*(sent.Size()+received.Size()), 0)
+}
+
+// throughHost waits for the stream, so it cannot be part of a graph.
+func (c *collective) throughHost(ps *pass) {
+	onHost := func(scratch *[]byte, v *op.Value) []byte {
+		if v == nil {
+			return nil
+		}
+		*scratch = padded(*scratch, 2*ps.rows[v.Rows]*v.Width)
+		return (*scratch)[:2*ps.rows[v.Rows]*v.Width]
+	}
+	out, in := onHost(&ps.peers.out, c.Out), onHost(&ps.peers.in, c.In)
+	if len(in) > 0 {
+		ps.stream.Download(in, c.in.start)
+	}
+	if ps.stream.Wait() != nil {
+		return
+	}
+	if ps.stream.Fail(ps.peers.courier.Run(c.Collective, out, in, ps.rows)); len(out) > 0 {
+		ps.stream.Upload(c.out.start, out)
+	}
+}
+
+// rectangle is rows of device memory.
+type rectangle struct {
+	start                  cu.Ptr
+	rows, rowBytes, stride int
+}
+
+func (b buffer) rectangle(r op.Region) rectangle {
+	return rectangle{b.start.Add(r.Row*b.rowBytes + 2*r.Col), r.Rows, 2 * r.Cols, b.rowBytes}
+}
+
+func (r rectangle) bytes() int { return r.rows * r.rowBytes }
+
+// packed returns r if its rows follow each other, as NCCL needs, and otherwise a place for it that
+// is the peer's own.
+func (c *collective) packed(r rectangle, peer int) rectangle {
+	if r.rowBytes == r.stride {
+		return r
+	}
+	return rectangle{c.plan.workspace.packed.Add(peer * r.bytes()), r.rows, r.rowBytes, r.rowBytes}
+}
+
+func (c *collective) exchange(ps *pass) {
+	place := c.plan.place
+	c.sends, c.receives = c.sends[:0], c.receives[:0]
+	for peer, rank := range c.Ranks {
+		sent, received := c.Regions(place, peer, ps.rows)
+		from, to := c.in.rectangle(sent), c.out.rectangle(received)
+		if rank == place.Rank {
+			c.copyRows(ps, to, from)
+			continue
+		}
+		if from.bytes() > 0 {
+			c.copyRows(ps, c.packed(from, peer), from)
+			c.sends = append(c.sends, cu.Transfer{Rank: rank, Bytes: from.bytes(), Start: c.packed(from, peer).start})
+		}
+		if to.bytes() > 0 {
+			c.receives = append(c.receives, cu.Transfer{Rank: rank, Bytes: to.bytes(), Start: c.packed(to, peer).start})
+		}
+	}
+	ps.peers.all.Exchange(ps.stream, c.sends, c.receives)
+	for peer, rank := range c.Ranks {
+		if _, received := c.Regions(place, peer, ps.rows); rank != place.Rank {
+			to := c.out.rectangle(received)
+			c.copyRows(ps, to, c.packed(to, peer))
+		}
+	}
+}
+
+func (c *collective) copyRows(ps *pass, to, from rectangle) {
+	const threads, octetBytes = 256, 16
+	if from.bytes() > 0 && to != from {
+		ps.stream.Fence()
+		c.copy.launch(ps.stream, cu.Grid{X: from.rows, Threads: threads},
+			copyParams{from.start, to.start, int32(from.stride / octetBytes), int32(to.stride / octetBytes), int32(from.rowBytes / octetBytes)})
+	}
+}

@@ -1,0 +1,123 @@
+package cuda
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// peers is a runner's way to the other ranks: NCCL or, since that refuses ranks that share a card,
+// host memory.
+type peers struct {
+	all, tensorGroup *cu.Communicator
+	abort            func() error
+	unwatch          func() bool
+
+	courier *op.Courier
+	out, in []byte
+}
+
+func (p *peers) sharesCard() bool { return p.courier != nil }
+
+// meetPeers returns when all ranks have called it.
+func (r *runner) meetPeers() error {
+	place, config := r.plan.place, &r.plan.config
+	if place.Ranks <= 1 {
+		return nil
+	}
+	uuid, err := r.device.UUID()
+	if err != nil {
+		return err
+	}
+	// NCCL takes processes with different host ids for different machines, even on one card.
+	card := sha256.Sum256(append(uuid[:], os.Getenv("NCCL_HOSTID")...))
+	cards, err := tellAll(config.Link, place.Ranks, card[:])
+	if err != nil {
+		return err
+	}
+	if len(slices.Compact(slices.Sorted(slices.Values(cards)))) < place.Ranks {
+		r.pass.peers.courier = &op.Courier{Link: config.Link, Place: place, DType: config.DType}
+		return nil
+	}
+	return r.joinNCCL()
+}
+
+// tellAll returns every rank's data, which are of one length.
+func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {
+	var sends, receives []op.Message
+	for rank := range ranks {
+		sends, receives = append(sends, op.Message{Rank: rank, Data: data}), append(receives, op.Message{Rank: rank, Data: make([]byte, len(data))})
+	}
+	if err := link.Exchange(sends, receives); err != nil {
+		return nil, err
+	}
+	for _, message := range receives {
+		all = append(all, string(message.Data))
+	}
+	return all, nil
+}
+
+func (r *runner) joinNCCL() error {
+	p, place, config := &r.pass.peers, r.plan.place, &r.plan.config
+	firstOfKind := r.plan.firstCollectives()
+	sum := slices.IndexFunc(firstOfKind, func(c *collective) bool { return c.Kind == op.Sum })
+	if sum >= 0 && config.Deterministic && len(firstOfKind[sum].Ranks) > 2 {
+		return fmt.Errorf("--deterministic takes a --tp-size of at most 2, not %d: NCCL orders a longer sum by its size", len(firstOfKind[sum].Ranks))
+	}
+	nccl, err := cu.OpenNCCL()
+	var id cu.NCCLID
+	if err == nil && place.Rank == 0 {
+		id, err = nccl.NewID()
+	}
+	if err != nil {
+		return err
+	}
+	ids, err := tellAll(config.Link, place.Ranks, cu.Bytes(id.Words[:]))
+	if err != nil {
+		return err
+	}
+	copy(cu.Bytes(id.Words[:]), ids[0])
+	if p.all, err = nccl.Join(id, place.Rank, place.Ranks); err == nil && sum >= 0 {
+		p.tensorGroup, err = p.all.Split(firstOfKind[sum].Ranks[0], place.Rank)
+	}
+	// A kernel that waits for a lost rank would hold the stream for ever.
+	p.abort = sync.OnceValue(func() error { return errors.Join(p.tensorGroup.Abort(), p.all.Abort()) })
+	p.unwatch = context.AfterFunc(config.Link.Context(), func() { _ = r.device.Do(p.abort) }) // close reports its error
+	if err != nil {
+		return err
+	}
+	// NCCL connects two ranks when they first meet, which must not be inside a graph.
+	r.pass.rows = [op.RowSets]int{op.AllTokens: place.Shares, op.ScoredTokens: 1, op.OwnTokens: 1}
+	for _, c := range firstOfKind {
+		if place.Shares <= r.plan.maxRows() {
+			c.launch(&r.pass)
+		}
+	}
+	return r.pass.stream.Wait()
+}
+
+// firstCollectives returns the first of each kind, in order.
+func (p *plan) firstCollectives() (first []*collective) {
+	for _, c := range p.collectives {
+		if !slices.ContainsFunc(first, func(earlier *collective) bool { return earlier.Kind == c.Kind }) {
+			first = append(first, c)
+		}
+	}
+	return first
+}
+
+// close follows the end of the stream's work and of its graphs.
+func (p *peers) close() error {
+	if p.abort == nil {
+		return nil
+	}
+	p.unwatch()
+	return p.abort()
+}
