@@ -127,7 +127,7 @@ func (e *Engine) checkSettings(r *Request) error {
 	case len(r.Stop) > 0 && r.Width > 1:
 		return refuse("stop", "cannot end a beam, which has no text until the search is over; use stop_word_ids")
 	case e.maxBeamWidth > 0 && r.Width > e.maxBeamWidth:
-		return refuse("beam_width", fmt.Sprintf("is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth))
+		return refuse("beam_width", "is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth)
 	}
 	return cmp.Or(checkWords("stop", r.Stop), checkWords("bad_words", r.BadWords))
 }
