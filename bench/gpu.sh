@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Measures the GPU tables of docs/performance.md, as one line of JSON for each case.
+# Usage: bench/gpu.sh ALOFT [PART ...], where a PART is the name of a function below.
+set -euo pipefail
+aloft=$1
+shift
+shapes=$(dirname "$0")/shapes
+fp8=(--quantization fp8 --kv-cache-dtype fp8)
+
+# measure SHAPE "INPUT/OUTPUT/REQUESTS/CONCURRENCY ..." [FLAG ...]
+measure() {
+  local shape=$1 cases=$2
+  shift 2
+  column() { tr ' ' '\n' <<<"$cases" | cut -d/ -f"$1" | paste -sd,; }
+  "$aloft" bench "$shapes/$shape.json" --json "$@" \
+    --input-len "$(column 1)" --output-len "$(column 2)" --requests "$(column 3)" --concurrency "$(column 4)" |
+    sed "s|^{|{\"shape\":\"$shape\",\"flags\":\"$*\",|"
+}
+
+start() {
+  local -x ALOFT_CACHE_DIR
+  ALOFT_CACHE_DIR=$(mktemp -d)
+  measure llama-3.1-8b 128/2/1/1
+  measure llama-3.1-8b 128/2/1/1
+  rm -r "$ALOFT_CACHE_DIR"
+}
+
+bf16() { measure llama-3.1-8b "128/128/5/1 2048/1/20/1 768/512/64/0 768/512/256/0 128/128/6000/0"; }
+
+quantized() {
+  measure llama-3.1-8b "128/128/5/1 128/128/6000/0 1000/1000/1000/0 2048/128/800/0" "${fp8[@]}"
+  measure llama-3.1-8b "128/128/5/1 128/128/16/0 128/128/64/0" --quantization int4
+  measure llama-3.1-8b "128/128/5/1 128/128/16/0 128/128/64/0" --quantization int8
+}
+
+# Each long case has about as many requests as the cache holds at once.
+others() {
+  measure llama-3.1-8b "128/2048/480/0 2048/2048/256/0 20000/2000/47/0" "${fp8[@]}"
+  measure llama-3.2-1b "128/128/5/1 128/128/16000/0"
+}
+
+options() {
+  measure llama-3.1-8b "128/128/2/1 128/128/1024/256" --deterministic
+  measure llama-3.1-8b 128/128/1024/256
+  measure llama-3.1-8b 128/128/1024/256 --temperature 0.8 --top-p 0.9 --repetition-penalty 1.1 --frequency-penalty 0.1
+}
+
+[ $# -gt 0 ] || set -- start bf16 quantized others options
+for part; do "$part"; done
