@@ -85,7 +85,11 @@ func (r *Remote) Close() { r.client.CloseIdleConnections() }
 // first one's.
 func (r *Remote) Run(ctx context.Context, c Case) (RemoteReport, error) {
 	// The warm-up opens the connections. What fails here fails again below, where it is counted.
-	_, _ = r.drive(ctx, Case{InputLen: warmUpTokens, OutputLen: warmUpTokens, Requests: c.open()})
+	warmUp := Case{InputLen: warmUpTokens, OutputLen: warmUpTokens, Requests: c.open()}
+	if c.Rate > 0 { // no greater burst than a second of the case
+		warmUp.Requests = int(min(float64(c.open()), c.Rate+1))
+	}
+	_, _ = r.drive(ctx, warmUp)
 	measures, err := r.drive(ctx, c)
 	return RemoteReport{r.Model, r.base.Redacted(), c, measures}, err
 }
