@@ -147,9 +147,8 @@ func (s *attentionShape) divide(w *attentionWork, rows []op.Row, batch int) {
 		}
 		token += row.Count
 	}
-	slices.SortFunc(w.spans, func(a, b span) int {
-		return cmp.Or(cmp.Compare(b.position+b.count-s.firstVisible(b.position), a.position+a.count-s.firstVisible(a.position)), cmp.Compare(a.token, b.token))
-	})
+	cost := func(sp span) int32 { return sp.position + sp.count - s.firstVisible(sp.position) }
+	slices.SortFunc(w.spans, func(a, b span) int { return cmp.Or(cmp.Compare(cost(b), cost(a)), cmp.Compare(a.token, b.token)) })
 	for batch > 0 && len(w.pieces) < batch+extra {
 		w.pieces = append(w.pieces, piece{})
 	}

@@ -71,7 +71,7 @@ func (e *encoder) encodeSlots(step *op.Step) {
 		e.written[place] = true
 		return !later
 	}
-	for i := len(step.Setups) - 1; i >= 0; i-- {
+	for i := range slices.Backward(step.Setups) {
 		if setup := &step.Setups[i]; isLast(e.plan.slots.settings.Add(int(setup.Slot))) {
 			e.plan.slots.set(&e.mail, setup)
 			e.reports[setup.Slot] = setup.Sampling.Report

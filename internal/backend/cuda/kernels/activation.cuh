@@ -17,10 +17,15 @@ DEVICE float sigmoid(float x) {
 
 DEVICE float activate(float x) {
   switch (ACTIVATION) {
-    case SILU: return x * sigmoid(x);
-    case GELU: return x * (0.5f + 0.5f * erff(x * 0.70710678f));
-    case GELU_TANH: return x * sigmoid(1.59576912f * x * (1 + 0.044715f * x * x));
-    case RELU: return x < 0 ? 0 : x;
-    default: return x;
+    case SILU:
+      return x * sigmoid(x);
+    case GELU:
+      return x * (0.5f + 0.5f * erff(x * 0.70710678f));
+    case GELU_TANH:
+      return x * sigmoid(1.59576912f * x * (1 + 0.044715f * x * x));
+    case RELU:
+      return x < 0 ? 0 : x;
+    default:
+      return x;
   }
 }

@@ -1,4 +1,4 @@
-// Types, number formats and reductions that every kernel uses. Conversions are inline PTX, so that
+// Types, number formats and reductions that every kernel uses. Conversions are DEVICE PTX, so that
 // compiling needs no CUDA headers.
 //
 // Constants of every kernel: BF16 (activations are bfloat16, else float16) and HOPPER (wgmma and
@@ -62,9 +62,9 @@ struct Half {
 
   // c[16×8] += a[16×16] · b[16×8]
   static DEVICE void mma(float* c, const u32 (&a)[4], u32 b0, u32 b1) {
-#define MMA(type)                                                                          \
+#define MMA(type)                                                                           \
   asm("mma.sync.aligned." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                     \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                      \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
     if constexpr (IS_BF16) MMA("m16n8k16.row.col.f32.bf16.bf16");
     else MMA("m16n8k16.row.col.f32.f16.f16");
@@ -89,12 +89,18 @@ struct FP8 {
     return wide;
   }
 
+  static DEVICE uint4 to_f16(uint2 v) { return {to_f16(v.x), to_f16(v.x >> 16), to_f16(v.y), to_f16(v.y >> 16)}; }
+
   // c[16×8] += a[16×32] · b[32×8]
   static DEVICE void mma(float* c, const u32 (&a)[4], u32 b0, u32 b1) { MMA("m16n8k32.row.col.f32.e4m3.e4m3"); }
 
   static DEVICE float scale_for(float largest) { return fmaxf(largest, 1e-12f) / MAX_FP8; }
 };
 #undef MMA
+
+// Of two pairs of 16-bit numbers, the pair of their first numbers, and that of their second.
+DEVICE u32 firsts(u32 a, u32 b) { return __byte_perm(a, b, 0x5410); }
+DEVICE u32 seconds(u32 a, u32 b) { return __byte_perm(a, b, 0x7632); }
 
 // Eight neighbouring numbers: what one thread loads or stores at a time.
 struct Octet {
@@ -129,12 +135,12 @@ struct Octet {
     return sum;
   }
 
-#define ELEMENTWISE(op)                                       \
-  DEVICE Octet operator op(const Octet& other) const {        \
-    Octet out;                                                \
+#define ELEMENTWISE(op)                                               \
+  DEVICE Octet operator op(const Octet& other) const {                \
+    Octet out;                                                        \
     UNROLL for (int i = 0; i < 8; i++) out.x[i] = x[i] op other.x[i]; \
-    return out;                                               \
-  }                                                           \
+    return out;                                                       \
+  }                                                                   \
   DEVICE Octet operator op(float y) const { return *this op Octet{y, y, y, y, y, y, y, y}; }
   ELEMENTWISE(+)
   ELEMENTWISE(*)
@@ -156,11 +162,15 @@ DEVICE u64 split_mix(u64 state, u64 n) {
 
 struct Sum {
   template <class T>
-  DEVICE T operator()(T a, T b) const { return a + b; }
+  DEVICE T operator()(T a, T b) const {
+    return a + b;
+  }
 };
 struct Max {
   template <class T>
-  DEVICE T operator()(T a, T b) const { return max(a, b); }
+  DEVICE T operator()(T a, T b) const {
+    return max(a, b);
+  }
 };
 
 // Combines x over each set of LANES lanes that lie STRIDE apart. Every lane gets the result.
@@ -172,7 +182,9 @@ DEVICE T warp_reduce(T x, Op op) {
 
 // Synchronizes the first threads of a block, which may have others that only load.
 template <int COUNT>
-DEVICE void sync_threads() { asm volatile("bar.sync 3, %0;" ::"n"(COUNT) : "memory"); }
+DEVICE void sync_threads() {
+  asm volatile("bar.sync 3, %0;" ::"n"(COUNT) : "memory");
+}
 
 // Combines x over the first threads of a block, in a fixed order. Each of them gets the result.
 template <int THREADS_IN_BLOCK, class T, class Op>

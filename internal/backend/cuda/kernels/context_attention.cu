@@ -28,7 +28,9 @@ using Pipeline = Ring<TILE * DIM * 2>;
 
 // A matrix in shared memory is cut into swizzled panels of 64 columns.
 template <int ROWS>
-DEVICE u32 place(int row, int octet) { return octet / 8 * ROWS * 128 + swizzled(row, octet % 8); }
+DEVICE u32 place(int row, int octet) {
+  return octet / 8 * ROWS * 128 + swizzled(row, octet % 8);
+}
 
 // Deals the work out forwards and backwards in turn, which evens out a sorted list.
 template <class Visit>
@@ -48,7 +50,8 @@ DEVICE void for_each_span(const Params& p, Visit visit) {
 // Gathers the keys or the values of a tile. Positions outside the span's view become zeros, since
 // what the cache holds there may be NaN.
 struct Gatherer {
-  static constexpr int CHUNKS_IN_ROW = KV_ROW_BYTES / 16, ROWS_AT_ONCE = 128 / CHUNKS_IN_ROW, LOADS = TILE / ROWS_AT_ONCE;
+  static constexpr int CHUNKS_IN_ROW = KV_ROW_BYTES / 16, ROWS_AT_ONCE = 128 / CHUNKS_IN_ROW,
+                       LOADS = TILE / ROWS_AT_ONCE;
   const Layer& layer;
   const Span& span;
   int kv_head, offset;
@@ -57,7 +60,9 @@ struct Gatherer {
   // Calls visit(load, row, chunk, address, is present) for this thread's share of a tile.
   template <class Visit>
   DEVICE void each(int tile, Visit visit) const {
-    constexpr int LOADS_IN_BLOCK = BLOCK_SIZE <= ROWS_AT_ONCE ? 1 : BLOCK_SIZE >= TILE ? LOADS : BLOCK_SIZE / ROWS_AT_ONCE;
+    constexpr int LOADS_IN_BLOCK = BLOCK_SIZE <= ROWS_AT_ONCE ? 1
+                                   : BLOCK_SIZE >= TILE       ? LOADS
+                                                              : BLOCK_SIZE / ROWS_AT_ONCE;
     const int first_row = threadIdx.x / CHUNKS_IN_ROW, chunk = threadIdx.x % CHUNKS_IN_ROW;
     int blocks[LOADS / LOADS_IN_BLOCK];
     UNROLL for (int i = 0; i < LOADS; i += LOADS_IN_BLOCK)
@@ -65,7 +70,8 @@ struct Gatherer {
     UNROLL for (int i = 0; i < LOADS; i++) {
       const int row = first_row + i * ROWS_AT_ONCE, position = tile + row, within = i % LOADS_IN_BLOCK * ROWS_AT_ONCE;
       const u8* from = layer.key_row(blocks[i / LOADS_IN_BLOCK], kv_head, position - within) + offset + chunk * 16;
-      visit(i, row, chunk, from + within * KV_ROW_BYTES, (!WINDOW || position >= span.begin()) && position < span.end());
+      visit(i, row, chunk, from + within * KV_ROW_BYTES,
+            (!WINDOW || position >= span.begin()) && position < span.end());
     }
   }
 
@@ -81,19 +87,21 @@ struct Gatherer {
     pipeline.wait_until_empty();
     const u32 slot = pipeline.buffer();
     if constexpr (KV_FP8) {
-      auto widened = [](u32 a, u32 b) { return uint4{FP8::to_f16(a), FP8::to_f16(a >> 16), FP8::to_f16(b), FP8::to_f16(b >> 16)}; };
       // Lanes of the second panel store their halves in the other order, to use the other banks.
       const int chunk = threadIdx.x % CHUNKS_IN_ROW, swap = chunk / 4 % 2;
       UNROLL for (int i = 0; i < LOADS; i++) {
         const int row = threadIdx.x / CHUNKS_IN_ROW + i * ROWS_AT_ONCE;
         const uint4 v = loaded[i];
-        store_shared(slot + place<TILE>(row, 2 * chunk + swap), widened(swap ? v.z : v.x, swap ? v.w : v.y));
-        store_shared(slot + place<TILE>(row, 2 * chunk + 1 - swap), widened(swap ? v.x : v.z, swap ? v.y : v.w));
+        store_shared(slot + place<TILE>(row, 2 * chunk + swap), FP8::to_f16(swap ? uint2{v.z, v.w} : uint2{v.x, v.y}));
+        store_shared(slot + place<TILE>(row, 2 * chunk + 1 - swap),
+                     FP8::to_f16(swap ? uint2{v.x, v.y} : uint2{v.z, v.w}));
       }
       pipeline.filled().arrive();
       load_ahead(tile + TILE);
     } else {
-      each(tile, [&](int, int row, int chunk, const u8* from, bool present) { copy_async(slot + place<TILE>(row, chunk), from, present); });
+      each(tile, [&](int, int row, int chunk, const u8* from, bool present) {
+        copy_async(slot + place<TILE>(row, chunk), from, present);
+      });
       pipeline.filled().arrive_after_copies();
     }
     pipeline.advance();
@@ -227,9 +235,12 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
   auto token_of = [&](int query) { return min(query / GROUP, span.count - 1); };
   uint4 prepared[OCTETS / 2];
   for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
-    prepared[round] = prepare_octet(layer, span.token + min(token, span.count - 1), first_head + head, octet, false).pack<Operand>();
+    prepared[round] =
+        prepare_octet(layer, span.token + min(token, span.count - 1), first_head + head, octet, false).pack<Operand>();
   });
-  for_each_query_octet(warp, [&](int round, int query, int, int, int octet) { store_shared(queries + place<QUERIES>(query, octet), prepared[round]); });
+  for_each_query_octet(warp, [&](int round, int query, int, int, int octet) {
+    store_shared(queries + place<QUERIES>(query, octet), prepared[round]);
+  });
   sync_warpgroup(warp / 4);
 
   Softmax softmax{{span.position + token_of(warp * 16 + lane / 4), span.position + token_of(warp * 16 + 8 + lane / 4)}};
@@ -257,7 +268,8 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
     const float inverse = 1 / warp_reduce<4>(softmax.total[query], Sum{});
     UNROLL for (int octet = 0; octet < OCTETS; octet++) {
       const float* pair = softmax.sums + octet * 4 + query * 2;
-      store_shared(queries + place<QUERIES>(warp * 16 + query * 8 + lane / 4, octet) + lane % 4 * 4, Act::pack(pair[0] * inverse, pair[1] * inverse));
+      store_shared(queries + place<QUERIES>(warp * 16 + query * 8 + lane / 4, octet) + lane % 4 * 4,
+                   Act::pack(pair[0] * inverse, pair[1] * inverse));
     }
   }
   __syncwarp();
@@ -278,14 +290,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __g
 
   const int warp = warp_index() - 4;
   if (warp < 0) {
-#if HOPPER
     give_up_registers<KV_FP8 ? 120 : 72>();
-#endif
     gather(p, pipeline);
   } else {
-#if HOPPER
     take_registers<KV_FP8 ? 192 : 216>();
-#endif
     for_each_span(p, [&](const Span& span, int kv_head) { attend(p.layer, span, kv_head, queries, warp, pipeline); });
   }
 }

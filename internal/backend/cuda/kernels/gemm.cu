@@ -43,8 +43,10 @@ DEVICE void for_each_tile(const Params& p, Visit visit) {
   for (int work = blockIdx.x / CLUSTER; work < row_tiles * token_tiles * p.splits; work += gridDim.x / CLUSTER) {
     const int split = work % p.splits, index = work / p.splits;
     const int band_start = index / (band_tiles * row_tiles) * band_tiles, within = index - band_start * row_tiles;
-    const int width = min(band_tiles, token_tiles - band_start), row_tile = within / width * CLUSTER + blockIdx.x % CLUSTER;
-    visit(Tile{row_tile * TILE_ROWS, (band_start + within % width) * TILE, split, first_cell(split), first_cell(split + 1)});
+    const int width = min(band_tiles, token_tiles - band_start),
+              row_tile = within / width * CLUSTER + blockIdx.x % CLUSTER;
+    visit(Tile{row_tile * TILE_ROWS, (band_start + within % width) * TILE, split, first_cell(split),
+               first_cell(split + 1)});
   }
 }
 

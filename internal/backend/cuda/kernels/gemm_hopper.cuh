@@ -41,7 +41,7 @@ DEVICE void release(Barrier emptied) {
 // Keeps one cell's wgmma running while the next is waited for and unpacked.
 DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline& pipeline) {
   Barrier previous;
-  auto multiply_cell = [&](u32 (&a)[4][4], bool first) {
+  auto multiply_cell = [&](u32(&a)[4][4], bool first) {
     pipeline.wait_until_filled();
     const u32 weights = pipeline.buffer() + IN_BYTES;
     const u64 in = tile_descriptor(pipeline.buffer());
@@ -51,7 +51,8 @@ DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline&
 #if A_IN_REGISTERS
       wgmma_product(c, a[step], in + 2 * step, !first || step > 0);
 #else
-      wgmma_product(c, tile_descriptor(weights + warp / 4 * 4 * CELL_BYTES) + 2 * step, in + 2 * step, !first || step > 0);
+      wgmma_product(c, tile_descriptor(weights + warp / 4 * 4 * CELL_BYTES) + 2 * step, in + 2 * step,
+                    !first || step > 0);
 #endif
     }
     commit_wgmma();
@@ -120,13 +121,17 @@ struct Finisher {
       UNROLL for (int token = 0; token < TOKENS; token += 16) {
         UNROLL for (int half = 0; half < (GATED ? 1 : 2); half++) {
           // Rows of 64 bytes take the 64-byte swizzle.
-          const u32 offset = GATED ? (token + row) * 64 + (warp % 4 ^ row / 2 % 4) * 16 : swizzled(token + row, warp % 4 * 2 + half);
-          store_matrices_transposed(buffer + offset, output(c, first + token, half), output(c, first + token + 8, half));
+          const u32 offset =
+              GATED ? (token + row) * 64 + (warp % 4 ^ row / 2 % 4) * 16 : swizzled(token + row, warp % 4 * 2 + half);
+          store_matrices_transposed(buffer + offset, output(c, first + token, half),
+                                    output(c, first + token + 8, half));
         }
       }
       fence_for_async_readers();
       sync_warpgroup(warp / 4);
-      if (leader) store_box(p.out_map, column, tile.split * p.split_tokens + tile.token + first, buffer, p.ending == ADD_TO_RESIDUAL);
+      if (leader)
+        store_box(p.out_map, column, tile.split * p.split_tokens + tile.token + first, buffer,
+                  p.ending == ADD_TO_RESIDUAL);
     }
   }
 };
@@ -135,7 +140,7 @@ struct Finisher {
 constexpr bool NEEDS_ALL_REGISTERS = TILE > 128;
 
 extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEEDS_ALL_REGISTERS ? 384 : 512, 1)
-gemm(const __grid_constant__ Params p) {
+    gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
   Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS, SLOTS};

@@ -4,12 +4,13 @@ DEVICE void fill_slot(const Params& p, const Tile& tile, int cell, u32 slot, Bar
   for (int chunk = threadIdx.x; chunk < IN_BYTES / 16; chunk += 128) {
     const int token = tile.token + chunk / 8, byte = cell * 128 + chunk % 8 * 16;
     const bool present = token < p.tokens && byte < p.in_stride;
-    copy_async(slot + swizzled(chunk / 8, chunk % 8), p.in + (present ? u64(p.first_token + token) * p.in_stride + byte : 0), present);
+    copy_async(slot + swizzled(chunk / 8, chunk % 8),
+               p.in + (present ? u64(p.first_token + token) * p.in_stride + byte : 0), present);
   }
   for (int chunk = threadIdx.x; chunk < WEIGHT_BYTES / 16; chunk += 128) {
     const int strip = chunk / (CELL_BYTES / 16);
-    copy_cell_chunk(slot + IN_BYTES + strip * CELL_BYTES, p.weights + u64(tile.row / 16 + strip) * p.strip_bytes, p.strip_bytes, cell,
-                    chunk % (CELL_BYTES / 16));
+    copy_cell_chunk(slot + IN_BYTES + strip * CELL_BYTES, p.weights + u64(tile.row / 16 + strip) * p.strip_bytes,
+                    p.strip_bytes, cell, chunk % (CELL_BYTES / 16));
   }
   filled.arrive_after_copies();
 }
@@ -24,7 +25,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
 
   const int warp = warp_index() - 4;
   if (warp < 0) {
-    produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) { fill_slot(p, tile, cell, slot, filled); });
+    produce(p, pipeline,
+            [&](const Tile& tile, int cell, u32 slot, Barrier filled) { fill_slot(p, tile, cell, slot, filled); });
     finish_copies();
     return;
   }

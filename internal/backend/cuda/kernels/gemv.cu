@@ -21,7 +21,8 @@ struct Params {
 
 constexpr int WARPS = THREADS / 32, MAX_TOKENS = 4, MAX_SLOTS = 16;
 constexpr int STRIPS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
-constexpr int CELLS = ceil_div(COLS, CELLS_AT_ONCE * CELL_COLS) * CELLS_AT_ONCE, CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
+constexpr int CELLS = STRIP_BYTES / CELL_BYTES;
+constexpr int CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
 using Pipeline = Ring<CELLS_IN_SLOT * CELL_BYTES>;
 
 DEVICE void load_weights(const Params& p, Pipeline pipeline) {
@@ -37,7 +38,8 @@ DEVICE void load_weights(const Params& p, Pipeline pipeline) {
 #else
       for (int chunk = lane_index(); chunk < bytes / 16; chunk += 32) {
         const int cell = chunk / (CELL_BYTES / 16);
-        copy_cell_chunk(pipeline.buffer() + cell * CELL_BYTES, from, STRIP_BYTES, first + cell, chunk % (CELL_BYTES / 16));
+        copy_cell_chunk(pipeline.buffer() + cell * CELL_BYTES, from, STRIP_BYTES, first + cell,
+                        chunk % (CELL_BYTES / 16));
       }
       pipeline.filled().arrive_after_copies();
 #endif
@@ -79,15 +81,17 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
   sync_threads<THREADS>();
 }
 
-DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input, u32 group_sums) {
+DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input, u32 input_sums) {
   u32 b[2][4];
   UNROLL for (int i = 0; i < 2; i++) load_matrices(b[i], input + i * 64);
-  auto multiply = [&](float* sums, const u32 (&a)[4], int step) { Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]); };
+  auto multiply = [&](float* sums, const u32(&a)[4], int step) {
+    Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]);
+  };
   if constexpr (FORMAT == FORMAT_INT4) {
     // Unpacking is the limit here, so the zero point and the scale are applied to a group's sum.
     const Codes codes(cell);
     UNROLL for (int group = 0; group < GROUPS_IN_CELL; group++) {
-      const uint2 inputs = load_shared_half(group_sums + group * 16);
+      const uint2 inputs = load_shared_half(input_sums + group * 16);
       float sums[4] = {};
       UNROLL for (int step = group * Codes::STEPS_IN_GROUP; step < (group + 1) * Codes::STEPS_IN_GROUP; step++) {
         u32 a[4];
@@ -144,9 +148,7 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
   float* warp_sums = reinterpret_cast<float*>(input + p.tokens * INPUT_STRIDE);  // [2][token][warp][16 rows]
   Pipeline pipeline{shared_address(shared), shared_address(barriers), p.slots};
   pipeline.init(HOPPER ? 1 : 32, WARPS);
-#if HOPPER
   fence_for_async_readers();
-#endif
   __syncthreads();
   let_next_kernel_start();
   if (warp == WARPS) return load_weights(p, pipeline);

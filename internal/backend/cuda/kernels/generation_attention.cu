@@ -57,7 +57,9 @@ struct alignas(16) Share {
   }
 
   // Which pair of the row pair(i) is.
-  static DEVICE int place(int lane, int i) { return (i / PAIRS_IN_LOAD * LANES + lane) * PAIRS_IN_LOAD + i % PAIRS_IN_LOAD; }
+  static DEVICE int place(int lane, int i) {
+    return (i / PAIRS_IN_LOAD * LANES + lane) * PAIRS_IN_LOAD + i % PAIRS_IN_LOAD;
+  }
 };
 
 DEVICE u32 transposed(u32 matrix) {
@@ -105,19 +107,22 @@ struct Softmax {
       const int row = part * 16 + lane / 4;
       const Share<4> upper(keys_at(row), lane % 4), lower(keys_at(row + 8), lane % 4);
       UNROLL for (int i = 0; i < 2 * WORDS; i += 2)
-        Operand::mma(scores[part], {upper.pair(i), lower.pair(i), upper.pair(i + 1), lower.pair(i + 1)}, q[i], q[i + 1]);
-      UNROLL for (int i = 0; i < 4; i++) scores[part][i] = inside(row + i / 2 * 8) == row + i / 2 * 8 ? capped(scores[part][i]) : -INFINITY;
+        Operand::mma(scores[part], {upper.pair(i), lower.pair(i), upper.pair(i + 1), lower.pair(i + 1)}, q[i],
+                     q[i + 1]);
+      UNROLL for (int i = 0; i < 4; i++)
+        scores[part][i] = inside(row + i / 2 * 8) == row + i / 2 * 8 ? capped(scores[part][i]) : -INFINITY;
     }
     weigh(scores);
     UNROLL for (int part = 0; part < PARTS; part++) {
       const u32 upper = transposed(Operand::pack(scores[part][0], scores[part][1]));
       const u32 lower = transposed(Operand::pack(scores[part][2], scores[part][3]));
-      auto values_at = [&](int row) { return Share<8>(keys_at(part * 16 + lane % 4 * 2 + row) + TILE_BYTES, lane / 4); };
+      auto values_at = [&](int row) {
+        return Share<8>(keys_at(part * 16 + lane % 4 * 2 + row) + TILE_BYTES, lane / 4);
+      };
       const Share<8> rows[] = {values_at(0), values_at(1), values_at(8), values_at(9)};
       UNROLL for (int i = 0; i < WORDS; i++) {
         const u32 v0 = rows[0].pair(i), v1 = rows[1].pair(i), v2 = rows[2].pair(i), v3 = rows[3].pair(i);
-        Operand::mma(sums[i], {__byte_perm(v0, v1, 0x5410), __byte_perm(v0, v1, 0x7632), __byte_perm(v2, v3, 0x5410), __byte_perm(v2, v3, 0x7632)},
-                     upper, lower);
+        Operand::mma(sums[i], {firsts(v0, v1), seconds(v0, v1), firsts(v2, v3), seconds(v2, v3)}, upper, lower);
       }
     }
   }
@@ -126,7 +131,8 @@ struct Softmax {
   DEVICE void weigh(float (&scores)[PARTS][4]) {
     UNROLL for (int head = 0; head < 2; head++) {
       float top = highest[head];
-      UNROLL for (int part = 0; part < PARTS; part++) top = fmaxf(top, fmaxf(scores[part][head], scores[part][head + 2]));
+      UNROLL for (int part = 0; part < PARTS; part++)
+        top = fmaxf(top, fmaxf(scores[part][head], scores[part][head + 2]));
       top = warp_reduce<8, 4>(top, Max{});
       const float decay = weight_of(highest[head], top);
       highest[head] = top;
@@ -145,7 +151,8 @@ struct Softmax {
       const float whole = warp_reduce<8, 4>(total[i], Sum{});
       if (head >= BATCH) continue;
       UNROLL for (int word = 0; word < WORDS; word++)
-        reinterpret_cast<float2*>(to[head].sum)[Share<8>::place(lane_index() / 4, word)] = {sums[word][i], sums[word][i + 2]};
+        reinterpret_cast<float2*>(to[head].sum)[Share<8>::place(lane_index() / 4, word)] = {sums[word][i],
+                                                                                            sums[word][i + 2]};
       to[head].highest = highest[i];
       to[head].total = whole;
     }
@@ -158,13 +165,16 @@ struct Merger {
   float highest = NO_SCORE, total = 0;
 
   DEVICE void add(const Octet& other_sum, float other_highest, float other_total) {
-    const float top = fmaxf(highest, other_highest), own = weight_of(highest, top), other = weight_of(other_highest, top);
+    const float top = fmaxf(highest, other_highest), own = weight_of(highest, top),
+                other = weight_of(other_highest, top);
     sum = sum * own + other_sum * other;
     total = total * own + other_total * other;
     highest = top;
   }
 
-  DEVICE void add(const Partial& partial, int octet) { add(Octet::load(partial.sum + octet * 8), partial.highest, partial.total); }
+  DEVICE void add(const Partial& partial, int octet) {
+    add(Octet::load(partial.sum + octet * 8), partial.highest, partial.total);
+  }
   DEVICE uint4 result() const { return (sum * (1 / total)).pack(); }
 };
 
@@ -203,9 +213,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   const int own_block = has_own ? layer.block_of(piece.slot, piece.end) : 0;
   for (auto ahead = ring; ahead.parity == 0; ahead.advance())
     if (lane_index() == 0) ahead.filled().init(HOPPER ? 1 : 32);
-#if HOPPER
   fence_for_async_readers();
-#endif
   __syncwarp();
   for (auto ahead = ring; ahead.parity == 0; ahead.advance())
     fetch_tile(layer, piece, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
@@ -216,7 +224,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     const Octet y = prepare_octet(layer, piece.token, head, octet, index > BATCH);
     if (real && index < BATCH) own[index][octet] = y.pack<Operand>();
     else if (real && has_own)
-      own[index][octet] = write_octet(layer.key_row(own_block, kv_head, piece.end) + (index - BATCH) * K_TO_V_BYTES, octet, y);
+      own[index][octet] =
+          write_octet(layer.key_row(own_block, kv_head, piece.end) + (index - BATCH) * K_TO_V_BYTES, octet, y);
   });
   __syncthreads();
 
@@ -252,7 +261,8 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     to.total = merger.total;
   });
 
-  if (piece.count == 1 || !finishes_last(p.finished + piece.first_partial * gridDim.x + blockIdx.x, piece.count)) return;
+  if (piece.count == 1 || !finishes_last(p.finished + piece.first_partial * gridDim.x + blockIdx.x, piece.count))
+    return;
   for_each_octet(heads, [&](int head, int octet, bool real) {
     Merger merger;
 #pragma unroll 8

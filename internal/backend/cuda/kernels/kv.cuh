@@ -30,14 +30,18 @@ struct Layer {
   float epsilon;
   int table_stride;
 
-  DEVICE int block_of(int slot, int position) const { return __ldg(tables + slot * table_stride + u32(position) / BLOCK_SIZE); }
+  DEVICE int block_of(int slot, int position) const {
+    return __ldg(tables + slot * table_stride + u32(position) / BLOCK_SIZE);
+  }
 
   DEVICE u8* key_row(int block, int kv_head, int position) const {
     return cache + (u64(block) * KV_HEADS + kv_head) * (2 * K_TO_V_BYTES) + u32(position) % BLOCK_SIZE * KV_ROW_BYTES;
   }
 
   // Heads count through q, k and v.
-  DEVICE const u16* head(int token, int index) const { return qkv + (u64(token) * (HEADS + 2 * KV_HEADS) + index) * HEAD_DIM; }
+  DEVICE const u16* head(int token, int index) const {
+    return qkv + (u64(token) * (HEADS + 2 * KV_HEADS) + index) * HEAD_DIM;
+  }
 };
 
 DEVICE int first_visible(int position) { return WINDOW ? max(position - WINDOW + 1, 0) : 0; }
@@ -60,10 +64,13 @@ DEVICE uint4 load_octet(const u16* head, int octet, bool reordered) {
     const uint2 a = *reinterpret_cast<const uint2*>(head + (apart ? first / 2 : first));
     const uint2 b = *reinterpret_cast<const uint2*>(head + (apart ? first / 2 + ROPE_PAIRS : first + 4));
     if (!apart) return {a.x, a.y, b.x, b.y};
-    return {__byte_perm(a.x, b.x, 0x5410), __byte_perm(a.x, b.x, 0x7632), __byte_perm(a.y, b.y, 0x5410), __byte_perm(a.y, b.y, 0x7632)};
+    return {firsts(a.x, b.x), seconds(a.x, b.x), firsts(a.y, b.y), seconds(a.y, b.y)};
   } else {
-    auto number = [&](int i) -> u32 { return first + i < HEAD_DIM ? head[reordered ? source_of(first + i) : first + i] : 0; };
-    return {number(0) | number(1) << 16, number(2) | number(3) << 16, number(4) | number(5) << 16, number(6) | number(7) << 16};
+    auto number = [&](int i) -> u32 {
+      return first + i < HEAD_DIM ? head[reordered ? source_of(first + i) : first + i] : 0;
+    };
+    return {number(0) | number(1) << 16, number(2) | number(3) << 16, number(4) | number(5) << 16,
+            number(6) | number(7) << 16};
   }
 }
 
@@ -100,8 +107,7 @@ DEVICE Octet prepare_octet(const Layer& layer, int token, int head, int octet, b
 // Writes an octet to a row of the cache, and returns it as attention will read it.
 DEVICE uint4 write_octet(u8* row, int octet, const Octet& y) {
   if constexpr (KV_FP8) {
-    const uint2 v = reinterpret_cast<uint2*>(row)[octet] = y.pack_fp8();
-    return {FP8::to_f16(v.x), FP8::to_f16(v.x >> 16), FP8::to_f16(v.y), FP8::to_f16(v.y >> 16)};
+    return FP8::to_f16(reinterpret_cast<uint2*>(row)[octet] = y.pack_fp8());
   } else {
     return reinterpret_cast<uint4*>(row)[octet] = y.pack();
   }

@@ -79,7 +79,8 @@ struct Logits {
     for (int first = threadIdx.x * 4; first < vocab; first += LOADS * THREADS * 4) {
       float4 loaded[LOADS];
       UNROLL for (int i = 0; i < LOADS; i++)
-        if (first + i * THREADS * 4 < vocab) loaded[i] = *reinterpret_cast<const float4*>(values + first + i * THREADS * 4);
+        if (first + i * THREADS * 4 < vocab)
+          loaded[i] = *reinterpret_cast<const float4*>(values + first + i * THREADS * 4);
       UNROLL for (int i = 0; i < LOADS; i++) {
         const float four[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
         UNROLL for (int j = 0; j < 4; j++) {

@@ -22,9 +22,12 @@ DEVICE int place_of(const Params& p, int row) { return p.first_place + (p.interl
 DEVICE float number(const Params& p, int column) {
   const u64 index = u64(blockIdx.x) * p.cols + column;
   switch (p.dtype) {
-    case DTYPE_F32: return static_cast<const float*>(p.rows)[index];
-    case DTYPE_F16: return F16::widen(static_cast<const u16*>(p.rows)[index]);
-    case DTYPE_BF16: return Half<true>::widen(static_cast<const u16*>(p.rows)[index]);
+    case DTYPE_F32:
+      return static_cast<const float*>(p.rows)[index];
+    case DTYPE_F16:
+      return F16::widen(static_cast<const u16*>(p.rows)[index]);
+    case DTYPE_BF16:
+      return Half<true>::widen(static_cast<const u16*>(p.rows)[index]);
   }
   const u64 bits = split_mix(split_mix(p.seed, 0), index + u64(p.first_row) * p.cols);
   const float radius = sqrtf(-2 * __logf((u32(bits >> 40) + 0.5f) * 0x1p-24f) + 1e-6f);
@@ -54,7 +57,9 @@ struct StoredRow {
     scales = static_cast<const u8*>(p.rows) + u64(blockIdx.x) * ((head + (p.cols * BITS + 7) / 8 + 3) / 4 * 4);
     zeros = scales + 2 * groups, codes = scales + head;
   }
-  DEVICE Group group(int column) const { return {F16::widen(reinterpret_cast<const u16*>(scales)[column / GROUP]), float(zeros[column / GROUP])}; }
+  DEVICE Group group(int column) const {
+    return {F16::widen(reinterpret_cast<const u16*>(scales)[column / GROUP]), float(zeros[column / GROUP])};
+  }
   DEVICE float code(int column) const { return codes[column * BITS / 8] >> column * BITS % 8 & (1 << BITS) - 1; }
 };
 
@@ -84,7 +89,8 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
   for (int first = begin; first < end; first += WORD_COLS) {
     u8* cell = strip + first / CELL_COLS * CELL_BYTES;
     const int within = first % CELL_COLS;
-    *reinterpret_cast<u32*>(cell + group_word_offset(row, within * GROUPS_IN_CELL / CELL_COLS)) = Act::narrow(group.scale) | u32(group.zero) << 16;
+    *reinterpret_cast<u32*>(cell + group_word_offset(row, within * GROUPS_IN_CELL / CELL_COLS)) =
+        Act::narrow(group.scale) | u32(group.zero) << 16;
     for (int lane = 0; lane < 4; lane++) {
       u32 word = 0;
       for (int i = 0; i < WORD_COLS / 4; i++) {

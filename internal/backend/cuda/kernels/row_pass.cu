@@ -25,11 +25,13 @@ DEVICE Octet total(const Params& p, int token, int row) {
     for (int first = 0; first < p.splits; first += 4) {
       uint4 parts[4] = {};
       UNROLL for (int i = 0; i < 4; i++)
-        if (first + i < p.splits) parts[i] = *reinterpret_cast<const uint4*>(static_cast<const u16*>(p.sums) + offset(first + i));
+        if (first + i < p.splits)
+          parts[i] = *reinterpret_cast<const uint4*>(static_cast<const u16*>(p.sums) + offset(first + i));
       UNROLL for (int i = 0; i < 4; i++) y = y + Octet::unpack(parts[i]);
     }
   } else {
-    for (int split = 0; split < p.splits; split++) y = y + Octet::load(static_cast<const float*>(p.sums) + offset(split));
+    for (int split = 0; split < p.splits; split++)
+      y = y + Octet::load(static_cast<const float*>(p.sums) + offset(split));
     if (p.row_scales) y = y * Octet::load(p.row_scales + row) * p.sum_token_scales[token];
     if (p.bias) y = y + Octet::load(p.bias + row);
   }

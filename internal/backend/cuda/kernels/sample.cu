@@ -64,8 +64,10 @@ struct Sequence {
       for (int i = threadIdx.x; i < SLICE; i += THREADS) {
         if (uses[i] == 0) continue;
         float logit = logits.values[first + i];
-        if (s.repetition_penalty) logit = logit > 0 ? fminf(logit / s.repetition_penalty, LARGEST) : logit * s.repetition_penalty;
-        if (uses[i] > 1) logit = fminf(logit - (s.presence_penalty + __fmul_rn(uses[i] / 2, s.frequency_penalty)), LARGEST);
+        if (s.repetition_penalty)
+          logit = logit > 0 ? fminf(logit / s.repetition_penalty, LARGEST) : logit * s.repetition_penalty;
+        if (uses[i] > 1)
+          logit = fminf(logit - (s.presence_penalty + __fmul_rn(uses[i] / 2, s.frequency_penalty)), LARGEST);
         logits.values[first + i] = logit;
         uses[i] = 0;
       }
@@ -98,10 +100,12 @@ struct Sequence {
       to.values[biases[i].token] = fminf(to.values[biases[i].token] + biases[i].value, LARGEST);
     if (s.repetition_penalty || s.presence_penalty || s.frequency_penalty) penalize(to);
     __syncthreads();
-    for (int i = threadIdx.x; i < s.end_token_count && output_length() < s.min_tokens; i += THREADS) to.values[end_tokens[i]] = BANNED;
+    for (int i = threadIdx.x; i < s.end_token_count && output_length() < s.min_tokens; i += THREADS)
+      to.values[end_tokens[i]] = BANNED;
     for (int i = threadIdx.x; i < s.bad_word_count; i += THREADS)
       ban_last(to, word_tokens + word_starts[i], word_starts[i + 1] - word_starts[i]);
-    for (int i = threadIdx.x; s.no_repeat_ngram && i <= length - s.no_repeat_ngram; i += THREADS) ban_last(to, tokens + i, s.no_repeat_ngram);
+    for (int i = threadIdx.x; s.no_repeat_ngram && i <= length - s.no_repeat_ngram; i += THREADS)
+      ban_last(to, tokens + i, s.no_repeat_ngram);
     __syncthreads();
   }
 
@@ -139,7 +143,8 @@ struct Sequence {
       best = adjusted.best();
     }
     if (!best.can_be_chosen()) return NO_TOKEN;
-    return s.temperature ? draw({s.adjusts ? adjusted.values : logits.values, logits.vocab}, best.logit()) : best.token();
+    return s.temperature ? draw({s.adjusts ? adjusted.values : logits.values, logits.vocab}, best.logit())
+                         : best.token();
   }
 };
 
@@ -155,19 +160,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const __grid_con
   wait_for_earlier_kernels();
 
   const Rank best = logits.best();
-  const int token = !best.can_be_chosen() ? NO_TOKEN : scored.sample ? sequence.choose(logits, adjusted, best) : history[sequence.length];
+  const int token = !best.can_be_chosen() ? NO_TOKEN
+                    : scored.sample       ? sequence.choose(logits, adjusted, best)
+                                          : history[sequence.length];
   float log_prob = 0;
   int top_count = 0;
   if (reports && token != NO_TOKEN) {
     const float highest = best.logit();
-    const float log_total = highest + logf(logits.sum([&](float logit) { return fast_exp2((logit - highest) * LOG2_E); }));
+    const float log_total =
+        highest + logf(logits.sum([&](float logit) { return fast_exp2((logit - highest) * LOG2_E); }));
     if (s.report_log_prob) log_prob = logits.values[token] - log_total;
     const bool for_beam = scored.sample && s.report_beam;
     if (for_beam) sequence.adjust(adjusted, logits, log_total);
     if (s.report_top)
-      top_count = Logits{for_beam ? adjusted.values : logits.values, p.vocab}.top(s.report_top, [&](int place, Rank rank) {
-        if (threadIdx.x == 0) scored.score->top[place] = {rank.token(), rank.logit() - (for_beam ? 0 : log_total)};
-      });
+      top_count =
+          Logits{for_beam ? adjusted.values : logits.values, p.vocab}.top(s.report_top, [&](int place, Rank rank) {
+            if (threadIdx.x == 0) scored.score->top[place] = {rank.token(), rank.logit() - (for_beam ? 0 : log_total)};
+          });
   }
   if (threadIdx.x > 0) return;
   if (scored.sample) history[sequence.length] = max(token, 0);

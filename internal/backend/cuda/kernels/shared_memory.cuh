@@ -29,12 +29,14 @@ DEVICE void store_shared(u32 to, u32 v) { asm volatile("st.shared.u32 [%0], %1;"
 // Loads four 8×8 matrices. Lane l names row l%8 of matrix l/8.
 DEVICE void load_matrices(u32 (&m)[4], u32 row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(row));
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+               : "r"(row));
 }
 
 DEVICE void load_matrices_transposed(u32 (&m)[4], u32 row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(row));
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+               : "r"(row));
 }
 
 // The A operand for one 32-byte step along 16 rows of a swizzled tile.
@@ -80,7 +82,9 @@ DEVICE void sync_warpgroup(int warpgroup) { asm volatile("bar.sync %0, 128;" ::"
 struct Barrier {
   u32 address;
 
-  DEVICE void init(int arrivals) const { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals)); }
+  DEVICE void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(arrivals));
+  }
 
   DEVICE void arrive() const {
     asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(address) : "memory");
@@ -99,9 +103,13 @@ struct Barrier {
 #else
 #define POLL "mbarrier.test_wait.parity.shared.b64 p, [%0], %1; @p bra passed;"
 #endif
-    asm volatile("{ .reg .pred p; .reg .b32 start, waited;" POLL "mov.u32 start, %%clock_hi;"
-                 "again:" POLL "mov.u32 waited, %%clock_hi; sub.u32 waited, waited, start; setp.gt.u32 p, waited, 8;"
-                 "@p st.global.u32 [%2], waited; bra again; passed: }" ::"r"(address), "r"(parity), "l"(0ull) : "memory");
+    asm volatile("{ .reg .pred p; .reg .b32 start, waited;" POLL
+                 "mov.u32 start, %%clock_hi;"
+                 "again:" POLL
+                 "mov.u32 waited, %%clock_hi; sub.u32 waited, waited, start; setp.gt.u32 p, waited, 8;"
+                 "@p st.global.u32 [%2], waited; bra again; passed: }" ::"r"(address),
+                 "r"(parity), "l"(0ull)
+                 : "memory");
 #undef POLL
   }
 };

@@ -11,7 +11,8 @@ struct Params {
 extern "C" __global__ void __launch_bounds__(32) unpack(const __grid_constant__ Params p) {
   __shared__ uint4 cell[CELL_BYTES / 16];
   const int lane = threadIdx.x, row_pairs = gridDim.x * CELL_COLS / 2;
-  for (int i = lane; i < CELL_BYTES / 16; i += 32) cell[i] = p.cells[(u64(blockIdx.y) * gridDim.x + blockIdx.x) * (CELL_BYTES / 16) + i];
+  for (int i = lane; i < CELL_BYTES / 16; i += 32)
+    cell[i] = p.cells[(u64(blockIdx.y) * gridDim.x + blockIdx.x) * (CELL_BYTES / 16) + i];
   __syncwarp();
   u32 a[4][4];
   load_cell(a, shared_address(cell));

@@ -31,7 +31,8 @@ DEVICE u64 chunk_offset(int row, int chunk, int strip_bytes) {
 // Starts copying 16 bytes of a strip's cell to their place in a cell in shared memory.
 DEVICE void copy_cell_chunk(u32 to, const u8* strip, int strip_bytes, int cell, int chunk) {
   if constexpr (IS_INTEGER) copy_async(to + chunk * 16, strip + cell * CELL_BYTES + chunk * 16);
-  else copy_async(to + swizzled(chunk / 8, chunk % 8), strip + chunk_offset(chunk / 8, cell * 8 + chunk % 8, strip_bytes));
+  else
+    copy_async(to + swizzled(chunk / 8, chunk % 8), strip + chunk_offset(chunk / 8, cell * 8 + chunk % 8, strip_bytes));
 }
 
 template <bool>
@@ -48,7 +49,9 @@ DEVICE int code_word_offset(int row, int lane_of_row, int word) {
   return (row % 8 * 4 + lane_of_row) * 16 + row / 8 * (FORMAT == FORMAT_INT4 ? 8 : 512) + word * 4;
 }
 
-DEVICE int code_shift(int pair, int second) { return FORMAT == FORMAT_INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second; }
+DEVICE int code_shift(int pair, int second) {
+  return FORMAT == FORMAT_INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second;
+}
 
 // A group's word is its scale as an activation, and its zero point in the high half.
 DEVICE int group_word_offset(int row, int group) { return CODE_BYTES + group * 64 + row % 8 * 8 + row / 8 * 4; }
@@ -58,11 +61,13 @@ constexpr u32 INT4_BASE = BF16 ? 0x43004300 : 0x64006400;
 
 DEVICE u32 biased_int4(u32 codes, int pair) {
   u32 biased;
-  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;" : "=r"(biased) : "r"(codes >> 4 * pair), "r"(INT4_BASE));  // and, then or
+  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"
+      : "=r"(biased)
+      : "r"(codes >> 4 * pair), "r"(INT4_BASE));  // and, then or
   return biased;
 }
 
-DEVICE u32 negated_int4_zero(u32 group) { return __byte_perm(group, 0, 0x3232) | INT4_BASE | 0x80008000; }
+DEVICE u32 negated_int4_zero(u32 group) { return seconds(group, group) | INT4_BASE | 0x80008000; }
 
 DEVICE float biased_int8(u32 word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); }
 
@@ -89,9 +94,10 @@ struct alignas(16) Codes {
   DEVICE u32 weights(int step, int i) const {
     const u32 codes = word(step, i), group = groups[step / STEPS_IN_GROUP][i % 2];
     const float zero = biased_int8(group, 2);
-    const u32 levels = FORMAT == FORMAT_INT4 ? Act::add(biased_int4(codes, pair(step, i)), negated_int4_zero(group))
-                                             : Act::pack(biased_int8(codes, i / 2 * 2) - zero, biased_int8(codes, i / 2 * 2 + 1) - zero);
-    return Act::multiply(levels, __byte_perm(group, 0, 0x1010));
+    const u32 levels = FORMAT == FORMAT_INT4
+                           ? Act::add(biased_int4(codes, pair(step, i)), negated_int4_zero(group))
+                           : Act::pack(biased_int8(codes, i / 2 * 2) - zero, biased_int8(codes, i / 2 * 2 + 1) - zero);
+    return Act::multiply(levels, firsts(group, group));
   }
 };
 

@@ -20,10 +20,12 @@ extern "C" __global__ void __launch_bounds__(THREADS) write_kv(const __grid_cons
   Octet prepared[ROUNDS];
   auto head_of = [](int round) { return round * HEADS_AT_ONCE + int(threadIdx.x) / OCTETS; };
   UNROLL for (int round = 0; round < ROUNDS; round++)
-    prepared[round] = prepare_octet(p.layer, index, HEADS + min(head_of(round), 2 * KV_HEADS - 1), octet, head_of(round) >= KV_HEADS);
+    prepared[round] =
+        prepare_octet(p.layer, index, HEADS + min(head_of(round), 2 * KV_HEADS - 1), octet, head_of(round) >= KV_HEADS);
   UNROLL for (int round = 0; round < ROUNDS; round++) {
     const int head = head_of(round);
     if (head < 2 * KV_HEADS)
-      write_octet(p.layer.key_row(block, head % KV_HEADS, token.position) + head / KV_HEADS * K_TO_V_BYTES, octet, prepared[round]);
+      write_octet(p.layer.key_row(block, head % KV_HEADS, token.position) + head / KV_HEADS * K_TO_V_BYTES, octet,
+                  prepared[round]);
   }
 }
