@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/sched"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/openai"
 	"github.com/aloft/aloft/internal/serve/web"
@@ -61,6 +62,10 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	queue := flags.Lookup("max-queue-size")
 	s.engine.MaxQueueSize = serve.DefaultQueueSize
 	queue.Usage, queue.DefValue = "requests that may wait; 0 is any number", queue.Value.String()
+
+	// Most chats state no length. If each reserved the whole context, few could run at once.
+	s.engine.Policy.Capacity = sched.MaxUtilization
+	flags.Lookup("scheduler-policy").Usage = "max-utilization (default), guaranteed-no-evict or static-batch"
 	return cmd
 }
 

@@ -24,7 +24,8 @@ func settled(args ...string) (s *serveCommand, log string, err error) {
 func TestServeDefaults(t *testing.T) {
 	t.Setenv("ALOFT_PORT", "tcp://127.0.0.1:80") // as Kubernetes sets it
 	s, _, err := settled("m")
-	if err != nil || s.host != "127.0.0.1" || s.port != 8000 || s.ModelName != "m" || s.engine.MaxQueueSize != 4096 {
+	if err != nil || s.host != "127.0.0.1" || s.port != 8000 || s.ModelName != "m" || s.engine.MaxQueueSize != 4096 ||
+		s.engine.Policy.Capacity != "max-utilization" {
 		t.Errorf("got %+v, %v", s, err)
 	}
 }
