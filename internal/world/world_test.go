@@ -1,0 +1,165 @@
+package world
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+func TestRankArithmetic(t *testing.T) {
+	r := Rank{Layout{TP: 2, PP: 2, CP: 3}, 9}
+	got := slices.Concat([]int{r.Tensor(), r.Context(), r.Stage(), r.InStage(0), r.Sampler()}, r.TensorGroup(), r.ContextGroup())
+	if want := []int{1, 1, 1, 3, 6, 8, 9, 7, 9, 11}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	for stage, want := range [][2]int{{0, 3}, {3, 3}, {6, 2}, {8, 2}} {
+		if first, count := (Layout{PP: 4}).Layers(stage, 10); [2]int{first, count} != want {
+			t.Errorf("stage %d has %d layers from %d on, want %v", stage, count, first, want)
+		}
+	}
+}
+
+func TestCutKeepsEveryPosition(t *testing.T) {
+	type position struct {
+		slot, at        int32
+		scored, sampled bool
+	}
+	expand := func(rows []op.Row) (all []position) {
+		for _, row := range rows {
+			for i := range row.Count {
+				all = append(all, position{row.Slot, row.Start + i, i >= row.Count-row.Scored, row.Sample && i == row.Count-1})
+			}
+		}
+		return all
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 500 {
+		var step op.Step
+		for slot := range random.Int32N(6) {
+			row := op.Row{Slot: slot, Start: random.Int32N(9), Count: 1 + random.Int32N(7)}
+			row.Scored = random.Int32N(row.Count + 1)
+			row.Sample = row.Scored > 0 && random.IntN(2) == 0
+			step.Rows = append(step.Rows, row)
+		}
+		n, want := 1+random.IntN(5), expand(step.Rows)
+		var got []position
+		for _, piece := range cut(&step, n) {
+			if got = append(got, expand(piece.Rows)...); len(expand(piece.Rows)) > (len(want)+n-1)/n {
+				t.Fatalf("%+v in %d has the piece %+v", step.Rows, n, piece.Rows)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Fatalf("%+v in %d: got %+v", step.Rows, n, got)
+		}
+	}
+}
+
+// stage is a pipeline stage that passes a byte on, and lets a test hold it up.
+type stage struct {
+	op.Backend
+	rank, ranks int
+	link        op.Link
+	steps       []*op.Step
+	work        func(rank int, step *op.Step) error
+}
+
+func (s *stage) Compile(_ context.Context, _ *op.Program, config op.Config) (op.Runner, error) {
+	s.link = config.Link
+	return s, nil
+}
+
+func (s *stage) Submit(step *op.Step) error { s.steps = append(s.steps, step); return nil }
+func (s *stage) Stats() op.Stats            { return op.Stats{} }
+func (s *stage) Close() error               { return nil }
+
+func (s *stage) Wait() (*op.Result, error) {
+	step := s.steps[0]
+	s.steps = s.steps[1:]
+	var err error
+	if s.rank > 0 {
+		err = s.link.Exchange(nil, []op.Message{{Rank: s.rank - 1, Data: []byte{0}}})
+	}
+	if err == nil {
+		err = s.work(s.rank, step)
+	}
+	if err == nil && s.rank < s.ranks-1 {
+		err = s.link.Exchange([]op.Message{{Rank: s.rank + 1, Data: []byte{0}}}, nil)
+	}
+	result := &op.Result{}
+	for _, row := range step.Rows {
+		result.Scores = append(result.Scores, op.Score{Token: 100*row.Slot + row.Start})
+	}
+	return result, err
+}
+
+func startPipeline(t *testing.T, stages int, work func(int, *op.Step) error) op.Runner {
+	w, err := New(Layout{1, stages, 1}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for rank := range stages {
+		w.Assign(rank, nil, &stage{rank: rank, ranks: stages, work: work}, "")
+	}
+	runner, err := w.Start(t.Context(), op.Config{Slots: 4})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { runner.Close() })
+	return runner
+}
+
+func generation(position int32) *op.Step {
+	step := &op.Step{}
+	for slot := range int32(4) {
+		step.Rows = append(step.Rows, op.Row{Slot: slot, Start: position, Count: 1, Scored: 1, Sample: true})
+	}
+	return step
+}
+
+func TestFirstStageGetsTheSampledTokens(t *testing.T) {
+	var mu sync.Mutex
+	var heard []op.Token
+	runner := startPipeline(t, 4, func(rank int, step *op.Step) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if len(step.Rows) != 1 {
+			t.Errorf("a micro-batch has %d rows", len(step.Rows))
+		}
+		if rank == 0 {
+			heard = append(heard, step.Tokens...)
+		}
+		return nil
+	})
+	if err := errors.Join(runner.Submit(generation(7)), runner.Submit(generation(8))); err != nil {
+		t.Fatal(err)
+	}
+	for _, last := range []int32{307, 308} {
+		if result, err := runner.Wait(); err != nil || len(result.Scores) != 4 || result.Scores[3].Token != last {
+			t.Fatalf("got %+v, %v", result, err)
+		}
+	}
+	for slot := range int32(4) {
+		if want := (op.Token{Slot: slot, Position: 8, ID: 100*slot + 7}); len(heard) != 4 || heard[slot] != want {
+			t.Fatalf("the first stage heard %v, want %v among them", heard, want)
+		}
+	}
+}
+
+func TestAFailedRankReleasesTheOthers(t *testing.T) {
+	runner := startPipeline(t, 3, func(rank int, _ *op.Step) error {
+		return []error{nil, errors.New("on fire"), nil}[rank]
+	})
+	err := runner.Submit(generation(0))
+	if err == nil {
+		_, err = runner.Wait()
+	}
+	if err == nil || !strings.Contains(err.Error(), "rank 1: on fire") {
+		t.Errorf("got %v", err)
+	}
+}
