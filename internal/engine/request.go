@@ -37,7 +37,7 @@ func (e *Engine) Check(r Request) error {
 	if err != nil {
 		return err
 	}
-	return withSettingName(e.Executor.Check(request))
+	return r.reword(e.Executor.Check(request))
 }
 
 // Submit queues a request and returns at once, with the errors of executor.Submit. The request's
@@ -49,7 +49,7 @@ func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
 	}
 	tokens, err := e.Executor.Submit(ctx, request)
 	if err != nil {
-		return nil, withSettingName(err)
+		return nil, r.reword(err)
 	}
 	s := &Stream{tokens: tokens, prompt: r.Prompt, stopping: r.Stopping}
 	if !r.NoText {
@@ -167,12 +167,23 @@ func (s *Sampling) withDefaults(defaults checkpoint.Generation) executor.Samplin
 	}
 }
 
-// settingNames holds the fields that the executor knows by other names.
-var settingNames = map[string]string{"end_tokens": "stop_token_ids", "stop_words": "stop_word_ids"}
-
-func withSettingName(err error) error {
-	if refusal, ok := errors.AsType[*executor.FieldError](err); ok {
-		refusal.Field = cmp.Or(settingNames[refusal.Field], refusal.Field)
+// reword makes the executor's refusal name what the caller wrote, or else the file that it came from.
+func (s *Settings) reword(err error) error {
+	refusal, ok := errors.AsType[*executor.FieldError](err)
+	if !ok {
+		return err
+	}
+	names := map[string]string{"end_tokens": "stop_token_ids", "stop_words": "stop_word_ids"}
+	if len(s.BadWords) == 0 {
+		names["bad_words"] = "bad_word_ids"
+	}
+	refusal.Field = cmp.Or(names[refusal.Field], refusal.Field)
+	inherited := map[string]bool{
+		"temperature": s.Temperature == nil, "top_p": s.TopP == nil, "min_p": s.MinP == nil,
+		"repetition_penalty": s.RepetitionPenalty == nil, "no_repeat_ngram_size": s.NoRepeatNGramSize == nil,
+	}
+	if inherited[refusal.Field] {
+		refusal.Problem += "; the value comes from the model's generation_config.json"
 	}
 	return err
 }

@@ -43,6 +43,7 @@ func TestBadRequestsAreRefusedByNameAndHarmNoOther(t *testing.T) {
 		{"stop_token_ids", "id 320", func(r *Request) { r.StopTokenIDs = []int32{vocab} }},
 		{"stop_word_ids", "empty", func(r *Request) { r.StopWordIDs = [][]int32{{}} }},
 		{"bad_words", "1 to 1024 bytes", func(r *Request) { r.BadWords = []string{strings.Repeat("x", MaxWordBytes+1)} }},
+		{"bad_word_ids", "id 320", func(r *Request) { r.BadWordIDs = [][]int32{{vocab}} }},
 		{"timeout", "negative", func(r *Request) { r.Timeout = -1 }},
 		{"priority", "101", func(r *Request) { r.Priority = 101 }},
 		{"retention", "priority 101", func(r *Request) { r.Retention = []Retention{{Priority: 101}} }},
@@ -62,6 +63,27 @@ func TestBadRequestsAreRefusedByNameAndHarmNoOther(t *testing.T) {
 		t.Error("the running request changed")
 	}
 	complete(t, e, exactly(4, []int32{5, vocab - 1}))
+}
+
+func TestABadDefaultIsBlamedOnItsFileAndCanBeOverridden(t *testing.T) {
+	const file = "generation_config.json"
+	for field, given := range map[string]Sampling{
+		"temperature":          {Temperature: new(1.0)},
+		"top_p":                {TopP: new(1.0)},
+		"min_p":                {MinP: new(0.0)},
+		"repetition_penalty":   {RepetitionPenalty: new(1.0)},
+		"no_repeat_ngram_size": {NoRepeatNGramSize: new(0)},
+	} {
+		e := open(t, editedLlama(t, map[string]string{file: `{"do_sample": true, "` + field + `": -2}`}), Options{})
+		r := exactly(1, []int32{5})
+		wantError(t, e.Check(r), field+" is -2", file)
+		r.Sampling = given
+		complete(t, e, r)
+		r.Temperature = new(-1.0)
+		if err := e.Check(r); err == nil || strings.Contains(err.Error(), file) {
+			t.Errorf("the caller's own mistake gave %v", err)
+		}
+	}
 }
 
 func TestPromptsMayFillTheContext(t *testing.T) {
