@@ -171,6 +171,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	if err != nil {
 		return err
 	}
+	e.keepEndTokensBelow(program.Vocab())
 	e.Info = Info{
 		Family: architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
 		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: o.Quantization,

@@ -130,6 +130,7 @@ func TestStopStringEndsOnlyItsSequenceAndItsWork(t *testing.T) {
 func TestEveryEndTokenEnds(t *testing.T) {
 	for name, files := range map[string]map[string]string{
 		"in generation_config.json": {"generation_config.json": `{"eos_token_id": [1, 9]}`},
+		"beside impossible ones":    {"generation_config.json": `{"eos_token_id": [-1, 9, 320]}`},
 		"in tokenizer_config.json":  {"tokenizer_config.json": `{"eos_token": "&"}`},
 	} {
 		e := open(t, editedLlama(t, files), Options{})

@@ -58,6 +58,11 @@ func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
 	return t, err
 }
 
+// keepEndTokensBelow drops the end tokens that the model cannot write, as a config's defaults may hold.
+func (t *Text) keepEndTokensBelow(vocab int) {
+	t.endTokens = slices.DeleteFunc(slices.Clone(t.endTokens), func(id int32) bool { return id < 0 || int(id) >= vocab })
+}
+
 // HasChatTemplate reports whether the model was made for conversations.
 func (t *Text) HasChatTemplate() bool { return t.template != nil || t.templateErr != nil }
 
