@@ -66,13 +66,22 @@ func (r *runCommand) run(model string, prompt []string) error {
 		return err
 	}
 	defer r.engine.Close()
-	if err := r.engine.Check(engine.Request{Prompt: []int32{0}, Settings: r.Settings}); err != nil {
-		return err // once, and not for every line
+	r.json = r.json || r.engine.Tokenizer == nil // there is no text to print
+	if err := r.checkFlags(); err != nil {
+		return err
 	}
 	if r.Stats {
 		defer r.logTotals()
 	}
 	return work()
+}
+
+// checkFlags refuses a bad flag once, and not for every line. It asks for the shortest output, since
+// whether a longer one has room depends on a line's prompt and its own max_tokens.
+func (r *runCommand) checkFlags() error {
+	probe := engine.Request{Prompt: []int32{0}, Settings: r.Settings}
+	probe.MaxTokens = new(min(*r.MaxTokens, max(r.MinTokens, 1)))
+	return r.engine.Check(probe)
 }
 
 // readInput comes before the wait for the model, and returns what to do after it.

@@ -73,6 +73,20 @@ func TestRunKeepsOrderAndOutlivesBadLines(t *testing.T) {
 	}
 }
 
+func TestALineMayLowerALimitThatWouldNotFit(t *testing.T) {
+	got := objects(t, succeed(t, `{"prompt": "x", "max_tokens": 2}`, "run", tinyLlama, "--input=-", "--json", "--n=4", "--kv-cache-tokens=512"))
+	if count(got[0]["outputs"]) != 4 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestRunPrintsIDsForAModelWithoutATokenizer(t *testing.T) {
+	got := succeed(t, `{"prompt_ids": [5]}`, "run", tinyLlama+"-sharded", "--input=-", "--max-tokens=3", "--ignore-eos")
+	if count(objects(t, got)[0]["output_ids"]) != 3 {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestRunSeeds(t *testing.T) {
 	input := strings.Repeat(`{"prompt": "x"}`+"\n", 2)
 	for flag, wantSame := range map[string]bool{"--seed=0": true, "--json": false} {
