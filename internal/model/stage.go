@@ -29,7 +29,7 @@ func (b *builder) finish(vocab int) *op.Program {
 	}
 	stage := &op.Program{
 		Ops: slices.Concat(before, ops[start:end], after), Groups: b.program.Groups,
-		Place: op.Place{Rank: rank.Index, Ranks: rank.Size(), Share: rank.Context(), Shares: rank.CP, Vocab: vocab},
+		Place: op.Place{Rank: rank.Index, Ranks: rank.Size(), TensorGroup: rank.TensorGroup(), Share: rank.Context(), Shares: rank.CP, Vocab: vocab},
 	}
 	recountLayers(stage)
 	return stage

@@ -5,6 +5,8 @@ import "context"
 // Place is where a Program stands among the ranks that run one model. It is zero for a lone program.
 type Place struct {
 	Rank, Ranks int
+	// TensorGroup is the Ranks of any Sum, which this rank's share of the model may lack.
+	TensorGroup []int
 	// OwnTokens is run number Share of Shares nearly equal runs of AllTokens.
 	Share, Shares int
 	// Vocab is the model's, which a program without the Output could not tell.

@@ -66,10 +66,8 @@ func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {
 
 func (r *runner) joinNCCL() error {
 	p, place, config := &r.pass.peers, r.plan.place, &r.plan.config
-	firstOfKind := r.plan.firstCollectives()
-	sum := slices.IndexFunc(firstOfKind, func(c *collective) bool { return c.Kind == op.Sum })
-	if sum >= 0 && config.Deterministic && len(firstOfKind[sum].Ranks) > 2 {
-		return fmt.Errorf("--deterministic takes a --tp-size of at most 2, not %d: NCCL orders a longer sum by its size", len(firstOfKind[sum].Ranks))
+	if config.Deterministic && len(place.TensorGroup) > 2 {
+		return fmt.Errorf("--deterministic takes a --tp-size of at most 2, not %d: NCCL orders a longer sum by its size", len(place.TensorGroup))
 	}
 	nccl, err := cu.OpenNCCL()
 	var id cu.NCCLID
@@ -84,8 +82,8 @@ func (r *runner) joinNCCL() error {
 		return err
 	}
 	copy(cu.Bytes(id.Words[:]), ids[0])
-	if p.all, err = nccl.Join(id, place.Rank, place.Ranks); err == nil && sum >= 0 {
-		p.tensorGroup, err = p.all.Split(firstOfKind[sum].Ranks[0], place.Rank)
+	if p.all, err = nccl.Join(id, place.Rank, place.Ranks); err == nil && len(place.TensorGroup) > 1 {
+		p.tensorGroup, err = p.all.Split(place.TensorGroup[0], place.Rank)
 	}
 	// A kernel that waits for a lost rank would hold the stream for ever.
 	p.abort = sync.OnceValue(func() error { return errors.Join(p.tensorGroup.Abort(), p.all.Abort()) })
@@ -95,7 +93,7 @@ func (r *runner) joinNCCL() error {
 	}
 	// NCCL connects two ranks when they first meet, which must not be inside a graph.
 	r.pass.rows = [op.RowSets]int{op.AllTokens: place.Shares, op.ScoredTokens: 1, op.OwnTokens: 1}
-	for _, c := range firstOfKind {
+	for _, c := range r.plan.firstCollectives() {
 		if place.Shares <= r.plan.maxRows() {
 			c.launch(&r.pass)
 		}
