@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/ebitengine/purego"
 )
@@ -70,6 +71,18 @@ var (
 		global:  true,
 	}
 )
+
+// ForCUDA returns a CUDA library without the versions that a driver for the given major version
+// cannot run. The oldest stays, so that the error names it.
+func (l Library) ForCUDA(major int) Library {
+	for len(l.sonames) > 1 {
+		if version, _ := strconv.Atoi(filepath.Ext(l.sonames[0])[1:]); version <= major {
+			break
+		}
+		l.sonames = l.sonames[1:]
+	}
+	return l
+}
 
 // Open loads the library and returns its dlopen handle. It looks on the loader's path, then in CUDA
 // toolkits, then in NVIDIA's pip wheels. The loader counts references, so Open may be called again

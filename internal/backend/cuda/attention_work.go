@@ -101,8 +101,9 @@ func (s *attentionShape) residentWarps() int {
 
 // warpsFor spreads few rows over the card without splitting them among blocks, which costs more.
 func (s *attentionShape) warpsFor(rows int) int {
+	const fewest, most = 3, 6
 	warps := s.residentWarps() * s.plan.multiprocessors / (rows * s.blocksInPiece())
-	return min(max(warps, tune("MIN_WARPS", 3)), tune("MAX_WARPS", 6), s.residentWarps())
+	return min(max(warps, fewest), most, s.residentWarps())
 }
 
 // extraPieces is how many fill the card. A step has at most so many more pieces than rows.

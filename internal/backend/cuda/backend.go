@@ -46,6 +46,8 @@ type hardware struct {
 	// hopper selects the kernels that use wgmma, bulk copies and clusters. Without it, large
 	// products go to cuBLASLt.
 	hopper bool
+	// dependentLaunch lets a kernel start before the one before it has ended.
+	dependentLaunch bool
 }
 
 func (h hardware) architecture() string {
@@ -55,8 +57,7 @@ func (h hardware) architecture() string {
 	return fmt.Sprint("sm_", h.capability)
 }
 
-func (h hardware) hasFP8() bool             { return h.capability >= 89 }
-func (h hardware) hasDependentLaunch() bool { return h.capability >= 90 }
+func (h hardware) hasFP8() bool { return h.capability >= 89 }
 
 // New opens a card. If a library is missing, the error says what to install.
 func New(options Options) (*Backend, error) {
@@ -65,7 +66,10 @@ func New(options Options) (*Backend, error) {
 		return nil, err
 	}
 	b := &Backend{device: device, hardware: hardware{
-		device.Capability, device.Multiprocessors, device.SharedBytes, device.Capability == 90 && !options.portable,
+		capability: device.Capability, multiprocessors: device.Multiprocessors, sharedBytes: device.SharedBytes,
+		hopper: device.Capability == 90 && !options.portable,
+		// Graphs can hold such launches from CUDA 12.3 on.
+		dependentLaunch: device.Capability >= 90 && device.CUDAVersion >= 12030,
 	}}
 	if err := b.openLibraries(options); err != nil {
 		return nil, errors.Join(err, device.Close())
@@ -77,7 +81,7 @@ func (b *Backend) openLibraries(options Options) error {
 	if b.hardware.capability < 80 {
 		return fmt.Errorf("%s is %s, and aloft needs sm_80 or later", b.device.Name, b.hardware.architecture())
 	}
-	nvrtc, err := cu.OpenNVRTC()
+	nvrtc, err := cu.OpenNVRTC(b.device.CUDAVersion)
 	if err != nil {
 		return err
 	}
@@ -85,7 +89,7 @@ func (b *Backend) openLibraries(options Options) error {
 	if b.hardware.hopper {
 		return nil
 	}
-	return cu.CheckBLAS()
+	return b.device.CheckBLAS()
 }
 
 // Device implements op.Backend.

@@ -1,9 +1,6 @@
 package cuda
 
-import (
-	"fmt"
-	"math"
-)
+import "math"
 
 const maxSplits = 8
 
@@ -59,9 +56,6 @@ func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
 	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce())
 	if pr.logits || !pr.mayLeaveSums() || pr.plan.config.Deterministic {
 		mostSplits = 1
-	}
-	if n := tune(fmt.Sprint("S", pr.cols, "x", pr.rows), 0); n > 0 && mostSplits > 1 {
-		return &pr.gemms[n/10], n % 10
 	}
 	least := math.Inf(1)
 	for i := range pr.gemms {

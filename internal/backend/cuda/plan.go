@@ -142,12 +142,17 @@ func (p *plan) launch(ps *pass) {
 	}
 }
 
+// maxSlots keeps the pieces of generation attention within the 65,535 rows of a grid.
+const maxSlots = 1 << 15
+
 func checkSupport(program *op.Program, config op.Config, h hardware) error {
 	switch {
 	case config.DType != op.BF16 && config.DType != op.F16:
 		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
 	case config.KVDType != config.DType && config.KVDType != op.FP8:
 		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
+	case config.Slots > maxSlots:
+		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
 	case config.KVDType == op.FP8 && !h.hasFP8():
 		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this card is %s", h.architecture())
 	}

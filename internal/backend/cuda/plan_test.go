@@ -58,11 +58,13 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		card      string
 		dtype, kv op.DType
 		format    op.Format
+		slots     int
 		change    func(*op.Program)
 		want      string
 	}{
 		{card: "sm_90a", dtype: op.F32, kv: op.F32, want: "not float32"},
 		{card: "sm_90a", dtype: op.BF16, kv: op.F16, want: "not float16"},
+		{card: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "--max-batch-size"},
 		{card: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
 		{card: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
 		{card: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
@@ -72,7 +74,9 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		if c.change != nil {
 			c.change(program)
 		}
-		if _, err := lower(program, serverConfig(c.dtype, c.kv), cards[c.card], 0); err == nil || !strings.Contains(err.Error(), c.want) {
+		config := serverConfig(c.dtype, c.kv)
+		config.Slots += c.slots
+		if _, err := lower(program, config, cards[c.card], 0); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want an error with %q", err, c.want)
 		}
 	}

@@ -90,13 +90,13 @@ func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) err
 
 // openStream also gives the device's memory its first contents.
 func (r *runner) openStream() error {
-	stream, err := r.device.NewStream(r.plan.hasDependentLaunch())
+	stream, err := r.device.NewStream(r.plan.dependentLaunch)
 	if err != nil {
 		return err
 	}
 	r.pass = pass{stream: stream, device: r.device, attention: make([]attentionWork, len(r.plan.caches))}
 	if !r.plan.hopper {
-		if r.pass.blas, err = cu.NewBLAS(stream, r.plan.workspace.blas); err != nil {
+		if r.pass.blas, err = r.device.NewBLAS(stream, r.plan.workspace.blas); err != nil {
 			return err
 		}
 	}

@@ -14,9 +14,13 @@ import (
 const BLASWorkspaceBytes = 32 << 20
 
 // CheckBLAS reports what to install if cuBLASLt is missing.
-func CheckBLAS() error {
-	_, err := native.CuBLASLt.Open()
+func (d *Device) CheckBLAS() error {
+	_, err := d.openBLAS()
 	return err
+}
+
+func (d *Device) openBLAS() (*library, error) {
+	return openLibrary(native.CuBLASLt.ForCUDA(d.CUDAVersion / 1000))
 }
 
 // BLAS runs matrix products through cuBLASLt on one stream, to which it reports its errors.
@@ -42,8 +46,8 @@ type Product struct {
 type algorithm [12]uint64
 
 // NewBLAS opens cuBLASLt.
-func NewBLAS(stream *Stream, workspace Ptr) (*BLAS, error) {
-	library, err := openLibrary(native.CuBLASLt)
+func (d *Device) NewBLAS(stream *Stream, workspace Ptr) (*BLAS, error) {
+	library, err := d.openBLAS()
 	if err != nil {
 		return nil, err
 	}

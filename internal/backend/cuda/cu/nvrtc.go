@@ -20,9 +20,9 @@ type NVRTC struct {
 	library *library
 }
 
-// OpenNVRTC finds the compiler.
-func OpenNVRTC() (*NVRTC, error) {
-	library, err := openLibrary(native.NVRTC)
+// OpenNVRTC finds a compiler whose code runs on a driver for cudaVersion, such as 13000.
+func OpenNVRTC(cudaVersion int) (*NVRTC, error) {
+	library, err := openLibrary(native.NVRTC.ForCUDA(cudaVersion / 1000))
 	if err != nil {
 		return nil, err
 	}

@@ -142,8 +142,12 @@ func (s *Stream) NewEvent() (e Event) {
 	return e
 }
 
-// DestroyEvent undoes NewEvent.
-func (s *Stream) DestroyEvent(e Event) { s.call("cuEventDestroy_v2", uintptr(e)) }
+// DestroyEvent undoes NewEvent, after an error too.
+func (s *Stream) DestroyEvent(e Event) {
+	if e != 0 {
+		s.Fail(s.driver.call("cuEventDestroy_v2", uintptr(e)))
+	}
+}
 
 // Record places e after the work queued so far.
 func (s *Stream) Record(e Event) { s.call("cuEventRecord", uintptr(e), s.handle) }
@@ -179,5 +183,9 @@ func (s *Stream) Capture(queue func()) (g Graph) {
 // Replay queues a graph.
 func (s *Stream) Replay(g Graph) { s.call("cuGraphLaunch", uintptr(g), s.handle) }
 
-// DestroyGraph undoes Capture.
-func (s *Stream) DestroyGraph(g Graph) { s.call("cuGraphExecDestroy", uintptr(g)) }
+// DestroyGraph undoes Capture, after an error too.
+func (s *Stream) DestroyGraph(g Graph) {
+	if g != 0 {
+		s.Fail(s.driver.call("cuGraphExecDestroy", uintptr(g)))
+	}
+}
