@@ -88,19 +88,31 @@ func (l *line) set(name string, value json.RawMessage) error {
 	}
 	field := reflect.ValueOf(l).Elem().FieldByIndex(index)
 	field.SetZero() // or the decoder would write into memory that the defaults share
+	if err := DecodeSetting(value, field.Addr().Interface()); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// DecodeSetting reads one valid JSON value into what target points to, and says what was expected
+// of one that does not suit it.
+func DecodeSetting(value json.RawMessage, target any) error {
 	decoder := json.NewDecoder(bytes.NewReader(value))
 	decoder.DisallowUnknownFields()
-	err := decoder.Decode(field.Addr().Interface())
+	err := decoder.Decode(target)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if wrong.Type.Kind() == reflect.Pointer { // to a type that reads text
 			wrong.Type = wrong.Type.Elem()
 		}
-		return fmt.Errorf("%s: expected %s, and found a JSON %.64s", name, cmp.Or(kinds[wrong.Type.Kind()], "an object"), wrong.Value)
+		return fmt.Errorf("expected %s, and found a JSON %.64s", cmp.Or(kinds[wrong.Type.Kind()], "an object"), wrong.Value)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", name, err)
+	switch target.(type) {
+	case *[]int32, *[][]int32:
+		if err == nil && bytes.Contains(value, []byte("null")) { // which the decoder has taken for token 0
+			return errors.New("expected token ids, and found a JSON null")
+		}
 	}
-	return nil
+	return err
 }
 
 func (l *line) request(text *engine.Text) (engine.Request, error) {

@@ -45,6 +45,8 @@ func TestBadLinesNameTheirFault(t *testing.T) {
 		`{"max_tokens": 1.5}`:                "max_tokens: expected a whole number, and found a JSON number 1.5",
 		`{"prompt": ["a"]}`:                  "prompt: expected a string",
 		`{"prompt_ids": [4294967296]}`:       "prompt_ids: expected a token id",
+		`{"prompt_ids": [5, null]}`:          "prompt_ids: expected token ids, and found a JSON null",
+		`{"bad_word_ids": [[null]]}`:         "bad_word_ids: expected token ids, and found a JSON null",
 		`{"seed": -1}`:                       "seed: expected a whole number from 0",
 		`{"timeout": 30}`:                    "timeout: expected a time",
 		`{"timeout": "soon"}`:                "timeout: ",

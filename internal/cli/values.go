@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/aloft/aloft/internal/batch"
 )
 
 // value is a flag of a kind that pflag lacks. It shows no default.
@@ -50,9 +52,7 @@ func jsonValue(target any) value {
 		if err := json.Unmarshal([]byte(text), &whole); err != nil {
 			return err
 		}
-		decoder := json.NewDecoder(strings.NewReader(text))
-		decoder.DisallowUnknownFields()
-		return decoder.Decode(target)
+		return batch.DecodeSetting(whole, target)
 	}}
 }
 
