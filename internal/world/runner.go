@@ -117,8 +117,11 @@ func (r *runner) finish(batch *microBatch) error {
 	if batch.unfinished.Load() > 0 {
 		r.tell(order{batch, true})
 	}
-	_, err := await(r.world.ctx, batch.done)
-	return err
+	select {
+	case <-batch.done:
+	case <-r.world.ctx.Done():
+	}
+	return context.Cause(r.world.ctx) // what was computed while a rank failed cannot be trusted
 }
 
 // Submit may wait for earlier steps, but not for this one.

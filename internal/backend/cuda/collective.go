@@ -1,8 +1,6 @@
 package cuda
 
 import (
-	"context"
-
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -34,9 +32,6 @@ func (p *plan) lowerCollective(o *op.Collective) {
 }
 
 func (c *collective) launch(ps *pass) {
-	if ps.stream.Fail(context.Cause(c.plan.config.Link.Context())); ps.stream.Err() != nil {
-		return
-	}
 	switch peers := &ps.peers; {
 	case peers.sharesCard():
 		c.throughHost(ps)

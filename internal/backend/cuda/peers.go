@@ -3,21 +3,26 @@ package cuda
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
 )
+
+// ncclReserveBytes is left for the buffers of two communicators, which NCCL allocates.
+const ncclReserveBytes = 1 << 30
 
 // peers is a runner's way to the other ranks: NCCL or, since that refuses ranks that share a card,
 // host memory.
 type peers struct {
 	all, tensorGroup *cu.Communicator
-	abort            func() error
+	aborting         errgroup.Group
+	abort            func() // once
 	unwatch          func() bool
 
 	courier *op.Courier
@@ -85,20 +90,33 @@ func (r *runner) joinNCCL() error {
 	if p.all, err = nccl.Join(id, place.Rank, place.Ranks); err == nil && len(place.TensorGroup) > 1 {
 		p.tensorGroup, err = p.all.Split(place.TensorGroup[0], place.Rank)
 	}
-	// A kernel that waits for a lost rank would hold the stream for ever.
-	p.abort = sync.OnceValue(func() error { return errors.Join(p.tensorGroup.Abort(), p.all.Abort()) })
-	p.unwatch = context.AfterFunc(config.Link.Context(), func() { _ = r.device.Do(p.abort) }) // close reports its error
+	// A kernel that waits for a lost rank would hold the stream for ever. An abort may wait for the
+	// other communicator's kernel, so the two run side by side.
+	p.abort = sync.OnceFunc(func() {
+		for _, c := range []*cu.Communicator{p.tensorGroup, p.all} {
+			p.aborting.Go(func() error { return r.device.Do(c.Abort) })
+		}
+	})
+	p.unwatch = context.AfterFunc(config.Link.Context(), p.abort)
 	if err != nil {
 		return err
 	}
-	// NCCL connects two ranks when they first meet, which must not be inside a graph.
-	r.pass.rows = [op.RowSets]int{op.AllTokens: place.Shares, op.ScoredTokens: 1, op.OwnTokens: 1}
-	for _, c := range r.plan.firstCollectives() {
-		if place.Shares <= r.plan.maxRows() {
+	// NCCL connects and allocates at the first use of each algorithm, which it chooses by size. That
+	// must happen neither inside a graph nor once requests run.
+	for _, tokens := range []int{r.plan.maxRows(), 1} {
+		r.pass.rows = [op.RowSets]int{tokens, tokens, place.OwnTokens(tokens)}
+		for _, c := range r.plan.firstCollectives() {
 			c.launch(&r.pass)
 		}
 	}
 	return r.pass.stream.Wait()
+}
+
+// heedPeers fails the stream once any rank has failed: an aborted collective ends as if it had worked.
+func (p *plan) heedPeers(stream *cu.Stream) {
+	if p.place.Ranks > 1 {
+		stream.Fail(context.Cause(p.config.Link.Context()))
+	}
 }
 
 // firstCollectives returns the first of each kind, in order.
@@ -117,5 +135,6 @@ func (p *peers) close() error {
 		return nil
 	}
 	p.unwatch()
-	return p.abort()
+	p.abort()
+	return p.aborting.Wait()
 }

@@ -18,7 +18,7 @@ import (
 type runner struct {
 	device    *cu.Device
 	memory    cu.Ptr
-	hostPools []cu.Pinned
+	pinned    []cu.Pinned // the host pools, and all that the frames have had
 	plan      *plan
 	encoder   *encoder
 	pass      pass
@@ -82,7 +82,7 @@ func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) err
 			if err != nil {
 				return err
 			}
-			r.hostPools, c.host = append(r.hostPools, pinned), pool{pinned.Ptr(), blocks}
+			r.pinned, c.host = append(r.pinned, pinned), pool{pinned.Ptr(), blocks}
 		}
 	}
 	return nil
@@ -113,14 +113,15 @@ func (r *runner) openStream() error {
 	return stream.Wait()
 }
 
-// makeRoom grows a frame's buffer, which no step is using.
+// makeRoom grows a frame's buffer, which no step is using. The old one stays until Close: freeing it
+// would wait for the device, and so perhaps for another rank.
 func (r *runner) makeRoom(buffer *cu.Pinned, bytes int) {
 	if len(*buffer) >= bytes {
 		return
 	}
 	larger, err := r.device.Pin(2 * bytes)
-	r.pass.stream.Fail(errors.Join(err, r.device.Unpin(*buffer)))
-	*buffer = larger
+	r.pass.stream.Fail(err)
+	*buffer, r.pinned = larger, append(r.pinned, larger)
 }
 
 func (r *runner) captureGraphs() {
@@ -161,6 +162,7 @@ func (r *runner) Submit(step *op.Step) error {
 
 func (r *runner) queue(step *op.Step, f *frame) {
 	ps, stream, g := &r.pass, r.pass.stream, r.graphFor(step.Rows)
+	r.plan.heedPeers(stream)
 	r.encoder.encodeSlots(step)
 	r.makeRoom(&f.results, r.encoder.resultBytes(step.Rows))
 	r.encoder.encodeRows(step.Rows, g.batch, ps, f)
@@ -209,6 +211,7 @@ func (r *runner) Wait() (*op.Result, error) {
 }
 
 func (r *runner) fault() error {
+	r.plan.heedPeers(r.pass.stream)
 	if err := r.pass.stream.Err(); err != nil {
 		return fmt.Errorf("%s failed: %w", r.device.Name, err)
 	}
@@ -234,11 +237,8 @@ func (r *runner) Close() error {
 		if r.pass.blas != nil {
 			errs = append(errs, r.pass.blas.Close())
 		}
-		for _, f := range r.frames {
-			errs = append(errs, r.device.Unpin(f.mailbox), r.device.Unpin(f.results))
-		}
-		for _, pool := range r.hostPools {
-			errs = append(errs, r.device.Unpin(pool))
+		for _, buffer := range r.pinned {
+			errs = append(errs, r.device.Unpin(buffer))
 		}
 		// After a fault every call fails for the same reason.
 		return cmp.Or(append(errs, r.device.Free(r.memory))...)

@@ -1,7 +1,9 @@
 package cu
 
 import (
+	"errors"
 	"fmt"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -21,6 +23,7 @@ type NCCLID struct{ Words [16]uint64 }
 type Communicator struct {
 	library *library
 	handle  uintptr
+	aborted atomic.Bool
 }
 
 // OpenNCCL loads the library.
@@ -68,10 +71,14 @@ func (c *Communicator) Abort() error {
 	if c == nil {
 		return nil
 	}
+	c.aborted.Store(true)
 	return c.library.call("ncclCommAbort", c.handle)
 }
 
 func (c *Communicator) queue(s *Stream, name string, args ...uintptr) {
+	if c.aborted.Load() {
+		s.Fail(errors.New("another rank has failed"))
+	}
 	if s.err == nil {
 		s.err = c.library.call(name, args...)
 	}
@@ -96,12 +103,13 @@ func (c *Communicator) Exchange(s *Stream, sends, receives []Transfer) {
 	if len(sends)+len(receives) == 0 {
 		return
 	}
-	c.queue(s, "ncclGroupStart")
+	// The group belongs to the thread, so it must end whatever fails inside it.
+	s.Fail(c.library.call("ncclGroupStart"))
 	for _, t := range sends {
 		c.queue(s, "ncclSend", uintptr(t.Start), uintptr(t.Bytes), byteType, uintptr(t.Rank), c.handle, s.handle)
 	}
 	for _, t := range receives {
 		c.queue(s, "ncclRecv", uintptr(t.Start), uintptr(t.Bytes), byteType, uintptr(t.Rank), c.handle, s.handle)
 	}
-	c.queue(s, "ncclGroupEnd")
+	s.Fail(c.library.call("ncclGroupEnd"))
 }
