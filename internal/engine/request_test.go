@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -82,6 +84,52 @@ func TestABadDefaultIsBlamedOnItsFileAndCanBeOverridden(t *testing.T) {
 		r.Temperature = new(-1.0)
 		if err := e.Check(r); err == nil || strings.Contains(err.Error(), file) {
 			t.Errorf("the caller's own mistake gave %v", err)
+		}
+	}
+}
+
+func TestEverySettingReachesTheExecutorInAPlaceOfItsOwn(t *testing.T) {
+	e := open(t, llama, Options{})
+	translated := func(settings string) executor.Request {
+		r := Request{Settings: Settings{Sampling: Sampling{Seed: new(uint64(0))}}}
+		if err := json.Unmarshal([]byte(settings), &r.Settings); err != nil {
+			t.Fatal(err)
+		}
+		request, err := e.translate(&r)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return request
+	}
+	settings := []string{`{}`, `{"retention": [{"start": 7}]}`, `{"retention": [{"end": 7}]}`, `{"retention": [{"priority": 7}]}`, `{"retention": [{"duration": "7s"}]}`}
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[Settings]()) {
+		name := field.Tag.Get("json")
+		if field.Anonymous || slices.Contains([]string{"stop", "include_stop", "keep_special_tokens"}, name) { // these steer only the text
+			continue
+		}
+		values := []string{`0.5`, `7`, `true`, `"7s"`, `[7]`, `[[7]]`, `["a"]`, `{"7": 7}`, `[{}]`}
+		i := slices.IndexFunc(values, func(value string) bool {
+			return json.Unmarshal([]byte(value), reflect.New(field.Type).Interface()) == nil
+		})
+		settings = append(settings, fmt.Sprintf(`{%q: %s}`, name, values[i]))
+	}
+	for i, setting := range settings {
+		for _, earlier := range settings[:i] {
+			if reflect.DeepEqual(translated(setting), translated(earlier)) {
+				t.Errorf("%s has the same effect as %s", setting, earlier)
+			}
+		}
+	}
+}
+
+func TestTheCheckpointsDefaultsSteerUnlessSwitchedOff(t *testing.T) {
+	authored := editedLlama(t, map[string]string{"generation_config.json": `{"do_sample": true, "temperature": 2}`})
+	plain, r := open(t, llama, Options{}), exactly(16, randomPrompt(1, 4))
+	r.Seed = new(uint64(3))
+	for off, equivalent := range map[bool]Request{false: seeded(3, 2, r), true: r} {
+		got, want := complete(t, open(t, authored, Options{NoSamplingDefaults: off}), r), complete(t, plain, equivalent)
+		if !reflect.DeepEqual(got.Outputs, want.Outputs) {
+			t.Errorf("with NoSamplingDefaults %v: got %v, want %v", off, got.Outputs[0].Tokens, want.Outputs[0].Tokens)
 		}
 	}
 }
