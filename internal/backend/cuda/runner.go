@@ -16,13 +16,13 @@ import (
 
 // runner is an op.Runner on one stream.
 type runner struct {
-	device    *cu.Device
-	memory    cu.Ptr
-	pinned    []cu.Pinned // the host pools, and all that the frames have had
-	plan      *plan
-	encoder   *encoder
-	pass      pass
-	graphs    []graph // by rising batch
+	device  *cu.Device
+	memory  cu.Ptr
+	pinned  []cu.Pinned // the host pools, and all that the frames have had
+	plan    *plan
+	encoder *encoder
+	pass    pass
+	graphs  []graph // by rising batch
 
 	frames            [op.MaxInFlight]frame
 	submitted, waited int
