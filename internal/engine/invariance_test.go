@@ -144,6 +144,15 @@ func TestCachedPrefixChangesNoScore(t *testing.T) {
 	}
 }
 
+func TestReuseCanBeSwitchedOff(t *testing.T) {
+	e := open(t, llama, Options{KVCache: KVCacheOptions{NoReuse: true}})
+	r := exactly(1, randomPrompt(1, 100))
+	complete(t, e, r)
+	if got := complete(t, e, r).Stats.ReusedTokens; got != 0 {
+		t.Errorf("reused %d tokens", got)
+	}
+}
+
 func TestHostCacheGivesBackEvictedBlocks(t *testing.T) {
 	e := open(t, llama, Options{KVCache: KVCacheOptions{Tokens: 128, HostBytes: 1 << 20}})
 	r := exactly(4, randomPrompt(1, 100))

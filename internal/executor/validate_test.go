@@ -117,6 +117,8 @@ func TestSettingsWithoutEffectReachTheBackEndAsOff(t *testing.T) {
 	sampled := op.Sampling{Temperature: 1, Key: op.NewRandomKey(0, 0)}
 	decaying := sampled
 	decaying.TopP, decaying.Decay = 1, op.TopPDecay{Factor: 0.5, Floor: 0.25, ResetToken: op.NoToken}
+	resetting := decaying
+	resetting.Decay.ResetToken = 0
 	e := newLoop(nil, testConfig(vocab)).Executor
 	for _, c := range []struct {
 		given Sampling
@@ -127,6 +129,7 @@ func TestSettingsWithoutEffectReachTheBackEndAsOff(t *testing.T) {
 		{Sampling{RepetitionPenalty: 1, LogitBias: map[int32]float64{3: 0}, NoRepeatNGram: 1 << 30}, op.Sampling{}},
 		{Sampling{Temperature: 1, TopK: vocab, TopP: 1, TopPDecay: 1, TopPMin: 0.5}, sampled},
 		{Sampling{Temperature: 1, TopPDecay: 0.5, TopPMin: 0.25}, decaying},
+		{Sampling{Temperature: 1, TopPDecay: 0.5, TopPMin: 0.25, TopPResetID: new(int32(0))}, resetting},
 	} {
 		if got := e.spec(&Request{Prompt: []int32{1}, MaxTokens: 4, MinTokens: 2, Sampling: c.given}).Samplings[0]; !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%+v became %+v, want %+v", c.given, got, c.want)

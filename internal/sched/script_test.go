@@ -45,6 +45,20 @@ func TestScripts(t *testing.T) {
 	})
 }
 
+// The bound keeps a step's cost apart from the length of the queue.
+func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
+	for waiting, passes := range map[int]bool{lookahead - 1: true, lookahead: false} {
+		s := newScript(t, &datadriven.TestData{})
+		for i := range 1 + waiting {
+			s.add(t, fmt.Sprintf("long prompt=100 salt=%d", i))
+		}
+		s.add(t, "short prompt=6")
+		if step := s.run(1, false); strings.Contains(step, "short") != passes {
+			t.Errorf("behind %d waiting requests: %s", waiting, step)
+		}
+	}
+}
+
 type script struct {
 	*Scheduler
 	now time.Duration
