@@ -163,13 +163,13 @@ func loseRank(t *testing.T, mpirun []string, layout string, signal syscall.Signa
 }
 
 func awaitReady(t *testing.T, stderr io.Reader) (url string) {
-	var log string
+	var log []byte
 	for lines := bufio.NewScanner(stderr); lines.Scan(); {
-		if log += lines.Text() + "\n"; strings.Contains(log, `"msg":"ready"`) {
+		if log = fmt.Appendln(log, lines.Text()); strings.Contains(lines.Text(), `"msg":"ready"`) {
 			go io.Copy(io.Discard, stderr) //nolint:errcheck // it ends with the process
-			return "http://" + listenerLog.FindStringSubmatch(log)[1]
+			return "http://" + string(listenerLog.FindSubmatch(log)[1])
 		}
 	}
-	t.Fatal(log)
+	t.Fatalf("%s", log)
 	return ""
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"slices"
 	"sync"
 	"weak"
 
@@ -34,6 +35,9 @@ func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 	})
 }
 
+// wholeRows holds the buffers of sliceCols, which would otherwise make as much garbage as there are weights.
+var wholeRows = sync.Pool{New: func() any { return new([]byte) }}
+
 // sliceCols returns count columns from offset on.
 func sliceCols(t *op.Tensor, offset, count int) *op.Tensor {
 	if count == t.Cols {
@@ -41,7 +45,10 @@ func sliceCols(t *op.Tensor, offset, count int) *op.Tensor {
 	}
 	size := t.DType.Size()
 	v := view(t, t.Rows, count, func(dst []byte, first int) error {
-		whole := make([]byte, len(dst)/count*t.Cols)
+		buffer := wholeRows.Get().(*[]byte)
+		defer wholeRows.Put(buffer)
+		*buffer = slices.Grow((*buffer)[:0], len(dst)/count*t.Cols)
+		whole := (*buffer)[:len(dst)/count*t.Cols]
 		if err := t.Source.ReadRows(whole, first); err != nil {
 			return err
 		}
@@ -102,8 +109,13 @@ func transpose(t *op.Tensor) *op.Tensor {
 		size := t.DType.Size()
 		count := len(dst) / size / t.Rows
 		for row := range t.Rows {
+			run := (*src)[(row*t.Cols+first)*size:]
 			for col := range count {
-				copy(dst[(col*t.Rows+row)*size:][:size], (*src)[(row*t.Cols+first+col)*size:])
+				if to := dst[(col*t.Rows+row)*size:]; size == 4 { // a call of copy costs more than the move
+					*(*[4]byte)(to) = [4]byte(run[4*col:])
+				} else {
+					*(*[2]byte)(to) = [2]byte(run[2*col:])
+				}
 			}
 		}
 		return nil

@@ -198,7 +198,7 @@ func (j *Job) Leave(cause error) error {
 	}
 	close(j.leaving)
 	if j.watching.Wait(); j.ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // whoever met the failure has reported it
 	}
 	close(j.transfers)
 	return <-j.left
