@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -184,5 +185,33 @@ func TestGenerateEndsWithItsError(t *testing.T) {
 		if err := last(t.Context(), endless, func() { m.Close() }); !errors.Is(err, ErrClosed) {
 			t.Errorf("%s Close: %v", when, err)
 		}
+	}
+}
+
+func TestAnEngineOpensFromMemory(t *testing.T) {
+	const dir = "testdata/engines/v1"
+	read := func(name string) []byte {
+		data, err := os.ReadFile(dir + "/" + name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return data
+	}
+	answer := func(model *Model, err error) string {
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer model.Close()
+		result, err := model.Complete(t.Context(), Request{Prompt: "hello", MaxTokens: 8})
+		if err != nil {
+			t.Fatal(err)
+		}
+		return result.Outputs[0].Text
+	}
+	image := Image{Config: read("config.json"), Ranks: [][]byte{read("rank0.engine"), read("rank1.engine")}, Dir: dir}
+	got := answer(OpenImage(t.Context(), image, Options{Device: "cpu"}))
+	want := answer(Open(t.Context(), "testdata/models/llama", Options{Device: "cpu", TPSize: 2, Quantization: "int4"}))
+	if got != want || got == "" {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
