@@ -50,7 +50,8 @@ type Info struct {
 	MaxQueueSize int    `json:"max_queue_size"`
 	world.Layout
 	Plan
-	Hardware op.Device `json:"-"`
+	TokensPerBlock int       `json:"-"`
+	Hardware       op.Device `json:"-"`
 	// Ceilings is zero without Options.Profile.
 	Ceilings op.Ceilings `json:"-"`
 }
@@ -176,7 +177,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 		Family: architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
 		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: o.Quantization,
 		MaxBatchSize: config.Slots, MaxNumTokens: config.MaxTokens, MaxSeqLen: config.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
-		Layout: e.world.Layout, Plan: plan,
+		Layout: e.world.Layout, Plan: plan, TokensPerBlock: config.BlockSize,
 	}
 	if o.Profile { // now, while there is memory to measure with
 		if e.Info.Ceilings, err = e.backends[0].Ceilings(config); err != nil {

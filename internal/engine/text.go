@@ -63,6 +63,9 @@ func (t *Text) keepEndTokensBelow(vocab int) {
 	t.endTokens = slices.DeleteFunc(slices.Clone(t.endTokens), func(id int32) bool { return id < 0 || int(id) >= vocab })
 }
 
+// EndTokens returns the tokens with which the model ends a sequence.
+func (t *Text) EndTokens() []int32 { return slices.Clone(t.endTokens) }
+
 // HasChatTemplate reports whether the model was made for conversations.
 func (t *Text) HasChatTemplate() bool { return t.template != nil || t.templateErr != nil }
 

@@ -67,7 +67,7 @@ func (c *Call) admit(api *API) error {
 	if api.Open {
 		return nil
 	}
-	return c.server.authorize(c.Request.Header.Get("Authorization"))
+	return c.server.Authorize(c.Request.Header.Get("Authorization"))
 }
 
 // fail tells the client, if it is still there. A stream has had its status, so it gets a last event.

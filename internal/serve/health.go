@@ -15,17 +15,24 @@ func (s *Server) Ready() error {
 	switch {
 	case s.draining.Load():
 		return errDraining
-	case s.model.Load() == nil:
+	case !s.loaded.Load():
 		return errLoading
 	}
 	return s.progressWithin(s.config.StallTimeout / 2)
 }
 
 func (s *Server) progressWithin(limit time.Duration) error {
-	model := s.model.Load()
-	if model == nil {
-		return nil
+	s.modelsMu.RLock() // so that a model that is being unloaded does not look failed
+	defer s.modelsMu.RUnlock()
+	for _, model := range s.models {
+		if err := model.progressWithin(limit); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+func (model *Model) progressWithin(limit time.Duration) error {
 	if err := model.Err(); err != nil {
 		return Refuse(http.StatusServiceUnavailable, "engine_failed", "the engine has stopped: %v", err)
 	}

@@ -21,8 +21,8 @@ const (
 	// DefaultQueueSize is for an engine that is given no limit of its own.
 	DefaultQueueSize = 4096
 
-	maxHeaderBytes = 64 << 10
-	headerTimeout  = 10 * time.Second
+	MaxHeaderBytes = 64 << 10
+	HeaderTimeout  = 10 * time.Second
 	bodyTimeout    = time.Minute
 	// writeTimeout is how long a client may leave a write unread.
 	writeTimeout = time.Minute
@@ -30,30 +30,47 @@ const (
 	idleTimeout = 11 * time.Minute
 )
 
-var errTooLarge = Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is longer than the limit of %d MiB", MaxBodyBytes>>20)
+// ErrTooLarge refuses a body of more than MaxBodyBytes.
+var ErrTooLarge = Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is longer than the limit of %d MiB", MaxBodyBytes>>20)
 
-// ReadJSON returns the body as UTF-8 within the limits of size and nesting. Its syntax is unchecked.
-func (c *Call) ReadJSON() ([]byte, error) {
+// ReadBody returns the body, within the limits of size and time.
+func (c *Call) ReadBody() ([]byte, error) {
 	if c.Request.ContentLength > MaxBodyBytes {
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	}
-	limited := http.MaxBytesReader(c.ResponseWriter, c.Request.Body, MaxBodyBytes)
-	body, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
+	body, err := io.ReadAll(http.MaxBytesReader(c.ResponseWriter, c.Request.Body, MaxBodyBytes))
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case tooLarge:
-		return nil, errTooLarge
+		return nil, ErrTooLarge
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, Refuse(http.StatusRequestTimeout, "request_timeout", "the body did not arrive within %v", bodyTimeout)
 	case err != nil:
 		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body cannot be read: %v", err)
-	case !utf8.Valid(body):
-		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body is not valid UTF-8")
-	case nesting(body) > MaxNesting:
-		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body nests deeper than the limit of %d", MaxNesting)
 	}
 	// From here on a read only watches for the client to leave, for however long the answer takes.
 	return body, c.control.SetReadDeadline(time.Time{})
+}
+
+// ReadJSON is ReadBody and then JSONText.
+func (c *Call) ReadJSON() ([]byte, error) {
+	body, err := c.ReadBody()
+	if err != nil {
+		return nil, err
+	}
+	return JSONText(body)
+}
+
+// JSONText returns a body as UTF-8 within the limit of nesting. Its syntax is unchecked.
+func JSONText(body []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
+	switch {
+	case err != nil || !utf8.Valid(text):
+		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body is not valid UTF-8")
+	case nesting(text) > MaxNesting:
+		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body nests deeper than the limit of %d", MaxNesting)
+	}
+	return text, nil
 }
 
 // nesting returns the greatest depth of a JSON text.

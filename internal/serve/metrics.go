@@ -74,8 +74,8 @@ type engineCollector struct{ server *Server }
 func (engineCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (e engineCollector) Collect(out chan<- prometheus.Metric) {
-	model := e.server.model.Load()
-	if model == nil {
+	model, err := e.server.Model(e.server.config.ModelName)
+	if err != nil {
 		return
 	}
 	add := func(kind prometheus.ValueType, name, help string, value float64) {

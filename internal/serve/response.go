@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
 	"strconv"
@@ -27,6 +28,15 @@ func (c *Call) writeJSON(status int, value any) error {
 	c.Header().Set("Content-Type", "application/json")
 	c.Header().Set("Content-Length", strconv.Itoa(c.pending.Len()))
 	c.WriteHeader(status)
+	return c.Flush()
+}
+
+// Binary sends data as the whole response.
+func (c *Call) Binary(contentType string, data []byte) error {
+	c.Header().Set("Content-Type", contentType)
+	c.Header().Set("Content-Length", strconv.Itoa(len(data)))
+	c.WriteHeader(http.StatusOK)
+	c.pending = *bytes.NewBuffer(data)
 	return c.Flush()
 }
 

@@ -12,12 +12,11 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-
-	"github.com/aloft/aloft/internal/engine"
 )
 
 // Config says how to serve. Errors call the fields by the names of their flags.
@@ -46,15 +45,11 @@ type Server struct {
 	mux       *http.ServeMux
 	metrics   *metrics
 
-	model    atomic.Pointer[Model] // nil while loading
-	draining atomic.Bool
-}
+	ports []Port
 
-// Model is an engine under the name that clients know.
-type Model struct {
-	*engine.Engine
-	Name   string
-	Loaded time.Time
+	modelsMu         sync.RWMutex
+	models           []*Model
+	loaded, draining atomic.Bool
 }
 
 // Handler answers a call, or returns the error to answer with.
@@ -135,22 +130,9 @@ func NoRoute(c *Call) error {
 	return Refuse(http.StatusNotFound, "unknown_url", "there is no route %.200s", r.URL.Path)
 }
 
-// Model returns the model of a name, or the only one for no name.
-func (s *Server) Model(name string) (*Model, error) {
-	if name != "" && name != s.config.ModelName {
-		err := Refuse(http.StatusNotFound, "model_not_found", "the model %.200q is not served here, but %q is", name, s.config.ModelName)
-		err.Field = "model"
-		return nil, err
-	}
-	if model := s.model.Load(); model != nil {
-		return model, nil
-	}
-	return nil, errLoading
-}
-
-// authorize checks an Authorization header. It compares hashes, so that not even a key's length
+// Authorize checks an Authorization header. It compares hashes, so that not even a key's length
 // shows in the time.
-func (s *Server) authorize(header string) error {
+func (s *Server) Authorize(header string) error {
 	scheme, key, _ := strings.Cut(header, " ")
 	hash, matches := sha256.Sum256([]byte(strings.TrimSpace(key))), 0
 	for _, known := range s.keyHashes {

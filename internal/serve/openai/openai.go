@@ -46,11 +46,14 @@ func describe(model *serve.Model) map[string]any {
 }
 
 func (a api) listModels(c *serve.Call) error {
-	model, err := a.server.Model("")
-	if err != nil {
+	if _, err := a.server.Model(""); err != nil {
 		return err
 	}
-	return c.JSON(map[string]any{"object": "list", "data": []any{describe(model)}})
+	var models []any
+	for _, model := range a.server.Models() {
+		models = append(models, describe(model))
+	}
+	return c.JSON(map[string]any{"object": "list", "data": models})
 }
 
 func (a api) showModel(c *serve.Call) error {

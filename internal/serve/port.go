@@ -1,0 +1,87 @@
+package serve
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Port is a listener and its protocol, which Run starts, drains and closes.
+type Port struct {
+	Name     string
+	Listener net.Listener
+	// Serve returns nil after Shutdown or Close. Its requests must end with their context.
+	Serve func(requests context.Context) error
+	// Shutdown stops accepting, and waits for the open requests or the end of its context.
+	Shutdown func(context.Context) error
+	Close    func()
+}
+
+// AddPort must be called before Run.
+func (s *Server) AddPort(port Port) { s.ports = append(s.ports, port) }
+
+// AddMetricsPort serves /metrics, and nothing else, on a listener of its own.
+func (s *Server) AddMetricsPort(listener net.Listener) {
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", s.mux)
+	s.AddPort(s.httpPort("metrics", listener, mux))
+}
+
+// Register adds a protocol's own metrics to /metrics.
+func (s *Server) Register(collector prometheus.Collector) { s.metrics.registry.MustRegister(collector) }
+
+// TLS returns a copy of the configuration for a port to use, or nil for plain text.
+func (s *Server) TLS() *tls.Config { return s.tls.Clone() }
+
+// Log is the server's.
+func (s *Server) Log() *slog.Logger { return s.config.Log }
+
+// Handle does for a request of another transport what the server does for one of HTTP: it logs and
+// counts it, and survives a panic. The handler's Call has no response to write to.
+func (s *Server) Handle(ctx context.Context, route, client string, handler Handler) (err error) {
+	request := (&http.Request{Pattern: route, RemoteAddr: client}).WithContext(ctx)
+	c := &Call{Request: request, ID: rand.Text(), Arrived: time.Now(), server: s}
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+		var failure *Error
+		if err != nil {
+			failure = AsError(err)
+		}
+		c.record(&API{}, failure)
+	}()
+	return handler(c)
+}
+
+func (s *Server) httpPort(name string, listener net.Listener, handler http.Handler) Port {
+	server := &http.Server{
+		Handler:           handler,
+		TLSConfig:         s.TLS(),
+		ErrorLog:          slog.NewLogLogger(s.config.Log.Handler(), slog.LevelWarn),
+		MaxHeaderBytes:    MaxHeaderBytes,
+		ReadHeaderTimeout: HeaderTimeout,
+		IdleTimeout:       idleTimeout,
+	}
+	serve := func(requests context.Context) (err error) {
+		server.BaseContext = func(net.Listener) context.Context { return requests }
+		if s.tls != nil {
+			err = server.ServeTLS(listener, "", "")
+		} else {
+			err = server.Serve(listener)
+		}
+		if errors.Is(err, http.ErrServerClosed) {
+			return nil
+		}
+		return err
+	}
+	return Port{Name: name, Listener: listener, Serve: serve, Shutdown: server.Shutdown, Close: func() { server.Close() }}
+}
