@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -53,6 +54,33 @@ func TestDeviceChoice(t *testing.T) {
 			t.Errorf("%+v with %v: opened %s", c.options, c.gpuErr, backend.Device().Name)
 		}
 		backend.Close()
+	}
+}
+
+// configSpy notes the config that a back end compiles with.
+type configSpy struct {
+	op.Backend
+	config *op.Config
+}
+
+func (s configSpy) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
+	*s.config = config
+	return s.Backend.Compile(ctx, program, config)
+}
+
+// No answer on a CPU would show it if this switch were lost on the way.
+func TestDeterministicReachesTheBackEnd(t *testing.T) {
+	host := devices["cpu"]
+	defer func() { host.open = openCPU }()
+	var got op.Config
+	host.open = func(o *Options) (op.Backend, error) {
+		backend, err := openCPU(o)
+		return configSpy{backend, &got}, err
+	}
+	for _, want := range []bool{true, false} {
+		if open(t, llama, Options{Deterministic: want}); got.Deterministic != want {
+			t.Errorf("asked for %v, and compiled with %v", want, got.Deterministic)
+		}
 	}
 }
 
