@@ -62,6 +62,22 @@ func openDevice(o *Options) (op.Backend, error) {
 	return backend, nil
 }
 
+// config has the precisions and limits that the options ask for, and no pools yet.
+func (d *device) config(s *source, o *Options) op.Config {
+	dtype := d.dtype(o, s.architecture.DType)
+	return op.Config{
+		DType:         dtype,
+		KVDType:       cmp.Or(kvDTypes[o.KVCacheDType], dtype),
+		Slots:         cmp.Or(o.MaxBatchSize, d.maxBatchSize),
+		MaxTokens:     cmp.Or(o.MaxNumTokens, d.maxNumTokens),
+		MaxSeqLen:     min(cmp.Or(o.MaxSeqLen, s.maxSeqLen, maxCount), s.architecture.MaxSeqLen),
+		BlockSize:     cmp.Or(o.KVCache.TokensPerBlock, d.tokensPerBlock),
+		Deterministic: o.Deterministic,
+		Profile:       o.Profile,
+		Progress:      func(done, total int64) { o.report("weights", done, total) },
+	}
+}
+
 // dtype is the precision of activations for a checkpoint that is stored in another.
 func (d *device) dtype(o *Options, stored op.DType) op.DType {
 	if stored == op.F32 && !d.isHost {

@@ -155,26 +155,18 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 
 // start plans the ranks' memory, compiles them and starts the loop. program is rank 0's.
 func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *Options) error {
-	device, architecture := devices[o.Device], s.architecture
-	dtype := device.dtype(o, architecture.DType)
-	config := op.Config{
-		DType:         dtype,
-		KVDType:       cmp.Or(kvDTypes[o.KVCacheDType], dtype),
-		Slots:         cmp.Or(o.MaxBatchSize, device.maxBatchSize),
-		MaxTokens:     cmp.Or(o.MaxNumTokens, device.maxNumTokens),
-		MaxSeqLen:     min(cmp.Or(o.MaxSeqLen, s.maxSeqLen, maxCount), architecture.MaxSeqLen),
-		BlockSize:     cmp.Or(o.KVCache.TokensPerBlock, device.tokensPerBlock),
-		Deterministic: o.Deterministic,
-		Profile:       o.Profile,
-		Progress:      func(done, total int64) { o.report("weights", done, total) },
+	config := devices[o.Device].config(s, o)
+	needs, err := e.world.Needs(config)
+	if err != nil {
+		return err
 	}
-	plan, err := e.planMemory(program, &config, o)
+	plan, err := planMemory(needs, program.Groups, &config, o)
 	if err != nil {
 		return err
 	}
 	e.keepEndTokensBelow(program.Vocab())
 	e.Info = Info{
-		Family: architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
+		Family: s.architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
 		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: o.Quantization,
 		MaxBatchSize: config.Slots, MaxNumTokens: config.MaxTokens, MaxSeqLen: config.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
 		Layout: e.world.Layout, Plan: plan, TokensPerBlock: config.BlockSize,
@@ -203,13 +195,9 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 // planMemory completes config and logs the plan, which is that of the device with the least room.
 // A context that was not asked for by length is
 // lowered to what the cache can hold.
-func (e *Engine) planMemory(program *op.Program, config *op.Config, o *Options) (Plan, error) {
-	needs, err := e.world.Needs(*config)
-	if err != nil {
-		return Plan{}, err
-	}
+func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (Plan, error) {
 	wanted := config.MaxSeqLen
-	plan, err := planDevices(needs, program.Groups, config, o)
+	plan, err := planDevices(needs, groups, config, o)
 	if err != nil {
 		return Plan{}, err
 	}

@@ -25,6 +25,15 @@ func Place(busIDs []string, count, groupSize int) (cards []int, warnings []strin
 	return cards, nil
 }
 
+// Order arranges the given cards as Place would.
+func (r *Report) Order(cards []int, groupSize int) []int {
+	order, _ := place(&r.Machine, cards, len(cards), groupSize)
+	for i, index := range order {
+		order[i] = cards[index]
+	}
+	return order
+}
+
 func place(m *gpu.Machine, visible []int, count, groupSize int) (cards []int, warnings []string) {
 	free := slices.Clone(visible)
 	for len(cards) < count {

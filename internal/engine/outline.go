@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/hub"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
+)
+
+// Outline is a model of which only the config has been read. It is safe for goroutines.
+type Outline struct{ source *source }
+
+// ReadOutline takes the names that Open takes, but for engines, and downloads no weights. It refuses
+// the options that are wrong on any device.
+func ReadOutline(ctx context.Context, name string, o Options) (*Outline, error) {
+	if err := o.normalize(); err != nil {
+		return nil, err
+	}
+	var partial string
+	errEnough := errors.New("the weights are not needed")
+	path, err := hub.Resolve(ctx, name, hub.Options{Revision: o.Revision, Check: func(dir string) error {
+		partial = dir
+		return errEnough
+	}})
+	if errors.Is(err, errEnough) {
+		path = partial
+	} else if err != nil {
+		return nil, err
+	}
+	s, err := sourceAt(path)
+	if err != nil {
+		return nil, err
+	}
+	if s.built != nil {
+		return nil, fmt.Errorf("%s is an engine, whose precision and layout are fixed: name the model that it was built from", name)
+	}
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		s.dir = filepath.Join(path, "config.json")
+	}
+	if err := s.load(nil); err != nil {
+		return nil, err
+	}
+	return &Outline{s}, s.checkContext(&o)
+}
+
+// CheckLayout says why the model cannot be divided in that way, if it cannot.
+func (m *Outline) CheckLayout(l world.Layout) error { return m.source.architecture.CheckLayout(l) }
+
+// Rehearsal is what Open would settle on.
+type Rehearsal struct {
+	Plan
+	Config op.Config
+	// Stages has the program of each pipeline stage's first rank, which has the most to hold and to do.
+	Stages []*op.Program
+}
+
+// Rehearse takes Open's decisions for o.Layout on GPUs of one kind, each with so many bytes free.
+func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (r Rehearsal, err error) {
+	o.Device = "cuda"
+	if err := errors.Join(o.normalize(), o.Layout.Validate()); err != nil {
+		return r, err
+	}
+	device := devices[o.Device]
+	r.Config = device.config(m.source, &o)
+	var needs []world.Need
+	for stage := range o.Layout.PP {
+		rank := world.Rank{Layout: o.Layout}
+		rank.Index = rank.InStage(stage)
+		program, err := m.source.record(rank, device.weightFormats(&o))
+		if err != nil {
+			return r, err
+		}
+		footprint, err := card.Footprint(program, r.Config)
+		if err != nil {
+			return r, err
+		}
+		r.Stages, needs = append(r.Stages, program), append(needs, world.Need{Footprint: footprint, Device: o.Device, FreeBytes: freeBytes})
+	}
+	r.Plan, err = planMemory(needs, r.Stages[0].Groups, &r.Config, &o)
+	return r, err
+}
