@@ -20,7 +20,7 @@ var layers = []string{
 	"internal/executor",
 	"internal/engine",
 	". internal/batch internal/serve internal/conformance compat",
-	"internal/bench internal/eval",
+	"internal/bench internal/eval internal/plan",
 	"internal/cli",
 	"cmd",
 }
