@@ -45,6 +45,7 @@ func newRoot() *cobra.Command {
 		newBench(),
 		newEval(),
 		newTopo(),
+		newPlan(),
 	)
 	// Underscores let the flags of a TensorRT-LLM script stand.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

@@ -1,0 +1,35 @@
+package plan
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// command is the shell line that serves one copy of a setup.
+func (q Question) command(s Setup) string {
+	var words []string
+	if perNode := q.Machine.GPUsPerNode; s.Size() > perNode {
+		words = strings.Fields(fmt.Sprintf("mpirun -n %d -N %d --hostfile HOSTS --bind-to none", s.Size(), perNode))
+	}
+	words = append(words, "aloft", "serve", q.Model)
+	unless := func(preset any, flag string, value any) {
+		if value != preset {
+			words = append(words, flag, fmt.Sprint(value))
+		}
+	}
+	unless("none", "--quantization", s.Quantization)
+	unless("auto", "--kv-cache-dtype", s.KVCacheDType)
+	unless(1, "--tp-size", s.TP)
+	unless(1, "--pp-size", s.PP)
+	unless(1, "--cp-size", s.CP)
+	words = append(words, q.Flags...)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@+-]+$`)
