@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -161,5 +162,28 @@ func TestAFailedRankReleasesTheOthers(t *testing.T) {
 	}
 	if err == nil || !strings.Contains(err.Error(), "rank 1: on fire") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheNextStepEntersBeforeThisOneHasLeft(t *testing.T) {
+	entered := make(chan struct{})
+	runner := startPipeline(t, 4, func(rank int, step *op.Step) error {
+		switch row := step.Rows[0]; {
+		case rank == 0 && row.Start == 8 && row.Slot == 0:
+			close(entered)
+		case rank == 3 && row.Start == 7 && row.Slot == 3:
+			select {
+			case <-entered:
+			case <-time.After(time.Minute): // only turns a hang into a failure
+				return errors.New("the first stage stood idle")
+			}
+		}
+		return nil
+	})
+	if err := errors.Join(runner.Submit(generation(7)), runner.Submit(generation(8))); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := runner.Wait(); err != nil {
+		t.Error(err)
 	}
 }
