@@ -62,7 +62,8 @@ func (p *plan) lowerAttention(o *op.Attention) {
 		a.layer.angles = p.anglesOf(o.Rope)
 		shared["ROPE_PAIRS"], shared["ROPE_INTERLEAVED"] = len(o.Rope.Frequencies), o.Rope.Interleaved
 	}
-	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv"}, shared.with(constants{"THREADS": writeKVThreads}))
+	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv"},
+		shared.with(constants{"THREADS": writeKVThreads}))
 	a.generation = need[generationParams](p,
 		kernelSpec{file: "generation_attention.cu", entry: "generation_attention", sharedBytes: a.residentWarps() * a.ringBytes()},
 		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "TILE": a.tile(), "SLOTS": generationSlots}))
@@ -94,9 +95,12 @@ func (a *attention) needContext(p *plan, shared constants) {
 func (a *attention) launch(ps *pass) {
 	work := &ps.attention[a.group]
 	if spans := len(work.spans); spans > 0 {
-		a.writeKV.launch(ps.stream, cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}, writeKVParams{a.layer, a.plan.lists.tokens})
+		grid := cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}
+		a.writeKV.launch(ps.stream, grid, writeKVParams{a.layer, a.plan.lists.tokens})
 		ps.account("write kv", work.context.tokens*(a.positionBytes()+4*a.cache.KVHeads*a.cache.HeadDim), 0)
-		grid := cu.Grid{X: min(spans*a.cache.KVHeads, a.plan.multiprocessors), Threads: pipelineThreads, SharedBytes: a.contextSharedBytes}
+
+		blocks := min(spans*a.cache.KVHeads, a.plan.multiprocessors)
+		grid = cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: a.contextSharedBytes}
 		a.context.launch(ps.stream, grid, contextParams{a.layer, a.spans, int32(spans)})
 		a.account(ps, "context attention", work.context)
 	}

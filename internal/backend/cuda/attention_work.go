@@ -173,7 +173,7 @@ func (s *attentionShape) addPieces(w *attentionWork, row op.Row, token, length, 
 		if index < count-1 {
 			end = (first + int32(past*int64(index+1)/int64(count))) / pieceGranule * pieceGranule
 		}
-		w.pieces = append(w.pieces, piece{token: token, slot: row.Slot, begin: begin, end: end, index: index, count: count, firstPartial: firstPartial})
+		w.pieces = append(w.pieces, piece{token, row.Slot, begin, end, index, count, firstPartial, 0})
 		begin = end
 	}
 	if count == 1 {

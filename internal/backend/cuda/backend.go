@@ -27,7 +27,8 @@ type Options struct {
 	// Log hears warnings. The default is slog's.
 	Log *slog.Logger
 
-	// portable forces the kernels of sm_80 on a Hopper card, so that tests can check them there.
+	// portable forces the kernels of sm_80 on a Hopper card, with the least shared memory that any
+	// card has, so that tests can check them there.
 	portable bool
 }
 
@@ -71,6 +72,9 @@ func New(options Options) (*Backend, error) {
 		// Graphs can hold such launches from CUDA 12.3 on.
 		dependentLaunch: device.Capability >= 90 && device.CUDAVersion >= 12030,
 	}}
+	if options.portable {
+		b.hardware.sharedBytes = 99 << 10
+	}
 	if err := b.openLibraries(options); err != nil {
 		return nil, errors.Join(err, device.Close())
 	}

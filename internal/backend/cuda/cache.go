@@ -38,7 +38,8 @@ type moveParams struct {
 }
 
 func (p *plan) newCache(group op.KVGroup, blocks int) *cache {
-	c := &cache{KVGroup: group, dim: max(1<<bits.Len(uint(group.HeadDim-1)), 64), tableStride: ceilDiv(p.config.MaxSeqLen, p.config.BlockSize)}
+	c := &cache{KVGroup: group, tableStride: ceilDiv(p.config.MaxSeqLen, p.config.BlockSize)}
+	c.dim = max(1<<bits.Len(uint(group.HeadDim-1)), 64)
 	c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()
 	c.device = pool{p.memory.scratch(c.poolBytes(blocks)), blocks}
 	c.tables = p.memory.state(4 * p.config.Slots * c.tableStride)

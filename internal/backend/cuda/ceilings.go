@@ -64,13 +64,13 @@ func (b *Backend) readRate() (best float64, err error) {
 
 func (b *Backend) productRate(dtype op.DType, format op.Format) (rate float64, err error) {
 	const width, vocab = 8192, 128
-	tokens := 32 * b.hardware.multiprocessors // about a whole number of waves
-	tokens = tokens / 256 * 256
+	tokens := b.hardware.multiprocessors / 8 * 256 // nearly a whole number of waves
 	random := func(rows int, format op.Format) *op.Weight {
 		matrix := &op.Tensor{DType: dtype, Rows: rows, Cols: width, Random: op.Distribution{Deviation: 0.02, Seed: uint64(rows)}}
 		return &op.Weight{Parts: []op.Part{{Matrix: matrix}}, Quantization: op.Quantization{Format: format}}
 	}
-	table, in, out, picked := random(vocab, op.Unquantized), &op.Value{Width: width}, &op.Value{Width: width}, &op.Value{Width: width, Rows: op.ScoredTokens}
+	table := random(vocab, op.Unquantized)
+	in, out, picked := &op.Value{Width: width}, &op.Value{Width: width}, &op.Value{Width: width, Rows: op.ScoredTokens}
 	program := &op.Program{Ops: []op.Op{
 		&op.Embed{Out: in, Tokens: table, Scale: 1},
 		&op.Linear{Out: out, In: in, Weight: random(width, format)},

@@ -21,7 +21,8 @@ type copyParams struct {
 }
 
 func (p *plan) lowerCollective(o *op.Collective) {
-	c := &collective{Collective: o, plan: p, in: p.buffers.of[o.In], copy: need[copyParams](p, kernelSpec{file: "copy_rows.cu", entry: "copy_rows"}, nil)}
+	c := &collective{Collective: o, plan: p, in: p.buffers.of[o.In]}
+	c.copy = need[copyParams](p, kernelSpec{file: "copy_rows.cu", entry: "copy_rows"}, nil)
 	if o.Out != nil {
 		c.out = p.buffers.place(o.Out)
 	}

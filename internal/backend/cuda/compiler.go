@@ -53,7 +53,8 @@ func newCompiler(nvrtc *cu.NVRTC, h hardware, options Options) *compiler {
 	var once sync.Once
 	c.warn = func(err error) {
 		once.Do(func() {
-			cmp.Or(options.Log, slog.Default()).Warn("compiled kernels cannot be kept; set ALOFT_CACHE_DIR to a writable folder", "cause", err)
+			log := cmp.Or(options.Log, slog.Default())
+			log.Warn("compiled kernels cannot be kept; set ALOFT_CACHE_DIR to a writable folder", "cause", err)
 		})
 	}
 	if root := cmp.Or(options.CacheDir, os.Getenv("ALOFT_CACHE_DIR")); root != "" {

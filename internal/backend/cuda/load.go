@@ -40,7 +40,8 @@ type tensorLoad struct {
 }
 
 func (p *plan) loadMatrix(t *op.Tensor, m *matrix, at placement) {
-	p.addLoad(t, "pack_matrix", m.layout, packParams{to: m.start, rowScales: m.rowScales, placement: at, stripBytes: int32(m.stripBytes())})
+	params := packParams{to: m.start, rowScales: m.rowScales, placement: at, stripBytes: int32(m.stripBytes())}
+	p.addLoad(t, "pack_matrix", m.layout, params)
 }
 
 func (p *plan) loadVector(t *op.Tensor, to cu.Ptr, at placement) {

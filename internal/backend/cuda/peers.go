@@ -58,7 +58,8 @@ func (r *runner) meetPeers() error {
 func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {
 	var sends, receives []op.Message
 	for rank := range ranks {
-		sends, receives = append(sends, op.Message{Rank: rank, Data: data}), append(receives, op.Message{Rank: rank, Data: make([]byte, len(data))})
+		sends = append(sends, op.Message{Rank: rank, Data: data})
+		receives = append(receives, op.Message{Rank: rank, Data: make([]byte, len(data))})
 	}
 	if err := link.Exchange(sends, receives); err != nil {
 		return nil, err

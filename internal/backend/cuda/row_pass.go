@@ -77,7 +77,8 @@ func (p *plan) openRowPass(v *op.Value) *rowPass {
 func (p *plan) lowerNorm(o *op.Norm) {
 	// A product adds its result straight into the residual stream, if nothing else needs either.
 	r := p.openRowPass(o.Add)
-	if r != nil && r.producer != nil && r.norm.kind == noNorm && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
+	followsProduct := r != nil && r.producer != nil && r.norm.kind == noNorm
+	if followsProduct && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
 		r.in = p.buffers.of[o.In]
 		r.producer.out, r.producer.residual = r.in, true
 		p.buffers.inherit(o.Sum, o.In)
@@ -122,13 +123,16 @@ func (r *rowPass) threads() int {
 }
 
 func (r *rowPass) needKernels() {
-	spec := kernelSpec{file: "row_pass.cu", entry: "row_pass"}
-	c := constants{"WIDTH": r.value.Width, "THREADS": r.threads(), "NORM": r.norm.kind, "QUANTIZE": r.quantizes()}
+	variant := func(finish, add bool, e ending) kernel[rowPassParams] {
+		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
+			"WIDTH": r.value.Width, "THREADS": r.threads(), "FINISH": finish, "ADD": add, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
+		}))
+	}
 	if r.hasOutput() {
-		r.plain = need[rowPassParams](r.plan, spec, c.with(ending{}.constants()).with(constants{"FINISH": false, "ADD": r.add.rowBytes > 0}))
+		r.plain = variant(false, r.add.rowBytes > 0, ending{})
 	}
 	if r.producer != nil && r.producer.mayLeaveSums() {
-		r.finishing = need[rowPassParams](r.plan, spec, c.with(r.producer.ending.constants()).with(constants{"FINISH": true, "ADD": r.producer.residual}))
+		r.finishing = variant(true, r.producer.residual, r.producer.ending)
 	}
 }
 
@@ -148,7 +152,8 @@ func (r *rowPass) launch(ps *pass) {
 	}
 	if pr := r.producer; sums.splits > 0 {
 		k, name, rowBytes = r.finishing, "finish product", rowBytes+sums.splits*sums.stride*r.plan.sumBytes()
-		params.sums, params.splits, params.splitTokens, params.sumStride = sums.start, int32(sums.splits), int32(sums.splitTokens), int32(sums.stride)
+		params.sums, params.splits = sums.start, int32(sums.splits)
+		params.splitTokens, params.sumStride = int32(sums.splitTokens), int32(sums.stride)
 		params.rowScales, params.sumTokenScales, params.bias = pr.rowScales, pr.in.scales, pr.bias
 		params.add, params.sum = r.in.start, r.in.start
 	}

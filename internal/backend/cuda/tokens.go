@@ -36,7 +36,8 @@ func (p *plan) lowerEmbed(o *op.Embed) {
 	table, out := p.matrix(o.Tokens, false), p.buffers.place(o.Out)
 	params := embedParams{
 		tokens: p.lists.tokens, history: p.slots.history, table: table.start, out: out.start,
-		historyStride: int32(p.slots.historyStride), stripBytes: int32(table.stripBytes()), octets: int32(o.Out.Width / 8), scale: o.Scale,
+		historyStride: int32(p.slots.historyStride), stripBytes: int32(table.stripBytes()),
+		octets: int32(o.Out.Width / 8), scale: o.Scale,
 	}
 	if o.Positions != nil {
 		params.positions = p.matrix(o.Positions, false).start
@@ -51,7 +52,8 @@ type pickParams struct {
 
 func (p *plan) lowerPick(o *op.Pick) {
 	out := p.buffers.place(o.Out)
-	addTokenStage(p, "pick", pickParams{p.lists.picked, p.buffers.of[o.In].start, out.start, int32(o.Out.Width / 8)}, op.ScoredTokens, out.rowBytes)
+	params := pickParams{p.lists.picked, p.buffers.of[o.In].start, out.start, int32(o.Out.Width / 8)}
+	addTokenStage(p, "pick", params, op.ScoredTokens, out.rowBytes)
 }
 
 // ropeAngles are the step's sines and cosines for one op.Rope.

@@ -2,7 +2,6 @@ package cu
 
 import (
 	"errors"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,7 +13,7 @@ func BusIDs() (ids []string, err error) {
 		return nil, err
 	}
 	var count int32
-	if err := driver.call("cuDeviceGetCount", uintptr(unsafe.Pointer(&count))); err != nil {
+	if err := driver.call("cuDeviceGetCount", &count); err != nil {
 		return nil, err
 	}
 	if count == 0 {
@@ -23,8 +22,8 @@ func BusIDs() (ids []string, err error) {
 	for ordinal := range count {
 		var handle int32
 		var id [32]byte
-		err = errors.Join(err, driver.call("cuDeviceGet", uintptr(unsafe.Pointer(&handle)), uintptr(ordinal)))
-		err = errors.Join(err, driver.call("cuDeviceGetPCIBusId", uintptr(unsafe.Pointer(&id)), uintptr(len(id)), uintptr(handle)))
+		err = errors.Join(err, driver.call("cuDeviceGet", &handle, ordinal))
+		err = errors.Join(err, driver.call("cuDeviceGetPCIBusId", &id, len(id), handle))
 		ids = append(ids, unix.ByteSliceToString(id[:]))
 	}
 	return ids, err
@@ -32,6 +31,6 @@ func BusIDs() (ids []string, err error) {
 
 // UUID tells this card from every other in the world.
 func (d *Device) UUID() (uuid [16]byte, err error) {
-	err = d.driver.call("cuDeviceGetUuid_v2", uintptr(unsafe.Pointer(&uuid)), uintptr(d.handle))
+	err = d.driver.call("cuDeviceGetUuid_v2", &uuid, d.handle)
 	return uuid, err
 }

@@ -54,9 +54,9 @@ func (d *Device) NewBLAS(stream *Stream, workspace Ptr) (*BLAS, error) {
 	b := &BLAS{library: library, stream: stream, workspace: workspace, algorithms: map[Product]*algorithm{}}
 	const computeFloat32, transposeA = 68, 3
 	transposed := int32(1)
-	b.call("cublasLtCreate", uintptr(unsafe.Pointer(&b.handle)))
-	b.call("cublasLtMatmulDescCreate", uintptr(unsafe.Pointer(&b.operation)), computeFloat32, blasType(op.F32))
-	b.call("cublasLtMatmulDescSetAttribute", b.operation, transposeA, uintptr(unsafe.Pointer(&transposed)), unsafe.Sizeof(transposed))
+	b.call("cublasLtCreate", &b.handle)
+	b.call("cublasLtMatmulDescCreate", &b.operation, computeFloat32, blasType(op.F32))
+	b.call("cublasLtMatmulDescSetAttribute", b.operation, transposeA, &transposed, unsafe.Sizeof(transposed))
 	return b, stream.Err()
 }
 
@@ -65,8 +65,7 @@ func (b *BLAS) Close() error {
 	return errors.Join(b.library.call("cublasLtMatmulDescDestroy", b.operation), b.library.call("cublasLtDestroy", b.handle))
 }
 
-//go:uintptrescapes
-func (b *BLAS) call(name string, args ...uintptr) {
+func (b *BLAS) call(name string, args ...any) {
 	if b.stream.err == nil {
 		b.stream.err = b.library.call(name, args...)
 	}
@@ -79,7 +78,7 @@ func blasType(dtype op.DType) uintptr {
 // withLayouts describes the matrices of p to use, as cuBLASLt's column-major ones.
 func (b *BLAS) withLayouts(p Product, use func(weights, in, out uintptr)) {
 	layout := func(dtype op.DType, rows, cols, stride int) (handle uintptr) {
-		b.call("cublasLtMatrixLayoutCreate", uintptr(unsafe.Pointer(&handle)), blasType(dtype), uintptr(rows), uintptr(cols), uintptr(stride))
+		b.call("cublasLtMatrixLayoutCreate", &handle, blasType(dtype), rows, cols, stride)
 		return handle
 	}
 	weights, in := layout(p.DType, p.Cols, p.Rows, p.WeightStride), layout(p.DType, p.Cols, p.Tokens, p.InStride)
@@ -101,11 +100,11 @@ func (b *BLAS) choose(p Product) *algorithm {
 	var preference uintptr
 	var found int32
 	chosen, workspaceBytes := new(algorithm), uint64(BLASWorkspaceBytes)
-	b.call("cublasLtMatmulPreferenceCreate", uintptr(unsafe.Pointer(&preference)))
-	b.call("cublasLtMatmulPreferenceSetAttribute", preference, maxWorkspace, uintptr(unsafe.Pointer(&workspaceBytes)), unsafe.Sizeof(workspaceBytes))
+	b.call("cublasLtMatmulPreferenceCreate", &preference)
+	b.call("cublasLtMatmulPreferenceSetAttribute", preference, maxWorkspace, &workspaceBytes, unsafe.Sizeof(workspaceBytes))
 	b.withLayouts(p, func(weights, in, out uintptr) {
 		b.call("cublasLtMatmulAlgoGetHeuristic", b.handle, b.operation, weights, in, out, out, preference,
-			1, uintptr(unsafe.Pointer(chosen)), uintptr(unsafe.Pointer(&found)))
+			1, chosen, &found)
 	})
 	b.call("cublasLtMatmulPreferenceDestroy", preference)
 	if found == 0 {
@@ -120,8 +119,8 @@ func (b *BLAS) Multiply(p Product, out, in, weights Ptr) {
 	chosen := b.choose(p)
 	one, zero := float32(1), float32(0)
 	b.withLayouts(p, func(weightLayout, inLayout, outLayout uintptr) {
-		b.call("cublasLtMatmul", b.handle, b.operation, uintptr(unsafe.Pointer(&one)), uintptr(weights), weightLayout, uintptr(in), inLayout,
-			uintptr(unsafe.Pointer(&zero)), uintptr(out), outLayout, uintptr(out), outLayout,
-			uintptr(unsafe.Pointer(chosen)), uintptr(b.workspace), BLASWorkspaceBytes, b.stream.handle)
+		b.call("cublasLtMatmul", b.handle, b.operation, &one, weights, weightLayout, in, inLayout,
+			&zero, out, outLayout, out, outLayout,
+			chosen, b.workspace, BLASWorkspaceBytes, b.stream.handle)
 	})
 }

@@ -78,12 +78,12 @@ func Open(ordinal int) (*Device, error) {
 		return nil, err
 	}
 	d := &Device{driver: driver}
-	if err := driver.call("cuDeviceGet", uintptr(unsafe.Pointer(&d.handle)), uintptr(ordinal)); err != nil {
+	if err := driver.call("cuDeviceGet", &d.handle, ordinal); err != nil {
 		return nil, fmt.Errorf("GPU %d: %w", ordinal, err)
 	}
 	attribute := func(id uintptr) int {
 		var value int32
-		err = errors.Join(err, driver.call("cuDeviceGetAttribute", uintptr(unsafe.Pointer(&value)), id, uintptr(d.handle)))
+		err = errors.Join(err, driver.call("cuDeviceGetAttribute", &value, id, d.handle))
 		return int(value)
 	}
 	const multiprocessorCount, capabilityMajor, capabilityMinor, sharedMemoryOptIn = 16, 75, 76, 97
@@ -93,18 +93,18 @@ func Open(ordinal int) (*Device, error) {
 	var name [256]byte
 	var version int32
 	err = errors.Join(err,
-		driver.call("cuDeviceGetName", uintptr(unsafe.Pointer(&name)), uintptr(len(name)), uintptr(d.handle)),
-		driver.call("cuDriverGetVersion", uintptr(unsafe.Pointer(&version))))
+		driver.call("cuDeviceGetName", &name, len(name), d.handle),
+		driver.call("cuDriverGetVersion", &version))
 	if err != nil {
 		return nil, err
 	}
 	d.Name, d.CUDAVersion = unix.ByteSliceToString(name[:]), int(version)
-	return d, driver.call("cuDevicePrimaryCtxRetain", uintptr(unsafe.Pointer(&d.context)), uintptr(d.handle))
+	return d, driver.call("cuDevicePrimaryCtxRetain", &d.context, d.handle)
 }
 
 // Close gives up the context.
 func (d *Device) Close() error {
-	return d.driver.call("cuDevicePrimaryCtxRelease_v2", uintptr(d.handle))
+	return d.driver.call("cuDevicePrimaryCtxRelease_v2", d.handle)
 }
 
 // Do runs work with the card's context current, which is a property of the thread.
@@ -119,18 +119,18 @@ func (d *Device) Do(work func() error) error {
 
 // Memory returns the free and the total bytes.
 func (d *Device) Memory() (free, total int64, err error) {
-	err = d.driver.call("cuMemGetInfo_v2", uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	err = d.driver.call("cuMemGetInfo_v2", &free, &total)
 	return free, total, err
 }
 
 // Alloc takes device memory.
 func (d *Device) Alloc(bytes int) (p Ptr, err error) {
-	err = d.driver.call("cuMemAlloc_v2", uintptr(unsafe.Pointer(&p)), uintptr(bytes))
+	err = d.driver.call("cuMemAlloc_v2", &p, bytes)
 	return p, err
 }
 
 // Free gives back what Alloc took. It accepts 0.
-func (d *Device) Free(p Ptr) error { return d.driver.call("cuMemFree_v2", uintptr(p)) }
+func (d *Device) Free(p Ptr) error { return d.driver.call("cuMemFree_v2", p) }
 
 // Pinned is host memory that kernels and copies can reach.
 type Pinned []byte
@@ -142,7 +142,7 @@ func (p Pinned) Ptr() Ptr { return Ptr(uintptr(unsafe.Pointer(unsafe.SliceData(p
 func (d *Device) Pin(bytes int) (Pinned, error) {
 	const deviceMap = 2
 	var start *byte
-	if err := d.driver.call("cuMemHostAlloc", uintptr(unsafe.Pointer(&start)), uintptr(bytes), deviceMap); err != nil {
+	if err := d.driver.call("cuMemHostAlloc", &start, bytes, deviceMap); err != nil {
 		return nil, fmt.Errorf("pinning %d bytes of host memory: %w", bytes, err)
 	}
 	return unsafe.Slice(start, bytes), nil
@@ -153,7 +153,7 @@ func (d *Device) Unpin(p Pinned) error {
 	if p == nil {
 		return nil
 	}
-	return d.driver.call("cuMemFreeHost", uintptr(p.Ptr()))
+	return d.driver.call("cuMemFreeHost", p.Ptr())
 }
 
 // Function is a loaded kernel.
@@ -162,17 +162,16 @@ type Function struct{ module, handle uintptr }
 // Load loads the kernel called entry from a CUBIN, for launches with up to sharedBytes of dynamic
 // shared memory.
 func (d *Device) Load(cubin []byte, entry string, sharedBytes int) (f Function, err error) {
-	if err := d.driver.call("cuModuleLoadData", uintptr(unsafe.Pointer(&f.module)), uintptr(unsafe.Pointer(&cubin[0]))); err != nil {
+	if err := d.driver.call("cuModuleLoadData", &f.module, cubin); err != nil {
 		return f, err
 	}
-	name := append([]byte(entry), 0)
-	if err := d.driver.call("cuModuleGetFunction", uintptr(unsafe.Pointer(&f.handle)), f.module, uintptr(unsafe.Pointer(&name[0]))); err != nil {
+	if err := d.driver.call("cuModuleGetFunction", &f.handle, f.module, entry); err != nil {
 		return f, err
 	}
 	// Kernels can share a multiprocessor only while they agree on its split of L1 and shared memory.
 	const maxDynamicShared, preferredCarveout, allShared = 8, 9, 100
 	return f, errors.Join(
-		d.driver.call("cuFuncSetAttribute", f.handle, maxDynamicShared, uintptr(sharedBytes)),
+		d.driver.call("cuFuncSetAttribute", f.handle, maxDynamicShared, sharedBytes),
 		d.driver.call("cuFuncSetAttribute", f.handle, preferredCarveout, allShared))
 }
 

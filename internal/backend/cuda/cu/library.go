@@ -3,9 +3,9 @@ package cu
 
 import (
 	"fmt"
+	"reflect"
 	"runtime"
 	"sync"
-	"unsafe"
 
 	"github.com/ebitengine/purego"
 
@@ -46,17 +46,43 @@ func (l *library) symbol(name string) (uintptr, error) {
 	return address, nil
 }
 
-// call runs a function. The directive keeps Go memory in place when its address is converted in
-// the argument list itself.
-//
-//go:uintptrescapes
-func (l *library) call(name string, args ...uintptr) error {
+// call runs a function. Its arguments are integers, pointers, slices, strings and lists of strings.
+func (l *library) call(name string, args ...any) error {
 	address, err := l.symbol(name)
 	if err != nil {
 		return err
 	}
-	status, _, _ := purego.SyscallN(address, args...)
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	words := make([]uintptr, len(args))
+	for i, arg := range args {
+		words[i] = word(&pinner, arg)
+	}
+	status, _, _ := purego.SyscallN(address, words...)
 	return l.check(name, status)
+}
+
+// word returns arg as C takes it. What it points to stays in place while pinner holds it.
+func word(pinner *runtime.Pinner, arg any) uintptr {
+	switch arg := arg.(type) {
+	case string:
+		return word(pinner, append([]byte(arg), 0))
+	case []string:
+		words := make([]uintptr, len(arg))
+		for i, text := range arg {
+			words[i] = word(pinner, text)
+		}
+		return word(pinner, words)
+	}
+	switch value := reflect.ValueOf(arg); {
+	case value.CanInt():
+		return uintptr(value.Int())
+	case value.CanUint():
+		return uintptr(value.Uint())
+	default:
+		pinner.Pin(value.UnsafePointer())
+		return value.Pointer()
+	}
 }
 
 func (l *library) check(name string, status uintptr) error {
@@ -64,14 +90,4 @@ func (l *library) check(name string, status uintptr) error {
 		return nil
 	}
 	return &Error{name, l.explain(int32(status)), int32(status)}
-}
-
-// cStrings returns C copies of texts, which stay in place while pinner holds them.
-func cStrings(pinner *runtime.Pinner, texts ...string) []*byte {
-	pointers := make([]*byte, len(texts))
-	for i, text := range texts {
-		pointers[i] = unsafe.StringData(text + "\x00")
-		pinner.Pin(pointers[i])
-	}
-	return pointers
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
@@ -42,7 +41,7 @@ func OpenNCCL() (NCCL, error) {
 
 // NewID is called by one rank, which tells the others.
 func (n NCCL) NewID() (id NCCLID, err error) {
-	err = n.library.call("ncclGetUniqueId", uintptr(unsafe.Pointer(&id)))
+	err = n.library.call("ncclGetUniqueId", &id)
 	return id, err
 }
 
@@ -60,7 +59,7 @@ func (n NCCL) Join(id NCCLID, rank, ranks int) (*Communicator, error) {
 // Split is called by all ranks, and joins those that give the same group.
 func (c *Communicator) Split(group, rank int) (*Communicator, error) {
 	part := &Communicator{library: c.library}
-	if err := c.library.call("ncclCommSplit", c.handle, uintptr(group), uintptr(rank), uintptr(unsafe.Pointer(&part.handle)), 0); err != nil {
+	if err := c.library.call("ncclCommSplit", c.handle, group, rank, &part.handle, 0); err != nil {
 		return nil, err
 	}
 	return part, nil
@@ -75,7 +74,7 @@ func (c *Communicator) Abort() error {
 	return c.library.call("ncclCommAbort", c.handle)
 }
 
-func (c *Communicator) queue(s *Stream, name string, args ...uintptr) {
+func (c *Communicator) queue(s *Stream, name string, args ...any) {
 	if c.aborted.Load() {
 		s.Fail(errors.New("another rank has failed"))
 	}
@@ -88,7 +87,7 @@ func (c *Communicator) queue(s *Stream, name string, args ...uintptr) {
 func (c *Communicator) Sum(s *Stream, out, in Ptr, count int, dtype op.DType) {
 	const sum = 0
 	ncclType := [...]uintptr{op.F16: 6, op.BF16: 9}[dtype]
-	c.queue(s, "ncclAllReduce", uintptr(in), uintptr(out), uintptr(count), ncclType, sum, c.handle, s.handle)
+	c.queue(s, "ncclAllReduce", in, out, count, ncclType, sum, c.handle, s.handle)
 }
 
 // Transfer is device memory to or from a rank.
@@ -106,10 +105,10 @@ func (c *Communicator) Exchange(s *Stream, sends, receives []Transfer) {
 	// The group belongs to the thread, so it must end whatever fails inside it.
 	s.Fail(c.library.call("ncclGroupStart"))
 	for _, t := range sends {
-		c.queue(s, "ncclSend", uintptr(t.Start), uintptr(t.Bytes), byteType, uintptr(t.Rank), c.handle, s.handle)
+		c.queue(s, "ncclSend", t.Start, t.Bytes, byteType, t.Rank, c.handle, s.handle)
 	}
 	for _, t := range receives {
-		c.queue(s, "ncclRecv", uintptr(t.Start), uintptr(t.Bytes), byteType, uintptr(t.Rank), c.handle, s.handle)
+		c.queue(s, "ncclRecv", t.Start, t.Bytes, byteType, t.Rank, c.handle, s.handle)
 	}
 	s.Fail(c.library.call("ncclGroupEnd"))
 }

@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -27,30 +25,27 @@ func OpenNVRTC(cudaVersion int) (*NVRTC, error) {
 		return nil, err
 	}
 	var major, minor int32
-	err = library.call("nvrtcVersion", uintptr(unsafe.Pointer(&major)), uintptr(unsafe.Pointer(&minor)))
+	err = library.call("nvrtcVersion", &major, &minor)
 	return &NVRTC{fmt.Sprintf("%d.%d", major, minor), library}, err
 }
 
 // Compile returns the CUBIN of source, which may include the given files, and the compiler's log.
 func (n *NVRTC) Compile(source string, files map[string]string, options []string) (cubin []byte, log string, err error) {
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
 	names := slices.Sorted(maps.Keys(files))
 	texts := make([]string, len(names))
 	for i, name := range names {
 		texts[i] = files[name]
 	}
 	var program uintptr
-	err = n.library.call("nvrtcCreateProgram", uintptr(unsafe.Pointer(&program)), uintptr(unsafe.Pointer(cStrings(&pinner, source)[0])), 0,
-		uintptr(len(names)), uintptr(unsafe.Pointer(&cStrings(&pinner, texts...)[0])), uintptr(unsafe.Pointer(&cStrings(&pinner, names...)[0])))
+	err = n.library.call("nvrtcCreateProgram", &program, source, 0, len(names), texts, names)
 	if err != nil {
 		return nil, "", err
 	}
 	defer func() {
-		err = errors.Join(err, n.library.call("nvrtcDestroyProgram", uintptr(unsafe.Pointer(&program))))
+		err = errors.Join(err, n.library.call("nvrtcDestroyProgram", &program))
 	}()
 
-	compileErr := n.library.call("nvrtcCompileProgram", program, uintptr(len(options)), uintptr(unsafe.Pointer(&cStrings(&pinner, options...)[0])))
+	compileErr := n.library.call("nvrtcCompileProgram", program, len(options), options)
 	logBytes, err := n.result(program, "ProgramLog")
 	log = strings.TrimSpace(unix.ByteSliceToString(logBytes))
 	if err := errors.Join(compileErr, err); err != nil {
@@ -62,9 +57,9 @@ func (n *NVRTC) Compile(source string, files map[string]string, options []string
 
 func (n *NVRTC) result(program uintptr, name string) ([]byte, error) {
 	var size uint64
-	if err := n.library.call("nvrtcGet"+name+"Size", program, uintptr(unsafe.Pointer(&size))); err != nil {
+	if err := n.library.call("nvrtcGet"+name+"Size", program, &size); err != nil {
 		return nil, err
 	}
 	data := make([]byte, size)
-	return data, n.library.call("nvrtcGet"+name, program, uintptr(unsafe.Pointer(unsafe.SliceData(data))))
+	return data, n.library.call("nvrtcGet"+name, program, data)
 }

@@ -49,7 +49,7 @@ func (d *Device) NewStream(overlap bool) (*Stream, error) {
 	if s.launchKernel, err = d.driver.symbol("cuLaunchKernelEx"); err != nil {
 		return nil, err
 	}
-	if err := d.driver.call("cuStreamCreate", uintptr(unsafe.Pointer(&s.handle)), nonBlocking); err != nil {
+	if err := d.driver.call("cuStreamCreate", &s.handle, nonBlocking); err != nil {
 		return nil, err
 	}
 	s.attribute = launchAttribute{programmaticSerialization, [8]uint64{1}}
@@ -69,8 +69,7 @@ func (s *Stream) Fail(err error) {
 	}
 }
 
-//go:uintptrescapes
-func (s *Stream) call(name string, args ...uintptr) {
+func (s *Stream) call(name string, args ...any) {
 	if s.err == nil {
 		s.err = s.driver.call(name, args...)
 	}
@@ -119,18 +118,18 @@ func Bytes[T any](items []T) []byte {
 
 // Fill queues setting bytes of device memory to value.
 func (s *Stream) Fill(to Ptr, value byte, bytes int) {
-	s.call("cuMemsetD8Async", uintptr(to), uintptr(value), uintptr(bytes), s.handle)
+	s.call("cuMemsetD8Async", to, value, bytes, s.handle)
 }
 
 // Upload queues a copy to the device. Pinned memory must stay unchanged until the copy is done;
 // any other has been read when Upload returns.
 func (s *Stream) Upload(to Ptr, from []byte) {
-	s.call("cuMemcpyHtoDAsync_v2", uintptr(to), uintptr(unsafe.Pointer(&from[0])), uintptr(len(from)), s.handle)
+	s.call("cuMemcpyHtoDAsync_v2", to, from, len(from), s.handle)
 }
 
 // Download waits for the stream's work and copies from the device to memory that is not pinned.
 func (s *Stream) Download(to []byte, from Ptr) {
-	s.call("cuMemcpyDtoHAsync_v2", uintptr(unsafe.Pointer(&to[0])), uintptr(from), uintptr(len(to)), s.handle)
+	s.call("cuMemcpyDtoHAsync_v2", to, from, len(to), s.handle)
 }
 
 // Event is a point in a stream's work.
@@ -138,27 +137,27 @@ type Event uintptr
 
 // NewEvent returns an event for Record.
 func (s *Stream) NewEvent() (e Event) {
-	s.call("cuEventCreate", uintptr(unsafe.Pointer(&e)), 0)
+	s.call("cuEventCreate", &e, 0)
 	return e
 }
 
 // DestroyEvent undoes NewEvent, after an error too.
 func (s *Stream) DestroyEvent(e Event) {
 	if e != 0 {
-		s.Fail(s.driver.call("cuEventDestroy_v2", uintptr(e)))
+		s.Fail(s.driver.call("cuEventDestroy_v2", e))
 	}
 }
 
 // Record places e after the work queued so far.
-func (s *Stream) Record(e Event) { s.call("cuEventRecord", uintptr(e), s.handle) }
+func (s *Stream) Record(e Event) { s.call("cuEventRecord", e, s.handle) }
 
 // WaitFor blocks until the device has reached e.
-func (s *Stream) WaitFor(e Event) { s.call("cuEventSynchronize", uintptr(e)) }
+func (s *Stream) WaitFor(e Event) { s.call("cuEventSynchronize", e) }
 
 // Between returns the time between two events that the device has reached.
 func (s *Stream) Between(start, end Event) time.Duration {
 	var milliseconds float32
-	s.call("cuEventElapsedTime", uintptr(unsafe.Pointer(&milliseconds)), uintptr(start), uintptr(end))
+	s.call("cuEventElapsedTime", &milliseconds, start, end)
 	return time.Duration(float64(milliseconds) * float64(time.Millisecond))
 }
 
@@ -173,19 +172,19 @@ func (s *Stream) Capture(queue func()) (g Graph) {
 	}
 	queue()
 	var recording uintptr
-	s.Fail(s.driver.call("cuStreamEndCapture", s.handle, uintptr(unsafe.Pointer(&recording))))
-	s.call("cuGraphInstantiateWithFlags", uintptr(unsafe.Pointer(&g)), recording, 0)
+	s.Fail(s.driver.call("cuStreamEndCapture", s.handle, &recording))
+	s.call("cuGraphInstantiateWithFlags", &g, recording, 0)
 	s.call("cuGraphDestroy", recording)
-	s.call("cuGraphUpload", uintptr(g), s.handle)
+	s.call("cuGraphUpload", g, s.handle)
 	return g
 }
 
 // Replay queues a graph.
-func (s *Stream) Replay(g Graph) { s.call("cuGraphLaunch", uintptr(g), s.handle) }
+func (s *Stream) Replay(g Graph) { s.call("cuGraphLaunch", g, s.handle) }
 
 // DestroyGraph undoes Capture, after an error too.
 func (s *Stream) DestroyGraph(g Graph) {
 	if g != 0 {
-		s.Fail(s.driver.call("cuGraphExecDestroy", uintptr(g)))
+		s.Fail(s.driver.call("cuGraphExecDestroy", g))
 	}
 }

@@ -1,7 +1,5 @@
 package cu
 
-import "unsafe"
-
 // TensorMap describes a matrix to Hopper's bulk copy engine.
 type TensorMap [16]uint64
 
@@ -43,8 +41,8 @@ func (d *Device) TensorMap(b Boxes) (TensorMap, error) {
 	encoded := new(TensorMap)
 	size, stride := [rank]uint64{uint64(b.Cols), uint64(b.Rows)}, uint64(b.RowBytes)
 	box, step := [rank]uint32{uint32(b.BoxCols), uint32(b.BoxRows)}, [rank]uint32{1, 1}
-	err := d.driver.call("cuTensorMapEncodeTiled", uintptr(unsafe.Pointer(encoded)), uintptr(b.Element), rank, uintptr(b.Start),
-		uintptr(unsafe.Pointer(&size)), uintptr(unsafe.Pointer(&stride)), uintptr(unsafe.Pointer(&box)), uintptr(unsafe.Pointer(&step)),
-		notInterleaved, uintptr(b.Swizzle), fetch256Bytes, zeroFill)
+	err := d.driver.call("cuTensorMapEncodeTiled", encoded, b.Element, rank, b.Start,
+		&size, &stride, &box, &step,
+		notInterleaved, b.Swizzle, fetch256Bytes, zeroFill)
 	return *encoded, err
 }
