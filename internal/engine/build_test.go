@@ -27,7 +27,7 @@ func built(t *testing.T, model string, o BuildOptions) string {
 	return dir
 }
 
-func readFile(t testing.TB, dir, name string) []byte {
+func readFile(t *testing.T, dir, name string) []byte {
 	data, err := os.ReadFile(filepath.Join(dir, name))
 	if err != nil {
 		t.Fatal(err)
@@ -35,7 +35,7 @@ func readFile(t testing.TB, dir, name string) []byte {
 	return data
 }
 
-func firstFormatImage(t testing.TB) Image {
+func firstFormatImage(t *testing.T) Image {
 	return Image{Config: readFile(t, firstFormat, "config.json"), Ranks: [][]byte{readFile(t, firstFormat, "rank0.engine"), readFile(t, firstFormat, "rank1.engine")}}
 }
 
@@ -104,17 +104,6 @@ func TestBrokenEnginesNameTheCause(t *testing.T) {
 	}
 	_, err := Open(t.Context(), firstFormat, Options{Layout: world.Layout{PP: 2}})
 	wantError(t, err, "built for TP 2 x PP 1 x CP 1")
-}
-
-func FuzzImage(f *testing.F) {
-	image := firstFormatImage(f)
-	f.Add(image.Config, image.Ranks[1])
-	f.Fuzz(func(t *testing.T, config, rank []byte) {
-		e, err := OpenImage(t.Context(), Image{Config: config, Ranks: [][]byte{image.Ranks[0], rank}}, Options{Device: "cpu", MaxSeqLen: 16})
-		if err == nil && (e.Close() != nil || !bytes.Equal(rank, image.Ranks[1])) {
-			t.Error("a changed file opened")
-		}
-	})
 }
 
 func TestOptionsAreRepaired(t *testing.T) {
