@@ -3,6 +3,7 @@ package main
 import (
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -43,7 +44,8 @@ func (b binary) satisfiesPromtool(t *testing.T) {
 	server := b.serve(t, nil)
 	server.Post("/v1/completions", `{"prompt": "a"}`).Text()
 	server.Post("/v1/completions", `{}`).Text()
-	check.Stdin = strings.NewReader(server.Get("/metrics").Text())
+	// Triton's names break Prometheus's conventions, and dashboards depend on them.
+	check.Stdin = strings.NewReader(regexp.MustCompile(`(?m)^(# \w+ )?nv_.*\n`).ReplaceAllString(server.Get("/metrics").Text(), ""))
 	if output, err := check.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, output)
 	}

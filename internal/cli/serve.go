@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os/signal"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -18,12 +16,14 @@ import (
 	"github.com/aloft/aloft/internal/sched"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/openai"
+	"github.com/aloft/aloft/internal/serve/triton"
 	"github.com/aloft/aloft/internal/serve/web"
 )
 
 type serveCommand struct {
 	serve.Config
 	engine            engineFlags
+	triton            tritonFlags
 	model, host, file string
 	port              uint16
 }
@@ -33,8 +33,8 @@ func newServe() *cobra.Command { return new(serveCommand).command() }
 func (s *serveCommand) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve MODEL",
-		Short: "Serve a model over OpenAI's API",
-		Long: `Serve a model over OpenAI's API, with probes, metrics and a web page.
+		Short: "Serve a model over OpenAI's and Triton's APIs",
+		Long: `Serve a model over OpenAI's and Triton's APIs, with probes, metrics and a web page.
 
 A flag that is not given is read from its variable, such as ALOFT_MAX_BATCH_SIZE, and then from
 the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
@@ -56,6 +56,7 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	flags.DurationVar(&s.DrainDelay, "drain-delay", 5*time.Second, "how long to keep admitting after SIGTERM")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 20*time.Second, "how long open requests may take after that")
 	flags.DurationVar(&s.StallTimeout, "stall-timeout", 5*time.Minute, "exit when one step of the engine takes longer")
+	s.triton.add(flags)
 	s.engine.add(flags)
 	addTrtllmFlags(flags)
 
@@ -88,7 +89,7 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("%s: %w", s.file, err)
 		}
 	}
-	if s.model == "" {
+	if s.model == "" && s.triton.repository == "" {
 		return fmt.Errorf("no model is given; usage: %s", cmd.UseLine())
 	}
 	s.ModelName = cmp.Or(s.ModelName, s.model)
@@ -104,6 +105,10 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 	if err := s.settle(cmd, args); err != nil {
 		return err
 	}
+	source, err := s.source(cmd.Flags())
+	if err != nil {
+		return err
+	}
 	if engine.Follows() {
 		return follow(cmd, &s.engine, s.model)
 	}
@@ -113,14 +118,14 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	openai.Mount(server)
 	web.Mount(server)
-
-	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
-	defer stop()
-	listener, err := net.Listen("tcp", net.JoinHostPort(s.host, strconv.Itoa(int(s.port))))
+	service, err := triton.Mount(server, source)
 	if err != nil {
 		return err
 	}
-	return server.Run(ctx, listener, func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error) {
+
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
+	defer stop()
+	return s.listenAndRun(ctx, server, service, func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error) {
 		return load(cmd, &s.engine, func(o engine.Options) (*engine.Engine, error) {
 			watch(&o)
 			return engine.Open(ctx, s.model, o)

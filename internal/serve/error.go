@@ -9,14 +9,14 @@ import (
 	"github.com/aloft/aloft/internal/executor"
 )
 
-// statusClientLeft is nginx's status for a request that nobody waits for any more.
-const statusClientLeft = 499
+// StatusClientLeft is nginx's status for a request that nobody waits for any more.
+const StatusClientLeft = 499
 
 var (
 	errLoading    = Refuse(http.StatusServiceUnavailable, "loading", "the model is still loading")
 	errDraining   = Refuse(http.StatusServiceUnavailable, "draining", "the server is about to stop")
 	errShutDown   = Refuse(http.StatusServiceUnavailable, "shut_down", "the server stopped before the request had finished")
-	errClientLeft = Refuse(statusClientLeft, "client_left", "the client left, or stopped reading")
+	errClientLeft = Refuse(StatusClientLeft, "client_left", "the client left, or stopped reading")
 )
 
 // Error is a failure in terms that any protocol can pass on.

@@ -1,0 +1,147 @@
+package triton
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"runtime/debug"
+
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/triton/inference"
+	"github.com/aloft/aloft/internal/serve/triton/tensor"
+	"github.com/aloft/aloft/internal/serve/triton/trtllm"
+)
+
+// rpc is the service in gRPC's terms. The routes of HTTP that run no model call it too.
+type rpc struct {
+	inference.UnimplementedGRPCInferenceServiceServer
+	*Service
+	// closing ends when the port stops taking requests.
+	closing context.Context
+}
+
+func (s rpc) ServerLive(context.Context, *inference.ServerLiveRequest) (*inference.ServerLiveResponse, error) {
+	return &inference.ServerLiveResponse{Live: s.server.Live() == nil}, nil
+}
+
+func (s rpc) ServerReady(context.Context, *inference.ServerReadyRequest) (*inference.ServerReadyResponse, error) {
+	return &inference.ServerReadyResponse{Ready: s.server.Ready() == nil}, nil
+}
+
+func (s rpc) ModelReady(_ context.Context, r *inference.ModelReadyRequest) (*inference.ModelReadyResponse, error) {
+	return &inference.ModelReadyResponse{Ready: s.ready(r.Name, r.Version) == nil}, nil
+}
+
+func (rpc) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
+	metadata := &inference.ServerMetadataResponse{
+		Name: "aloft", Extensions: []string{"model_repository", "model_configuration", "binary_tensor_data", "statistics"},
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		metadata.Version = build.Main.Version
+	}
+	return metadata, nil
+}
+
+func (s rpc) ModelMetadata(_ context.Context, r *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
+	l, err := s.lease(r.Name, r.Version)
+	if err != nil {
+		return nil, err
+	}
+	defer l.release()
+	describe := func(specs []trtllm.Spec) (list []*inference.ModelMetadataResponse_TensorMetadata) {
+		for _, spec := range specs {
+			list = append(list, &inference.ModelMetadataResponse_TensorMetadata{Name: spec.Name, Datatype: string(spec.Type), Shape: spec.Shape()})
+		}
+		return list
+	}
+	return &inference.ModelMetadataResponse{
+		Name: l.Name, Versions: []string{version}, Platform: platforms[l.Kind], Inputs: describe(l.Inputs()), Outputs: describe(l.Outputs()),
+	}, nil
+}
+
+var platforms = [...]string{
+	trtllm.Ensemble: "ensemble", trtllm.BLS: "python", trtllm.Tokens: "tensorrtllm", trtllm.Preprocessing: "python", trtllm.Postprocessing: "python",
+}
+
+func (s rpc) ModelConfig(_ context.Context, r *inference.ModelConfigRequest) (*inference.ModelConfigResponse, error) {
+	l, err := s.lease(r.Name, r.Version)
+	if err != nil {
+		return nil, err
+	}
+	defer l.release()
+	config := &inference.ModelConfig{
+		Name: l.Name, MaxBatchSize: int32(cmp.Or(l.MaxRows, l.weights.Info.MaxBatchSize)), Parameters: l.Parameters,
+		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: l.Decoupled},
+	}
+	for _, in := range l.Inputs() {
+		config.Input = append(config.Input, &inference.ModelInput{Name: in.Name, DataType: dataTypes[in.Type], Dims: in.Dims, Optional: !in.Required})
+	}
+	for _, out := range l.Outputs() {
+		config.Output = append(config.Output, &inference.ModelOutput{Name: out.Name, DataType: dataTypes[out.Type], Dims: out.Dims})
+	}
+	if l.Kind != trtllm.Ensemble {
+		config.Backend = platforms[l.Kind]
+		return &inference.ModelConfigResponse{Config: config}, nil
+	}
+	ensemble := &inference.ModelEnsembling{}
+	for _, step := range l.Steps {
+		ensemble.Step = append(ensemble.Step, &inference.ModelEnsembling_Step{ModelName: step, ModelVersion: -1})
+	}
+	config.Platform, config.SchedulingChoice = platforms[l.Kind], &inference.ModelConfig_EnsembleScheduling{EnsembleScheduling: ensemble}
+	return &inference.ModelConfigResponse{Config: config}, nil
+}
+
+var dataTypes = map[tensor.Type]inference.DataType{
+	tensor.Bool: inference.DataType_TYPE_BOOL, tensor.Int32: inference.DataType_TYPE_INT32, tensor.Int64: inference.DataType_TYPE_INT64,
+	tensor.Uint64: inference.DataType_TYPE_UINT64, tensor.FP32: inference.DataType_TYPE_FP32, tensor.Bytes: inference.DataType_TYPE_STRING,
+}
+
+func (s rpc) ModelStatistics(_ context.Context, r *inference.ModelStatisticsRequest) (*inference.ModelStatisticsResponse, error) {
+	models := s.list()
+	if r.Name != "" {
+		m, err := s.find(r.Name, r.Version)
+		if err != nil {
+			return nil, err
+		}
+		models = []*model{m}
+	}
+	response := &inference.ModelStatisticsResponse{}
+	for _, m := range models {
+		response.ModelStats = append(response.ModelStats, m.statistics())
+	}
+	return response, nil
+}
+
+func (s rpc) RepositoryIndex(_ context.Context, r *inference.RepositoryIndexRequest) (*inference.RepositoryIndexResponse, error) {
+	response := &inference.RepositoryIndexResponse{}
+	for _, m := range s.list() {
+		entry := &inference.RepositoryIndexResponse_ModelIndex{Name: m.name, Version: version, State: "READY"}
+		if err := s.ready(m.name, ""); err != nil {
+			if r.Ready {
+				continue
+			}
+			entry.State, entry.Reason = "UNAVAILABLE", err.Error()
+		}
+		response.Models = append(response.Models, entry)
+	}
+	return response, nil
+}
+
+var (
+	errDependents = serve.Refuse(http.StatusNotImplemented, "unsupported", "unload_dependents is not supported: unload each model by name")
+	errOverride   = serve.Refuse(http.StatusNotImplemented, "unsupported", "a load takes no parameters: its configuration and files come from the repository")
+)
+
+func (s rpc) RepositoryModelLoad(ctx context.Context, r *inference.RepositoryModelLoadRequest) (*inference.RepositoryModelLoadResponse, error) {
+	if len(r.Parameters) > 0 {
+		return nil, errOverride
+	}
+	return &inference.RepositoryModelLoadResponse{}, s.load(ctx, r.ModelName)
+}
+
+func (s rpc) RepositoryModelUnload(_ context.Context, r *inference.RepositoryModelUnloadRequest) (*inference.RepositoryModelUnloadResponse, error) {
+	if r.Parameters["unload_dependents"].GetBoolParam() {
+		return nil, errDependents
+	}
+	return &inference.RepositoryModelUnloadResponse{}, s.unload(r.ModelName)
+}

@@ -1,0 +1,155 @@
+package triton
+
+import (
+	"cmp"
+	"compress/zlib"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	_ "google.golang.org/grpc/encoding/gzip" // registers itself
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/triton/inference"
+)
+
+// probes need no key.
+var probes = map[string]bool{
+	inference.GRPCInferenceService_ServerLive_FullMethodName:  true,
+	inference.GRPCInferenceService_ServerReady_FullMethodName: true,
+	grpc_health_v1.Health_Check_FullMethodName:                true,
+}
+
+// AddGRPCPort serves gRPC on a listener, with the server's keys, certificate, limits and life cycle.
+func (s *Service) AddGRPCPort(listener net.Listener) {
+	gate := &gate{server: s.server}
+	options := []grpc.ServerOption{
+		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
+		grpc.MaxRecvMsgSize(serve.MaxBodyBytes), grpc.MaxHeaderListSize(serve.MaxHeaderBytes), grpc.ConnectionTimeout(serve.HeaderTimeout),
+		// The library would hang up on a client that pings more often than every five minutes.
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+	}
+	if config := s.server.TLS(); config != nil {
+		options = append(options, grpc.Creds(credentials.NewTLS(config)))
+	}
+	server := grpc.NewServer(options...)
+	closing, stopTaking := context.WithCancel(context.Background())
+	inference.RegisterGRPCInferenceServiceServer(server, rpc{Service: s, closing: closing})
+	grpc_health_v1.RegisterHealthServer(server, health{server: s.server})
+	reflection.Register(server)
+
+	s.server.AddPort(serve.Port{
+		Name: "grpc", Listener: listener, Close: server.Stop,
+		Serve: func(requests context.Context) error {
+			gate.requests = requests
+			if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+				return err
+			}
+			return nil
+		},
+		Shutdown: func(ctx context.Context) error {
+			stopTaking()
+			stopped := make(chan struct{})
+			go func() {
+				server.GracefulStop()
+				close(stopped)
+			}()
+			select {
+			case <-stopped:
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		},
+	})
+}
+
+// gate is what every call passes: it checks the key, ties the call to the server's life and gives errors their codes.
+type gate struct {
+	server   *serve.Server
+	requests context.Context
+}
+
+func (g *gate) pass(ctx context.Context, method string, handle func(context.Context) error) error {
+	if !probes[method] {
+		if err := g.server.Authorize(header(ctx, "authorization")); err != nil {
+			return asStatus(err)
+		}
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(g.requests, func() { cancel(context.Cause(g.requests)) })()
+	return asStatus(handle(ctx))
+}
+
+func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
+	err = g.pass(ctx, info.FullMethod, func(ctx context.Context) error {
+		response, err = handler(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return g.pass(stream.Context(), info.FullMethod, func(ctx context.Context) error { return handler(service, gatedStream{stream, ctx}) })
+}
+
+type gatedStream struct {
+	grpc.ServerStream
+	ctx context.Context
+}
+
+func (s gatedStream) Context() context.Context { return s.ctx }
+
+func header(ctx context.Context, name string) string {
+	return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",")
+}
+
+var codesByStatus = map[int]codes.Code{
+	http.StatusUnauthorized: codes.Unauthenticated, http.StatusNotFound: codes.NotFound, serve.StatusClientLeft: codes.Canceled,
+	http.StatusInternalServerError: codes.Internal, http.StatusNotImplemented: codes.Unimplemented, http.StatusServiceUnavailable: codes.Unavailable,
+}
+
+func asStatus(err error) error {
+	if _, isStatus := status.FromError(err); isStatus {
+		return err
+	}
+	failure := inProtocol(err)
+	return status.Error(cmp.Or(codesByStatus[failure.Status], codes.InvalidArgument), failure.Message)
+}
+
+// health answers gRPC's own probe with the server's readiness.
+type health struct {
+	grpc_health_v1.UnimplementedHealthServer
+	server *serve.Server
+}
+
+func (h health) Check(context.Context, *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+	response := &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_NOT_SERVING}
+	if h.server.Ready() == nil {
+		response.Status = grpc_health_v1.HealthCheckResponse_SERVING
+	}
+	return response, nil
+}
+
+// deflate is the other compression that Triton's clients offer.
+type deflate struct{}
+
+func init() { encoding.RegisterCompressor(deflate{}) }
+
+func (deflate) Name() string                                 { return "deflate" }
+func (deflate) Compress(w io.Writer) (io.WriteCloser, error) { return zlib.NewWriter(w), nil }
+func (deflate) Decompress(r io.Reader) (io.Reader, error)    { return zlib.NewReader(r) }

@@ -1,0 +1,189 @@
+package triton
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/triton/inference"
+	"github.com/aloft/aloft/internal/serve/triton/tensor"
+)
+
+// maxStreamRequests bounds the answers that can pile up for a client that sends and does not read.
+const maxStreamRequests = 2 * serve.DefaultQueueSize
+
+var errClosing = serve.Refuse(http.StatusServiceUnavailable, "draining", "the server is stopping, and takes no more requests on this stream")
+
+func (s rpc) ModelInfer(ctx context.Context, message *inference.ModelInferRequest) (response *inference.ModelInferResponse, err error) {
+	err = s.infer(ctx, message, &Request{}, func(outputs []tensor.Tensor, _ bool) error {
+		response, err = responseTo(message, outputs)
+		return err
+	})
+	return response, err
+}
+
+// ModelStreamInfer runs a stream's requests side by side. They finish even if the client has closed
+// its half, or the server drains.
+func (s rpc) ModelStreamInfer(transport inference.GRPCInferenceService_ModelStreamInferServer) error {
+	var open errgroup.Group
+	open.SetLimit(maxStreamRequests)
+	ctx, end := context.WithCancelCause(transport.Context())
+	defer end(nil)
+	stream := &stream{transport: transport, failWithStatus: strings.EqualFold(header(ctx, "triton_grpc_error"), "true")}
+	for messages := receive(ctx, transport, end); ; {
+		select {
+		case message, more := <-messages:
+			if !more {
+				return errors.Join(open.Wait(), context.Cause(ctx))
+			}
+			// Waiting keeps the requests in order, so that a stop cannot overtake what it is to stop.
+			queued, signal := context.WithCancel(ctx)
+			open.Go(func() error {
+				defer signal()
+				if err := s.infer(ctx, message, &Request{Decoupled: true, Queued: signal}, stream.sender(message)); err != nil {
+					stream.fail(message, err, end)
+				}
+				return nil
+			})
+			<-queued.Done()
+		case <-ctx.Done():
+			return errors.Join(open.Wait(), context.Cause(ctx))
+		case <-s.closing.Done():
+			return errors.Join(open.Wait(), errClosing)
+		}
+	}
+}
+
+// receive reads in a goroutine, since only the end of the call interrupts a read.
+func receive(ctx context.Context, transport inference.GRPCInferenceService_ModelStreamInferServer, end func(error)) <-chan *inference.ModelInferRequest {
+	messages := make(chan *inference.ModelInferRequest)
+	go func() {
+		defer close(messages)
+		for ctx.Err() == nil {
+			message, err := transport.Recv()
+			if err != nil {
+				if !errors.Is(err, io.EOF) {
+					end(context.Canceled) // gRPC has told the client why
+				}
+				return
+			}
+			select {
+			case messages <- message:
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return messages
+}
+
+// stream is the sending half of a ModelStreamInfer call.
+type stream struct {
+	sending        sync.Mutex
+	transport      inference.GRPCInferenceService_ModelStreamInferServer
+	failWithStatus bool
+}
+
+func (s *stream) sender(message *inference.ModelInferRequest) func([]tensor.Tensor, bool) error {
+	return func(outputs []tensor.Tensor, final bool) error {
+		response, err := responseTo(message, outputs)
+		if err != nil {
+			return err
+		}
+		return s.send(response, final, "")
+	}
+}
+
+func (s *stream) fail(message *inference.ModelInferRequest, err error, end func(error)) {
+	if s.failWithStatus {
+		end(err)
+		return
+	}
+	response, _ := responseTo(message, nil) // which has nothing to encode
+	_ = s.send(response, true, err.Error()) // nobody is left to tell if this fails
+}
+
+func (s *stream) send(response *inference.ModelInferResponse, final bool, failure string) error {
+	response.Parameters = map[string]*inference.InferParameter{
+		"triton_final_response": {ParameterChoice: &inference.InferParameter_BoolParam{BoolParam: final}},
+	}
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	if s.transport.Send(&inference.ModelStreamInferResponse{InferResponse: response, ErrorMessage: failure}) != nil {
+		return context.Canceled
+	}
+	return nil
+}
+
+// infer completes a request from a message, and answers it.
+func (s rpc) infer(ctx context.Context, message *inference.ModelInferRequest, r *Request, send func([]tensor.Tensor, bool) error) error {
+	ctx, cancel := context.WithCancel(ctx) // which ends the other rows if one is refused
+	defer cancel()
+	method, _ := grpc.Method(ctx)
+	client, _ := peer.FromContext(ctx)
+	return s.server.Handle(ctx, method, client.Addr.String(), func(c *serve.Call) error {
+		r.Model, r.Version, r.ID = message.ModelName, message.ModelVersion, message.Id
+		raw := message.RawInputContents
+		if len(raw) > 0 && len(raw) != len(message.Inputs) {
+			return serve.Invalid("invalid_value", "raw_input_contents", "has %d entries for %d inputs", len(raw), len(message.Inputs))
+		}
+		for i, in := range message.Inputs {
+			err := s.addInput(r, tensor.Tensor{Name: in.Name, Type: tensor.Type(in.Datatype), Shape: in.Shape}, func(t *tensor.Tensor) error {
+				if len(raw) > 0 {
+					return t.DecodeBinary(raw[i])
+				}
+				return setContents(t, in.Contents)
+			})
+			if err != nil {
+				return err
+			}
+		}
+		for _, out := range message.Outputs {
+			r.Outputs = append(r.Outputs, out.Name)
+		}
+		return s.Infer(c, r, send)
+	})
+}
+
+func setContents(t *tensor.Tensor, contents *inference.InferTensorContents) error {
+	switch t.Type {
+	case tensor.Bool:
+		t.Values = contents.GetBoolContents()
+	case tensor.Int32:
+		t.Values = contents.GetIntContents()
+	case tensor.Uint64:
+		t.Values = contents.GetUint64Contents()
+	case tensor.FP32:
+		t.Values = contents.GetFp32Contents()
+	case tensor.Bytes:
+		var texts []string
+		for _, text := range contents.GetBytesContents() {
+			texts = append(texts, string(text))
+		}
+		t.Values = texts
+	default:
+		return fmt.Errorf("has the datatype %.16q, which no input has", t.Type)
+	}
+	return nil
+}
+
+func responseTo(message *inference.ModelInferRequest, outputs []tensor.Tensor) (*inference.ModelInferResponse, error) {
+	response := &inference.ModelInferResponse{ModelName: message.ModelName, ModelVersion: version, Id: message.Id}
+	for _, t := range outputs {
+		data, err := t.AppendBinary(nil)
+		if err != nil {
+			return nil, err
+		}
+		response.Outputs = append(response.Outputs, &inference.ModelInferResponse_InferOutputTensor{Name: t.Name, Datatype: string(t.Type), Shape: t.Shape})
+		response.RawOutputContents = append(response.RawOutputContents, data)
+	}
+	return response, nil
+}

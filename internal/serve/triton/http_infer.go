@@ -1,0 +1,190 @@
+package triton
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"compress/zlib"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/encoding"
+
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/triton/tensor"
+)
+
+// jsonLength is the header that says where a body's JSON ends and its binary tensors begin.
+const jsonLength = "Inference-Header-Content-Length"
+
+type inferRequest struct {
+	ID         string
+	Inputs     []wireTensor[json.RawMessage]
+	Outputs    []wireTensor[any]
+	Parameters struct {
+		Binary bool `json:"binary_data_output"`
+	}
+}
+
+type inferResponse struct {
+	Model   string            `json:"model_name"`
+	Version string            `json:"model_version"`
+	ID      string            `json:"id,omitempty"`
+	Outputs []wireTensor[any] `json:"outputs"`
+}
+
+type wireTensor[Data any] struct {
+	Name       string      `json:"name"`
+	Type       tensor.Type `json:"datatype"`
+	Shape      []int64     `json:"shape"`
+	Data       Data        `json:"data,omitempty"`
+	Parameters struct {
+		Size   *int  `json:"binary_data_size,omitempty"`
+		Binary *bool `json:"binary_data,omitempty"`
+	} `json:"parameters,omitzero"`
+}
+
+func (s *Service) inferHTTP(c *serve.Call, name, version string) error {
+	body, err := readBody(c)
+	if err != nil {
+		return err
+	}
+	var wire inferRequest
+	r := &Request{Model: name, Version: version}
+	if err := s.decodeInfer(r, &wire, body, c.Request.Header.Get(jsonLength)); err != nil {
+		return err
+	}
+	return s.Infer(c, r, func(outputs []tensor.Tensor, _ bool) error { return wire.answer(c, name, outputs) })
+}
+
+func (s *Service) decodeInfer(r *Request, wire *inferRequest, body []byte, length string) error {
+	end, err := strconv.Atoi(cmp.Or(length, strconv.Itoa(len(body))))
+	if err != nil || end < 0 || end > len(body) {
+		return serve.Invalid("invalid_value", jsonLength, "is %.40q, and the body has %d bytes", length, len(body))
+	}
+	if err := decodeJSON(body[:end], wire); err != nil {
+		return err
+	}
+	binary := bytes.NewBuffer(body[end:])
+	for _, in := range wire.Inputs {
+		err := s.addInput(r, tensor.Tensor{Name: in.Name, Type: in.Type, Shape: in.Shape}, func(t *tensor.Tensor) error {
+			size := in.Parameters.Size
+			if size == nil {
+				return t.DecodeJSON(in.Data)
+			}
+			if *size < 0 || *size > binary.Len() {
+				return fmt.Errorf("has a binary_data_size of %d, and %d bytes are left", *size, binary.Len())
+			}
+			return t.DecodeBinary(binary.Next(*size))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if binary.Len() > 0 {
+		return serve.Invalid("invalid_value", "binary_data_size", "leaves %d bytes of the body to no input", binary.Len())
+	}
+	r.ID = wire.ID
+	for _, out := range wire.Outputs {
+		r.Outputs = append(r.Outputs, out.Name)
+	}
+	return nil
+}
+
+func (r *inferRequest) wantsBinary(name string) bool {
+	for _, out := range r.Outputs {
+		if out.Name == name && out.Parameters.Binary != nil {
+			return *out.Parameters.Binary
+		}
+	}
+	return r.Parameters.Binary
+}
+
+func (r *inferRequest) answer(c *serve.Call, model string, outputs []tensor.Tensor) (err error) {
+	response := inferResponse{Model: model, Version: version, ID: r.ID, Outputs: []wireTensor[any]{}}
+	var binary []byte
+	contentType := "application/json"
+	for _, t := range outputs {
+		out := wireTensor[any]{Name: t.Name, Type: t.Type, Shape: t.Shape}
+		if start := len(binary); r.wantsBinary(t.Name) {
+			if binary, err = t.AppendBinary(binary); err != nil {
+				return err
+			}
+			out.Parameters.Size, contentType = new(len(binary)-start), "application/octet-stream"
+		} else {
+			out.Data = jsonArray(t)
+		}
+		response.Outputs = append(response.Outputs, out)
+	}
+	text, err := json.Marshal(response)
+	if err != nil {
+		return err
+	}
+	if contentType != "application/json" {
+		c.Header().Set(jsonLength, strconv.Itoa(len(text)))
+	}
+	return writeBody(c, contentType, append(text, binary...))
+}
+
+// jsonArray keeps an empty tensor from being null.
+func jsonArray(t tensor.Tensor) any {
+	if t.Len() == 0 {
+		return []any{}
+	}
+	return t.Values
+}
+
+// readBody undoes any compression. The limit on a body holds both before and after.
+func readBody(c *serve.Call) ([]byte, error) {
+	body, err := c.ReadBody()
+	if err != nil {
+		return nil, err
+	}
+	var expanded io.Reader
+	switch name := strings.ToLower(c.Request.Header.Get("Content-Encoding")); name {
+	case "", "identity":
+		return body, nil
+	case "gzip":
+		expanded, err = gzip.NewReader(bytes.NewReader(body))
+	case "deflate":
+		expanded, err = zlib.NewReader(bytes.NewReader(body))
+	default:
+		return nil, serve.Invalid("invalid_value", "Content-Encoding", "is %.40q, and must be gzip or deflate", name)
+	}
+	if err == nil {
+		body, err = io.ReadAll(io.LimitReader(expanded, serve.MaxBodyBytes+1))
+	}
+	if err != nil {
+		return nil, serve.Refuse(http.StatusBadRequest, "invalid_value", "the body cannot be decompressed: %v", err)
+	}
+	if len(body) > serve.MaxBodyBytes {
+		return nil, serve.ErrTooLarge
+	}
+	return body, nil
+}
+
+// writeBody compresses for a client that accepts exactly one of the two encodings, as Triton's do.
+func writeBody(c *serve.Call, contentType string, body []byte) error {
+	name := c.Request.Header.Get("Accept-Encoding")
+	compressor := encoding.GetCompressor(name)
+	if compressor == nil {
+		return c.Binary(contentType, body)
+	}
+	var compressed bytes.Buffer
+	w, err := compressor.Compress(&compressed)
+	if err != nil {
+		return err
+	}
+	if _, err := w.Write(body); err != nil {
+		return err
+	}
+	if err := w.Close(); err != nil {
+		return err
+	}
+	c.Header().Set("Content-Encoding", name)
+	return c.Binary(contentType, compressed.Bytes())
+}

@@ -1,0 +1,141 @@
+package triton
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/triton/tensor"
+	"github.com/aloft/aloft/internal/serve/triton/trtllm"
+)
+
+// Request is an inference request, whatever brought it.
+type Request struct {
+	Model, Version, ID string
+	Inputs             []tensor.Tensor
+	// Outputs names those to give, or is empty for all.
+	Outputs []string
+	// Decoupled is for a transport that can carry any number of responses.
+	Decoupled bool
+	// Queued, if set, is called once a stop request could find this one.
+	Queued func()
+}
+
+// Infer answers a request through send. Its errors are *serve.Error.
+func (s *Service) Infer(c *serve.Call, r *Request, send trtllm.Send) error {
+	l, err := s.lease(r.Model, r.Version)
+	if err != nil {
+		return err
+	}
+	defer l.release()
+	done := outcome{arrived: c.Arrived}
+	if err := s.answer(c, l, r, send, &done); err != nil {
+		done.failure = inProtocol(err)
+	}
+	for _, m := range l.models {
+		m.tally.add(&done)
+	}
+	if done.failure != nil {
+		return done.failure
+	}
+	return nil
+}
+
+func (s *Service) answer(c *serve.Call, l *lease, r *Request, send trtllm.Send, done *outcome) error {
+	key := requestKey{l.Engine, r.ID}
+	if l.IsStop(r.Inputs) {
+		if r.ID == "" {
+			return serve.Invalid("invalid_value", "stop", "needs the id of the request to stop")
+		}
+		s.running.stop(key)
+		return send(nil, true)
+	}
+	batch, err := l.Read(l.weights.Engine, r.Inputs, r.Outputs)
+	if err != nil {
+		return err
+	}
+	if done.rows = batch.Len(); !l.Generates() {
+		return send(batch.Process(), true)
+	}
+	if batch.Streams() && !r.Decoupled {
+		return serve.Invalid("invalid_value", "streaming", "needs generate_stream or ModelStreamInfer, since this call has one response")
+	}
+
+	g, err := c.Generate(l.weights, batch.Requests()...)
+	if err != nil {
+		return err
+	}
+	defer s.running.add(key, g)()
+	defer func() { done.results = g.Results }()
+	if r.Queued != nil {
+		r.Queued()
+	}
+	if r.Decoupled {
+		return batch.Decoupled(g, send)
+	}
+	outputs, err := batch.Whole(g)
+	if err != nil {
+		return err
+	}
+	return send(outputs, true)
+}
+
+// running finds generations by the ids of their requests, which need not be unique.
+type running struct {
+	mu          sync.Mutex
+	generations map[requestKey][]*serve.Generation
+}
+
+type requestKey struct{ engine, id string }
+
+func (r *running) add(key requestKey, g *serve.Generation) (remove func()) {
+	if key.id == "" {
+		return func() {}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.generations == nil {
+		r.generations = map[requestKey][]*serve.Generation{}
+	}
+	r.generations[key] = append(r.generations[key], g)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.generations[key] = slices.DeleteFunc(r.generations[key], func(other *serve.Generation) bool { return other == g })
+		if len(r.generations[key]) == 0 {
+			delete(r.generations, key)
+		}
+	}
+}
+
+func (r *running) stop(key requestKey) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, g := range r.generations[key] {
+		for _, stream := range g.Streams {
+			stream.Cancel()
+		}
+	}
+}
+
+// checkInput looks at an input's name before its data is decoded, so that one for a feature that
+// aloft lacks is refused as that, whatever its datatype.
+func (s *Service) checkInput(model, name string) (trtllm.Spec, error) {
+	m, err := s.find(model, "")
+	if err != nil {
+		return trtllm.Spec{}, err
+	}
+	return m.definition.Load().Input(name)
+}
+
+// addInput decodes one of a request's inputs, whose errors continue a sentence that starts with its name.
+func (s *Service) addInput(r *Request, t tensor.Tensor, decode func(*tensor.Tensor) error) error {
+	if _, err := s.checkInput(r.Model, t.Name); err != nil {
+		return err
+	}
+	if err := decode(&t); err != nil {
+		return serve.Invalid("invalid_value", t.Name, "%v", err)
+	}
+	r.Inputs = append(r.Inputs, t)
+	return nil
+}

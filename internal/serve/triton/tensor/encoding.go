@@ -1,0 +1,112 @@
+package tensor
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// decoders has each Type's two ways in. Their errors continue a sentence that starts with the tensor's name.
+var decoders = map[Type]struct {
+	binary func(data []byte, count int) (any, error)
+	json   func(text []byte) (any, error)
+}{
+	Bool:   {fixedWidth[bool], flatten[bool]},
+	Int32:  {fixedWidth[int32], flatten[int32]},
+	Int64:  {fixedWidth[int64], flatten[int64]},
+	Uint64: {fixedWidth[uint64], flatten[uint64]},
+	FP32:   {fixedWidth[float32], flatten[float32]},
+	Bytes:  {lengthPrefixed, flatten[string]},
+}
+
+// DecodeBinary sets Values from exactly the bytes that Type and Shape call for.
+func (t *Tensor) DecodeBinary(data []byte) error {
+	decoder, known := decoders[t.Type]
+	if !known {
+		return t.unknownType()
+	}
+	count, err := Count(t.Shape)
+	if err == nil {
+		t.Values, err = decoder.binary(data, count)
+	}
+	return err
+}
+
+// DecodeJSON sets Values from a scalar or from arrays, nested or flat. It does not look at Shape.
+func (t *Tensor) DecodeJSON(text []byte) (err error) {
+	decoder, known := decoders[t.Type]
+	if !known {
+		return t.unknownType()
+	}
+	t.Values, err = decoder.json(text)
+	return err
+}
+
+func (t *Tensor) unknownType() error {
+	return fmt.Errorf("has the datatype %.16q, which no input has", t.Type)
+}
+
+// AppendBinary appends the values in little-endian order, and each string after its length.
+func (t Tensor) AppendBinary(data []byte) ([]byte, error) {
+	texts, isText := t.Values.([]string)
+	if !isText {
+		return binary.Append(data, binary.LittleEndian, t.Values)
+	}
+	for _, text := range texts {
+		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(text))), text...)
+	}
+	return data, nil
+}
+
+func fixedWidth[T Element](data []byte, count int) (any, error) {
+	if want := count * binary.Size(*new(T)); len(data) != want {
+		return nil, fmt.Errorf("has %d bytes, and its shape and datatype call for %d", len(data), want)
+	}
+	values := make([]T, count)
+	_, err := binary.Decode(data, binary.LittleEndian, values)
+	return values, err
+}
+
+func lengthPrefixed(data []byte, count int) (any, error) {
+	const prefix = 4
+	values := make([]string, 0, min(count, len(data)/prefix))
+	for range count {
+		if len(data) < prefix || int(binary.LittleEndian.Uint32(data)) > len(data)-prefix {
+			return nil, fmt.Errorf("has too few bytes for string %d of %d", len(values)+1, count)
+		}
+		end := prefix + int(binary.LittleEndian.Uint32(data))
+		values, data = append(values, string(data[prefix:end])), data[end:]
+	}
+	if len(data) > 0 {
+		return nil, fmt.Errorf("has %d bytes after its %d strings", len(data), count)
+	}
+	return values, nil
+}
+
+func flatten[T Element](text []byte) (any, error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	values := []T{}
+	for {
+		token, err := decoder.Token()
+		switch {
+		case errors.Is(err, io.EOF):
+			return values, nil
+		case err != nil:
+			return nil, fmt.Errorf("is not JSON: %w", err)
+		case token == json.Delim('[') || token == json.Delim(']'):
+			continue
+		}
+		value, fits := token.(T)
+		if number, isNumber := token.(json.Number); isNumber {
+			fits = json.Unmarshal([]byte(number), &value) == nil
+		}
+		if !fits {
+			return nil, fmt.Errorf("holds %.40q, which is not a valid %T", fmt.Sprint(token), value)
+		}
+		values = append(values, value)
+	}
+}

@@ -1,0 +1,52 @@
+package trtllm
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve/triton/tensor"
+)
+
+// A word list has two lines of equal length: the words' tokens end to end, padded with 0, and the
+// offsets at which the words end, padded with -1. The words (5 7) and (9) are [[5 7 9] [2 3 -1]].
+
+func splitWords(list []int32) (words [][]int32, err error) {
+	tokens, ends := list[:len(list)/2], list[len(list)/2:]
+	for len(ends) > 0 && ends[len(ends)-1] == -1 {
+		ends = ends[:len(ends)-1]
+	}
+	start := int32(0)
+	for _, end := range ends {
+		if end <= start || int(end) > len(tokens) {
+			return nil, fmt.Errorf("has the offset %d after %d: offsets must rise, to at most %d", end, start, len(tokens))
+		}
+		words, start = append(words, tokens[start:end]), end
+	}
+	return words, nil
+}
+
+// joinWords returns a list whose lines have the given length, which must hold the words.
+func joinWords(words [][]int32, length int) tensor.Tensor {
+	tokens, ends := make([]int32, length), slices.Repeat([]int32{-1}, length)
+	end := 0
+	for i, word := range words {
+		end += copy(tokens[end:], word)
+		ends[i] = int32(end)
+	}
+	return tensor.Matrix(tokens, ends)
+}
+
+// encodeWords drops the empty words, with which clients pad their rows.
+func encodeWords(e *engine.Engine, texts []string) (words [][]int32, err error) {
+	for _, text := range texts {
+		word, err := e.Encode(text, false)
+		if err != nil {
+			return nil, err
+		}
+		if len(word) > 0 {
+			words = append(words, word)
+		}
+	}
+	return words, nil
+}
