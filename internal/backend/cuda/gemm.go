@@ -66,7 +66,8 @@ func (pr *product) needGemms() {
 		v.sharedBytes = slots*slotBytes + fixedBytes
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"PF": tune("PF", 0) * int(flag(tile >= 128)), "TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes, "A_IN_REGISTERS": pr.isInteger(),
+			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes,
+			"A_IN_REGISTERS": pr.isInteger(),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {

@@ -54,6 +54,8 @@ func (d *Device) NewBLAS(stream *Stream, workspace Ptr) (*BLAS, error) {
 	b := &BLAS{library: library, stream: stream, workspace: workspace, algorithms: map[Product]*algorithm{}}
 	const computeFloat32, transposeA = 68, 3
 	transposed := int32(1)
+	capturing.Lock()
+	defer capturing.Unlock()
 	b.call("cublasLtCreate", &b.handle)
 	b.call("cublasLtMatmulDescCreate", &b.operation, computeFloat32, blasType(op.F32))
 	b.call("cublasLtMatmulDescSetAttribute", b.operation, transposeA, &transposed, unsafe.Sizeof(transposed))
@@ -62,6 +64,8 @@ func (d *Device) NewBLAS(stream *Stream, workspace Ptr) (*BLAS, error) {
 
 // Close follows the end of the stream's work.
 func (b *BLAS) Close() error {
+	capturing.Lock()
+	defer capturing.Unlock()
 	return errors.Join(b.library.call("cublasLtMatmulDescDestroy", b.operation), b.library.call("cublasLtDestroy", b.handle))
 }
 

@@ -2,6 +2,7 @@ package cu
 
 import (
 	"errors"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -164,9 +165,15 @@ func (s *Stream) Between(start, end Event) time.Duration {
 // Graph is recorded work that starts with one call.
 type Graph uintptr
 
+// capturing is held for reading by every capture. Waiting for a whole device, as cuBLASLt may when
+// it is opened or closed, would spoil the captures of all threads.
+var capturing sync.RWMutex
+
 // Capture records, without running it, what queue puts on the stream.
 func (s *Stream) Capture(queue func()) (g Graph) {
 	const thisThreadOnly = 1
+	capturing.RLock()
+	defer capturing.RUnlock()
 	if s.call("cuStreamBeginCapture_v2", s.handle, thisThreadOnly); s.err != nil {
 		return 0
 	}

@@ -3,7 +3,6 @@
 // Weights and inputs have a loading thread each, because only the inputs must wait for the kernel
 // before. The weights fill the ring meanwhile.
 DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
-  [[maybe_unused]] bool first = p.tokens <= 2 * TILE;
   const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
     arrive_expecting(filled, WEIGHT_BYTES);
@@ -15,12 +14,6 @@ DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
       const u8* from = p.weights + u64(min(tile.row, p.rows - TILE_ROWS) / 16) * p.strip_bytes + cell * CELL_BYTES;
       UNROLL for (int strip = 0; strip < CONSUMER_WARPS; strip++)
         load_bytes(slot + IN_BYTES + strip * CELL_BYTES, from + strip * p.strip_bytes, CELL_BYTES, filled, policy);
-#if PF
-      if (first && cell == tile.first_cell + SLOTS - 1 && cell + PF < tile.end_cell) {
-        first = false;
-        UNROLL for (int strip = 0; strip < CONSUMER_WARPS; strip++) prefetch_bytes(from + strip * p.strip_bytes + CELL_BYTES, PF * CELL_BYTES);
-      }
-#endif
     }
   });
 }

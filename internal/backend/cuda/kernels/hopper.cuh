@@ -67,10 +67,6 @@ DEVICE void load_bytes(u32 to, const void* from, int bytes, Barrier done, u64 po
       : "memory");
 }
 
-DEVICE void prefetch_bytes(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-}
-
 // Loads one box to the same place in the first `blocks` blocks of the cluster.
 DEVICE void broadcast_box(u32 to, const TensorMap& map, int column, int row, Barrier done, int blocks) {
   asm volatile(
