@@ -1,0 +1,165 @@
+package triton
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/pem"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/reflection/grpc_reflection_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/servetest"
+	"github.com/aloft/aloft/internal/serve/triton/inference"
+)
+
+func TestBadRequestsLeaveTheirStreamUnharmed(t *testing.T) {
+	f := start(t, serve.Config{}, nil)
+	huge, wrongType, short := ints("stop_words_list"), ints("temperature", 1), message("", 1)
+	huge.Shape = []int64{1, 1 << 32, 1 << 32}
+	short.RawInputContents = [][]byte{make([]byte, 11), make([]byte, 4), make([]byte, 4)}
+	bad := map[string]*inference.ModelInferRequest{
+		"too many elements": message("", 1, huge), "must have FP32": message("", 1, wrongType), "call for 12": short,
+		"not an input": message("", 1, on("wings")), "is for LoRA": message("", 1, on("lora_task_id")), "must have [-1 1]": message("", 1, ints("end_id", 1, 2)),
+		"token id 320": message("", 1, ints("end_id", 320)), "given twice": message("", 1, ints("input_ids", 1)), "cannot be negative": message("", -1),
+	}
+	stream := f.send(t.Context(), message("good", 200, on("streaming")))
+	for want, m := range bad {
+		m.Id = want
+		if _, err := f.grpc.ModelInfer(t.Context(), m); status.Code(err) != codes.InvalidArgument || stream.Send(m) != nil {
+			t.Errorf("%s: got %v", want, err)
+		}
+	}
+	_ = stream.CloseSend()
+	answers := must(collect(stream))
+	for want := range bad {
+		if a := answers[want]; !strings.Contains(a.failure, want) || a.finals != 1 {
+			t.Errorf("got %+v, want %q", a, want)
+		}
+	}
+	if good := answers["good"]; !slices.Equal(good.tokens, f.greedy(t, 200)) || good.finals != 1 {
+		t.Errorf("got %+v", good)
+	}
+	strict := metadata.AppendToOutgoingContext(t.Context(), "triton_grpc_error", "true")
+	if _, err := collect(f.send(strict, short)); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("a stream that wants statuses got %v", err)
+	}
+}
+
+func TestStop(t *testing.T) {
+	f := start(t, serve.Config{}, nil)
+	release := f.hold()
+	defer release()
+	stream := f.send(t.Context(), message("a", 4000, on("streaming")), message("a", 0, on("stop")))
+	for len(must(stream.Recv()).InferResponse.Outputs) > 0 { //nolint:revive // up to the stop's own reply
+	}
+	release()
+	_ = stream.CloseSend()
+	if a := must(collect(stream))["a"]; len(a.tokens) > 8 || a.finals != 1 || a.failure != "" {
+		t.Errorf("got %+v", a)
+	}
+	if _, err := f.grpc.ModelInfer(t.Context(), message("", 0, on("stop"))); status.Code(err) != codes.InvalidArgument {
+		t.Errorf("a stop with no id got %v", err)
+	}
+}
+
+func TestLeavingCancels(t *testing.T) {
+	f := start(t, serve.Config{}, nil)
+	release := f.hold()
+	defer release()
+	ctx, leave := context.WithCancel(t.Context())
+	f.send(ctx, message("a", 4000))
+	f.awaitRequest(t)
+	leave()
+	release()
+	servetest.Eventually(t, "the request is cancelled", func() bool {
+		return f.Metric(`nv_inference_request_failure{model="tensorrt_llm",reason="CANCELED",version="1"}`) == 1 && f.engine().Stats().KV[0].Used == 0
+	})
+}
+
+func TestDrainFinishesRequestsAndEndsTheirStream(t *testing.T) {
+	f := start(t, serve.Config{}, nil)
+	want, release := f.greedy(t, 50), f.hold()
+	defer release()
+	stream := f.send(t.Context(), message("a", 50, on("streaming")))
+	f.awaitRequest(t)
+	f.drain()
+	servetest.Eventually(t, "the port closes", func() bool {
+		_, err := f.grpc.ServerLive(t.Context(), &inference.ServerLiveRequest{})
+		return err != nil
+	})
+	release()
+	if answers, err := collect(stream); status.Code(err) != codes.Unavailable || !slices.Equal(answers["a"].tokens, want) {
+		t.Errorf("got %v, %v", answers, err)
+	}
+}
+
+func TestKeysTLSAndLimits(t *testing.T) {
+	lender := httptest.NewTLSServer(nil)
+	defer lender.Close()
+	path, roots := filepath.Join(t.TempDir(), "pem"), x509.NewCertPool()
+	roots.AddCert(lender.Certificate())
+	key := &pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(lender.TLS.Certificates[0].PrivateKey))}
+	if err := os.WriteFile(path, append(pem.EncodeToMemory(key), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw})...), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	f := start(t, serve.Config{Keys: []string{"sesame"}, TLSCert: path, TLSKey: path}, credentials.NewClientTLSFromCert(roots, ""))
+	if probe := must(grpc_health_v1.NewHealthClient(f.conn).Check(t.Context(), nil)); probe.Status != grpc_health_v1.HealthCheckResponse_SERVING {
+		t.Errorf("got %v", probe)
+	}
+	_, unary := f.grpc.ModelInfer(t.Context(), message("", 1))
+	if _, streamed := collect(f.send(t.Context(), message("", 1))); status.Code(unary) != codes.Unauthenticated || status.Code(streamed) != codes.Unauthenticated {
+		t.Errorf("with no key got %v and %v", unary, streamed)
+	}
+	ctx := metadata.AppendToOutgoingContext(t.Context(), "authorization", "Bearer sesame")
+	must(f.grpc.ModelInfer(ctx, message("", 1)))
+	if _, err := f.grpc.ModelInfer(ctx, message(strings.Repeat("a", serve.MaxBodyBytes), 1)); status.Code(err) != codes.ResourceExhausted {
+		t.Errorf("a long message got %v", err)
+	}
+	mirror := must(grpc_reflection_v1.NewServerReflectionClient(f.conn).ServerReflectionInfo(ctx))
+	_ = mirror.Send(&grpc_reflection_v1.ServerReflectionRequest{MessageRequest: &grpc_reflection_v1.ServerReflectionRequest_ListServices{}})
+	if services := must(mirror.Recv()).String(); !strings.Contains(services, "inference.GRPCInferenceService") {
+		t.Errorf("got %s", services)
+	}
+}
+
+// BenchmarkStream sets gRPC beside the engine alone. Its model is so small that the transport's share is at its largest.
+func BenchmarkStream(b *testing.B) {
+	const requests, tokens = 16, 256
+	f := start(b, serve.Config{}, nil)
+	run := func(name string, round func()) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				round()
+			}
+			b.ReportMetric(float64(b.N*requests*tokens)/b.Elapsed().Seconds(), "tokens/s")
+		})
+	}
+	run("engine", func() {
+		var all sync.WaitGroup
+		for range requests {
+			all.Go(func() { f.greedy(b, tokens) })
+		}
+		all.Wait()
+	})
+	run("grpc", func() {
+		stream := f.send(b.Context())
+		for i := range requests {
+			_ = stream.Send(message(strconv.Itoa(i), tokens, on("streaming")))
+		}
+		_ = stream.CloseSend()
+		must(collect(stream))
+	})
+}
