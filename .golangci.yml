@@ -52,6 +52,9 @@ linters:
   exclusions:
     # Leaves out the errors of Close, Flush, os.Remove and printing.
     presets: [std-error-handling]
+    rules:
+      # Triton chooses the exported names, and cgo writes the comparisons.
+      - { path: cmd/libtriton/, text: "^(var-naming|dupSubExpr):", linters: [gocritic, revive] }
 
 formatters:
   enable: [gofmt, goimports]
