@@ -16,7 +16,7 @@ func (p Precision) String() string {
 		name = "16-bit"
 	}
 	if p.KVCacheDType != "auto" {
-		name += ", " + p.KVCacheDType + " KV"
+		name += " + " + p.KVCacheDType + " KV"
 	}
 	return name
 }
