@@ -12,6 +12,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +40,8 @@ def output_of(*command: object) -> str:
     """Run a command, and return all that it printed, since the peers' tables go to either stream."""
     words = [str(word) for word in command]
     try:
-        done = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
+        with tempfile.TemporaryDirectory() as folder:  # The peers leave logs where they run.
+            done = subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:
         sys.exit(f"cannot run {words[0]}: {error.strerror}")
     if done.returncode != 0:
@@ -144,13 +146,19 @@ def print_table(results: Results, aloft: Engine, peers: list[Engine]) -> None:
         print(f"| {name}: {case} |", " | ".join(spread(rates[engine]) for engine in names), f"| {ratio:.2f} |")
 
 
+def absolute(path: str) -> Path:
+    return Path(path).absolute()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--aloft", type=Path, required=True, help="the aloft binary")
-    parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
-    parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
-    parser.add_argument("--gguf", required=True, help="the start of the GGUF files' paths")
-    parser.add_argument("--shape", type=Path, default=Path(__file__).parent.parent / "bench/shapes/llama-3.2-1b.json")
+    parser.add_argument("--aloft", type=absolute, required=True, help="the aloft binary")
+    parser.add_argument("--llama", type=absolute, help="the folder of llama.cpp's programs")
+    parser.add_argument("--ik", type=absolute, help="the folder of ik_llama.cpp's programs")
+    parser.add_argument("--gguf", type=absolute, required=True, help="the start of the GGUF files' paths")
+    parser.add_argument(
+        "--shape", type=absolute, default=Path(__file__).parent.parent / "bench/shapes/llama-3.2-1b.json"
+    )
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--context", type=int, default=512, help="tokens in the context case")

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"math"
 	"net/http"
@@ -100,7 +101,7 @@ func TestBestIsTheMostExactThatFits(t *testing.T) {
 		"a100": {" --quantization int8", "Not in fp8 + fp8 KV, as an fp8 KV cache needs sm_89"},
 		"l40s": {" --quantization int4", "Not in int8, as the model is too large: 1x1x1"},
 	} {
-		r := answer(t, Question{Model: model, Machine: named(t, card, 1, 0), Load: short})
+		r := answer(t, Question{Model: model, Machine: named(t, card, 1, 0), Load: short, Options: engine.Options{MaxBatchSize: 64, MaxNumTokens: 2048}})
 		if r.Best.Command != "aloft serve "+model+c.flags || !strings.Contains(r.String(), c.refusal) || (c.refusal == "") != (len(r.Misfits) == 0) {
 			t.Errorf("%s: want %+v, got\n%v", card, c, r)
 		}
@@ -209,13 +210,17 @@ func TestPredictionsAreSane(t *testing.T) {
 }
 
 func TestHubIsNotAskedForWeights(t *testing.T) {
+	config, err := os.ReadFile(llama8B)
+	if err != nil {
+		t.Fatal(err)
+	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Repo-Commit", strings.Repeat("a", 40))
 		switch name := path.Base(r.URL.Path); {
 		case name == "config.json":
-			w.Header().Set("ETag", `"`+strings.Repeat("b", 40)+`"`)
+			w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(config)))
 			http.ServeFile(w, r, llama8B)
-		case strings.Contains(name, "safetensors"):
+		case strings.HasSuffix(name, ".safetensors"):
 			t.Errorf("%s was asked for", name)
 			fallthrough
 		default:
