@@ -45,6 +45,7 @@ func (e *Executor) spec(r *Request) sched.Spec {
 		ScorePrompt: r.Report.PromptLogProbs || r.Report.PromptLogits,
 		Priority:    r.Priority,
 		Salt:        r.CacheSalt,
+		Adapter:     r.Adapter,
 		Retention:   slices.Clone(r.Retention),
 	}
 	settings := adjustments(r, spec.MaxTokens)

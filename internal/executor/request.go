@@ -28,6 +28,8 @@ type Request struct {
 	MaxTokens int
 	// N is the number of sequences to return. They share the prompt's blocks.
 	N int
+	// Adapter changes the model for this request. Its DType and shapes are trusted.
+	Adapter *op.Adapter
 
 	Sampling Sampling
 	Beam     Beam

@@ -33,6 +33,7 @@ func (e *Executor) Check(r Request) error {
 		checkWords("stop_words", r.StopWords, vocab, MaxStopWordTokens),
 		checkSampling(s, vocab),
 		e.checkBeam(&r),
+		e.checkAdapter(r.Adapter),
 		checkRetention(r.Retention),
 	); err != nil {
 		return err
@@ -124,6 +125,14 @@ func (e *Executor) checkBeam(r *Request) error {
 		within("early_stopping", b.EarlyStopping, StopUnlikely, StopImpossible),
 		within("beam_search_diversity_rate", b.DiversityRate, 0, maxFactor),
 	)
+}
+
+// checkAdapter refuses an adapter that would wait for a place for ever.
+func (e *Executor) checkAdapter(adapter *op.Adapter) error {
+	if runner := &e.config.Runner; adapter != nil && (runner.Adapters == 0 || adapter.Rank() > runner.AdapterRank) {
+		return refuse("adapter", "has rank %d, and there are %d places for rank %d", adapter.Rank(), runner.Adapters, runner.AdapterRank)
+	}
+	return nil
 }
 
 func checkRetention(ranges []kv.Retention) error {

@@ -45,22 +45,23 @@ func (c *Config) CheckLayout(l world.Layout) error {
 
 // shard returns a rank's share of the matrix.
 func (m matrix) shard(rank world.Rank) *op.Weight {
-	w := &op.Weight{Quantization: m.Quantization}
+	w, parts := &op.Weight{Quantization: m.Quantization}, m.adaptableParts()
 	switch m.split {
 	case byOutputs:
-		for _, part := range m.Parts {
+		for _, part := range parts {
 			rows := part.Matrix.Rows / rank.TP
 			w.Parts = append(w.Parts, slicePart(part, rank.Tensor()*rows, rows))
 		}
 	case byHeads:
 		for context := range rank.CP {
-			for _, part := range m.Parts {
+			for _, part := range parts {
 				first, count := shareOfHeads(part.Matrix.Rows/m.headDim, rank, context)
 				w.Parts = append(w.Parts, slicePart(part, first*m.headDim, count*m.headDim))
 			}
 		}
 	case byInputs:
-		part, cols := m.Parts[0], m.Cols()/rank.TP
+		part, cols := parts[0], m.Cols()/rank.TP
+		part.Origin.Col = rank.Tensor() * cols
 		part.Matrix = sliceCols(part.Matrix, rank.Tensor()*cols, cols)
 		if rank.Tensor() > 0 {
 			part.Bias = nil // the sum must have it once
@@ -81,6 +82,7 @@ func slicePart(part op.Part, first, rows int) op.Part {
 	if rows == part.Matrix.Rows {
 		return part
 	}
+	part.Origin.Row = first
 	part.Matrix = sliceRows(part.Matrix, first, rows)
 	if part.Bias != nil {
 		part.Bias = sliceCols(part.Bias, first, rows)

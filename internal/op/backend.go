@@ -58,6 +58,9 @@ type Config struct {
 	BlockSize int // positions in a KV block
 	// Blocks and HostBlocks are the sizes of each KV group's pools. HostBlocks may be nil.
 	Blocks, HostBlocks []int
+	// Adapters is the number of places for adapters, and AdapterRank the highest rank of their terms.
+	// With no place, nothing of them is compiled in.
+	Adapters, AdapterRank int
 
 	// Deterministic gives a sequence the same bits whatever shares its steps and however it is
 	// cut into rows, on a back end where that has a price.

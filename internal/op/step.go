@@ -6,6 +6,7 @@ package op
 // A slot is the back end's state for one sequence: its tokens, its sampling settings and a block
 // table for each KV group. All of it can be rebuilt by a Setup and Mappings.
 type Step struct {
+	Loads    []Load
 	Moves    []Move
 	Setups   []Setup
 	Tokens   []Token
@@ -15,7 +16,8 @@ type Step struct {
 
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
-	*s = Step{s.Moves[:0], s.Setups[:0], s.Tokens[:0], s.Mappings[:0], s.Rows[:0]}
+	clear(s.Loads) // which would keep their adapters in memory
+	*s = Step{s.Loads[:0], s.Moves[:0], s.Setups[:0], s.Tokens[:0], s.Mappings[:0], s.Rows[:0]}
 }
 
 // Move copies one KV block. Moves run one after another.
@@ -42,6 +44,8 @@ type Setup struct {
 	Tokens    []int32
 	PromptLen int32
 	Sampling  Sampling
+	// Adapter is a Load's Place, or 0 for none.
+	Adapter int32
 }
 
 // Token tells a slot of the token that another rank has sampled. No Setup of the step has that slot.

@@ -48,6 +48,7 @@ type Part struct {
 	Bias   *Tensor // [1, Matrix.Rows], or nil
 	// Stored, unless nil, has the numbers, and Matrix only their name and shape.
 	Stored *Stored
+	Origin Origin
 }
 
 // Rows is the number of outputs.

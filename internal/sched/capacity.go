@@ -140,6 +140,9 @@ func (s *Scheduler) admit(r *Request, matched int) bool {
 			return false
 		}
 	}
+	if !s.takePlace(r) {
+		return false
+	}
 	s.queue.remove(r)
 	place, _ := slices.BinarySearchFunc(s.running, r.priority-1, func(other *Request, below int) int {
 		return cmp.Compare(below, other.priority)

@@ -16,6 +16,8 @@ type line struct {
 	waiting *Request
 	// passed counts the waiting requests that were left in the queue.
 	passed int
+	// lacksPlace says that one of them has no place for its adapter.
+	lacksPlace bool
 }
 
 // lookahead is how many waiting requests can be passed in one step.
@@ -117,7 +119,7 @@ func (s *Scheduler) nextContext(longest int) *Sequence {
 			continue
 		}
 		next, matched := s.queue.after(r), s.match(r)
-		if len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
+		if s.awaitsPlace(r) || len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
 			if l.passed++; l.passed < lookahead {
 				l.waiting = next
 			}

@@ -19,6 +19,7 @@ type Spec struct {
 	Priority    int
 	Salt        string
 	Retention   []kv.Retention
+	Adapter     *op.Adapter // or nil
 }
 
 // Request is sequences that share a prompt. They start, pause and resume together.
@@ -43,6 +44,8 @@ type Request struct {
 	// borrowed is how many blocks of the prompt the index supplied.
 	borrowed int
 	queued   *list.Element
+	adapter  *op.Adapter
+	place    int32 // of the adapter, while running
 
 	Sequences []Sequence
 	// Owner is the caller's.
@@ -79,6 +82,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		maxPositions: maxPositions(len(spec.Prompt), spec.MaxTokens),
 		beams:        spec.Samplings[0].Report.Beam,
 		priority:     spec.Priority,
+		adapter:      spec.Adapter,
 		reserved:     make([]int, len(s.groups)),
 		Sequences:    make([]Sequence, len(spec.Samplings)),
 	}
@@ -89,7 +93,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		tokens := append(make([]int32, 0, r.promptLen+min(spec.MaxTokens, outputRoom)), spec.Prompt...)
 		r.Sequences[i] = Sequence{
 			Request: r, Index: i, Tokens: tokens,
-			table:    s.cache.NewTable(tokens, spec.Salt, spec.Retention),
+			table:    s.cache.NewTable(tokens, spec.cacheSalt(), spec.Retention),
 			sampling: &spec.Samplings[i],
 		}
 		r.live = append(r.live, &r.Sequences[i])

@@ -22,6 +22,7 @@ type Scheduler struct {
 	running   []*Request
 	freeSlots []int32
 	reserved  []int // blocks, by group
+	adapters  adapterPlaces
 	// contextsNext says whose turn it is under Separate batching.
 	contextsNext bool
 
@@ -54,6 +55,7 @@ type Start struct {
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
 func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
 	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
+	s.adapters.places = make([]adapterPlace, config.Adapters)
 	for slot := range config.Slots {
 		s.freeSlots = append(s.freeSlots, int32(config.Slots-1-slot))
 	}
@@ -184,7 +186,8 @@ func (s *Scheduler) run(q *Sequence, count int) {
 	r, step := q.Request, &s.batch.Step
 	start, end := q.computed, q.computed+count
 	if q.stale {
-		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling})
+		s.loadAdapter(r)
+		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling, Adapter: r.place})
 		q.stale = false
 	}
 	s.cache.Prepare(&q.table, q.slot, start, end)

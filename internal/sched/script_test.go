@@ -15,9 +15,9 @@ import (
 
 // TestScripts pins the policies as text. The files in testdata have three commands:
 //
-//	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [batching=] [capacity=] [chunking=]
+//	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [adapters=0] [batching=] [capacity=] [chunking=]
 //	run [steps=all] [blocks]
-//	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [keep=PRIORITY] [for=SECONDS]
+//	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [adapter=] [keep=PRIORITY] [for=SECONDS]
 //	sleep seconds=N
 //
 // A block has 4 tokens. run queues the requests on its lines, of which those with the same text
@@ -72,7 +72,7 @@ func arg[T any](t *testing.T, d *datadriven.TestData, name string, value T) T {
 func newScript(t *testing.T, d *datadriven.TestData) script {
 	config := op.Config{
 		Slots: arg(t, d, "slots", 8), MaxTokens: arg(t, d, "tokens", 64), BlockSize: 4,
-		Blocks: []int{arg(t, d, "blocks", 1000)}, HostBlocks: []int{arg(t, d, "host", 0)},
+		Blocks: []int{arg(t, d, "blocks", 1000)}, HostBlocks: []int{arg(t, d, "host", 0)}, Adapters: arg(t, d, "adapters", 0),
 	}
 	groups := []op.KVGroup{{Window: arg(t, d, "window", 0)}}
 	policy := Policy{Batching(arg(t, d, "batching", "")), Capacity(arg(t, d, "capacity", "")), Chunking(arg(t, d, "chunking", ""))}
@@ -95,6 +95,9 @@ func (s *script) add(t *testing.T, line string) {
 		Priority:  arg(t, d, "priority", 0),
 		Salt:      arg(t, d, "salt", ""),
 		Retention: []kv.Retention{{Priority: arg(t, d, "keep", kv.DefaultPriority), Duration: time.Duration(arg(t, d, "for", 0)) * time.Second}},
+	}
+	if name := arg(t, d, "adapter", ""); name != "" {
+		spec.Adapter = &op.Adapter{Key: op.AdapterKey{name[0]}}
 	}
 	if !s.Fits(len(spec.Prompt), spec.MaxTokens, len(spec.Samplings)) {
 		t.Fatalf("%s can never fit", name)
@@ -126,6 +129,9 @@ func describe(batch *Batch, showBlocks bool) string {
 	var words []string
 	for _, r := range batch.Paused {
 		words = append(words, fmt.Sprintf("pause(%s)", r.Owner))
+	}
+	for _, load := range batch.Step.Loads {
+		words = append(words, fmt.Sprintf("load(%c>%d)", load.Adapter.Key[0], load.Place))
 	}
 	for _, move := range batch.Step.Moves {
 		words = append(words, fmt.Sprintf("%s(%d>%d)", [...]string{"copy", "offload", "onboard"}[move.Kind], move.From, move.To))

@@ -11,7 +11,7 @@ func cut(step *op.Step, n int) []op.Step {
 	}
 	n = max(min(n, tokens), 1)
 	pieces := make([]op.Step, n)
-	pieces[0] = op.Step{Moves: step.Moves, Setups: step.Setups, Mappings: step.Mappings}
+	pieces[0] = op.Step{Loads: step.Loads, Moves: step.Moves, Setups: step.Setups, Mappings: step.Mappings}
 	piece, taken := 0, 0
 	for _, row := range step.Rows {
 		for row.Count > 0 {

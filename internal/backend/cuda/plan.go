@@ -151,6 +151,8 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
 	case config.KVDType != config.DType && config.KVDType != op.FP8:
 		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
+	case config.Adapters > 0:
+		return errors.New("LoRA adapters do not run on a GPU: use --device cpu")
 	case config.Slots > maxSlots:
 		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
 	case config.KVDType == op.FP8 && !h.hasFP8():

@@ -1,0 +1,89 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Role is what a matrix does in its layer.
+type Role string
+
+// The roles. With a gate, Up has the gate's part first.
+const (
+	QKV  Role = "qkv"
+	Out  Role = "out"
+	Up   Role = "up"
+	Down Role = "down"
+)
+
+// Module is a linear layer as transformers has it, which an adapter may change.
+type Module struct {
+	// Name lacks the root, as in "layers.0.self_attn.q_proj".
+	Name   string
+	Layer  int
+	Role   Role
+	Inputs int
+	// Parts are stacked by rows, unless HeadRows is set: then each has that many rows in turn.
+	Parts    []ModulePart
+	HeadRows int
+}
+
+// ModulePart is a matrix of the program, under its op.Origin's name.
+type ModulePart struct {
+	Origin string
+	Rows   int
+}
+
+// Outputs is the number of rows of all parts.
+func (m Module) Outputs() (rows int) {
+	for _, part := range m.Parts {
+		rows += part.Rows
+	}
+	return rows
+}
+
+// Roots lists the prefixes under which transformers has had the modules.
+func (c *Config) Roots() []string { return c.layout.roots }
+
+// Modules lists the linear layers in the order in which they run.
+func (c *Config) Modules() (modules []Module) {
+	names := &c.layout
+	q, kv, up := c.heads*c.headDim, c.kvHeads*c.headDim, []int{c.mlpWidth}
+	if c.gated {
+		up = append(up, c.mlpWidth)
+	}
+	for layer := range c.layers {
+		add := func(role Role, stored []string, inputs int, outputs ...int) {
+			var parts []ModulePart
+			for i, rows := range outputs {
+				parts = append(parts, ModulePart{originName(fmt.Sprintf("layers.%d.%s", layer, role), i), rows})
+			}
+			each := len(parts) / len(stored)
+			for i, name := range stored {
+				m := Module{Name: fmt.Sprintf(names.layer, layer) + name, Layer: layer, Role: role, Inputs: inputs, Parts: parts[i*each:][:each]}
+				if role == QKV && names.qkvByHead {
+					m.HeadRows = c.headDim
+				}
+				modules = append(modules, m)
+			}
+		}
+		add(QKV, names.qkv, c.width, q, kv, kv)
+		add(Out, []string{names.out}, q, c.width)
+		add(Up, names.up, c.width, up...)
+		add(Down, []string{names.down}, c.mlpWidth, c.width)
+	}
+	return modules
+}
+
+func originName(matrix string, part int) string { return fmt.Sprintf("%s.%d", matrix, part) }
+
+// adaptableParts returns the matrix's parts under the names that adapters know them by.
+func (m matrix) adaptableParts() []op.Part {
+	parts := slices.Clone(m.Parts)
+	for i := range parts {
+		parts[i].Origin.Name = originName(m.name, i)
+	}
+	return parts
+}

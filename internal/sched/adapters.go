@@ -1,0 +1,82 @@
+package sched
+
+import "github.com/aloft/aloft/internal/op"
+
+// adapterPlace is the runner's room for one adapter. It is taken while a running request names it,
+// and keeps its adapter afterwards until another needs the room.
+type adapterPlace struct {
+	key    op.AdapterKey
+	loaded bool
+	// lastStart is the count of admissions when a request last took the place.
+	lastStart int
+	taken     bool // as placeFor last saw it
+}
+
+// adapterPlaces is the scheduler's account of them. Place n is at index n-1.
+type adapterPlaces struct {
+	places []adapterPlace
+	starts int
+}
+
+// placeFor returns the place that has an adapter, or else the free one that was wanted longest ago, or else 0.
+func (s *Scheduler) placeFor(adapter *op.Adapter) (place int32) {
+	places := s.adapters.places
+	for i := range places {
+		if places[i].taken = false; places[i].key == adapter.Key {
+			return int32(i + 1)
+		}
+	}
+	for _, r := range s.running {
+		if r.place > 0 {
+			places[r.place-1].taken = true
+		}
+	}
+	for i, p := range places {
+		if !p.taken && (place == 0 || p.lastStart < places[place-1].lastStart) {
+			place = int32(i + 1)
+		}
+	}
+	return place
+}
+
+// awaitsPlace reports whether a waiting request must be passed over for want of a place. Behind the
+// first such request all with adapters wait too, so that the places drain and it cannot starve.
+func (s *Scheduler) awaitsPlace(r *Request) bool {
+	if r.adapter == nil {
+		return false
+	}
+	s.line.lacksPlace = s.line.lacksPlace || s.placeFor(r.adapter) == 0
+	return s.line.lacksPlace
+}
+
+// takePlace reports whether a request that is about to start has the place that it may need.
+func (s *Scheduler) takePlace(r *Request) bool {
+	if r.adapter == nil {
+		return true
+	}
+	if r.place = s.placeFor(r.adapter); r.place == 0 {
+		return false
+	}
+	p := &s.adapters.places[r.place-1]
+	s.adapters.starts++
+	*p = adapterPlace{key: r.adapter.Key, loaded: p.loaded && p.key == r.adapter.Key, lastStart: s.adapters.starts}
+	return true
+}
+
+// loadAdapter has the step bring a running request's adapter, unless an earlier one did.
+func (s *Scheduler) loadAdapter(r *Request) {
+	if r.place > 0 && !s.adapters.places[r.place-1].loaded {
+		s.adapters.places[r.place-1].loaded = true
+		s.batch.Step.Loads = append(s.batch.Step.Loads, op.Load{Place: r.place, Adapter: r.adapter})
+	}
+}
+
+// cacheSalt keeps apart the prefixes of different adapters. The key has a fixed length and is there
+// even without an adapter, so no salt can pass for one.
+func (spec *Spec) cacheSalt() string {
+	var key op.AdapterKey
+	if spec.Adapter != nil {
+		key = spec.Adapter.Key
+	}
+	return string(key[:]) + spec.Salt
+}
