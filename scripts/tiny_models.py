@@ -41,6 +41,8 @@ class Tiny:
     config: Config
     dtype: torch.dtype = torch.bfloat16
     shard_size: str = "1GB"
+    # Otherwise the experts are saved as transformers holds them, in tensors of three dimensions.
+    as_published: bool = True
     # An edit replaces keys of the saved config.json, and removes those set to `...`.
     edits: dict[str, Config] = field(default_factory=dict)
 
@@ -55,6 +57,15 @@ MHA: Config = TOKENS | {
 GQA: Config = MHA | {"intermediate_size": 40, "num_key_value_heads": 1}
 GPT: Config = TOKENS | {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 64, "n_inner": 40}
 GEMMA: Config = GQA | {"head_dim": 16, "query_pre_attn_scalar": 24, "sliding_window": 8}
+GRANITE: Config = {
+    "embedding_multiplier": 3.0,
+    "residual_multiplier": 0.22,
+    "attention_multiplier": 0.1,
+    "logits_scaling": 1.5,
+    "rms_norm_eps": 0.01,
+}
+MOE: Config = GQA | {"intermediate_size": 16, "num_local_experts": 8, "num_experts_per_tok": 2}
+QWEN3_MOE: Config = GQA | {"moe_intermediate_size": 16, "num_experts": 8, "num_experts_per_tok": 3}
 TRAINED = "original_max_position_embeddings"
 
 
@@ -172,12 +183,20 @@ TINY = {
             "mm_tokens_per_image": 1,
         },
     ),
-    "granite": Tiny(
-        "granite",
-        GQA
-        | {"embedding_multiplier": 3.0, "residual_multiplier": 0.22, "attention_multiplier": 0.1}
-        | {"logits_scaling": 1.5, "rms_norm_eps": 0.01},
+    "granite": Tiny("granite", GQA | GRANITE),
+    "granite-moe": Tiny("granitemoe", MOE | GRANITE),
+    "granite-moe-stacked": Tiny("granitemoe", MOE | {"num_local_experts": 3}, as_published=False),
+    "mixtral": Tiny("mixtral", MOE, edits={"window": {"sliding_window": 8}}),
+    "mixtral-stacked": Tiny("mixtral", MOE | {"num_local_experts": 3}, as_published=False),
+    "qwen3-moe": Tiny(
+        "qwen3_moe",
+        QWEN3_MOE | {"num_hidden_layers": 3, "mlp_only_layers": [1], "norm_topk_prob": True},
+        edits={
+            "older": {"num_local_experts": ..., "num_experts": 8, "norm_topk_prob": False},
+            "window": {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 28},
+        },
     ),
+    "qwen3-moe-stacked": Tiny("qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2}, as_published=False),
     "phi": Tiny("phi", GQA),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
     "gpt-bigcode": Tiny("gpt_bigcode", GPT),
@@ -208,7 +227,7 @@ def randomize(model: torch.nn.Module) -> None:
         elif isinstance(module, torch.nn.Embedding):
             parameter.data.normal_(std=0.3)
         else:
-            parameter.data.normal_(std=1.3 * min(parameter.shape) ** -0.5)
+            parameter.data.normal_(std=1.3 * min(parameter.shape[-2:]) ** -0.5)
 
 
 def byte_level_tokenizer(vocab_size: int, special: list[str]) -> tokenizers.Tokenizer:
@@ -252,7 +271,7 @@ def write_checkpoint(name: str, tiny: Tiny) -> None:
     model = transformers.AutoModelForCausalLM.from_config(config)
     torch.manual_seed(zlib.crc32(name.encode()))
     randomize(model)
-    model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size)
+    model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size, save_original_format=tiny.as_published)
     write_text_files(name, folder, config.get_text_config().vocab_size)
 
 

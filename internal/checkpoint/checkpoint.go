@@ -72,8 +72,8 @@ func (c *Checkpoint) Has(name string) bool {
 	return ok || c.joined[name] != nil
 }
 
-// Tensor returns a stored vector or matrix, which must have the given shape. It can be read until
-// the checkpoint is closed.
+// Tensor returns a stored vector or matrix, which must have the given shape. A stack of matrices
+// comes as one. It can be read until the checkpoint is closed.
 func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
 	if t := c.joined[name]; t != nil {
 		if t.Cols != shape[len(shape)-1] || len(shape) > 1 && t.Rows != shape[0] {
@@ -95,8 +95,8 @@ func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
 			stored.file.Name(), name, stored.DType)
 	}
 	t := &op.Tensor{Name: name, DType: dtype, Rows: 1, Cols: shape[len(shape)-1]}
-	if len(shape) > 1 {
-		t.Rows = shape[0]
+	for _, size := range shape[:len(shape)-1] {
+		t.Rows *= size
 	}
 	t.Source = stored.rows(t.RowBytes())
 	return t, nil

@@ -45,6 +45,7 @@ func TestSettingsChangeSpeedAndNeverBits(t *testing.T) {
 		{llama, Options{Quantization: "fp8"}},
 		{gpt2, Options{DType: "float32"}},
 		{gemma, Options{Quantization: "int8"}},
+		{mixtral, Options{Quantization: "int4"}},
 	} {
 		load := mixedLoad()
 		alone := c.precision

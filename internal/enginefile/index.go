@@ -72,6 +72,10 @@ func contentsOf(p *op.Program) contents {
 			c.vectors = appendNew(c.vectors, o.Gain, o.Bias)
 		case *op.Linear:
 			c.weights, c.layers[o.Weight] = appendNew(c.weights, o.Weight), true
+		case *op.MoE:
+			for _, w := range o.Weights() {
+				c.weights, c.layers[w] = append(c.weights, w), true
+			}
 		case *op.Attention:
 			if o.HeadNorm != nil {
 				c.vectors = appendNew(c.vectors, o.HeadNorm.QGain, o.HeadNorm.KGain)

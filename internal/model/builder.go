@@ -85,12 +85,20 @@ func (b *builder) activated(x *value, m matrix, activation op.Activation, gated 
 		out.Width /= 2
 	}
 	b.record(&op.Linear{Out: out, In: b.read(x), Weight: w, Activation: activation, Gated: gated})
-	if m.split == byInputs && b.rank.TP > 1 {
-		part := out
-		out = b.newValue(part.Width)
-		b.record(&op.Collective{Kind: op.Sum, Out: out, In: part, Ranks: b.rank.TensorGroup()})
+	if m.split == byInputs {
+		out = b.sumOverRanks(out)
 	}
 	return &value{base: out}
+}
+
+// sumOverRanks adds up the parts that the ranks of a tensor group have computed.
+func (b *builder) sumOverRanks(part *op.Value) *op.Value {
+	if b.rank.TP == 1 {
+		return part
+	}
+	sum := b.newValue(part.Width)
+	b.record(&op.Collective{Kind: op.Sum, Out: sum, In: part, Ranks: b.rank.TensorGroup()})
+	return sum
 }
 
 func (b *builder) attention(qkv *value, a attention) *value {

@@ -1,7 +1,7 @@
 // Package model turns a checkpoint into an op.Program.
 //
-// Every family is the one decoder of decoder.go. A family (gpt.go, llama.go, gemma.go) only says which options
-// its config.json selects and what its tensors are called.
+// Every family is the one decoder of decoder.go. A family (gpt.go, llama.go, gemma.go, moe.go) only says
+// which options its config.json selects and what its tensors are called.
 package model
 
 import (
@@ -41,6 +41,7 @@ type Config struct {
 	gated                bool
 	parallelBranches     bool // attention and the MLP read the same input
 	bias                 biases
+	mixture              mixtureConfig
 
 	layout layout
 }
@@ -58,6 +59,7 @@ type layerConfig struct {
 	window     int      // 0 for full attention
 	rope       *op.Rope // or nil
 	scoreScale float64
+	sparse     bool // the MLP is a mixture of experts
 }
 
 // biases says which products add one.
@@ -80,14 +82,17 @@ var families = map[string]family{
 	"gpt_neox":    gptNeoX,
 	"gptj":        gptJ,
 	"granite":     granite,
+	"granitemoe":  graniteMoE,
 	"phi":         phi,
 	"llama":       llama,
 	"ministral":   mistral,
 	"mistral":     mistral,
+	"mixtral":     mixtral,
 	"opt":         opt,
 	"phi3":        phi3,
 	"qwen2":       qwen2,
 	"qwen3":       qwen3,
+	"qwen3_moe":   qwen3MoE,
 	"smollm3":     smolLM3,
 	"starcoder2":  starCoder2,
 }

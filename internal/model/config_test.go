@@ -86,6 +86,10 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 		{"qwen3", `{"layer_types": ["full_attention"]}`, `1 entries for 2 layers`},
 		{"qwen3", `{"layer_types": ["full_attention", "linear_attention"]}`, `linear_attention`},
 		{"opt", `{"do_layer_norm_before": false, "word_embed_proj_dim": 16}`, `do_layer_norm_before|word_embed_proj_dim`},
+		{"llama", `{"num_local_experts": 8}`, `num_local_experts`},
+		{"mixtral", `{"num_experts_per_tok": 9}`, `num_experts_per_tok is 9|only 8 experts`},
+		{"mixtral", `{"num_local_experts": 1000, "num_hidden_layers": 1000}`, `65536 experts in all`},
+		{"qwen3-moe", `{"num_local_experts": 2048, "decoder_sparse_step": 0}`, `up to 1024|decoder_sparse_step is 0`},
 		{"phi", `{"qk_layernorm": true}`, `qk_layernorm`},
 	} {
 		t.Run(c.want, func(t *testing.T) {

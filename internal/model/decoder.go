@@ -57,6 +57,9 @@ func decoder(b *builder, c *Config, w *weights) {
 		qkv := b.linear(b.norm(x, l.attentionNorm), l.qkv)
 		attended := b.norm(b.linear(b.attention(qkv, l.attention), l.out), l.postAttentionNorm)
 		mlp := func(x *value) *value {
+			if l.mixture != nil {
+				return b.experts(b.norm(x, l.mlpNorm), l.mixture, c.activation)
+			}
 			hidden := b.activated(b.norm(x, l.mlpNorm), l.up, c.activation, c.gated)
 			return b.norm(b.linear(hidden, l.down), l.postMLPNorm)
 		}

@@ -49,14 +49,18 @@ var granite = family{
 	defaults: llama.defaults,
 	read: func(c *Config, s *settings) {
 		llama.read(c, s)
-		c.setScoreScale(s.positiveOr("attention_multiplier", 1))
-		c.logitScale = 1 / s.positiveOr("logits_scaling", 1)
-		// Granite multiplies every branch by r. Dividing the residual stream by r instead gives each
-		// norm the same result, once epsilon is divided by r².
-		r := s.positiveOr("residual_multiplier", 1)
-		c.embeddingScale = s.positiveOr("embedding_multiplier", 1) / r
-		c.epsilon /= r * r
+		c.readGraniteScales(s)
 	},
+}
+
+func (c *Config) readGraniteScales(s *settings) {
+	c.setScoreScale(s.positiveOr("attention_multiplier", 1))
+	c.logitScale = 1 / s.positiveOr("logits_scaling", 1)
+	// Granite multiplies every branch by r. Dividing the residual stream by r instead gives each
+	// norm the same result, once epsilon is divided by r².
+	r := s.positiveOr("residual_multiplier", 1)
+	c.embeddingScale = s.positiveOr("embedding_multiplier", 1) / r
+	c.epsilon /= r * r
 }
 
 var mistral = family{

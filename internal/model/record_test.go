@@ -89,6 +89,20 @@ func TestQuantizationAndTying(t *testing.T) {
 	}
 }
 
+func TestExpertsAreQuantizedAndRoutersAreNot(t *testing.T) {
+	options := model.Options{Layers: op.Quantization{Format: op.FormatInt4, GroupSize: 32}}
+	for _, name := range []string{"mixtral", "mixtral-stacked", "granite-moe/config.json"} {
+		p := record(t, filepath.Join(modelsDir, name), nil, options)
+		moe := opsOf[*op.MoE](p)[0]
+		if router := p.Ops[slices.Index(p.Ops, op.Op(moe))-1].(*op.Linear); router.Out != moe.Scores || router.Weight.Quantization != (op.Quantization{}) {
+			t.Errorf("%s: the router is %+v", name, router.Weight)
+		}
+		if slices.ContainsFunc(moe.Weights(), func(w *op.Weight) bool { return w.Quantization != options.Layers }) {
+			t.Errorf("%s: an expert is not quantized", name)
+		}
+	}
+}
+
 func TestLayersShareRopesAndGroups(t *testing.T) {
 	p := record(t, filepath.Join(modelsDir, "gemma3"), nil, model.Options{})
 	want := []op.KVGroup{{Layers: 2, KVHeads: 1, HeadDim: 16, Window: 8}, {Layers: 1, KVHeads: 1, HeadDim: 16}}
@@ -132,6 +146,8 @@ func TestRecordNamesTheTensorThatDisagrees(t *testing.T) {
 		{"llama", `{"attention_bias": true}`, "model.layers.0.self_attn.q_proj.bias is missing"},
 		{"llama-tied", `{"tie_word_embeddings": false}`, "lm_head.weight is missing"},
 		{"llama", `{"intermediate_size": 72}`, "gate_proj.weight has shape [64 32], but config.json implies [72 32]"},
+		{"qwen3-moe", `{"mlp_only_layers": []}`, "model.layers.1.mlp.gate.weight is missing"},
+		{"granite-moe", `{"intermediate_size": 8}`, "input_linear.weight has shape [8 32 32], but config.json implies [8 16 32]"},
 		{"gpt2", `{"n_inner": 64}`, "c_fc.weight has shape [32 128], but config.json implies [32 64]"},
 	} {
 		config := must(model.Parse(edited(t, c.name, c.edit)))(t)

@@ -2,6 +2,7 @@ package model
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/world"
@@ -25,6 +26,8 @@ const (
 	byHeads
 	// byInputs gives it a run of the columns, so that its product is only a part of the sum.
 	byInputs
+	// copied gives it all.
+	copied
 )
 
 // CheckLayout says why the model cannot be divided in that way, if it cannot.
@@ -37,6 +40,8 @@ func (c *Config) CheckLayout(l world.Layout) error {
 		return fmt.Errorf("%d key-value heads can be neither divided nor copied evenly among --tp-size %d x --cp-size %d ranks", c.kvHeads, l.TP, l.CP)
 	case c.mlpWidth%l.TP != 0:
 		return fmt.Errorf("an MLP of width %d does not divide by --tp-size %d", c.mlpWidth, l.TP)
+	case c.mixture.width%l.TP != 0:
+		return fmt.Errorf("experts of width %d do not divide by --tp-size %d", c.mixture.width, l.TP)
 	case len(c.layers) < l.PP:
 		return fmt.Errorf("%d layers are too few for --pp-size %d", len(c.layers), l.PP)
 	}
@@ -67,6 +72,8 @@ func (m matrix) shard(rank world.Rank) *op.Weight {
 			part.Bias = nil // the sum must have it once
 		}
 		w.Parts = []op.Part{part}
+	case copied:
+		w.Parts = slices.Clone(m.Parts)
 	}
 	return named(w, m.name)
 }

@@ -45,6 +45,7 @@ type layerWeights struct {
 	attention                        attention
 	mlpNorm, postMLPNorm             *norm
 	up, down                         matrix
+	mixture                          *mixture // in their place, or nil
 }
 
 // finder looks up a model's tensors. It keeps the first error and goes on with placeholders.
@@ -94,13 +95,17 @@ func (f *finder) layer(prefix, as string, l layerConfig) layerWeights {
 		out:               matrix{f.linear(prefix, []string{names.out}, f.bias.out, q, f.width), as + "out", byInputs, 0},
 		postAttentionNorm: f.norm(prefix, names.postAttentionNorm, as+"post_attention_norm"),
 		mlpNorm:           f.norm(prefix, names.mlpNorm, as+"mlp_norm"),
-		up:                matrix{f.linear(prefix, names.up, f.bias.mlp, f.width, up...), as + "up", byOutputs, 0},
-		down:              matrix{f.linear(prefix, []string{names.down}, f.bias.mlp, f.mlpWidth, f.width), as + "down", byInputs, 0},
 		postMLPNorm:       f.norm(prefix, names.postMLPNorm, as+"post_mlp_norm"),
 		attention: attention{
 			heads: f.heads, kvHeads: f.kvHeads, headDim: f.headDim,
 			scale: l.scoreScale, softCap: f.scoreCap, rope: l.rope,
 		},
+	}
+	if l.sparse {
+		w.mixture = f.experts(prefix, as)
+	} else {
+		w.up = matrix{f.linear(prefix, names.up, f.bias.mlp, f.width, up...), as + "up", byOutputs, 0}
+		w.down = matrix{f.linear(prefix, []string{names.down}, f.bias.mlp, f.mlpWidth, f.width), as + "down", byInputs, 0}
 	}
 	if l.window < f.MaxSeqLen { // a longer one hides nothing, and would only cost a KV group
 		w.attention.window = l.window

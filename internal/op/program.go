@@ -47,7 +47,7 @@ const (
 	RowSets = iota
 )
 
-// Op is one of *Embed, *Norm, *Linear, *Attention, *Pick, *Output and *Collective.
+// Op is one of *Embed, *Norm, *Linear, *MoE, *Attention, *Pick, *Output and *Collective.
 type Op interface {
 	// Reads and Writes list the op's values, for planning memory.
 	Reads() []*Value

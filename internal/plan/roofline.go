@@ -57,6 +57,8 @@ func (r roofline) seconds(p *op.Program, s step) (total float64) {
 		switch o := o.(type) {
 		case *op.Linear:
 			total += r.product(o.Weight, rows[o.In.Rows], bytes)
+		case *op.MoE:
+			total += r.experts(o, rows[o.In.Rows], bytes)
 		case *op.Output:
 			logitBytes := float64(rows[o.In.Rows] * o.Weight.Rows() * op.F32.Size())
 			total += r.product(o.Weight, rows[o.In.Rows], bytes+logitBytes) + logitBytes/r.BytesPerSecond
@@ -87,6 +89,18 @@ func (r roofline) product(w *op.Weight, tokens int, bytes float64) float64 {
 		bytes += weights * (float64(q.Format.Bits())/8 + groupBytes/float64(q.GroupSize)) / unpackEfficiency
 	}
 	return overlapped(bytes/r.BytesPerSecond, 2*float64(tokens)*weights/(rate*productEfficiency))
+}
+
+// experts takes tokens to choose evenly and independently, which reads the most weights.
+func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
+	if tokens == 0 {
+		return 0
+	}
+	chance := float64(o.Chosen) / float64(len(o.Experts))
+	active := float64(len(o.Experts)) * (1 - math.Pow(1-chance, float64(tokens)))
+	each, e := int(math.Round(float64(tokens*o.Chosen)/active)), o.Experts[0]
+	const rowPasses = 2 // to route and to mix
+	return active*(r.product(e.Up, each, 0)+r.product(e.Down, each, 0)) + rowPasses*rowPassSeconds + float64(o.Chosen)*bytes/r.BytesPerSecond
 }
 
 func (r roofline) attention(o *op.Attention, group op.KVGroup, s step, bytes float64) float64 {

@@ -32,6 +32,7 @@ type matmul struct {
 
 	// These describe the product that is running.
 	in, out     value
+	operands    []byte
 	inputScales []float32 // of each row, with FormatFP8
 	cut
 }
@@ -62,6 +63,8 @@ func (w *weight) cut(rows int) cut {
 
 func (c *cut) sumStride() int { return c.blockColumns + kernel.Line }
 
+func (w *weight) operandBytes(c cut) int { return ceilDiv(w.depth, c.segment) * c.rows * c.inStride }
+
 func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second []float32)) *matmul {
 	x := &matmul{m: m, w: w, gated: gated, finish: finish}
 	x.prepareTask, x.multiplyTask = x.prepare, x.multiply
@@ -76,7 +79,7 @@ func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second
 	}
 	for rows := range m.pass.capacity {
 		c := w.cut(rows + 1)
-		m.operandSize = max(m.operandSize, ceilDiv(w.depth, c.segment)*c.rows*c.inStride)
+		m.operandSize = max(m.operandSize, w.operandBytes(c))
 		m.workerFloats = max(m.workerFloats, w.depth, c.blockRows*c.sumStride())
 	}
 	return x
@@ -86,15 +89,24 @@ func (x *matmul) run(out, in value, rows int) {
 	if rows == 0 {
 		return
 	}
-	x.out, x.in, x.cut = out, in, x.w.cut(rows)
-	pool := x.m.pool
-	pool.run(x.prepareTask, rows, atLeast(claimNumbers/x.w.cols))
+	x.begin(out, in, rows, x.m.operand)
+	x.m.pool.run(x.prepareTask, rows, atLeast(claimNumbers/x.w.cols))
+	x.m.pool.run(x.multiplyTask, x.items(), x.share(1))
+}
 
+func (x *matmul) begin(out, in value, rows int, operands []byte) {
+	x.out, x.in, x.cut, x.operands = out, in, x.w.cut(rows), operands
+}
+
+func (x *matmul) items() int { return ceilDiv(x.rows, x.blockRows) * x.panels }
+
+// share is that of the items of a job with so many products like this one.
+func (x *matmul) share(products int) share {
 	claim := max(claimBytes/x.w.panelBytes/x.w.TileCount(x.blockRows), 1)
-	if streams := x.wide.Panels; streams > 0 && x.panels >= 4*streams*pool.threads {
+	if streams := x.wide.Panels; streams > 0 && products*x.panels >= 4*streams*x.m.pool.threads {
 		claim = roundUp(claim, streams)
 	}
-	pool.run(x.multiplyTask, ceilDiv(rows, x.blockRows)*x.panels, atLeast(claim))
+	return atLeast(claim)
 }
 
 func (x *matmul) cost(rows int) (bytes, flops int) {
@@ -106,7 +118,7 @@ func (x *matmul) cost(rows int) (bytes, flops int) {
 
 // operand returns the prepared activations of a row from an input on. They lie segment by segment.
 func (x *matmul) operand(row, input int) []byte {
-	return x.m.operand[(input/x.segment*x.rows+row)*x.inStride:]
+	return x.operands[(input/x.segment*x.rows+row)*x.inStride:]
 }
 
 func (x *matmul) prepare(worker, from, to int) {

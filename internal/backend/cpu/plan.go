@@ -24,6 +24,7 @@ type machine struct {
 	vectors     map[*op.Tensor]*vector
 	values      map[*op.Value]*value
 	ropes       []*ropeTable
+	routings    map[routingShape]*routing
 	caches      []*cache
 	slots       []slot
 	pass        pass
@@ -68,7 +69,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	}
 	m := &machine{
 		Set: b.kernels, pool: b.pool, config: cfg, vocab: p.Vocab(),
-		weights: map[*op.Weight]*weight{}, vectors: map[*op.Tensor]*vector{},
+		weights: map[*op.Weight]*weight{}, vectors: map[*op.Tensor]*vector{}, routings: map[routingShape]*routing{},
 		workers: make([]worker, b.pool.threads),
 	}
 	m.weightMemory.hugePages, m.scratchMemory.hugePages, m.cacheMemory.hugePages = true, true, true
@@ -87,6 +88,8 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 			m.nodes = append(m.nodes, m.newNorm(o))
 		case *op.Linear:
 			m.nodes = append(m.nodes, m.newLinear(o))
+		case *op.MoE:
+			m.nodes = append(m.nodes, m.newMoE(o))
 		case *op.Attention:
 			rope := m.ropeTable(o.Rope) // adds a node for each new table
 			m.nodes = append(m.nodes, m.newAttention(o, rope))

@@ -27,6 +27,8 @@ func validate(p *op.Program, cfg op.Config) error {
 			weights = []*op.Weight{o.Tokens, o.Positions}
 		case *op.Linear:
 			weights = []*op.Weight{o.Weight}
+		case *op.MoE:
+			weights = o.Weights()
 		case *op.Output:
 			weights = []*op.Weight{o.Weight}
 		}

@@ -185,6 +185,8 @@ func checkOp(o op.Op, program *op.Program, h hardware) error {
 		if o.Tokens.Quantization.Format != op.Unquantized {
 			return errors.New("a GPU keeps embeddings in 16 bits")
 		}
+	case *op.MoE:
+		return errors.New("a mixture of experts does not run on a GPU: use --device cpu")
 	case *op.Attention:
 		if group := o.Heads / program.Groups[o.Group].KVHeads; group > queriesInSpan {
 			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", group, queriesInSpan)

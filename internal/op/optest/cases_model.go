@@ -11,6 +11,8 @@ type model struct {
 	// gpt2 has learned positions, layer norm, biases, a plain MLP and tied embeddings.
 	gpt2   bool
 	format op.Format
+	// mixture, unless zero, takes the place of the MLP.
+	mixture mixture
 }
 
 var (
@@ -68,6 +70,11 @@ func (m model) record(tr *trial) {
 			mixed, stream = tr.pick(mixed), tr.pick(stream)
 		}
 		branch = tr.linear(op.Linear{In: mixed, Weight: weight(h.width(), m.hidden)})
+		if m.mixture.experts > 0 {
+			x := norm()
+			branch = tr.moe(x, tr.linear(op.Linear{In: x, Weight: weight(m.hidden, m.mixture.experts)}), m.mixture)
+			continue
+		}
 		up := op.Linear{In: norm(), Activation: op.SiLU, Gated: true}
 		if m.gpt2 {
 			up.Activation, up.Gated, up.Weight = op.GELUTanh, false, weight(m.hidden, m.mlp)

@@ -21,6 +21,8 @@ type Options struct {
 	Formats []op.Format
 	// PlainEmbeddings says that the back end looks tokens up only in unquantized tables.
 	PlainEmbeddings bool
+	// DenseOnly says that the back end has no op.MoE.
+	DenseOnly bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
@@ -62,7 +64,7 @@ func table(options Options, dtype op.DType) []testCase {
 	options = options.beyond(dtype)
 	return slices.Concat(
 		embedCases(options), normCases(options), linearCases(options), outputCases(options), randomCases(options),
-		attentionCases(options), modelCases(options), stepCases(options), samplingCases(),
+		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
 	)
 }
 

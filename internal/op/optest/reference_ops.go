@@ -16,6 +16,8 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 		r.norm(o, p.values)
 	case *op.Linear:
 		p.values[o.Out] = r.linear(o, p.values[o.In])
+	case *op.MoE:
+		p.values[o.Out] = r.moe(o, p.values[o.In], p.values[o.Scores])
 	case *op.Attention:
 		p.values[o.Out], err = r.attention(o, p.values[o.QKV], p.tokens)
 	case *op.Pick:
@@ -41,6 +43,8 @@ func opName(o op.Op) string {
 		return "norm"
 	case *op.Linear:
 		return fmt.Sprintf("linear %dx%d", o.Weight.Cols(), o.Weight.Rows())
+	case *op.MoE:
+		return "experts"
 	case *op.Attention:
 		return "attention"
 	case *op.Pick:

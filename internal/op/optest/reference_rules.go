@@ -67,6 +67,8 @@ func shapesAgree(p *op.Program, o op.Op) bool {
 		}
 		return o.Out.Rows == o.In.Rows && o.In.Width == o.Weight.Cols() && outputs == o.Weight.Rows() &&
 			(!o.Gated || len(parts) == 2 && parts[0].Matrix.Rows == o.Out.Width)
+	case *op.MoE:
+		return moeShapesAgree(o)
 	case *op.Attention:
 		if o.Group < 0 || o.Group >= len(p.Groups) {
 			return false

@@ -147,6 +147,8 @@ func weightsOf(p *op.Program) []*op.Weight {
 			weights = appendNew(weights, o.Tokens, o.Positions)
 		case *op.Linear:
 			weights = appendNew(weights, o.Weight)
+		case *op.MoE:
+			weights = append(weights, o.Weights()...)
 		case *op.Output:
 			weights = appendNew(weights, o.Weight)
 		}

@@ -1,0 +1,160 @@
+package cpu
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// moe gives every token a row for each of its experts, sorts the rows by expert, and runs the experts
+// that have any as two grouped products. A token adds up its rows from the best score down, so
+// nothing in its result depends on the other tokens.
+type moe struct {
+	*op.MoE
+	*routing
+	m               *machine
+	out, in, scores *value
+	up, down        *matmulGroup
+
+	chooseTask, gatherTask, mixTask task
+}
+
+// routing is the scratch memory that the layers of one shape share.
+type routing struct {
+	routes []route // Chosen for each token
+	// starts has each expert's first row, and then the number of rows.
+	starts []int
+	// routed holds the experts' inputs, and in the end their outputs.
+	routed, hidden value
+}
+
+type routingShape struct{ experts, chosen, width, hidden int }
+
+// route is a token's way through one expert.
+type route struct {
+	expert, row int
+	share       float32
+}
+
+func (m *machine) newMoE(o *op.MoE) *moe {
+	e := &moe{MoE: o, m: m, out: m.values[o.Out], in: m.values[o.In], scores: m.values[o.Scores]}
+	e.routing = m.routing(routingShape{len(o.Experts), o.Chosen, o.In.Width, o.Experts[0].Down.Cols()})
+	e.chooseTask, e.gatherTask, e.mixTask = e.choose, e.gather, e.mix
+	gate := func(out, gate, up []float32) {
+		m.activate(out, gate, o.Activation)
+		m.Mul(out, out, up)
+	}
+	var ups, downs []*matmul
+	for _, expert := range o.Experts {
+		ups = append(ups, m.newMatmul(m.weight(expert.Up), true, gate))
+		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, func(out, sums, _ []float32) { copy(out, sums) }))
+	}
+	e.up, e.down = m.newMatmulGroup(ups, m.pass.capacity*o.Chosen), m.newMatmulGroup(downs, m.pass.capacity*o.Chosen)
+	return e
+}
+
+func (m *machine) routing(shape routingShape) *routing {
+	if m.routings[shape] == nil {
+		r, rows := &routing{routed: value{width: shape.width}, hidden: value{width: shape.hidden}}, m.pass.capacity*shape.chosen
+		reserve(&m.scratchMemory, &r.routes, rows)
+		reserve(&m.scratchMemory, &r.starts, shape.experts+1)
+		reserve(&m.scratchMemory, &r.routed.numbers, rows*shape.width)
+		reserve(&m.scratchMemory, &r.hidden.numbers, rows*shape.hidden)
+		m.routings[shape] = r
+	}
+	return m.routings[shape]
+}
+
+func (e *moe) name() string {
+	return fmt.Sprintf("experts %d of %d, %dx%d", e.Chosen, len(e.Experts), e.in.width, e.hidden.width)
+}
+
+func (e *moe) run() {
+	tokens, pool := e.m.pass.count(e.In.Rows), e.m.pool
+	share := atLeast(claimNumbers / (e.Chosen * e.in.width))
+	pool.run(e.chooseTask, tokens, share)
+	e.sort(e.routes[:tokens*e.Chosen])
+	pool.run(e.gatherTask, tokens, share)
+	e.up.run(&e.hidden, &e.routed, e.starts)
+	e.down.run(&e.routed, &e.hidden, e.starts)
+	pool.run(e.mixTask, tokens, share)
+}
+
+// cost counts only the experts that the pass has chosen.
+func (e *moe) cost() (bytes, flops int) {
+	upBytes, upFLOPs := e.up.cost()
+	downBytes, downFLOPs := e.down.cost()
+	return upBytes + downBytes, upFLOPs + downFLOPs
+}
+
+func (e *moe) routesOf(token int) []route { return e.routes[token*e.Chosen:][:e.Chosen] }
+
+func (e *moe) choose(_, from, to int) {
+	for token := from; token < to; token++ {
+		scores, best := e.scores.row(token), e.routesOf(token)[:0]
+		for expert, score := range scores {
+			rank := len(best)
+			for rank > 0 && score > scores[best[rank-1].expert] {
+				rank--
+			}
+			if rank < e.Chosen {
+				best = slices.Insert(best[:min(len(best), e.Chosen-1)], rank, route{expert: expert})
+			}
+		}
+		e.setShares(best, scores)
+	}
+}
+
+func (e *moe) setShares(best []route, scores []float32) {
+	weight := func(expert int) float64 { return math.Exp(float64(scores[expert] - scores[best[0].expert])) }
+	var total float64
+	if e.Normalized {
+		for _, r := range best {
+			total += weight(r.expert)
+		}
+	} else {
+		for expert := range scores {
+			total += weight(expert)
+		}
+	}
+	for i, r := range best {
+		best[i].share = float32(weight(r.expert) / total)
+	}
+}
+
+// sort gives the routes their rows, and fills starts.
+func (e *moe) sort(routes []route) {
+	clear(e.starts)
+	for i, r := range routes {
+		routes[i].row = e.starts[r.expert+1]
+		e.starts[r.expert+1]++
+	}
+	for expert := range e.Experts {
+		e.starts[expert+1] += e.starts[expert]
+	}
+	for i, r := range routes {
+		routes[i].row += e.starts[r.expert]
+	}
+}
+
+func (e *moe) gather(_, from, to int) {
+	for token := from; token < to; token++ {
+		for _, r := range e.routesOf(token) {
+			copy(e.routed.row(r.row), e.in.row(token))
+		}
+	}
+}
+
+func (e *moe) mix(_, from, to int) {
+	for token := from; token < to; token++ {
+		out := e.out.row(token)
+		clear(out)
+		for _, r := range e.routesOf(token) {
+			row := e.routed.row(r.row)
+			e.m.Affine(row, row, r.share, 0)
+			e.m.Add(out, out, row)
+		}
+	}
+}

@@ -1,0 +1,89 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// expertLayout is the part of a layout that names a layer's experts.
+type expertLayout struct {
+	router string
+	// up and down have %d for the expert's number. If stacked, each is instead the whole name of one
+	// tensor of three dimensions, [experts, outputs, inputs].
+	up      []string
+	down    string
+	stacked bool
+}
+
+// stackedExperts is how transformers 5 holds the experts of every family, and can save them.
+func stackedExperts(block, router string) expertLayout {
+	return expertLayout{block + router, []string{block + "experts.gate_up_proj"}, block + "experts.down_proj", true}
+}
+
+// mixture is the parameters of an op.MoE, and the router that scores its experts.
+type mixture struct {
+	*mixtureConfig
+	router     matrix
+	ups, downs []matrix
+}
+
+// experts finds the mixture that the checkpoint has under prefix, and names it from as on.
+func (f *finder) experts(prefix, as string) *mixture {
+	m := &mixture{mixtureConfig: &f.mixture}
+	names := m.layouts[max(0, slices.IndexFunc(m.layouts, func(l expertLayout) bool { return l.stacked && f.files.Has(prefix+l.down) }))]
+	// The router keeps its precision: it is small, and an error in it changes which experts run.
+	router := &op.Weight{Parts: []op.Part{f.part(prefix+names.router, false, f.width, m.experts)}}
+	m.router = matrix{Weight: router, name: as + "router", split: copied}
+
+	find := func(names []string, inputs int, outputs ...int) (weights []*op.Weight) {
+		for expert := range m.experts {
+			own := make([]string, len(names))
+			for i, name := range names {
+				own[i] = fmt.Sprintf(name, expert)
+			}
+			weights = append(weights, f.linear(prefix, own, false, inputs, outputs...))
+		}
+		return weights
+	}
+	if names.stacked {
+		find = func(names []string, inputs int, outputs ...int) []*op.Weight {
+			return f.unstack(prefix+names[0], inputs, outputs[0], len(outputs))
+		}
+	}
+	ups, downs := find(names.up, f.width, m.width, m.width), find([]string{names.down}, m.width, f.width)
+	for i := range m.experts {
+		m.ups = append(m.ups, matrix{Weight: ups[i], name: fmt.Sprintf("%sexperts.%d.up", as, i), split: byOutputs})
+		m.downs = append(m.downs, matrix{Weight: downs[i], name: fmt.Sprintf("%sexperts.%d.down", as, i), split: byInputs})
+	}
+	return m
+}
+
+// unstack cuts a tensor into a weight for each expert, of equal parts.
+func (f *finder) unstack(name string, inputs, outputs, parts int) (weights []*op.Weight) {
+	stack := f.tensor(name, randomMatrix, f.mixture.experts, parts*outputs, inputs)
+	for expert := range f.mixture.experts {
+		w := &op.Weight{Quantization: f.options.Layers}
+		for part := range parts {
+			w.Parts = append(w.Parts, op.Part{Matrix: sliceRows(stack, (expert*parts+part)*outputs, outputs)})
+		}
+		weights = append(weights, w)
+	}
+	return weights
+}
+
+// experts records a mixture. Every rank of a tensor group routes alike, and has a share of the width of
+// every expert, so their loads are equal whatever the tokens choose.
+func (b *builder) experts(x *value, m *mixture, activation op.Activation) *value {
+	scores := b.linear(x, m.router)
+	o := &op.MoE{
+		Out: b.newValue(x.base.Width), In: b.read(x), Scores: b.read(scores),
+		Chosen: m.chosen, Normalized: m.normalized, Activation: activation,
+	}
+	for i := range m.experts {
+		o.Experts = append(o.Experts, op.Expert{Up: m.ups[i].shard(b.rank), Down: m.downs[i].shard(b.rank)})
+	}
+	b.record(o)
+	return &value{base: b.sumOverRanks(o.Out)}
+}

@@ -1,0 +1,81 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Llama's descendants whose MLP is a mixture of experts.
+
+// mixtureConfig is zero for a dense model.
+type mixtureConfig struct {
+	experts, chosen int
+	width           int // of an expert
+	normalized      bool
+	// layouts has the published one first.
+	layouts []expertLayout
+}
+
+// maxExpertsInAll bounds layers × experts.
+const maxExpertsInAll = 1 << 16
+
+// readExperts makes every layer a mixture.
+func (c *Config) readExperts(s *settings, usualExperts, width int, layouts ...expertLayout) {
+	experts := cmp.Or(s.count("num_local_experts", op.MaxExperts), s.count("num_experts", op.MaxExperts), usualExperts)
+	c.mixture = mixtureConfig{experts, s.size("num_experts_per_tok", op.MaxChosen), width, true, layouts}
+	if c.mixture.chosen > experts {
+		s.refuse("num_experts_per_tok is %d, and there are only %d experts", c.mixture.chosen, experts)
+	}
+	if experts*len(c.layers) > maxExpertsInAll {
+		s.refuse("%d layers of %d experts are more than %d experts in all", len(c.layers), experts, maxExpertsInAll)
+	}
+	for i := range c.layers {
+		c.layers[i].sparse = true
+	}
+}
+
+var mixtral = family{
+	defaults: `{"max_position_embeddings": 131072, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e6,
+		"num_key_value_heads": 8, "num_experts_per_tok": 2}`,
+	read: func(c *Config, s *settings) {
+		mistral.read(c, s)
+		const expert = "block_sparse_moe.experts.%d."
+		published := expertLayout{router: "block_sparse_moe.gate", up: []string{expert + "w1", expert + "w3"}, down: expert + "w2"}
+		c.readExperts(s, 8, c.mlpWidth, published, stackedExperts("mlp.", "gate"))
+	},
+}
+
+var qwen3MoE = family{
+	defaults: `{"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+		"num_key_value_heads": 4, "sliding_window": 4096, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
+		"decoder_sparse_step": 1}`,
+	read: func(c *Config, s *settings) {
+		qwen3.read(c, s)
+		c.readWindows(s, optionalWindow(s), everyLayer)
+		const expert = "mlp.experts.%d."
+		published := expertLayout{router: "mlp.gate", up: []string{expert + "gate_proj", expert + "up_proj"}, down: expert + "down_proj"}
+		c.readExperts(s, 128, s.size("moe_intermediate_size", maxWidth), published, stackedExperts("mlp.", "gate"))
+		c.mixture.normalized = get[bool](s, "norm_topk_prob")
+		dense, step := get[[]int](s, "mlp_only_layers"), s.size("decoder_sparse_step", maxLayers)
+		for i := range c.layers {
+			c.layers[i].sparse = (i+1)%step == 0 && !slices.Contains(dense, i)
+		}
+	},
+}
+
+var graniteMoE = family{
+	defaults: `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+		"num_experts_per_tok": 2}`,
+	read: func(c *Config, s *settings) {
+		c.readLlama(s)
+		c.readAttentionBias(s)
+		c.readGraniteScales(s)
+		const block = "block_sparse_moe."
+		published := expertLayout{
+			router: block + "router.layer", up: []string{block + "input_linear.weight"}, down: block + "output_linear.weight", stacked: true,
+		}
+		c.readExperts(s, 8, c.mlpWidth, published, stackedExperts(block, "router"))
+	},
+}

@@ -1,0 +1,41 @@
+package op
+
+// MoE is a mixture of experts: it sends each token through a few of many gated MLPs.
+//
+//	Out = Σ share(e) · Down(e)(Activation(gate) * up), where gate and up are Up(e)(In)
+//
+// The sum is over the token's Chosen experts with the highest Scores, of which the first wins a tie.
+// A share is the softmax of the scores: of all of them, or if Normalized of the chosen ones.
+type MoE struct {
+	Out, In *Value
+	// Scores has a column for each expert.
+	Scores     *Value
+	Experts    []Expert
+	Chosen     int
+	Normalized bool
+	Activation Activation
+}
+
+// Expert is one MLP of a MoE. All have the same shapes and quantization, and no bias.
+type Expert struct {
+	// Up has two equal parts, gate and up.
+	Up, Down *Weight
+}
+
+// MaxExperts and MaxChosen bound a MoE.
+const (
+	MaxExperts = 1024
+	MaxChosen  = 32
+)
+
+// Weights lists those of all experts.
+func (o *MoE) Weights() []*Weight {
+	weights := make([]*Weight, 0, 2*len(o.Experts))
+	for _, e := range o.Experts {
+		weights = append(weights, e.Up, e.Down)
+	}
+	return weights
+}
+
+func (o *MoE) Reads() []*Value  { return []*Value{o.In, o.Scores} }
+func (o *MoE) Writes() []*Value { return []*Value{o.Out} }

@@ -1,0 +1,99 @@
+package optest
+
+import (
+	"github.com/aloft/aloft/internal/op"
+)
+
+// mixture is the shape of an op.MoE.
+type mixture struct {
+	experts, chosen, hidden int
+	normalized              bool
+	format                  op.Format
+}
+
+func (r *recorder) moe(in, scores *op.Value, m mixture) *op.Value {
+	o := &op.MoE{Out: new(*in), In: in, Scores: scores, Chosen: m.chosen, Normalized: m.normalized, Activation: op.SiLU}
+	for range m.experts {
+		o.Experts = append(o.Experts, op.Expert{
+			Up:   r.weight(op.BF16, quantization(m.format), false, in.Width, m.hidden, m.hidden),
+			Down: r.weight(op.BF16, quantization(m.format), false, m.hidden, in.Width),
+		})
+	}
+	r.record(o)
+	return o.Out
+}
+
+// moeCase routes by the first columns of an embedding. No back end rounds those, so all must choose
+// the same experts.
+type moeCase struct {
+	name  string
+	width int
+	mixture
+	picked bool
+	// rescore, if set, changes a token's scores.
+	rescore func(token int, scores []float32)
+	steps   func(*script)
+}
+
+func moeCases(options Options) []testCase {
+	if options.DenseOnly {
+		return nil
+	}
+	everyCount, ragged := (*script).everyTokenCount, (*script).raggedRows
+	few := mixture{experts: 8, chosen: 2, hidden: 40, normalized: true}
+	specs := []moeCase{
+		{name: "two_of_eight", width: 72, mixture: few, steps: everyCount},
+		{name: "shares_of_all_scores", width: 136, mixture: mixture{experts: 40, chosen: 5, hidden: 8}, steps: ragged},
+		{name: "one_after_pick", width: 40, mixture: mixture{experts: 8, chosen: 1, hidden: 136}, picked: true, steps: ragged},
+		{name: "ties_crowd_the_first", width: 40, mixture: few, steps: everyCount, rescore: func(token int, scores []float32) {
+			clear(scores)
+			scores[token%len(scores)] = 1
+		}},
+		{name: "scores_that_overflow_exp", width: 40, mixture: few, steps: ragged, rescore: func(_ int, scores []float32) {
+			for i := range scores {
+				scores[i] = op.BF16.Round(scores[i] + 100)
+			}
+		}},
+		{name: "nan_spoils_one_token", width: 40, mixture: few, steps: ragged, rescore: func(token int, scores []float32) {
+			if token%5 == 3 {
+				poison(scores)
+			}
+		}},
+	}
+	for _, format := range options.Formats {
+		specs = append(specs, moeCase{name: format.String(), width: 136, mixture: mixture{8, 3, 72, true, format}, steps: ragged})
+	}
+	if options.Large {
+		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, mixture: mixture{128, 8, 64, true, op.Unquantized}, steps: everyCount})
+		for _, format := range options.everyFormat() {
+			specs = append(specs, moeCase{name: "large_" + formatName(format), width: 1088, mixture: mixture{8, 2, 576, true, format}, steps: ragged})
+		}
+	}
+	// With every expert chosen, the rounding of a score cannot change the choice.
+	mixed := model{vocab: 101, hidden: 64, layers: []heads{llamaHeads, llamaHeads}, mixture: mixture{experts: 8, chosen: 8, hidden: 24}}
+	cases := []testCase{{"moe/model", mixed.build}, {"moe/deterministic", deterministic(mixed, 90)}}
+	for _, c := range specs {
+		cases = append(cases, testCase{"moe/" + c.name, c.build})
+	}
+	return cases
+}
+
+func (c moeCase) build(tr *trial) {
+	table := tr.embeddings(c.width, c.width)
+	if c.rescore != nil {
+		for token, row := range table {
+			c.rescore(token, row[:c.experts])
+		}
+	}
+	x := tr.lookUp(table)
+	if c.picked {
+		x = tr.pick(x)
+	}
+	scores := tr.linear(op.Linear{In: x, Weight: weightOf(tr.tensor(op.BF16, oneHot(c.experts, c.width)), unquantized)})
+	tr.expose(tr.moe(x, scores, c.mixture))
+	tr.slack *= 3
+	if c.format == op.FormatFP8 {
+		tr.fp8Noise = 0.09
+	}
+	c.steps(&tr.script)
+}
