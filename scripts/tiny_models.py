@@ -79,7 +79,7 @@ def newer_rope(rope_type: str, **keys: object) -> Config:
     return {"rope_parameters": {"rope_type": rope_type, "rope_theta": 1000.0, **keys}}
 
 
-LONG_ROPE: Config = {"short_factor": [1 + i / 4 for i in range(8)], "long_factor": [9.0] * 8}
+LONG_ROPE: Config = {"short_factor": [1 + i / 4 for i in range(8)], "long_factor": [1.1 + 3 * i for i in range(8)]}
 
 TINY = {
     "llama": Tiny(
@@ -93,6 +93,7 @@ TINY = {
             "rope-linear-rope-type": older_rope({"rope_type": "linear", "factor": 2.0}),
             "rope-linear-parameters": newer_rope("linear", factor=2.0),
             "rope-dynamic": newer_rope("dynamic", factor=2.0),
+            "rope-dynamic-long": newer_rope("dynamic", factor=4.0) | {"max_position_embeddings": 16},
             "rope-llama3": newer_rope(
                 "llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **{TRAINED: 128}
             ),
@@ -152,6 +153,7 @@ TINY = {
         edits={
             "partial": older_rope(None, partial_rotary_factor=0.75),
             "longrope": older_rope({"type": "longrope"} | LONG_ROPE, max_position_embeddings=2048),
+            "longrope-long": older_rope({"type": "longrope"} | LONG_ROPE, max_position_embeddings=2048) | {TRAINED: 32},
         },
     ),
     "smollm3": Tiny(

@@ -82,7 +82,7 @@ func (b *build) plan() error {
 	b.Layout = world.Layout{TP: cmp.Or(b.Layout.TP, stored.TP, 1), PP: cmp.Or(b.Layout.PP, stored.PP, 1), CP: cmp.Or(b.Layout.CP, stored.CP, 1)}
 	text, textErr := loadText(b.files, b.Tokenizer)
 	tied, tiedErr := model.Tied(b.architecture, b.files)
-	if err := cmp.Or(b.Layout.Validate(), b.checkContext(&b.Options), textErr, tiedErr); err != nil {
+	if err := cmp.Or(b.Layout.Validate(), b.fitContext(&b.Options), textErr, tiedErr); err != nil {
 		return err
 	}
 	if text.Tokenizer == nil {

@@ -134,7 +134,7 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 		s.architecture.DType, e.maxBeamWidth = cmp.Or(dtypes[header.DType], s.architecture.DType), limits.MaxBeamWidth
 		s.maxSeqLen = limits.MaxSeqLen
 	}
-	if err := cmp.Or(s.checkContext(o), s.architecture.CheckLayout(layout)); err != nil {
+	if err := cmp.Or(s.fitContext(o), s.architecture.CheckLayout(layout)); err != nil {
 		return err
 	}
 	if !o.NoSamplingDefaults {

@@ -46,7 +46,7 @@ func ReadOutline(ctx context.Context, name string, o Options) (*Outline, error) 
 	if err := s.load(nil); err != nil {
 		return nil, err
 	}
-	return &Outline{s}, s.checkContext(&o)
+	return &Outline{s}, s.fitContext(&o)
 }
 
 // CheckLayout says why the model cannot be divided in that way, if it cannot.

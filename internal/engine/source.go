@@ -120,10 +120,16 @@ func (s *source) rankData(rank int) (name string, data *io.SectionReader, err er
 	return name, io.NewSectionReader(file, 0, info.Size()), nil
 }
 
-func (s *source) checkContext(o *Options) error {
-	if o.MaxSeqLen > s.architecture.MaxSeqLen {
-		return fmt.Errorf("--max-seq-len is %d, and the model's context is only %d", o.MaxSeqLen, s.architecture.MaxSeqLen)
+// fitContext stretches the model to the context that was asked for.
+func (s *source) fitContext(o *Options) error {
+	asked, usual, longest := cmp.Or(o.MaxSeqLen, s.maxSeqLen), s.architecture.MaxSeqLen, s.architecture.LongestSeqLen()
+	if o.MaxSeqLen > longest {
+		return fmt.Errorf("--max-seq-len is %d, and the model's context is only %d", o.MaxSeqLen, longest)
 	}
+	if asked == 0 && longest > usual {
+		o.Log.Info(fmt.Sprintf("the context is %d tokens; --max-seq-len takes up to %d, and then stretches RoPE for all sequences", usual, longest))
+	}
+	s.architecture.Stretch(asked)
 	return nil
 }
 

@@ -20,7 +20,7 @@ import (
 type Config struct {
 	// Family is the model_type, such as "llama".
 	Family string
-	// MaxSeqLen is the most positions that the model can compute.
+	// MaxSeqLen is the most positions that the model can compute without Stretch.
 	MaxSeqLen int
 	Vocab     int
 	// DType is the precision in which the config says that the weights are stored.
@@ -42,6 +42,9 @@ type Config struct {
 	parallelBranches     bool // attention and the MLP read the same input
 	bias                 biases
 	mixture              mixtureConfig
+
+	longestSeqLen int
+	stretches     []func(seqLen int) // of the RoPEs whose frequencies depend on the length
 
 	layout layout
 }

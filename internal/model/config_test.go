@@ -51,7 +51,7 @@ func TestParse(t *testing.T) {
 		{"llama", `{"rope_interleaved": false, "sliding_window": null, "unheard_of": 1}`, 4096, 320, op.BF16},
 		{"qwen2", `{"rope_scaling": {"type": "yarn", "factor": 4}}`, 256, 48, op.BF16},
 		{"phi3", `{"max_position_embeddings": 2048,
-			"rope_scaling": {"type": "su", "short_factor": [1,1,1,1,1,1,1,1]}}`, 64, 48, op.BF16},
+			"rope_scaling": {"type": "su", "short_factor": [1,1,1,1,1,1,1,1], "long_factor": [2,2,2,2,2,2,2,2]}}`, 64, 48, op.BF16},
 	} {
 		got := must(model.Parse(edited(t, c.name, c.edit)))(t)
 		if got.MaxSeqLen != c.maxSeqLen || got.Vocab != c.vocab || got.DType != c.dtype {
@@ -67,6 +67,7 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 		{"llama", `{"rope_scaling": {"type": "spiral", "factor": 2}}`, `RoPE type "spiral"`},
 		{"llama", `{"rope_scaling": {"type": "linear"}}`, `rope_scaling.factor is missing`},
 		{"llama", `{"rope_parameters": {"mrope_section": [2, 3, 3]}}`, `rope_parameters.mrope_section`},
+		{"phi3", `{"rope_scaling": {"type": "longrope", "long_factor": [1, 2]}}`, `short_factor must hold 8|long_factor must hold 8`},
 		{"llama", `{"partial_rotary_factor": 0.5}`, `partial_rotary_factor`},
 		{"llama", `{"head_dim": 15}`, `RoPE cannot rotate 15`},
 		{"llama", `{"num_key_value_heads": 3}`, `4 attention heads|3 key-value heads`},
@@ -109,6 +110,7 @@ func checkParse(t *testing.T, text []byte, random *checkpoint.Checkpoint) {
 		}
 		return
 	}
+	config.Stretch(config.LongestSeqLen())
 	program, err := model.Record(config, random, model.Options{})
 	if err == nil {
 		limits := op.Config{DType: op.F32, KVDType: op.F32, Slots: 1, MaxTokens: 1, MaxSeqLen: 1, BlockSize: 16}

@@ -47,7 +47,9 @@ func TestLogitsMatchTransformers(t *testing.T) {
 	for name, a := range readAnswers(t) {
 		for device, backend := range backends {
 			t.Run(name+"/"+device, func(t *testing.T) {
-				program := record(t, filepath.Join(modelsDir, a.Checkpoint), a.Config, model.Options{})
+				config := must(model.Parse(a.Config))(t)
+				config.Stretch(len(a.Tokens))
+				program := must(model.Record(config, open(t, filepath.Join(modelsDir, a.Checkpoint)), model.Options{}))(t)
 				want := make([]float32, len(a.Logits)/op.F32.Size())
 				op.F32.Decode(want, a.Logits)
 				kept := len(want) / len(a.Tokens)

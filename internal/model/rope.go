@@ -44,13 +44,11 @@ func (c *Config) newRope(s, r *settings, base, share float64) *op.Rope {
 	case kind == "linear":
 		slow(rope, r.positive("factor"), func(int) float64 { return 1 })
 	case kind == "dynamic":
-		r.positive("factor") // it acts only past MaxSeqLen
+		c.scaleDynamic(rope, base, r.positive("factor"))
 	case kind == "llama3":
 		scaleLlama3(rope, r, trained)
 	case kind == "longrope", c.Family == "phi3" && (kind == "su" || kind == "yarn"):
-		// Past the trained length, transformers changes the frequencies of all positions at once.
-		scaleLongRope(rope, r, trained, r.positiveOr("factor", stretch))
-		c.MaxSeqLen = min(c.MaxSeqLen, trained)
+		c.scaleLongRope(rope, r, base, trained, r.positiveOr("factor", stretch))
 	case kind == "yarn":
 		factor := r.positiveOr("factor", stretch)
 		scaleYaRN(rope, r, trained, factor, base)
@@ -65,18 +63,26 @@ func (c *Config) newRope(s, r *settings, base, share float64) *op.Rope {
 
 const trainedLengthKey = "original_max_position_embeddings"
 
-// plainRope rounds where transformers does, since an error in a frequency grows with the position.
 func (c *Config) plainRope(s *settings, base float64, dims int) *op.Rope {
 	if dims < 2 || dims > c.headDim || dims%2 != 0 {
 		s.refuse("RoPE cannot rotate %d of a head's %d dimensions", dims, c.headDim)
 		dims = 2
 	}
 	rope := &op.Rope{Frequencies: make([]float32, dims/2), Gain: 1}
-	for i := range rope.Frequencies {
-		exponent := float32(2*i) / float32(dims)
-		rope.Frequencies[i] = 1 / float32(math.Pow(base, float64(exponent)))
-	}
+	setFrequencies(rope, base, nil)
 	return rope
+}
+
+// setFrequencies rounds where transformers does, since an error in a frequency grows with the
+// position. divisors may be nil.
+func setFrequencies(rope *op.Rope, base float64, divisors []float32) {
+	for i := range rope.Frequencies {
+		period := float32(math.Pow(base, float64(float32(i)/float32(len(rope.Frequencies)))))
+		if divisors != nil {
+			period *= divisors[i]
+		}
+		rope.Frequencies[i] = 1 / period
+	}
 }
 
 // slow blends each frequency with itself divided by factor. A share is clamped to [0, 1].
@@ -120,16 +126,48 @@ func scaleYaRN(rope *op.Rope, r *settings, trained int, factor, base float64) {
 	rope.Gain = float32(r.positiveOr("attention_factor", usual))
 }
 
-// scaleLongRope applies the factors for sequences within the trained length (arXiv:2402.13753).
-func scaleLongRope(rope *op.Rope, r *settings, trained int, factor float64) {
-	r.has("long_factor") // it acts only past MaxSeqLen
-	divisors := get[[]float32](r, "short_factor")
-	if len(divisors) != len(rope.Frequencies) || slices.Min(divisors) <= 0 {
-		r.refuse("%sshort_factor must hold %d numbers above 0", r.path, len(rope.Frequencies))
-		return
+// scaleLongRope divides each frequency by a number from one list within the trained length, and from
+// another past it (arXiv:2402.13753).
+func (c *Config) scaleLongRope(rope *op.Rope, r *settings, base float64, trained int, factor float64) {
+	divisors := func(key string) []float32 {
+		list := get[[]float32](r, key)
+		if len(list) != len(rope.Frequencies) || slices.Min(list) <= 0 {
+			r.refuse("%s%s must hold %d numbers above 0", r.path, key, len(rope.Frequencies))
+			return nil
+		}
+		return list
 	}
-	for i, divisor := range divisors {
-		rope.Frequencies[i] /= divisor
-	}
+	short, long := divisors("short_factor"), divisors("long_factor")
+	setFrequencies(rope, base, short)
 	rope.Gain = float32(r.positiveOr("attention_factor", math.Sqrt(1+math.Log(max(factor, 1))/math.Log(float64(trained)))))
+	c.allowStretch(c.MaxSeqLen, func(int) { setFrequencies(rope, base, long) })
+	c.MaxSeqLen = min(c.MaxSeqLen, trained)
+}
+
+// scaleDynamic raises the base with the length, once that passes the trained one.
+func (c *Config) scaleDynamic(rope *op.Rope, base, factor float64) {
+	trained, dims := float64(c.MaxSeqLen), float64(2*len(rope.Frequencies))
+	c.allowStretch(int(min(trained*factor, maxPositions)), func(seqLen int) {
+		growth := factor*float64(seqLen)/trained - (factor - 1)
+		setFrequencies(rope, base*math.Pow(growth, dims/(dims-2)), nil)
+	})
+}
+
+func (c *Config) allowStretch(longest int, stretch func(seqLen int)) {
+	c.longestSeqLen, c.stretches = max(c.longestSeqLen, longest), append(c.stretches, stretch)
+}
+
+// LongestSeqLen is the most that Stretch can make of MaxSeqLen.
+func (c *Config) LongestSeqLen() int { return max(c.longestSeqLen, c.MaxSeqLen) }
+
+// Stretch raises MaxSeqLen to seqLen, as far as it can, and gives RoPE the frequencies that
+// transformers has for a sequence of that length. They then hold for every sequence, whatever its
+// own length, so a cached key never goes stale.
+func (c *Config) Stretch(seqLen int) {
+	if seqLen = min(seqLen, c.LongestSeqLen()); seqLen > c.MaxSeqLen {
+		c.MaxSeqLen = seqLen
+		for _, stretch := range c.stretches {
+			stretch(seqLen)
+		}
+	}
 }
