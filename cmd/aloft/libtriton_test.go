@@ -15,6 +15,8 @@ func TestTritonLoadsTheLibrary(t *testing.T) {
 	library := filepath.Join(backends, "tensorrtllm", "libtriton_tensorrtllm.so")
 	servetest.Output(t, "go", "build", "-buildvcs=false", "-buildmode=c-shared", "-o", library, "../libtriton")
 	t.Setenv(beAloft, "1")
-	want := servetest.Output(t, os.Args[0], "run", tinyLlama, "hello", "--raw", "--device=cpu", "--max-tokens=20", "--ignore-eos", "--json", "--log-level=error")
-	servetest.Output(t, python, "testdata/triton_host.py", triton, backends, t.TempDir(), tinyLlama, want)
+	twoRanks := filepath.Join(t.TempDir(), "engine")
+	servetest.Output(t, os.Args[0], "build", tinyLlama, "--tp-size=2", "--output-dir", twoRanks)
+	want := servetest.Output(t, os.Args[0], "run", twoRanks, "hello", "--raw", "--device=cpu", "--max-tokens=20", "--ignore-eos", "--json", "--log-level=error")
+	servetest.Output(t, python, "testdata/triton_host.py", triton, backends, t.TempDir(), twoRanks, want)
 }

@@ -40,6 +40,9 @@ type model struct {
 	server  *serve.Server
 	service *triton.Service
 	open    sync.WaitGroup
+
+	publishing     sync.WaitGroup
+	stopPublishing func()
 }
 
 // models finds a *model by Triton's handle.
@@ -60,10 +63,14 @@ func TRITONBACKEND_Initialize(unsafe.Pointer) unsafe.Pointer {
 //export TRITONBACKEND_ModelInitialize
 func TRITONBACKEND_ModelInitialize(handle unsafe.Pointer) unsafe.Pointer {
 	m, err := load(handle)
-	if err == nil {
-		models.Store(handle, m)
+	if err != nil {
+		return toC(err)
 	}
-	return toC(err)
+	var ctx context.Context
+	ctx, m.stopPublishing = context.WithCancel(context.Background())
+	m.publishing.Go(func() { m.publishMetrics(ctx) })
+	models.Store(handle, m)
+	return nil
 }
 
 //export TRITONBACKEND_ModelInstanceExecute
@@ -88,12 +95,14 @@ func TRITONBACKEND_ModelInstanceFinalize(instance unsafe.Pointer) unsafe.Pointer
 
 //export TRITONBACKEND_ModelFinalize
 func TRITONBACKEND_ModelFinalize(handle unsafe.Pointer) unsafe.Pointer {
-	m, loaded := models.LoadAndDelete(handle)
+	found, loaded := models.LoadAndDelete(handle)
 	if !loaded {
 		return nil
 	}
-	server := m.(*model).server
-	return toC(server.Unload(server.Models()[0]))
+	m := found.(*model)
+	m.stopPublishing()
+	m.publishing.Wait()
+	return toC(m.server.Unload(m.server.Models()[0]))
 }
 
 func modelOf(instance unsafe.Pointer) (*model, error) {

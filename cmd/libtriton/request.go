@@ -193,9 +193,9 @@ func writeOutput(response unsafe.Pointer, t tensor.Tensor) error {
 	if err != nil {
 		return err
 	}
-	name, typ := C.CString(t.Name), C.CString(string(t.Type))
-	defer C.free(unsafe.Pointer(name))
-	defer C.free(unsafe.Pointer(typ))
+	var texts cStrings
+	defer texts.free()
+	name, typ := texts.add(t.Name), texts.add(string(t.Type))
 	var (
 		output, buffer unsafe.Pointer
 		memory         C.int

@@ -12,6 +12,13 @@ int TRITONSERVER_StringToDataType(const char *name);
 void *TRITONSERVER_MessageSerializeToJson(void *message, const char **text, size_t *size);
 void *TRITONSERVER_MessageDelete(void *message);
 
+void *TRITONSERVER_ParameterNew(const char *name, int type, const void *value);
+void TRITONSERVER_ParameterDelete(void *parameter);
+void *TRITONSERVER_MetricFamilyNew(void **family, int kind, const char *name, const char *description);
+void *TRITONSERVER_MetricNew(void **metric, void *family, void **labels, uint64_t count);
+void *TRITONSERVER_MetricSet(void *metric, double value);
+void *TRITONSERVER_MetricDelete(void *metric);
+
 void *TRITONBACKEND_ApiVersion(uint32_t *major, uint32_t *minor);
 void *TRITONBACKEND_ModelConfig(void *model, uint32_t version, void **message);
 void *TRITONBACKEND_ModelInstanceModel(void *instance, void **model);

@@ -2,8 +2,10 @@
 
 import atexit
 import contextlib
+import http.client
 import json
 import queue
+import re
 import socket
 import subprocess
 import sys
@@ -39,9 +41,10 @@ parameters { key: "gpt_model_path" value { string_value: "MODEL" } }
 """
 Path(REPOSITORY, NAME, "1").mkdir(parents=True)
 Path(REPOSITORY, NAME, "config.pbtxt").write_text(CONFIG.replace("MODEL", MODEL))
-with socket.create_server(("127.0.0.1", 0)) as probe:
-    port = probe.getsockname()[1]
-flags = f"--model-control-mode=explicit --load-model={NAME} --allow-http=false --allow-metrics=false"
+with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_server(("127.0.0.1", 0)) as other:
+    port, metrics_port = probe.getsockname()[1], other.getsockname()[1]
+flags = f"--model-control-mode=explicit --load-model={NAME} --allow-http=false --allow-gpu-metrics=false"
+flags += f" --metrics-address=127.0.0.1 --metrics-port={metrics_port}"
 flags += f" --grpc-address=127.0.0.1 --grpc-port={port}"
 server = subprocess.Popen([TRITON, "--model-repository", REPOSITORY, "--backend-directory", BACKENDS, *flags.split()])
 atexit.register(server.kill)
@@ -83,12 +86,20 @@ def statistics() -> Any:
     return client.get_inference_statistics(NAME).model_stats[0].inference_stats
 
 
+def metrics() -> str:
+    connection = http.client.HTTPConnection("127.0.0.1", metrics_port)
+    connection.request("GET", "/metrics")
+    return connection.getresponse().read().decode()
+
+
+STEPS = re.compile(r'nv_trt_llm_general_metrics{general_type="iteration_counter",model="tensorrt_llm",.*} [1-9]')
 for _ in range(2):
     eventually(lambda: client.is_model_ready(NAME))
     results = queue.Queue()
     client.start_stream(lambda result, error, into=results: into.put(error or result))
     send(len(want["output_ids"]))
     assert tokens() == want["output_ids"]
+    eventually(lambda: bool(STEPS.search(metrics())))
     send(LONG)
     send(0, stop=True)
     assert len(tokens(finals=2)) < LONG
@@ -101,6 +112,7 @@ for _ in range(2):
     eventually(lambda: statistics().fail.count > 1 and statistics().success.count >= 3)
     client.unload_model(NAME)
     eventually(lambda: client.get_model_repository_index().models[0].state == "UNAVAILABLE")
+    assert not STEPS.search(metrics())
     client.load_model(NAME)
 server.terminate()
 assert server.wait(timeout=60) == 0

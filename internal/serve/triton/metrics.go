@@ -27,19 +27,28 @@ func newCollector(s *Service) collector {
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	for _, m := range c.list() {
-		s := series{out, prometheus.Labels{"model": m.name, "version": version}}
-		sum, definition := m.tally.read(), m.definition.Load()
-		s.requests(&sum)
-		if weights, err := c.server.Model(definition.Engine); err == nil && definition.Kind == trtllm.Tokens {
-			s.engine(weights)
-			s.histogram("nv_llm_input_token_len", "Tokens in a prompt.", "total_input_tokens", sum.promptTokens)
-			s.histogram("nv_llm_output_token_len", "Tokens generated for a prompt.", "total_output_tokens", sum.outputTokens)
-		}
-	}
+	c.collectModels(out)
 	if session, err := c.gpus(); err == nil {
 		if machine, err := session.Read(); err == nil {
 			collectGPUs(out, machine)
+		}
+	}
+}
+
+// ModelMetrics leaves out the GPUs, which are slow to ask.
+func (s *Service) ModelMetrics() prometheus.Collector {
+	return prometheus.CollectorFunc(s.collectModels)
+}
+
+func (s *Service) collectModels(out chan<- prometheus.Metric) {
+	for _, m := range s.list() {
+		own := series{out, prometheus.Labels{"model": m.name, "version": version}}
+		sum, definition := m.tally.read(), m.definition.Load()
+		own.requests(&sum)
+		if weights, err := s.server.Model(definition.Engine); err == nil && definition.Kind == trtllm.Tokens {
+			own.engine(weights)
+			own.histogram("nv_llm_input_token_len", "Tokens in a prompt.", "total_input_tokens", sum.promptTokens)
+			own.histogram("nv_llm_output_token_len", "Tokens generated for a prompt.", "total_output_tokens", sum.outputTokens)
 		}
 	}
 }
