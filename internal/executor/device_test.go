@@ -85,8 +85,9 @@ func newFakeDevice(config Config, model fakeModel) *fakeDevice {
 	return d
 }
 
-func (d *fakeDevice) Stats() op.Stats { return op.Stats{} }
-func (d *fakeDevice) Close() error    { return nil }
+func (d *fakeDevice) Stats() op.Stats      { return op.Stats{} }
+func (d *fakeDevice) Mask([]op.Mask) error { return nil }
+func (d *fakeDevice) Close() error         { return nil }
 
 func (d *fakeDevice) Submit(step *op.Step) error {
 	d.spoilResult()
@@ -225,7 +226,7 @@ func (d *fakeDevice) run(row op.Row) error {
 			next = slot.Tokens[position+1]
 		}
 		var score op.Score
-		d.sampler.Score(d.model(history, hash), history, slot.PromptLen, &slot.Sampling, next, &score)
+		d.sampler.Score(d.model(history, hash), history, slot.PromptLen, &slot.Sampling, nil, next, &score)
 		d.result.Scores = append(d.result.Scores, score)
 		if next == op.NoToken {
 			slot.Tokens = append(slot.Tokens[:end], max(score.Token, 0))

@@ -20,7 +20,7 @@ type oracle struct {
 func (o *oracle) score(scores *Scores, history []int32, next int32, settings op.Sampling, report Report) int32 {
 	var score op.Score
 	settings.Report = op.Report{LogProb: true, Logits: true, Top: int32(report.TopLogProbs)}
-	o.sampler.Score(o.model(history, hashOf(history)), history, int32(len(o.request.Prompt)), &settings, next, &score)
+	o.sampler.Score(o.model(history, hashOf(history)), history, int32(len(o.request.Prompt)), &settings, nil, next, &score)
 	if score.Token == op.NoToken {
 		return op.NoToken
 	}

@@ -27,12 +27,16 @@ type Runner interface {
 	// Submit starts a step without waiting for it. The step and all it refers to must stay
 	// unchanged until its Wait returns. At most MaxInFlight steps are submitted and not waited for.
 	Submit(*Step) error
+	// Mask lets the Masked step that was submitted last choose its tokens, without waiting for it.
+	// It must come before that step's Wait and before the next Submit. There is a mask for each of
+	// the step's Scores, and all must stay unchanged until its Wait returns.
+	Mask([]Mask) error
 	// Wait blocks until the oldest submitted step is done. The result is valid until the next
 	// call of Submit or Wait.
 	Wait() (*Result, error)
 	// Stats may be called at any time, from any goroutine.
 	Stats() Stats
-	// Close waits for the steps in flight and frees everything.
+	// Close waits for the steps in flight, even one that lacks its masks, and frees everything.
 	Close() error
 }
 

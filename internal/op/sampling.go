@@ -27,6 +27,7 @@ type Sampling struct {
 	BadWords [][]int32
 	// NoRepeatNGram bans a token that would repeat an n-gram of the sequence. 0 is off.
 	NoRepeatNGram int32
+	// A position's Mask is the last of the bans.
 
 	// Temperature 0 takes the highest logit, and the lowest token among equals. Otherwise a token's
 	// weight is exp((logit - highest) / Temperature), and the filters below apply. Each filter

@@ -12,12 +12,23 @@ type Step struct {
 	Tokens   []Token
 	Mappings []Mapping
 	Rows     []Row
+	// Masked holds back the choice of tokens until Runner.Mask is called. The host can therefore
+	// submit the step before it knows the tokens that the masks depend on.
+	Masked bool
 }
 
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
 	clear(s.Loads) // which would keep their adapters in memory
-	*s = Step{s.Loads[:0], s.Moves[:0], s.Setups[:0], s.Tokens[:0], s.Mappings[:0], s.Rows[:0]}
+	*s = Step{Loads: s.Loads[:0], Moves: s.Moves[:0], Setups: s.Setups[:0], Tokens: s.Tokens[:0], Mappings: s.Mappings[:0], Rows: s.Rows[:0]}
+}
+
+// Scored is how many Scores the step's Result has.
+func (s *Step) Scored() (scored int) {
+	for _, row := range s.Rows {
+		scored += int(row.Scored)
+	}
+	return scored
 }
 
 // Move copies one KV block. Moves run one after another.
@@ -48,7 +59,9 @@ type Setup struct {
 	Adapter int32
 }
 
-// Token tells a slot of the token that another rank has sampled. No Setup of the step has that slot.
+// Token tells a slot of a token that it has not stored itself: a draft, the outcome of a Verify, or
+// another rank's sample. A step tells a slot all the tokens that it lacks or none, each once, and
+// none if it has a Setup for that slot.
 type Token struct {
 	Slot, Position, ID int32
 }
@@ -64,11 +77,19 @@ type Mapping struct {
 type Row struct {
 	Slot, Start, Count int32
 	// Scored is how many of the row's last positions get a Score, each for the token that
-	// follows it. The slot knows that token already, unless Sample applies.
+	// follows it. The slot knows that token already, unless it is chosen here.
 	Scored int32
 	// Sample chooses the token that follows the row, and stores it in the slot at Start+Count,
 	// where the next step finds it without the host's help. It needs Scored ≥ 1.
 	Sample bool
+	// Verify, in place of Sample, chooses a token at every scored position and stores none. Each
+	// choice sees the slot's tokens up to its position, so the row can check drafts.
+	Verify bool
+}
+
+// Chooses reports whether the token after one of the row's scored positions is chosen, and not looked up.
+func (r Row) Chooses(position int32) bool {
+	return r.Verify || r.Sample && position == r.Start+r.Count-1
 }
 
 // Result is what a Step produced.

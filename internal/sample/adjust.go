@@ -2,6 +2,7 @@ package sample
 
 import (
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
@@ -9,7 +10,7 @@ import (
 
 // adjustedCopy returns the logits as the temperature sees them, and their argmax.
 func (sm *Sampler) adjustedCopy(logits []float32, best int32, seq sequence, s *op.Sampling) ([]float32, int32) {
-	if !s.Adjusts() {
+	if !s.Adjusts() && len(seq.mask) == 0 {
 		return logits, best
 	}
 	sm.adjusted = append(sm.adjusted[:0], logits...)
@@ -70,6 +71,21 @@ func ban(logits []float32, seq sequence, s *op.Sampling) {
 	if n := int(s.NoRepeatNGram); n > 0 {
 		for end := n; end <= len(seq.tokens); end++ {
 			banLast(logits, seq.tokens, seq.tokens[end-n:end])
+		}
+	}
+	if len(seq.mask) > 0 {
+		banOutside(logits, seq.mask)
+	}
+}
+
+func banOutside(logits []float32, mask op.Mask) {
+	for first := 0; first < len(logits); first += 32 {
+		run, outside := logits[first:min(first+32, len(logits))], ^uint32(0)
+		if first/32 < len(mask) {
+			outside = ^mask[first/32]
+		}
+		for ; bits.TrailingZeros32(outside) < len(run); outside &= outside - 1 {
+			run[bits.TrailingZeros32(outside)] = banned
 		}
 	}
 }

@@ -22,11 +22,11 @@ type Sampler struct {
 
 // Score fills out with what s asks to know about the position after history, which holds the
 // sequence up to and including the token that produced logits. The token that follows is next, or
-// is chosen here if next is op.NoToken.
+// is chosen here, within mask, if next is op.NoToken.
 //
 // Score leaves logits unchanged and reuses the memory of out.Top. With op.NoToken it reports
 // nothing but the logits.
-func (sm *Sampler) Score(logits []float32, history []int32, promptLen int32, s *op.Sampling, next int32, out *op.Score) {
+func (sm *Sampler) Score(logits []float32, history []int32, promptLen int32, s *op.Sampling, mask op.Mask, next int32, out *op.Score) {
 	*out = op.Score{Token: op.NoToken, Top: out.Top[:0]}
 	if s.Report.Logits {
 		out.Logits = slices.Clone(logits)
@@ -35,7 +35,7 @@ func (sm *Sampler) Score(logits []float32, history []int32, promptLen int32, s *
 	if best == op.NoToken {
 		return
 	}
-	seq := sequence{history, int(promptLen)}
+	seq := sequence{history, int(promptLen), mask}
 	sampled := next == op.NoToken
 	if sampled {
 		if next = sm.choose(logits, best, seq, s); next == op.NoToken {
@@ -69,8 +69,8 @@ func (sm *Sampler) Score(logits []float32, history []int32, promptLen int32, s *
 }
 
 // Distribution returns each token's chance of being chosen by Score, or nil if none can be.
-func (sm *Sampler) Distribution(logits []float32, history []int32, promptLen int32, s *op.Sampling) []float64 {
-	seq := sequence{history, int(promptLen)}
+func (sm *Sampler) Distribution(logits []float32, history []int32, promptLen int32, s *op.Sampling, mask op.Mask) []float64 {
+	seq := sequence{history, int(promptLen), mask}
 	best := argmax(logits)
 	if best != op.NoToken {
 		logits, best = sm.adjustedCopy(logits, best, seq, s)
@@ -99,10 +99,11 @@ func (sm *Sampler) choose(logits []float32, best int32, seq sequence, s *op.Samp
 	return draw(weights, total, s.Key.Uniform(int32(len(seq.tokens))))
 }
 
-// sequence is the tokens before the one being scored.
+// sequence is the tokens before the one being scored, and the mask on that one.
 type sequence struct {
 	tokens    []int32
 	promptLen int
+	mask      op.Mask
 }
 
 func (seq sequence) output() []int32 { return seq.tokens[min(seq.promptLen, len(seq.tokens)):] }

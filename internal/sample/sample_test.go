@@ -19,7 +19,7 @@ var (
 )
 
 func score(logits []float32, history []int32, promptLen int32, s op.Sampling, next int32) (out op.Score) {
-	new(sample.Sampler).Score(logits, history, promptLen, &s, next, &out)
+	new(sample.Sampler).Score(logits, history, promptLen, &s, nil, next, &out)
 	return out
 }
 
@@ -103,7 +103,7 @@ func TestTopPDecay(t *testing.T) {
 		output []int32
 		kept   int
 	}{{nil, 9}, {[]int32{1}, 5}, {[]int32{1, 1}, 3}, {[]int32{1, 1, 1, 1, 1}, 2}, {[]int32{1, 1, 7}, 9}, {[]int32{7, 1, 7, 1}, 5}} {
-		chances := new(sample.Sampler).Distribution(logits, append([]int32{7, 1}, c.output...), 2, &s)
+		chances := new(sample.Sampler).Distribution(logits, append([]int32{7, 1}, c.output...), 2, &s, nil)
 		if kept := slices.Index(chances, 0); kept != c.kept {
 			t.Errorf("after the output %v, top-p keeps %d tokens, want %d", c.output, kept, c.kept)
 		}
@@ -165,7 +165,7 @@ func TestDrawAgreesWithSorting(t *testing.T) {
 			Key:  op.RandomKey(rapid.Uint64().Draw(t, "key")),
 		}
 		history := make([]int32, 3)
-		want, got := sortedDistribution(logits, s), sampler.Distribution(logits, history, 1, &s)
+		want, got := sortedDistribution(logits, s), sampler.Distribution(logits, history, 1, &s, nil)
 		wantToken, left := int32(op.NoToken), float64(s.Key.Uniform(3))
 		for token := range want {
 			if !(math.Abs(got[token]-want[token]) < 1e-9) {
@@ -176,7 +176,7 @@ func TestDrawAgreesWithSorting(t *testing.T) {
 			}
 		}
 		var out op.Score
-		if sampler.Score(logits, history, 1, &s, op.NoToken, &out); out.Token != wantToken {
+		if sampler.Score(logits, history, 1, &s, nil, op.NoToken, &out); out.Token != wantToken {
 			t.Fatalf("token %d, want %d", out.Token, wantToken)
 		}
 	})
@@ -256,7 +256,7 @@ func scorer(vocab int, s op.Sampling) func() {
 	}
 	var sampler sample.Sampler
 	var out op.Score
-	return func() { sampler.Score(logits, history, 500, &s, op.NoToken, &out) }
+	return func() { sampler.Score(logits, history, 500, &s, nil, op.NoToken, &out) }
 }
 
 func TestWarmSamplerAllocatesNothing(t *testing.T) {
@@ -276,4 +276,24 @@ func BenchmarkScore(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAMaskEqualsABanOnEveryOtherToken(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		logits := normalLogits(rapid.IntRange(1, 100).Draw(t, "vocabulary"))
+		word := rapid.OneOf(rapid.Uint32(), rapid.SampledFrom([]uint32{0, math.MaxUint32}))
+		mask := op.Mask(rapid.SliceOfN(word, 1, 5).Draw(t, "mask"))
+		s := op.Sampling{Temperature: rapid.SampledFrom([]float32{0, 1}).Draw(t, "temperature"), TopK: 5, Report: op.Report{LogProb: true}}
+		banning := s
+		for token := range int32(len(logits)) {
+			if !mask.Allows(token) {
+				banning.BadWords = append(banning.BadWords, []int32{token})
+			}
+		}
+		var got op.Score
+		new(sample.Sampler).Score(logits, []int32{0}, 1, &s, mask, op.NoToken, &got)
+		if want := score(logits, []int32{0}, 1, banning, op.NoToken); got.Token != want.Token || got.LogProb != want.LogProb {
+			t.Fatalf("got %+v, want %+v", got, want)
+		}
+	})
 }

@@ -1,9 +1,13 @@
 package world
 
-import "github.com/aloft/aloft/internal/op"
+import (
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
 
 // cut divides a step into at most n that, one after another, do the same. They have nearly equal
-// numbers of tokens, so a long row may span several.
+// numbers of tokens, so a long row may span several. None is Masked.
 func cut(step *op.Step, n int) []op.Step {
 	tokens := 0
 	for _, row := range step.Rows {
@@ -11,7 +15,7 @@ func cut(step *op.Step, n int) []op.Step {
 	}
 	n = max(min(n, tokens), 1)
 	pieces := make([]op.Step, n)
-	pieces[0] = op.Step{Loads: step.Loads, Moves: step.Moves, Setups: step.Setups, Mappings: step.Mappings}
+	pieces[0] = op.Step{Loads: step.Loads, Moves: step.Moves, Setups: step.Setups, Tokens: slices.Clip(step.Tokens), Mappings: step.Mappings}
 	piece, taken := 0, 0
 	for _, row := range step.Rows {
 		for row.Count > 0 {

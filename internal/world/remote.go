@@ -18,6 +18,7 @@ const (
 	needVerb verb = iota
 	startVerb
 	submitVerb // has no answer
+	maskVerb   // nor has this
 	waitVerb
 	closeVerb
 )
@@ -26,6 +27,7 @@ type call struct {
 	Verb   verb
 	Config *op.Config
 	Step   *op.Step
+	Masks  []op.Mask
 }
 
 type answer struct {
@@ -71,6 +73,8 @@ func (r *remote) start(_ context.Context, config op.Config) (op.Runner, error) {
 
 func (r *remote) Submit(step *op.Step) error { return r.Encode(call{Verb: submitVerb, Step: step}) }
 
+func (r *remote) Mask(masks []op.Mask) error { return r.Encode(call{Verb: maskVerb, Masks: masks}) }
+
 func (r *remote) Wait() (*op.Result, error) {
 	a, err := r.ask(call{Verb: waitVerb})
 	return &a.Result, err
@@ -107,6 +111,10 @@ func (w *World) Follow(ctx context.Context) (err error) {
 			runner, err = self.start(ctx, *c.Config)
 		case submitVerb:
 			if err = runner.Submit(c.Step); err == nil {
+				continue
+			}
+		case maskVerb:
+			if err = runner.Mask(c.Masks); err == nil {
 				continue
 			}
 		case waitVerb:

@@ -23,10 +23,14 @@ type runner struct {
 	inFlight [][]*microBatch // by step
 	sampled  []sampled       // by slot
 	result   op.Result
+	// masks carries those of each Masked micro-batch to the sampler.
+	masks chan []op.Mask
 }
 
 type microBatch struct {
 	op.Step
+	// masked is for the sampler alone, so that no other rank waits for the host.
+	masked bool
 	scores []op.Score
 	// done is closed by the last of the ranks.
 	unfinished atomic.Int32
@@ -48,7 +52,7 @@ type order struct {
 }
 
 func newRunner(w *World, runners []op.Runner, slots int) *runner {
-	r := &runner{world: w, runners: runners, sampled: make([]sampled, slots)}
+	r := &runner{world: w, runners: runners, sampled: make([]sampled, slots), masks: make(chan []op.Mask, op.MaxInFlight*w.PP)}
 	for rank := range runners {
 		orders := make(chan order, 4*op.MaxInFlight*w.PP)
 		r.orders = append(r.orders, orders)
@@ -92,12 +96,34 @@ func (r *runner) drive(rank int, orders <-chan order) error {
 		if err := finish(max(len(submitted)+1-op.MaxInFlight, 0)); err != nil {
 			return err
 		}
-		if err := r.runners[rank].Submit(&o.batch.Step); err != nil {
+		if err := r.submit(rank, o.batch, func() error { return finish(len(submitted)) }); err != nil {
 			return err
 		}
 		submitted = append(submitted, o.batch)
 	}
 	return finish(len(submitted))
+}
+
+// submit returns, on the sampler, only when the micro-batch has its masks. The host makes those from
+// the results of earlier ones, which must therefore finish meanwhile.
+func (r *runner) submit(rank int, batch *microBatch, finishEarlier func() error) error {
+	runner := r.runners[rank]
+	if !batch.masked || rank != r.world.Sampler() {
+		return runner.Submit(&batch.Step)
+	}
+	step := batch.Step
+	step.Masked = true
+	if err := runner.Submit(&step); err != nil {
+		return err
+	}
+	if err := finishEarlier(); err != nil {
+		return err
+	}
+	masks, open := <-r.masks
+	if !open {
+		masks = make([]op.Mask, step.Scored())
+	}
+	return runner.Mask(masks)
 }
 
 func (b *microBatch) keep(result *op.Result) {
@@ -132,9 +158,12 @@ func (r *runner) Submit(step *op.Step) error {
 	for _, setup := range step.Setups {
 		r.sampled[setup.Slot] = sampled{}
 	}
+	for _, token := range step.Tokens {
+		r.sampled[token.Slot] = sampled{}
+	}
 	var batches []*microBatch
 	for _, piece := range cut(step, r.world.PP) {
-		batch := &microBatch{Step: piece, done: make(chan struct{})}
+		batch := &microBatch{Step: piece, masked: step.Masked, done: make(chan struct{})}
 		batch.unfinished.Store(int32(len(r.runners)))
 		if err := r.relayTokens(batch); err != nil {
 			return err
@@ -162,6 +191,15 @@ func (r *runner) relayTokens(batch *microBatch) error {
 		}
 	}
 	return nil
+}
+
+func (r *runner) Mask(masks []op.Mask) error {
+	for _, batch := range r.inFlight[len(r.inFlight)-1] {
+		scored := batch.Scored()
+		r.masks <- masks[:scored]
+		masks = masks[scored:]
+	}
+	return context.Cause(r.world.ctx)
 }
 
 func (r *runner) Wait() (*op.Result, error) {
@@ -196,6 +234,7 @@ func (r *runner) Close() error {
 	for _, orders := range r.orders {
 		close(orders)
 	}
+	close(r.masks)
 	r.driving.Wait()
 	return closeAll(r.runners)
 }

@@ -34,7 +34,7 @@ func TestCutKeepsEveryPosition(t *testing.T) {
 	expand := func(rows []op.Row) (all []position) {
 		for _, row := range rows {
 			for i := range row.Count {
-				all = append(all, position{row.Slot, row.Start + i, i >= row.Count-row.Scored, row.Sample && i == row.Count-1})
+				all = append(all, position{row.Slot, row.Start + i, i >= row.Count-row.Scored, i >= row.Count-row.Scored && row.Chooses(row.Start+i)})
 			}
 		}
 		return all
@@ -46,6 +46,7 @@ func TestCutKeepsEveryPosition(t *testing.T) {
 			row := op.Row{Slot: slot, Start: random.Int32N(9), Count: 1 + random.Int32N(7)}
 			row.Scored = random.Int32N(row.Count + 1)
 			row.Sample = row.Scored > 0 && random.IntN(2) == 0
+			row.Verify = !row.Sample && random.IntN(2) == 0
 			step.Rows = append(step.Rows, row)
 		}
 		n, want := 1+random.IntN(5), expand(step.Rows)
@@ -76,6 +77,7 @@ func (s *stage) Compile(_ context.Context, _ *op.Program, config op.Config) (op.
 }
 
 func (s *stage) Submit(step *op.Step) error { s.steps = append(s.steps, step); return nil }
+func (s *stage) Mask([]op.Mask) error       { return nil }
 func (s *stage) Stats() op.Stats            { return op.Stats{} }
 func (s *stage) Close() error               { return nil }
 
@@ -185,5 +187,19 @@ func TestTheNextStepEntersBeforeThisOneHasLeft(t *testing.T) {
 	}
 	if _, err := runner.Wait(); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestAStepThatLacksItsMasksHoldsUpNeitherTheOneBeforeNorClose(t *testing.T) {
+	for stages := 2; stages <= 4; stages++ {
+		runner := startPipeline(t, stages, func(int, *op.Step) error { return nil })
+		masked := generation(8)
+		masked.Masked = true
+		if err := errors.Join(runner.Submit(generation(7)), runner.Submit(masked)); err != nil {
+			t.Fatal(err)
+		}
+		if result, err := runner.Wait(); err != nil || len(result.Scores) != 4 {
+			t.Fatalf("got %+v, %v", result, err)
+		}
 	}
 }

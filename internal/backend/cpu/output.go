@@ -37,6 +37,7 @@ func (o *output) run() {
 	for o.first = 0; o.first < scored; o.first += size {
 		rows := min(size, scored-o.first)
 		o.product.run(o.logits, value{o.in.width, o.in.numbers[o.first*o.in.width:]}, rows)
+		o.m.masks.await()
 		o.m.pool.run(o.task, rows, oneByOne)
 	}
 }
@@ -48,12 +49,35 @@ func (o *output) score(worker, from, to int) {
 	for row := from; row < to; row++ {
 		at, score := p.tokens[p.scored[o.first+row]], &p.scores[o.first+row]
 		s := &o.m.slots[at.slot]
-		history, next := s.tokens[:at.position+1], &s.tokens[at.position+1]
-		if at.sample {
-			o.samplers[worker].Score(o.logits.row(row), history, s.promptLen, &s.sampling, op.NoToken, score)
-			*next = max(score.Token, 0)
-		} else {
-			o.samplers[worker].Score(o.logits.row(row), history, s.promptLen, &s.sampling, *next, score)
+		history, next := s.tokens[:at.position+1], int32(op.NoToken)
+		if !at.choose {
+			next = s.tokens[len(history)]
+		}
+		o.samplers[worker].Score(o.logits.row(row), history, s.promptLen, &s.sampling, o.m.masks.of(p.firstScore+o.first+row), next, score)
+		if at.store {
+			s.tokens[len(history)] = max(score.Token, 0)
 		}
 	}
+}
+
+// stepMasks holds the masks of the running step, which may arrive after it has started.
+type stepMasks struct {
+	arrivals chan []op.Mask
+	due      bool
+	masks    []op.Mask // nil without any
+}
+
+func (s *stepMasks) expect(step *op.Step) { s.due, s.masks = step.Masked, nil }
+
+func (s *stepMasks) await() {
+	if s.due {
+		s.due, s.masks = false, <-s.arrivals
+	}
+}
+
+func (s *stepMasks) of(score int) op.Mask {
+	if s.masks == nil {
+		return nil
+	}
+	return s.masks[score]
 }

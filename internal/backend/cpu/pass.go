@@ -19,13 +19,15 @@ type pass struct {
 	tokens   []place
 	scored   []int      // indexes of tokens
 	scores   []op.Score // one for each of scored
+	// firstScore is where scores begin in the step's.
+	firstScore int
 }
 
 // place says where a token stands.
 type place struct {
 	slot, position int32
-	// sample is set if the token that follows is still to be chosen.
-	sample bool
+	// choose is set if the token that follows is to be chosen, and store if the slot keeps that choice.
+	choose, store bool
 }
 
 // count is the number of rows in a value.
@@ -58,6 +60,7 @@ func (p *pass) cut(rows []op.Row, result *op.Result) iter.Seq[*pass] {
 				if tokens -= len(p.tokens) - before; len(p.tokens) < size && tokens > 0 {
 					continue
 				}
+				p.firstScore = len(result.Scores) - len(scores)
 				p.scores, scores = scores[:len(p.scored)], scores[len(p.scored):]
 				if !yield(p) {
 					return
@@ -76,7 +79,7 @@ func (p *pass) take(row op.Row, room int32) op.Row {
 		if row.Count <= row.Scored {
 			p.scored = append(p.scored, len(p.tokens))
 		}
-		p.tokens = append(p.tokens, place{row.Slot, row.Start, row.Sample && row.Count == 1})
+		p.tokens = append(p.tokens, place{row.Slot, row.Start, row.Chooses(row.Start), row.Sample && row.Count == 1})
 		row.Start++
 		row.Count--
 	}

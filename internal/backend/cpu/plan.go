@@ -28,6 +28,7 @@ type machine struct {
 	caches      []*cache
 	slots       []slot
 	pass        pass
+	masks       stepMasks
 	courier     op.Courier
 	linkErr     error // of the first collective that failed
 	// operand is the input of the product that is running, in its kernels' form.

@@ -32,13 +32,15 @@ type flight struct {
 
 func newRunner(m *machine) *runner {
 	r := &runner{machine: m, queued: make(chan *flight, op.MaxInFlight), done: make(chan *flight, op.MaxInFlight)}
+	r.masks.arrivals = make(chan []op.Mask, op.MaxInFlight)
 	r.running.Go(func() {
 		var err error
 		for f := range r.queued {
 			start := time.Now()
-			if err == nil {
+			if r.masks.expect(f.step); err == nil {
 				err = r.execute(f.step, &f.result)
 			}
+			r.masks.await() // even unused, lest a later step take them for its own
 			f.err, f.busy = err, time.Since(start)
 			r.done <- f
 			// The workers may hold every processor, and the waiter must not wait for the next step too.
@@ -56,6 +58,11 @@ func (r *runner) Submit(step *op.Step) error {
 	r.submitted++
 	f.step = step
 	r.queued <- f
+	return nil
+}
+
+func (r *runner) Mask(masks []op.Mask) error {
+	r.masks.arrivals <- masks
 	return nil
 }
 
@@ -88,6 +95,7 @@ func (r *runner) Stats() op.Stats {
 
 func (r *runner) Close() error {
 	close(r.queued)
+	close(r.masks.arrivals)
 	r.running.Wait()
 	return r.close()
 }

@@ -147,10 +147,18 @@ func (r *runner) graphFor(rows []op.Row) graph {
 	return graph{}
 }
 
+var errNoMasksOrDrafts = errors.New("the GPU back end takes no masks and verifies no drafts")
+
+// Mask implements op.Runner.
+func (*runner) Mask([]op.Mask) error { return errNoMasksOrDrafts }
+
 // Submit implements op.Runner.
 func (r *runner) Submit(step *op.Step) error {
 	if r.submitted-r.waited == op.MaxInFlight {
 		return errors.New("too many steps in flight")
+	}
+	if step.Masked || slices.ContainsFunc(step.Rows, func(row op.Row) bool { return row.Verify }) {
+		return errNoMasksOrDrafts
 	}
 	f := &r.frames[r.submitted%op.MaxInFlight]
 	r.submitted++

@@ -23,6 +23,8 @@ type Options struct {
 	PlainEmbeddings bool
 	// DenseOnly says that the back end has no op.MoE.
 	DenseOnly bool
+	// PlainChoices says that the back end takes no masks and verifies no drafts.
+	PlainChoices bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
@@ -65,6 +67,7 @@ func table(options Options, dtype op.DType) []testCase {
 	return slices.Concat(
 		embedCases(options), normCases(options), linearCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
+		choiceCases(options),
 	)
 }
 
@@ -134,9 +137,18 @@ func (tr *trial) play(ctx context.Context, backend op.Backend) (results [][]op.S
 
 	submitted := 0
 	for i := range tr.steps {
-		for ; submitted < min(i+tr.inFlight, len(tr.steps)); submitted++ {
-			if err := runner.Submit(&tr.steps[submitted].Step); err != nil {
-				return nil, fmt.Errorf("%s: submit: %w", tr.stepName(submitted), err)
+		for next := i; next < min(i+tr.inFlight, len(tr.steps)); next++ {
+			if next == submitted {
+				if err := runner.Submit(&tr.steps[next].Step); err != nil {
+					return nil, fmt.Errorf("%s: submit: %w", tr.stepName(next), err)
+				}
+				submitted++
+			}
+			// As in the executor, masks come only when the step before has ended.
+			if next == i && tr.steps[i].Masked {
+				if err := runner.Mask(tr.steps[i].masks); err != nil {
+					return nil, fmt.Errorf("%s: mask: %w", tr.stepName(i), err)
+				}
 			}
 		}
 		result, err := runner.Wait()

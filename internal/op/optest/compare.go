@@ -56,6 +56,7 @@ type choice struct {
 	history   []int32
 	promptLen int32
 	sampling  *op.Sampling
+	mask      op.Mask
 	next      int32
 }
 
@@ -69,7 +70,7 @@ func nearLogProb(got, want float32) bool {
 func (c choice) score(s op.Sampling, next int32) op.Score {
 	s.Report.Logits = false
 	var score op.Score
-	c.sampler.Score(c.logits, c.history, c.promptLen, &s, next, &score)
+	c.sampler.Score(c.logits, c.history, c.promptLen, &s, c.mask, next, &score)
 	return score
 }
 
@@ -100,7 +101,7 @@ func (c choice) withinRounding(token int32) bool {
 	for _, nudge := range []float32{1, 1 - sumError, 1 + sumError} {
 		s := *c.sampling
 		s.TopP, s.Decay.Floor, s.MinP = s.TopP*nudge, s.Decay.Floor*nudge, min(s.MinP*nudge, 1)
-		chances, below := c.sampler.Distribution(c.logits, c.history, c.promptLen, &s), 0.0
+		chances, below := c.sampler.Distribution(c.logits, c.history, c.promptLen, &s, c.mask), 0.0
 		for _, chance := range chances[:token] {
 			below += chance
 		}

@@ -26,6 +26,7 @@ type fault struct {
 	config func(*op.Config)
 	group  func(*op.KVGroup)
 	step   func(*op.Step)
+	masks  func(*[]op.Mask)
 	result func(*op.Result)
 }
 
@@ -49,8 +50,13 @@ type faultyRunner struct {
 }
 
 func (r faultyRunner) Submit(step *op.Step) error {
-	changed := op.Step{Moves: slices.Clone(step.Moves), Setups: slices.Clone(step.Setups), Mappings: step.Mappings, Rows: step.Rows}
+	changed := op.Step{Moves: slices.Clone(step.Moves), Setups: slices.Clone(step.Setups), Tokens: step.Tokens, Mappings: step.Mappings, Rows: step.Rows, Masked: step.Masked}
 	return r.Runner.Submit(call(r.step, &changed))
+}
+
+func (r faultyRunner) Mask(masks []op.Mask) error {
+	changed := slices.Clone(masks)
+	return r.Runner.Mask(*call(r.masks, &changed))
 }
 
 func (r faultyRunner) Wait() (*op.Result, error) {
@@ -129,6 +135,14 @@ var faults = []fault{
 	{name: "a biased draw", caughtBy: "sampling/frequencies", says: "chi-square", step: inSampling(func(s *op.Sampling) { s.Temperature *= 1.2 })},
 	{name: "a token from NaN", caughtBy: "sampling/no_token", says: "want -1",
 		result: inScore(0, 12, func(s *op.Score) { s.Token = 0 })},
+	{name: "masks out of order", caughtBy: "choices/masks_61", says: "token", masks: func(m *[]op.Mask) { slices.Reverse(*m) }},
+	{name: "masks lost after a tile", caughtBy: "choices/masks_of_many_scores", says: "token", masks: func(m *[]op.Mask) { clear((*m)[min(len(*m), 512):]) }},
+	{name: "drafts not heard", caughtBy: "choices/drafts_in_the_cache", step: func(s *op.Step) {
+		s.Tokens = slices.Clone(s.Tokens)
+		for i := range s.Tokens {
+			s.Tokens[i].ID = 1
+		}
+	}},
 	{name: "ties in falling order", caughtBy: "sampling/vocabulary_61", says: "top candidate", result: func(r *op.Result) {
 		for _, s := range r.Scores {
 			slices.SortFunc(s.Top, func(a, b op.Candidate) int {

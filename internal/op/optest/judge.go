@@ -35,7 +35,7 @@ func (tr *trial) judge(ctx context.Context, backend op.Backend) (worst float64, 
 	var faults []error
 	var right []int
 	for i, scores := range results {
-		if err := j.step(i, &tr.steps[i].Step, scores); err != nil {
+		if err := j.step(i, &tr.steps[i], scores); err != nil {
 			faults = append(faults, fmt.Errorf("%s: %w", tr.stepName(i), err))
 		} else {
 			right = append(right, i)
@@ -63,8 +63,8 @@ type sighting struct {
 	logits []float32
 }
 
-func (j *judge) step(index int, step *op.Step, got []op.Score) error {
-	want, err := j.referenceScores(step)
+func (j *judge) step(index int, step *namedStep, got []op.Score) error {
+	want, err := j.referenceScores(&step.Step)
 	if err != nil {
 		return fmt.Errorf("the case is invalid: %w", err)
 	}
@@ -73,17 +73,17 @@ func (j *judge) step(index int, step *op.Step, got []op.Score) error {
 	}
 	var firstFault error
 	var wrong []int
-	i := 0
+	i, p := 0, newPass(step.Rows, step.masks)
 	for rowIndex, row := range step.Rows {
 		end := row.Start + row.Count
 		for position := end - row.Scored; position < end; position++ {
-			at := place{row.Slot, position, row.Sample && position == end-1}
+			at := p.tokens[p.scored[i]]
 			if err := j.score(index, at, &got[i], want[i].Logits); err != nil {
 				if wrong = append(wrong, i); firstFault == nil {
 					firstFault = fmt.Errorf("row %d %+v, position %d: %w", rowIndex, row, position, err)
 				}
 			}
-			if at.sampled && int(got[i].Token) < len(want[i].Logits) {
+			if at.stored && int(got[i].Token) < len(want[i].Logits) {
 				j.reference.slots[row.Slot].store(end, got[i].Token)
 			}
 			i++
@@ -98,7 +98,7 @@ func (j *judge) step(index int, step *op.Step, got []op.Score) error {
 // referenceScores runs step on the reference, asking for logits and nothing else.
 func (j *judge) referenceScores(step *op.Step) ([]op.Score, error) {
 	plain := *step
-	plain.Setups = slices.Clone(step.Setups)
+	plain.Setups, plain.Masked = slices.Clone(step.Setups), false
 	for i := range plain.Setups {
 		j.samplings[step.Setups[i].Slot] = &step.Setups[i].Sampling
 		plain.Setups[i].Sampling = reportLogits
@@ -115,8 +115,8 @@ func (j *judge) referenceScores(step *op.Step) ([]op.Score, error) {
 
 func (j *judge) score(step int, at place, got *op.Score, logits []float32) error {
 	s := &j.reference.slots[at.slot]
-	c := choice{&j.sampler, logits, s.tokens[:at.position+1], s.promptLen, j.samplings[at.slot], op.NoToken}
-	if !at.sampled {
+	c := choice{&j.sampler, logits, s.tokens[:at.position+1], s.promptLen, j.samplings[at.slot], at.mask, op.NoToken}
+	if !at.chosen {
 		c.next = s.tokens[at.position+1]
 	}
 	switch {

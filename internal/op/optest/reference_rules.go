@@ -153,7 +153,7 @@ func (r *runner) validateRows(rows []op.Row) error {
 func (r *runner) validateRow(row op.Row) error {
 	end := int(row.Start + row.Count)
 	needed := end
-	if row.Scored > 0 && !row.Sample {
+	if row.Scored > 0 && !row.Sample && !row.Verify {
 		needed++
 	}
 	switch {
@@ -165,6 +165,8 @@ func (r *runner) validateRow(row op.Row) error {
 		return errors.New("it scores positions that it does not run")
 	case row.Sample && row.Scored == 0:
 		return errors.New("it samples without scoring")
+	case row.Sample && row.Verify:
+		return errors.New("it both samples and verifies")
 	case needed > len(r.slots[row.Slot].tokens):
 		return fmt.Errorf("it needs %d tokens and the slot knows %d", needed, len(r.slots[row.Slot].tokens))
 	}

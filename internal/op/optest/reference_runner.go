@@ -21,10 +21,17 @@ type runner struct {
 	caches   []*cache
 	slots    []slot
 	sampler  sample.Sampler
-	inFlight []*op.Step
+	inFlight []flight
 
 	mu    sync.Mutex
 	stats op.Stats
+}
+
+type flight struct {
+	*op.Step
+	masks []op.Mask
+	// unmasked says that the step still waits for its masks.
+	unmasked bool
 }
 
 type slot struct {
@@ -36,7 +43,9 @@ type slot struct {
 // place is where one token of a step stands.
 type place struct {
 	slot, position int32
-	sampled        bool // the token after it is chosen in this step
+	// The token after it is chosen in this step, and perhaps stored in the slot.
+	chosen, stored bool
+	mask           op.Mask
 }
 
 // pass is the state of one run through the program.
@@ -52,7 +61,19 @@ func (r *runner) Submit(step *op.Step) error {
 	if len(r.inFlight) == op.MaxInFlight {
 		return fmt.Errorf("more than %d steps in flight", op.MaxInFlight)
 	}
-	r.inFlight = append(r.inFlight, step)
+	if len(r.inFlight) > 0 && r.inFlight[0].unmasked {
+		return errors.New("a step follows one that lacks its masks")
+	}
+	r.inFlight = append(r.inFlight, flight{Step: step, unmasked: step.Masked})
+	return nil
+}
+
+func (r *runner) Mask(masks []op.Mask) error {
+	last := len(r.inFlight) - 1
+	if last < 0 || !r.inFlight[last].unmasked || len(masks) != r.inFlight[last].Scored() {
+		return fmt.Errorf("no step waits for %d masks", len(masks))
+	}
+	r.inFlight[last].masks, r.inFlight[last].unmasked = masks, false
 	return nil
 }
 
@@ -62,10 +83,13 @@ func (r *runner) Wait() (*op.Result, error) {
 	}
 	step := r.inFlight[0]
 	r.inFlight = r.inFlight[1:]
-	if err := r.prepare(step); err != nil {
+	if step.unmasked {
+		return nil, errors.New("the step lacks its masks")
+	}
+	if err := r.prepare(step.Step); err != nil {
 		return nil, err
 	}
-	p := newPass(step.Rows)
+	p := newPass(step.Rows, step.masks)
 	for i, o := range r.program.Ops {
 		start := time.Now()
 		if err := r.execute(o, p); err != nil {
@@ -145,29 +169,34 @@ func cloneSampling(s op.Sampling) op.Sampling {
 	return s
 }
 
-func newPass(rows []op.Row) *pass {
+func newPass(rows []op.Row, masks []op.Mask) *pass {
 	p := &pass{rows: rows, values: map[*op.Value]matrix{}}
 	for _, row := range rows {
 		for i := range row.Count {
+			at := place{slot: row.Slot, position: row.Start + i}
 			if i >= row.Count-row.Scored {
+				at.chosen, at.stored = row.Chooses(at.position), row.Sample && i == row.Count-1
+				if masks != nil {
+					at.mask = masks[len(p.scored)]
+				}
 				p.scored = append(p.scored, len(p.tokens))
 			}
-			p.tokens = append(p.tokens, place{row.Slot, row.Start + i, row.Sample && i == row.Count-1})
+			p.tokens = append(p.tokens, at)
 		}
 	}
 	return p
 }
 
-// score reports on one position, and stores the token if it chooses one.
+// score reports on one position, and stores the token if it samples one.
 func (r *runner) score(at place, logits []float32) op.Score {
 	s := &r.slots[at.slot]
 	next := int32(op.NoToken)
-	if !at.sampled {
+	if !at.chosen {
 		next = s.tokens[at.position+1]
 	}
 	var score op.Score
-	r.sampler.Score(logits, s.tokens[:at.position+1], s.promptLen, &s.sampling, next, &score)
-	if at.sampled {
+	r.sampler.Score(logits, s.tokens[:at.position+1], s.promptLen, &s.sampling, at.mask, next, &score)
+	if at.stored {
 		s.store(at.position+1, score.Token)
 	}
 	return score

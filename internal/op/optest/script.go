@@ -16,6 +16,7 @@ type script struct {
 
 	steps []namedStep
 	next  op.Step
+	masks []op.Mask // of next, if that is Masked
 
 	freeSlots  []int32
 	freeBlocks map[int32][]int32 // by group
@@ -24,7 +25,8 @@ type script struct {
 
 type namedStep struct {
 	op.Step
-	name string
+	masks []op.Mask
+	name  string
 }
 
 // sequence is a script's view of a slot.
@@ -57,8 +59,8 @@ func (s *script) submit(format string, args ...any) {
 		tokens += int(row.Count)
 	}
 	s.config.MaxTokens = max(s.config.MaxTokens, tokens, s.config.Slots)
-	s.steps = append(s.steps, namedStep{s.next, fmt.Sprintf(format, args...)})
-	s.next = op.Step{}
+	s.steps = append(s.steps, namedStep{s.next, s.masks, fmt.Sprintf(format, args...)})
+	s.next, s.masks = op.Step{}, nil
 }
 
 func (s *script) stepName(i int) string { return fmt.Sprintf("step %d (%s)", i, s.steps[i].name) }
