@@ -24,7 +24,7 @@ func (l *loop) commit(f *flight, scores []op.Score) {
 
 	for i, row := range f.Step.Rows {
 		q := f.Sequences[i]
-		if row.Sample {
+		if choices(row) > 0 {
 			q.Commit()
 		}
 		if j := q.Request.Owner.(*job); j.unfinished > 0 {
@@ -37,47 +37,102 @@ func (l *loop) commit(f *flight, scores []op.Score) {
 }
 
 func (l *loop) commitRow(j *job, q *sched.Sequence, row op.Row, scores []op.Score, now time.Time) {
-	// A sequence that has ended may have run one step too far. That row is dropped.
-	sampled := row.Sample && (j.search != nil || j.result.Outputs[q.Index].Finish == NotFinished)
-	prompt := scores
-	if row.Sample {
-		prompt = scores[:len(scores)-1]
+	split := len(scores) - choices(row)
+	prompt, chosen := scores[:split], scores[split:]
+	if j.search == nil && j.result.Outputs[q.Index].Finish != NotFinished {
+		chosen = nil // the sequence has run one step too far
 	}
-	if !sampled {
-		scores = prompt
-	}
-	if slices.ContainsFunc(scores, func(score op.Score) bool { return score.Token == op.NoToken }) {
+	if slices.ContainsFunc(prompt, func(score op.Score) bool { return score.Token == op.NoToken }) {
 		l.finishAll(j, Failed, ErrNoToken, now)
 		return
 	}
 
-	if stats := &j.result.Stats; stats.Stage == InContext {
+	stats := &j.result.Stats
+	if stats.Stage == InContext {
 		stats.ComputedTokens = max(stats.ComputedTokens, min(int(row.Start+row.Count), stats.PromptTokens))
-		if sampled {
+		if len(chosen) > 0 {
 			l.setStage(j, Generating)
 		}
 	}
 	if len(prompt) > 0 {
 		j.recordPrompt(prompt)
 	}
-	if !sampled {
+	if len(chosen) == 0 {
 		return
 	}
 
-	score, before := &scores[len(prompt)], j.result.Stats.GeneratedTokens
-	j.recordPromptEnd(score)
+	before := stats.GeneratedTokens
 	if j.search == nil {
+		l.commitTokens(j, q, chosen, now)
+		signal(j.news)
+	} else {
+		l.commitBeam(j, q, &chosen[0], now)
+	}
+	l.totals.GeneratedTokens += int64(stats.GeneratedTokens - before)
+}
+
+// commitTokens takes a row's first choice, and the next for as long as each has equalled its draft.
+func (l *loop) commitTokens(j *job, q *sched.Sequence, scores []op.Score, now time.Time) {
+	drafts := q.Drafts[:len(scores)-1]
+	if j.drafters != nil && len(q.Output()) == 0 {
+		// The row that ends the prompt has no drafts, and yet it judges the request's first.
+		expected := j.drafters[q.Index].expected
+		drafts = expected[:min(len(expected), 1, j.maxTokens)]
+	}
+	j.result.Stats.DraftTokens += len(drafts)
+	l.totals.DraftTokens += int64(len(drafts))
+
+	for i := range scores {
+		score := &scores[i]
+		if score.Token == op.NoToken {
+			l.noToken(j, q, score, now)
+			return
+		}
+		if i > 0 {
+			q.Accept()
+		}
+		accepted := i < len(drafts) && drafts[i] == score.Token
+		if accepted {
+			j.result.Stats.AcceptedDraftTokens++
+			l.totals.AcceptedDraftTokens++
+		}
+		if j.drafters != nil {
+			j.drafters[q.Index].learn(score.Token, drafts[i:])
+		}
+		j.recordPromptEnd(score)
 		if reason := j.recordToken(q, score, now); reason != NotFinished {
 			l.finish(j, q.Index, reason, now)
+			return
 		}
-		signal(j.news)
-	} else if j.search.score(q, score); j.request.AwaitsChoice() {
+		if !accepted {
+			return
+		}
+	}
+}
+
+// noToken ends a sequence whose grammar is satisfied, as when min_tokens bans the end token that alone
+// could follow. Any other fails its request.
+func (l *loop) noToken(j *job, q *sched.Sequence, score *op.Score, now time.Time) {
+	if j.guides != nil && j.guides[q.Index].Complete() {
+		j.recordPromptEnd(score)
+		l.finish(j, q.Index, StopWord, now)
+	} else {
+		l.finishAll(j, Failed, ErrNoToken, now)
+	}
+}
+
+func (l *loop) commitBeam(j *job, q *sched.Sequence, score *op.Score, now time.Time) {
+	if score.Token == op.NoToken {
+		l.finishAll(j, Failed, ErrNoToken, now)
+		return
+	}
+	j.recordPromptEnd(score)
+	if j.search.score(q, score); j.request.AwaitsChoice() {
 		j.countToken(now)
 		if !j.search.advance(l.scheduler) {
 			l.finishAll(j, Length, nil, now)
 		}
 	}
-	l.totals.GeneratedTokens += int64(j.result.Stats.GeneratedTokens - before)
 }
 
 // interrupt ends a request, or one of its sequences, from outside.
@@ -132,5 +187,8 @@ func (l *loop) end(j *job, now time.Time) {
 	j.unwatch()
 	l.setStage(j, Done)
 	l.totals.FinishedRequests++
+	if j.steered() {
+		l.steered--
+	}
 	l.ended = append(l.ended, j)
 }

@@ -22,7 +22,8 @@ type Config struct {
 	// MaxQueue is how many requests may wait for their start. 0 means any number.
 	MaxQueue int
 	// Depth is how many steps are kept in flight. 0 means op.MaxInFlight.
-	Depth int
+	Depth       int
+	Speculation Speculation
 	// OnStep, if set, hears of every step as it commits, before the step's outputs can be read. It
 	// runs in the loop, so it must be quick.
 	OnStep func(StepStats)

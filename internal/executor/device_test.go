@@ -52,8 +52,11 @@ type fakeDevice struct {
 	slots        []fakeSlot
 	inFlight     []submission
 	steps        int
-	sampler      sample.Sampler
-	result       op.Result
+	masks        []op.Mask // of the running step
+	// overlappedMasks counts the masked steps that were submitted behind another.
+	overlappedMasks int
+	sampler         sample.Sampler
+	result          op.Result
 }
 
 type fakeSlot struct {
@@ -64,6 +67,8 @@ type fakeSlot struct {
 type submission struct {
 	step     *op.Step
 	snapshot op.Step
+	masks    []op.Mask
+	unmasked bool
 }
 
 // stepTime is how long a step takes on the clock of a synctest bubble.
@@ -85,20 +90,37 @@ func newFakeDevice(config Config, model fakeModel) *fakeDevice {
 	return d
 }
 
-func (d *fakeDevice) Stats() op.Stats      { return op.Stats{} }
-func (d *fakeDevice) Mask([]op.Mask) error { return nil }
-func (d *fakeDevice) Close() error         { return nil }
+func (d *fakeDevice) Stats() op.Stats { return op.Stats{} }
+func (d *fakeDevice) Close() error    { return nil }
 
 func (d *fakeDevice) Submit(step *op.Step) error {
 	d.spoilResult()
 	if len(d.inFlight) == op.MaxInFlight {
 		return errors.New("too many steps in flight")
 	}
-	snapshot := op.Step{Moves: slices.Clone(step.Moves), Setups: slices.Clone(step.Setups), Mappings: slices.Clone(step.Mappings), Rows: slices.Clone(step.Rows)}
+	if len(d.inFlight) > 0 && d.inFlight[0].unmasked {
+		return errors.New("a step follows one that lacks its masks")
+	}
+	snapshot := op.Step{
+		Moves: slices.Clone(step.Moves), Setups: slices.Clone(step.Setups), Tokens: slices.Clone(step.Tokens),
+		Mappings: slices.Clone(step.Mappings), Rows: slices.Clone(step.Rows),
+	}
 	for i := range snapshot.Setups {
 		snapshot.Setups[i].Tokens = slices.Clone(snapshot.Setups[i].Tokens)
 	}
-	d.inFlight = append(d.inFlight, submission{step, snapshot})
+	d.inFlight = append(d.inFlight, submission{step: step, snapshot: snapshot, unmasked: step.Masked})
+	if step.Masked && len(d.inFlight) > 1 {
+		d.overlappedMasks++
+	}
+	return nil
+}
+
+func (d *fakeDevice) Mask(masks []op.Mask) error {
+	last := &d.inFlight[len(d.inFlight)-1]
+	if !last.unmasked || len(masks) != last.step.Scored() {
+		return fmt.Errorf("no step waits for %d masks", len(masks))
+	}
+	last.masks, last.unmasked = masks, false
 	return nil
 }
 
@@ -109,10 +131,13 @@ func (d *fakeDevice) Wait() (*op.Result, error) {
 		return nil, errFault
 	}
 	step, was := d.inFlight[0].step, d.inFlight[0].snapshot
-	d.inFlight = d.inFlight[1:]
+	if d.inFlight[0].unmasked {
+		return nil, fmt.Errorf("step %d lacks its masks", d.steps)
+	}
+	d.masks, d.inFlight = d.inFlight[0].masks, d.inFlight[1:]
 	sameSetup := func(a, b op.Setup) bool { return a.Slot == b.Slot && slices.Equal(a.Tokens, b.Tokens) }
 	if !slices.Equal(step.Moves, was.Moves) || !slices.EqualFunc(step.Setups, was.Setups, sameSetup) ||
-		!slices.Equal(step.Mappings, was.Mappings) || !slices.Equal(step.Rows, was.Rows) {
+		!slices.Equal(step.Tokens, was.Tokens) || !slices.Equal(step.Mappings, was.Mappings) || !slices.Equal(step.Rows, was.Rows) {
 		return nil, fmt.Errorf("step %d changed in flight", d.steps)
 	}
 	if err := d.execute(&was); err != nil {
@@ -145,6 +170,13 @@ func (d *fakeDevice) execute(step *op.Step) error {
 	for _, setup := range step.Setups {
 		d.slots[setup.Slot].Setup = setup
 	}
+	for _, token := range step.Tokens {
+		slot := &d.slots[token.Slot]
+		if int(token.Position) > len(slot.Tokens) || slices.ContainsFunc(step.Setups, func(s op.Setup) bool { return s.Slot == token.Slot }) {
+			return fmt.Errorf("token %+v leaves a gap, or its slot has a set-up", token)
+		}
+		slot.Tokens = append(slot.Tokens[:token.Position], token.ID)
+	}
 	for _, m := range step.Mappings {
 		d.slots[m.Slot].tables[m.Group][m.Index] = m.Block
 	}
@@ -172,7 +204,7 @@ func (d *fakeDevice) checkRows(rows []op.Row) error {
 		switch {
 		case row.Count < 1 || row.Scored > row.Count || row.Sample && row.Scored < 1:
 			return fmt.Errorf("row %+v is malformed", row)
-		case int(end) > min(len(slot.Tokens), d.config.Runner.MaxSeqLen), row.Scored > 0 && !row.Sample && int(end) == len(slot.Tokens):
+		case int(end) > min(len(slot.Tokens), d.config.Runner.MaxSeqLen), row.Scored > 0 && choices(row) == 0 && int(end) == len(slot.Tokens):
 			return fmt.Errorf("row %+v runs past the slot's %d tokens", row, len(slot.Tokens))
 		case slices.ContainsFunc(rows[:i], func(other op.Row) bool { return other.Slot == row.Slot }):
 			return fmt.Errorf("slot %d has two rows", row.Slot)
@@ -222,13 +254,17 @@ func (d *fakeDevice) run(row op.Row) error {
 			continue
 		}
 		history, next := slot.Tokens[:position+1], int32(op.NoToken)
-		if position+1 < end || !row.Sample {
+		if !row.Chooses(position) {
 			next = slot.Tokens[position+1]
 		}
 		var score op.Score
-		d.sampler.Score(d.model(history, hash), history, slot.PromptLen, &slot.Sampling, nil, next, &score)
+		var mask op.Mask
+		if d.masks != nil {
+			mask = d.masks[len(d.result.Scores)]
+		}
+		d.sampler.Score(d.model(history, hash), history, slot.PromptLen, &slot.Sampling, mask, next, &score)
 		d.result.Scores = append(d.result.Scores, score)
-		if next == op.NoToken {
+		if next == op.NoToken && row.Sample {
 			slot.Tokens = append(slot.Tokens[:end], max(score.Token, 0))
 		}
 	}

@@ -22,7 +22,7 @@ var (
 	// ErrClosed ends the requests that are open at Close, and refuses later ones.
 	ErrClosed = errors.New("the executor is closed")
 	// ErrNoToken fails one request and leaves the others running.
-	ErrNoToken = errors.New("no token can be chosen: the logits are not finite, or every token is banned")
+	ErrNoToken = errors.New("no token can be chosen: the logits are not finite, or every token that could come next is banned")
 )
 
 // Executor shares one runner among requests. Its methods may be called from any goroutine.

@@ -20,6 +20,12 @@ type job struct {
 	// unfinished counts the outputs without a Finish.
 	unfinished int
 
+	// guides and drafters are by sequence, or nil.
+	guides        []Guide
+	drafters      []drafter
+	maxDraftLen   int
+	forDraftModel *Request
+
 	stopContext func() bool
 	deadline    *time.Timer
 }
@@ -44,8 +50,15 @@ func (e *Executor) newJob(r *Request) *job {
 	if r.Beam.Width > 1 {
 		j.search = newBeamSearch(r.Beam, j)
 	}
+	if r.Guide != nil {
+		j.guides = slices.Repeat([]Guide{r.Guide}, j.unfinished)
+	}
+	e.config.Speculation.speculate(j, r)
 	return j
 }
+
+// steered reports whether the host has a say in the job's steps, by masks or drafts.
+func (j *job) steered() bool { return j.guides != nil || j.drafters != nil }
 
 // watch has the end of ctx and the deadline reported to the loop, at no cost to it until then.
 func (j *job) watch(ctx context.Context, deadline time.Time) {
@@ -99,6 +112,9 @@ func (j *job) recordToken(q *sched.Sequence, score *op.Score, now time.Time) Fin
 		output.CumLogProb += float64(score.LogProb)
 	}
 	j.countToken(now)
+	if reason == NotFinished && j.guides != nil {
+		j.guides[q.Index] = j.guides[q.Index].Next(score.Token)
+	}
 	return reason
 }
 

@@ -21,6 +21,8 @@ type loop struct {
 	flights          []flight
 	oldest, inFlight int
 	messages         []message
+	// steered counts the open jobs that have guides or drafters. Without any, no step looks for them.
+	steered int
 
 	// What publish has yet to show: totals, changes in the number of requests by stage, and ended requests.
 	totals Stats
@@ -31,6 +33,11 @@ type loop struct {
 type flight struct {
 	sched.Batch
 	submitted time.Time
+	// unmasked says that the step waits for masks.
+	unmasked bool
+	masks    []op.Mask
+	// drafters are those of the rows that choose a token.
+	drafters []*drafter
 }
 
 func newLoop(runner op.Runner, config Config) *loop {
@@ -61,7 +68,7 @@ func (l *loop) run() {
 
 // turn keeps the runner supplied, and then commits the oldest step or sleeps until there is mail.
 func (l *loop) turn() error {
-	for l.inFlight < len(l.flights) {
+	for l.inFlight < len(l.flights) && (l.inFlight == 0 || !l.holdsBack(&l.flights[l.oldest])) {
 		f := &l.flights[(l.oldest+l.inFlight)%len(l.flights)]
 		f.submitted = time.Now()
 		l.scheduler.Next(&f.Batch, f.submitted.Sub(l.epoch))
@@ -69,9 +76,13 @@ func (l *loop) turn() error {
 		if len(f.Step.Rows) == 0 {
 			break
 		}
+		l.noteSteering(f)
 		l.inFlight++
 		l.publish()
 		if err := l.runner.Submit(&f.Step); err != nil {
+			return err
+		}
+		if err := l.mask(); err != nil {
 			return err
 		}
 	}
@@ -84,9 +95,28 @@ func (l *loop) turn() error {
 	if err != nil {
 		return err
 	}
-	l.commit(&l.flights[l.oldest], result.Scores)
+	f := &l.flights[l.oldest]
+	l.commit(f, result.Scores)
 	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
-	return nil
+	if l.inFlight == 0 {
+		return l.draft(f)
+	}
+	return l.mask()
+}
+
+func (l *loop) noteSteering(f *flight) {
+	clear(f.drafters)
+	f.drafters = f.drafters[:0]
+	for i := 0; l.steered > 0 && i < len(f.Sequences); i++ {
+		if q := f.Sequences[i]; choices(f.Step.Rows[i]) > 0 {
+			j := q.Request.Owner.(*job)
+			f.Step.Masked = f.Step.Masked || j.guides != nil
+			if j.drafters != nil {
+				f.drafters = append(f.drafters, &j.drafters[q.Index])
+			}
+		}
+	}
+	f.unmasked = f.Step.Masked
 }
 
 // readMail acts on the inbox, and reports whether the loop should go on.
@@ -99,6 +129,9 @@ func (l *loop) readMail() bool {
 	for _, m := range l.messages {
 		if m.finish == NotFinished {
 			l.scheduler.Add(m.job.request)
+			if m.job.steered() {
+				l.steered++
+			}
 		} else {
 			l.interrupt(m)
 		}

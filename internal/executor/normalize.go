@@ -64,7 +64,7 @@ func (e *Executor) spec(r *Request) sched.Spec {
 	}
 	for i := range r.sequences() {
 		if settings.Temperature > 0 {
-			settings.Key = op.NewRandomKey(r.Sampling.Seed, i)
+			settings.Key = op.NewRandomKey(r.Sampling.Seed, r.firstIndex+i)
 		}
 		spec.Samplings = append(spec.Samplings, settings)
 	}

@@ -14,13 +14,14 @@ type oracle struct {
 	model   fakeModel
 	request Request
 	sampler sample.Sampler
+	mask    op.Mask // on the next choice
 }
 
 // score appends the Score after history to scores, and returns its token.
 func (o *oracle) score(scores *Scores, history []int32, next int32, settings op.Sampling, report Report) int32 {
 	var score op.Score
 	settings.Report = op.Report{LogProb: true, Logits: true, Top: int32(report.TopLogProbs)}
-	o.sampler.Score(o.model(history, hashOf(history)), history, int32(len(o.request.Prompt)), &settings, nil, next, &score)
+	o.sampler.Score(o.model(history, hashOf(history)), history, int32(len(o.request.Prompt)), &settings, o.mask, next, &score)
 	if score.Token == op.NoToken {
 		return op.NoToken
 	}
@@ -64,11 +65,16 @@ func (o *oracle) prompt() (scores Scores, ok bool) {
 
 func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 	r := &o.request
-	for output.Finish == NotFinished {
+	for guide := r.Guide; output.Finish == NotFinished; {
+		if guide != nil {
+			o.mask = guide.Mask()
+		}
 		token := o.score(&output.Scores, slices.Concat(r.Prompt, output.Tokens), op.NoToken, settings, r.Report)
 		length := len(output.Tokens)
 		stops := func(word []int32) bool { return slices.Equal(output.Tokens[max(0, length-len(word)):], word) }
 		switch {
+		case token == op.NoToken && guide != nil && guide.Complete():
+			output.Finish = StopWord
 		case token == op.NoToken:
 			output.Finish = Failed
 		case maxTokens == 0:
@@ -79,6 +85,8 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 			output.Finish = StopWord
 		case length == maxTokens:
 			output.Finish = Length
+		case guide != nil:
+			guide = guide.Next(token)
 		}
 	}
 	return output

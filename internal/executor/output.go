@@ -69,7 +69,9 @@ type RequestStats struct {
 	ComputedTokens int
 	// GeneratedTokens sums over the sequences. It counts each step of a beam search once.
 	GeneratedTokens int
-	Pauses          int
+	// Of the DraftTokens that were verified, the accepted ones are among the GeneratedTokens.
+	DraftTokens, AcceptedDraftTokens int
+	Pauses                           int
 
 	// A time is zero until it has come. Those of tokens are when their steps committed.
 	Arrived, Started, FirstToken, LastToken, Finished time.Time

@@ -42,6 +42,13 @@ type Request struct {
 	// MinTokens bans EndTokens and ignores StopWords while the output is shorter.
 	MinTokens int
 
+	// Guide holds every sequence to a grammar. One that is left with no token to choose ends with
+	// StopWord if its text is complete, and otherwise fails the request.
+	Guide Guide
+	// Drafts guess at the start of the output, and MaxDraftLen lowers the limit on drafts in a row.
+	Drafts      []int32 // draft_ids
+	MaxDraftLen int
+
 	// Priority is within ±sched.MaxPriority. The highest starts first and is paused last.
 	Priority int
 	// Deadline ends the request with TimedOut and the tokens it has, even in the queue.
@@ -51,6 +58,9 @@ type Request struct {
 	CacheSalt string
 	// Retention ranks the request's blocks for eviction. Where ranges overlap the highest counts.
 	Retention []kv.Retention
+
+	// firstIndex is the first sequence's index in the choice of random numbers.
+	firstIndex int
 }
 
 // Sampling says how tokens are chosen. The zero value is greedy. Package op defines the arithmetic.

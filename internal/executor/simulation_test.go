@@ -36,6 +36,7 @@ func TestSimulation(t *testing.T) {
 	t.Log(seen)
 	for _, event := range []string{
 		"pauses", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
+		"overlapped masks", "accepted drafts", "rejected drafts", "drafts of a model",
 		EndToken.String(), StopWord.String(), Length.String(), TimedOut.String(), Cancelled.String(),
 	} {
 		if ran >= 300 && seen[event] == 0 {
@@ -88,6 +89,9 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 			t.Errorf("a step mixes context and generation: %+v", step)
 		}
 	}
+	if d.oneIn(5) {
+		s.config.Speculation.Model = startDraftModel(t, d, s.config.Vocab, s.model)
+	}
 	device := newFakeDevice(s.config, s.model)
 	if d.oneIn(30) {
 		device.failAt = d.between(1, 30)
@@ -111,11 +115,41 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 		}
 	}
 	time.Sleep(2 * stepTime) // for a step that ran past the last end
+	if model := s.config.Speculation.Model; model != nil {
+		time.Sleep(patience) // or for drafts that were asked for before it
+		seen["drafts of a model"] += model.Stats().GeneratedTokens
+	}
 	if errors.Is(s.executor.Err(), errFault) {
 		seen["device faults"]++
 	} else if device.failAt == 0 {
 		s.checkAtRest(clients, seen)
 	}
+	s.executor.Close()
+	seen["overlapped masks"] += int64(device.overlappedMasks)
+}
+
+// startDraftModel runs a model that mostly agrees with the target, within other limits.
+func startDraftModel(t *testing.T, d dice, vocab int, target fakeModel) *Executor {
+	config := d.config()
+	config.Vocab, config.Speculation, config.MaxQueue = vocab+d.between(-1, 1), Speculation{}, 0
+	other := hashModel(config.Vocab, 0)
+	return start(t, newFakeDevice(config, func(tokens []int32, hash uint64) []float32 {
+		logits := other(tokens, hash+1)
+		if hash%4 > 0 {
+			copy(logits, target(tokens, hash))
+		}
+		return logits
+	}), config)
+}
+
+// guess gives a request drafts that are right for a while.
+func (s *simulation) guess(d dice, r *Request) {
+	if r.Beam.Width > 1 || s.executor.Check(*r) != nil {
+		return
+	}
+	spec := s.executor.spec(r)
+	right := (&oracle{model: s.model, request: *r}).generate(spec.Samplings[0], spec.MaxTokens).Tokens
+	r.Drafts = head(slices.Concat(right[:d.between(0, len(right))], d.tokens(d.IntN(4), s.config.Vocab)), s.config.Runner.MaxSeqLen)
 }
 
 // wave sends requests that start like texts, and returns when all have ended.
@@ -125,6 +159,9 @@ func (s *simulation) wave(d dice, texts [][]int32) []client {
 	for i := range clients {
 		c := &clients[i]
 		*c = client{request: d.request(&s.config, texts), arrival: d.moment(span), delay: d.moment(25), readPause: pick(d, 0, d.moment(1), d.moment(9))}
+		if d.oneIn(6) {
+			s.guess(d, &c.request)
+		}
 		if d.oneIn(4) {
 			c.interruption = interruption(d.between(1, int(missDeadline)))
 		}
@@ -171,12 +208,16 @@ func (s *simulation) checkAtRest(clients []client, seen map[string]int64) {
 		s.Fatalf("%d pauses under %+v", stats.Pauses, s.config.Policy)
 	}
 	seen["pauses"] += stats.Pauses
+	seen["accepted drafts"] += stats.AcceptedDraftTokens
+	seen["rejected drafts"] += stats.DraftTokens - stats.AcceptedDraftTokens
 	for _, c := range clients {
+		stats.DraftTokens -= int64(c.result.Stats.DraftTokens)
+		stats.AcceptedDraftTokens -= int64(c.result.Stats.AcceptedDraftTokens)
 		stats.GeneratedTokens -= int64(c.result.Stats.GeneratedTokens)
 		stats.Pauses -= int64(c.result.Stats.Pauses)
 	}
-	if stats.GeneratedTokens != 0 || stats.Pauses != 0 {
-		s.Fatalf("the totals exceed the requests' by %d tokens and %d pauses", stats.GeneratedTokens, stats.Pauses)
+	if stats.GeneratedTokens != 0 || stats.Pauses != 0 || stats.DraftTokens != 0 || stats.AcceptedDraftTokens != 0 {
+		s.Fatalf("the totals exceed the requests' by %+v", stats)
 	}
 	for _, group := range stats.KV {
 		if group.Used != 0 {

@@ -18,13 +18,14 @@ type Stats struct {
 	// PromptTokens sums the prompts that have started, and ReusedTokens their cached parts.
 	PromptTokens, ReusedTokens int64
 	// ContextTokens were computed, for the first time or after a pause.
-	ContextTokens, GeneratedTokens int64
+	ContextTokens, GeneratedTokens   int64
+	DraftTokens, AcceptedDraftTokens int64
 }
 
 // StepStats describes one step.
 type StepStats struct {
 	Submitted, Committed time.Time
-	// GenerationRows each ran one token that the model had generated. The others are ContextRows.
+	// GenerationRows each ran one token that the model had generated, and any drafts after it. The others are ContextRows.
 	GenerationRows, ContextRows int
 	ContextTokens               int
 }

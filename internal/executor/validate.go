@@ -31,6 +31,8 @@ func (e *Executor) Check(r Request) error {
 		within("top_logprobs", r.Report.TopLogProbs, 0, op.MaxTop),
 		checkTokens("end_tokens", r.EndTokens, vocab, op.MaxEndTokens),
 		checkWords("stop_words", r.StopWords, vocab, MaxStopWordTokens),
+		checkTokens("draft_ids", r.Drafts, vocab, e.config.Runner.MaxSeqLen),
+		notNegative("max_draft_len", r.MaxDraftLen),
 		checkSampling(s, vocab),
 		e.checkBeam(&r),
 		e.checkAdapter(r.Adapter),
@@ -118,6 +120,12 @@ func (e *Executor) checkBeam(r *Request) error {
 	}
 	if b.Width > 1 && r.MaxTokens == 0 {
 		return refuse("max_tokens", "is 0, which leaves beam search nothing to do")
+	}
+	if b.Width > 1 && r.Guide != nil {
+		return refuse("beam_width", "is %d, and beam search cannot follow a grammar", b.Width)
+	}
+	if b.Width > 1 && len(r.Drafts) > 0 {
+		return refuse("draft_ids", "cannot be verified by beam search")
 	}
 	return cmp.Or(
 		within("beam_width", b.Width, 0, min(MaxBeamWidth, e.config.Runner.Slots)),

@@ -44,6 +44,7 @@ func (d dice) config() Config {
 		MaxQueue: pick(d, 0, 0, 0, 4),
 		Depth:    pick(d, 0, 0, 1),
 	}
+	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 0, 0, 4)}
 	for range pick(d, 1, 1, 2, 3) {
 		group := op.KVGroup{Window: pick(d, 0, 0, d.between(1, 20))}
 		oneSequence := BlocksPerSequence(c.Runner, group, c.Runner.MaxSeqLen)
@@ -81,6 +82,9 @@ func (d dice) request(c *Config, texts [][]int32) Request {
 	if d.oneIn(5) && c.Runner.Slots > 1 && r.MaxTokens > 0 {
 		r.Beam = Beam{Width: d.between(2, min(5, c.Runner.Slots)), LengthPenalty: pick(d, 0.0, 1), EarlyStopping: EarlyStopping(d.IntN(3)), DiversityRate: pick(d, 0, 0.3)}
 		r.N, r.Sampling.FrequencyPenalty, r.MinTokens = min(r.N, r.Beam.Width), 0, 0
+	} else if d.oneIn(4) {
+		r.Guide = hashGuide{d.Uint64(), c.Vocab}
 	}
+	r.MaxDraftLen = pick(d, 0, 0, 0, 2)
 	return r
 }

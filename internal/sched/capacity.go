@@ -51,7 +51,7 @@ func (n *need) blocks() int { return min(n.shared, n.windowed) }
 func (s *Scheduler) horizon(q *Sequence) int {
 	positions := q.Request.maxPositions
 	if s.policy.Capacity == MaxUtilization {
-		positions = min(positions, q.length())
+		positions = min(positions, q.reach())
 	}
 	return (positions + s.config.BlockSize - 1) / s.config.BlockSize * s.config.BlockSize
 }
@@ -60,7 +60,7 @@ func (s *Scheduler) horizon(q *Sequence) int {
 func (s *Scheduler) need(r *Request, group int) int {
 	need := s.newNeed(group, r.promptLen)
 	for _, q := range r.live {
-		need.add(s.horizon(q), min(max(q.length()-q.computed, 1), s.config.MaxTokens))
+		need.add(s.horizon(q), min(max(q.reach()-q.computed, 1), s.config.MaxTokens))
 	}
 	return need.blocks()
 }

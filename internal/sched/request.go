@@ -59,16 +59,21 @@ type Sequence struct {
 	Index   int
 	// Tokens is the prompt and the committed output. It is read-only.
 	Tokens []int32
+	// Drafts are the caller's guess at the tokens that follow. The next row verifies as many as it
+	// has room for, and drops the others from the list.
+	Drafts []int32
 
 	// computed includes the rows in flight, and inFlight counts those of them that sample.
 	computed, inFlight int
 	// reservedTo is the length that the request's reservation allows for.
 	reservedTo int
-	slot       int32
-	// stale says that the slot needs a Setup.
-	stale    bool
-	table    kv.Table
-	sampling *op.Sampling
+	// draftedTo is the furthest that a row with drafts has reached, and so holds blocks for.
+	draftedTo int
+	slot      int32
+	// stale says that the slot needs a Setup, and untold that it lacks only the last token.
+	stale, untold bool
+	table         kv.Table
+	sampling      *op.Sampling
 }
 
 // outputRoom is how many tokens a sequence can gain before its slices have to grow.
@@ -104,12 +109,12 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 // maxPositions leaves out the last token, which is sampled and never run.
 func maxPositions(promptLen, maxTokens int) int { return promptLen + max(maxTokens-1, 0) }
 
-// Commit ends a row that sampled. The host's own choice for a beam comes later, through Append.
+// Commit ends a row that sampled or verified. The host's own choice for a beam comes later, through Append.
 func (q *Sequence) Commit() { q.inFlight-- }
 
 // Append adds the next token.
 func (q *Sequence) Append(token int32) {
-	q.Tokens = append(q.Tokens, token)
+	q.Tokens, q.Drafts = append(q.Tokens, token), q.Drafts[:0]
 	q.stale = q.stale || q.Request.beams
 }
 
@@ -134,6 +139,9 @@ func (q *Sequence) length() int {
 	}
 	return len(q.Tokens) + q.inFlight
 }
+
+// reach is how many positions the sequence needs blocks for.
+func (q *Sequence) reach() int { return max(q.length(), q.draftedTo) }
 
 // pending is how many tokens the sequence can run now.
 func (q *Sequence) pending() int {

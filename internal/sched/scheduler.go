@@ -41,6 +41,8 @@ type Batch struct {
 	// Sequences has the owner of each row. The first GenerationRows run a generated token each.
 	Sequences      []*Sequence
 	GenerationRows int
+	// Drafts counts those in all rows.
+	Drafts int
 	// Paused requests gave up their slots and blocks, and then those in Started got theirs.
 	Paused  []*Request
 	Started []Start
@@ -66,7 +68,8 @@ func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) 
 func (s *Scheduler) Add(r *Request) { s.queue.pushBack(r) }
 
 // Next fills batch with the step to follow those already built. When it has no rows, nothing can
-// run until a step commits or a request is added. At most one earlier step may be uncommitted.
+// run until a step commits or a request is added. At most one earlier step may be uncommitted,
+// and none that has Drafts.
 func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 	batch.Step.Reset()
 	*batch = Batch{Step: batch.Step, Sequences: batch.Sequences[:0], Paused: batch.Paused[:0], Started: batch.Started[:0]}
@@ -171,13 +174,18 @@ func (s *Scheduler) vacate(q *Sequence) {
 	s.cache.Advance(&q.table, q.settled())
 	s.cache.Release(&q.table)
 	s.freeSlots = append(s.freeSlots, q.slot)
-	q.computed = 0
+	q.computed, q.draftedTo = 0, 0
 }
 
 func (s *Scheduler) runGeneration() {
 	s.batch.GenerationRows = min(len(s.generating), s.budget)
+	s.grantDrafts()
 	for _, q := range s.generating[:s.batch.GenerationRows] {
-		s.run(q, 1)
+		// Another rank may have sampled the last token, and a step tells a slot all that it lacks or nothing.
+		q.untold = q.untold || len(q.Drafts) > 0
+		if s.run(q, 1); len(q.Drafts) > 0 {
+			s.runDrafts(q)
+		}
 	}
 }
 
@@ -188,8 +196,10 @@ func (s *Scheduler) run(q *Sequence, count int) {
 	if q.stale {
 		s.loadAdapter(r)
 		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling, Adapter: r.place})
-		q.stale = false
+	} else if q.untold {
+		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(start), ID: q.Tokens[start]})
 	}
+	q.stale, q.untold = false, false
 	s.cache.Prepare(&q.table, q.slot, start, end)
 
 	step.Rows = append(step.Rows, op.Row{Slot: q.slot, Start: int32(start), Count: int32(count)})

@@ -1,0 +1,114 @@
+package executor
+
+import (
+	"slices"
+
+	"github.com/aloft/aloft/internal/sched"
+)
+
+// source is where drafts come from. The first that has any to offer is taken.
+type source int
+
+const (
+	fromRequest source = iota
+	fromLookup
+	fromModel
+	sources
+)
+
+// drafter decides how far one sequence should guess ahead.
+type drafter struct {
+	job      *job
+	sequence *sched.Sequence
+	records  [sources]record
+	// source is that of the latest drafts.
+	source source
+	// expected is what the request's own drafts say comes next. It is empty once they have been wrong.
+	expected []int32
+}
+
+// record counts a source's accepted and rejected drafts, with most weight on the latest.
+type record struct{ hits, misses float64 }
+
+const (
+	// fading is what each new token leaves of a record, so a source that failed is tried again in time.
+	fading = 0.95
+	// A source starts as if it had doubt misses, and as many hits as its evidence is worth.
+	doubt           = 0.5
+	requestEvidence = 100
+	modelEvidence   = 1
+	// matchEvidence is for each token of a match after the first.
+	matchEvidence = 0.25
+)
+
+// worthwhile is how many drafts in a row are likelier to be accepted than cost, up to most.
+func (r record) worthwhile(evidence, cost float64, most int) (count int) {
+	each := (r.hits + evidence) / (r.hits + evidence + r.misses + doubt)
+	for all := each; all > cost && count < most; all *= each {
+		count++
+	}
+	return count
+}
+
+// plan is the drafts that a sequence wants.
+type plan struct {
+	source source
+	count  int
+	from   int // the position that a lookup copies
+}
+
+// plan takes the cost of verifying one draft, as a share of the time that a token takes without any.
+func (d *drafter) plan(s *Speculation, cost float64) plan {
+	j, q := d.job, d.sequence
+	most := min(j.maxDraftLen, j.maxTokens-len(q.Output())-1)
+	if most <= 0 || cost >= 1 || j.result.Outputs[q.Index].Finish != NotFinished {
+		return plan{}
+	}
+	if len(d.expected) > 0 {
+		return plan{source: fromRequest, count: record{}.worthwhile(requestEvidence, cost, min(most, len(d.expected)))}
+	}
+	if s.Lookup {
+		if length, from := longestMatch(q.Tokens); length > 1 {
+			if count := d.records[fromLookup].worthwhile(matchEvidence*float64(length-1), cost, most); count > 0 {
+				return plan{fromLookup, count, from}
+			}
+		}
+	}
+	if s.Model != nil {
+		return plan{source: fromModel, count: d.records[fromModel].worthwhile(modelEvidence, cost+s.ModelCost, most)}
+	}
+	return plan{}
+}
+
+// offer gives the sequence as many of tokens as it could accept.
+func (d *drafter) offer(tokens []int32, vocab int) {
+	if i := slices.IndexFunc(tokens, func(token int32) bool { return int(token) >= vocab }); i >= 0 {
+		tokens = tokens[:i]
+	}
+	if guides := d.job.guides; guides != nil {
+		tokens = allowed(guides[d.sequence.Index], tokens)
+	}
+	if d.sequence.Drafts = tokens; len(tokens) == 0 {
+		d.records[d.source].misses++
+	}
+}
+
+// learn hears of each new token, and of the draft for it, if there was one.
+func (d *drafter) learn(token int32, drafts []int32) {
+	for i := range d.records {
+		d.records[i].hits *= fading
+		d.records[i].misses *= fading
+	}
+	switch r := &d.records[d.source]; {
+	case len(drafts) == 0:
+	case drafts[0] == token:
+		r.hits++
+	default:
+		r.misses++
+	}
+	if len(d.expected) > 0 && d.expected[0] == token {
+		d.expected = d.expected[1:]
+	} else {
+		d.expected = nil
+	}
+}

@@ -1,0 +1,113 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Speculation says how sequences guess their next tokens, which one step then checks together. A
+// draft is accepted when it equals the token that is sampled at its position, so no answer changes.
+// docs/speculation.md explains the costs. The zero value drafts only what requests bring.
+type Speculation struct {
+	// Lookup drafts what followed the same tokens earlier in the sequence.
+	Lookup bool
+	// Model runs a smaller model with the same tokenizer. ModelCost is its step's time over ours.
+	Model     *Executor
+	ModelCost float64
+	// MaxDraftLen limits the drafts in a row. 0 means DefaultDraftLen.
+	MaxDraftLen int
+	// Ridge is how many tokens take as long to compute as the weights take to read. 0 is no limit.
+	Ridge int
+}
+
+const (
+	// DefaultDraftLen is the default of Speculation.MaxDraftLen.
+	DefaultDraftLen = 16
+	// baseCost stands for all that a draft costs besides arithmetic, such as the loop's overlap.
+	baseCost = 0.1
+)
+
+// cost is the time that one draft adds to a step, as a share of the step's time for each row.
+func (s *Speculation) cost(rows int) float64 {
+	if s.Ridge == 0 {
+		return baseCost
+	}
+	return baseCost + float64(rows)/float64(rows+s.Ridge)
+}
+
+// speculate gives a job a drafter for each sequence, if it has a source of drafts.
+func (s *Speculation) speculate(j *job, r *Request) {
+	j.maxDraftLen = min(cmp.Or(s.MaxDraftLen, DefaultDraftLen), cmp.Or(r.MaxDraftLen, NoLimit))
+	if j.search != nil || !s.Lookup && s.Model == nil && len(r.Drafts) == 0 {
+		return
+	}
+	expected := slices.Clone(r.Drafts)
+	for i := range j.request.Sequences {
+		j.drafters = append(j.drafters, drafter{job: j, sequence: &j.request.Sequences[i], expected: expected})
+	}
+	if s.Model != nil {
+		j.forDraftModel = &Request{Sampling: r.Sampling, CacheSalt: r.CacheSalt}
+		own := &j.forDraftModel.Sampling
+		own.LogitBias, own.BadWords = maps.Clone(own.LogitBias), cloneWords(own.BadWords)
+		own.TopPDecay, own.TopPResetID = 0, nil // the draft model takes the output so far for a prompt
+	}
+}
+
+// holdsBack reports whether the next step should wait for f to commit. Drafts follow a token that
+// the host knows, so the loop runs ahead only while the tokens so far promise none.
+func (l *loop) holdsBack(f *flight) bool {
+	s := &l.config.Speculation
+	cost := s.cost(len(f.Sequences))
+	return f.Drafts > 0 || slices.ContainsFunc(f.drafters, func(d *drafter) bool { return d.plan(s, cost).count > 0 })
+}
+
+// draft gives the sequences of a committed step their drafts.
+func (l *loop) draft(f *flight) error {
+	s := &l.config.Speculation
+	cost := s.cost(len(f.Sequences))
+	asked := map[*drafter]*Stream{}
+	for _, d := range f.drafters {
+		p, q := d.plan(s, cost), d.sequence
+		switch d.source = p.source; {
+		case p.count == 0:
+		case p.source == fromRequest:
+			d.offer(append(q.Drafts[:0], d.expected[:p.count]...), l.config.Vocab)
+		case p.source == fromLookup:
+			d.offer(appendFrom(q.Drafts[:0], q.Tokens, p.from, p.count), l.config.Vocab)
+		default:
+			asked[d] = d.ask(s.Model, p.count)
+		}
+	}
+	if len(asked) == 0 {
+		return nil
+	}
+	l.publish()
+	for d, stream := range asked {
+		var tokens []int32
+		if stream != nil {
+			result, _ := stream.Wait() // what came before an error will do
+			tokens = result.Outputs[0].Tokens
+		}
+		d.offer(tokens, l.config.Vocab)
+	}
+	if err := s.Model.Err(); err != nil && !errors.Is(err, ErrClosed) {
+		return fmt.Errorf("the draft model: %w", err)
+	}
+	return nil
+}
+
+// ask has the draft model go on from the sequence, with the same random numbers. Its prefix index
+// supplies all but the last block. The stream is nil if the sequence is beyond that model's limits.
+func (d *drafter) ask(model *Executor, count int) *Stream {
+	r, q := *d.job.forDraftModel, d.sequence
+	r.Prompt, r.MaxTokens, r.firstIndex = q.Tokens, count, q.Index
+	if d.job.guides != nil {
+		r.Guide, r.EndTokens = d.job.guides[q.Index], d.job.endTokens
+	}
+	stream, _ := model.Submit(context.Background(), r)
+	return stream
+}

@@ -1,0 +1,55 @@
+package sched
+
+import "github.com/aloft/aloft/internal/op"
+
+// A row with drafts counts as one computed token until its commit accepts more. What it wrote for
+// the others lies in blocks that the sequence keeps, and is written over before anything reads it.
+
+// Accept counts the last token as computed, since it equals the draft that ran in its place.
+func (q *Sequence) Accept() { q.computed++ }
+
+// grantDrafts shortens the drafts to the tokens and blocks that nobody else needs.
+func (s *Scheduler) grantDrafts() {
+	left := max(s.budget-len(s.generating), 0)
+	for _, q := range s.generating {
+		if len(q.Drafts) == 0 {
+			continue
+		}
+		count := min(len(q.Drafts), left, q.Request.maxPositions-q.length())
+		if q.stale || q.inFlight > 0 || !s.reserveTo(q, q.length()+count) {
+			count = 0
+		}
+		q.Drafts = q.Drafts[:count]
+		left -= count
+	}
+}
+
+// reserveTo widens a sequence's reservation to a number of positions, if every pool can spare that.
+func (s *Scheduler) reserveTo(q *Sequence, positions int) bool {
+	before := q.draftedTo
+	q.draftedTo = max(before, positions)
+	s.reserve(q.Request)
+	for g := range s.groups {
+		if s.spare(g) < 0 {
+			q.draftedTo = before
+			s.reserve(q.Request)
+			return false
+		}
+	}
+	return true
+}
+
+// runDrafts adds a sequence's drafts to its row, which is the step's last.
+func (s *Scheduler) runDrafts(q *Sequence) {
+	step, count := &s.batch.Step, len(q.Drafts)
+	s.cache.Prepare(&q.table, q.slot, q.computed-1, q.computed+count)
+	row := &step.Rows[len(step.Rows)-1]
+	row.Count, row.Scored = row.Count+int32(count), row.Scored+int32(count)
+	row.Sample, row.Verify = false, true
+	for i, token := range q.Drafts {
+		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(q.computed + i), ID: token})
+	}
+	q.untold, q.Request.outdated = true, true
+	s.batch.Drafts += count
+	s.budget -= count
+}
