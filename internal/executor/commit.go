@@ -110,15 +110,17 @@ func (l *loop) commitTokens(j *job, q *sched.Sequence, scores []op.Score, now ti
 	}
 }
 
-// noToken ends a sequence whose grammar is satisfied, as when min_tokens bans the end token that alone
-// could follow. Any other fails its request.
 func (l *loop) noToken(j *job, q *sched.Sequence, score *op.Score, now time.Time) {
-	if j.guides != nil && j.guides[q.Index].Complete() {
-		j.recordPromptEnd(score)
-		l.finish(j, q.Index, StopWord, now)
-	} else {
-		l.finishAll(j, Failed, ErrNoToken, now)
+	err := ErrNoToken
+	if j.guides != nil {
+		err = whyNoToken(j.guides[q.Index])
 	}
+	if err != nil {
+		l.finishAll(j, Failed, err, now)
+		return
+	}
+	j.recordPromptEnd(score)
+	l.finish(j, q.Index, StopWord, now)
 }
 
 func (l *loop) commitBeam(j *job, q *sched.Sequence, score *op.Score, now time.Time) {

@@ -9,12 +9,31 @@ import (
 // Guide is how far a sequence has come in the text that it must write. It never changes, and its
 // methods may be called from any goroutine.
 type Guide interface {
-	// Mask allows the tokens that may come next, end tokens included.
-	Mask() op.Mask
-	// Next is the guide after a token, or nil if the text cannot go on with it.
-	Next(token int32) Guide
-	// Complete reports whether the text may end here.
+	// Mask allows the tokens that may come next, end tokens included. An error fails the request.
+	Mask() (op.Mask, error)
+	// Next is the guide after a token. Where the text cannot go on with that, its Mask fails.
+	Next(token int32) (next Guide, allowed bool)
+	// Complete reports whether the text is whole, and nothing can follow it.
 	Complete() bool
+}
+
+// nothing is the mask of a guide that cannot go on. The commit of its position ends the sequence.
+var nothing = op.Mask{0}
+
+func maskOf(guide Guide) op.Mask {
+	if mask, err := guide.Mask(); err == nil {
+		return mask
+	}
+	return nothing
+}
+
+// whyNoToken explains a guided position without a choice. It is no error if the text is complete, as
+// when min_tokens bans the end token that alone could follow.
+func whyNoToken(guide Guide) error {
+	if _, err := guide.Mask(); err != nil || guide.Complete() {
+		return err
+	}
+	return ErrNoToken
 }
 
 // mask gives the oldest step its masks. Every token before it has been committed by now, and the
@@ -35,9 +54,9 @@ func (l *loop) mask() error {
 			guide, chosen := j.guides[q.Index], masks[int(row.Scored)-choices(row):row.Scored]
 			for position := range chosen {
 				if position > 0 {
-					guide = guide.Next(q.Drafts[position-1])
+					guide, _ = guide.Next(q.Drafts[position-1])
 				}
-				chosen[position] = guide.Mask()
+				chosen[position] = maskOf(guide)
 			}
 		}
 		masks = masks[row.Scored:]
@@ -59,7 +78,8 @@ func choices(row op.Row) int {
 // allowed returns as many of tokens as can follow a guide.
 func allowed(guide Guide, tokens []int32) []int32 {
 	for i, token := range tokens {
-		if guide = guide.Next(token); guide == nil {
+		var ok bool
+		if guide, ok = guide.Next(token); !ok {
 			return tokens[:i]
 		}
 	}

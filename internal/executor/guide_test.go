@@ -14,47 +14,50 @@ type hashGuide struct {
 	vocab int
 }
 
-func (g hashGuide) Mask() op.Mask  { return op.Mask{uint32(g.hash>>8|g.hash>>32) & (1<<g.vocab - 1)} }
-func (g hashGuide) Complete() bool { return g.hash%2 == 0 }
+func (g hashGuide) allowed() op.Mask { return op.Mask{uint32(g.hash>>8|g.hash>>32) & (1<<g.vocab - 1)} }
 
-func (g hashGuide) Next(token int32) Guide {
-	if !g.Mask().Allows(token) {
-		return nil
-	}
-	return hashGuide{mix(g.hash, token), g.vocab}
+func (g hashGuide) Mask() (op.Mask, error) { return g.allowed(), nil }
+func (g hashGuide) Complete() bool         { return g.hash%2 == 0 }
+
+func (g hashGuide) Next(token int32) (Guide, bool) {
+	return hashGuide{mix(g.hash, token), g.vocab}, g.allowed().Allows(token)
 }
 
-// spelling allows its tokens one after another, and then only endToken.
+// spelling allows its tokens one after another, and then only endToken. It fails at a token 0.
 type spelling []int32
 
 const endToken = 31
 
-func (s spelling) Mask() op.Mask  { return op.Mask{1 << append(slices.Clip(s), endToken)[0]} }
+func (s spelling) due() int32     { return append(slices.Clip(s), endToken)[0] }
 func (s spelling) Complete() bool { return len(s) == 0 }
 
-func (s spelling) Next(token int32) Guide {
-	if len(s) == 0 || s[0] != token {
-		return nil
+func (s spelling) Mask() (op.Mask, error) {
+	if s.due() == 0 {
+		return nil, errFault
 	}
-	return s[1:]
+	return op.Mask{1 << s.due()}, nil
 }
+
+func (s spelling) Next(token int32) (Guide, bool) { return s[min(len(s), 1):], token == s.due() }
 
 func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		bystander := submit(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 100})
 		for name, c := range map[string]struct {
+			guide     spelling
 			minTokens int
 			badWords  [][]int32
 			want      []int32
 			finish    FinishReason
 			err       error
 		}{
-			"nothing banned":        {want: []int32{4, 5, 6, endToken}, finish: EndToken},
-			"min_tokens":            {minTokens: 9, want: []int32{4, 5, 6}, finish: StopWord},
-			"a bad word on the way": {badWords: [][]int32{{5, 6}}, want: []int32{4, 5}, finish: Failed, err: ErrNoToken},
+			"nothing banned":        {guide: spelling{4, 5, 6}, want: []int32{4, 5, 6, endToken}, finish: EndToken},
+			"min_tokens":            {guide: spelling{4, 5, 6}, minTokens: 9, want: []int32{4, 5, 6}, finish: StopWord},
+			"a bad word on the way": {guide: spelling{4, 5, 6}, badWords: [][]int32{{5, 6}}, want: []int32{4, 5}, finish: Failed, err: ErrNoToken},
+			"a guide that fails":    {guide: spelling{4, 0}, want: []int32{4}, finish: Failed, err: errFault},
 		} {
 			result, err := submit(t, e, Request{
-				Prompt: prompt(2, 5), MaxTokens: 20, Guide: spelling{4, 5, 6},
+				Prompt: prompt(2, 5), MaxTokens: 20, Guide: c.guide,
 				EndTokens: []int32{endToken}, MinTokens: c.minTokens, Sampling: Sampling{BadWords: c.badWords},
 			}).Wait()
 			if got := result.Outputs[0]; !slices.Equal(got.Tokens, c.want) || got.Finish != c.finish || !errors.Is(err, c.err) {

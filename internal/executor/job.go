@@ -113,7 +113,7 @@ func (j *job) recordToken(q *sched.Sequence, score *op.Score, now time.Time) Fin
 	}
 	j.countToken(now)
 	if reason == NotFinished && j.guides != nil {
-		j.guides[q.Index] = j.guides[q.Index].Next(score.Token)
+		j.guides[q.Index], _ = j.guides[q.Index].Next(score.Token)
 	}
 	return reason
 }

@@ -67,7 +67,7 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 	r := &o.request
 	for guide := r.Guide; output.Finish == NotFinished; {
 		if guide != nil {
-			o.mask = guide.Mask()
+			o.mask, _ = guide.Mask()
 		}
 		token := o.score(&output.Scores, slices.Concat(r.Prompt, output.Tokens), op.NoToken, settings, r.Report)
 		length := len(output.Tokens)
@@ -86,7 +86,7 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 		case length == maxTokens:
 			output.Finish = Length
 		case guide != nil:
-			guide = guide.Next(token)
+			guide, _ = guide.Next(token)
 		}
 	}
 	return output
