@@ -74,11 +74,12 @@ func (m *Model) Complete(ctx context.Context, request Request) (Result, error) {
 }
 
 func (m *Model) submit(ctx context.Context, request *Request) (*engine.Stream, error) {
-	prompt, err := request.prompt(&m.engine.Text)
+	r, err := request.prompt(&m.engine.Text)
 	if err != nil {
 		return nil, err
 	}
-	return m.engine.Submit(ctx, engine.Request{Prompt: prompt, Settings: request.settings()})
+	r.Settings = request.settings()
+	return m.engine.Submit(ctx, r)
 }
 
 // Encode returns the token ids of text, without the special tokens that a prompt is given.

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -69,7 +70,7 @@ func TestEverySettingReachesTheEngineInAPlaceOfItsOwn(t *testing.T) {
 	}
 	eachSetting(reflect.ValueOf(&options).Elem(), "Options", func(name string) { see(name, options.internal()) })
 	eachSetting(reflect.ValueOf(&request).Elem(), "Request", func(name string) {
-		if !slices.Contains([]string{"Request.Prompt", "Request.PromptIDs", "Request.Messages"}, name) {
+		if !regexp.MustCompile(`^Request\.(Prompt|Messages|Tool|TemplateArgs)`).MatchString(name) { // these make the prompt
 			frozen := request
 			see(name, frozen.settings())
 		}
@@ -85,7 +86,7 @@ func TestThreeKindsOfPrompt(t *testing.T) {
 	for want, request := range map[string]Request{
 		"ping":                  {PromptIDs: ping},
 		"<|begin_of_text|>ping": {Prompt: "ping"},
-		"<|begin_of_text|><|turn|>system\nping<|end_of_turn|><|turn|>assistant\n": {Messages: []Message{{"system", "ping"}}},
+		"<|begin_of_text|><|turn|>system\nping<|end_of_turn|><|turn|>assistant\n": {Messages: []Message{{Role: "system", Content: "ping"}}},
 	} {
 		request.MaxTokens = 1
 		if got, err := m.Decode(complete(t, m, request).PromptIDs); got != want || err != nil {

@@ -15,7 +15,7 @@ import (
 // rows, and others in its own folder. Tests may import anything.
 var layers = []string{
 	"internal/op internal/native internal/hub internal/tokenizer internal/chat internal/gputest",
-	"internal/sample internal/kv internal/checkpoint internal/world gpu",
+	"internal/reply internal/sample internal/kv internal/checkpoint internal/world gpu",
 	"internal/op/optest internal/sched internal/model internal/enginefile internal/backend/cpu internal/backend/cuda internal/topo",
 	"internal/executor",
 	"internal/engine",

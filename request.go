@@ -15,6 +15,11 @@ type Request struct {
 	PromptIDs []int32
 	// Messages go through the model's chat template, and the model writes the assistant's next turn.
 	Messages []Message
+	// Tools, ToolChoice and TemplateArgs go with Messages.
+	Tools      []Tool
+	ToolChoice ToolChoice
+	// TemplateArgs are further variables of the template, such as enable_thinking.
+	TemplateArgs map[string]any
 
 	// MaxTokens limits the output, as the context always does. A limit lets more requests run at once,
 	// since the default policy reserves a request's KV cache when it starts.
@@ -41,8 +46,13 @@ type Request struct {
 
 // Message is one turn of a conversation.
 type Message struct {
-	Role    string // such as "system", "user" or "assistant"
+	Role    string // such as "system", "user", "assistant" or "tool"
 	Content string
+	// Reasoning and ToolCalls repeat an assistant's [Output].
+	Reasoning string
+	ToolCalls []ToolCall
+	// ToolCallID names the call whose result a tool's message holds.
+	ToolCallID string
 }
 
 // Sampling says how tokens are chosen. A nil field takes its default from the model's
@@ -132,16 +142,19 @@ type Retention struct {
 	Duration time.Duration
 }
 
-func (r *Request) prompt(text *engine.Text) ([]int32, error) {
+// prompt returns the engine's request, yet without settings.
+func (r *Request) prompt(text *engine.Text) (engine.Request, error) {
 	switch hasText, hasIDs, hasMessages := r.Prompt != "", len(r.PromptIDs) > 0, len(r.Messages) > 0; {
-	case hasText && !hasIDs && !hasMessages:
-		return text.Encode(r.Prompt, true)
-	case hasIDs && !hasText && !hasMessages:
-		return r.PromptIDs, nil
 	case hasMessages && !hasText && !hasIDs:
-		return text.EncodeMessages(convert(r.Messages, func(m Message) engine.Message { return engine.Message(m) }))
+		return r.chat(text)
+	case hasMessages || hasText == hasIDs:
+		return engine.Request{}, errors.New("a request needs exactly one of Prompt, PromptIDs and Messages")
+	case len(r.Tools)+len(r.TemplateArgs) > 0 || r.ToolChoice != ToolChoice{}:
+		return engine.Request{}, errors.New("a request with Tools, ToolChoice or TemplateArgs needs Messages")
+	case hasText:
+		return text.PromptRequest(r.Prompt, true)
 	}
-	return nil, errors.New("a request needs exactly one of Prompt, PromptIDs and Messages")
+	return engine.Request{Prompt: r.PromptIDs}, nil
 }
 
 func (r *Request) settings() engine.Settings {

@@ -4,6 +4,7 @@ import (
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/reply"
 )
 
 // Output is one sequence: the whole of it in a [Result], and what is new in [Model.Generate].
@@ -12,12 +13,16 @@ type Output struct {
 	Index int
 	// Text is valid UTF-8. In a stream it can lag behind the tokens, and be empty.
 	Text string
+	// Reasoning and ToolCalls are kept out of Text in an answer to Messages.
+	Reasoning string
+	ToolCalls []ToolCall
 	Scores
 	// CumLogProb sums the sequence so far, if there are log-probabilities or beams.
 	CumLogProb float64
 	// BeamScore is what ranks the sequences of a beam search.
 	BeamScore float64
-	// FinishReason is "stop", "length", "timeout", "cancelled" or "error", and empty until the sequence ends.
+	// FinishReason is "stop", "tool_calls", "length", "timeout", "cancelled" or "error", and empty
+	// until the sequence ends.
 	FinishReason string
 }
 
@@ -53,7 +58,8 @@ func newResult(prompt []int32, r engine.Result) Result {
 
 func newOutput(o engine.Output) Output {
 	return Output{
-		Index: o.Index, Text: o.Text, Scores: newScores(o.Scores),
+		Index: o.Index, Text: o.Text, Reasoning: o.Reasoning, Scores: newScores(o.Scores),
+		ToolCalls:  convert(o.Calls, func(call reply.Call) ToolCall { return ToolCall(call) }),
 		CumLogProb: o.CumLogProb, BeamScore: o.BeamScore, FinishReason: o.FinishReason(),
 	}
 }

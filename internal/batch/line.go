@@ -14,6 +14,7 @@ import (
 
 	"github.com/aloft/aloft/internal/chat"
 	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/reply"
 )
 
 // Defaults is what a line starts from.
@@ -28,7 +29,16 @@ type line struct {
 	Prompt    *string         `json:"prompt"`
 	PromptIDs []int32         `json:"prompt_ids"`
 	Messages  json.RawMessage `json:"messages"`
+	chatOptions
 	Defaults
+}
+
+// chatOptions go with messages.
+type chatOptions struct {
+	Tools        json.RawMessage `json:"tools"`
+	ToolChoice   reply.Choice    `json:"tool_choice"`
+	Parallel     *bool           `json:"parallel_tool_calls"`
+	TemplateArgs json.RawMessage `json:"chat_template_kwargs"`
 }
 
 // parseLine reads a line over the defaults. A key that the line sets replaces its default whole, and
@@ -115,16 +125,28 @@ func DecodeSetting(value json.RawMessage, target any) error {
 	return err
 }
 
-func (l *line) request(text *engine.Text) (engine.Request, error) {
-	r := engine.Request{Prompt: l.PromptIDs, Settings: l.Settings}
-	var err error
+func (l *line) request(text *engine.Text) (r engine.Request, err error) {
 	switch prompt, ids, messages := l.Prompt != nil, l.PromptIDs != nil, l.Messages != nil; {
-	case prompt && !ids && !messages:
-		r.Prompt, err = text.EncodePrompt(*l.Prompt, l.Raw)
 	case messages && !prompt && !ids:
-		r.Prompt, err = text.EncodeChat(chat.Conversation{Messages: l.Messages, AddGenerationPrompt: true})
-	case prompt || messages || !ids:
+		r, err = text.ChatRequest(l.conversation(), false)
+	case messages || prompt == ids:
 		err = errors.New("expected exactly one of prompt, prompt_ids and messages")
+	case !reflect.ValueOf(l.chatOptions).IsZero():
+		err = errors.New("tools, tool_choice, parallel_tool_calls and chat_template_kwargs need messages")
+	case prompt:
+		r, err = text.PromptRequest(*l.Prompt, l.Raw)
+	default:
+		r.Prompt = l.PromptIDs
 	}
+	r.Settings = l.Settings
 	return r, err
+}
+
+func (l *line) conversation() reply.Conversation {
+	choice := l.ToolChoice
+	choice.Single = l.Parallel != nil && !*l.Parallel
+	return reply.Conversation{
+		Conversation: chat.Conversation{Messages: l.Messages, Tools: l.Tools, Args: l.TemplateArgs, AddGenerationPrompt: true},
+		Choice:       choice,
+	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/reply"
 )
 
 // Record is the outcome of one request. Its JSON is a contract.
@@ -22,14 +23,16 @@ type Record struct {
 
 // Sequence is one output. What was not asked for is left out.
 type Sequence struct {
-	OutputIDs        []int32       `json:"output_ids"`
-	Text             string        `json:"text"`
-	FinishReason     string        `json:"finish_reason"`
-	LogProbs         []float32     `json:"logprobs,omitzero"`
-	CumLogProb       *float64      `json:"cum_logprob,omitempty"`
-	TopLogProbs      [][]Candidate `json:"top_logprobs,omitempty"`
-	BeamScore        *float64      `json:"beam_score,omitempty"`
-	GenerationLogits [][]float32   `json:"generation_logits,omitempty"`
+	OutputIDs        []int32          `json:"output_ids"`
+	Text             string           `json:"text"`
+	Reasoning        string           `json:"reasoning_content,omitempty"`
+	ToolCalls        []reply.WireCall `json:"tool_calls,omitempty"`
+	FinishReason     string           `json:"finish_reason"`
+	LogProbs         []float32        `json:"logprobs,omitzero"`
+	CumLogProb       *float64         `json:"cum_logprob,omitempty"`
+	TopLogProbs      [][]Candidate    `json:"top_logprobs,omitempty"`
+	BeamScore        *float64         `json:"beam_score,omitempty"`
+	GenerationLogits [][]float32      `json:"generation_logits,omitempty"`
 }
 
 // Candidate is one of the likeliest tokens at a position.
@@ -75,7 +78,7 @@ func NewRecord(request engine.Request, result engine.Result, withStats bool) Rec
 func newSequence(request *engine.Request, o engine.Output) Sequence {
 	s := Sequence{
 		OutputIDs: append([]int32{}, o.Tokens...), Text: o.Text, FinishReason: o.FinishReason(),
-		TopLogProbs: candidates(o.Top), GenerationLogits: o.Logits,
+		Reasoning: o.Reasoning, ToolCalls: reply.Wire(o.Calls...), TopLogProbs: candidates(o.Top), GenerationLogits: o.Logits,
 	}
 	if request.LogProbs || request.TopLogProbs > 0 {
 		s.LogProbs, s.CumLogProb = append([]float32{}, o.LogProbs...), &o.CumLogProb

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/ardanlabs/jinja"
@@ -27,6 +28,7 @@ type Conversation struct {
 type Template struct {
 	plain       *jinja.Template
 	withTools   *jinja.Template // a checkpoint may have a second template for tool use
+	source      string          // of plain
 	tokens      SpecialTokens
 	onlyStrings bool // content may not be a list of parts
 	now         func() time.Time
@@ -39,10 +41,13 @@ func Parse(source string, tokens SpecialTokens) (*Template, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Template{plain: compiled, withTools: compiled, tokens: tokens, now: time.Now}
+	t := &Template{plain: compiled, withTools: compiled, source: source, tokens: tokens, now: time.Now}
 	t.onlyStrings = !t.printsParts()
 	return t, nil
 }
+
+// Mentions reports whether the template's source holds text.
+func (t *Template) Mentions(text string) bool { return strings.Contains(t.source, text) }
 
 // Render returns the prompt for c. The template writes any BOS itself, so encode
 // the prompt without adding special tokens.

@@ -119,28 +119,25 @@ func readLines(path string, stdin io.Reader) ([]batch.Line, error) {
 }
 
 func (r *runCommand) runPrompt(text string) error {
-	prompt, err := r.engine.EncodePrompt(text, r.Raw)
+	request, err := r.engine.PromptRequest(text, r.Raw)
 	if err == nil {
-		_, err = r.answer(prompt)
+		_, err = r.answer(request)
 	}
 	return err
 }
 
 // answer prints the answer to one prompt, as it comes if it is a single text, and returns it.
-func (r *runCommand) answer(prompt []int32) (string, error) {
-	request := engine.Request{Prompt: prompt, Settings: r.Settings}
+func (r *runCommand) answer(request engine.Request) (string, error) {
+	request.Settings = r.Settings
 	stream, err := r.engine.Submit(r.cmd.Context(), request)
 	if err != nil {
 		return "", err
 	}
 	stdout, streamed := r.cmd.OutOrStdout(), !r.json && r.N <= 1
 	if streamed {
-		for output := range stream.Outputs() { // Wait repeats any error
-			if _, err := io.WriteString(stdout, output.Text); err != nil {
-				return "", err
-			}
+		if err := printStream(stdout, r.cmd.ErrOrStderr(), stream); err != nil {
+			return "", err
 		}
-		fmt.Fprintln(stdout)
 	}
 	result, err := stream.Wait()
 	if err != nil {
@@ -152,6 +149,23 @@ func (r *runCommand) answer(prompt []int32) (string, error) {
 		r.log().Warn(fmt.Sprintf("the answer was cut short (%s) after %d tokens", why, result.Stats.GeneratedTokens))
 	}
 	return result.Outputs[0].Text, err
+}
+
+// printStream keeps the reasoning out of the result. It leaves the stream's own error for Wait.
+func printStream(stdout, stderr io.Writer, stream *engine.Stream) error {
+	reasoning := false
+	for output := range stream.Outputs() {
+		fmt.Fprint(stderr, output.Reasoning)
+		if reasoning = reasoning || output.Reasoning != ""; reasoning && (output.Text != "" || output.FinishReason() != "") {
+			fmt.Fprint(stderr, "\n\n")
+			reasoning = false
+		}
+		if _, err := io.WriteString(stdout, output.Text); err != nil {
+			return err
+		}
+	}
+	_, err := fmt.Fprintln(stdout)
+	return err
 }
 
 func (r *runCommand) runLines(lines []batch.Line) error {
@@ -190,7 +204,14 @@ func (r *runCommand) print(w io.Writer, record batch.Record) error {
 		sequences = []batch.Sequence{record.Sequence}
 	}
 	for _, sequence := range sequences {
-		if _, err := fmt.Fprint(w, sequence.Text, "\n\n"); err != nil {
+		lines := []string{sequence.Text}
+		for _, call := range sequence.ToolCalls {
+			lines = append(lines, call.Function.Name+"("+call.Function.Arguments+")")
+		}
+		if sequence.Text == "" {
+			lines = lines[1:]
+		}
+		if _, err := fmt.Fprint(w, strings.Join(lines, "\n"), "\n\n"); err != nil {
 			return err
 		}
 	}

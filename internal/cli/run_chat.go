@@ -40,11 +40,11 @@ func (r *runCommand) chat() error {
 
 func (r *runCommand) turn(history []engine.Message, question string) ([]engine.Message, error) {
 	asked := append(slices.Clip(history), engine.Message{Role: "user", Content: question})
-	prompt, err := r.engine.EncodeMessages(asked)
+	request, err := r.engine.MessagesRequest(asked)
 	if err != nil {
 		return history, err
 	}
-	answer, err := r.answer(prompt)
+	answer, err := r.answer(request)
 	if err != nil {
 		return history, err
 	}

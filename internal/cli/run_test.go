@@ -61,7 +61,7 @@ func TestRunKeepsOrderAndOutlivesBadLines(t *testing.T) {
 	if count(got[0]["prompt_ids"])+count(got[0]["output_ids"]) != 256 || count(got[6]["output_ids"]) != 1 {
 		t.Errorf("the good lines gave %v and %v", got[0], got[6])
 	}
-	for i, want := range []string{"line 2: not JSON", "line 4: prompt is empty", "line 5: prompt has token id 320", "line 6: the model has no chat", "line 7: expected exactly one"} {
+	for i, want := range []string{"line 2: not JSON", "line 4: prompt is empty", "line 5: prompt has token id 320", "line 6: messages cannot be used: the model has no chat", "line 7: expected exactly one"} {
 		if message, _ := got[i+1]["error"].(string); !strings.HasPrefix(message, want) {
 			t.Errorf("got %v, want %q", got[i+1], want)
 		}
@@ -171,10 +171,10 @@ func TestChatRemembersUntilCleared(t *testing.T) {
 	if len(turns) != 3 || !reflect.DeepEqual(turns[0], turns[2]) || !strings.Contains(stderr.String(), "the context holds 128") {
 		t.Fatalf("got %v and %q", turns, &stderr)
 	}
-	want, err := e.EncodeMessages([]engine.Message{
+	want, err := e.MessagesRequest([]engine.Message{
 		{Role: "user", Content: "one"}, {Role: "assistant", Content: turns[0]["text"].(string)}, {Role: "user", Content: "two"},
 	})
-	if err != nil || fmt.Sprint(turns[1]["prompt_ids"]) != fmt.Sprint(want) {
-		t.Errorf("the second prompt is %v, want %v, %v", turns[1]["prompt_ids"], want, err)
+	if err != nil || fmt.Sprint(turns[1]["prompt_ids"]) != fmt.Sprint(want.Prompt) {
+		t.Errorf("the second prompt is %v, want %v, %v", turns[1]["prompt_ids"], want.Prompt, err)
 	}
 }

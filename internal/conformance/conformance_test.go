@@ -82,13 +82,13 @@ func open(t *testing.T, a *answers) *engine.Engine {
 
 func testPrompts(t *testing.T, e *engine.Engine, cases []greedyCase) {
 	for i, c := range cases {
-		ids, err := e.Encode(c.Prompt, true)
+		r, err := e.PromptRequest(c.Prompt, true)
 		if c.Messages != nil {
-			ids, err = e.EncodeMessages(c.Messages)
+			r, err = e.MessagesRequest(c.Messages)
 		}
 		check(t, err)
-		if !slices.Equal(ids, c.PromptIDs) {
-			t.Errorf("prompt %d:\n got %v\nwant %v", i, ids, c.PromptIDs)
+		if !slices.Equal(r.Prompt, c.PromptIDs) {
+			t.Errorf("prompt %d:\n got %v\nwant %v", i, r.Prompt, c.PromptIDs)
 		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/kv"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/reply"
 )
 
 // Limits on the stop strings of a request, and on its bad words.
@@ -27,6 +28,8 @@ const (
 type Request struct {
 	Prompt []int32
 	Settings
+	// Reply, from ChatRequest, parts the output into reasoning, text and calls.
+	Reply reply.Plan
 	// NoText spares the work of decoding the output.
 	NoText bool
 }
@@ -51,7 +54,7 @@ func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
 	if err != nil {
 		return nil, r.reword(err)
 	}
-	s := &Stream{tokens: tokens, prompt: r.Prompt, stopping: r.Stopping}
+	s := &Stream{tokens: tokens, prompt: r.Prompt, stopping: r.Stopping, plan: r.Reply}
 	if !r.NoText {
 		s.tokenizer = e.Tokenizer
 	}

@@ -1,24 +1,34 @@
 package engine
 
 import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
 	"iter"
-	"strings"
 
 	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/reply"
 	"github.com/aloft/aloft/internal/tokenizer"
 )
 
 // Output is one sequence with its text: the whole of it in a Result, and what is new in
-// Stream.Outputs. Text can lag behind the tokens, by an unfinished character or a possible stop string.
+// Stream.Outputs. Text can lag behind the tokens, by an unfinished character or a possible
+// stop string or marker.
 type Output struct {
 	executor.Output
-	Text string
+	reply.Reply
 	// Stop is the stop string that ended the sequence, if one did.
 	Stop string
+	// called is whether the sequence has called a tool, now or earlier.
+	called bool
 }
 
-// FinishReason is "stop", "length", "timeout", "cancelled" or "error", and empty while the sequence runs.
+// FinishReason is "stop", "tool_calls", "length", "timeout", "cancelled" or "error", and empty while
+// the sequence runs.
 func (o *Output) FinishReason() string {
+	if o.called && (o.Finish == executor.EndToken || o.Finish == executor.StopWord) {
+		return "tool_calls"
+	}
 	return [...]string{
 		executor.EndToken: "stop", executor.StopWord: "stop", executor.Length: "length",
 		executor.TimedOut: "timeout", executor.Cancelled: "cancelled", executor.Failed: "error",
@@ -38,7 +48,10 @@ type Stream struct {
 	tokenizer *tokenizer.Tokenizer // nil for no text
 	prompt    []int32
 	stopping  Stopping
-	read      bool
+	plan      reply.Plan
+	// callSalt gives a call the same id in Outputs and in Wait.
+	callSalt string
+	read     bool
 }
 
 // Outputs yields what is new in each sequence as it comes. Each sequence's last Output, and no other,
@@ -55,7 +68,7 @@ func (s *Stream) Outputs() iter.Seq2[Output, error] {
 			}
 			q := sequences[tokens.Index]
 			if q == nil {
-				q = s.newSequence()
+				q = s.newSequence(tokens.Index)
 				sequences[tokens.Index] = q
 			}
 			if q.stopped {
@@ -75,14 +88,14 @@ func (s *Stream) Outputs() iter.Seq2[Output, error] {
 // Wait returns the whole result once the request has ended, whatever Outputs has yielded. With an
 // error it holds what came before.
 func (s *Stream) Wait() (Result, error) {
-	if len(s.stopping.Stop) > 0 && !s.read {
-		for range s.Outputs() { //nolint:revive // only a reader can find a stop string
+	if (len(s.stopping.Stop) > 0 || s.plan.EndsEarly()) && !s.read {
+		for range s.Outputs() { //nolint:revive // only a reader can find such an end
 		}
 	}
 	whole, err := s.tokens.Wait()
 	result := Result{Outputs: make([]Output, len(whole.Outputs)), Prompt: whole.Prompt, Stats: whole.Stats}
 	for i, tokens := range whole.Outputs {
-		result.Outputs[i] = s.newSequence().advance(tokens)
+		result.Outputs[i] = s.newSequence(tokens.Index).advance(tokens)
 		result.Stats.GeneratedTokens -= len(tokens.Tokens) - len(result.Outputs[i].Tokens)
 	}
 	return result, err
@@ -103,26 +116,30 @@ type sequence struct {
 	*Stopping
 	decoder    *tokenizer.Stream
 	finder     stopFinder
+	parser     *reply.Parser
 	length     int
 	cumLogProb float64
 	stopped    bool
 }
 
-func (s *Stream) newSequence() *sequence {
+func (s *Stream) newSequence(index int) *sequence {
 	q := &sequence{Stopping: &s.stopping, finder: stopFinder{stops: s.stopping.Stop, keep: s.stopping.IncludeStop}}
 	if s.tokenizer != nil {
 		q.decoder = s.tokenizer.NewStream(s.prompt, !s.stopping.KeepSpecialTokens)
+		q.decoder.Show(s.plan.Markers()...)
+		s.callSalt = cmp.Or(s.callSalt, rand.Text()[:16])
+		q.parser = s.plan.NewParser(fmt.Sprintf("call_%s_%d_", s.callSalt, index))
 	}
 	return q
 }
 
-// advance decodes the next tokens, and drops those after the one that completes a stop string.
+// advance decodes the next tokens, and drops those after the one that completes a stop string or
+// the only call that is allowed.
 func (q *sequence) advance(tokens executor.Output) Output {
 	output := Output{Output: tokens}
 	if q.decoder == nil {
 		return output
 	}
-	var text strings.Builder
 	for i, token := range tokens.Tokens {
 		q.length++
 		if len(tokens.LogProbs) > 0 {
@@ -135,17 +152,19 @@ func (q *sequence) advance(tokens executor.Output) Output {
 		if q.length >= q.MinTokens {
 			piece, output.Stop = q.finder.push(piece)
 		}
-		text.WriteString(piece)
-		if q.stopped = output.Stop != ""; q.stopped {
+		q.parser.Push(piece)
+		if q.stopped = output.Stop != "" || q.parser.Done(); q.stopped {
 			output.Scores = firstScores(tokens.Scores, i+1)
 			output.CumLogProb, output.Finish = q.cumLogProb, executor.StopWord
 			break
 		}
 	}
-	if tokens.Finish != executor.NotFinished && !q.stopped {
-		text.WriteString(q.finder.flush() + q.decoder.Flush())
+	if q.stopped {
+		q.parser.End("")
+	} else if tokens.Finish != executor.NotFinished {
+		q.parser.End(q.finder.flush() + q.decoder.Flush())
 	}
-	output.Text = text.String()
+	output.Reply, output.called = q.parser.Take(), q.parser.Called()
 	return output
 }
 

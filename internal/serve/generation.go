@@ -14,6 +14,8 @@ import (
 type Usage struct {
 	// Cached is the part of Prompt that the KV cache supplied. It is known once the outputs have ended.
 	Prompt, Cached, Output int
+	// Reasoning is a part of Output.
+	Reasoning int
 }
 
 // Generation is the requests of one call, under way. They end when the call does.
@@ -69,6 +71,7 @@ func (g *Generation) Each(use func(*Output) error) error {
 			metrics.firstToken.Observe(time.Since(g.call.Arrived).Seconds())
 		}
 		g.call.usage.Output += len(output.Tokens)
+		g.call.usage.Reasoning += output.ReasoningTokens
 		if err := use(&output); err != nil {
 			return err
 		}

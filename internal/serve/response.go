@@ -58,6 +58,12 @@ func (c *Call) Event(value any) error {
 	return err
 }
 
+// NamedEvent is Event for clients that listen by name.
+func (c *Call) NamedEvent(name string, value any) error {
+	c.pending.WriteString("event: " + name + "\n")
+	return c.Event(value)
+}
+
 // TextEvent is Event for a line that is not JSON.
 func (c *Call) TextEvent(line string) { c.pending.WriteString("data: " + line + "\n\n") }
 

@@ -54,6 +54,9 @@ type usage struct {
 	Details    struct {
 		Cached int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
+	CompletionDetails struct {
+		Reasoning int `json:"reasoning_tokens"`
+	} `json:"completion_tokens_details,omitzero"`
 }
 
 // answer is the response to a call, under way.
@@ -144,6 +147,6 @@ func (a *answer) piece(output *serve.Output) *piece {
 func (a *answer) usage() *usage {
 	counts := a.generation.Usage()
 	u := &usage{Prompt: counts.Prompt, Completion: counts.Output, Total: counts.Prompt + counts.Output}
-	u.Details.Cached = counts.Cached
+	u.Details.Cached, u.CompletionDetails.Reasoning = counts.Cached, counts.Reasoning
 	return u
 }

@@ -3,6 +3,7 @@ package openai
 import (
 	"cmp"
 
+	"github.com/aloft/aloft/internal/reply"
 	"github.com/aloft/aloft/internal/serve"
 )
 
@@ -14,31 +15,19 @@ type chatCompletion struct {
 
 func (a api) chat(c *serve.Call) error {
 	r, conversation := &chatCompletion{params: newParams()}, newConversation()
-	model, err := a.read(c, r.fields().with(conversation.fields()).with(fields{
+	model, err := a.read(c, r.fields().with(conversation.fields()).with(serviceFields()).with(fields{
 		"logprobs":     &r.LogProbs,
 		"top_logprobs": &r.TopLogProbs,
 
-		// Labels, which change no answer.
-		"metadata":          new(map[string]string),
-		"safety_identifier": new(string),
-		"prompt_cache_key":  new(string),
-
-		"tool_choice":            only{`"none"`, `"auto"`},
-		"parallel_tool_calls":    only{"true", "false"},
-		"functions":              only{"[]"},
-		"function_call":          only{`"none"`, `"auto"`},
-		"store":                  only{"false"},
-		"echo":                   only{"false"},
-		"service_tier":           only{`"auto"`, `"default"`},
-		"modalities":             only{`["text"]`},
-		"audio":                  only{},
-		"moderation":             only{},
-		"prompt_cache_options":   only{},
-		"prediction":             only{},
-		"prompt_cache_retention": only{`"in-memory"`, `"in_memory"`},
-		"reasoning_effort":       only{},
-		"verbosity":              only{},
-		"web_search_options":     only{},
+		"functions":          only{"[]"},
+		"function_call":      only{`"none"`, `"auto"`},
+		"echo":               only{"false"},
+		"modalities":         only{`["text"]`},
+		"audio":              only{},
+		"prediction":         only{},
+		"reasoning_effort":   only{},
+		"verbosity":          only{},
+		"web_search_options": only{},
 	}))
 	if err != nil {
 		return err
@@ -49,11 +38,11 @@ func (a api) chat(c *serve.Call) error {
 	if r.TopLogProbs > 0 && !r.LogProbs {
 		return invalid("top_logprobs", "needs logprobs to be true")
 	}
-	prompt, err := conversation.encode(model, r.addSpecial)
+	request, err := conversation.request(model, r.addSpecial)
 	if err != nil {
 		return err
 	}
-	requests, err := r.requests(model, "messages", prompt)
+	requests, err := r.requests(model, "messages", request)
 	if err != nil {
 		return err
 	}
@@ -71,8 +60,11 @@ type chatChoice struct {
 }
 
 type chatMessage struct {
-	Role    string  `json:"role,omitempty"`
-	Content *string `json:"content,omitempty"`
+	Role string `json:"role,omitempty"`
+	// Content is left out if nil, and null if it holds a nil *string.
+	Content   any              `json:"content,omitempty"`
+	Reasoning string           `json:"reasoning_content,omitempty"`
+	ToolCalls []reply.WireCall `json:"tool_calls,omitempty"`
 }
 
 func (*chatCompletion) names() (idPrefix, whole, chunk string) {
@@ -81,19 +73,30 @@ func (*chatCompletion) names() (idPrefix, whole, chunk string) {
 
 func (r *chatCompletion) whole(p *piece) any {
 	choice := r.scored(p)
-	choice.Message, choice.FinishReason = &chatMessage{"assistant", &p.Text}, p.finishReason()
+	choice.Message, choice.FinishReason = &chatMessage{"assistant", p.Text, p.Reasoning, reply.Wire(p.Calls...)}, p.finishReason()
+	if p.Text == "" && len(p.Calls) > 0 {
+		choice.Message.Content = (*string)(nil)
+	}
 	return choice
 }
 
-// chunks gives the role, the content and the finish a chunk each, as OpenAI does.
+// chunks gives the role, the text, each call and the finish a chunk each, as OpenAI does.
 func (r *chatCompletion) chunks(p *piece) (choices []any) {
 	if p.first {
-		choices = append(choices, &chatChoice{Index: p.choice, Delta: &chatMessage{"assistant", new("")}})
+		choices = append(choices, &chatChoice{Index: p.choice, Delta: &chatMessage{Role: "assistant", Content: ""}})
 	}
-	if len(p.Tokens) > 0 || p.Text != "" {
+	if p.Text != "" || p.Reasoning != "" || len(p.Tokens) > 0 && (len(p.Calls) == 0 || r.LogProbs) {
 		choice := r.scored(p)
-		choice.Delta = &chatMessage{Content: &p.Text}
+		choice.Delta = &chatMessage{Reasoning: p.Reasoning}
+		if p.Text != "" || p.Reasoning == "" {
+			choice.Delta.Content = p.Text
+		}
 		choices = append(choices, choice)
+	}
+	for _, call := range p.Calls {
+		part := reply.Wire(call)
+		part[0].Index = &call.Index
+		choices = append(choices, &chatChoice{Index: p.choice, Delta: &chatMessage{ToolCalls: part}})
 	}
 	if reason := p.finishReason(); reason != nil {
 		choices = append(choices, &chatChoice{Index: p.choice, Delta: &chatMessage{}, FinishReason: reason})

@@ -75,8 +75,11 @@ func (a api) completions(c *serve.Call) (err error) {
 	if err != nil {
 		return err
 	}
-	requests, err := r.requests(r.model, "prompt", ids...)
-	if err != nil {
+	requests := make([]engine.Request, len(ids))
+	for i, prompt := range ids {
+		requests[i].Prompt = prompt
+	}
+	if requests, err = r.requests(r.model, "prompt", requests...); err != nil {
 		return err
 	}
 	if err := r.prepareEchoes(ids, requests); err != nil {

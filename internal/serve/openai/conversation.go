@@ -7,50 +7,51 @@ import (
 	"strings"
 
 	"github.com/aloft/aloft/internal/chat"
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/reply"
 	"github.com/aloft/aloft/internal/serve"
 )
 
 var roles = []string{"system", "developer", "user", "assistant", "tool", "function"}
 
 // conversation is the part of a request that the chat template reads.
-type conversation struct{ chat.Conversation }
+type conversation struct {
+	reply.Conversation
+	parallel bool
+}
 
 func newConversation() *conversation {
-	return &conversation{chat.Conversation{AddGenerationPrompt: true}}
+	return &conversation{reply.Conversation{Conversation: chat.Conversation{AddGenerationPrompt: true}}, true}
 }
 
 func (c *conversation) fields() fields {
 	return fields{
 		"messages":              &c.Messages,
+		"tools":                 &c.Tools,
+		"tool_choice":           &c.Choice,
+		"parallel_tool_calls":   &c.parallel,
 		"chat_template_kwargs":  &c.Args,
 		"add_generation_prompt": &c.AddGenerationPrompt,
 		"chat_template":         only{}, // a template is a program
 		"documents":             only{"[]"},
-		"tools":                 only{"[]"},
 	}
 }
 
-func (c *conversation) encode(model *serve.Model, addSpecial bool) ([]int32, error) {
-	if c.Messages == nil {
-		return nil, missing("messages")
-	}
+// request returns the engine's request, yet without settings.
+func (c *conversation) request(model *serve.Model, addSpecial bool) (engine.Request, error) {
 	if err := c.prepareMessages(); err != nil {
-		return nil, err
+		return engine.Request{}, err
 	}
-	text, err := model.RenderChat(c.Conversation)
-	if err != nil {
-		return nil, invalid("messages", "cannot be used: %v", err)
-	}
-	prompt, err := model.Encode(text, addSpecial)
-	if err != nil {
-		return nil, invalid("messages", "cannot be used: %v", err)
-	}
-	return prompt, nil
+	c.Choice.Single = !c.parallel
+	return model.ChatRequest(c.Conversation, addSpecial)
 }
 
 // prepareMessages refuses what a template would drop or misprint, and gives OpenAI's developer the
 // name that templates know, system.
 func (c *conversation) prepareMessages() error {
+	if c.Messages == nil {
+		return missing("messages")
+	}
 	var messages []json.RawMessage
 	if err := store("messages", c.Messages, &messages); err != nil {
 		return err
@@ -68,8 +69,11 @@ func (c *conversation) prepareMessages() error {
 		if json.Unmarshal(message["role"], &role) != nil || !slices.Contains(roles, role) {
 			return invalid(name+".role", "must be one of %s", strings.Join(roles, ", "))
 		}
-		if err := checkContent(name+".content", message); err != nil {
+		if err := checkContent(name+".content", role, message["content"]); err != nil {
 			return err
+		}
+		if !isNull(message["function_call"]) {
+			return serve.Invalid("unsupported_parameter", name+".function_call", "is not supported; use tool_calls")
 		}
 		if role == "developer" {
 			message["role"] = json.RawMessage(`"system"`)
@@ -81,30 +85,38 @@ func (c *conversation) prepareMessages() error {
 	return err
 }
 
-func checkContent(name string, message map[string]json.RawMessage) error {
-	given := func(key string) bool { return message[key] != nil && string(message[key]) != "null" }
-	switch {
-	case !given("content") && (given("tool_calls") || given("function_call")):
+func checkContent(name, role string, content json.RawMessage) error {
+	if role == "assistant" && isNull(content) { // it may have only called, or only reasoned
 		return nil
-	case !given("content"):
-		return missing(name)
-	case message["content"][0] == '"':
-		return nil
+	}
+	_, err := readText(name, content, "text")
+	return err
+}
+
+// readText reads a string, or joins an array of parts that have one of the types.
+func readText(name string, content json.RawMessage, types ...string) (text string, err error) {
+	if isNull(content) {
+		return "", missing(name)
+	}
+	if json.Unmarshal(content, &text) == nil {
+		return text, nil
 	}
 	var parts []struct {
 		Type string  `json:"type"`
 		Text *string `json:"text"`
 	}
-	if json.Unmarshal(message["content"], &parts) != nil {
-		return serve.Invalid("invalid_type", name, "must be a string or an array of parts")
+	if json.Unmarshal(content, &parts) != nil {
+		return "", serve.Invalid("invalid_type", name, "must be a string or an array of parts")
 	}
+	texts := make([]string, len(parts))
 	for i, part := range parts {
-		if part.Type != "text" {
-			return serve.Invalid("unsupported_value", fmt.Sprintf("%s[%d].type", name, i), `is %.64q, and only "text" is supported`, part.Type)
+		if !slices.Contains(types, part.Type) {
+			return "", unsupportedType(fmt.Sprintf("%s[%d]", name, i), part.Type, types)
 		}
 		if part.Text == nil {
-			return missing(fmt.Sprintf("%s[%d].text", name, i))
+			return "", missing(fmt.Sprintf("%s[%d].text", name, i))
 		}
+		texts[i] = *part.Text
 	}
-	return nil
+	return strings.Join(texts, "\n"), nil
 }

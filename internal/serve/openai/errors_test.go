@@ -68,7 +68,7 @@ var refusals = map[string]map[string][3]string{
 		`"messages": [{"role": "user", "content": "` + repeated("x", 3000) + `"}]`: {"context_length_exceeded", "messages", "4096"},
 
 		hello + `, "top_logprobs": 2`:                          {"invalid_value", "top_logprobs", "needs logprobs"},
-		hello + `, "tools": [{"type": "function"}]`:            {"unsupported_value", "tools", "only as []"},
+		hello + `, "tools": [{"type": "function"}]`:            {"invalid_value", "tools[0].function", "an object"},
 		hello + `, "response_format": {"type": "json_object"}`: {"unsupported_value", "response_format", "text"},
 		hello + `, "chat_template": "{{ 1 }}"`:                 {"unsupported_parameter", "chat_template", "not supported"},
 		hello + `, "chat_template_kwargs": [1]`:                {"invalid_value", "messages", "must be an object"},

@@ -27,6 +27,11 @@ func (f fields) with(more fields) fields {
 	return f
 }
 
+func (f fields) pick(keys ...string) fields {
+	maps.DeleteFunc(f, func(key string, _ any) bool { return !slices.Contains(keys, key) })
+	return f
+}
+
 func (f fields) decode(body []byte) error {
 	var given map[string]json.RawMessage
 	err := json.Unmarshal(body, &given)
@@ -41,7 +46,7 @@ func (f fields) decode(body []byte) error {
 
 func (f fields) set(prefix string, given map[string]json.RawMessage) error {
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if string(given[key]) == "null" {
+		if isNull(given[key]) {
 			continue
 		}
 		if err := store(fmt.Sprintf("%s%.64s", prefix, key), given[key], f[key]); err != nil {
@@ -74,6 +79,25 @@ func store(name string, value json.RawMessage, target any) error {
 	}
 	return nil
 }
+
+// storeByType stores an object whose member "type" says which fields it has.
+func storeByType(name string, value json.RawMessage, types map[string]fields) error {
+	var given struct{ Type string }
+	if err := store(name, value, &given); err != nil {
+		return err
+	}
+	f, ok := types[given.Type]
+	if !ok {
+		return unsupportedType(name, given.Type, slices.Sorted(maps.Keys(types)))
+	}
+	return store(name, value, f.with(fields{"type": new(string)}))
+}
+
+func unsupportedType(name, given string, supported []string) error {
+	return serve.Invalid("unsupported_value", name+".type", "is %.64q, and is supported only as %s", given, strings.Join(supported, " or "))
+}
+
+func isNull(value json.RawMessage) bool { return value == nil || string(value) == "null" }
 
 var kinds = map[reflect.Kind]string{
 	reflect.Bool: "true or false", reflect.String: "a string", reflect.Slice: "an array", reflect.Float64: "a number",

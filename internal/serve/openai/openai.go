@@ -1,5 +1,5 @@
-// Package openai speaks OpenAI's API for completions and chat, with the further fields and routes
-// that clients of trtllm-serve use.
+// Package openai speaks OpenAI's API for completions, chat and responses, with the further fields and
+// routes that clients of trtllm-serve use.
 package openai
 
 import (
@@ -17,6 +17,7 @@ func Mount(server *serve.Server) {
 	server.Mount(serve.API{ErrorBody: errorBody, Routes: map[string]serve.Handler{
 		"POST /v1/completions":      a.completions,
 		"POST /v1/chat/completions": a.chat,
+		"POST /v1/responses":        a.responses,
 		"GET /v1/models":            a.listModels,
 		"GET /v1/models/{name...}":  a.showModel,
 		"POST /tokenize":            a.tokenize,

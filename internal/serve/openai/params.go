@@ -15,7 +15,7 @@ const (
 	maxSequences   = 2048 // over all prompts
 )
 
-// params is what completions and chat have in common.
+// params is what completions, chat and responses have in common.
 type params struct {
 	engine.Settings
 	n, bestOf, truncate       *int
@@ -85,6 +85,22 @@ func (p *params) fields() fields {
 	}
 }
 
+// serviceFields returns the fields that a chat and a response have for OpenAI's own services.
+func serviceFields() fields {
+	return fields{
+		// These change no answer.
+		"metadata":          new(map[string]string),
+		"safety_identifier": new(string),
+		"prompt_cache_key":  new(string),
+
+		"store":                  only{"false"},
+		"service_tier":           only{`"auto"`, `"default"`},
+		"moderation":             only{},
+		"prompt_cache_options":   only{},
+		"prompt_cache_retention": only{`"in-memory"`, `"in_memory"`},
+	}
+}
+
 // choices is how many sequences each prompt returns, and candidates how many it runs.
 func (p *params) choices() int    { return valueOr(p.n, 1) }
 func (p *params) candidates() int { return valueOr(p.bestOf, p.choices()) }
@@ -134,22 +150,21 @@ func (p *params) checkSearch() error {
 	return nil
 }
 
-// requests returns the engine's request for each prompt, once all are known to be good. Errors
+// requests gives the settings to requests that have only their prompts, and checks them all. Errors
 // call the prompts by the name of field.
-func (p *params) requests(model *serve.Model, field string, prompts ...[]int32) ([]engine.Request, error) {
-	var requests []engine.Request
-	for _, prompt := range prompts {
+func (p *params) requests(model *serve.Model, field string, requests ...engine.Request) ([]engine.Request, error) {
+	for i := range requests {
+		request, prompt := &requests[i], requests[i].Prompt
 		prompt = prompt[max(len(prompt)-valueOr(p.truncate, len(prompt)), 0):]
 		// The engine would lower max_tokens to what fits.
 		if limit, wanted := model.Info.MaxSeqLen, valueOr(p.MaxTokens, 1); len(prompt) > limit || wanted > limit-len(prompt) {
 			return nil, serve.Invalid("context_length_exceeded", field,
 				"has %d tokens and the output needs room for %d, but this model's maximum context length is %d tokens", len(prompt), wanted, limit)
 		}
-		request := engine.Request{Prompt: prompt, Settings: p.settings(), NoText: !p.detokenize || model.Tokenizer == nil}
-		if err := model.Check(request); err != nil {
+		request.Prompt, request.Settings, request.NoText = prompt, p.settings(), !p.detokenize || model.Tokenizer == nil
+		if err := model.Check(*request); err != nil {
 			return nil, err
 		}
-		requests = append(requests, request)
 	}
 	return requests, nil
 }

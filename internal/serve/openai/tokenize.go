@@ -18,9 +18,11 @@ func (a api) tokenize(c *serve.Call) error {
 	case (prompt == nil) == (conversation.Messages == nil):
 		return invalid("prompt", "or messages is required, and not both")
 	case prompt == nil:
-		if ids, err = conversation.encode(model, valueOr(addSpecial, false)); err != nil {
+		request, err := conversation.request(model, valueOr(addSpecial, false))
+		if err != nil {
 			return err
 		}
+		ids = request.Prompt
 	default:
 		if ids, err = model.Encode(*prompt, valueOr(addSpecial, true)); err != nil {
 			return invalid("prompt", "cannot be used: %v", err)

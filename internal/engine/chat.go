@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"unicode/utf8"
+
+	"github.com/aloft/aloft/internal/reply"
+)
+
+var errNoTemplate = errors.New("the model has no chat template, so it takes a prompt and not messages")
+
+// HasChatTemplate reports whether the model was made for conversations.
+func (t *Text) HasChatTemplate() bool { return t.format != nil || t.templateErr != nil }
+
+// ChatRequest returns a request, yet without settings, for the next turn of a conversation. The
+// template writes any BOS itself, so addSpecial is rarely wanted. An error is an *executor.FieldError.
+func (t *Text) ChatRequest(conversation reply.Conversation, addSpecial bool) (Request, error) {
+	if t.format == nil {
+		return Request{}, refuse("messages", "cannot be used: %v", cmp.Or(t.templateErr, errNoTemplate))
+	}
+	text, plan, err := t.format.Prepare(conversation)
+	if err != nil {
+		return Request{}, asFieldError(err)
+	}
+	prompt, err := t.Encode(text, addSpecial)
+	if err != nil {
+		return Request{}, refuse("messages", "cannot be used: %v", err)
+	}
+	return Request{Prompt: prompt, Reply: plan}, nil
+}
+
+func asFieldError(err error) error {
+	if refusal, ok := errors.AsType[*reply.Error](err); ok {
+		return refuse(refusal.Field, "%s", refusal.Problem)
+	}
+	return err
+}
+
+// Message is one turn of a conversation.
+type Message struct {
+	Role       string           `json:"role"`
+	Content    string           `json:"content"`
+	Reasoning  string           `json:"reasoning_content,omitempty"`
+	ToolCalls  []reply.WireCall `json:"tool_calls,omitempty"`
+	ToolCallID string           `json:"tool_call_id,omitempty"`
+}
+
+// NewConversation returns one that asks for the assistant's turn after messages.
+func NewConversation(messages []Message) (c reply.Conversation, err error) {
+	for _, m := range messages {
+		valid := utf8.ValidString(m.Content) && utf8.ValidString(m.Reasoning)
+		for _, call := range m.ToolCalls {
+			valid = valid && utf8.ValidString(call.Function.Arguments)
+		}
+		if !valid { // JSON would replace the bytes in silence
+			return c, errors.New("the text is not valid UTF-8")
+		}
+	}
+	c.Messages, err = json.Marshal(messages)
+	c.AddGenerationPrompt = true
+	return c, err
+}
+
+// MessagesRequest is ChatRequest for a conversation without tools.
+func (t *Text) MessagesRequest(messages []Message) (Request, error) {
+	conversation, err := NewConversation(messages)
+	if err != nil {
+		return Request{}, err
+	}
+	return t.ChatRequest(conversation, false)
+}
+
+// PromptRequest takes text as a user's message, or as it is if raw or if the model has no template.
+func (t *Text) PromptRequest(text string, raw bool) (Request, error) {
+	if raw || !t.HasChatTemplate() {
+		prompt, err := t.Encode(text, true)
+		return Request{Prompt: prompt}, err
+	}
+	return t.MessagesRequest([]Message{{Role: "user", Content: text}})
+}

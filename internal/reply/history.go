@@ -1,0 +1,113 @@
+package reply
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+)
+
+// replay turns messages as clients send them back into what templates expect: no nulls, arguments as
+// objects, and ids that the template takes.
+func (f *Format) replay(text json.RawMessage, withTools bool) (json.RawMessage, error) {
+	var messages []object
+	if json.Unmarshal(text, &messages) != nil || slices.ContainsFunc(messages, func(m object) bool { return m == nil }) {
+		return nil, refuse("messages", "must be an array of objects")
+	}
+	printed := withTools && f.replaysWithTools || !withTools && f.replaysWithout
+	for i, message := range messages {
+		field := fmt.Sprintf("messages[%d]", i)
+		calls, err := parseCalls(field+".tool_calls", message["tool_calls"])
+		if err != nil {
+			return nil, err
+		}
+		var content, answered string
+		delete(message, "tool_calls")
+		switch isText := message.read("content", &content); {
+		case len(calls) == 0:
+		case printed:
+			message["tool_calls"] = f.listCalls(calls)
+		case !isText:
+			return nil, refuse(field+".content", "must be a string beside tool calls, for this chat template")
+		case content == "":
+			message["content"] = quote(f.syntax.write(calls))
+		default:
+			message["content"] = quote(content + "\n" + f.syntax.write(calls))
+		}
+		if message["content"] == nil {
+			message["content"] = quote("")
+		}
+		if message.read("tool_call_id", &answered) && answered != "" {
+			message["tool_call_id"] = quote(f.syntax.id(answered))
+		}
+		if message["reasoning"] != nil && message["reasoning_content"] == nil { // vLLM's name for it
+			message["reasoning_content"] = message["reasoning"]
+		}
+	}
+	text, err := json.Marshal(messages)
+	if err != nil {
+		return nil, refuse("messages", "cannot be used: %v", err)
+	}
+	return text, nil
+}
+
+func parseCalls(field string, text json.RawMessage) ([]Call, error) {
+	var list []object
+	if text != nil && json.Unmarshal(text, &list) != nil {
+		return nil, refuse(field, "must be an array of objects")
+	}
+	calls := make([]Call, len(list))
+	for i, item := range list {
+		var function object
+		switch call := &calls[i]; {
+		case !item.read("id", &call.ID):
+			return nil, refuse(fmt.Sprintf("%s[%d].id", field, i), "must be a string")
+		case !item.read("function", &function) || !function.read("name", &call.Name) || call.Name == "":
+			return nil, refuse(fmt.Sprintf("%s[%d].function", field, i), "must be an object with a name")
+		default:
+			call.Arguments = argumentsText(function["arguments"])
+		}
+	}
+	return calls, nil
+}
+
+// argumentsText takes arguments as an object, as a string of JSON, or as nothing.
+func argumentsText(value json.RawMessage) string {
+	var text string
+	if json.Unmarshal(value, &text) != nil {
+		text = string(value)
+	}
+	return cmp.Or(text, "{}")
+}
+
+// listCalls writes just the members that a model was trained on, in their order, since some templates
+// print a call whole.
+func (f *Format) listCalls(calls []Call) json.RawMessage {
+	list := make([][]byte, len(calls))
+	for i, call := range calls {
+		arguments := json.RawMessage(call.Arguments)
+		if !json.Valid(arguments) { // the model's own mistake must not end the conversation
+			arguments = quote(call.Arguments)
+		}
+		list[i] = fmt.Appendf(nil, `{"id": %s, "type": "function", "function": {"name": %s, "arguments": %s}}`,
+			quote(f.syntax.id(call.ID)), quote(call.Name), arguments)
+	}
+	return fmt.Appendf(nil, "[%s]", bytes.Join(list, []byte(",")))
+}
+
+var shortID = regexp.MustCompile(`^[[:alnum:]]{9}$`)
+
+func (s *syntax) id(given string) string {
+	if !s.shortIDs || shortID.MatchString(given) {
+		return given
+	}
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(given)))[:9]
+}
+
+func quote(text string) json.RawMessage {
+	quoted, _ := json.Marshal(text) // a string always can be
+	return quoted
+}

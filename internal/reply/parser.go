@@ -1,0 +1,140 @@
+package reply
+
+import "strings"
+
+// Parser parts one sequence as it is written. The outcome does not depend on how the text is cut, and
+// what turns out not to be a call stays in the text. It is for one goroutine.
+type Parser struct {
+	plan     *Plan
+	idPrefix string
+	input
+	state state
+
+	reasons, done bool
+	object        nesting
+	// scanned is how much of the unread input the object has followed.
+	scanned   int
+	callCount int
+
+	// What Take will return. The arguments belong to the latest call.
+	text, reasoning, arguments strings.Builder
+	calls                      []Call
+	reasoningTokens            int
+}
+
+// A state reads what it can, and returns the next state, or nil to wait for more input.
+type state func() state
+
+// NewParser returns a parser whose calls have their indexes after idPrefix for ids.
+func (p *Plan) NewParser(idPrefix string) *Parser {
+	parser := &Parser{plan: p, idPrefix: idPrefix, reasons: p.opened}
+	switch {
+	case p.opened:
+		parser.state = parser.afterSpaces(parser.inReasoning)
+	case p.brackets.open != "":
+		parser.state = parser.atStart
+	default:
+		parser.state = parser.atAnswer
+	}
+	return parser
+}
+
+// Push adds the text of a token.
+func (p *Parser) Push(text string) {
+	reasoned := p.reasons
+	p.pending = append(p.pending, text...)
+	if p.run(); reasoned || p.reasons {
+		p.reasoningTokens++
+	}
+}
+
+// End adds the last text, and lets go of all that was held back.
+func (p *Parser) End(text string) {
+	p.pending, p.ended = append(p.pending, text...), true
+	p.run()
+}
+
+// Done reports whether the reply has made the one call that it may. Further text is dropped.
+func (p *Parser) Done() bool { return p.done }
+
+// Called reports whether the reply has begun a call.
+func (p *Parser) Called() bool { return p.callCount > 0 }
+
+// Take returns what is new since it was last called.
+func (p *Parser) Take() Reply {
+	p.flushArguments()
+	reply := Reply{Text: drain(&p.text), Reasoning: drain(&p.reasoning), Calls: p.calls, ReasoningTokens: p.reasoningTokens}
+	p.calls, p.reasoningTokens = nil, 0
+	return reply
+}
+
+func drain(b *strings.Builder) string {
+	defer b.Reset()
+	return b.String()
+}
+
+func (p *Parser) run() {
+	for !p.done {
+		next := p.state()
+		if next == nil {
+			return
+		}
+		p.state = next
+	}
+}
+
+// branch waits for a verdict.
+func branch(v verdict, ifYes, ifNo state) state {
+	return [...]state{undecided: nil, yes: ifYes, no: ifNo}[v]
+}
+
+// afterSpaces drops the markup that has been read, and the spaces that follow it.
+func (p *Parser) afterSpaces(next state) state {
+	return func() state {
+		more := p.skipSpaces()
+		if p.take(); !more {
+			return nil
+		}
+		return next
+	}
+}
+
+func (p *Parser) atStart() state {
+	opens := p.accept(p.plan.brackets.open)
+	p.reasons = opens == yes
+	return branch(opens, p.afterSpaces(p.inReasoning), p.atAnswer)
+}
+
+func (p *Parser) inReasoning() state {
+	if !p.copyUntil(p.plan.brackets.close, &p.reasoning) {
+		return nil
+	}
+	p.reasons = false
+	return p.afterSpaces(p.atAnswer)
+}
+
+func (p *Parser) atAnswer() state {
+	switch {
+	case p.plan.syntax == nil:
+		return p.inPlainText
+	case p.plan.syntax.bare:
+		return p.atCall
+	}
+	return p.inText
+}
+
+func (p *Parser) inPlainText() state {
+	p.text.Write(p.pending)
+	p.pending = p.pending[:0]
+	return nil
+}
+
+func (p *Parser) inText() state {
+	switch {
+	case p.copyUntil(p.plan.syntax.marker, &p.text):
+		return p.atGroup
+	case p.ended && !p.Called():
+		return p.inPlainText // for the last spaces
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package reply
+
+import (
+	"bytes"
+	"encoding/json"
+	"regexp"
+	"strconv"
+)
+
+// maxHeadBytes has room for the longest name and an id.
+const maxHeadBytes = 256
+
+// These match a call up to the brace that opens its arguments.
+var (
+	objectHead = regexp.MustCompile(`^\s*\{\s*"name"\s*:\s*"(` + namePattern + `)"\s*,\s*"(?:arguments|parameters)"\s*:\s*\{$`)
+	namedHead  = regexp.MustCompile(`^\s*(` + namePattern + `)\s*(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?\s*\{$`)
+)
+
+func (p *Parser) atGroup() state { return branch(p.accept(p.plan.syntax.open), p.atCall, p.notACall) }
+
+func (p *Parser) atCall() state {
+	p.object, p.scanned = nesting{}, 0
+	if !p.plan.syntax.inObject() {
+		return p.inName
+	}
+	return branch(p.peek("{"), p.inObject, p.notACall)
+}
+
+// notACall gives the markup that has been read back to the text.
+func (p *Parser) notACall() state {
+	p.text.Write(p.take())
+	return p.inText
+}
+
+func (p *Parser) inName() state {
+	head := p.unread()[:min(len(p.unread()), maxHeadBytes)]
+	brace := bytes.IndexByte(head, '{')
+	switch {
+	case brace >= 0 && p.beginsCall(namedHead, head[:brace+1]):
+		return p.inArguments
+	case brace >= 0 || len(head) == maxHeadBytes || p.ended:
+		return p.notACall
+	}
+	return nil
+}
+
+// inObject streams a call whose name comes first. Any other is known only when its object ends.
+func (p *Parser) inObject() state {
+	for text := p.unread(); p.scanned < len(text); {
+		length, ended := p.object.read(text[p.scanned : p.scanned+1])
+		p.scanned += length
+		switch head := text[:p.scanned]; {
+		case ended:
+			return p.wholeCall(head)
+		case p.object.depth == 2 && len(head) <= maxHeadBytes && bytes.HasSuffix(head, []byte("{")) && p.beginsCall(objectHead, head):
+			return p.inArguments
+		}
+	}
+	if p.ended {
+		return p.notACall
+	}
+	return nil
+}
+
+func (p *Parser) wholeCall(text []byte) state {
+	var members object
+	var name string
+	if json.Unmarshal(text, &members) != nil || !members.read("name", &name) || !p.plan.offers(name) {
+		return p.notACall
+	}
+	arguments, given := members["arguments"]
+	if !given {
+		arguments = members["parameters"]
+	}
+	p.begin(name, len(text))
+	p.arguments.WriteString(argumentsText(arguments))
+	p.done = p.plan.single
+	return p.afterCall
+}
+
+// beginsCall begins one if head names a tool, and leaves the arguments' brace unread.
+func (p *Parser) beginsCall(pattern *regexp.Regexp, head []byte) bool {
+	match := pattern.FindSubmatch(head)
+	if match == nil || !p.plan.offers(string(match[1])) {
+		return false
+	}
+	p.begin(string(match[1]), len(head)-1)
+	return true
+}
+
+// begin drops the markup of a call, which runs for length more bytes.
+func (p *Parser) begin(name string, length int) {
+	p.flushArguments()
+	p.calls = append(p.calls, Call{Index: p.callCount, ID: p.idPrefix + strconv.Itoa(p.callCount), Name: name})
+	p.callCount++
+	p.read += length
+	p.take()
+	p.object = nesting{}
+}
+
+func (p *Parser) flushArguments() {
+	if p.arguments.Len() == 0 {
+		return
+	}
+	if len(p.calls) == 0 {
+		p.calls = []Call{{Index: p.callCount - 1}}
+	}
+	p.calls[len(p.calls)-1].Arguments = drain(&p.arguments)
+}
+
+func (p *Parser) inArguments() state {
+	var ended bool
+	p.read, ended = p.object.read(p.pending)
+	if p.arguments.Write(p.take()); !ended {
+		return nil
+	}
+	if p.done = p.plan.single; p.plan.syntax.inObject() {
+		return p.afterArguments
+	}
+	return p.afterCall
+}
+
+func (p *Parser) afterArguments() state {
+	p.object = nesting{depth: 1}
+	if comma := p.peek(","); comma != no {
+		return branch(comma, p.inOtherMembers, nil)
+	}
+	return branch(p.accept("}"), p.afterCall, p.afterCall)
+}
+
+// inOtherMembers passes over what a call has besides, such as an id of the model's making.
+func (p *Parser) inOtherMembers() state {
+	var ended bool
+	p.read, ended = p.object.read(p.pending)
+	if p.take(); !ended {
+		return nil
+	}
+	return p.afterCall
+}
+
+func (p *Parser) afterCall() state {
+	if p.take(); p.plan.syntax.separator == "" {
+		return p.atClose
+	}
+	return branch(p.accept(p.plan.syntax.separator), p.atCall, p.atClose)
+}
+
+func (p *Parser) atClose() state {
+	if p.accept(p.plan.syntax.close) == undecided {
+		return nil
+	}
+	p.take()
+	return p.inText
+}

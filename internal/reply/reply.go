@@ -1,0 +1,32 @@
+// Package reply knows how a chat model reasons and calls tools. It learns that from the chat template,
+// replays earlier calls through it, and parts the model's text into reasoning, content and calls.
+package reply
+
+import "fmt"
+
+// Reply is an assistant's turn, or what is new in one.
+type Reply struct {
+	Text      string
+	Reasoning string
+	Calls     []Call
+	// ReasoningTokens includes the markers around the reasoning.
+	ReasoningTokens int
+}
+
+// Call is a call of a tool, or the next part of one. Only its first part has the ID and the Name.
+type Call struct {
+	// Index counts the calls of a reply from 0.
+	Index    int
+	ID, Name string
+	// Arguments is the JSON that the model wrote.
+	Arguments string
+}
+
+// Error refuses a part of a conversation, which it names as OpenAI's chat API does.
+type Error struct{ Field, Problem string }
+
+func (e *Error) Error() string { return e.Field + " " + e.Problem }
+
+func refuse(field, problem string, args ...any) error {
+	return &Error{field, fmt.Sprintf(problem, args...)}
+}

@@ -1,0 +1,60 @@
+package aloft
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/reply"
+)
+
+// Tool is a function that the model may call. The caller runs it, and adds the result to the messages.
+type Tool struct {
+	Name, Description string
+	// Parameters is the JSON Schema of an object. Nil means no arguments.
+	Parameters json.RawMessage
+	// Strict holds the arguments to Parameters even when the model is free not to call.
+	Strict bool
+}
+
+// ToolChoice says which calls the model may make. The arguments of a call that it must make are held
+// to the tool's Parameters.
+type ToolChoice struct {
+	// Mode is "auto", "none" or "required". Empty is "auto", or with a Name, "required".
+	Mode string
+	// Name asks for exactly one call, of this tool.
+	Name string
+	// Single ends the output with its first call.
+	Single bool
+}
+
+// ToolCall is a call of a [Tool]. In [Model.Generate] it comes in parts that share an Index: the
+// first has the ID and the Name, and their Arguments join.
+type ToolCall struct {
+	Index    int
+	ID, Name string
+	// Arguments is JSON as the model wrote it. Only a strict or forced call is sure to be valid.
+	Arguments string
+}
+
+func (r *Request) chat(text *engine.Text) (engine.Request, error) {
+	conversation, err := engine.NewConversation(convert(r.Messages, Message.internal))
+	if err != nil {
+		return engine.Request{}, err
+	}
+	conversation.Choice = reply.Choice(r.ToolChoice)
+	if conversation.Tools, err = json.Marshal(convert(r.Tools, Tool.definition)); err != nil {
+		return engine.Request{}, fmt.Errorf("a tool's Parameters are not JSON: %w", err)
+	}
+	if conversation.Args, err = json.Marshal(r.TemplateArgs); err != nil {
+		return engine.Request{}, fmt.Errorf("TemplateArgs: %w", err)
+	}
+	return text.ChatRequest(conversation, false)
+}
+
+func (m Message) internal() engine.Message {
+	calls := convert(m.ToolCalls, func(call ToolCall) reply.Call { return reply.Call(call) })
+	return engine.Message{Role: m.Role, Content: m.Content, Reasoning: m.Reasoning, ToolCalls: reply.Wire(calls...), ToolCallID: m.ToolCallID}
+}
+
+func (t Tool) definition() reply.WireTool { return reply.Function(t).Wire() }
