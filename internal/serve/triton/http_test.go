@@ -33,6 +33,12 @@ func TestGenerateStreamJoinsToGenerate(t *testing.T) {
 			t.Errorf("%s is %v", name, got)
 		}
 	}
+	took := func(model string) float64 {
+		return f.Metric(`nv_inference_request_duration_us{model="` + model + `",version="1"}`)
+	}
+	if whole, steps := took("ensemble"), took("preprocessing")+took("tensorrt_llm")+took("postprocessing"); steps < whole || steps > 1.9*whole {
+		t.Errorf("the ensemble took %v µs, and its steps %v", whole, steps)
+	}
 }
 
 func TestErrors(t *testing.T) {

@@ -3,6 +3,7 @@ package triton
 import (
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
@@ -32,8 +33,12 @@ func (s *Service) Infer(c *serve.Call, r *Request, send trtllm.Send) error {
 	if err := s.answer(c, l, r, send, &done); err != nil {
 		done.failure = inProtocol(err)
 	}
-	for _, m := range l.models {
-		m.tally.add(&done)
+	for i, m := range l.models {
+		if i == 0 || m.definition.Load().Generates() {
+			m.tally.add(&done)
+		} else { // Clients sum the steps' times, and the engine's step has it all.
+			m.tally.add(&outcome{arrived: time.Now(), rows: done.rows, failure: done.failure})
+		}
 	}
 	if done.failure != nil {
 		return done.failure
