@@ -17,7 +17,7 @@ var layers = []string{
 	"internal/op internal/native internal/hub internal/tokenizer internal/chat internal/gputest",
 	"internal/reply internal/sample internal/kv internal/checkpoint internal/world gpu",
 	"internal/op/optest internal/sched internal/model internal/enginefile internal/backend/cpu internal/backend/cuda internal/topo",
-	"internal/executor",
+	"internal/executor internal/lora",
 	"internal/engine",
 	". internal/batch internal/serve internal/conformance compat",
 	"internal/bench internal/eval internal/plan",

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,14 +23,18 @@ type Local struct {
 	model    string
 	engine   *engine.Engine
 	settings engine.Settings
+	adapters Adapters
 	steps    stepTimer
 	// startup runs from the start of the process to its first token.
 	startup time.Duration
 }
 
 // Open loads a model with prefix reuse off. Requests are greedy unless settings say otherwise.
-func Open(ctx context.Context, model string, options engine.Options, settings engine.Settings) (*Local, error) {
-	l := &Local{model: model, settings: settings}
+func Open(ctx context.Context, model string, options engine.Options, settings engine.Settings, adapters Adapters) (*Local, error) {
+	l := &Local{model: model, settings: settings, adapters: adapters}
+	if err := l.adapters.settle(&options.LoRA); err != nil {
+		return nil, err
+	}
 	l.settings.IgnoreEOS = true
 	options.KVCache.NoReuse, options.NoSamplingDefaults, options.OnStep = true, true, l.steps.observe
 	var err error
@@ -37,7 +42,7 @@ func Open(ctx context.Context, model string, options engine.Options, settings en
 		return nil, err
 	}
 	first, err := l.engine.Complete(ctx, l.request([]int32{0}, 1))
-	if err != nil {
+	if err = cmp.Or(err, l.addAdapters()); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	l.startup = first.Stats.FirstToken.Sub(processStart)
@@ -79,7 +84,7 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 	measures, err := l.drive(ctx, c)
 	after := l.engine.DeviceStats()
 	report := Report{
-		Model: l.model, Case: c, Measures: measures, Engine: info,
+		Model: l.model, Case: c, Adapters: l.adapters, Measures: measures, Engine: info,
 		Pauses:            l.engine.Stats().Pauses - pauses,
 		DeviceBusy:        (after.Busy - before.Busy).Seconds() / measures.DurationS,
 		StartupS:          l.startup.Seconds(),
@@ -95,7 +100,9 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 func (l *Local) drive(ctx context.Context, c Case) (Measures, error) {
 	tasks := c.tasks(l.engine.Info.Vocab, 0)
 	return drive(c, func(i int, start time.Time) func() (Sample, error) {
-		stream, err := l.engine.Submit(ctx, l.request(tasks[i].IDs, tasks[i].OutputLen))
+		request := l.request(tasks[i].IDs, tasks[i].OutputLen)
+		request.Adapter = l.adapters.of(i)
+		stream, err := l.engine.Submit(ctx, request)
 		return func() (Sample, error) {
 			if err != nil {
 				return Sample{}, err

@@ -15,6 +15,7 @@ import (
 type Report struct {
 	Model string `json:"model"`
 	Case
+	Adapters
 	Measures
 	// Step is the time from commit to commit, over the steps with no context and StepBatch generating
 	// rows, which is the most that such a step had.
@@ -44,7 +45,7 @@ type Hardware struct {
 // String lays the report out for a person.
 func (r Report) String() string {
 	var s strings.Builder
-	fmt.Fprintf(&s, "%s: %s\n", r.Model, r.Case)
+	fmt.Fprintf(&s, "%s: %s%s\n", r.Model, r.Case, r.describe())
 	fmt.Fprintf(&s, "%s; %s, quantization %s, KV cache %s\n", r.Hardware.Name, r.Engine.DType, r.Engine.Quantization, r.Engine.KVCacheDType)
 	fmt.Fprintf(&s, "%.1f output tokens/s, %.1f input tokens/s over %.2f s; device busy %.1f%%; %d failed, %d pauses\n",
 		r.OutputTokensPerS, r.InputTokensPerS, r.DurationS, 100*r.DeviceBusy, r.Failed, r.Pauses)

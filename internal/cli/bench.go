@@ -23,6 +23,7 @@ type benchCommand struct {
 	engine                                         engineFlags
 	remote                                         remoteFlags
 	settings                                       engine.Settings
+	adapters                                       bench.Adapters
 	inputLens, outputLens, requests, concurrencies []int
 	rate                                           float64
 	dataset, chart                                 string
@@ -63,6 +64,9 @@ an OpenAI-compatible server, and MODEL, which may be left out, is the name that 
 	flags.StringVar(&b.chart, "chart", "", "draw the cases' latency against their throughput in an SVG `file`")
 	flags.BoolVar(&b.engine.Profile, "profile", false, "report time by op, which slows the steps")
 	flags.BoolVar(&b.json, "json", false, "print a line of JSON for each case")
+	flags.IntVar(&b.adapters.LoRAs, "loras", 0, "spread the requests over this many random LoRA adapters")
+	flags.IntVar(&b.adapters.LoRARank, "lora-rank", 16, "their rank")
+	addMaxLoRAsFlag(flags, &b.engine.LoRA)
 	b.remote.add(flags)
 	b.engine.add(flags)
 	addSamplingFlags(flags, &b.settings)
@@ -80,7 +84,7 @@ func (b *benchCommand) run(cmd *cobra.Command, args []string) error {
 		return b.runRemote(cmd, strings.Join(args, ""), cases)
 	}
 	local, err := load(cmd, &b.engine, func(o engine.Options) (*bench.Local, error) {
-		return bench.Open(cmd.Context(), args[0], o, b.settings)
+		return bench.Open(cmd.Context(), args[0], o, b.settings, b.adapters)
 	})
 	if err != nil {
 		return err

@@ -48,6 +48,8 @@ func addRequestFlags(flags *pflag.FlagSet, s *engine.Settings) {
 	flags.BoolVar(&s.IgnoreEOS, "ignore-eos", false, "go on past the model's end tokens")
 	flags.BoolVar(&s.KeepSpecialTokens, "keep-special-tokens", false, "show special tokens in the text")
 
+	flags.StringVar(&s.Adapter, "adapter", "", "the `name` of the --lora to use (default: the only one, if there is just one)")
+
 	addSamplingFlags(flags, s)
 
 	flags.IntVar(&s.Priority, "priority", 0, "from -100 to 100; the highest starts first")

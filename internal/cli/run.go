@@ -46,6 +46,7 @@ generation_config.json, and is greedy without one.`,
 	flags.BoolVar(&r.json, "json", false, "print a line of JSON for each request; implied by the flags that report")
 	flags.BoolVar(&r.Stats, "stats", false, "report each request's timings, and log the engine's totals")
 	addRequestFlags(flags, &r.Settings)
+	addLoRAFlags(flags, &r.flags.LoRA)
 	r.flags.add(flags)
 	return r.cmd
 }
@@ -55,6 +56,9 @@ func (r *runCommand) run(model string, prompt []string) error {
 		return follow(r.cmd, &r.flags, model)
 	}
 	r.json = r.json || r.Stats || r.Report != engine.Report{}
+	if given := r.flags.LoRA.Adapters; len(given) == 1 && !r.cmd.Flags().Changed("adapter") {
+		r.Adapter = given[0].Name
+	}
 	work, err := r.readInput(prompt)
 	if err != nil {
 		return err

@@ -56,6 +56,8 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	flags.DurationVar(&s.DrainDelay, "drain-delay", 5*time.Second, "how long to keep admitting after SIGTERM")
 	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 20*time.Second, "how long open requests may take after that")
 	flags.DurationVar(&s.StallTimeout, "stall-timeout", 5*time.Minute, "exit when one step of the engine takes longer")
+	addLoRAFlags(flags, &s.engine.LoRA)
+	flags.StringVar(&s.engine.LoRA.Root, "lora-root", "", "let clients load adapters from this `folder`, and unload any")
 	s.triton.add(flags)
 	s.engine.add(flags)
 	addTrtllmFlags(flags)

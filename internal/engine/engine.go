@@ -24,7 +24,8 @@ import (
 type Engine struct {
 	*executor.Executor
 	Text
-	Info Info
+	Info     Info
+	Adapters Adapters
 
 	defaults     checkpoint.Generation
 	maxBeamWidth int        // or 0
@@ -156,6 +157,9 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 // start plans the ranks' memory, compiles them and starts the loop. program is rank 0's.
 func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *Options) error {
 	config := devices[o.Device].config(s, o)
+	if err := e.Adapters.open(o.LoRA, s.architecture, &config); err != nil {
+		return err
+	}
 	needs, err := e.world.Needs(config)
 	if err != nil {
 		return err

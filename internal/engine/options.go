@@ -44,6 +44,7 @@ type Options struct {
 	Policy       sched.Policy
 
 	KVCache KVCacheOptions
+	LoRA    LoRAOptions
 
 	// NoSamplingDefaults ignores how the checkpoint asks to be sampled.
 	NoSamplingDefaults bool
@@ -115,6 +116,7 @@ func (o *Options) normalize() error {
 		atMost("--host-cache-size", kv.HostBytes, maxBytes),
 		o.Policy.Validate(),
 		o.checkRanks(),
+		o.LoRA.check(),
 	)
 }
 

@@ -32,6 +32,8 @@ type Request struct {
 	Reply reply.Plan
 	// NoText spares the work of decoding the output.
 	NoText bool
+	// UnnamedAdapter applies if the settings name none. It must fit Adapters.Target.
+	UnnamedAdapter *op.Adapter
 }
 
 // Check returns the *executor.FieldError that Submit would, without running anything.
@@ -75,7 +77,12 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 	if err := e.checkSettings(r); err != nil {
 		return executor.Request{}, err
 	}
+	adapter, err := e.Adapters.choose(r)
+	if err != nil {
+		return executor.Request{}, err
+	}
 	request := executor.Request{
+		Adapter:   adapter,
 		Prompt:    r.Prompt,
 		MaxTokens: valueOr(r.MaxTokens, executor.NoLimit),
 		N:         r.N,

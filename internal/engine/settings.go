@@ -17,6 +17,8 @@ type Settings struct {
 	MaxTokens *int `json:"max_tokens"`
 	// N is the number of sequences to return. 0 means one.
 	N int `json:"n"`
+	// Adapter names one of Engine.Adapters.
+	Adapter string `json:"adapter"`
 	Sampling
 	Stopping
 	Beam

@@ -47,7 +47,7 @@ func (m Module) Outputs() (rows int) {
 // Roots lists the prefixes under which transformers has had the modules.
 func (c *Config) Roots() []string { return c.layout.roots }
 
-// Modules lists the linear layers in the order in which they run.
+// Modules lists the linear layers of attention and of dense MLPs.
 func (c *Config) Modules() (modules []Module) {
 	names := &c.layout
 	q, kv, up := c.heads*c.headDim, c.kvHeads*c.headDim, []int{c.mlpWidth}
@@ -71,8 +71,10 @@ func (c *Config) Modules() (modules []Module) {
 		}
 		add(QKV, names.qkv, c.width, q, kv, kv)
 		add(Out, []string{names.out}, q, c.width)
-		add(Up, names.up, c.width, up...)
-		add(Down, []string{names.down}, c.mlpWidth, c.width)
+		if !c.layers[layer].sparse {
+			add(Up, names.up, c.width, up...)
+			add(Down, []string{names.down}, c.mlpWidth, c.width)
+		}
 	}
 	return modules
 }

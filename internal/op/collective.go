@@ -19,6 +19,12 @@ func (p Place) OwnTokens(tokens int) int {
 	return count
 }
 
+// FirstOwnToken is where that share starts.
+func (p Place) FirstOwnToken(tokens int) int {
+	first, _ := shareOf(tokens, p.Share, max(p.Shares, 1))
+	return first
+}
+
 func shareOf(tokens, share, shares int) (first, count int) {
 	first = tokens * share / shares
 	return first, tokens*(share+1)/shares - first

@@ -27,6 +27,7 @@ type machine struct {
 	routings    map[routingShape]*routing
 	caches      []*cache
 	slots       []slot
+	adapters    adapters
 	pass        pass
 	masks       stepMasks
 	courier     op.Courier
@@ -88,7 +89,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 		case *op.Norm:
 			m.nodes = append(m.nodes, m.newNorm(o))
 		case *op.Linear:
-			m.nodes = append(m.nodes, m.newLinear(o))
+			m.nodes = append(m.nodes, m.linearNode(o))
 		case *op.MoE:
 			m.nodes = append(m.nodes, m.newMoE(o))
 		case *op.Attention:
@@ -104,6 +105,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 			return nil, fmt.Errorf("the CPU back end cannot run %T", o)
 		}
 	}
+	m.planAdapters()
 	reserve(&m.scratchMemory, &m.operand, m.operandSize)
 	for i := range m.workers {
 		reserve(&m.scratchMemory, &m.workers[i].floats, m.workerFloats)

@@ -101,6 +101,11 @@ func (r *runner) Close() error {
 }
 
 func (r *runner) execute(step *op.Step, result *op.Result) error {
+	for _, load := range step.Loads {
+		if err := r.loadAdapter(load); err != nil {
+			return err
+		}
+	}
 	for _, move := range step.Moves {
 		r.caches[move.Group].move(move)
 	}

@@ -12,6 +12,7 @@ type slot struct {
 	tokens    []int32
 	promptLen int32
 	sampling  op.Sampling
+	adapter   int32
 	tables    [][]int32 // of blocks, for each KV group
 }
 
@@ -39,6 +40,7 @@ func (m *machine) setUp(setup *op.Setup) error {
 		}
 	}
 	copy(s.tokens, setup.Tokens)
+	s.adapter = setup.Adapter
 	s.promptLen, s.sampling = setup.PromptLen, setup.Sampling
 	s.sampling.Biases = slices.Clone(s.sampling.Biases)
 	s.sampling.EndTokens = slices.Clone(s.sampling.EndTokens)

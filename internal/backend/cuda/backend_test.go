@@ -29,7 +29,8 @@ func openCard(t testing.TB, options Options) *Backend {
 
 func supported(b *Backend) optest.Options {
 	options := optest.Options{
-		DTypes: []op.DType{op.BF16, op.F16}, Formats: []op.Format{op.FormatInt8, op.FormatInt4}, PlainEmbeddings: true, DenseOnly: true, Large: true,
+		NoAdapters: true,
+		DTypes:     []op.DType{op.BF16, op.F16}, Formats: []op.Format{op.FormatInt8, op.FormatInt4}, PlainEmbeddings: true, DenseOnly: true, Large: true,
 		PlainChoices: true,
 	}
 	if b.hardware.hasFP8() {

@@ -71,6 +71,12 @@ func largeLinearCases(options Options) (specs []linearCase) {
 }
 
 func (c linearCase) build(tr *trial) {
+	c.record(tr)
+	tr.everyTokenCount()
+	tr.raggedRows()
+}
+
+func (c linearCase) record(tr *trial) {
 	w := tr.weight(c.dtype, c.quantization, c.biased, c.inputs, c.parts...)
 	if len(w.Parts) == 3 {
 		w.Parts[1].Bias = nil
@@ -88,8 +94,6 @@ func (c linearCase) build(tr *trial) {
 		x = tr.pick(x)
 	}
 	tr.expose(tr.linear(op.Linear{In: x, Weight: w, Activation: c.activation, Gated: c.gated}))
-	tr.everyTokenCount()
-	tr.raggedRows()
 }
 
 func outputCases(options Options) []testCase {

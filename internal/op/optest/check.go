@@ -21,6 +21,8 @@ type Options struct {
 	Formats []op.Format
 	// PlainEmbeddings says that the back end looks tokens up only in unquantized tables.
 	PlainEmbeddings bool
+	// NoAdapters says that the back end refuses Config.Adapters.
+	NoAdapters bool
 	// DenseOnly says that the back end has no op.MoE.
 	DenseOnly bool
 	// PlainChoices says that the back end takes no masks and verifies no drafts.
@@ -65,7 +67,7 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 func table(options Options, dtype op.DType) []testCase {
 	options = options.beyond(dtype)
 	return slices.Concat(
-		embedCases(options), normCases(options), linearCases(options), outputCases(options), randomCases(options),
+		embedCases(options), normCases(options), linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
 		choiceCases(options),
 	)

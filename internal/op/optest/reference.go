@@ -59,7 +59,7 @@ func (b *reference) Compile(ctx context.Context, p *op.Program, cfg op.Config) (
 	if len(cfg.Blocks) != len(p.Groups) || cfg.HostBlocks != nil && len(cfg.HostBlocks) != len(p.Groups) {
 		return nil, fmt.Errorf("pools of %v and %v blocks for %d KV groups", cfg.Blocks, cfg.HostBlocks, len(p.Groups))
 	}
-	r := &runner{program: p, config: cfg, precision: op.F32, slots: make([]slot, cfg.Slots)}
+	r := &runner{program: p, config: cfg, precision: op.F32, slots: make([]slot, cfg.Slots), adapters: map[int32]*op.Adapter{}}
 	if b.narrow {
 		r.precision = cfg.DType
 	}

@@ -15,7 +15,7 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 	case *op.Norm:
 		r.norm(o, p.values)
 	case *op.Linear:
-		p.values[o.Out] = r.linear(o, p.values[o.In])
+		p.values[o.Out] = r.linear(o, p)
 	case *op.MoE:
 		p.values[o.Out] = r.moe(o, p.values[o.In], p.values[o.Scores])
 	case *op.Attention:
@@ -107,8 +107,9 @@ func normalize(row []float32, centered bool, epsilon float32, gain []float32) {
 	}
 }
 
-func (r *runner) linear(o *op.Linear, in matrix) matrix {
-	out := r.project(in, o.Weight)
+func (r *runner) linear(o *op.Linear, p *pass) matrix {
+	out := r.project(p.values[o.In], o.Weight)
+	r.adapt(o, p, out)
 	for i, row := range out {
 		for col := range o.Out.Width {
 			x := activate(o.Activation, float64(row[col]))

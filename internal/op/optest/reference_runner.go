@@ -20,6 +20,7 @@ type runner struct {
 	parameters
 	caches   []*cache
 	slots    []slot
+	adapters map[int32]*op.Adapter // by place
 	sampler  sample.Sampler
 	inFlight []flight
 
@@ -38,6 +39,7 @@ type slot struct {
 	tokens    []int32
 	promptLen int32
 	sampling  op.Sampling
+	adapter   int32
 }
 
 // place is where one token of a step stands.
@@ -131,6 +133,9 @@ func (r *runner) record(o op.Op, took time.Duration) {
 
 // prepare does all that comes before the rows.
 func (r *runner) prepare(step *op.Step) error {
+	if err := r.loadAdapters(step.Loads); err != nil {
+		return err
+	}
 	for _, move := range step.Moves {
 		if !within(move.Group, len(r.caches)) {
 			return fmt.Errorf("move %+v: no such group", move)
@@ -143,7 +148,7 @@ func (r *runner) prepare(step *op.Step) error {
 		if err := r.validateSetup(&setup); err != nil {
 			return fmt.Errorf("setup of slot %d: %w", setup.Slot, err)
 		}
-		r.slots[setup.Slot] = slot{slices.Clone(setup.Tokens), setup.PromptLen, cloneSampling(setup.Sampling)}
+		r.slots[setup.Slot] = slot{slices.Clone(setup.Tokens), setup.PromptLen, cloneSampling(setup.Sampling), setup.Adapter}
 	}
 	for _, token := range step.Tokens {
 		if !within(token.Slot, len(r.slots)) || !within(token.Position, len(r.slots[token.Slot].tokens)+1) {

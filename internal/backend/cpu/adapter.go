@@ -1,0 +1,163 @@
+package cpu
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// adapters is what the adapted products of a machine share.
+type adapters struct {
+	linears []*adaptedLinear
+	// low has a row of In × Aᵀ for each of a pass's rows that have an adapter, in the order of rowsByPlace.
+	low value
+	// raw holds a product's sums until their activation.
+	raw []float32
+	// rows is brought up to date for each pass, and indexed by op.RowSet.
+	rows     [op.RowSets]rowsByPlace
+	rawWidth int
+}
+
+// rowsByPlace sorts the rows of a value that have adapters into groups that share one.
+type rowsByPlace struct {
+	order  []adaptedRow
+	groups []rowGroup
+}
+
+type adaptedRow struct{ row, place int }
+
+// rowGroup is a run of at most groupRows of the order.
+type rowGroup struct{ first, rows, place int }
+
+const groupRows = 24
+
+func (m *machine) planAdapters() {
+	a := &m.adapters
+	if len(a.linears) > 0 {
+		reserve(&m.scratchMemory, &a.low.numbers, m.pass.capacity*a.low.width)
+		reserve(&m.scratchMemory, &a.raw, m.pass.capacity*a.rawWidth)
+		m.nodes = slices.Insert(m.nodes, 0, node(rowSorter{m}))
+	}
+}
+
+// rowSorter is the node that fills adapters.rows.
+type rowSorter struct{ m *machine }
+
+func (rowSorter) name() string { return "sort by adapter" }
+
+func (rowSorter) cost() (bytes, flops int) { return 0, 0 }
+
+func (s rowSorter) run() {
+	p := &s.m.pass
+	for set := range op.RowSet(op.RowSets) {
+		sorted := &s.m.adapters.rows[set]
+		sorted.order, sorted.groups = sorted.order[:0], sorted.groups[:0]
+		for row := range p.count(set) {
+			if place := s.m.slots[p.tokens[p.token(set, row)].slot].adapter; place > 0 {
+				sorted.order = append(sorted.order, adaptedRow{row, int(place - 1)})
+			}
+		}
+		slices.SortStableFunc(sorted.order, func(a, b adaptedRow) int { return cmp.Compare(a.place, b.place) })
+		for i, at := range sorted.order {
+			if last := len(sorted.groups) - 1; last < 0 || sorted.groups[last].place != at.place || sorted.groups[last].rows == groupRows {
+				sorted.groups = append(sorted.groups, rowGroup{first: i, place: at.place})
+			}
+			sorted.groups[len(sorted.groups)-1].rows++
+		}
+	}
+}
+
+// token returns the index among the pass's tokens of a value's row.
+func (p *pass) token(set op.RowSet, row int) int {
+	switch set {
+	case op.ScoredTokens:
+		return p.scored[row]
+	case op.OwnTokens:
+		return p.place.FirstOwnToken(len(p.tokens)) + row
+	default:
+		return row
+	}
+}
+
+// factors is the room for one adapter's terms of a product, packed as weights are.
+type factors struct {
+	// a stacks the parts' As, each filled up with rows of zeros to its B's depth.
+	a     weight
+	terms []term // by part
+}
+
+type term struct {
+	b     weight // without panels, if the adapter leaves the part alone
+	scale float32
+	// low is the term's first column of In × Aᵀ.
+	low int
+}
+
+// factorProduct takes an adapter's numbers as they come, and keeps all bits of the activations.
+func (m *machine) factorProduct() *kernel.Product {
+	return [...]*kernel.Product{op.F32: m.F32, op.F16: m.F16, op.BF16: m.BF16}[m.config.DType]
+}
+
+// planFactors reserves room for terms of the highest rank. A lower one leaves the end of it untouched.
+func (m *machine) planFactors(f *factors, w *op.Weight) {
+	plan := func(w *weight, rows, cols int) {
+		*w = weight{Product: m.factorProduct(), parts: []*part{{}}}
+		w.reshape(&op.Tensor{Rows: rows, Cols: cols})
+		reserve(&m.weightMemory, &w.parts[0].packed, w.bytes())
+	}
+	rank := roundUp(m.config.AdapterRank, kernel.Line)
+	plan(&f.a, len(w.Parts)*rank, w.Cols())
+	m.adapters.low.width = max(m.adapters.low.width, f.a.parts[0].panels*f.a.Width)
+	f.terms = make([]term, len(w.Parts))
+	for i, part := range w.Parts {
+		plan(&f.terms[i].b, part.Matrix.Rows, rank)
+	}
+}
+
+// reshape makes a weight of one part that of another tensor, in the memory that it has.
+func (w *weight) reshape(t *op.Tensor) {
+	w.cols, w.depth = t.Cols, roundUp(t.Cols, kernel.Line)
+	w.panelBytes = w.PanelBytes(w.depth, 0)
+	w.parts[0].source, w.parts[0].panels = t, ceilDiv(t.Rows, w.Width)
+}
+
+func (m *machine) loadAdapter(load op.Load) error {
+	errs := make([]error, len(m.adapters.linears))
+	m.pool.run(func(_, from, to int) {
+		k := packer{Vector: m.Vector}
+		for i, l := range m.adapters.linears[from:to] {
+			errs[from+i] = l.places[load.Place-1].load(&k, load.Adapter, l.Weight)
+		}
+	}, len(errs), oneByOne)
+	return errors.Join(errs...)
+}
+
+func (f *factors) load(k *packer, adapter *op.Adapter, w *op.Weight) (err error) {
+	var stacked []byte
+	rowBytes := w.Cols() * adapter.DType.Size()
+	for i, part := range w.Parts {
+		share, t := adapter.Share(part), &f.terms[i]
+		t.scale, t.low = share.Scale, len(stacked)/rowBytes
+		err = cmp.Or(err, k.packFactor(&t.b, share.B, share.Rank))
+		stacked = append(append(stacked, share.A...), make([]byte, (t.b.depth-share.Rank)*rowBytes)...)
+	}
+	return cmp.Or(err, k.packFactor(&f.a, stacked, w.Cols()))
+}
+
+func (k *packer) packFactor(w *weight, numbers []byte, cols int) error {
+	rowBytes := cols * w.Weights.Size()
+	w.reshape(&op.Tensor{DType: w.Weights, Rows: len(numbers) / max(rowBytes, 1), Cols: cols})
+	k.weight, k.part, k.source = w, w.parts[0], op.SourceFunc(func(dst []byte, first int) error {
+		copy(dst, numbers[first*rowBytes:])
+		return nil
+	})
+	for row := 0; row < k.part.panels*w.Width; row += stripRows {
+		if err := k.packStrip(row); err != nil {
+			return err
+		}
+	}
+	return nil
+}

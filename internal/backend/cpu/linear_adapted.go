@@ -1,0 +1,148 @@
+package cpu
+
+import (
+	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/op"
+)
+
+const (
+	// runColumns is how many inputs, or outputs, of a group's rows a worker holds at a time.
+	runColumns = 512
+	// runStride spreads those rows over the cache's sets.
+	runStride = runColumns + kernel.Line
+)
+
+// adaptedLinear is a linear whose rows may each add a low-rank term. The product leaves its sums as
+// they are, shrink and expand add the terms, and the activation comes last.
+type adaptedLinear struct {
+	*linear
+	sums   *matmul
+	places []factors
+	// runs cuts the parts into the pieces that expand works on.
+	runs []outputRun
+
+	raw                                  value
+	shrinkTask, expandTask, activateTask task
+}
+
+type outputRun struct{ part, first, column, columns int }
+
+// linearNode compiles in nothing for adapters that the product cannot have.
+func (m *machine) linearNode(o *op.Linear) node {
+	if !m.config.Adapts(o) {
+		return m.newLinear(o)
+	}
+	l := &adaptedLinear{linear: m.newLinear(o), places: make([]factors, m.config.Adapters)}
+	l.shrinkTask, l.expandTask, l.activateTask = l.shrink, l.expand, l.activate
+	l.sums = m.newMatmul(m.weight(o.Weight), false, func(out, sums, _ []float32) { copy(out, sums) })
+	for i := range l.places {
+		m.planFactors(&l.places[i], o.Weight)
+	}
+	column := 0
+	for i, part := range o.Weight.Parts {
+		for first := 0; first < part.Matrix.Rows; first += runColumns {
+			l.runs = append(l.runs, outputRun{i, first, column + first, min(runColumns, part.Matrix.Rows-first)})
+		}
+		column += part.Matrix.Rows
+	}
+	if l.activates() {
+		m.adapters.rawWidth = max(m.adapters.rawWidth, column)
+	}
+	m.workerFloats = max(m.workerFloats, groupRows*runStride)
+	m.adapters.linears = append(m.adapters.linears, l)
+	return l
+}
+
+func (l *adaptedLinear) activates() bool { return l.Gated || l.Activation != op.Identity }
+
+func (l *adaptedLinear) sorted() *rowsByPlace { return &l.m.adapters.rows[l.In.Rows] }
+
+func (l *adaptedLinear) run() {
+	rows, groups := l.m.pass.count(l.In.Rows), len(l.sorted().groups)
+	if groups == 0 {
+		l.linear.run()
+		return
+	}
+	if l.raw = *l.out; l.activates() {
+		l.raw = value{l.Weight.Rows(), l.m.adapters.raw}
+	}
+	l.sums.run(l.raw, *l.in, rows)
+	l.m.pool.run(l.shrinkTask, groups, oneByOne)
+	l.m.pool.run(l.expandTask, groups*len(l.runs), atLeast(1))
+	if l.activates() {
+		l.m.pool.run(l.activateTask, rows, atLeast(claimNumbers/l.raw.width))
+	}
+}
+
+// multiplyFactor adds some rows of in × one panel of w, from an input on, to sums.
+func multiplyFactor(tile *kernel.Tile, sums, in value, rows int, w *weight, panel, input, depth int) {
+	weights := w.panel(w.parts[0], panel)[w.PanelBytes(input, 0):]
+	*tile = kernel.Tile{
+		In: kernel.View[byte](in.numbers), InStride: 4 * in.width,
+		Weights: weights, Depth: depth,
+		Sums: sums.numbers, SumStride: sums.width,
+		Prefetch: kernel.Address(weights) + streamAhead, PrefetchStep: w.PanelBytes(kernel.Unroll, 0) / w.TileCount(rows),
+	}
+	w.Multiply(tile, rows)
+}
+
+// lowOf returns a group's rows of In × Aᵀ from a column on.
+func (l *adaptedLinear) lowOf(g rowGroup, column int) value {
+	low := &l.m.adapters.low
+	return value{low.width, low.numbers[g.first*low.width+column:]}
+}
+
+// shrink computes Scale × In × Aᵀ for each group.
+func (l *adaptedLinear) shrink(worker, from, to int) {
+	scratch := &l.m.workers[worker]
+	gathered := value{runStride, scratch.floats}
+	for _, g := range l.sorted().groups[from:to] {
+		f, low := &l.places[g.place], l.lowOf(g, 0)
+		clear(low.numbers[:g.rows*low.width])
+		for input := 0; input < f.a.depth && f.a.rows() > 0; input += runColumns {
+			depth := min(runColumns, f.a.depth-input)
+			for i, at := range l.sorted().order[g.first:][:g.rows] {
+				run := gathered.row(i)[:depth]
+				clear(run[copy(run, l.in.row(at.row)[input:]):])
+			}
+			for panel := range f.a.parts[0].panels {
+				multiplyFactor(&scratch.tile, l.lowOf(g, panel*f.a.Width), gathered, g.rows, &f.a, panel, input, depth)
+			}
+		}
+		for i := range g.rows {
+			for t := range f.terms {
+				own := low.row(i)[f.terms[t].low:][:f.terms[t].b.depth]
+				l.m.Affine(own, own, f.terms[t].scale, 0)
+			}
+		}
+	}
+}
+
+// expand multiplies that by Bᵀ, and adds it to the product's sums.
+func (l *adaptedLinear) expand(worker, from, to int) {
+	scratch := &l.m.workers[worker]
+	terms := value{runStride, scratch.floats}
+	for item := from; item < to; item++ {
+		g, run := l.sorted().groups[item/len(l.runs)], l.runs[item%len(l.runs)]
+		t := &l.places[g.place].terms[run.part]
+		if t.b.depth == 0 {
+			continue
+		}
+		clear(terms.numbers[:g.rows*runStride])
+		for column := 0; column < run.columns; column += t.b.Width {
+			sums := value{runStride, terms.numbers[column:]}
+			multiplyFactor(&scratch.tile, sums, l.lowOf(g, t.low), g.rows, &t.b, (run.first+column)/t.b.Width, 0, t.b.depth)
+		}
+		for i, at := range l.sorted().order[g.first:][:g.rows] {
+			sums := l.raw.row(at.row)[run.column:][:run.columns]
+			l.m.Add(sums, sums, terms.row(i))
+		}
+	}
+}
+
+func (l *adaptedLinear) activate(_, from, to int) {
+	for row := from; row < to; row++ {
+		sums := l.raw.row(row)
+		l.finish(l.out.row(row), sums[:l.out.width], sums[l.out.width:])
+	}
+}

@@ -1,0 +1,66 @@
+package lora
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// packedModule is one of TensorRT-LLM's: some parts of a layer's matrix.
+type packedModule struct {
+	name         string
+	role         model.Role
+	first, parts int
+}
+
+// packedModules are by their numbers. mlp_h_to_4h is the activated part and mlp_gate the other, so in
+// Llama's terms they are gate_proj and up_proj.
+var packedModules = []packedModule{
+	{"attn_qkv", model.QKV, 0, 3}, {"attn_q", model.QKV, 0, 1}, {"attn_k", model.QKV, 1, 1}, {"attn_v", model.QKV, 2, 1},
+	{"attn_dense", model.Out, 0, 1}, {"mlp_h_to_4h", model.Up, 0, 1}, {"mlp_4h_to_h", model.Down, 0, 1}, {"mlp_gate", model.Up, 1, 1},
+}
+
+// Unpack reads TensorRT-LLM's form. config has rows of module, layer and rank. weights has as many
+// rows, of A, then B with the scale in it, then padding.
+func (t Target) Unpack(config []int32, weights []float32) (*op.Adapter, error) {
+	rows := len(config) / 3
+	if rows == 0 || len(weights)%rows != 0 {
+		return nil, errors.New("it must have a row for each of lora_weights, and at least one")
+	}
+	d, modules, width := t.newBuilder(), t.Model.Modules(), len(weights)/rows
+	for row := range rows {
+		if err := d.addPacked(modules, [3]int32(config[3*row:]), weights[row*width:][:width]); err != nil {
+			return nil, fmt.Errorf("row %d: %w", row, err)
+		}
+	}
+	return d.finish(), nil
+}
+
+func (d builder) addPacked(modules []model.Module, config [3]int32, numbers []float32) error {
+	id, layer, rank := int(config[0]), int(config[1]), int(config[2])
+	if id < 0 || id >= len(packedModules) {
+		return fmt.Errorf("module %d is not supported: only 0 (attn_qkv) to %d (mlp_gate) are", id, len(packedModules)-1)
+	}
+	if err := d.checkRank(rank); err != nil {
+		return err
+	}
+	packed := packedModules[id]
+	m := model.Module{Name: fmt.Sprint(packed.name, " of layer ", layer)}
+	for _, stored := range modules {
+		if stored.Layer == layer && stored.Role == packed.role {
+			m.Inputs, m.Parts = stored.Inputs, slices.Concat(m.Parts, stored.Parts)
+		}
+	}
+	if len(m.Parts) < packed.first+packed.parts {
+		return fmt.Errorf("the model has no %s", m.Name)
+	}
+	m.Parts = m.Parts[packed.first:][:packed.parts]
+	a, end := rank*m.Inputs, rank*(m.Inputs+m.Outputs())
+	if end > len(numbers) || slices.ContainsFunc(numbers[end:], func(x float32) bool { return x != 0 }) {
+		return fmt.Errorf("%s at rank %d takes %d numbers and then only zeros, which its row of %d in lora_weights does not hold", m.Name, rank, end, len(numbers))
+	}
+	return d.add(m, 1, numbers[:a], numbers[a:end])
+}
