@@ -1,0 +1,111 @@
+package grammar
+
+import (
+	"slices"
+	"unicode"
+	"unicode/utf16"
+)
+
+// maxIndent bounds white space, on which a model that wants to say something else would run on.
+const maxIndent = 64
+
+var (
+	mustEscape   = union(runeSet{{0, 0x1F}}, runesOf(`"\`))
+	neverEscaped = runeSet{{' ', '~'}}.minus(mustEscape)
+	shortEscapes = map[rune]string{'"': `"`, '\\': `\`, '/': "/", '\b': "b", '\f': "f", '\n': "n", '\r': "r", '\t': "t"}
+)
+
+// jsonChar spells characters inside a JSON string. Where only some are allowed, printable ASCII is
+// not escaped: a backslash would offer the model a way to nothing but the same characters.
+func (b *builder) jsonChar(set runeSet) *expr {
+	b.spend(len(set))
+	return b.cached("json "+set.key(), func() *expr {
+		escaped := set
+		if !slices.Equal(set, anyChar) {
+			escaped = set.minus(neverEscaped)
+		}
+		escapes := []*expr{b.then(b.literal("u"), b.utf16(escaped))}
+		for r, letter := range shortEscapes {
+			if escaped.has(r) {
+				escapes = append(escapes, b.literal(letter))
+			}
+		}
+		return b.alt(b.utf8(set.minus(mustEscape)), b.then(b.literal(`\`), b.alt(escapes...)))
+	})
+}
+
+// utf16 is what follows \u: four hex digits, or the rest of a surrogate pair.
+func (b *builder) utf16(set runeSet) *expr {
+	hex := func(set runeSet) *expr {
+		return b.numeral(set, 4, 4, func(_ int, digit rune) byteSet {
+			lower, upper := "0123456789abcdef"[digit], "0123456789ABCDEF"[digit]
+			return byteRange(lower, lower).or(byteRange(upper, upper)).and(b.vocabulary.alphabet)
+		})
+	}
+	forms := []*expr{hex(set.and(runeSet{{0, 0xFFFF}}))}
+	pair := func(high, low span) {
+		forms = append(forms, b.seq(hex(runeSet{high}), b.literal(`\u`), hex(runeSet{low})))
+	}
+	for _, s := range set.and(runeSet{{0x10000, unicode.MaxRune}}) {
+		firstHigh, firstLow := utf16.EncodeRune(s.lo)
+		lastHigh, lastLow := utf16.EncodeRune(s.hi)
+		if firstHigh == lastHigh {
+			pair(span{firstHigh, firstHigh}, span{firstLow, lastLow})
+			continue
+		}
+		pair(span{firstHigh, firstHigh}, span{firstLow, 0xDFFF})
+		pair(span{lastHigh, lastHigh}, span{0xDC00, lastLow})
+		if firstHigh+1 < lastHigh {
+			pair(span{firstHigh + 1, lastHigh - 1}, span{0xDC00, 0xDFFF})
+		}
+	}
+	return b.alt(forms...)
+}
+
+func (b *builder) quoted(inside *expr) *expr { return b.seq(b.literal(`"`), inside, b.literal(`"`)) }
+
+// gap is the white space after an opening bracket or a comma, and before a closing bracket.
+func (b *builder) gap() *expr {
+	return b.cached("gap", func() *expr {
+		return b.alt(empty, b.literal(" "), b.then(b.literal("\n"), b.repeat(b.utf8(runesOf(" \t")), 0, maxIndent)))
+	})
+}
+
+func (b *builder) afterComma(x *expr) *expr { return b.seq(b.literal(","), b.gap(), x) }
+
+func (b *builder) member(name, value *expr) *expr {
+	return b.seq(b.quoted(name), b.literal(":"), b.optional(b.literal(" ")), value)
+}
+
+// listEnd is from least to most more items and the closing bracket, of a list that may have begun.
+func (b *builder) listEnd(begun bool, item *expr, least, most int, closing string) *expr {
+	if begun {
+		return b.seq(b.repeat(b.afterComma(item), least, most), b.gap(), b.literal(closing))
+	}
+	e := never
+	if most > 0 {
+		e = b.then(item, b.listEnd(true, item, max(least-1, 0), fewer(most, 1), closing))
+	}
+	if least == 0 {
+		e = b.alt(e, b.literal(closing))
+	}
+	return e
+}
+
+// anyValue is every JSON value.
+func (b *builder) anyValue() *expr {
+	return b.cached("value", func() *expr {
+		rules := newRules(b)
+		var value func() *expr
+		value = func() *expr {
+			return rules.define("value", func() *expr {
+				text := b.repeat(b.jsonChar(anyChar), 0, unbounded)
+				return b.alt(
+					b.choice([]string{"true", "false", "null"}, b.utf8), b.number(numberRule{}, false), b.quoted(text),
+					b.seq(b.literal("["), b.gap(), b.listEnd(false, value(), 0, unbounded, "]")),
+					b.seq(b.literal("{"), b.gap(), b.listEnd(false, b.member(text, value()), 0, unbounded, "}")))
+			})
+		}
+		return rules.link(value())
+	})
+}

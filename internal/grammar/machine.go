@@ -1,0 +1,76 @@
+package grammar
+
+// A place is a state of an automaton whose characters have been spelled as bytes. An expression
+// stands at a place and counts the moves, so limits on a length do not multiply the states.
+type place struct {
+	moves    []move
+	first    byteSet
+	distance []int32 // [n] is the fewest moves to acceptance, of at least n; unbounded if there is no way
+	farthest int32   // the largest finite distance[0] of the whole machine
+}
+
+type move struct {
+	by *expr
+	to *place
+}
+
+// machine returns the texts of a that have from least to most characters.
+func (b *builder) machine(a automaton, spell spelling, least, most int) *expr {
+	if least > most {
+		return never
+	}
+	places := make([]place, len(a))
+	sources := make(map[*place][]*place, len(a))
+	var queue []*place
+	for i, state := range a {
+		p := &places[i]
+		b.spend(1 + (len(state.arcs)+1)*(least/4+1))
+		b.cache.charge(entryBytes + 16*len(state.arcs) + 4*least)
+		p.distance = make([]int32, least+1)
+		if p.distance[0] = unbounded; state.accepts {
+			p.distance[0], queue = 0, append(queue, p)
+		}
+		for _, out := range state.arcs {
+			if by, to := spell(out.on), &places[out.to]; by != never {
+				p.moves, p.first, sources[to] = append(p.moves, move{by, to}), p.first.or(by.first), append(sources[to], p)
+			}
+		}
+	}
+	farthest := int32(0)
+	for ; len(queue) > 0; queue = queue[1:] {
+		farthest = queue[0].distance[0]
+		for _, p := range sources[queue[0]] {
+			if p.distance[0] == unbounded {
+				p.distance[0], queue = farthest+1, append(queue, p)
+			}
+		}
+	}
+	for i := range places {
+		places[i].farthest = farthest
+	}
+	for n := 1; n <= least; n++ {
+		for i := range places {
+			nearest := int32(unbounded - 1)
+			for _, m := range places[i].moves {
+				nearest = min(nearest, m.to.distance[n-1])
+			}
+			places[i].distance[n] = nearest + 1
+		}
+	}
+	return b.at(&places[0], least, min(most, unbounded))
+}
+
+// at returns the ways from p to acceptance in least to most moves.
+func (b *builder) at(p *place, least, most int) *expr {
+	switch distance := int(p.distance[least]); {
+	case distance == unbounded || distance > most:
+		return never
+	case most == 0 || len(p.moves) == 0:
+		return empty
+	default:
+		return b.intern(expr{
+			shape: shape{op: opMachine, place: p, least: int32(least), most: int32(most)},
+			first: p.first, nullable: distance == 0,
+		})
+	}
+}

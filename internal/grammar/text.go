@@ -1,0 +1,87 @@
+package grammar
+
+import (
+	"slices"
+	"strings"
+)
+
+// marker is text, in which a special token may stand for its own spelling.
+func (b *builder) marker(text string) *expr {
+	specials := b.specialsIn([]string{text})
+	from := map[int]*expr{len(text): empty} // by offset
+	at := len(text)
+	for _, r := range slices.Backward([]rune(text)) {
+		rest := from[at]
+		at -= len(string(r))
+		ways := []*expr{b.then(b.utf8(oneRune(r)), rest)}
+		for _, s := range specials {
+			if b.spend(1); strings.HasPrefix(text[at:], s.text) {
+				ways = append(ways, b.then(b.utf8(oneRune(s.char)), from[at+len(s.text)]))
+			}
+		}
+		from[at] = b.alt(ways...)
+	}
+	return from[0]
+}
+
+func (b *builder) specialsIn(texts []string) (found []special) {
+	all := strings.Join(texts, "\xff")
+	for _, s := range b.vocabulary.specials {
+		if b.spend(len(all) / 256); strings.Contains(all, s.text) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+// freeText is any text without the markers or, if there is a goal, such a text up to that marker.
+func (b *builder) freeText(markers []string, goal string) *expr {
+	if slices.Contains(markers, "") {
+		fail("a marker is empty")
+	}
+	// The letters are what can be part of a marker. All else forgets the progress towards one.
+	letters := b.specialsIn(markers)
+	for _, s := range runesOf(strings.Join(markers, "")) {
+		for r := s.lo; r <= s.hi; r++ {
+			letters = append(letters, special{r, string(r)})
+		}
+	}
+	var taken runeSet
+	for _, letter := range letters {
+		taken = append(taken, span{letter.char, letter.char})
+	}
+	others := union(anyChar, runeSet{{firstSpecial, lastSpecial}}).minus(union(taken))
+
+	// A state is the longest end of the text that begins a marker.
+	read := func(state, text string) (_ string, ok bool) {
+		for _, r := range text {
+			if goal != "" && state == goal {
+				return "", false
+			}
+			state += string(r)
+			if b.spend(len(markers)); goal != "" && strings.HasSuffix(state, goal) {
+				state = goal
+				continue
+			}
+			if slices.ContainsFunc(markers, func(marker string) bool { return strings.HasSuffix(state, marker) }) {
+				return "", false
+			}
+			for state != "" && !slices.ContainsFunc(markers, func(marker string) bool { return strings.HasPrefix(marker, state) }) {
+				b.spend(len(markers))
+				state = state[1:]
+			}
+		}
+		return state, true
+	}
+	return b.machine(explore(b, "", func(state string) (accepts bool, arcs []arc[string]) {
+		if goal != "" && state == goal {
+			return true, nil
+		}
+		for _, letter := range letters {
+			if to, ok := read(state, letter.text); ok {
+				arcs = append(arcs, arc[string]{oneRune(letter.char), to})
+			}
+		}
+		return goal == "", append(arcs, arc[string]{others, ""})
+	}), b.utf8, 0, unbounded)
+}

@@ -1,0 +1,140 @@
+package grammar
+
+import "slices"
+
+// A walker runs a trie through the derivatives of one expression, numbered as it meets them.
+type walker struct {
+	*builder
+	cut     bool // the expression is only the beginning of a state
+	states  []walkState
+	numbers map[walkState]int32
+	next    [][256]int32 // by state and byte
+}
+
+type walkState struct {
+	rest   *expr
+	passed bool // the token may have run past the cut already
+}
+
+// The entries of walker.next that are no state.
+const (
+	unexplored int32 = -iota
+	rejected
+	undecided // it depends on what follows the cut
+)
+
+// walk returns the tokens that e may begin with, or nil if e is cut too short to tell.
+func (b *builder) walk(e *expr, cut bool) *tokenSet {
+	w := &walker{builder: b, cut: cut, states: make([]walkState, 1, 8), numbers: map[walkState]int32{}, next: make([][256]int32, 1, 8)}
+	start := w.number(walkState{rest: e})
+	tokens, ok := w.run(b.vocabulary.other, start, nil)
+	if !ok {
+		return nil
+	}
+	chars, known := b.plainRun(e, cut)
+	if !known {
+		if tokens, ok = w.run(b.vocabulary.plain, start, tokens); !ok {
+			return nil
+		}
+	}
+	bits := slices.Clone(b.vocabulary.plainUpTo[chars])
+	for _, id := range tokens {
+		bits[id/32] |= 1 << (id % 32)
+	}
+	return b.share(bits)
+}
+
+// run appends the tokens of t that are allowed from start. It gives up at one that is undecided.
+func (w *walker) run(t trie, start int32, tokens []int32) (_ []int32, ok bool) {
+	path := make([]int32, w.vocabulary.longest+1) // the state at each depth
+	path[0] = start
+	for i := 0; i < len(t); {
+		node := &t[i]
+		to := w.next[path[node.depth]][node.label]
+		switch {
+		case to > 0:
+			path[node.depth+1] = to
+			if node.token >= 0 {
+				tokens = append(tokens, node.token)
+			}
+			i++
+		case to == rejected:
+			i = int(node.skip)
+		case to == undecided:
+			return nil, false
+		default:
+			w.explore(path[node.depth], node.label)
+		}
+	}
+	return tokens, true
+}
+
+func (w *walker) explore(from int32, c byte) {
+	state := w.states[from]
+	passed := state.passed || w.cut && state.rest.nullable
+	found, to := w.derive(state.rest, c), rejected
+	if found.to != never {
+		to = w.number(walkState{found.to, passed})
+	} else if passed {
+		to = undecided
+	}
+	for c := range found.on.all() {
+		w.next[from][c] = to
+	}
+}
+
+func (w *walker) number(state walkState) int32 {
+	n, ok := w.numbers[state]
+	if !ok {
+		w.spend(16)
+		n = int32(len(w.states))
+		w.numbers[state], w.states, w.next = n, append(w.states, state), append(w.next, [256]int32{})
+	}
+	return n
+}
+
+// plainRun reports whether length alone decides which plain tokens e may begin with, and if so the
+// most characters that they may have.
+func (b *builder) plainRun(e *expr, cut bool) (chars int, known bool) {
+	const maxWidth = 32
+	plain, passed := b.utf8(plainChars), false
+	for level := []*expr{e}; chars < maxPlainChars; chars++ {
+		var next []*expr
+		for _, e := range level {
+			passed = passed || cut && e.nullable
+			if next = b.after(e, plain, next); len(next) > maxWidth {
+				return 0, false
+			}
+		}
+		switch {
+		case slices.Equal(next, level):
+			return maxPlainChars, true
+		case !slices.Contains(next, never):
+			level = next
+		case len(next) == 1 && !passed:
+			return chars, true
+		default:
+			return 0, false
+		}
+	}
+	return chars, true
+}
+
+// after adds to found, once each, the derivatives of e by the strings of char, a finite language.
+func (b *builder) after(e, char *expr, found []*expr) []*expr {
+	if char == empty || e == never {
+		if slices.Contains(found, e) {
+			return found
+		}
+		return append(found, e)
+	}
+	var seen byteSet
+	for c := range char.first.all() {
+		if !seen.has(c) {
+			x, y := b.derive(e, c), b.derive(char, c)
+			seen = seen.or(x.on.and(y.on))
+			found = b.after(x.to, y.to, found)
+		}
+	}
+	return found
+}
