@@ -45,12 +45,7 @@ type Grammar struct {
 // Compile returns the grammar of spec. An error is always the fault of spec, and names the cause.
 func (c *Compiler) Compile(spec Spec) (*Grammar, error) {
 	g := &Grammar{compiler: c}
-	err := c.build(maxCompileSteps, errTooComplex, func(b *builder) {
-		g.root = b.cached(spec.key(), func() *expr { return b.spec(spec) })
-		if g.root == never {
-			fail("no text that the model can write satisfies it")
-		}
-	})
+	err := c.build(maxCompileSteps, errTooComplex, func(b *builder) { g.root = b.satisfiable(spec) })
 	if err != nil {
 		name := spec.Kind
 		if len(spec.Parts) > 0 {

@@ -28,6 +28,7 @@ const (
 	specSequence Kind = "sequence"
 	specAnyOf    Kind = "alternatives"
 	specRepeat   Kind = "repetition"
+	specNamed    Kind = "named part"
 )
 
 // Unbounded is the upper limit of a Repeat that has none.
@@ -105,7 +106,18 @@ func (s Spec) size(depth int) int {
 	return size
 }
 
+func (b *builder) satisfiable(s Spec) *expr {
+	e := b.cached(s.key(), func() *expr { return b.spec(s) })
+	if e == never {
+		fail("no text that the model can write satisfies it")
+	}
+	return e
+}
+
 func (b *builder) spec(s Spec) *expr {
+	if s.Kind == specNamed {
+		return b.named(s.Texts[0], s.Parts[0])
+	}
 	parts := make([]*expr, len(s.Parts))
 	for i, part := range s.Parts {
 		parts[i] = b.cached(part.key(), func() *expr { return b.spec(part) })
