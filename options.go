@@ -63,6 +63,13 @@ type Options struct {
 	// NoPrefixReuse computes every prompt in full.
 	NoPrefixReuse bool
 
+	// DraftLookup guesses a request's next tokens from its own text, and DraftModel names a smaller model
+	// with the same tokenizer to guess them. One step checks several guesses, and no answer changes.
+	DraftLookup bool
+	DraftModel  string
+	// MaxDraftLen limits a sequence's guesses in one step. The default is 16.
+	MaxDraftLen int
+
 	// Log hears which device was chosen and how its memory is spent. Nil is silent.
 	Log *slog.Logger
 }
@@ -82,6 +89,7 @@ func (o *Options) internal() engine.Options {
 			Fraction: o.KVCacheFraction, Tokens: o.KVCacheTokens, MemoryLimit: o.MemoryLimit,
 			HostBytes: o.HostCacheSize, TokensPerBlock: o.TokensPerBlock, NoReuse: o.NoPrefixReuse,
 		},
-		Log: o.Log,
+		Speculation: engine.Speculation{Lookup: o.DraftLookup, Model: o.DraftModel, MaxDraftLen: o.MaxDraftLen},
+		Log:         o.Log,
 	}
 }

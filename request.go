@@ -33,6 +33,9 @@ type Request struct {
 	Stopping Stopping
 	Beam     Beam
 	Report   Report
+	Guide    Guide
+	// DraftIDs guess at the start of the output, which comes faster for as long as they are right.
+	DraftIDs []int32
 
 	// Priority is from -100 to 100. The highest starts first and is paused last.
 	Priority int
@@ -122,6 +125,19 @@ const (
 	StopImpossible
 )
 
+// Guide holds the output to a format, and cannot go with beam search. Set at most one field. An output
+// is whole if the model ended it, and may not be if MaxTokens or a stop string did.
+type Guide struct {
+	// JSONSchema is the text of a schema. For any JSON object, give {"type": "object"}.
+	JSONSchema string
+	// Regex must match the whole output.
+	Regex string
+	// Choice lists the texts to choose from.
+	Choice []string
+	// EBNF is a grammar in GBNF, whose rule root is the output.
+	EBNF string
+}
+
 // Report says which [Scores] to fill.
 type Report struct {
 	// LogProbs and Logits are for each output token.
@@ -166,7 +182,9 @@ func (r *Request) settings() engine.Settings {
 			Width: r.Beam.Width, LengthPenalty: r.Beam.LengthPenalty,
 			EarlyStopping: engine.EarlyStopping(r.Beam.EarlyStopping), DiversityRate: r.Beam.DiversityRate,
 		},
-		Report: engine.Report(r.Report),
+		Report:   engine.Report(r.Report),
+		Guiding:  engine.Guiding{JSONSchema: engine.Schema(r.Guide.JSONSchema), Regex: r.Guide.Regex, Choice: r.Guide.Choice, EBNF: r.Guide.EBNF},
+		DraftIDs: r.DraftIDs,
 		Scheduling: engine.Scheduling{
 			Priority: r.Priority, Timeout: engine.Duration(r.Timeout), CacheSalt: r.CacheSalt,
 			Retention: convert(r.Retention, func(keep Retention) engine.Retention {

@@ -19,6 +19,8 @@ type Stats struct {
 	Steps, FinishedRequests, Pauses int64
 	// ReusedTokens is how many of the PromptTokens the cache supplied.
 	PromptTokens, ReusedTokens, GeneratedTokens int64
+	// Of the DraftTokens that were verified, the accepted ones are among the GeneratedTokens.
+	DraftTokens, AcceptedDraftTokens int64
 }
 
 // Stats returns at once, without disturbing the requests.
@@ -29,6 +31,7 @@ func (m *Model) Stats() Stats {
 		GenerationRows: s.LastStep.GenerationRows, ContextRows: s.LastStep.ContextRows, ContextTokens: s.LastStep.ContextTokens,
 		Steps: s.Steps, FinishedRequests: s.FinishedRequests, Pauses: s.Pauses,
 		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens,
+		DraftTokens: s.DraftTokens, AcceptedDraftTokens: s.AcceptedDraftTokens,
 	}
 	for _, group := range s.KV {
 		stats.KVBlocks += group.Blocks
@@ -46,6 +49,8 @@ type RequestStats struct {
 	Stage string
 	// ReusedTokens is how many of the PromptTokens the cache supplied. GeneratedTokens sums over the sequences.
 	PromptTokens, ReusedTokens, GeneratedTokens int
+	// Of the DraftTokens that were verified, the accepted ones are among the GeneratedTokens.
+	DraftTokens, AcceptedDraftTokens int
 	// Pauses is how often the request lost its place in the KV cache.
 	Pauses int
 	// A time is zero until it has come.
@@ -59,6 +64,7 @@ func newRequestStats(s executor.RequestStats) RequestStats {
 	return RequestStats{
 		ID: s.ID, Stage: s.Stage.String(),
 		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens, Pauses: s.Pauses,
+		DraftTokens: s.DraftTokens, AcceptedDraftTokens: s.AcceptedDraftTokens,
 		Arrived: s.Arrived, Started: s.Started, FirstToken: s.FirstToken, Finished: s.Finished,
 	}
 }

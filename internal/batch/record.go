@@ -43,11 +43,13 @@ type Candidate struct {
 
 // Stats is how a request fared. Times count from its arrival, and are 0 for what never happened.
 type Stats struct {
-	QueueMS      float64 `json:"queue_ms"`
-	TTFTMS       float64 `json:"ttft_ms"`
-	TotalMS      float64 `json:"total_ms"`
-	ReusedTokens int     `json:"reused_tokens"`
-	Pauses       int     `json:"pauses"`
+	QueueMS             float64 `json:"queue_ms"`
+	TTFTMS              float64 `json:"ttft_ms"`
+	TotalMS             float64 `json:"total_ms"`
+	ReusedTokens        int     `json:"reused_tokens"`
+	Pauses              int     `json:"pauses"`
+	DraftTokens         int     `json:"draft_tokens"`
+	AcceptedDraftTokens int     `json:"accepted_draft_tokens"`
 }
 
 // NewRecord describes a request's result. Stats is left out unless asked for, as it differs between runs.
@@ -70,7 +72,7 @@ func NewRecord(request engine.Request, result engine.Result, withStats bool) Rec
 	}
 	if s := result.Stats; withStats {
 		since := func(t time.Time) float64 { return max(t.Sub(s.Arrived).Seconds(), 0) * 1e3 }
-		r.Stats = &Stats{since(s.Started), since(s.FirstToken), since(s.Finished), s.ReusedTokens, s.Pauses}
+		r.Stats = &Stats{since(s.Started), since(s.FirstToken), since(s.Finished), s.ReusedTokens, s.Pauses, s.DraftTokens, s.AcceptedDraftTokens}
 	}
 	return r
 }

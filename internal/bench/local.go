@@ -80,18 +80,20 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 	_, _ = l.drive(ctx, Case{InputLen: inputLen, OutputLen: min(first.OutputLen, warmUpTokens), Requests: batch})
 	l.steps.take()
 
-	before, pauses := l.engine.DeviceStats(), l.engine.Stats().Pauses
+	before, earlier := l.engine.DeviceStats(), l.engine.Stats()
 	measures, err := l.drive(ctx, c)
-	after := l.engine.DeviceStats()
+	after, totals := l.engine.DeviceStats(), l.engine.Stats()
 	report := Report{
 		Model: l.model, Case: c, Adapters: l.adapters, Measures: measures, Engine: info,
-		Pauses:            l.engine.Stats().Pauses - pauses,
-		DeviceBusy:        (after.Busy - before.Busy).Seconds() / measures.DurationS,
-		StartupS:          l.startup.Seconds(),
-		PeakDeviceBytes:   after.PeakBytes,
-		PeakResidentBytes: peakResidentBytes(),
-		Hardware:          Hardware{Name: info.Hardware.Name, Detail: info.Hardware.Detail, MemoryBytes: info.Hardware.TotalBytes},
-		Profile:           newProfile(before.Ops, after.Ops, info.Ceilings),
+		Pauses:              totals.Pauses - earlier.Pauses,
+		DraftTokens:         totals.DraftTokens - earlier.DraftTokens,
+		AcceptedDraftTokens: totals.AcceptedDraftTokens - earlier.AcceptedDraftTokens,
+		DeviceBusy:          (after.Busy - before.Busy).Seconds() / measures.DurationS,
+		StartupS:            l.startup.Seconds(),
+		PeakDeviceBytes:     after.PeakBytes,
+		PeakResidentBytes:   peakResidentBytes(),
+		Hardware:            Hardware{Name: info.Hardware.Name, Detail: info.Hardware.Detail, MemoryBytes: info.Hardware.TotalBytes},
+		Profile:             newProfile(before.Ops, after.Ops, info.Ceilings),
 	}
 	report.StepBatch, report.Step = l.steps.take()
 	return report, err

@@ -19,9 +19,11 @@ type Report struct {
 	Measures
 	// Step is the time from commit to commit, over the steps with no context and StepBatch generating
 	// rows, which is the most that such a step had.
-	Step      Spread `json:"step_ms"`
-	StepBatch int    `json:"step_batch"`
-	Pauses    int64  `json:"pauses"`
+	Step                Spread `json:"step_ms"`
+	StepBatch           int    `json:"step_batch"`
+	Pauses              int64  `json:"pauses"`
+	DraftTokens         int64  `json:"draft_tokens"`
+	AcceptedDraftTokens int64  `json:"accepted_draft_tokens"`
 	// DeviceBusy is the share of the run that the device spent on steps.
 	DeviceBusy float64 `json:"device_busy"`
 	// StartupS runs from the start of the process to its first token.
@@ -49,6 +51,9 @@ func (r Report) String() string {
 	fmt.Fprintf(&s, "%s; %s, quantization %s, KV cache %s\n", r.Hardware.Name, r.Engine.DType, r.Engine.Quantization, r.Engine.KVCacheDType)
 	fmt.Fprintf(&s, "%.1f output tokens/s, %.1f input tokens/s over %.2f s; device busy %.1f%%; %d failed, %d pauses\n",
 		r.OutputTokensPerS, r.InputTokensPerS, r.DurationS, 100*r.DeviceBusy, r.Failed, r.Pauses)
+	if r.DraftTokens > 0 {
+		fmt.Fprintf(&s, "%d of %d drafts accepted\n", r.AcceptedDraftTokens, r.DraftTokens)
+	}
 	fmt.Fprintf(&s, "first token %.2f s after start; peak memory %s on the device, %s resident\n",
 		r.StartupS, humanize.IBytes(uint64(r.PeakDeviceBytes)), humanize.IBytes(uint64(r.PeakResidentBytes)))
 

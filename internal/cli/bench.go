@@ -69,6 +69,7 @@ an OpenAI-compatible server, and MODEL, which may be left out, is the name that 
 	addMaxLoRAsFlag(flags, &b.engine.LoRA)
 	b.remote.add(flags)
 	b.engine.add(flags)
+	b.engine.addSpeculation(flags)
 	addSamplingFlags(flags, &b.settings)
 	cmd.MarkFlagsMutuallyExclusive("dataset", "input-len")
 	cmd.MarkFlagsMutuallyExclusive("dataset", "output-len")

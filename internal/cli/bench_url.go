@@ -52,6 +52,7 @@ func (b *benchCommand) requestFields(flags *pflag.FlagSet) (map[string]any, erro
 	}
 	var ofEngine pflag.FlagSet
 	new(engineFlags).add(&ofEngine)
+	new(engineFlags).addSpeculation(&ofEngine)
 
 	fields := map[string]any{}
 	flags.Visit(func(flag *pflag.Flag) {

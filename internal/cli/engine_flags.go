@@ -46,6 +46,14 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	e.addLogLevel(flags)
 }
 
+// addSpeculation is for the commands that generate.
+func (e *engineFlags) addSpeculation(flags *pflag.FlagSet) {
+	s := &e.Speculation
+	flags.BoolVar(&s.Lookup, "draft-lookup", false, "speculate by looking up n-grams in a request's own text")
+	flags.StringVar(&s.Model, "draft-model", "", "speculate with this smaller `model`, which has the same tokenizer")
+	flags.IntVar(&s.MaxDraftLen, "max-draft-len", 0, "most drafts for a sequence in one step (default 16)")
+}
+
 func (e *engineFlags) addLogLevel(flags *pflag.FlagSet) {
 	flags.TextVar(&e.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 }

@@ -24,6 +24,11 @@ func addSamplingFlags(flags *pflag.FlagSet, s *engine.Settings) {
 	flags.StringArrayVar(&s.BadWords, "bad-words", nil, "never write this `text` (may be repeated)")
 	flags.Var(jsonValue(&s.BadWordIDs), "bad-word-ids", "never write these runs of tokens, as in '[[5, 6], [7]]'")
 
+	flags.StringVar((*string)(&s.JSONSchema), "guided-json", "", `write JSON that satisfies this schema, such as '{"type": "object"}'`)
+	flags.StringVar(&s.Regex, "guided-regex", "", "write text that this `pattern` matches")
+	flags.StringArrayVar(&s.Choice, "guided-choice", nil, "write this `text` or another one (may be repeated)")
+	flags.StringVar(&s.EBNF, "guided-grammar", "", "write text of this `grammar` in GBNF")
+
 	flags.IntVar(&s.N, "n", 1, "sequences to return for each prompt")
 	flags.IntVar(&s.Width, "beam-width", 1, "above 1, search with this many beams")
 	flags.Float64Var(&s.LengthPenalty, "length-penalty", 0, "divide a beam's score by its length to this power")
@@ -52,6 +57,7 @@ func addRequestFlags(flags *pflag.FlagSet, s *engine.Settings) {
 
 	addSamplingFlags(flags, s)
 
+	flags.Var(jsonValue(&s.DraftIDs), "draft-ids", "a guess at the output's first tokens, which speeds it up while right, as in '[5, 6]'")
 	flags.IntVar(&s.Priority, "priority", 0, "from -100 to 100; the highest starts first")
 	flags.TextVar(&s.Timeout, "timeout", s.Timeout, "end a request after this `time`, such as 30s")
 	flags.StringVar(&s.CacheSalt, "cache-salt", "", "reuse only the prefixes that were cached with the same salt")

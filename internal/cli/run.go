@@ -48,6 +48,7 @@ generation_config.json, and is greedy without one.`,
 	addRequestFlags(flags, &r.Settings)
 	addLoRAFlags(flags, &r.flags.LoRA)
 	r.flags.add(flags)
+	r.flags.addSpeculation(flags)
 	return r.cmd
 }
 
@@ -232,5 +233,6 @@ func (r *runCommand) logTotals() {
 	}
 	r.log().Info("totals:", "steps", s.Steps, "prompt_tokens", s.PromptTokens, "reused_tokens", s.ReusedTokens,
 		"generated_tokens", s.GeneratedTokens, "pauses", s.Pauses,
+		"draft_tokens", s.DraftTokens, "accepted_draft_tokens", s.AcceptedDraftTokens,
 		"evicted_blocks", evicted, "offloaded_blocks", offloaded, "onboarded_blocks", onboarded)
 }

@@ -60,6 +60,7 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	flags.StringVar(&s.engine.LoRA.Root, "lora-root", "", "let clients load adapters from this `folder`, and unload any")
 	s.triton.add(flags)
 	s.engine.add(flags)
+	s.engine.addSpeculation(flags)
 	addTrtllmFlags(flags)
 
 	queue := flags.Lookup("max-queue-size")

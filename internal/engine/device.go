@@ -23,13 +23,23 @@ type device struct {
 	overheadBytes int64
 	// isHost says that the device's memory is the host's.
 	isHost bool
+	// ridge is executor.Speculation's.
+	ridge int
+	// plainChoices says that the back end takes no masks and verifies no drafts.
+	plainChoices bool
 }
 
 var devices = map[string]*device{
 	"auto": nil,
 	// 33 tiles of 256 tokens make whole waves on the 132 multiprocessors of an H100.
-	"cuda": {open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8448, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20},
-	"cpu":  {open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20, isHost: true},
+	"cuda": {
+		open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8448, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20,
+		ridge: 128, plainChoices: true,
+	},
+	"cpu": {
+		open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20,
+		ridge: 6, isHost: true,
+	},
 }
 
 func openCUDA(o *Options) (op.Backend, error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/grammar"
 	"github.com/aloft/aloft/internal/hub"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
@@ -32,9 +33,13 @@ type Engine struct {
 	job          *world.Job // or nil
 	world        *world.World
 	backends     []op.Backend
+	firstCard    int // that of the first of these, if it is a GPU
 	runner       op.Runner
-	closeOnce    sync.Once
-	closeErr     error
+	draftModel   *Engine // or nil
+	// grammars indexes the vocabulary when the first guide comes.
+	grammars  func() *grammar.Compiler
+	closeOnce sync.Once
+	closeErr  error
 }
 
 // Info is what Open settled on.
@@ -133,7 +138,7 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 			return err
 		}
 		s.architecture.DType, e.maxBeamWidth = cmp.Or(dtypes[header.DType], s.architecture.DType), limits.MaxBeamWidth
-		s.maxSeqLen = limits.MaxSeqLen
+		s.maxSeqLen = cmp.Or(limits.MaxSeqLen, s.maxSeqLen)
 	}
 	if err := cmp.Or(s.fitContext(o), s.architecture.CheckLayout(layout)); err != nil {
 		return err
@@ -160,6 +165,14 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	if err := e.Adapters.open(o.LoRA, s.architecture, &config); err != nil {
 		return err
 	}
+	if err := o.Speculation.check(devices[o.Device]); err != nil {
+		return err
+	}
+	if o.Speculation.Model != "" {
+		if err := e.openDraftModel(ctx, o, config); err != nil {
+			return fmt.Errorf("--draft-model: %w", err)
+		}
+	}
 	needs, err := e.world.Needs(config)
 	if err != nil {
 		return err
@@ -169,6 +182,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 		return err
 	}
 	e.keepEndTokensBelow(program.Vocab())
+	e.grammars = sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab) })
 	e.Info = Info{
 		Family: s.architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
 		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: o.Quantization,
@@ -189,6 +203,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	e.Executor, err = executor.New(runner, executor.Config{
 		Runner: config, Groups: program.Groups, Vocab: program.Vocab(),
 		Policy: o.Policy, NoReuse: o.KVCache.NoReuse, MaxQueue: o.MaxQueueSize, OnStep: o.OnStep,
+		Speculation: e.speculation(o),
 	})
 	if err == nil {
 		context.AfterFunc(e.world.Context(), func() { e.Fail(context.Cause(e.world.Context())) })
@@ -229,6 +244,9 @@ func (e *Engine) close(cause error) error {
 		}
 		if e.runner != nil {
 			e.closeErr = e.runner.Close()
+		}
+		if e.draftModel != nil {
+			e.closeErr = errors.Join(e.closeErr, e.draftModel.Close())
 		}
 		for _, backend := range e.backends {
 			e.closeErr = errors.Join(e.closeErr, backend.Close())

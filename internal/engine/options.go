@@ -43,8 +43,9 @@ type Options struct {
 	MaxQueueSize int // requests that may wait
 	Policy       sched.Policy
 
-	KVCache KVCacheOptions
-	LoRA    LoRAOptions
+	KVCache     KVCacheOptions
+	LoRA        LoRAOptions
+	Speculation Speculation
 
 	// NoSamplingDefaults ignores how the checkpoint asks to be sampled.
 	NoSamplingDefaults bool
@@ -72,6 +73,8 @@ type KVCacheOptions struct {
 	HostBytes      int64
 	TokensPerBlock int
 	NoReuse        bool
+
+	share float64 // of the bytes that these allow, unless 0
 }
 
 // The names that options give to formats. A zero leaves the choice to the engine.
@@ -114,6 +117,7 @@ func (o *Options) normalize() error {
 		atMost("--kv-cache-tokens", kv.Tokens, maxCount),
 		atMost("--memory-limit", kv.MemoryLimit, maxBytes),
 		atMost("--host-cache-size", kv.HostBytes, maxBytes),
+		atMost("--max-draft-len", o.Speculation.MaxDraftLen, maxDraftLen),
 		o.Policy.Validate(),
 		o.checkRanks(),
 		o.LoRA.check(),

@@ -113,7 +113,7 @@ func (p *planner) budget() (bytes int64, limit string) {
 		bytes = left
 		limit = fmt.Sprintf("--memory-limit %s, of which the process itself needs %s", size(p.MemoryLimit), size(p.device.overheadBytes))
 	}
-	return bytes, limit + host
+	return int64(cmp.Or(p.share, 1) * float64(bytes)), limit + host
 }
 
 // tokensWithin returns wanted, rounded up to whole blocks, or as many tokens as fit in budget.

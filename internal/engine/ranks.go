@@ -59,7 +59,7 @@ func (e *Engine) assignRanks(s *source, o *Options) (first *op.Program, err erro
 		}
 		e.world.Assign(rank.Index, program, backend, fmt.Sprint(o.Device, " ", host, " ", memory))
 		if first == nil {
-			first = program
+			first, e.firstCard = program, o.card
 		}
 	}
 	if e.job != nil && o.Device == "cpu" && runtime.NumCPU() <= max(cpuid.CPU.ThreadsPerCore, 1) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/grammar"
 	"github.com/aloft/aloft/internal/kv"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/reply"
@@ -34,6 +35,10 @@ type Request struct {
 	NoText bool
 	// UnnamedAdapter applies if the settings name none. It must fit Adapters.Target.
 	UnnamedAdapter *op.Adapter
+	// Guide is for a format that Settings cannot name. Its errors are about the field "guide".
+	Guide grammar.Spec
+	// MaxDraftLen lowers Options.Speculation's, unless it is 0.
+	MaxDraftLen int
 }
 
 // Check returns the *executor.FieldError that Submit would, without running anything.
@@ -91,12 +96,14 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 			Width: r.Width, LengthPenalty: r.LengthPenalty, DiversityRate: r.DiversityRate,
 			EarlyStopping: executor.EarlyStopping(r.EarlyStopping),
 		},
-		Report:    executor.Report(r.Report),
-		EndTokens: r.StopTokenIDs,
-		StopWords: r.StopWordIDs,
-		MinTokens: r.MinTokens,
-		Priority:  r.Priority,
-		CacheSalt: r.CacheSalt,
+		Report:      executor.Report(r.Report),
+		EndTokens:   r.StopTokenIDs,
+		StopWords:   r.StopWordIDs,
+		MinTokens:   r.MinTokens,
+		Priority:    r.Priority,
+		CacheSalt:   r.CacheSalt,
+		Drafts:      r.DraftIDs,
+		MaxDraftLen: r.MaxDraftLen,
 	}
 	if !r.IgnoreEOS {
 		request.EndTokens = slices.Concat(e.endTokens, r.StopTokenIDs)
@@ -120,7 +127,9 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 			}
 		}
 	}
-	return request, nil
+	var err error
+	request.Guide, err = e.guide(r, request.EndTokens)
+	return request, err
 }
 
 func (e *Engine) checkSettings(r *Request) error {
@@ -136,6 +145,8 @@ func (e *Engine) checkSettings(r *Request) error {
 		return refuse("stop", "needs the output as text; use stop_word_ids")
 	case len(r.Stop) > 0 && r.Width > 1:
 		return refuse("stop", "cannot end a beam, which has no text until the search is over; use stop_word_ids")
+	case len(r.DraftIDs) > 0 && devices[e.Info.Device].plainChoices:
+		return refuse("draft_ids", "can be verified only with --device cpu")
 	case e.maxBeamWidth > 0 && r.Width > e.maxBeamWidth:
 		return refuse("beam_width", "is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth)
 	}

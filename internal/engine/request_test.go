@@ -107,6 +107,10 @@ func TestEverySettingReachesTheExecutorInAPlaceOfItsOwn(t *testing.T) {
 		if field.Anonymous || slices.Contains([]string{"stop", "include_stop", "keep_special_tokens"}, name) { // these steer only the text
 			continue
 		}
+		if name == "guided_json" || name == "guided_grammar" {
+			settings = append(settings, fmt.Sprintf(`{%q: %q}`, name, map[string]string{"guided_json": `{}`, "guided_grammar": `root ::= "b"`}[name]))
+			continue
+		}
 		values := []string{`0.5`, `7`, `true`, `"7s"`, `[7]`, `[[7]]`, `["a"]`, `{"7": 7}`, `[{}]`}
 		i := slices.IndexFunc(values, func(value string) bool {
 			return json.Unmarshal([]byte(value), reflect.New(field.Type).Interface()) == nil

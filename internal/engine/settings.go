@@ -24,6 +24,9 @@ type Settings struct {
 	Beam
 	Report
 	Scheduling
+	Guiding
+	// DraftIDs guess at the start of the output. They change its speed and never its tokens.
+	DraftIDs []int32 `json:"draft_ids"`
 }
 
 // Sampling says how tokens are chosen. A nil field takes the checkpoint's default.

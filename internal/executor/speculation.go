@@ -3,7 +3,6 @@ package executor
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,15 +17,14 @@ type Speculation struct {
 	// Model runs a smaller model with the same tokenizer. ModelCost is its step's time over ours.
 	Model     *Executor
 	ModelCost float64
-	// MaxDraftLen limits the drafts in a row. 0 means DefaultDraftLen.
+	// MaxDraftLen limits the drafts in a row. 0 means defaultDraftLen.
 	MaxDraftLen int
 	// Ridge is how many tokens take as long to compute as the weights take to read. 0 is no limit.
 	Ridge int
 }
 
 const (
-	// DefaultDraftLen is the default of Speculation.MaxDraftLen.
-	DefaultDraftLen = 16
+	defaultDraftLen = 16
 	// baseCost stands for all that a draft costs besides arithmetic, such as the loop's overlap.
 	baseCost = 0.1
 )
@@ -41,7 +39,7 @@ func (s *Speculation) cost(rows int) float64 {
 
 // speculate gives a job a drafter for each sequence, if it has a source of drafts.
 func (s *Speculation) speculate(j *job, r *Request) {
-	j.maxDraftLen = min(cmp.Or(s.MaxDraftLen, DefaultDraftLen), cmp.Or(r.MaxDraftLen, NoLimit))
+	j.maxDraftLen = min(cmp.Or(s.MaxDraftLen, defaultDraftLen), cmp.Or(r.MaxDraftLen, NoLimit))
 	if j.search != nil || !s.Lookup && s.Model == nil && len(r.Drafts) == 0 {
 		return
 	}
@@ -94,7 +92,7 @@ func (l *loop) draft(f *flight) error {
 		}
 		d.offer(tokens, l.config.Vocab)
 	}
-	if err := s.Model.Err(); err != nil && !errors.Is(err, ErrClosed) {
+	if err := s.Model.Err(); err != nil {
 		return fmt.Errorf("the draft model: %w", err)
 	}
 	return nil

@@ -93,6 +93,8 @@ func (e engineCollector) Collect(out chan<- prometheus.Metric) {
 	counter("aloft_prompt_tokens_total", "Tokens in the prompts that have started.", stats.PromptTokens)
 	counter("aloft_prompt_tokens_cached_total", "Prompt tokens that the KV cache supplied.", stats.ReusedTokens)
 	counter("aloft_output_tokens_total", "Tokens generated.", stats.GeneratedTokens)
+	counter("aloft_draft_tokens_total", "Draft tokens verified.", stats.DraftTokens)
+	counter("aloft_draft_tokens_accepted_total", "Draft tokens that became output.", stats.AcceptedDraftTokens)
 
 	var blocks kv.Stats
 	fullest := 0.0

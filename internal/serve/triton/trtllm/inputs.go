@@ -63,6 +63,12 @@ var inputs = []input{
 		}
 	})},
 
+	{both("guided_decoding_guide_type"), scalar(func(r *row, v string) { r.guideType = v })},
+	{both("guided_decoding_guide"), scalar(func(r *row, v string) { r.guideText = v })},
+	{names{"", "draft_input_ids"}, list(func(r *row, v []int32) { r.DraftIDs = v })},
+	{names{"num_draft_tokens"}, integer(func(r *row, v int) { r.MaxDraftLen = v })},
+	{names{"use_draft_logits"}, scalar(func(*row, bool) {})}, // acceptance is exact either way
+
 	{both("return_log_probs"), scalar(func(r *row, v bool) { r.LogProbs = v })},
 	{both("return_context_logits"), scalar(func(r *row, v bool) { r.PromptLogits = v })},
 	{both("return_generation_logits"), scalar(func(r *row, v bool) { r.Logits = v })},
@@ -84,13 +90,10 @@ var inputs = []input{
 
 // lacking has the original's other inputs, by what they are for.
 var lacking = map[string][]string{
-	"guided decoding": {"guided_decoding_guide_type", "guided_decoding_guide"},
-	"LoRA":            {"lora_task_id", "lora_weights", "lora_config"},
-	"prompt tuning":   {"prompt_embedding_table", "prompt_vocab_size", "prompt_table_extra_id", "prompt_table_extra_ids", "PROMPT_TABLE_EXTRA_ID"},
-	"speculative decoding": {
-		"num_draft_tokens", "use_draft_logits", "draft_input_ids", "draft_logits", "draft_acceptance_threshold",
-		"lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size",
-	},
+	"LoRA":                                  {"lora_task_id", "lora_weights", "lora_config"},
+	"prompt tuning":                         {"prompt_embedding_table", "prompt_vocab_size", "prompt_table_extra_id", "prompt_table_extra_ids", "PROMPT_TABLE_EXTRA_ID"},
+	"accepting drafts by their probability": {"draft_logits", "draft_acceptance_threshold"},
+	"lookahead decoding":                    {"lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size"},
 	"encoder-decoder models": {
 		"decoder_text_input", "decoder_input_ids", "decoder_input_lengths", "DECODER_QUERY",
 		"encoder_input_features", "encoder_output_lengths", "cross_attention_mask", "skip_cross_attn_blocks",

@@ -49,10 +49,11 @@ var outputs = []output{
 	{both("first_scheduled_time_ns"), measured, moment(func(p *piece) time.Time { return p.stats.Started })},
 	{both("first_token_time_ns"), measured, moment(func(p *piece) time.Time { return p.stats.FirstToken })},
 	{both("last_token_time_ns"), measured, moment(func(p *piece) time.Time { return p.stats.LastToken })},
-	// Nothing is drafted, and the original gives zeros then too.
-	{both("total_draft_tokens"), measured, count(func(*piece) int { return 0 })},
-	{both("total_accepted_draft_tokens"), measured, count(func(*piece) int { return 0 })},
-	{both("acceptance_rate"), measured, single(func(*piece) float32 { return 0 })},
+	{both("total_draft_tokens"), measured, count(func(p *piece) int { return p.stats.DraftTokens })},
+	{both("total_accepted_draft_tokens"), measured, count(func(p *piece) int { return p.stats.AcceptedDraftTokens })},
+	{both("acceptance_rate"), measured, single(func(p *piece) float32 {
+		return float32(p.stats.AcceptedDraftTokens) / float32(max(p.stats.DraftTokens, 1))
+	})},
 
 	{names{2: "INPUT_ID"}, nil, vector((*piece).paddedPrompt)},
 	{names{2: "REQUEST_INPUT_LEN"}, nil, count(func(p *piece) int { return len(p.Prompt) })},

@@ -27,6 +27,7 @@ type row struct {
 	stopList, badList              []int32
 	biasWeights, bias              []float32
 	keep                           retention
+	guideType, guideText           string
 
 	stream, echo, measure, countInput, countOutput bool
 
@@ -60,10 +61,10 @@ func (r *row) settle() error {
 		return r.decodeBeams()
 	case Tokens:
 		r.settleSampling()
-		return cmp.Or(r.readTokens(), r.readRetention())
+		return cmp.Or(r.readGuide(), r.readTokens(), r.readRetention())
 	default:
 		r.settleSampling()
-		return r.readText()
+		return cmp.Or(r.readGuide(), r.readText())
 	}
 }
 

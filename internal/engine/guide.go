@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/grammar"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Guiding holds the output to a format. At most one field may be set.
+type Guiding struct {
+	JSONSchema Schema   `json:"guided_json"`
+	Regex      string   `json:"guided_regex"`
+	Choice     []string `json:"guided_choice"`
+	EBNF       string   `json:"guided_grammar"`
+}
+
+// Schema is the text of a JSON Schema. In JSON it may stand as itself or inside a string.
+type Schema string
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Schema) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' || string(text) == "null" {
+		return json.Unmarshal(text, (*string)(s))
+	}
+	*s = Schema(text)
+	return nil
+}
+
+// spec returns the request's one guide and the name of its field, which is empty if it has none.
+func (r *Request) spec() (spec grammar.Spec, field string, err error) {
+	for _, given := range []struct {
+		field string
+		isSet bool
+		spec  func() grammar.Spec
+	}{
+		{"guide", !r.Guide.IsZero(), func() grammar.Spec { return r.Guide }},
+		{"guided_json", r.JSONSchema != "", func() grammar.Spec { return grammar.JSONSchema(string(r.JSONSchema)) }},
+		{"guided_regex", r.Regex != "", func() grammar.Spec { return grammar.Regex(r.Regex) }},
+		{"guided_choice", r.Choice != nil, func() grammar.Spec { return grammar.Choice(r.Choice...) }},
+		{"guided_grammar", r.EBNF != "", func() grammar.Spec { return grammar.EBNF(r.EBNF) }},
+	} {
+		if given.isSet && field != "" {
+			return spec, field, refuse(given.field, "cannot be used with %s, since a request has one guide", field)
+		} else if given.isSet {
+			spec, field = given.spec(), given.field
+		}
+	}
+	return spec, field, nil
+}
+
+// guide compiles the request's guide, if it has one, and makes its first mask.
+func (e *Engine) guide(r *Request, endTokens []int32) (executor.Guide, error) {
+	spec, field, err := r.spec()
+	switch {
+	case err != nil || field == "":
+		return nil, err
+	case e.Tokenizer == nil:
+		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
+	case devices[e.Info.Device].plainChoices:
+		return nil, refuse(field, "needs guided decoding, which runs only with --device cpu")
+	}
+	compiled, err := e.grammars().Compile(spec)
+	if err != nil {
+		return nil, refuse(field, "cannot be used: %v", err)
+	}
+	start := guide{State: compiled.Start(endTokens), field: field}
+	_, err = start.Mask()
+	return start, err
+}
+
+// guide is an executor.Guide whose errors name the request's field.
+type guide struct {
+	grammar.State
+	field string
+	lost  bool // a token was not allowed
+}
+
+var errLost = errors.New("the output has left it")
+
+func (g guide) Complete() bool { return g.MustEnd() }
+
+func (g guide) Next(token int32) (executor.Guide, bool) {
+	next, allowed := g.State.Next(token)
+	return guide{next, g.field, g.lost || !allowed}, allowed
+}
+
+func (g guide) Mask() (op.Mask, error) {
+	mask, err := g.State.Mask()
+	if g.lost {
+		err = errLost
+	} else if err != nil && g.MustEnd() {
+		return op.Mask{0}, nil // a request without end tokens
+	}
+	if err != nil {
+		return nil, refuse(g.field, "cannot be followed: %v", err)
+	}
+	return mask, nil
+}

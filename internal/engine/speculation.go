@@ -1,0 +1,108 @@
+package engine
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/tokenizer"
+)
+
+// Speculation names the sources of drafts, besides those that requests bring.
+type Speculation struct {
+	// Lookup drafts from a request's own text.
+	Lookup bool
+	// Model is a smaller one with the same tokenizer, named as for Open.
+	Model string
+	// MaxDraftLen limits the drafts that a sequence has in one step.
+	MaxDraftLen int
+}
+
+const (
+	maxDraftLen = 256
+	// draftCacheShare is the draft model's share of the memory for KV caches.
+	draftCacheShare = 0.125
+	// maxDraftBatch is plenty, since large batches do not draft.
+	maxDraftBatch = 256
+	// maxModelCost lets even a draft model that is too large to pay be tried.
+	maxModelCost = 0.5
+)
+
+func (s *Speculation) check(d *device) error {
+	if d.plainChoices && (s.Lookup || s.Model != "") {
+		return errors.New("--draft-lookup and --draft-model run only with --device cpu")
+	}
+	return nil
+}
+
+// openDraftModel loads it as an engine of its own, whole, on rank 0's device. It comes before the
+// target's memory is planned, and takes its part of --memory-limit.
+func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Config) error {
+	own := Options{
+		Device: o.Device, Threads: o.Threads, DType: o.DType, KVCacheDType: o.KVCacheDType, Quantization: o.Quantization,
+		MaxBatchSize: min(target.Slots, maxDraftBatch), MaxNumTokens: target.MaxTokens,
+		KVCache: KVCacheOptions{
+			Fraction: o.KVCache.Fraction, Tokens: o.KVCache.Tokens, MemoryLimit: o.KVCache.MemoryLimit,
+			// Each round computes the sequence's last block afresh.
+			TokensPerBlock: op.MinBlockSize, share: draftCacheShare,
+		},
+		Progress: o.Progress,
+	}
+	if o.Device == "cuda" {
+		own.DeviceIDs = []int{e.firstCard}
+	}
+	if err := own.normalize(); err != nil {
+		return err
+	}
+	s, err := fetchSource(ctx, o.Speculation.Model, own)
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	if s.maxSeqLen = target.MaxSeqLen; s.built != nil {
+		own.MaxBatchSize, own.MaxNumTokens = 0, 0 // its own limits
+	}
+	e.draftModel = &Engine{}
+	if err := e.draftModel.load(ctx, s, &own); err != nil {
+		return err
+	}
+	if err := sameTokens(e.Tokenizer, e.draftModel.Tokenizer); err != nil {
+		return err
+	}
+
+	info := e.draftModel.Info
+	o.Log.Info(fmt.Sprintf("the draft model has %v, and drafts up to position %d", info.Plan, info.MaxSeqLen))
+	if limit := &o.KVCache.MemoryLimit; *limit > 0 {
+		*limit -= info.WeightBytes + info.ScratchBytes + info.KVBytes
+	}
+	return nil
+}
+
+// sameTokens allows either vocabulary more tokens at its end, and a draft model without a tokenizer.
+func sameTokens(target, draft *tokenizer.Tokenizer) error {
+	if target == nil || draft == nil {
+		return nil
+	}
+	for id := range int32(min(target.Size(), draft.Size())) {
+		theirs, ours := draft.TokenBytes(id), target.TokenBytes(id)
+		if !bytes.Equal(theirs, ours) && !(draft.IsSpecial(id) && target.IsSpecial(id)) {
+			return fmt.Errorf("its token %d is %.40q and the model's is %.40q, and both need the same tokenizer", id, theirs, ours)
+		}
+	}
+	return nil
+}
+
+// speculation gives the executor its sources and their costs. A step of a small batch takes as long
+// as its weights take to read.
+func (e *Engine) speculation(o *Options) executor.Speculation {
+	s := executor.Speculation{Lookup: o.Speculation.Lookup, MaxDraftLen: o.Speculation.MaxDraftLen, Ridge: devices[o.Device].ridge}
+	if e.draftModel != nil {
+		s.Model = e.draftModel.Executor
+		s.ModelCost = min(float64(e.draftModel.Info.WeightBytes)/float64(cmp.Or(e.Info.WeightBytes, 1)), maxModelCost)
+	}
+	return s
+}

@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"os"
+	"slices"
+	"testing"
+	"time"
+)
+
+const smolLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+const editing = `Correct the spelling mistakes in this text. Write the whole text again, and change nothing else.
+
+The harbour opens at six in the morning, when the first fishing boats return from the bay. The crews unload their catch on the
+northern pier, and the buyers from the city wait with their vans. By noon the market is over and the pier is washed clean. In the
+afternoon the ferry leaves for the ilands, carrying mail, groceries and a few tourists. The crossing takes two hours in good
+wether and twice as long in a storm. When the sun sets, the keeper of the lighthouse climbs the stairs and checks the lamp. He has
+done this every evening for thirty years, and he has never missed a single nite.`
+
+func openSmolLM(b *testing.B, o Options) *Engine {
+	if os.Getenv("ALOFT_TEST_MODELS") == "" {
+		b.Skip("set ALOFT_TEST_MODELS to download " + smolLM)
+	}
+	o.Device = "auto"
+	return open(b, smolLM, o)
+}
+
+func asking(b *testing.B, e *Engine, question string, tokens int) Request {
+	prompt, err := e.EncodePrompt(question, false)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return Request{Prompt: prompt, Settings: Settings{MaxTokens: &tokens}}
+}
+
+// timePerToken leaves out the prompt.
+func timePerToken(r Result) time.Duration {
+	return r.Stats.LastToken.Sub(r.Stats.FirstToken) / time.Duration(r.Stats.GeneratedTokens-len(r.Outputs))
+}
+
+// reportMedian takes the ratios of runs that came in pairs, so that a drift of the machine cancels.
+func reportMedian(b *testing.B, ratios []float64, unit string) {
+	slices.Sort(ratios)
+	b.ReportMetric((ratios[len(ratios)/2]+ratios[(len(ratios)-1)/2])/2, unit)
+}
+
+// BenchmarkLookup compares one greedy request with and without --draft-lookup. The goals are a
+// speed-up of 1.8 in editing and of no less than 0.97 in writing.
+func BenchmarkLookup(b *testing.B) {
+	plain, drafting := openSmolLM(b, Options{}), openSmolLM(b, Options{Speculation: Speculation{Lookup: true}})
+	for _, c := range []struct{ name, question string }{
+		{"editing", editing},
+		{"story", "Write a short story about a girl who finds a map in her grandfather's attic."},
+		{"essay", "Explain why the seasons change, and how that affects farming."},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			r := asking(b, plain, c.question, 160)
+			var speedUps []float64
+			var with Result
+			for b.Loop() {
+				without := complete(b, plain, r)
+				if with = complete(b, drafting, r); plain.Info.Device == "cpu" && with.Outputs[0].Text != without.Outputs[0].Text {
+					b.Fatalf("got %q, and without drafts %q", with.Outputs[0].Text, without.Outputs[0].Text)
+				}
+				speedUps = append(speedUps, float64(timePerToken(without))/float64(timePerToken(with)))
+			}
+			b.Logf("%q", with.Outputs[0].Text)
+			reportMedian(b, speedUps, "speed-up")
+			b.ReportMetric(float64(with.Stats.GeneratedTokens), "tokens")
+			b.ReportMetric(float64(with.Stats.DraftTokens), "drafts")
+			b.ReportMetric(float64(with.Stats.AcceptedDraftTokens), "accepted")
+		})
+	}
+}
+
+// BenchmarkGuide compares sampling with and without a JSON schema whose masks are warm. The goal is a
+// relative throughput of 0.95.
+func BenchmarkGuide(b *testing.B) {
+	const schema = `{"type": "array", "minItems": 20, "items": {"type": "object", "required": ["name", "length_km"],
+		"properties": {"name": {"type": "string", "maxLength": 30}, "length_km": {"type": "integer"}}, "additionalProperties": false}}`
+	e := openSmolLM(b, Options{})
+	for name, batch := range map[string]int{"batch=1": 1, "batch=16": 16} {
+		b.Run(name, func(b *testing.B) {
+			free := seeded(1, 1, asking(b, e, "List twenty rivers and their lengths, in JSON.", 24))
+			free.N, free.MinTokens = batch, *free.MaxTokens
+			held := free
+			held.JSONSchema = schema
+			complete(b, e, held)
+			var ratios []float64
+			for b.Loop() {
+				ratios = append(ratios, float64(timePerToken(complete(b, e, free)))/float64(timePerToken(complete(b, e, held))))
+			}
+			reportMedian(b, ratios, "relative-throughput")
+		})
+	}
+}

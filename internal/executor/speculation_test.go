@@ -1,0 +1,144 @@
+package executor
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"testing/synctest"
+
+	"pgregory.net/rapid"
+)
+
+func TestLongestMatchEqualsAPlainSearch(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		tokens := rapid.SliceOfN(rapid.Int32Range(0, 1), 1, 80).Draw(t, "tokens")
+		var want [2]int
+		for length := 1; length <= min(maxMatch, len(tokens)); length++ {
+			for next := length; next < len(tokens); next++ {
+				if slices.Equal(tokens[next-length:next], tokens[len(tokens)-length:]) {
+					want = [2]int{length, next}
+				}
+			}
+		}
+		if length, next := longestMatch(tokens); [2]int{length, next} != want {
+			t.Fatalf("got %d tokens before %d, want %v", length, next, want)
+		}
+	})
+}
+
+// copyModel writes the token that stood a period earlier.
+func copyModel(period int) fakeModel {
+	return func(tokens []int32, _ uint64) []float32 {
+		logits := make([]float32, vocab)
+		logits[tokens[len(tokens)-period]] = 1
+		return logits
+	}
+}
+
+func speculating(s Speculation) Config {
+	config := testConfig(vocab)
+	config.Speculation = s
+	return config
+}
+
+func TestLookupCopiesATextInFewSteps(t *testing.T) {
+	for _, period := range []int{3, 100} {
+		onFakeDevice(t, speculating(Speculation{Lookup: true}), copyModel(period), func(t *testing.T, e *Executor) {
+			text := prompt(1, period)
+			got := generate(t, e, Request{Prompt: text, MaxTokens: 100})
+			if want := slices.Repeat(text, 40)[:100]; !slices.Equal(got.Outputs[0].Tokens, want) {
+				t.Errorf("got %v, want %v", got.Outputs[0].Tokens, want)
+			}
+			if stats := e.Stats(); stats.Steps > 15 || stats.Steps+stats.AcceptedDraftTokens != 100 || stats.DraftTokens != stats.AcceptedDraftTokens {
+				t.Errorf("period %d: %+v", period, stats)
+			}
+		})
+	}
+}
+
+func TestALargeBatchDoesNotDraft(t *testing.T) {
+	for batch, wantDrafts := range map[int]bool{2: true, 16: false} {
+		onFakeDevice(t, speculating(Speculation{Lookup: true, Ridge: 1}), copyModel(5), func(t *testing.T, e *Executor) {
+			if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 50, N: batch}).Stats; got.DraftTokens > 0 != wantDrafts {
+				t.Errorf("%d sequences: %+v", batch, got)
+			}
+		})
+	}
+}
+
+func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
+	target := hashModel(vocab, 0)
+	wrongAtFirst := func(tokens []int32, hash uint64) []float32 {
+		logits := target(tokens, hash)
+		if len(tokens) < 150 {
+			slices.Reverse(logits)
+		}
+		return logits
+	}
+	synctest.Test(t, func(t *testing.T) {
+		model := start(t, newFakeDevice(testConfig(vocab), wrongAtFirst), testConfig(vocab))
+		config := speculating(Speculation{Model: model, ModelCost: 0.2})
+		e := start(t, newFakeDevice(config, target), config)
+		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 145}).Stats; got.DraftTokens == 0 || got.DraftTokens > 20 {
+			t.Errorf("while it is wrong: %+v", got)
+		}
+		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 245}).Stats; got.AcceptedDraftTokens < 60 {
+			t.Errorf("once it has become right: %+v", got)
+		}
+		// The draft model draws the same random numbers, for each sequence.
+		got := generate(t, e, Request{Prompt: prompt(1, 150), MaxTokens: 50, N: 2, Sampling: Sampling{Temperature: 1, Seed: 3}}).Stats
+		if got.DraftTokens < 50 || got.AcceptedDraftTokens != got.DraftTokens {
+			t.Errorf("sampled: %+v", got)
+		}
+	})
+}
+
+func TestTheDraftModelsDeviceFailsTheLoop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		device := newFakeDevice(testConfig(vocab), hashModel(vocab, 0))
+		device.failAt = 2
+		config := speculating(Speculation{Model: start(t, device, testConfig(vocab))})
+		e := start(t, newFakeDevice(config, hashModel(vocab, 0)), config)
+		if _, err := submit(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 50}).Wait(); !errors.Is(err, errFault) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestARequestsDraftsCountUntilTheFirstWrongOne(t *testing.T) {
+	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+		r := Request{Prompt: prompt(1, 5), MaxTokens: 9}
+		want := generate(t, e, r).Outputs[0].Tokens
+		for _, right := range []int{0, 1, 5, 8} {
+			r.Drafts = slices.Clone(want[:8])
+			if right < 8 {
+				r.Drafts[right] ^= 1
+			}
+			before := e.Stats().Steps
+			got := generate(t, e, r)
+			steps, wantSteps := e.Stats().Steps-before, int64(9-max(right-1, 0))
+			if !slices.Equal(got.Outputs[0].Tokens, want) || got.Stats.AcceptedDraftTokens != right || steps != wantSteps {
+				t.Errorf("%d right: got %v in %d steps, %+v", right, got.Outputs[0].Tokens, steps, got.Stats)
+			}
+		}
+	})
+}
+
+func TestTheLoopRunsAheadWhileNothingMatches(t *testing.T) {
+	counting := func(tokens []int32, _ uint64) []float32 {
+		logits := make([]float32, vocab)
+		logits[len(tokens)] = 1
+		return logits
+	}
+	config := speculating(Speculation{Lookup: true})
+	var all []StepStats
+	config.OnStep = func(step StepStats) { all = append(all, step) }
+	onFakeDevice(t, config, counting, func(t *testing.T, e *Executor) {
+		generate(t, e, Request{Prompt: []int32{0}, MaxTokens: 40})
+		for i, step := range all[1:] {
+			if !step.Submitted.Before(all[i].Committed) {
+				t.Fatalf("step %d waited for the one before", i+1)
+			}
+		}
+	})
+}
