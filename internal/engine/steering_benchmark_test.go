@@ -26,11 +26,12 @@ func openSmolLM(b *testing.B, o Options) *Engine {
 }
 
 func asking(b *testing.B, e *Engine, question string, tokens int) Request {
-	prompt, err := e.EncodePrompt(question, false)
+	r, err := e.PromptRequest(question, false)
 	if err != nil {
 		b.Fatal(err)
 	}
-	return Request{Prompt: prompt, Settings: Settings{MaxTokens: &tokens}}
+	r.MaxTokens = &tokens
+	return r
 }
 
 // timePerToken leaves out the prompt.

@@ -31,12 +31,13 @@ type drafter struct {
 type record struct{ hits, misses float64 }
 
 const (
-	// fading is what each new token leaves of a record, so a source that failed is tried again in time.
-	fading = 0.95
+	// fading is what a source's next draft leaves of its record, and resting what any other token does,
+	// so that a source that has failed is tried again in time.
+	fading, resting = 0.95, 0.98
 	// A source starts as if it had doubt misses, and as many hits as its evidence is worth.
 	doubt           = 0.5
 	requestEvidence = 100
-	modelEvidence   = 1
+	modelEvidence   = 2
 	// matchEvidence is for each token of a match after the first.
 	matchEvidence = 0.25
 )
@@ -95,16 +96,15 @@ func (d *drafter) offer(tokens []int32, vocab int) {
 
 // learn hears of each new token, and of the draft for it, if there was one.
 func (d *drafter) learn(token int32, drafts []int32) {
-	for i := range d.records {
-		d.records[i].hits *= fading
-		d.records[i].misses *= fading
-	}
-	switch r := &d.records[d.source]; {
-	case len(drafts) == 0:
-	case drafts[0] == token:
-		r.hits++
-	default:
-		r.misses++
+	for s, r := range d.records {
+		switch {
+		case len(drafts) == 0 || source(s) != d.source:
+			d.records[s] = record{r.hits * resting, r.misses * resting}
+		case drafts[0] == token:
+			d.records[s] = record{r.hits*fading + 1, r.misses * fading}
+		default:
+			d.records[s] = record{r.hits * fading, r.misses*fading + 1}
+		}
 	}
 	if len(d.expected) > 0 && d.expected[0] == token {
 		d.expected = d.expected[1:]

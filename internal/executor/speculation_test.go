@@ -79,7 +79,7 @@ func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
 		model := start(t, newFakeDevice(testConfig(vocab), wrongAtFirst), testConfig(vocab))
 		config := speculating(Speculation{Model: model, ModelCost: 0.2})
 		e := start(t, newFakeDevice(config, target), config)
-		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 145}).Stats; got.DraftTokens == 0 || got.DraftTokens > 20 {
+		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 145}).Stats; got.DraftTokens == 0 || got.DraftTokens > 145/5 {
 			t.Errorf("while it is wrong: %+v", got)
 		}
 		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 245}).Stats; got.AcceptedDraftTokens < 60 {
