@@ -33,14 +33,16 @@ func eachLauncher(t *testing.T, test func(t *testing.T, mpirun func(ranks int) [
 	}
 }
 
-// workload has a prompt in chunks, another that reuses it, and beams.
+// workload has a prompt in chunks, another that reuses it, beams, a guide and drafts.
 func workload(t *testing.T) string {
 	prompt := strings.Repeat("7, 20, 33, 9, 41, ", 9)
 	path := filepath.Join(t.TempDir(), "requests.jsonl")
 	lines := fmt.Sprintf(`{"prompt_ids": [%s5]}
 		{"prompt_ids": [%[1]s6], "temperature": 1, "seed": 3}
 		{"prompt_ids": [8, 9, 10], "prompt_logprobs": true}
-		{"prompt_ids": [11, 12], "beam_width": 3}`, prompt)
+		{"prompt_ids": [11, 12], "beam_width": 3}
+		{"prompt_ids": [13], "guided_regex": "[a-c]{3}-[x-z]+", "temperature": 1, "seed": 4}
+		{"prompt_ids": [14], "logit_bias": {"9": 99}, "draft_ids": [9, 9, 9, 8, 9]}`, prompt)
 	if err := os.WriteFile(path, []byte(lines), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -89,6 +91,7 @@ func TestProcessesAnswerAsOneRankDoes(t *testing.T) {
 		for _, model := range models {
 			agree(model, map[string]int{"--tp-size 2": 2, "--pp-size 2": 2, "--cp-size 2": 2, "--pp-size 2 --tp-size 2": 4, "--cp-size 2 --pp-size 1": 4})
 		}
+		agree(tinyLlama, map[string]int{"--pp-size 2 --draft-model " + tinyLlama: 2})
 		agree("../../testdata/engines/v1", map[string]int{"": 2})
 	})
 }

@@ -127,7 +127,6 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 			}
 		}
 	}
-	var err error
 	request.Guide, err = e.guide(r, request.EndTokens)
 	return request, err
 }
