@@ -1,4 +1,4 @@
-"""Record how transformers renders chat templates, for the tests of internal/chat.
+"""Record how transformers renders chat templates, for the tests of internal/chat and internal/reply.
 
 Every *.jinja in the folder (by default internal/chat/testdata) is rendered for each of the
 conversations below, and answers.json is written there.
@@ -68,6 +68,17 @@ CONVERSATIONS: dict[str, dict[str, Any]] = {
             say("user", "Tides?"),
             say("assistant", "", tool_calls=[CALL]),
             say("tool", "4.2 m", tool_call_id="call12345", name="tide"),
+        ],
+        "tools": [TIDE],
+    },
+    "two_calls": {
+        "messages": [
+            say("user", "Tides?"),
+            say("assistant", "", reasoning_content="Two ports.", tool_calls=[CALL, CALL | {"id": "call67890"}]),
+            say("tool", "4.2 m", tool_call_id="call12345"),
+            say("tool", '{"m": 6}', tool_call_id="call67890"),
+            say("assistant", "Brest is higher."),
+            say("user", "Why?"),
         ],
         "tools": [TIDE],
     },

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 
@@ -51,11 +52,15 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 	return spec, field, nil
 }
 
-// guide compiles the request's guide, if it has one, and makes its first mask.
+// guide compiles what the request's guide and its tools ask for, if anything, and makes its first mask.
 func (e *Engine) guide(r *Request, endTokens []int32) (executor.Guide, error) {
 	spec, field, err := r.spec()
+	if field != "" {
+		spec = grammar.Named(field, spec)
+	}
+	spec, field = r.Reply.Guide(spec), cmp.Or(field, "tools")
 	switch {
-	case err != nil || field == "":
+	case err != nil || spec.IsZero():
 		return nil, err
 	case e.Tokenizer == nil:
 		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
@@ -63,6 +68,9 @@ func (e *Engine) guide(r *Request, endTokens []int32) (executor.Guide, error) {
 		return nil, refuse(field, "needs guided decoding, which runs only with --device cpu")
 	}
 	compiled, err := e.grammars().Compile(spec)
+	if part, ok := errors.AsType[*grammar.PartError](err); ok {
+		field, err = part.Name, part.Err
+	}
 	if err != nil {
 		return nil, refuse(field, "cannot be used: %v", err)
 	}

@@ -69,8 +69,6 @@ func (f *Format) planCalls(definitions json.RawMessage, choice Choice) (Plan, er
 		return Plan{}, refuse("tool_choice", "requires a call, and there are no tools")
 	case len(tools) == 0 || choice.Mode == "none":
 		return Plan{}, nil
-	case forced || slices.ContainsFunc(tools, func(t tool) bool { return t.strict }):
-		return Plan{}, refuse("tools", "cannot be forced or strict without guided decoding")
 	case !forced && !f.native:
 		return Plan{}, refuse("tools", "need tool_choice to be required or to name a function, "+
 			"since the model's chat template has none of the formats of Hermes, Llama 3 and Mistral")

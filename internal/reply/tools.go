@@ -19,7 +19,7 @@ var validName = regexp.MustCompile(`^` + namePattern + `$`)
 type tool struct {
 	field      string // where it stands in the request
 	name       string
-	parameters json.RawMessage // a schema, or nil for no arguments
+	parameters json.RawMessage // the schema of an object
 	strict     bool
 }
 
@@ -63,10 +63,26 @@ func (t *tool) parse(field string, definition json.RawMessage) error {
 		return refuse(t.field+".description", "must be a string")
 	case !function.read("strict", &t.strict):
 		return refuse(t.field+".strict", "must be true or false")
-	case !function.read("parameters", new(object)):
-		return refuse(t.field+".parameters", "must be an object")
 	}
-	t.parameters = function["parameters"]
+	return t.parseParameters(function["parameters"])
+}
+
+func (t *tool) parseParameters(text json.RawMessage) error {
+	var schema object
+	switch kind := "object"; {
+	case text == nil:
+		t.parameters = []byte(`{"type": "object", "properties": {}, "additionalProperties": false}`)
+	case json.Unmarshal(text, &schema) != nil:
+		return refuse(t.field+".parameters", "must be an object")
+	case !schema.read("type", &kind) || kind != "object":
+		return refuse(t.field+".parameters.type", `is %.64s, and must be "object"`, schema["type"])
+	case schema["type"] != nil:
+		t.parameters = text
+	case len(schema) == 0:
+		t.parameters = []byte(`{"type": "object"}`)
+	default:
+		t.parameters = append([]byte(`{"type": "object",`), text[1:]...)
+	}
 	return nil
 }
 

@@ -25,9 +25,9 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 type Stream struct {
 	tokenizer   *Tokenizer
 	skipSpecial bool
-	shown       []int32 // special tokens that are not skipped
-	started     bool    // some token has had text, so a leading space is a real one
-	pending     []byte  // the beginning of a character
+	shown       []string // special tokens that are not skipped
+	started     bool     // some token has had text, so a leading space is a real one
+	pending     []byte   // the beginning of a character
 }
 
 // NewStream returns a Stream for the tokens that follow context, usually the
@@ -39,14 +39,8 @@ func (t *Tokenizer) NewStream(context []int32, skipSpecial bool) *Stream {
 	return s
 }
 
-// Show keeps the tokens that are spelled as texts, where there are such, from being skipped.
-func (s *Stream) Show(texts ...string) {
-	for _, text := range texts {
-		if id, ok := s.tokenizer.ID(text); ok {
-			s.shown = append(s.shown, id)
-		}
-	}
-}
+// Show keeps the special tokens that have one of these texts from being skipped.
+func (s *Stream) Show(texts ...string) { s.shown = texts }
 
 // Push adds a token and returns the text that it completes, which may be none.
 func (s *Stream) Push(id int32) string {
@@ -62,7 +56,7 @@ func (s *Stream) Push(id int32) string {
 func (s *Stream) Flush() string { return s.release(len(s.pending)) }
 
 func (s *Stream) bytes(id int32) []byte {
-	if token := s.tokenizer.token(id); !token.special || !s.skipSpecial || slices.Contains(s.shown, id) {
+	if token := s.tokenizer.token(id); !token.special || !s.skipSpecial || slices.Contains(s.shown, string(token.bytes)) {
 		return token.bytes
 	}
 	return nil

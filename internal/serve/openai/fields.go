@@ -80,17 +80,17 @@ func store(name string, value json.RawMessage, target any) error {
 	return nil
 }
 
-// storeByType stores an object whose member "type" says which fields it has.
-func storeByType(name string, value json.RawMessage, types map[string]fields) error {
+// storeByType stores an object whose member "type" says which fields it has, and returns the type.
+func storeByType(name string, value json.RawMessage, types map[string]fields) (string, error) {
 	var given struct{ Type string }
 	if err := store(name, value, &given); err != nil {
-		return err
+		return "", err
 	}
 	f, ok := types[given.Type]
 	if !ok {
-		return unsupportedType(name, given.Type, slices.Sorted(maps.Keys(types)))
+		return "", unsupportedType(name, given.Type, slices.Sorted(maps.Keys(types)))
 	}
-	return store(name, value, f.with(fields{"type": new(string)}))
+	return given.Type, store(name, value, f.with(fields{"type": new(string)}))
 }
 
 func unsupportedType(name, given string, supported []string) error {

@@ -60,7 +60,9 @@ func (s server) whole(path, fields string, args ...any) value {
 
 // sequence is a choice in terms that completions, chat and their streams share.
 type sequence struct {
-	text, finish string
+	text, reasoning, finish string
+	// calls has the index, the name and the arguments of each.
+	calls []string
 	// lists joins the items of each list of log-probabilities, and of token_ids.
 	lists map[string]string
 }
@@ -69,6 +71,16 @@ func (q *sequence) add(choice value) {
 	for _, path := range []string{"text", "message.content", "delta.content"} {
 		if text, ok := choice.At(path).Any.(string); ok {
 			q.text += text
+		}
+	}
+	for _, message := range []value{choice.At("message"), choice.At("delta")} {
+		reasoning, _ := message.At("reasoning_content").Any.(string)
+		q.reasoning += reasoning
+		for i, call := range message.At("tool_calls").List() {
+			if i += int(call.At("index").Number()); call.At("id").Any != nil {
+				q.calls = append(q.calls, fmt.Sprint(i, " ", call.At("function.name")))
+			}
+			q.calls[i] += call.At("function.arguments").String()
 		}
 	}
 	for _, path := range []string{"token_ids", "logprobs.tokens", "logprobs.token_logprobs", "logprobs.top_logprobs", "logprobs.text_offset", "logprobs.content"} {

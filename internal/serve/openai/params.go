@@ -18,6 +18,7 @@ const (
 // params is what completions, chat and responses have in common.
 type params struct {
 	engine.Settings
+	guides
 	n, bestOf, truncate       *int
 	maxCompletionTokens       *int
 	seed                      *seed
@@ -33,7 +34,7 @@ func newParams() params {
 }
 
 func (p *params) fields() fields {
-	return fields{
+	return p.guideFields().with(fields{
 		// OpenAI's.
 		"max_tokens":            &p.MaxTokens,
 		"max_completion_tokens": &p.maxCompletionTokens,
@@ -52,8 +53,7 @@ func (p *params) fields() fields {
 			"continuous_usage_stats": &p.usageInEach,
 			"include_obfuscation":    only{"false"},
 		},
-		"response_format": only{`{"type":"text"}`},
-		"user":            new(string), // a label, which changes no answer
+		"user": new(string), // a label, which changes no answer
 
 		// trtllm-serve's.
 		"top_k":                         &p.TopK,
@@ -81,8 +81,9 @@ func (p *params) fields() fields {
 		"top_p_decay":          &p.TopPDecay,
 		"no_repeat_ngram_size": &p.NoRepeatNGramSize,
 		"bad_words":            (*stringOrList)(&p.BadWords),
+		"draft_ids":            (*tokenIDs)(&p.DraftIDs),
 		"priority":             &p.Priority,
-	}
+	})
 }
 
 // serviceFields returns the fields that a chat and a response have for OpenAI's own services.
@@ -127,7 +128,7 @@ func (p *params) settle(model *serve.Model, prompts int) error {
 	case queue > 0 && prompts > queue:
 		return invalid("prompt", "has %d prompts, and the queue holds %d", prompts, queue)
 	}
-	return p.checkSearch()
+	return cmp.Or(p.checkSearch(), p.settleGuide())
 }
 
 // checkSearch refuses the fields of sampling in a beam search and the reverse, unless they are neutral.
@@ -163,7 +164,7 @@ func (p *params) requests(model *serve.Model, field string, requests ...engine.R
 		}
 		request.Prompt, request.Settings, request.NoText = prompt, p.settings(), !p.detokenize || model.Tokenizer == nil
 		if err := model.Check(*request); err != nil {
-			return nil, err
+			return nil, p.blameGuide(err)
 		}
 	}
 	return requests, nil

@@ -102,8 +102,13 @@ func (r *responseRequest) request(model *serve.Model) ([]engine.Request, error) 
 	if c.Tools, err = readTools(r.echo.Tools); err != nil {
 		return nil, err
 	}
-	text := fields{"format": only{`{"type":"text"}`}, "verbosity": only{`"medium"`}}
-	if err := cmp.Or(store("tool_choice", r.echo.ToolChoice, &c.Choice), store("text", r.echo.Text, text), r.settle(model, 1)); err != nil {
+	var format json.RawMessage
+	if err := cmp.Or(
+		store("tool_choice", r.echo.ToolChoice, &c.Choice),
+		store("text", r.echo.Text, fields{"format": &format, "verbosity": only{`"medium"`}}),
+		r.unwrapGuide("text.format", format, readTextFormat),
+		r.settle(model, 1),
+	); err != nil {
 		return nil, err
 	}
 	request, err := c.request(model, false)

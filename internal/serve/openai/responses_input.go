@@ -110,7 +110,7 @@ func readTools(text json.RawMessage) (json.RawMessage, error) {
 	tools := make([]reply.WireTool, len(list))
 	for i, definition := range list {
 		var f reply.Function
-		err := storeByType(fmt.Sprintf("tools[%d]", i), definition, map[string]fields{"function": {
+		_, err := storeByType(fmt.Sprintf("tools[%d]", i), definition, map[string]fields{"function": {
 			"name": &f.Name, "description": &f.Description, "parameters": &f.Parameters, "strict": &f.Strict,
 			"defer_loading": only{"false"}, "async": only{"false"}, "allowed_callers": only{`["direct"]`}, "output_schema": only{},
 		}})

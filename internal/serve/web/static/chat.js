@@ -21,10 +21,10 @@ function request(text) {
   return ["v1/chat/completions", { ...body, messages: [...history, { role: "user", content: text }] }];
 }
 
-/** Streams an answer into an element, and returns a line that sums it up. */
-async function streamInto(element, path, body, signal) {
+/** Streams an answer and its reasoning into elements, and returns a line that sums it up. */
+async function streamInto(answer, reasoning, path, body, signal) {
   const sent = performance.now();
-  const text = element.appendChild(new Text());
+  const [text, thoughts] = [answer, reasoning].map((element) => element.appendChild(new Text()));
   let first, finish, usage;
   for await (const chunk of chunks(await call(path, body, signal))) {
     usage = chunk.usage;
@@ -32,6 +32,7 @@ async function streamInto(element, path, body, signal) {
       first ??= performance.now();
       finish = choice.finish_reason;
       text.appendData(choice.text ?? choice.delta.content ?? "");
+      thoughts.appendData(choice.delta?.reasoning_content ?? "");
     }
   }
   const tokens = usage.completion_tokens;
@@ -43,11 +44,11 @@ async function streamInto(element, path, body, signal) {
 async function send(text) {
   const [path, body] = request(text);
   addTurn("user", text);
-  const [answer, note] = addTurn("assistant", "").children;
+  const [reasoning, answer, note] = addTurn("assistant", "").children;
   const earlier = history; // Clear may start another meanwhile
   let summary = "Stopped";
   try {
-    summary = await streamInto(answer, path, body, running.signal);
+    summary = await streamInto(answer, reasoning, path, body, running.signal);
   } catch (error) {
     if (!running.signal.aborted) {
       summary = error.message;

@@ -58,6 +58,14 @@ with sync_playwright() as playwright:
     expect(page.locator(".note", has_text="12 tokens")).to_have_count(2)
     assert [message["content"] for message in sent[-1]["messages"]] == ["hello", first, "again"], sent[-1]
 
+    chunk = {"choices": [{"delta": {"reasoning_content": MARKUP, "content": "So."}}], "usage": {"completion_tokens": 2}}
+    events = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+    page.route("**/completions", lambda route: route.fulfill(body=events), times=1)  # the tiny model does not reason
+    say("why?")
+    expect(note).to_contain_text(re.compile("^2 tokens"))
+    expect(page.locator(".reasoning").last).to_have_text(MARKUP)
+    expect(answer).to_have_text("So.")
+
     extra = {"echo": True, "max_tokens": 0}
     page.get_by_label("Mode").select_option("text")
     say(MARKUP)

@@ -1,0 +1,70 @@
+package reply
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/grammar"
+)
+
+// gap is room for the line ends that models put after their reasoning.
+var gap = grammar.Regex(`[ \n]{0,2}`)
+
+// Guide returns what to hold the whole reply to, given the guide of its answer. Either may be zero.
+// The reasoning stays free, and so do the calls unless something else needs a guide.
+func (p *Plan) Guide(answer grammar.Spec) grammar.Spec {
+	var body grammar.Spec
+	switch {
+	case p.forced:
+		body = p.onlyCalls()
+	case !answer.IsZero() && len(p.tools) > 0:
+		body = grammar.AnyOf(answer, p.onlyCalls())
+	case !answer.IsZero():
+		body = answer
+	case slices.ContainsFunc(p.tools, func(t tool) bool { return t.strict }):
+		body = p.callsInText()
+	default:
+		return answer
+	}
+	if p.brackets.open == "" {
+		return body
+	}
+	reasoning := grammar.Sequence(grammar.Until(p.brackets.close), gap)
+	if !p.opened {
+		reasoning = grammar.Optional(grammar.Sequence(grammar.Literal(p.brackets.open), reasoning))
+	}
+	return grammar.Sequence(reasoning, body)
+}
+
+func (p *Plan) onlyCalls() grammar.Spec {
+	return grammar.Sequence(grammar.Literal(p.syntax.opening()), p.calls(p.syntax.between()))
+}
+
+func (p *Plan) callsInText() grammar.Spec {
+	s := p.syntax
+	group := p.calls(s.separator)
+	if !s.bare {
+		return grammar.Triggered(s.marker, grammar.Sequence(grammar.Literal(s.open), group))
+	}
+	// Here a brace at the start is a marker too.
+	prose := grammar.Sequence(grammar.Regex(`[^\s{<]`), grammar.Text(s.marker))
+	marked := grammar.Sequence(grammar.Optional(prose), grammar.Literal(s.marker))
+	return grammar.Sequence(gap, grammar.AnyOf(prose, grammar.Sequence(grammar.Optional(marked), group)))
+}
+
+// calls is one call, or several if something may stand between them, and then the close.
+func (p *Plan) calls(between string) grammar.Spec {
+	var options []grammar.Spec
+	for _, t := range p.tools {
+		arguments := grammar.JSON()
+		if p.forced || t.strict {
+			arguments = grammar.Named(t.field+".parameters", grammar.JSONSchema(string(t.parameters)))
+		}
+		options = append(options, grammar.Sequence(grammar.Literal(fmt.Sprintf(p.syntax.head, t.name)), arguments))
+	}
+	calls := grammar.Sequence(grammar.AnyOf(options...), grammar.Literal(p.syntax.tail))
+	if between != "" && !p.single {
+		calls = grammar.Sequence(calls, grammar.Repeat(grammar.Sequence(grammar.Literal(between), calls), 0, grammar.Unbounded))
+	}
+	return grammar.Sequence(calls, grammar.Literal(p.syntax.close))
+}

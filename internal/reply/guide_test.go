@@ -1,0 +1,115 @@
+package reply
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/aloft/aloft/internal/grammar"
+)
+
+// pieces has the printable bytes, the markers as special tokens, and the end.
+type pieces []string
+
+func (p pieces) Size() int                  { return len(p) }
+func (p pieces) TokenBytes(id int32) []byte { return []byte(p[id]) }
+func (p pieces) IsSpecial(id int32) bool    { return len(p[id]) > 1 }
+
+const endToken = 0
+
+var vocabulary = func() pieces {
+	p := pieces{"<|end|>", "<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", mistralMarker, mistralArguments, "\n"}
+	for b := ' '; b <= '~'; b++ {
+		p = append(p, string(b))
+	}
+	return p
+}()
+
+var guidedTools = []tool{
+	{name: "tide", strict: true, parameters: []byte(`{"properties": {"a": {"enum": ["</tool_call>", 1]}}, "required": ["a"], "additionalProperties": false}`)},
+	{name: "moon", strict: true, parameters: []byte(`{"additionalProperties": false}`)},
+}
+
+var validCall = regexp.MustCompile(`^(tide\{"a":("</tool_call>"|1)\}|moon\{\})$`)
+
+// walk writes at random what the guide allows, leaning to markers and the end, or gives up.
+func walk(t *rapid.T, state grammar.State) (text []string, ended bool) {
+	for range 400 {
+		var allowed []int32
+		for token := range int32(len(vocabulary)) {
+			if _, ok := state.Next(token); ok {
+				allowed = append(allowed, token)
+			}
+		}
+		token := rapid.SampledFrom(allowed).Draw(t, "token") // which favours the first
+		if token == endToken {
+			return text, true
+		}
+		state, _ = state.Next(token)
+		text = append(text, vocabulary[token])
+	}
+	return text, false
+}
+
+func TestWhatAGuideAllowsParsesToValidCalls(t *testing.T) {
+	compiler, calls := grammar.NewCompiler(vocabulary, len(vocabulary)), 0
+	rapid.Check(t, func(t *rapid.T) {
+		plan := Plan{
+			syntax: rapid.SampledFrom(syntaxes).Draw(t, "syntax"), tools: guidedTools, brackets: think,
+			opened: rapid.Bool().Draw(t, "opened"), forced: rapid.Bool().Draw(t, "forced"), single: rapid.Bool().Draw(t, "single"),
+		}
+		answer := rapid.SampledFrom([]grammar.Spec{{}, grammar.Choice("yes")}).Draw(t, "answer")
+		text, ended := walk(t, must(compiler.Compile(plan.Guide(answer))).Start([]int32{endToken}))
+		if !ended {
+			t.Skip("too long")
+		}
+		got := parse(plan, text...)
+		for _, call := range got.Calls {
+			if calls++; !validCall.MatchString(strings.Join(strings.Fields(call.Name+call.Arguments), "")) || !json.Valid([]byte(call.Arguments)) {
+				t.Errorf("%q gave %+v", strings.Join(text, ""), call)
+			}
+		}
+		called, answered := len(got.Calls) > 0 && got.Text == "", len(got.Calls) == 0 && got.Text == "yes"
+		if plan.forced && !called || !answer.IsZero() && !called && !answered || strings.Contains(got.Text, plan.syntax.marker) {
+			t.Errorf("%q gave %+v", strings.Join(text, ""), got)
+		}
+	})
+	if calls == 0 {
+		t.Error("no walk made a call")
+	}
+}
+
+func TestAGuideAllowsWhatModelsWrite(t *testing.T) {
+	compiler := grammar.NewCompiler(vocabulary, len(vocabulary))
+	allows := func(spec grammar.Spec, text string) bool {
+		state, ok := must(compiler.Compile(spec)).Start([]int32{endToken}), true
+		for i := 0; i < len(text) && ok; i++ {
+			state, ok = state.Next(int32(slices.Index(vocabulary, text[i:i+1])))
+		}
+		return ok && state.CanEnd()
+	}
+	tools := append([]tool{{name: "loose", parameters: []byte(`{"properties": {}, "additionalProperties": false}`)}}, guidedTools...)
+	for _, s := range syntaxes {
+		auto, forced := Plan{syntax: s, tools: tools, brackets: think}, Plan{syntax: s, tools: tools, brackets: think, forced: true}
+		two := s.write([]Call{{Name: "tide", Arguments: `{"a": 1}`}, {Name: "moon", Arguments: "{}"}})
+		for text, want := range map[string][2]bool{
+			two:                                 {true, true},
+			"<think>\nHm {\n</think>\n\n" + two: {true, true},
+			"Just words.":                       {true, false},
+			s.write([]Call{{Name: "loose", Arguments: `{"b": 2}`}}): {true, false},
+			s.write([]Call{{Name: "tide", Arguments: `{"a": 2}`}}):  {false, false},
+			s.write([]Call{{Name: "rm", Arguments: `{}`}}):          {false, false},
+		} {
+			if got := [2]bool{allows(auto.Guide(grammar.Spec{}), text), allows(forced.Guide(grammar.Spec{}), text)}; got != want {
+				t.Errorf("%q: auto and forced allow it: %v, want %v", text, got, want)
+			}
+		}
+	}
+	if spec := withHermes.Guide(grammar.Spec{}); !spec.IsZero() {
+		t.Errorf("loose tools have the guide %v", spec)
+	}
+}

@@ -1,0 +1,117 @@
+package openai
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strings"
+
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/executor"
+)
+
+const anyObject engine.Schema = `{"type": "object"}`
+
+// guides holds the fields that wrap one of the engine's guides.
+type guides struct {
+	responseFormat, structuredOutputs json.RawMessage
+	// guideField is the one that was used, for errors.
+	guideField string
+}
+
+func (p *params) guideFields() fields {
+	return fields{
+		"response_format": &p.responseFormat,
+
+		// vLLM's.
+		"structured_outputs":        &p.structuredOutputs,
+		"guided_json":               &p.JSONSchema,
+		"guided_regex":              &p.Regex,
+		"guided_choice":             &p.Choice,
+		"guided_grammar":            &p.EBNF,
+		"guided_decoding_backend":   only{`"auto"`},
+		"guided_whitespace_pattern": only{},
+		"structural_tag":            only{},
+	}
+}
+
+func (p *params) settleGuide() error {
+	return cmp.Or(
+		p.unwrapGuide("response_format", p.responseFormat, readResponseFormat),
+		p.unwrapGuide("structured_outputs", p.structuredOutputs, readStructuredOutputs),
+	)
+}
+
+// A guideReader fills g from the value of a field.
+type guideReader func(name string, value json.RawMessage, g *engine.Guiding) error
+
+func (p *params) unwrapGuide(name string, value json.RawMessage, read guideReader) error {
+	var g engine.Guiding
+	if value == nil {
+		return nil
+	}
+	if err := read(name, value, &g); err != nil || reflect.ValueOf(g).IsZero() {
+		return err
+	}
+	if !reflect.ValueOf(p.Guiding).IsZero() {
+		return invalid(name, "cannot be used with another guide, since a request has one")
+	}
+	p.Guiding, p.guideField = g, name
+	return nil
+}
+
+// blameGuide makes the engine's refusal of a guide name the field that wrapped it.
+func (p *params) blameGuide(err error) error {
+	if refusal, ok := errors.AsType[*executor.FieldError](err); ok && p.guideField != "" && strings.HasPrefix(refusal.Field, "guided_") {
+		refusal.Field = p.guideField
+	}
+	return err
+}
+
+func readResponseFormat(name string, value json.RawMessage, g *engine.Guiding) error {
+	return readFormat(name, value, g, map[string]fields{
+		"json_schema": {"json_schema": schemaFields(g)},
+		// trtllm-serve's.
+		"json":  {"schema": &g.JSONSchema},
+		"regex": {"regex": &g.Regex},
+		"ebnf":  {"ebnf": &g.EBNF},
+	})
+}
+
+// readTextFormat reads the format of a response's text.
+func readTextFormat(name string, value json.RawMessage, g *engine.Guiding) error {
+	return readFormat(name, value, g, map[string]fields{"json_schema": schemaFields(g)})
+}
+
+func readFormat(name string, value json.RawMessage, g *engine.Guiding, types map[string]fields) error {
+	types["text"], types["json_object"] = fields{}, fields{}
+	kind, err := storeByType(name, value, types)
+	switch {
+	case err != nil || kind == "text":
+		return err
+	case kind == "json_object":
+		g.JSONSchema = anyObject
+	case reflect.ValueOf(*g).IsZero():
+		return invalid(name, "is of type %s, and lacks what the text is to follow", kind)
+	}
+	return nil
+}
+
+// schemaFields has a schema enforced whatever strict says. Its name and description are labels.
+func schemaFields(g *engine.Guiding) fields {
+	return fields{"schema": &g.JSONSchema, "name": new(string), "description": new(string), "strict": new(bool)}
+}
+
+func readStructuredOutputs(name string, value json.RawMessage, g *engine.Guiding) error {
+	var isObject bool
+	err := store(name, value, fields{
+		"json": &g.JSONSchema, "regex": &g.Regex, "choice": &g.Choice, "grammar": &g.EBNF, "json_object": &isObject,
+		"disable_fallback": only{"false"}, "disable_any_whitespace": only{"false"}, "disable_additional_properties": only{"false"},
+		"whitespace_pattern": only{}, "structural_tag": only{},
+	})
+	if isObject {
+		g.JSONSchema = cmp.Or(g.JSONSchema, anyObject)
+	}
+	return err
+}

@@ -1,0 +1,64 @@
+package servetest
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+)
+
+// Script is a tiny model that writes what a test wants. Each piece of the script is a token of its
+// own: a bias ranks them, and a penalty retires each as it is written.
+type Script struct {
+	Dir string `json:"-"`
+	// LogitBias and PresencePenalty are the settings that play the script and then end the sequence.
+	LogitBias       map[int32]float64 `json:"logit_bias"`
+	PresencePenalty float64           `json:"presence_penalty"`
+}
+
+const scriptVocab, scriptEnd = 320, 1
+
+// As in published tokenizers, these markers are special tokens and the others are not.
+var specialPiece = regexp.MustCompile(`^(\[[A-Z_/]+\]|<\|\w+\|>)$`)
+
+// NewScript copies the tiny Llama of the project in root, and gives it one of the chat templates of internal/reply.
+func NewScript(tb testing.TB, root, template string, pieces ...string) Script {
+	tb.Helper()
+	check := func(err error) {
+		if err != nil {
+			tb.Fatal(err)
+		}
+	}
+	s := Script{Dir: tb.TempDir(), LogitBias: map[int32]float64{scriptEnd: 100}, PresencePenalty: 1e6}
+	check(os.CopyFS(s.Dir, os.DirFS(filepath.Join(root, "testdata/models/llama"))))
+	source, err := os.ReadFile(filepath.Join(root, "internal/reply/testdata", template+".jinja"))
+	check(err)
+	check(os.WriteFile(filepath.Join(s.Dir, "chat_template.jinja"), source, 0o600))
+
+	path := filepath.Join(s.Dir, "tokenizer.json")
+	text, err := os.ReadFile(path)
+	check(err)
+	var tokenizer map[string]any
+	check(json.Unmarshal(text, &tokenizer))
+	added, _ := tokenizer["added_tokens"].([]any)
+	for i, piece := range pieces {
+		id := int32(scriptVocab - 1 - i)
+		added = append(added, map[string]any{"id": id, "content": piece, "special": specialPiece.MatchString(piece)})
+		s.LogitBias[id] = float64(100 * (1 + len(pieces) - i))
+	}
+	// The pieces take the ids of the last merges.
+	model, _ := tokenizer["model"].(map[string]any)
+	merges, _ := model["merges"].([]any)
+	tokenizer["added_tokens"], model["merges"] = added, merges[:len(merges)-len(pieces)]
+	text, err = json.Marshal(tokenizer)
+	check(err)
+	check(os.WriteFile(path, text, 0o600))
+	return s
+}
+
+// Fields returns the settings as members of a JSON object.
+func (s Script) Fields() string {
+	text, _ := json.Marshal(s) // it holds only numbers
+	return string(text[1 : len(text)-1])
+}
