@@ -28,6 +28,10 @@ class Source:
     model: str
     # Whether to record penalties, bans and beams too.
     controls: bool = False
+    # A model of gigabytes gets fewer and shorter cases, and a test that must be asked for.
+    large: bool = False
+    # A system message, for a template whose own has today's date.
+    system: str = ""
 
 
 SOURCES = {
@@ -37,6 +41,8 @@ SOURCES = {
     "gpt2": Source("openai-community/gpt2", controls=True),
     "smollm2": Source("HuggingFaceTB/SmolLM2-135M-Instruct"),
     "pythia": Source("EleutherAI/pythia-70m"),
+    "granite-moe": Source("ibm-granite/granite-3.1-1b-a400m-instruct", large=True, system="Be brief."),
+    "phi": Source("microsoft/phi-1_5", large=True),
 }
 
 PROMPTS = [
@@ -64,6 +70,8 @@ PROMPTS = [
     "would come by",
 ]
 GREEDY_TOKENS = 64
+LARGE_PROMPTS = PROMPTS[2:6]
+LARGE_TOKENS = 24
 # Not the first: after it two of gpt2's best tokens lie 1e-4 apart, so rounding decides which beam lives.
 CONTROL_PROMPTS = PROMPTS[2], PROMPTS[15]
 CONTROL_TOKENS = 24
@@ -90,14 +98,15 @@ class Recorder:
             **settings,
         )
 
-    def greedy(self, index: int, text: str) -> Json:
+    def greedy(self, index: int, text: str, tokens: int, system: str) -> Json:
         """Continue a prompt. Every other one goes through the chat template, if there is one."""
         case: Json = {"prompt": text}
         prompt_ids = self.tokenizer(text).input_ids
         if self.tokenizer.chat_template and index % 2:
-            case = {"messages": [{"role": "user", "content": text}]}
+            opening = [{"role": "system", "content": system}] if system else []
+            case = {"messages": [*opening, {"role": "user", "content": text}]}
             prompt_ids = self.tokenizer.apply_chat_template(case["messages"], add_generation_prompt=True).input_ids
-        result = self.generate(prompt_ids, max_new_tokens=GREEDY_TOKENS)
+        result = self.generate(prompt_ids, max_new_tokens=tokens)
         output_ids = result.sequences[0, len(prompt_ids) :].tolist()
         logprobs = [
             step[0].log_softmax(-1)[token].item() for step, token in zip(result.logits, output_ids, strict=True)
@@ -154,11 +163,13 @@ def record(name: str, source: Source) -> None:
         None if folder.is_dir() else Path(huggingface_hub.hf_hub_download(source.model, "config.json")).parent.name
     )
     recorder = Recorder(source.model if revision else str(folder), revision)
+    prompts, tokens = (LARGE_PROMPTS, LARGE_TOKENS) if source.large else (PROMPTS, GREEDY_TOKENS)
     groups = {
-        "greedy": [recorder.greedy(index, text) for index, text in enumerate(PROMPTS)],
+        "greedy": [recorder.greedy(index, text, tokens, source.system) for index, text in enumerate(prompts)],
         "controls": [case for text in CONTROL_PROMPTS if source.controls for case in recorder.controls(text)],
     }
-    head = {"model": source.model, "revision": revision, "transformers": transformers.__version__}
+    head: Json = {"model": source.model, "revision": revision, "large": source.large}
+    head["transformers"] = transformers.__version__
     fields = [f'"{key}": {json.dumps(value)}' for key, value in head.items()]
     for key, cases in groups.items():
         lines = ",\n".join(json.dumps(case, separators=(",", ":"), ensure_ascii=False) for case in cases)

@@ -24,6 +24,7 @@ var widerTolerance = map[string]float64{"EleutherAI/pythia-70m": 5e-3}
 type answers struct {
 	// Model is a name on the hub if there is a Revision, and else a folder of the repository.
 	Model, Revision string
+	Large           bool
 	Greedy          []greedyCase
 	Controls        []controlCase
 }
@@ -65,11 +66,14 @@ func TestAgainstTransformers(t *testing.T) {
 }
 
 func open(t *testing.T, a *answers) *engine.Engine {
-	name := a.Model
+	name, permission := a.Model, "ALOFT_TEST_MODELS"
+	if a.Large {
+		permission = "ALOFT_TEST_LARGE_MODELS"
+	}
 	if a.Revision == "" {
 		name = filepath.Join("..", "..", name)
-	} else if os.Getenv("ALOFT_TEST_MODELS") != "1" {
-		t.Skipf("set ALOFT_TEST_MODELS=1 to download and run %s", name)
+	} else if os.Getenv(permission) != "1" {
+		t.Skipf("set %s=1 to download and run %s", permission, name)
 	}
 	e, err := engine.Open(t.Context(), name, engine.Options{
 		Revision: a.Revision, Device: "cpu", DType: "float32", NoSamplingDefaults: true,
