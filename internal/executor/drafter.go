@@ -6,7 +6,7 @@ import (
 	"github.com/aloft/aloft/internal/sched"
 )
 
-// source is where drafts come from. The first that has any to offer is taken.
+// source is where drafts come from.
 type source int
 
 const (
@@ -21,8 +21,9 @@ type drafter struct {
 	job      *job
 	sequence *sched.Sequence
 	records  [sources]record
-	// source is that of the latest drafts.
+	// source is that of the latest drafts, and plan what the next would be.
 	source source
+	plan   plan
 	// expected is what the request's own drafts say comes next. It is empty once they have been wrong.
 	expected []int32
 }
@@ -42,43 +43,47 @@ const (
 	matchEvidence = 0.25
 )
 
-// worthwhile is how many drafts in a row are likelier to be accepted than cost, up to most.
-func (r record) worthwhile(evidence, cost float64, most int) (count int) {
-	each := (r.hits + evidence) / (r.hits + evidence + r.misses + doubt)
-	for all := each; all > cost && count < most; all *= each {
-		count++
-	}
-	return count
-}
-
 // plan is the drafts that a sequence wants.
 type plan struct {
 	source source
 	count  int
 	from   int // the position that a lookup copies
+	// gain is how many tokens they should yield beyond their cost.
+	gain float64
 }
 
-// plan takes the cost of verifying one draft, as a share of the time that a token takes without any.
-func (d *drafter) plan(s *Speculation, cost float64) plan {
+// worthwhile plans as many drafts, up to most, as are likelier to be accepted than cost.
+func (d *drafter) worthwhile(s source, evidence, cost float64, most int) plan {
+	p, r := plan{source: s}, d.records[s]
+	each := (r.hits + evidence) / (r.hits + evidence + r.misses + doubt)
+	for all := each; all > cost && p.count < most; all *= each {
+		p.count, p.gain = p.count+1, p.gain+all-cost
+	}
+	return p
+}
+
+// bestPlan takes the cost of verifying a draft, in tokens.
+func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 	j, q := d.job, d.sequence
 	most := min(j.maxDraftLen, j.maxTokens-len(q.Output())-1)
-	if most <= 0 || cost >= 1 || j.result.Outputs[q.Index].Finish != NotFinished {
-		return plan{}
+	if most <= 0 || j.result.Outputs[q.Index].Finish != NotFinished {
+		return best
 	}
 	if len(d.expected) > 0 {
-		return plan{source: fromRequest, count: record{}.worthwhile(requestEvidence, cost, min(most, len(d.expected)))}
+		return d.worthwhile(fromRequest, requestEvidence, cost, min(most, len(d.expected)))
 	}
 	if s.Lookup {
 		if length, from := longestMatch(q.Tokens); length > 1 {
-			if count := d.records[fromLookup].worthwhile(matchEvidence*float64(length-1), cost, most); count > 0 {
-				return plan{fromLookup, count, from}
-			}
+			best = d.worthwhile(fromLookup, matchEvidence*float64(length-1), cost, most)
+			best.from = from
 		}
 	}
 	if s.Model != nil {
-		return plan{source: fromModel, count: d.records[fromModel].worthwhile(modelEvidence, cost+s.ModelCost, most)}
+		if p := d.worthwhile(fromModel, modelEvidence, cost+s.ModelCost, most); p.gain > best.gain {
+			return p
+		}
 	}
-	return plan{}
+	return best
 }
 
 // offer gives the sequence as many of tokens as it could accept.

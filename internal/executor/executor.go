@@ -147,10 +147,14 @@ func (e *Executor) openStreams() []*Stream {
 
 // Stalled is how long the loop has had work without committing a step. It is 0 when idle.
 func (e *Executor) Stalled() time.Duration {
+	var drafting time.Duration
+	if model := e.config.Speculation.Model; model != nil {
+		drafting = model.Stalled()
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.busySince.IsZero() {
-		return 0
+		return drafting
 	}
 	return time.Since(e.busySince)
 }

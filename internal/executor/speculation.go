@@ -10,7 +10,7 @@ import (
 
 // Speculation says how sequences guess their next tokens, which one step then checks together. A
 // draft is accepted when it equals the token that is sampled at its position, so no answer changes.
-// docs/speculation.md explains the costs. The zero value drafts only what requests bring.
+// docs/speculation.md explains the costs. The zero value never drafts.
 type Speculation struct {
 	// Lookup drafts what followed the same tokens earlier in the sequence.
 	Lookup bool
@@ -19,22 +19,25 @@ type Speculation struct {
 	ModelCost float64
 	// MaxDraftLen limits the drafts in a row. 0 means defaultDraftLen.
 	MaxDraftLen int
-	// Ridge is how many tokens take as long to compute as the weights take to read. 0 is no limit.
+	// Ridge is how many tokens take as long to compute as the weights take to read.
 	Ridge int
 }
 
 const (
 	defaultDraftLen = 16
-	// baseCost stands for all that a draft costs besides arithmetic, such as the loop's overlap.
-	baseCost = 0.1
+	// stepCost is the share by which any drafts slow a step, since it overlaps no other and is no graph.
+	stepCost = 0.1
 )
 
-// cost is the time that one draft adds to a step, as a share of the step's time for each row.
-func (s *Speculation) cost(rows int) float64 {
-	if s.Ridge == 0 {
-		return baseCost
+// plan reports whether drafts would pay for the sequences of a step, and leaves each its plan. The
+// unit of cost is a token: the step's time over its rows.
+func (s *Speculation) plan(f *flight) bool {
+	rows, gain := float64(len(f.Sequences)), 0.0
+	for _, d := range f.drafters {
+		d.plan = d.bestPlan(s, rows/(rows+float64(s.Ridge)))
+		gain += d.plan.gain
 	}
-	return baseCost + float64(rows)/float64(rows+s.Ridge)
+	return gain > stepCost*rows
 }
 
 // speculate gives a job a drafter for each sequence, if it has a source of drafts.
@@ -58,18 +61,18 @@ func (s *Speculation) speculate(j *job, r *Request) {
 // holdsBack reports whether the next step should wait for f to commit. Drafts follow a token that
 // the host knows, so the loop runs ahead only while the tokens so far promise none.
 func (l *loop) holdsBack(f *flight) bool {
-	s := &l.config.Speculation
-	cost := s.cost(len(f.Sequences))
-	return f.Drafts > 0 || slices.ContainsFunc(f.drafters, func(d *drafter) bool { return d.plan(s, cost).count > 0 })
+	return f.Drafts > 0 || l.config.Speculation.plan(f)
 }
 
 // draft gives the sequences of a committed step their drafts.
 func (l *loop) draft(f *flight) error {
 	s := &l.config.Speculation
-	cost := s.cost(len(f.Sequences))
+	if !s.plan(f) {
+		return nil
+	}
 	asked := map[*drafter]*Stream{}
 	for _, d := range f.drafters {
-		p, q := d.plan(s, cost), d.sequence
+		p, q := d.plan, d.sequence
 		switch d.source = p.source; {
 		case p.count == 0:
 		case p.source == fromRequest:

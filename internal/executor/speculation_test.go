@@ -1,10 +1,12 @@
 package executor
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -38,6 +40,7 @@ func copyModel(period int) fakeModel {
 func speculating(s Speculation) Config {
 	config := testConfig(vocab)
 	config.Speculation = s
+	config.Speculation.Ridge = cmp.Or(s.Ridge, 10)
 	return config
 }
 
@@ -64,6 +67,18 @@ func TestALargeBatchDoesNotDraft(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOneSequenceDoesNotHoldBackABatchForAFewDrafts(t *testing.T) {
+	onFakeDevice(t, speculating(Speculation{Ridge: 100}), copyModel(5), func(t *testing.T, e *Executor) {
+		r := Request{Prompt: prompt(1, 5), MaxTokens: 9, Drafts: prompt(1, 2)}
+		alone := generate(t, e, r).Stats.DraftTokens
+		submit(t, e, Request{Prompt: prompt(2, 5), MaxTokens: 99, N: 15})
+		time.Sleep(steps(5))
+		if beside := generate(t, e, r).Stats.DraftTokens; alone != 2 || beside != 1 {
+			t.Errorf("%d drafts were judged alone, and %d beside others", alone, beside)
+		}
+	})
 }
 
 func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
@@ -106,7 +121,7 @@ func TestTheDraftModelsDeviceFailsTheLoop(t *testing.T) {
 }
 
 func TestARequestsDraftsCountUntilTheFirstWrongOne(t *testing.T) {
-	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+	onFakeDevice(t, speculating(Speculation{}), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		r := Request{Prompt: prompt(1, 5), MaxTokens: 9}
 		want := generate(t, e, r).Outputs[0].Tokens
 		for _, right := range []int{0, 1, 5, 8} {

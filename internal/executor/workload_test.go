@@ -44,7 +44,7 @@ func (d dice) config() Config {
 		MaxQueue: pick(d, 0, 0, 0, 4),
 		Depth:    pick(d, 0, 0, 1),
 	}
-	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 0, 0, 4)}
+	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 4, 100, 100)}
 	for range pick(d, 1, 1, 2, 3) {
 		group := op.KVGroup{Window: pick(d, 0, 0, d.between(1, 20))}
 		oneSequence := BlocksPerSequence(c.Runner, group, c.Runner.MaxSeqLen)
