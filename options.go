@@ -70,6 +70,13 @@ type Options struct {
 	// MaxDraftLen limits a sequence's guesses in one step. The default is 16.
 	MaxDraftLen int
 
+	// MaxLoRAs turns LoRA adapters on, and is how many of them can share a step. See [Model.LoadLoRA].
+	MaxLoRAs int
+	// MaxLoRARank is the highest rank of an adapter, by default 64. LoRACacheSize is the bytes of host
+	// memory for all of them, by default 4 GiB.
+	MaxLoRARank   int
+	LoRACacheSize int64
+
 	// Log hears which device was chosen and how its memory is spent. Nil is silent.
 	Log *slog.Logger
 }
@@ -89,6 +96,7 @@ func (o *Options) internal() engine.Options {
 			Fraction: o.KVCacheFraction, Tokens: o.KVCacheTokens, MemoryLimit: o.MemoryLimit,
 			HostBytes: o.HostCacheSize, TokensPerBlock: o.TokensPerBlock, NoReuse: o.NoPrefixReuse,
 		},
+		LoRA:        engine.LoRAOptions{MaxLoRAs: o.MaxLoRAs, MaxRank: o.MaxLoRARank, CacheBytes: o.LoRACacheSize},
 		Speculation: engine.Speculation{Lookup: o.DraftLookup, Model: o.DraftModel, MaxDraftLen: o.MaxDraftLen},
 		Log:         o.Log,
 	}

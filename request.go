@@ -28,6 +28,8 @@ type Request struct {
 	ScoreOnly bool
 	// N is the number of sequences to return. They share the prompt's work. 0 means one.
 	N int
+	// Adapter is a name from [Model.LoadLoRA], or empty for the model as it is.
+	Adapter string
 
 	Sampling Sampling
 	Stopping Stopping
@@ -176,6 +178,7 @@ func (r *Request) prompt(text *engine.Text) (engine.Request, error) {
 func (r *Request) settings() engine.Settings {
 	s := engine.Settings{
 		N:        r.N,
+		Adapter:  r.Adapter,
 		Sampling: engine.Sampling(r.Sampling),
 		Stopping: engine.Stopping(r.Stopping),
 		Beam: engine.Beam{

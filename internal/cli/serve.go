@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -96,6 +97,9 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("no model is given; usage: %s", cmd.UseLine())
 	}
 	s.ModelName = cmp.Or(s.ModelName, s.model)
+	if slices.ContainsFunc(s.engine.LoRA.Adapters, func(a engine.NamedAdapter) bool { return a.Name == s.ModelName }) {
+		return fmt.Errorf("--lora names an adapter %q, which is the model's own name", s.ModelName)
+	}
 	s.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: s.engine.logLevel}))
 	logNeedlessFlags(flags, s.Log)
 	if s.engine.Tokenizer == s.model { // which may be a name on the hub, and no folder

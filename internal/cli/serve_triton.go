@@ -38,7 +38,9 @@ func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 		if len(s.triton.engines) > 0 {
 			return triton.Source{}, errors.New("--engine needs --model-repository")
 		}
-		return triton.Source{Read: func() ([]repository.Model, error) { return repository.Default(s.ModelName), nil }}, nil
+		models := repository.Default(s.ModelName)
+		models[trtllm.Tokens].Options = s.engine.Options
+		return triton.Source{Read: func() ([]repository.Model, error) { return models, nil }}, nil
 	}
 	switch {
 	case s.model != "" || s.ModelName != "":

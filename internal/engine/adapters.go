@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// LoRAOptions turns adapters on, if any of the first three fields is set.
+// LoRAOptions turns adapters on, if any field but the last is set.
 type LoRAOptions struct {
 	// Adapters are loaded with the model.
 	Adapters []NamedAdapter
@@ -36,7 +36,9 @@ const (
 )
 
 // On reports whether the engine will take adapters.
-func (o *LoRAOptions) On() bool { return len(o.Adapters) > 0 || o.Root != "" || o.MaxLoRAs > 0 }
+func (o *LoRAOptions) On() bool {
+	return len(o.Adapters) > 0 || o.Root != "" || o.MaxLoRAs > 0 || o.MaxRank > 0
+}
 
 func (o *LoRAOptions) check() error {
 	if o.Root != "" {
@@ -72,7 +74,7 @@ func (a *Adapters) open(o LoRAOptions, architecture *model.Config, config *op.Co
 	a.target = lora.Target{Model: architecture, DType: config.DType, MaxRank: cmp.Or(o.MaxRank, op.MaxAdapterRank)}
 	a.root, a.MaxBytes = o.Root, cmp.Or(o.CacheBytes, defaultLoRACacheBytes)
 	places, rank := min(len(o.Adapters), defaultLoRAs), 0
-	if o.Root != "" || o.MaxLoRAs > 0 { // others may follow
+	if places == 0 || o.Root != "" || o.MaxLoRAs > 0 { // others may follow
 		places, rank = cmp.Or(o.MaxLoRAs, defaultLoRAs), defaultLoRARank
 	}
 	for _, given := range o.Adapters {

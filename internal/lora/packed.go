@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/x448/float16"
+
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -25,14 +27,18 @@ var packedModules = []packedModule{
 
 // Unpack reads TensorRT-LLM's form. config has rows of module, layer and rank. weights has as many
 // rows, of A, then B with the scale in it, then padding.
-func (t Target) Unpack(config []int32, weights []float32) (*op.Adapter, error) {
+func (t Target) Unpack(config []int32, weights []float16.Float16) (*op.Adapter, error) {
 	rows := len(config) / 3
 	if rows == 0 || len(weights)%rows != 0 {
 		return nil, errors.New("it must have a row for each of lora_weights, and at least one")
 	}
 	d, modules, width := t.newBuilder(), t.Model.Modules(), len(weights)/rows
+	numbers := make([]float32, width)
 	for row := range rows {
-		if err := d.addPacked(modules, [3]int32(config[3*row:]), weights[row*width:][:width]); err != nil {
+		for i := range numbers {
+			numbers[i] = weights[row*width+i].Float32()
+		}
+		if err := d.addPacked(modules, [3]int32(config[3*row:]), numbers); err != nil {
 			return nil, fmt.Errorf("row %d: %w", row, err)
 		}
 	}

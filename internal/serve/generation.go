@@ -36,6 +36,9 @@ type Output struct {
 func (c *Call) Generate(model *Model, requests ...engine.Request) (*Generation, error) {
 	g := &Generation{call: c}
 	for _, request := range requests {
+		if model.Parent != "" {
+			request.Adapter = model.Name
+		}
 		stream, err := model.Submit(c.Request.Context(), request)
 		if err != nil {
 			return nil, err

@@ -30,19 +30,21 @@ const (
 	idleTimeout = 11 * time.Minute
 )
 
-// ErrTooLarge refuses a body of more than MaxBodyBytes.
-var ErrTooLarge = Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is longer than the limit of %d MiB", MaxBodyBytes>>20)
+// TooLarge refuses a body of more than limit bytes.
+func TooLarge(limit int) *Error {
+	return Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is longer than the limit of %d MiB", limit>>20)
+}
 
 // ReadBody returns the body, within the limits of size and time.
-func (c *Call) ReadBody() ([]byte, error) {
-	if c.Request.ContentLength > MaxBodyBytes {
-		return nil, ErrTooLarge
+func (c *Call) ReadBody(limit int) ([]byte, error) {
+	if c.Request.ContentLength > int64(limit) {
+		return nil, TooLarge(limit)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.ResponseWriter, c.Request.Body, MaxBodyBytes))
+	body, err := io.ReadAll(http.MaxBytesReader(c.ResponseWriter, c.Request.Body, int64(limit)))
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case tooLarge:
-		return nil, ErrTooLarge
+		return nil, TooLarge(limit)
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return nil, Refuse(http.StatusRequestTimeout, "request_timeout", "the body did not arrive within %v", bodyTimeout)
 	case err != nil:
@@ -54,7 +56,7 @@ func (c *Call) ReadBody() ([]byte, error) {
 
 // ReadJSON is ReadBody and then JSONText.
 func (c *Call) ReadJSON() ([]byte, error) {
-	body, err := c.ReadBody()
+	body, err := c.ReadBody(MaxBodyBytes)
 	if err != nil {
 		return nil, err
 	}

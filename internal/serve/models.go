@@ -13,6 +13,8 @@ import (
 type Model struct {
 	*engine.Engine
 	Name string
+	// Parent is set if Name is that of an adapter, and names the model that it changes.
+	Parent string
 	// Loading took from Opened to Loaded.
 	Opened, Loaded time.Time
 }

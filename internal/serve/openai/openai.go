@@ -15,15 +15,17 @@ type api struct{ server *serve.Server }
 func Mount(server *serve.Server) {
 	a := api{server}
 	server.Mount(serve.API{ErrorBody: errorBody, Routes: map[string]serve.Handler{
-		"POST /v1/completions":      a.completions,
-		"POST /v1/chat/completions": a.chat,
-		"POST /v1/responses":        a.responses,
-		"GET /v1/models":            a.listModels,
-		"GET /v1/models/{name...}":  a.showModel,
-		"POST /tokenize":            a.tokenize,
-		"POST /detokenize":          a.detokenize,
-		"GET /version":              version,
-		"/":                         serve.NoRoute,
+		"POST /v1/completions":         a.completions,
+		"POST /v1/chat/completions":    a.chat,
+		"POST /v1/responses":           a.responses,
+		"GET /v1/models":               a.listModels,
+		"GET /v1/models/{name...}":     a.showModel,
+		"POST /v1/load_lora_adapter":   a.loadAdapter,
+		"POST /v1/unload_lora_adapter": a.unloadAdapter,
+		"POST /tokenize":               a.tokenize,
+		"POST /detokenize":             a.detokenize,
+		"GET /version":                 version,
+		"/":                            serve.NoRoute,
 	}})
 }
 
@@ -41,9 +43,13 @@ func errorBody(e *serve.Error) any {
 }
 
 func describe(model *serve.Model) map[string]any {
-	return map[string]any{
+	description := map[string]any{
 		"id": model.Name, "object": "model", "created": model.Loaded.Unix(), "owned_by": "aloft", "max_model_len": model.Info.MaxSeqLen,
 	}
+	if model.Parent != "" {
+		description["parent"] = model.Parent
+	}
+	return description
 }
 
 func (a api) listModels(c *serve.Call) error {
@@ -53,12 +59,17 @@ func (a api) listModels(c *serve.Call) error {
 	var models []any
 	for _, model := range a.server.Models() {
 		models = append(models, describe(model))
+		for _, adapted := range model.Adapted() {
+			models = append(models, describe(adapted))
+		}
 	}
 	return c.JSON(map[string]any{"object": "list", "data": models})
 }
 
-func (a api) showModel(c *serve.Call) error {
-	model, err := a.server.Model(c.Request.PathValue("name"))
+func (a api) showModel(c *serve.Call) error { return a.show(c, c.Request.PathValue("name")) }
+
+func (a api) show(c *serve.Call, name string) error {
+	model, err := a.server.ModelOrAdapter(name)
 	if err != nil {
 		return err
 	}
@@ -84,5 +95,5 @@ func (a api) read(c *serve.Call, f fields) (*serve.Model, error) {
 	if err := f.decode(body); err != nil {
 		return nil, err
 	}
-	return a.server.Model(name)
+	return a.server.ModelOrAdapter(name)
 }

@@ -93,6 +93,7 @@ func (s rpc) ModelConfig(_ context.Context, r *inference.ModelConfigRequest) (*i
 
 var dataTypes = map[tensor.Type]inference.DataType{
 	tensor.Bool: inference.DataType_TYPE_BOOL, tensor.Int32: inference.DataType_TYPE_INT32, tensor.Int64: inference.DataType_TYPE_INT64,
+	tensor.FP16:   inference.DataType_TYPE_FP16,
 	tensor.Uint64: inference.DataType_TYPE_UINT64, tensor.FP32: inference.DataType_TYPE_FP32, tensor.Bytes: inference.DataType_TYPE_STRING,
 }
 

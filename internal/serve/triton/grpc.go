@@ -38,7 +38,7 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 	gate := &gate{server: s.server}
 	options := []grpc.ServerOption{
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
-		grpc.MaxRecvMsgSize(serve.MaxBodyBytes), grpc.MaxHeaderListSize(serve.MaxHeaderBytes), grpc.ConnectionTimeout(serve.HeaderTimeout),
+		grpc.MaxRecvMsgSize(s.maxMessageBytes), grpc.MaxHeaderListSize(serve.MaxHeaderBytes), grpc.ConnectionTimeout(serve.HeaderTimeout),
 		// The library would hang up on a client that pings more often than every five minutes.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}

@@ -163,6 +163,8 @@ func setContents(t *tensor.Tensor, contents *inference.InferTensorContents) erro
 		t.Values = contents.GetUint64Contents()
 	case tensor.FP32:
 		t.Values = contents.GetFp32Contents()
+	case tensor.FP16:
+		return errors.New("is FP16, which must come in raw_input_contents")
 	case tensor.Bytes:
 		var texts []string
 		for _, text := range contents.GetBytesContents() {

@@ -32,7 +32,7 @@ func TestBadRequestsLeaveTheirStreamUnharmed(t *testing.T) {
 	short.RawInputContents = [][]byte{make([]byte, 11), make([]byte, 4), make([]byte, 4)}
 	bad := map[string]*inference.ModelInferRequest{
 		"too many elements": message("", 1, huge), "must have FP32": message("", 1, wrongType), "call for 12": short,
-		"not an input": message("", 1, on("wings")), "is for LoRA": message("", 1, on("lora_task_id")), "must have [-1 1]": message("", 1, ints("end_id", 1, 2)),
+		"not an input": message("", 1, on("wings")), "is for prompt tuning": message("", 1, on("prompt_vocab_size")), "must have [-1 1]": message("", 1, ints("end_id", 1, 2)),
 		"token id 320": message("", 1, ints("end_id", 320)), "given twice": message("", 1, ints("input_ids", 1)), "cannot be negative": message("", -1),
 	}
 	stream := f.send(t.Context(), message("good", 200, on("streaming")))

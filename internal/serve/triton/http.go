@@ -102,7 +102,7 @@ func (s rpc) unloadModel(c *serve.Call) error {
 
 // readJSON leaves value as it is if there is no body.
 func readJSON(c *serve.Call, value any) error {
-	body, err := readBody(c)
+	body, err := readBody(c, serve.MaxBodyBytes)
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
 	}

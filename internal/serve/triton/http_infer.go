@@ -49,7 +49,7 @@ type wireTensor[Data any] struct {
 }
 
 func (s *Service) inferHTTP(c *serve.Call, name, version string) error {
-	body, err := readBody(c)
+	body, err := readBody(c, s.maxMessageBytes)
 	if err != nil {
 		return err
 	}
@@ -65,6 +65,9 @@ func (s *Service) decodeInfer(r *Request, wire *inferRequest, body []byte, lengt
 	end, err := strconv.Atoi(cmp.Or(length, strconv.Itoa(len(body))))
 	if err != nil || end < 0 || end > len(body) {
 		return serve.Invalid("invalid_value", jsonLength, "is %.40q, and the body has %d bytes", length, len(body))
+	}
+	if end > serve.MaxBodyBytes { // only binary tensors may take more
+		return serve.TooLarge(serve.MaxBodyBytes)
 	}
 	if err := decodeJSON(body[:end], wire); err != nil {
 		return err
@@ -139,8 +142,8 @@ func jsonArray(t tensor.Tensor) any {
 }
 
 // readBody undoes any compression. The limit on a body holds both before and after.
-func readBody(c *serve.Call) ([]byte, error) {
-	body, err := c.ReadBody()
+func readBody(c *serve.Call, limit int) ([]byte, error) {
+	body, err := c.ReadBody(limit)
 	if err != nil {
 		return nil, err
 	}
@@ -156,13 +159,13 @@ func readBody(c *serve.Call) ([]byte, error) {
 		return nil, serve.Invalid("invalid_value", "Content-Encoding", "is %.40q, and must be gzip or deflate", name)
 	}
 	if err == nil {
-		body, err = io.ReadAll(io.LimitReader(expanded, serve.MaxBodyBytes+1))
+		body, err = io.ReadAll(io.LimitReader(expanded, int64(limit)+1))
 	}
 	if err != nil {
 		return nil, serve.Refuse(http.StatusBadRequest, "invalid_value", "the body cannot be decompressed: %v", err)
 	}
-	if len(body) > serve.MaxBodyBytes {
-		return nil, serve.ErrTooLarge
+	if len(body) > limit {
+		return nil, serve.TooLarge(limit)
 	}
 	return body, nil
 }

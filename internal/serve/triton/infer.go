@@ -10,6 +10,9 @@ import (
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
 
+// maxAdapterMessageBytes holds lora_weights of rank 32 for all the modules of an 8B model.
+const maxAdapterMessageBytes = 256 << 20
+
 // Request is an inference request, whatever brought it.
 type Request struct {
 	Model, Version, ID string

@@ -21,6 +21,8 @@ const version = "1"
 
 // Service is the models of a repository, and what the protocol can ask of them.
 type Service struct {
+	maxMessageBytes int
+
 	server *serve.Server
 	source Source
 	// changing lets one load or unload run at a time.
@@ -50,7 +52,7 @@ type model struct {
 
 // Mount adds the routes and the metrics to a server. The models answer once their engines are loaded.
 func Mount(server *serve.Server, source Source) (*Service, error) {
-	s := &Service{server: server, source: source}
+	s := &Service{server: server, source: source, maxMessageBytes: serve.MaxBodyBytes}
 	s.models.Store(&map[string]*model{})
 	definitions, err := source.Read()
 	if err != nil {
@@ -58,6 +60,9 @@ func Mount(server *serve.Server, source Source) (*Service, error) {
 	}
 	for _, definition := range definitions {
 		s.define(definition).loaded.Store(true)
+		if definition.Options.LoRA.On() {
+			s.maxMessageBytes = maxAdapterMessageBytes
+		}
 	}
 	s.mountHTTP()
 	server.Register(newCollector(s))

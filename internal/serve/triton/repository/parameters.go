@@ -39,6 +39,9 @@ var parameters = map[trtllm.Kind]map[string]setter{
 			func(text string) (float64, error) { return strconv.ParseFloat(text, 64) }),
 		"kv_cache_host_memory_bytes": option(func(m *Model) *int64 { return &m.Options.KVCache.HostBytes },
 			func(text string) (int64, error) { return strconv.ParseInt(text, 10, 64) }),
+		"lora_cache_max_adapter_size": option(func(m *Model) *int { return &m.Options.LoRA.MaxRank }, strconv.Atoi),
+		"lora_cache_host_memory_bytes": option(func(m *Model) *int64 { return &m.Options.LoRA.CacheBytes },
+			func(text string) (int64, error) { return strconv.ParseInt(text, 10, 64) }),
 		"gpu_device_ids": setDevices,
 	},
 }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/x448/float16"
 )
 
 // decoders has each Type's two ways in. Their errors continue a sentence that starts with the tensor's name.
@@ -18,6 +20,7 @@ var decoders = map[Type]struct {
 	Int32:  {fixedWidth[int32], flatten[int32]},
 	Int64:  {fixedWidth[int64], flatten[int64]},
 	Uint64: {fixedWidth[uint64], flatten[uint64]},
+	FP16:   {halves, flattenHalves},
 	FP32:   {fixedWidth[float32], flatten[float32]},
 	Bytes:  {lengthPrefixed, flatten[string]},
 }
@@ -68,6 +71,30 @@ func fixedWidth[T Element](data []byte, count int) (any, error) {
 	values := make([]T, count)
 	_, err := binary.Decode(data, binary.LittleEndian, values)
 	return values, err
+}
+
+// halves goes by way of uint16, since package binary is slow on any named type.
+func halves(data []byte, count int) (any, error) {
+	if len(data) != 2*count {
+		return fixedWidth[float16.Float16](data, count) // for its error
+	}
+	values := make([]float16.Float16, count)
+	for i := range values {
+		values[i] = float16.Frombits(binary.LittleEndian.Uint16(data[2*i:]))
+	}
+	return values, nil
+}
+
+func flattenHalves(text []byte) (any, error) {
+	wide, err := flatten[float32](text)
+	if err != nil {
+		return nil, err
+	}
+	values := []float16.Float16{}
+	for _, x := range wide.([]float32) {
+		values = append(values, float16.Fromfloat32(x))
+	}
+	return values, nil
 }
 
 func lengthPrefixed(data []byte, count int) (any, error) {

@@ -6,30 +6,34 @@ import (
 	"math"
 	"reflect"
 	"slices"
+
+	"github.com/x448/float16"
 )
 
 // Type is an element type, under its name on the wire.
 type Type string
 
-// The types that the models use, whose elements in Go are bool, int32, int64, uint64, float32 and string.
+// The types that the models use, whose elements in Go are bool, int32, int64, uint64, Float16, float32 and string.
 const (
 	Bool   Type = "BOOL"
 	Int32  Type = "INT32"
 	Int64  Type = "INT64"
 	Uint64 Type = "UINT64"
+	FP16   Type = "FP16"
 	FP32   Type = "FP32"
 	Bytes  Type = "BYTES"
 )
 
 // Element is the Go form of a Type.
 type Element interface {
-	bool | int32 | int64 | uint64 | float32 | string
+	bool | int32 | int64 | uint64 | float16.Float16 | float32 | string
 }
 
 // TypeOf returns the Type of an Element.
 func TypeOf[T Element]() Type {
 	return map[reflect.Kind]Type{
 		reflect.Bool: Bool, reflect.Int32: Int32, reflect.Int64: Int64, reflect.Uint64: Uint64, reflect.Float32: FP32, reflect.String: Bytes,
+		reflect.Uint16: FP16,
 	}[reflect.TypeFor[T]().Kind()]
 }
 

@@ -1,6 +1,8 @@
 package trtllm
 
 import (
+	"github.com/x448/float16"
+
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
@@ -84,13 +86,16 @@ var inputs = []input{
 	{names{"", "retention_decode_priority"}, integer(func(r *row, v int) { r.keep.outputPriority = &v })},
 	{names{"", "retention_decode_duration_ms"}, scalar(func(r *row, v int32) { r.keep.outputDuration = v })},
 
+	{both("lora_task_id"), scalar(func(r *row, v uint64) { r.lora.id = &v })},
+	{both("lora_weights"), table(-1, func(r *row, v []float16.Float16) { r.lora.weights = v })},
+	{both("lora_config"), table(3, func(r *row, v []int32) { r.lora.config = v })},
+
 	{names{3: "TOKENS_BATCH"}, decoding{tensor.Int32, []int64{-1, -1}, true, func(r *row, t tensor.Tensor) { r.beams = t }}},
 	{names{3: "SEQUENCE_LENGTH"}, required(list(func(r *row, v []int32) { r.beamLengths = v }))},
 }
 
 // lacking has the original's other inputs, by what they are for.
 var lacking = map[string][]string{
-	"LoRA":                                  {"lora_task_id", "lora_weights", "lora_config"},
 	"prompt tuning":                         {"prompt_embedding_table", "prompt_vocab_size", "prompt_table_extra_id", "prompt_table_extra_ids", "PROMPT_TABLE_EXTRA_ID"},
 	"accepting drafts by their probability": {"draft_logits", "draft_acceptance_threshold"},
 	"lookahead decoding":                    {"lookahead_window_size", "lookahead_ngram_size", "lookahead_verification_set_size"},
@@ -124,6 +129,12 @@ func number(set func(*row, float64)) decoding {
 func wordList(set func(*row, []int32)) decoding {
 	d := list(set)
 	d.dims = []int64{2, -1}
+	return d
+}
+
+func table[T tensor.Element](columns int64, set func(*row, []T)) decoding {
+	d := list(set)
+	d.dims = []int64{-1, columns}
 	return d
 }
 

@@ -28,6 +28,7 @@ type row struct {
 	biasWeights, bias              []float32
 	keep                           retention
 	guideType, guideText           string
+	lora                           loraTask
 
 	stream, echo, measure, countInput, countOutput bool
 
@@ -61,10 +62,10 @@ func (r *row) settle() error {
 		return r.decodeBeams()
 	case Tokens:
 		r.settleSampling()
-		return cmp.Or(r.readGuide(), r.readTokens(), r.readRetention())
+		return cmp.Or(r.readGuide(), r.readTokens(), r.readRetention(), r.readAdapter())
 	default:
 		r.settleSampling()
-		return cmp.Or(r.readGuide(), r.readText())
+		return cmp.Or(r.readGuide(), r.readText(), r.readAdapter())
 	}
 }
 
