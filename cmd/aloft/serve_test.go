@@ -16,6 +16,7 @@ func TestServe(t *testing.T) {
 	servetest.Output(t, "go", "build", "-buildvcs=false", "-o", string(aloft), ".")
 	t.Run("SIGTERM", aloft.drains)
 	t.Run("openai", aloft.servesTheOpenAIPackage)
+	t.Run("LoRA", aloft.servesAdapters)
 	t.Run("promtool", aloft.satisfiesPromtool)
 	t.Run("nginx", aloft.isReplacedUnderLoad)
 }
