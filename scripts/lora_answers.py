@@ -60,7 +60,7 @@ CASES = {
     ),
     "gemma3-vision": Adapter("gemma3-vision", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "v_proj"]}),
     "mixtral": Adapter("mixtral", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "o_proj"]}),
-} | {name: all_linear(name) for name in ["gpt2", "gpt-bigcode", "gpt-bigcode-mha", "gpt-neox", "granite", "opt", "phi3"]}
+} | {m: all_linear(m) for m in ["gpt2", "gpt-bigcode", "gpt-bigcode-mha", "gpt-neox", "granite", "opt", "phi3"]}
 
 
 def load(checkpoint: str) -> Any:  # noqa: ANN401

@@ -60,7 +60,7 @@ func TestErrors(t *testing.T) {
 		{generateRoute, text + `"top_k": [1, 2]}`, 400, "rows"},
 		{generateRoute + "_stream", text + `"guided_decoding_guide": "a"}`, 400, "needs a guided_decoding_guide_type"},
 		{generateRoute, text + `"guided_decoding_guide_type": "xml"}`, 400, "must be json, json_schema"},
-		{generateRoute, text + `"guided_decoding_guide_type": "regex", "guided_decoding_guide": "("}`, 400, "regular expression"},
+		{generateRoute, text + `"guided_decoding_guide_type": "regex", "guided_decoding_guide": "("}`, 400, "missing closing )"},
 		{generateRoute + "_stream", text + `"lookahead_window_size": 4}`, 400, "is for lookahead decoding"},
 		{"/v2/models/tensorrt_llm/generate", ids + `"bad_words_list": [5, 6, 2, 1]}`, 400, "offsets must rise"},
 		{"/v2/models/tensorrt_llm/generate", ids + `"bad_words_list": [5, 6, 2]}`, 400, "calls for 2"},
