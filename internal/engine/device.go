@@ -38,7 +38,7 @@ var devices = map[string]*device{
 	},
 	"cpu": {
 		open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20,
-		ridge: 6, isHost: true,
+		ridge: 8, isHost: true,
 	},
 }
 

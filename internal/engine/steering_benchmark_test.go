@@ -7,7 +7,10 @@ import (
 	"time"
 )
 
-const smolLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+const (
+	smolLM       = "HuggingFaceTB/SmolLM2-135M-Instruct"
+	largerSmolLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
+)
 
 const editing = `Correct the spelling mistakes in this text. Write the whole text again, and change nothing else.
 
@@ -17,12 +20,11 @@ afternoon the ferry leaves for the ilands, carrying mail, groceries and a few to
 wether and twice as long in a storm. When the sun sets, the keeper of the lighthouse climbs the stairs and checks the lamp. He has
 done this every evening for thirty years, and he has never missed a single nite.`
 
-func openSmolLM(b *testing.B, o Options) *Engine {
+func openReal(b *testing.B, model string, s Speculation) *Engine {
 	if os.Getenv("ALOFT_TEST_MODELS") == "" {
-		b.Skip("set ALOFT_TEST_MODELS to download " + smolLM)
+		b.Skip("set ALOFT_TEST_MODELS to download " + model)
 	}
-	o.Device = "auto"
-	return open(b, smolLM, o)
+	return open(b, model, Options{Device: "auto", KVCache: KVCacheOptions{Tokens: 8192}, Speculation: s})
 }
 
 func asking(b *testing.B, e *Engine, question string, tokens int) Request {
@@ -47,8 +49,14 @@ func reportMedian(b *testing.B, ratios []float64, unit string) {
 
 // BenchmarkLookup compares one greedy request with and without --draft-lookup. The goals are a
 // speed-up of 1.8 in editing and of no less than 0.97 in writing.
-func BenchmarkLookup(b *testing.B) {
-	plain, drafting := openSmolLM(b, Options{}), openSmolLM(b, Options{Speculation: Speculation{Lookup: true}})
+func BenchmarkLookup(b *testing.B) { compareSpeculation(b, smolLM, Speculation{Lookup: true}) }
+
+func BenchmarkDraftModel(b *testing.B) {
+	compareSpeculation(b, largerSmolLM, Speculation{Model: smolLM})
+}
+
+func compareSpeculation(b *testing.B, model string, s Speculation) {
+	plain, drafting := openReal(b, model, Speculation{}), openReal(b, model, s)
 	for _, c := range []struct{ name, question string }{
 		{"editing", editing},
 		{"story", "Write a short story about a girl who finds a map in her grandfather's attic."},
@@ -65,7 +73,6 @@ func BenchmarkLookup(b *testing.B) {
 				}
 				speedUps = append(speedUps, float64(timePerToken(without))/float64(timePerToken(with)))
 			}
-			b.Logf("%q", with.Outputs[0].Text)
 			reportMedian(b, speedUps, "speed-up")
 			b.ReportMetric(float64(with.Stats.GeneratedTokens), "tokens")
 			b.ReportMetric(float64(with.Stats.DraftTokens), "drafts")
@@ -79,7 +86,7 @@ func BenchmarkLookup(b *testing.B) {
 func BenchmarkGuide(b *testing.B) {
 	const schema = `{"type": "array", "minItems": 20, "items": {"type": "object", "required": ["name", "length_km"],
 		"properties": {"name": {"type": "string", "maxLength": 30}, "length_km": {"type": "integer"}}, "additionalProperties": false}}`
-	e := openSmolLM(b, Options{})
+	e := openReal(b, smolLM, Speculation{})
 	for name, batch := range map[string]int{"batch=1": 1, "batch=16": 16} {
 		b.Run(name, func(b *testing.B) {
 			free := seeded(1, 1, asking(b, e, "List twenty rivers and their lengths, in JSON.", 24))
