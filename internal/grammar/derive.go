@@ -87,7 +87,10 @@ func (b *builder) merge(readings []*expr) *expr {
 	var heads []*expr
 	rests := make(map[*expr][]*expr, len(e.options))
 	for _, option := range e.options {
-		head, rest := b.front(option)
+		head, rest := option, empty
+		if option.op == opSeq {
+			head, rest = option.x, option.y
+		}
 		if rests[head] == nil {
 			heads = append(heads, head)
 		}

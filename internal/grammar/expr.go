@@ -92,6 +92,8 @@ func (b *builder) then(x, y *expr) *expr {
 		return y
 	case y == empty:
 		return x
+	case x.op == opRepeat && x.least == 0 && x.most == unbounded && (y == x || y.op == opSeq && y.x == x):
+		return y // or the state of "sum ::= sum '+' sum" would grow with each term
 	}
 	e := expr{shape: shape{op: opSeq, x: x, y: y}, first: x.first, nullable: x.nullable && y.nullable, draft: x.draft || y.draft}
 	if x.nullable {

@@ -24,7 +24,7 @@ const (
 	label    = `[a-zA-Z0-9](-?[a-zA-Z0-9]){0,23}`
 	topLevel = `[a-zA-Z]{2,24}`
 	hostname = `(` + label + `\.){0,4}[a-zA-Z](-?[a-zA-Z0-9]){0,23}`
-	email    = `[\w+-]+(\.[\w+-]+)*@(` + label + `\.){1,4}` + topLevel
+	email    = `(?=[^@]{1,64}@)[\w+-]+(\.[\w+-]+)*@(` + label + `\.){1,3}` + topLevel
 
 	pathChar  = `([\w.~!$&'()*+,;=:@-]|%` + hex + hex + `)`
 	pathQuery = `(/` + pathChar + `*)*(\?(` + pathChar + `|[/?])*)?(#(` + pathChar + `|[/?])*)?`
@@ -64,8 +64,8 @@ func formatPattern(format *value, hasPattern bool) string {
 	if slices.Contains(unenforceableFormats, name) {
 		format.fail("the format %q cannot be enforced", name)
 	}
-	// Zod says "time" beside a pattern that forbids the offset which the format demands.
-	if formats[name] == "" || name == "time" && hasPattern {
+	// Zod spells out its own idea of these: a time has no offset, and a host is too much to take twice.
+	if formats[name] == "" || hasPattern && (name == "time" || name == "hostname") {
 		return ""
 	}
 	return "^(" + formats[name] + ")$"

@@ -38,7 +38,7 @@ func (b *builder) number(rule numberRule, integer bool) *expr {
 	if !integer {
 		syntax += `(\.\d+)?`
 		if len(rule.bounds)+len(rule.divisors) == 0 {
-			syntax += `([eE][+-]?\d+)?`
+			syntax += `([eE][+-]?\d{1,3})?`
 		}
 	}
 	name := "number " + syntax + fmt.Sprint(rule.divisors)

@@ -238,8 +238,11 @@ func (c *schemaCompiler) text(t term) *expr {
 }
 
 func (c *schemaCompiler) matching(patterns []string) automaton {
-	a := anyText
-	for _, pattern := range patterns {
+	if len(patterns) == 0 {
+		return anyText
+	}
+	a := c.automata[patterns[0]]
+	for _, pattern := range patterns[1:] {
 		a = c.intersect(a, c.automata[pattern])
 	}
 	return a

@@ -31,6 +31,11 @@ func (s byteSet) or(t byteSet) byteSet {
 	return byteSet{s[0] | t[0], s[1] | t[1], s[2] | t[2], s[3] | t[3]}
 }
 
+func (s byteSet) lowest() byte {
+	i := slices.IndexFunc(s[:], func(word uint64) bool { return word != 0 })
+	return byte(i*64 + bits.TrailingZeros64(s[i]))
+}
+
 func (s byteSet) all() iter.Seq[byte] {
 	return func(yield func(byte) bool) {
 		for i, word := range s {

@@ -97,12 +97,29 @@ func (w *walker) number(state walkState) int32 {
 // most characters that they may have.
 func (b *builder) plainRun(e *expr, cut bool) (chars int, known bool) {
 	const maxWidth = 32
-	plain, passed := b.utf8(plainChars), false
+	var next []*expr
+	passed := false
+	// follow adds to next, once each, the derivatives of e by the strings of char.
+	var follow func(e, char *expr)
+	follow = func(e, char *expr) {
+		if char == empty || e == never {
+			if !slices.Contains(next, e) {
+				next = append(next, e)
+			}
+			return
+		}
+		passed = passed || cut && e.nullable
+		for left := char.first; left != (byteSet{}); {
+			x, y := b.derive(e, left.lowest()), b.derive(char, left.lowest())
+			left = left.and(x.on.and(y.on).not())
+			follow(x.to, y.to)
+		}
+	}
+	plain := b.utf8(plainChars)
 	for level := []*expr{e}; chars < maxPlainChars; chars++ {
-		var next []*expr
+		next = nil
 		for _, e := range level {
-			passed = passed || cut && e.nullable
-			if next = b.after(e, plain, next); len(next) > maxWidth {
+			if follow(e, plain); len(next) > maxWidth {
 				return 0, false
 			}
 		}
@@ -118,23 +135,4 @@ func (b *builder) plainRun(e *expr, cut bool) (chars int, known bool) {
 		}
 	}
 	return chars, true
-}
-
-// after adds to found, once each, the derivatives of e by the strings of char, a finite language.
-func (b *builder) after(e, char *expr, found []*expr) []*expr {
-	if char == empty || e == never {
-		if slices.Contains(found, e) {
-			return found
-		}
-		return append(found, e)
-	}
-	var seen byteSet
-	for c := range char.first.all() {
-		if !seen.has(c) {
-			x, y := b.derive(e, c), b.derive(char, c)
-			seen = seen.or(x.on.and(y.on))
-			found = b.after(x.to, y.to, found)
-		}
-	}
-	return found
 }
