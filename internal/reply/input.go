@@ -5,7 +5,11 @@ import (
 	"strings"
 )
 
-const spaces = " \t\r\n"
+const (
+	spaces = " \t\r\n"
+	// maxSpaces is the longest run that counts as part of a marker, and so bounds what is held back.
+	maxSpaces = 64
+)
 
 // input is the text of a reply that has arrived and has not been passed on.
 type input struct {
@@ -36,7 +40,9 @@ func (in *input) take() []byte {
 // peek says whether literal comes next, after any spaces.
 func (in *input) peek(literal string) verdict {
 	next := bytes.TrimLeft(in.unread(), spaces)
+	skipped := len(in.unread()) - len(next)
 	switch next = next[:min(len(next), len(literal))]; {
+	case skipped > maxSpaces:
 	case string(next) == literal:
 		return yes
 	case !in.ended && strings.HasPrefix(literal, string(next)):
@@ -73,7 +79,7 @@ func (in *input) copyUntil(marker string, out *strings.Builder) bool {
 			end++
 		}
 	}
-	in.read = len(bytes.TrimRight(in.pending[:end], spaces))
+	in.read = max(len(bytes.TrimRight(in.pending[:end], spaces)), end-maxSpaces)
 	out.Write(in.take())
 	return found && in.accept(marker) == yes
 }

@@ -83,6 +83,8 @@ var replies = []struct {
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "Co`, `→tide{"a": "Co`},
 	{withHermes, `a <tool_call>{"name": "ti`, asWritten},
 	{withHermes, `<tool_call> {"name": "rm", "arguments": {}} </tool_call> `, asWritten},
+	{withHermes, strings.Repeat(" ", maxSpaces+1) + `<tool_call>{"name": "tide"}`, " →tide{}"},
+	{withHermes, "<tool_call>" + strings.Repeat("\n", maxSpaces+1) + `{"name": "tide"}`, asWritten},
 	{withHermes, `<tool_call>{name: tide}</tool_call>`, asWritten},
 	{withHermes, "the <tool_call> tag, or <tool_", asWritten},
 	{withHermes, `{"name": "tide", "arguments": {}}`, asWritten},
