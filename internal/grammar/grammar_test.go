@@ -108,3 +108,33 @@ func TestSpecs(t *testing.T) {
 		{Sequence(Repeat(AnyOf(Literal("a"), Literal("bc")), 1, 2), Optional(Literal("d"))), all("a", "bcad"), all("", "d", "aaa")},
 	})
 }
+
+const arithmetic = `# Comments and line breaks are only space.
+root ::= sum ("=" ws sum)?
+sum  ::= sum [-+] ws term
+       | term
+term ::= (
+  [0-9]{1,3} | "(" ws sum ")"  # a group
+) ws
+ws ::= [ \t]*
+`
+
+func TestEBNF(t *testing.T) {
+	good, bad := all("1", "(1+ 22) -333 = 0"), all("", "1234", "1+", "(1", "1=2=3")
+	checkExamples(t, []example{
+		{EBNF(arithmetic), good, bad},
+		{EBNF(byteOrderMark + strings.ReplaceAll(arithmetic, "\n", "\r\n\r\n")), good, bad},
+		{EBNF(`root ::= "\x41\u00e9\U0001F600\"\n#" [\]\-^] [^a-c] . "a"{,1} (= "b")`), all("Aé😀\"\n#]日\n", "Aé😀\"\n#-d.a"), all("Aé😀\"\n#]a.")},
+		{EBNF("root ::= a\na ::= b \"1\" | \"x\"\nb ::= a \"2\" | b \"3\""), all("x", "x21", "x233121"), all("x2", "x31")},
+		{EBNF(`root ::= "(" root ")" root |`), all("", "(())()"), all("(", "())")},
+	})
+}
+
+func TestRegexDialect(t *testing.T) {
+	checkExamples(t, []example{
+		{Regex(`\s\S[\s][^\S]`), all("\u00a0a\v\u3000"), all(" \u00a0  ")},
+		{Regex(`.(?s:.)[^]`), all("a\n\r"), all("\raa", "\u2028aa")},
+		{Regex(`(?i)k(?<name>é)\ud83d\ude00\u{61}\p{Script=Greek}`), all("KÉ😀aλ"), all("ké😀aa")},
+		{Regex(`[].(?=]+[[:digit:]]\.{,2}\Z`), all("].(?=1.."), all("a1", "]1...")},
+	})
+}
