@@ -45,7 +45,7 @@ func toGoSyntax(source string) string {
 			if _, name, ok := strings.Cut(piece, "="); ok { // as in \p{Script=Greek}
 				piece = piece[:3] + name
 			}
-		case piece[0] == '\\' && len(piece) == 2 && strings.Contains("123456789k", piece[1:]):
+		case piece[0] == '\\' && len(piece) == 2 && strings.ContainsAny(piece, "123456789k"):
 			fail("a back-reference (%s) cannot be enforced", piece)
 		case inClass && piece == `\b`:
 			piece = `\x08`
@@ -94,7 +94,9 @@ func unescapeUTF16(escapes string) rune {
 func classSyntax(set runeSet, inClass bool) string {
 	var class strings.Builder
 	for _, s := range set {
-		fmt.Fprintf(&class, `\x{%x}-\x{%x}`, s.lo, s.hi)
+		if fmt.Fprintf(&class, `\x{%x}`, s.lo); s.hi > s.lo {
+			fmt.Fprintf(&class, `-\x{%x}`, s.hi)
+		}
 	}
 	if inClass {
 		return class.String()

@@ -88,7 +88,7 @@ func (p *ebnfParser) alternatives(depth int) phrase {
 	for ok := true; ok; ok = p.take("|") {
 		var parts []phrase
 		for part := p.atom(depth); part != nil; part = p.atom(depth) {
-			parts = append(parts, p.repeated(part))
+			parts = append(parts, p.repeated(part, depth))
 		}
 		options = append(options, combine(p.seq, parts))
 	}
@@ -105,7 +105,8 @@ func combine(join func(...*expr) *expr, phrases []phrase) phrase {
 	}
 }
 
-func (p *ebnfParser) repeated(part phrase) phrase {
+func (p *ebnfParser) repeated(part phrase, depth int) phrase {
+	checkDepth(depth)
 	least, most := 0, unbounded
 	switch {
 	case p.take("*"):
@@ -131,7 +132,7 @@ func (p *ebnfParser) repeated(part phrase) phrase {
 		return part
 	}
 	p.spend(1)
-	return p.repeated(func() *expr { return p.repeat(part(), least, most) })
+	return p.repeated(func() *expr { return p.repeat(part(), least, most) }, depth+1)
 }
 
 // atom returns nil at the end of a sequence.

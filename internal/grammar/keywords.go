@@ -142,9 +142,9 @@ func (c *schemaCompiler) readKeyword(s *schema, key string, v *value) typeSet {
 	case "type":
 		s.typed, s.types = true, readTypes(v)
 	case "const":
-		s.enums = append(s.enums, newEnum(v))
+		s.enums = append(s.enums, c.newEnum(v))
 	case "enum":
-		s.enums = append(s.enums, newEnum(v.as("array").items...))
+		s.enums = append(s.enums, c.newEnum(v.as("array").items...))
 
 	case "minimum", "maximum":
 		// Draft 4 makes a bound exclusive by a flag beside it.
@@ -254,10 +254,10 @@ func readTypes(v *value) (types typeSet) {
 	return types
 }
 
-func newEnum(values ...*value) enum {
+func (b *builder) newEnum(values ...*value) enum {
 	e := enum{values, make(map[string]bool, len(values))}
 	for _, v := range values {
-		e.has[v.canonical()] = true
+		e.has[b.canonical(v)] = true
 	}
 	return e
 }

@@ -23,13 +23,17 @@ type bound struct {
 	upper, exclusive bool
 }
 
-func (r numberRule) allows(n *big.Rat) bool {
-	breaks := func(b bound) bool {
-		order := n.Cmp(b.limit)
-		return order == 0 && b.exclusive || order != 0 && order > 0 == b.upper
+func (b *builder) allowsNumber(r numberRule, n *big.Rat) bool {
+	paid := func(d *big.Rat) *big.Rat {
+		b.spend(1 + (n.Num().BitLen()+n.Denom().BitLen()+d.Num().BitLen()+d.Denom().BitLen())/32)
+		return d
+	}
+	breaks := func(bound bound) bool {
+		order := n.Cmp(paid(bound.limit))
+		return order == 0 && bound.exclusive || order != 0 && order > 0 == bound.upper
 	}
 	return !slices.ContainsFunc(r.bounds, breaks) &&
-		!slices.ContainsFunc(r.divisors, func(d *big.Rat) bool { return !new(big.Rat).Quo(n, d).IsInt() })
+		!slices.ContainsFunc(r.divisors, func(d *big.Rat) bool { return !new(big.Rat).Quo(n, paid(d)).IsInt() })
 }
 
 // number writes an exponent only where there is no rule, since an automaton cannot weigh one.
@@ -41,12 +45,12 @@ func (b *builder) number(rule numberRule, integer bool) *expr {
 			syntax += `([eE][+-]?\d{1,3})?`
 		}
 	}
-	name := "number " + syntax + fmt.Sprint(rule.divisors)
+	name := fmt.Append(nil, "number ", syntax, rule.divisors)
 	for _, bound := range rule.bounds {
-		name += fmt.Sprint(bound.limit, bound.upper, bound.exclusive)
+		name = fmt.Append(name, bound.limit, bound.upper, bound.exclusive)
 	}
 	b.spend(len(name) / 16)
-	return b.cached(name, func() *expr {
+	return b.cached(string(name), func() *expr {
 		a := b.determinize(b.pattern(syntax, wholeText), false)
 		for _, bound := range rule.bounds {
 			a = b.intersect(a, b.within(bound.inclusive(integer), bound.upper))

@@ -135,7 +135,7 @@ func (c *schemaCompiler) nameTerms(t term) []term {
 
 func (c *schemaCompiler) allowsName(t term, name string) bool {
 	c.spend(1 + len(t.schemas))
-	text := (&value{kind: typeString, text: name}).canonical()
+	text := c.canonical(&value{kind: typeString, text: name})
 	return c.allowsText(t, name) && !slices.ContainsFunc(t.schemas, func(s *schema) bool {
 		return slices.ContainsFunc(s.enums, func(e enum) bool { return !e.has[text] })
 	})

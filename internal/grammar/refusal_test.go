@@ -69,6 +69,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{EBNF(`root ::= "a" root`), "no text"},
 		{EBNF(`root ::= "a"? root "b" | "c"`), "rule root can come back to itself"},
 		{EBNF("root ::= " + strings.Repeat("(", 600)), "500 levels"},
+		{EBNF(`root ::= "a"` + strings.Repeat("?", 600)), "500 levels"},
 	} {
 		if _, err := c.Compile(refusal.spec); err == nil || !strings.Contains(err.Error(), refusal.want) {
 			t.Errorf("%.100v: got %v, want %q", refusal.spec, err, refusal.want)
@@ -78,14 +79,18 @@ func TestRefusalsNameTheCause(t *testing.T) {
 
 // hostile are small sources that would take for ever to compile in full.
 var hostile = map[string]Spec{
-	"look-ahead":  Regex(`(?!.*a.{40}b).*`),
-	"closure":     Regex(strings.Repeat(`(a?b?){1000}`, 20)),
-	"classes":     Regex(strings.Repeat(`\pL{1000}`, 3000)),
-	"choices":     JSONSchema(`{"allOf":[` + lines(40, `{"anyOf":[{"minimum":%d},{"maximum":%d}]},`) + `true]}`),
-	"patterns":    JSONSchema(`{"patternProperties":{` + lines(40, `"%d-%d":true,`) + `"":true}}`),
-	"length":      JSONSchema(`{"pattern":"a","minLength":2000000000}`),
-	"counts":      JSONSchema(`{"maxProperties":9000,"properties":{` + lines(10_000, `"%d-%d":true,`) + `"":true}}`),
-	"rule passes": EBNF("root ::= r0\n" + lines(3000, `r%d ::= "a" r%[1]d "b" | r%d "c" root`+"\n") + `r3000 ::= "d"`),
+	"look-ahead":    Regex(`(?!.*a.{40}b).*`),
+	"closure":       Regex(strings.Repeat(`(a?b?){1000}`, 20)),
+	"classes":       Regex(strings.Repeat(`\pL{1000}`, 3000)),
+	"tables":        Regex(`[` + strings.Repeat(`\pL`, 10_001) + `]`),
+	"case folding":  Regex(`(?i)` + strings.Repeat(`[B-\u{1e000}]`, 2000)),
+	"deep constant": JSONSchema(`{"const":` + strings.Repeat("[", 490) + `"` + strings.Repeat("a", 2000) + `"` + strings.Repeat("]", 490) + `}`),
+	"long numbers":  JSONSchema(`{"enum":[` + strings.Repeat("1e-999,", 300) + `1],"allOf":[` + strings.Repeat(`{"multipleOf":1e-999},`, 100) + `true]}`),
+	"choices":       JSONSchema(`{"allOf":[` + lines(40, `{"anyOf":[{"minimum":%d},{"maximum":%d}]},`) + `true]}`),
+	"patterns":      JSONSchema(`{"patternProperties":{` + lines(40, `"%d-%d":true,`) + `"":true}}`),
+	"length":        JSONSchema(`{"pattern":"a","minLength":2000000000}`),
+	"counts":        JSONSchema(`{"maxProperties":9000,"properties":{` + lines(10_000, `"%d-%d":true,`) + `"":true}}`),
+	"rule passes":   EBNF("root ::= r0\n" + lines(3000, `r%d ::= "a" r%[1]d "b" | r%d "c" root`+"\n") + `r3000 ::= "d"`),
 }
 
 func TestHostileSourcesRunOutOfSteps(t *testing.T) {

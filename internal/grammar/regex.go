@@ -2,8 +2,10 @@ package grammar
 
 import (
 	"errors"
+	"regexp"
 	"regexp/syntax"
 	"slices"
+	"strings"
 	"unicode"
 )
 
@@ -20,7 +22,9 @@ func (b *builder) pattern(source string, where anchoring) automaton {
 	if len(source) > maxPatternBytes {
 		fail("a pattern has %d bytes, and the limit is %d", len(source), maxPatternBytes)
 	}
-	re, err := syntax.Parse(toGoSyntax(source), syntax.Perl)
+	source = toGoSyntax(source)
+	b.spend(parsingSteps(source))
+	re, err := syntax.Parse(source, syntax.Perl)
 	if problem, ok := errors.AsType[*syntax.Error](err); ok && problem.Code == syntax.ErrInvalidRepeatSize {
 		fail("%s: a count, times those around it, must be at most 1000, and the lower comes first", problem.Expr)
 	} else if ok {
@@ -28,6 +32,21 @@ func (b *builder) pattern(source string, where anchoring) automaton {
 	}
 	b.spend(4 * expandedSize(re))
 	return b.regexAutomaton(re.Simplify(), where, true)
+}
+
+var (
+	foldsCase = regexp.MustCompile(`\(\?[msU]*i`)
+	wideRange = regexp.MustCompile(`-(\\x\{|[^\x00-\x7f])`)
+)
+
+// parsingSteps is paid in advance, since Go's parser cannot be interrupted. It copies a table for
+// each Unicode class, and folds the case of a range character by character.
+func parsingSteps(source string) int {
+	steps := len(source) + 300*(strings.Count(source, `\p`)+strings.Count(source, `\P`))
+	if foldsCase.MatchString(source) {
+		steps += 5000 * len(wideRange.FindAllStringIndex(source, -1))
+	}
+	return steps
 }
 
 func expandedSize(re *syntax.Regexp) int {

@@ -155,11 +155,7 @@ func (c *schemaCompiler) constants(t term) (values []*value, ok bool) {
 			if !ok {
 				values, ok = slices.Clone(e.values), true
 			} else {
-				values = slices.DeleteFunc(values, func(v *value) bool {
-					text := v.canonical()
-					c.spend(1 + len(text)/8)
-					return !e.has[text]
-				})
+				values = slices.DeleteFunc(values, func(v *value) bool { return !e.has[c.canonical(v)] })
 			}
 			c.spend(len(values))
 		}
@@ -176,7 +172,7 @@ func (c *schemaCompiler) constant(t term, types typeSet, values []*value) *expr 
 		case typeNull, typeBoolean:
 			scalars = append(scalars, v.text)
 		case typeNumber, typeInteger:
-			if n := v.number(); (n.IsInt() || types&typeFraction != 0) && t.numberRule().allows(n) {
+			if n := v.number(); (n.IsInt() || types&typeFraction != 0) && c.allowsNumber(t.numberRule(), n) {
 				scalars = append(scalars, v.text)
 			}
 		case typeString:
@@ -196,7 +192,7 @@ func (c *schemaCompiler) constant(t term, types typeSet, values []*value) *expr 
 func (c *schemaCompiler) shapeOf(v *value) *schema {
 	only := func(part *value) *schema {
 		s := c.ofTypes(allTypes)
-		s.enums = []enum{newEnum(part)}
+		s.enums = []enum{c.newEnum(part)}
 		return s
 	}
 	s := c.newSchema(v)

@@ -149,23 +149,25 @@ func (v *value) count() int {
 }
 
 // canonical is the same text for values that JSON Schema counts as equal.
-func (v *value) canonical() string {
+func (b *builder) canonical(v *value) string {
 	var parts []string
+	text := v.text
 	switch v.kind {
 	case typeString:
-		return strconv.Quote(v.text)
+		text = strconv.Quote(v.text)
 	case typeNumber:
-		return v.number().String()
+		text = v.number().String()
 	case typeArray:
 		for _, item := range v.items {
-			parts = append(parts, item.canonical())
+			parts = append(parts, b.canonical(item))
 		}
-		return "[" + strings.Join(parts, ",") + "]"
+		text = "[" + strings.Join(parts, ",") + "]"
 	case typeObject:
 		for _, key := range slices.Sorted(maps.Keys(v.fields)) {
-			parts = append(parts, strconv.Quote(key), v.fields[key].canonical())
+			parts = append(parts, strconv.Quote(key), b.canonical(v.fields[key]))
 		}
-		return "{" + strings.Join(parts, ",") + "}"
+		text = "{" + strings.Join(parts, ",") + "}"
 	}
-	return v.text
+	b.spend(1 + len(text)/8)
+	return text
 }
