@@ -3,7 +3,8 @@
     python scripts/tiny_models.py [NAME ...]
 
 A checkpoint's numbers depend only on its name. The logits go to internal/model/testdata, one file
-for each case: a checkpoint under its own config, or under an edited one.
+for each case: a checkpoint under its own config, or under an edited one. Each also says how far
+transformers itself strays from them in 16 bits.
 """
 
 # The type stubs of tokenizers lack much of its API.
@@ -15,7 +16,9 @@ import json
 import shutil
 import tempfile
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -277,28 +280,36 @@ def write_checkpoint(name: str, tiny: Tiny) -> None:
     write_text_files(name, folder, config.get_text_config().vocab_size)
 
 
+def answer_of(load: Callable[..., Any], positions: int, kept: int) -> Config:
+    """Run random tokens through what load returns, which takes the arguments of from_pretrained."""
+    model = load(dtype=torch.float32, attn_implementation="eager")
+    text = model.config.get_text_config()
+    tokens = torch.randint(text.vocab_size, (1, positions), generator=torch.Generator().manual_seed(0))
+    logits = model(tokens).logits[0, :, :kept]
+    attention = "eager" if getattr(text, "attn_logit_softcapping", None) else None  # the default has no soft cap
+    errors = {}
+    for dtype in "bfloat16", "float16":
+        rounded = load(dtype=getattr(torch, dtype), attn_implementation=attention)(tokens).logits[0, :, :kept]
+        errors[dtype] = [float(f"{error:.3g}") for error in (rounded - logits).square().mean(-1).sqrt()]
+    encoded = base64.b64encode(logits.numpy().astype("<f4").tobytes()).decode()
+    return {"tokens": tokens[0].tolist(), "logits": encoded, "errors": errors}
+
+
+def write_json(path: Path, answer: Config) -> None:
+    """Write an object, a key to a line."""
+    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in answer.items())
+    path.write_text(f"{{\n{lines}\n}}\n")
+
+
 def write_answer(case: str, name: str, edit: Config) -> None:
-    """Load a checkpoint under an edited config, and save its float32 logits for random tokens."""
+    """Load a checkpoint under an edited config, and save its logits."""
     saved = json.loads((MODELS / name / "config.json").read_text())
     config = {key: value for key, value in (saved | edit).items() if value is not ...}
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(MODELS / name, scratch, dirs_exist_ok=True)
         Path(scratch, "config.json").write_text(json.dumps(config))
-        model = transformers.AutoModelForCausalLM.from_pretrained(
-            scratch, dtype=torch.float32, attn_implementation="eager"
-        )
-        vocab_size = model.config.get_text_config().vocab_size
-        tokens = torch.randint(vocab_size, (1, POSITIONS), generator=torch.Generator().manual_seed(0))
-        with torch.no_grad():
-            logits = model(tokens).logits[0, :, :LOGITS_KEPT]
-    answer = {
-        "checkpoint": name,
-        "config": config,
-        "tokens": tokens[0].tolist(),
-        "logits": base64.b64encode(logits.numpy().astype("<f4").tobytes()).decode(),
-    }
-    lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in answer.items())
-    (ANSWERS / f"{case}.json").write_text(f"{{\n{lines}\n}}\n")
+        answer = answer_of(partial(transformers.AutoModelForCausalLM.from_pretrained, scratch), POSITIONS, LOGITS_KEPT)
+    write_json(ANSWERS / f"{case}.json", {"checkpoint": name, "config": config} | answer)
 
 
 def main() -> None:
@@ -306,6 +317,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TINY))
     torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
     ANSWERS.mkdir(parents=True, exist_ok=True)
     for name in parser.parse_args().names or TINY:

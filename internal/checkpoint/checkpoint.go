@@ -81,18 +81,14 @@ func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
 		}
 		return t, nil
 	}
-	stored, ok := c.tensors[name]
-	if !ok {
-		return nil, fmt.Errorf("%s: tensor %s is missing", c.Dir, name)
+	stored, err := c.find(name, shape)
+	if err != nil {
+		return nil, err
 	}
-	if !slices.Equal(stored.Shape, shape) {
-		return nil, fmt.Errorf("%s: tensor %s has shape %v, but %s implies %v",
-			stored.file.Name(), name, stored.Shape, configFile, shape)
-	}
-	dtype, ok := floatFormats[stored.DType]
-	if !ok {
-		return nil, fmt.Errorf("%s: tensor %s is %q, and only F32, F16 and BF16 are supported",
-			stored.file.Name(), name, stored.DType)
+	dtype := elementFormats[stored.DType]
+	if !slices.Contains(numberFormats, dtype) {
+		return nil, fmt.Errorf("%s: tensor %s is %q, and only F32, F16 and BF16 are supported unless %s has a quantization_config for it",
+			stored.file.Name(), name, stored.DType, configFile)
 	}
 	t := &op.Tensor{Name: name, DType: dtype, Rows: 1, Cols: shape[len(shape)-1]}
 	for _, size := range shape[:len(shape)-1] {
@@ -100,6 +96,18 @@ func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
 	}
 	t.Source = stored.rows(t.RowBytes())
 	return t, nil
+}
+
+func (c *Checkpoint) find(name string, shape []int) (storedTensor, error) {
+	stored, ok := c.tensors[name]
+	if !ok {
+		return stored, fmt.Errorf("%s: tensor %s is missing", c.Dir, name)
+	}
+	if !slices.Equal(stored.Shape, shape) {
+		return stored, fmt.Errorf("%s: tensor %s has shape %v, but %s implies %v",
+			stored.file.Name(), name, stored.Shape, configFile, shape)
+	}
+	return stored, nil
 }
 
 // Close closes the weight files.
@@ -114,6 +122,9 @@ func (c *Checkpoint) Close() error {
 
 func (c *Checkpoint) readConfig(path string) error {
 	text, err := ReadJSON(path, new(struct{}))
+	if err == nil {
+		text, err = withQuantization(path, text)
+	}
 	if err != nil {
 		return err
 	}

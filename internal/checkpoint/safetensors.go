@@ -18,9 +18,14 @@ const (
 	maxHeaderBytes = 100_000_000 // the format's own limit
 )
 
-// floatFormats holds the element types that can be read. A file may have others, such as GPT-2's
+// elementFormats holds the element types that can be read. A file may have others, such as GPT-2's
 // boolean masks, as long as nobody asks for them.
-var floatFormats = map[string]op.DType{"F32": op.F32, "F16": op.F16, "BF16": op.BF16}
+var elementFormats = map[string]op.DType{
+	"F32": op.F32, "F16": op.F16, "BF16": op.BF16, "F8_E4M3": op.FP8, "I8": op.Byte, "I32": op.Int32,
+}
+
+// numberFormats are those that are not codes.
+var numberFormats = []op.DType{op.F32, op.F16, op.BF16}
 
 // entry is a tensor's description in the header.
 type entry struct {
@@ -83,7 +88,7 @@ func parseEntry(text []byte) (entry, error) {
 	if e.Span[0] < 0 || e.Span[1] < e.Span[0] || e.Span[1] > maxOffset {
 		return e, fmt.Errorf("impossible data_offsets %v", e.Span)
 	}
-	dtype, ok := floatFormats[e.DType]
+	dtype, ok := elementFormats[e.DType]
 	if !ok {
 		return e, nil
 	}

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"os"
+	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -17,7 +18,7 @@ func Matrices(file *os.File) (map[string]*op.Tensor, error) {
 	matrices := make(map[string]*op.Tensor, len(entries))
 	for name, e := range entries {
 		matrices[name] = nil
-		if dtype := floatFormats[e.DType]; dtype >= op.F32 && dtype <= op.BF16 && len(e.Shape) == 2 {
+		if dtype := elementFormats[e.DType]; slices.Contains(numberFormats, dtype) && len(e.Shape) == 2 {
 			t := &op.Tensor{Name: name, DType: dtype, Rows: e.Shape[0], Cols: e.Shape[1]}
 			t.Source, matrices[name] = storedTensor{e, file}.rows(t.RowBytes()), t
 		}

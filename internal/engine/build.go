@@ -57,12 +57,15 @@ func Build(ctx context.Context, name, dir string, o BuildOptions) (Built, error)
 	if err := s.load(nil); err != nil {
 		return Built{}, err
 	}
+	if err := s.settleQuantization(&o.Options); err != nil {
+		return Built{}, err
+	}
 	b := &build{source: s, BuildOptions: o}
 	if err := b.plan(); err != nil {
 		return Built{}, err
 	}
 	err = enginefile.Publish(dir, textFiles, func(partial string) error { return b.write(ctx, partial) })
-	return Built{dir, b.Layout, b.config.Model.DType, o.Quantization, b.bytes}, err
+	return Built{dir, b.Layout, b.config.Model.DType, s.quantization(&o.Options), b.bytes}, err
 }
 
 type build struct {
@@ -120,7 +123,7 @@ func (b *build) describe() {
 			Plugins:             enginefile.Plugins{TokensPerBlock: b.KVCache.TokensPerBlock, PagedContextFMHA: !b.NoPagedContext},
 		},
 	}
-	if algorithm, ok := enginefile.Algorithms[b.Quantization]; ok {
+	if algorithm, ok := enginefile.Algorithms[b.quantization(&b.Options)]; ok {
 		b.config.Model.Quantization.Algorithm = &algorithm
 	}
 }

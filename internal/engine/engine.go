@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"sync"
 
@@ -69,9 +68,9 @@ func Fetch(ctx context.Context, name string, o Options) (path string, err error)
 		Revision: o.Revision,
 		Progress: func(p hub.Progress) { o.report(p.File, p.Done, p.Total) },
 		Check: func(dir string) error {
-			config, err := os.ReadFile(filepath.Join(dir, "config.json"))
+			bare, err := checkpoint.Open(filepath.Join(dir, "config.json"))
 			if err == nil {
-				_, err = model.Parse(config)
+				_, err = model.Parse(bare.Config)
 			}
 			return err
 		},
@@ -132,6 +131,9 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 	if err := s.load(ranks); err != nil {
 		return err
 	}
+	if err := s.settleQuantization(o); err != nil {
+		return err
+	}
 	if s.built != nil {
 		header, limits := s.ranks[ranks[0].Index].Header, s.built.Limits
 		if err := o.repair(s.built, header); err != nil {
@@ -185,7 +187,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	e.grammars = sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab) })
 	e.Info = Info{
 		Family: s.architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
-		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: o.Quantization,
+		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: s.quantization(o),
 		MaxBatchSize: config.Slots, MaxNumTokens: config.MaxTokens, MaxSeqLen: config.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
 		Layout: e.world.Layout, Plan: plan, TokensPerBlock: config.BlockSize,
 	}

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 
@@ -46,8 +48,11 @@ func ReadOutline(ctx context.Context, name string, o Options) (*Outline, error) 
 	if err := s.load(nil); err != nil {
 		return nil, err
 	}
-	return &Outline{s}, s.fitContext(&o)
+	return &Outline{s}, cmp.Or(s.fitContext(&o), s.settleQuantization(&o))
 }
+
+// Quantization names the format of a checkpoint that is quantized already, or is empty.
+func (m *Outline) Quantization() string { return m.source.quantization(&Options{}) }
 
 // CheckLayout says why the model cannot be divided in that way, if it cannot.
 func (m *Outline) CheckLayout(l world.Layout) error { return m.source.architecture.CheckLayout(l) }
@@ -64,6 +69,10 @@ type Rehearsal struct {
 func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (r Rehearsal, err error) {
 	o.Device = "cuda"
 	if err := errors.Join(o.normalize(), o.Layout.Validate()); err != nil {
+		return r, err
+	}
+	o.Log = slog.New(slog.DiscardHandler)
+	if err := m.source.settleQuantization(&o); err != nil {
 		return r, err
 	}
 	device := devices[o.Device]

@@ -42,6 +42,8 @@ type Header struct {
 type index struct {
 	Header
 	Tensors map[string]entry `json:"tensors"`
+	// Formats is empty unless the checkpoint was quantized already.
+	Formats map[string]matrixFormat `json:"formats,omitempty"`
 }
 
 type entry struct {

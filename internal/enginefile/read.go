@@ -79,30 +79,37 @@ func (r *Rank) readAt(dst []byte, offset int64) error {
 
 // Bind gives an outline of this rank's program its numbers. They are read, and checked, as a back end
 // asks for them.
-func (r *Rank) Bind(p *op.Program) error {
+func (r *Rank) Bind(p *op.Program) (err error) {
 	c := contentsOf(p)
 	tensors := c.vectors
 	for _, w := range c.weights {
-		for i := range w.Parts {
-			if part := &w.Parts[i]; c.storesCodes(w) {
-				part.Stored = w.Quantization.Describe(part.Matrix)
-				for _, t := range part.Stored.Tensors() {
-					if err := r.bind(t, t.DType); err != nil {
-						return err
-					}
-				}
-			} else {
-				tensors = append(tensors, part.Matrix)
+		hasCodes := c.storesCodes(w)
+		// The outline knows only what the config says of a quantized checkpoint, and the files may have differed.
+		if len(r.Formats) > 0 || w.Parts[0].Stored != nil {
+			if w.Quantization, err = r.quantizationOf(w); err != nil {
+				return err
 			}
+			hasCodes = w.Quantization.Format != op.Unquantized
+		}
+		if hasCodes {
+			if err := r.bindCodes(w); err != nil {
+				return err
+			}
+			continue
+		}
+		for i := range w.Parts {
+			w.Parts[i].Stored, tensors = nil, append(tensors, w.Parts[i].Matrix)
 		}
 	}
 	for _, t := range tensors {
-		if err := r.bind(t, op.F32, op.F16, op.BF16); err != nil {
+		if err := r.bind(t, floatTypes...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+var floatTypes = []op.DType{op.F32, op.F16, op.BF16}
 
 func (r *Rank) bind(t *op.Tensor, allowed ...op.DType) error {
 	e := r.Tensors[t.Name]

@@ -25,6 +25,7 @@ const (
 type Writer struct {
 	header  Header
 	copies  []tensorCopy
+	formats map[string]matrixFormat
 	end     int64 // of the last tensor
 	file    io.WriterAt
 	buffers sync.Pool
@@ -46,12 +47,16 @@ type output struct {
 
 // NewWriter lays out a program's tensors. Unless dtype is 0, the matrices are converted to it.
 func NewWriter(header Header, p *op.Program, dtype op.DType) *Writer {
-	w, c := &Writer{header: header, end: headBytes}, contentsOf(p)
+	w, c := &Writer{header: header, end: headBytes, formats: map[string]matrixFormat{}}, contentsOf(p)
 	w.buffers.New = func() any { return new(buffers) }
 	for _, t := range c.vectors {
 		w.add(t, op.Quantization{}, t)
 	}
 	for _, weight := range c.weights {
+		if weight.Parts[0].Stored != nil {
+			w.addStored(weight)
+			continue
+		}
 		for _, part := range weight.Parts {
 			if c.storesCodes(weight) {
 				w.add(part.Matrix, weight.Quantization, weight.Quantization.Describe(part.Matrix).Tensors()...)
@@ -82,7 +87,7 @@ func (w *Writer) Bytes() int64 { return w.end - headBytes }
 // Write returns the checksum of the index. After each tensor, progress hears how many of Bytes are done.
 func (w *Writer) Write(ctx context.Context, file io.WriterAt, progress func(done int64)) (uint32, error) {
 	w.file = file
-	contents := index{w.header, map[string]entry{}}
+	contents := index{w.header, map[string]entry{}, w.formats}
 	for _, c := range w.copies {
 		if err := w.copyTensor(ctx, c); err != nil {
 			return 0, err

@@ -21,6 +21,7 @@ const (
 
 var optionalFiles = []string{
 	"generation_config.json",
+	"hf_quant_config.json",
 	"tokenizer.json",
 	"tokenizer_config.json",
 	"special_tokens_map.json",

@@ -24,7 +24,8 @@ type Config struct {
 	MaxSeqLen int
 	Vocab     int
 	// DType is the precision in which the config says that the weights are stored.
-	DType op.DType
+	DType     op.DType
+	Quantized Quantized
 
 	width, mlpWidth         int
 	heads, kvHeads, headDim int
@@ -110,10 +111,6 @@ func Parse(configJSON []byte) (*Config, error) {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
 	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
-	if s.has("quantization_config") {
-		s.refuse("quantization_config (%q) is not supported: use the unquantized checkpoint with --quantization",
-			get[string](s.object("quantization_config"), "quant_method"))
-	}
 	if f, ok := families[c.Family]; ok {
 		refuseOtherTasks(s)
 		s.merge(s.object("text_config")) // a model that also sees images runs as its text model
@@ -126,6 +123,7 @@ func Parse(configJSON []byte) (*Config, error) {
 		s.refuse("unknown architecture: model_type is %q, and the known ones are %s",
 			c.Family, strings.Join(Families(), ", "))
 	}
+	c.readQuantization(s)
 	if err := s.err(); err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}

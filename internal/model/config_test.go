@@ -77,8 +77,8 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 		{"llama", `{"dtype": "int8"}`, `dtype "int8"`},
 		{"llama", `{"is_causal": false}`, `is_causal`},
 		{
-			"llama", `{"quantization_config": {"quant_method": "awq"}, "hidden_act": "mish", "sliding_window": 8}`,
-			`awq|hidden_act "mish"|sliding_window`,
+			"llama", `{"quantization_config": {"quant_method": "hqq"}, "hidden_act": "mish", "sliding_window": 8}`,
+			`hqq|hidden_act "mish"|sliding_window`,
 		},
 		{"gpt2", `{"add_cross_attention": true}`, `add_cross_attention`},
 		{"gpt2", `{"n_head": 5}`, `32 does not divide into 5 heads`},
@@ -124,6 +124,9 @@ func checkParse(t *testing.T, text []byte, random *checkpoint.Checkpoint) {
 func FuzzParse(f *testing.F) {
 	for _, a := range readAnswers(f) {
 		f.Add([]byte(a.Config))
+	}
+	for _, config := range quantizedConfigs(f) {
+		f.Add(config)
 	}
 	f.Add([]byte("null"))
 	random := open(f, filepath.Join(modelsDir, "llama", "config.json"))

@@ -12,7 +12,8 @@ import (
 type Options struct {
 	// Rank is zero for the whole model.
 	Rank world.Rank
-	// Layers applies to the matrices of attention and the MLP.
+	// Layers applies to the matrices of attention and the MLP. It and Output must be zero for a
+	// checkpoint that is quantized already.
 	Layers op.Quantization
 	// Output applies to the output matrix, and so to the token embedding of a tied model.
 	Output op.Quantization

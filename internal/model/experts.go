@@ -34,7 +34,7 @@ func (f *finder) experts(prefix, as string) *mixture {
 	m := &mixture{mixtureConfig: &f.mixture}
 	names := m.layouts[max(0, slices.IndexFunc(m.layouts, func(l expertLayout) bool { return l.stacked && f.files.Has(prefix+l.down) }))]
 	// The router keeps its precision: it is small, and an error in it changes which experts run.
-	router := &op.Weight{Parts: []op.Part{f.part(prefix+names.router, false, f.width, m.experts)}}
+	router := join(f.part(prefix+names.router, false, f.width, m.experts)).Decoded(op.F32)
 	m.router = matrix{Weight: router, name: as + "router", split: copied}
 
 	find := func(names []string, inputs int, outputs ...int) (weights []*op.Weight) {
@@ -53,6 +53,7 @@ func (f *finder) experts(prefix, as string) *mixture {
 		}
 	}
 	ups, downs := find(names.up, f.width, m.width, m.width), find([]string{names.down}, m.width, f.width)
+	ups, downs = inOneForm(ups), inOneForm(downs)
 	for i := range m.experts {
 		m.ups = append(m.ups, matrix{Weight: ups[i], name: fmt.Sprintf("%sexperts.%d.up", as, i), split: byOutputs})
 		m.downs = append(m.downs, matrix{Weight: downs[i], name: fmt.Sprintf("%sexperts.%d.down", as, i), split: byInputs})

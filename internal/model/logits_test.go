@@ -17,13 +17,33 @@ import (
 
 const modelsDir = "../../testdata/models"
 
-// answer is a file of testdata, written by scripts/tiny_models.py.
+// answer is a file written by scripts/tiny_models.py or scripts/quantized_models.py.
 type answer struct {
 	Checkpoint string
 	Config     json.RawMessage
 	Tokens     []int32
 	// Logits holds the first few of each position, as float32.
 	Logits []byte
+	// Errors has, for each 16-bit type, the root mean square at each position by which transformers misses those.
+	Errors map[string][]float64
+}
+
+func readAnswer(t testing.TB, path string) (a answer) {
+	check(t, json.Unmarshal(must(os.ReadFile(path))(t), &a))
+	return a
+}
+
+func (a answer) record(t *testing.T) *op.Program {
+	config := must(model.Parse(a.Config))(t)
+	config.Stretch(len(a.Tokens))
+	return must(model.Record(config, open(t, filepath.Join(modelsDir, a.Checkpoint)), model.Options{}))(t)
+}
+
+func (a answer) logitsAt(position int) []float32 {
+	rowBytes := len(a.Logits) / len(a.Tokens)
+	row := make([]float32, rowBytes/op.F32.Size())
+	op.F32.Decode(row, a.Logits[position*rowBytes:])
+	return row
 }
 
 func readAnswers(t testing.TB) map[string]answer {
@@ -33,9 +53,7 @@ func readAnswers(t testing.TB) map[string]answer {
 	}
 	answers := map[string]answer{}
 	for _, path := range paths {
-		var a answer
-		check(t, json.Unmarshal(must(os.ReadFile(path))(t), &a))
-		answers[strings.TrimSuffix(filepath.Base(path), ".json")] = a
+		answers[strings.TrimSuffix(filepath.Base(path), ".json")] = readAnswer(t, path)
 	}
 	return answers
 }
@@ -47,14 +65,8 @@ func TestLogitsMatchTransformers(t *testing.T) {
 	for name, a := range readAnswers(t) {
 		for device, backend := range backends {
 			t.Run(name+"/"+device, func(t *testing.T) {
-				config := must(model.Parse(a.Config))(t)
-				config.Stretch(len(a.Tokens))
-				program := must(model.Record(config, open(t, filepath.Join(modelsDir, a.Checkpoint)), model.Options{}))(t)
-				want := make([]float32, len(a.Logits)/op.F32.Size())
-				op.F32.Decode(want, a.Logits)
-				kept := len(want) / len(a.Tokens)
-				for position, logits := range score(t, backend, program, a.Tokens) {
-					for token, want := range want[position*kept:][:kept] {
+				for position, logits := range score(t, backend, a.record(t), op.F32, a.Tokens) {
+					for token, want := range a.logitsAt(position) {
 						if got := logits[token]; !(math.Abs(float64(got-want)) <= 1e-4) {
 							t.Fatalf("position %d, token %d: logit %v, transformers has %v", position, token, got, want)
 						}
@@ -77,13 +89,15 @@ func TestEveryFamilyIsCompared(t *testing.T) {
 	}
 }
 
+func configFor(dtype op.DType, tokens []int32) op.Config {
+	return op.Config{DType: dtype, KVDType: dtype, Slots: 1, MaxTokens: 16, MaxSeqLen: len(tokens), BlockSize: 16}
+}
+
 // score returns the logits after every token. Its chunks end on both sides of the windows of 8 and
-// of the blocks of 16.
-func score(t *testing.T, backend op.Backend, program *op.Program, tokens []int32) [][]float32 {
-	const blockSize, blocks = 16, 3
-	config := op.Config{
-		DType: op.F32, KVDType: op.F32, Slots: 1, MaxTokens: len(tokens), MaxSeqLen: len(tokens), BlockSize: blockSize,
-	}
+// of the blocks of 16, and are of one token, of a few and of many, which a GPU has kernels for.
+func score(t *testing.T, backend op.Backend, program *op.Program, dtype op.DType, tokens []int32) [][]float32 {
+	const blocks = 3
+	config := configFor(dtype, tokens)
 	step := &op.Step{Setups: []op.Setup{{
 		Tokens: tokens, PromptLen: int32(len(tokens)), Sampling: op.Sampling{Report: op.Report{Logits: true}},
 	}}}
@@ -97,7 +111,7 @@ func score(t *testing.T, backend op.Backend, program *op.Program, tokens []int32
 	defer func() { check(t, runner.Close()) }()
 
 	var logits [][]float32
-	for _, end := range []int{7, 8, 9, 30, len(tokens)} {
+	for _, end := range []int{7, 8, 9, 22, 23, 24, 25, 26, 27, 30, len(tokens)} {
 		start, count := int32(len(logits)), int32(end-len(logits))
 		step.Rows = []op.Row{{Start: start, Count: count, Scored: count, Sample: end == len(tokens)}}
 		check(t, runner.Submit(step))

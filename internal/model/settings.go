@@ -130,8 +130,51 @@ func (s *settings) setDefaults(object string) {
 // refuseUnread refuses each of the keys that is switched on and that nothing has read.
 func (s *settings) refuseUnread(keys []string) {
 	for _, key := range keys {
-		if !s.read[key] && s.has(key) && !slices.Contains([]string{"false", "0", "{}"}, s.show(key)) {
+		if s.isUnread(key) {
 			s.refuse("%q: %s is not supported for this model_type", s.path+key, s.show(key))
 		}
 	}
+}
+
+// oneOf returns a key's value in lower case and without quotes, or "" if it is absent. Any but the
+// supported ones is refused.
+func (s *settings) oneOf(key string, supported ...string) string {
+	if !s.has(key) {
+		return ""
+	}
+	value := strings.ToLower(strings.Trim(s.show(key), `"`))
+	if !slices.Contains(supported, value) {
+		s.refuse("%s%s %s is not supported, only %s", s.path, key, s.show(key), strings.Join(supported, ", "))
+	}
+	return value
+}
+
+// disregard accepts keys that do not change the mathematics.
+func (s *settings) disregard(keys ...string) {
+	for _, key := range keys {
+		s.read[key] = true
+	}
+}
+
+// inherit fills the absent keys from an object that answers for them itself.
+func (s *settings) inherit(parent *settings) {
+	for key, value := range parent.values {
+		if s.values[key] == nil {
+			s.values[key], s.read[key] = value, true
+		}
+	}
+}
+
+// refuseOthers is for an object in which any key may change the mathematics. It refuses all that are
+// switched on and that nothing has read.
+func (s *settings) refuseOthers() {
+	for _, key := range s.keys() {
+		if s.isUnread(key) {
+			s.refuse("%q: %s is not supported", s.path+key, s.show(key))
+		}
+	}
+}
+
+func (s *settings) isUnread(key string) bool {
+	return !s.read[key] && s.has(key) && !slices.Contains([]string{"false", "0", "{}", "[]"}, s.show(key))
 }

@@ -68,6 +68,7 @@ func (m matrix) shard(rank world.Rank) *op.Weight {
 		part, cols := parts[0], m.Cols()/rank.TP
 		part.Origin.Col = rank.Tensor() * cols
 		part.Matrix = sliceCols(part.Matrix, rank.Tensor()*cols, cols)
+		part.Stored, w.Quantization = sliceInputs(part.Stored, m.Quantization, m.Cols(), rank.Tensor()*cols, cols)
 		if rank.Tensor() > 0 {
 			part.Bias = nil // the sum must have it once
 		}
@@ -90,7 +91,8 @@ func slicePart(part op.Part, first, rows int) op.Part {
 		return part
 	}
 	part.Origin.Row = first
-	part.Matrix = sliceRows(part.Matrix, first, rows)
+	cut := func(t *op.Tensor) *op.Tensor { return sliceRows(t, first, rows) }
+	part.Matrix, part.Stored = cut(part.Matrix), part.Stored.Map(cut)
 	if part.Bias != nil {
 		part.Bias = sliceCols(part.Bias, first, rows)
 	}

@@ -35,30 +35,56 @@ func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 	})
 }
 
-// wholeRows holds the buffers of sliceCols, which would otherwise make as much garbage as there are weights.
-var wholeRows = sync.Pool{New: func() any { return new([]byte) }}
+// sourceRows holds the buffers of views, which would otherwise make as much garbage as there are weights.
+var sourceRows = sync.Pool{New: func() any { return new([]byte) }}
+
+// derive returns a matrix in which each of t's rows becomes several. convert makes the nth of them.
+func derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(dst, src []byte, nth int)) *op.Tensor {
+	rowBytes := cols * dtype.Size()
+	v := view(t, rows, cols, func(dst []byte, first int) error {
+		count := len(dst) / rowBytes
+		from, to := first/several, ceilDiv(first+count, several)
+		buffer := sourceRows.Get().(*[]byte)
+		defer sourceRows.Put(buffer)
+		*buffer = slices.Grow((*buffer)[:0], (to-from)*t.RowBytes())
+		src := (*buffer)[:(to-from)*t.RowBytes()]
+		if err := t.Source.ReadRows(src, from); err != nil {
+			return err
+		}
+		for row := first; row < first+count; row++ {
+			convert(dst[(row-first)*rowBytes:][:rowBytes], src[(row/several-from)*t.RowBytes():][:t.RowBytes()], row%several)
+		}
+		return nil
+	})
+	v.DType = dtype
+	return v
+}
+
+// mapRows returns what convert makes of each row.
+func mapRows(t *op.Tensor, dtype op.DType, cols int, convert func(dst, src []byte)) *op.Tensor {
+	return derive(t, dtype, t.Rows, cols, 1, func(dst, src []byte, _ int) { convert(dst, src) })
+}
 
 // sliceCols returns count columns from offset on.
 func sliceCols(t *op.Tensor, offset, count int) *op.Tensor {
 	if count == t.Cols {
 		return t
 	}
-	size := t.DType.Size()
-	v := view(t, t.Rows, count, func(dst []byte, first int) error {
-		buffer := wholeRows.Get().(*[]byte)
-		defer wholeRows.Put(buffer)
-		*buffer = slices.Grow((*buffer)[:0], len(dst)/count*t.Cols)
-		whole := (*buffer)[:len(dst)/count*t.Cols]
-		if err := t.Source.ReadRows(whole, first); err != nil {
-			return err
-		}
-		for row := range len(whole) / t.RowBytes() {
-			copy(dst[row*count*size:][:count*size], whole[row*t.RowBytes()+offset*size:])
-		}
-		return nil
-	})
+	v := mapRows(t, t.DType, count, func(dst, src []byte) { copy(dst, src[offset*t.DType.Size():]) })
 	v.Random.Seed += uint64(offset) << 44
 	return v
+}
+
+// pickCols returns the listed columns.
+func pickCols(t *op.Tensor, columns []int32) *op.Tensor {
+	size := t.DType.Size()
+	return mapRows(t, t.DType, len(columns), func(dst, src []byte) {
+		for i, col := range columns {
+			for b := range size {
+				dst[i*size+b] = src[int(col)*size+b]
+			}
+		}
+	})
 }
 
 // strideRows returns count rows out of every stride, from offset on.
@@ -80,20 +106,19 @@ func affine(t *op.Tensor, scale, offset float32) *op.Tensor {
 	if scale == 1 && offset == 0 {
 		return t
 	}
-	v := view(t, t.Rows, t.Cols, func(dst []byte, first int) error {
-		numbers := make([]float32, len(dst)/op.F32.Size())
-		stored := dst[:len(numbers)*t.DType.Size()]
-		if err := t.Source.ReadRows(stored, first); err != nil {
-			return err
-		}
-		t.DType.Decode(numbers, stored)
+	return widened(t, scale, offset)
+}
+
+// widened is affine, and float32 even where that changes no number.
+func widened(t *op.Tensor, scale, offset float32) *op.Tensor {
+	v := mapRows(t, op.F32, t.Cols, func(dst, src []byte) {
+		numbers := make([]float32, t.Cols)
+		t.DType.Decode(numbers, src)
 		for i, x := range numbers {
 			numbers[i] = float32(x*scale) + offset
 		}
 		op.F32.Encode(dst, numbers)
-		return nil
 	})
-	v.DType = op.F32
 	v.Random.Mean, v.Random.Deviation = t.Random.Mean*scale+offset, t.Random.Deviation*scale
 	return v
 }

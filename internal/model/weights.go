@@ -75,7 +75,7 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 	w.finalNorm = f.norm(root, names.finalNorm, "final_norm")
 	w.finalNorm.gain = affine(w.finalNorm.gain, float32(c.logitScale), 0)
 	w.output = f.output(root, w.tokens)
-	w.output.Quantization = options.Output
+	w.output.Quantization = cmp.Or(w.output.Quantization, options.Output)
 	return w, f.err
 }
 
@@ -121,12 +121,12 @@ func (f *finder) layer(prefix, as string, l layerConfig) layerWeights {
 
 // linear finds a layer's weight, which has a part for each of the outputs.
 func (f *finder) linear(prefix string, names []string, biased bool, inputs int, outputs ...int) *op.Weight {
-	w := &op.Weight{Quantization: f.options.Layers}
+	var parts []formed
 	if len(names) == len(outputs) {
 		for i, name := range names {
-			w.Parts = append(w.Parts, f.part(prefix+name, biased, inputs, outputs[i]))
+			parts = append(parts, f.part(prefix+name, biased, inputs, outputs[i]))
 		}
-		return w
+		return join(parts...)
 	}
 	total := 0
 	for _, rows := range outputs {
@@ -139,22 +139,25 @@ func (f *finder) linear(prefix string, names []string, biased bool, inputs int, 
 		if f.layout.qkvByHead && len(outputs) == 3 {
 			cut = func(t *op.Tensor) *op.Tensor { return strideRows(t, i*f.headDim, f.headDim, 3*f.headDim) }
 		}
-		part := op.Part{Matrix: cut(fused.Matrix)}
+		part := fused
+		part.Matrix, part.Stored = cut(fused.Matrix), fused.Stored.Map(cut)
 		if biased {
 			part.Bias = transpose(cut(transpose(fused.Bias)))
 		}
-		w.Parts = append(w.Parts, part)
+		parts = append(parts, part)
 		first += rows
 	}
-	return w
+	return join(parts...)
 }
 
-func (f *finder) part(name string, biased bool, inputs, outputs int) op.Part {
-	var part op.Part
-	if f.layout.transposed {
-		part.Matrix = transpose(f.tensor(name+".weight", randomMatrix, inputs, outputs))
-	} else {
-		part.Matrix = f.tensor(name+".weight", randomMatrix, outputs, inputs)
+func (f *finder) part(name string, biased bool, inputs, outputs int) formed {
+	part, ok := f.quantized(name, inputs, outputs)
+	switch {
+	case ok:
+	case f.layout.transposed:
+		part.Matrix, part.Quantization = transpose(f.tensor(name+".weight", randomMatrix, inputs, outputs)), f.options.Layers
+	default:
+		part.Matrix, part.Quantization = f.tensor(name+".weight", randomMatrix, outputs, inputs), f.options.Layers
 	}
 	if biased {
 		part.Bias = f.tensor(name+".bias", randomMatrix, outputs)
@@ -166,21 +169,29 @@ func (f *finder) part(name string, biased bool, inputs, outputs int) op.Part {
 // two matrices which differ.
 func (f *finder) output(root string, tokens *op.Weight) *op.Weight {
 	name := f.layout.output
-	if beside := strings.TrimSuffix(root, "model.") + name; f.files.Has(beside + ".weight") {
+	if beside := strings.TrimSuffix(root, "model.") + name; f.hasMatrix(beside) {
 		name = beside
 	}
 	tied := f.tied && !f.bias.logits
-	if tied && !f.files.Has(name+".weight") {
+	if tied && !f.hasMatrix(name) {
 		return tokens
 	}
-	own := table(f.tensor(name+".weight", randomMatrix, f.Vocab, f.width))
-	if tied && f.err == nil && bytes.Equal(f.middleRow(own), f.middleRow(tokens)) {
+	part, quantized := f.quantized(name, f.width, f.Vocab)
+	if !quantized {
+		part.Matrix = f.tensor(name+".weight", randomMatrix, f.Vocab, f.width)
+	}
+	own := join(part)
+	if tied && !quantized && f.err == nil && bytes.Equal(f.middleRow(own), f.middleRow(tokens)) {
 		return tokens
 	}
 	if f.bias.logits {
 		own.Parts[0].Bias = f.tensor(name+".bias", randomMatrix, f.Vocab)
 	}
 	return named(own, "output")
+}
+
+func (f *finder) hasMatrix(module string) bool {
+	return slices.ContainsFunc([]string{".weight", ".qweight", ".weight_packed"}, func(suffix string) bool { return f.files.Has(module + suffix) })
 }
 
 // middleRow stands for a whole output matrix: training changes every row of one.

@@ -20,6 +20,8 @@ const (
 	FP8
 	// Byte holds the codes and zero points of a Stored matrix, and is no format to compute in.
 	Byte
+	// Int32 is no such format either: files hold packed codes and the order of columns in it.
+	Int32
 )
 
 // MaxFP8 is the largest FP8 number.
@@ -37,13 +39,15 @@ func (d DType) String() string {
 		return "fp8"
 	case Byte:
 		return "uint8"
+	case Int32:
+		return "int32"
 	}
 	return fmt.Sprintf("DType(%d)", uint8(d))
 }
 
 // Size is the number of bytes in one element.
 func (d DType) Size() int {
-	return [...]int{F32: 4, F16: 2, BF16: 2, FP8: 1, Byte: 1}[d]
+	return [...]int{F32: 4, F16: 2, BF16: 2, FP8: 1, Byte: 1, Int32: 4}[d]
 }
 
 // Round returns the number of this format that is nearest to x, with ties to even.

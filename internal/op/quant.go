@@ -8,8 +8,8 @@ import (
 // Quantization says how a Weight is stored. The zero value keeps the tensor's own precision.
 type Quantization struct {
 	Format Format
-	// GroupSize is the number of neighbouring inputs that share a scale in the integer formats:
-	// 32, 64 or 128. A row's last group may be shorter.
+	// GroupSize is the number of neighbouring inputs that share a scale: 32, 64 or 128, and 0
+	// with FormatFP8. A row's last group may be shorter.
 	GroupSize int
 }
 
@@ -26,17 +26,26 @@ const (
 	FormatInt8
 	// FormatInt4 stores 4-bit codes in groups: see QuantizeGroup.
 	FormatInt4
+	// FormatFP8Groups is FP8 codes in groups, each with a scale, and leaves the product's input as it
+	// is. Nothing quantizes to it, so its parts are always Stored.
+	FormatFP8Groups
 )
+
+// GroupSizes are the values of GroupSize that back ends take.
+var GroupSizes = []int{32, 64, 128}
 
 // DefaultGroupSize is the GroupSize of the weights that aloft quantizes itself.
 const DefaultGroupSize = 64
 
 func (f Format) String() string {
-	return [...]string{"none", "fp8", "int8", "int4"}[f]
+	return [...]string{"none", "fp8", "int8", "int4", "fp8-groups"}[f]
 }
 
 // Bits is the width of one code, or 0 for Unquantized.
-func (f Format) Bits() int { return [...]int{0, 8, 8, 4}[f] }
+func (f Format) Bits() int { return [...]int{0, 8, 8, 4, 8}[f] }
+
+// Integer reports whether the codes are integers, which have zero points.
+func (f Format) Integer() bool { return f == FormatInt8 || f == FormatInt4 }
 
 // FP8Scale returns the scale that maps the largest magnitude in row to MaxFP8.
 func FP8Scale(row []float32) float32 {

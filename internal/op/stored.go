@@ -8,12 +8,14 @@ import (
 // Stored is a matrix that is already in its Weight's Quantization. A file that packs its codes
 // otherwise, or shares scales between rows, is presented in this form by the tensors' Sources.
 type Stored struct {
-	// Codes is FP8 for FormatFP8, and otherwise Byte. Of two 4-bit codes, the first is the low half.
+	// Codes is Byte for integers, and otherwise FP8. Of two 4-bit codes, the first is the low half.
 	Codes *Tensor
-	// Scales has a column for each group, in F16, or one for FormatFP8, in F32.
+	// Scales has a column for each group, in F16, BF16 or F32, or one for FormatFP8, in F32.
 	Scales *Tensor
-	// Zeros has a Byte for each scale, or is nil for FormatFP8.
+	// Zeros has a Byte for each scale, or is nil for FP8 codes.
 	Zeros *Tensor
+	// Order is the same in all of a Weight's parts, and nil with FormatFP8.
+	Order Order
 }
 
 // Describe returns the tensors in which q stores a matrix, without their sources.
@@ -25,7 +27,12 @@ func (q Quantization) Describe(matrix *Tensor) *Stored {
 		return &Stored{Codes: tensor(".codes", FP8, matrix.Cols), Scales: tensor(".scales", F32, 1)}
 	}
 	groups := (matrix.Cols + q.GroupSize - 1) / q.GroupSize
-	return &Stored{tensor(".codes", Byte, (matrix.Cols*q.Format.Bits()+7)/8), tensor(".scales", F16, groups), tensor(".zeros", Byte, groups)}
+	if !q.Format.Integer() {
+		return &Stored{Codes: tensor(".codes", FP8, matrix.Cols), Scales: tensor(".scales", F32, groups)}
+	}
+	return &Stored{
+		Codes: tensor(".codes", Byte, (matrix.Cols*q.Format.Bits()+7)/8), Scales: tensor(".scales", F16, groups), Zeros: tensor(".zeros", Byte, groups),
+	}
 }
 
 // Tensors lists the codes, the scales and any zero points.
@@ -34,6 +41,18 @@ func (s *Stored) Tensors() []*Tensor {
 		return []*Tensor{s.Codes, s.Scales}
 	}
 	return []*Tensor{s.Codes, s.Scales, s.Zeros}
+}
+
+// Map returns s with what view makes of each of its tensors, or nil for nil.
+func (s *Stored) Map(view func(*Tensor) *Tensor) *Stored {
+	if s == nil {
+		return nil
+	}
+	mapped := &Stored{Codes: view(s.Codes), Scales: view(s.Scales), Order: s.Order}
+	if s.Zeros != nil {
+		mapped.Zeros = view(s.Zeros)
+	}
+	return mapped
 }
 
 // StoredRows is some rows of each of a Stored's tensors.

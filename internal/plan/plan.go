@@ -162,7 +162,9 @@ func (q Question) try(outline *engine.Outline, setup Setup) (Fit, error) {
 func (q Question) setups(outline *engine.Outline) (setups []Setup, err error) {
 	layouts, err := q.layouts(outline)
 	precisions := []Precision{{"none", "auto"}, {"fp8", "fp8"}, {"int8", "auto"}, {"int4", "auto"}}
-	if q.Options.Quantization != "" {
+	if own := outline.Quantization(); own != "" {
+		precisions = []Precision{{own, "auto"}}
+	} else if q.Options.Quantization != "" {
 		precisions = []Precision{{strings.ToLower(q.Options.Quantization), "auto"}}
 	}
 	for _, precision := range precisions {

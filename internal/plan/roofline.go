@@ -3,6 +3,7 @@ package plan
 import (
 	"math"
 
+	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -79,7 +80,7 @@ func overlapped(reading, arithmetic float64) float64 { return math.Hypot(reading
 
 func (r roofline) product(w *op.Weight, tokens int, bytes float64) float64 {
 	weights, rate := float64(w.Rows()*w.Cols()), r.FLOPsPerSecond
-	switch q := w.Quantization; q.Format {
+	switch q := cuda.HeldAs(w); q.Format {
 	case op.Unquantized:
 		bytes += weights * float64(r.config.DType.Size())
 	case op.FormatFP8:

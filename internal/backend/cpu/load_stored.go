@@ -1,13 +1,39 @@
 package cpu
 
 import (
-	"encoding/binary"
+	"math"
+	"slices"
 
 	"github.com/x448/float16"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
 	"github.com/aloft/aloft/internal/op"
 )
+
+// loadable decodes what the kernels cannot hold: FP8 in groups, and in float32 a scale's 24 bits.
+func (m *machine) loadable(w *op.Weight) *op.Weight {
+	wide := slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Stored != nil && p.Stored.Scales.DType == op.F32 })
+	if format := w.Quantization.Format; format == op.FormatFP8Groups || format.Integer() && wide && m.config.DType == op.F32 {
+		return w.Decoded(m.config.DType)
+	}
+	return w
+}
+
+// rescaled reports whether a part's scales may lie outside the range of float16, in which the kernels
+// hold them. Each row then has a power of two taken out.
+func (p *part) rescaled() bool {
+	return p.stored != nil && p.stored.Zeros != nil && p.stored.Scales.DType != op.F16
+}
+
+// rescale brings the largest of a row's scales to the top of float16's range, and returns what undoes that.
+func rescale(scales []float32) float32 {
+	_, exponent := math.Frexp(float64(max(slices.Max(scales), -slices.Min(scales), 0x1p-100)))
+	unit := float32(math.Ldexp(1, exponent-15))
+	for i := range scales {
+		scales[i] /= unit
+	}
+	return unit
+}
 
 // packStoredCodes is packStrip for a part that comes with its integer codes.
 func (k *packer) packStoredCodes(first int) error {
@@ -22,7 +48,12 @@ func (k *packer) packStoredCodes(first int) error {
 	groupBytes, lines, lineCells := w.PanelBytes(w.group, w.group), w.group/len(w.Shifts), w.LineBytes()/4
 	spread := w.spread
 	k.raw = resized(k.raw, 4*w.depth/len(w.Shifts))
+	k.rows = resized(k.rows, stored.Scales.Cols)
 	for row := range rows {
+		stored.Scales.DType.Decode(k.rows, k.storedRows.Scales[row*stored.Scales.RowBytes():])
+		if k.part.rescaled() {
+			k.part.rowScales[first+row] = rescale(k.rows)
+		}
 		clear(k.raw[copy(k.raw, k.storedRows.Codes[row*stored.Codes.Cols:][:stored.Codes.Cols]):])
 		panel, output, words := w.panel(k.part, first/w.Width), first%w.Width+row, kernel.View[uint32](k.raw)
 		for col := 0; col < w.depth; col += w.group {
@@ -30,10 +61,10 @@ func (k *packer) packStoredCodes(first int) error {
 			for line, word := range words[:lines] {
 				cells[line*lineCells] = spread[0][byte(word)] | spread[1][byte(word>>8)] | spread[2][byte(word>>16)] | spread[3][word>>24]
 			}
-			group := row*stored.Scales.Cols + col/w.quantization.GroupSize
+			group := col / w.quantization.GroupSize
 			scales, zeros := w.GroupScales(panel[:groupBytes])
-			scales[output] = float16.Frombits(binary.LittleEndian.Uint16(k.storedRows.Scales[2*group:]))
-			zeros[output] = k.storedRows.Zeros[group]
+			scales[output] = float16.Fromfloat32(k.rows[group])
+			zeros[output] = k.storedRows.Zeros[row*stored.Zeros.Cols+group]
 			panel, words = panel[groupBytes:], words[lines:]
 		}
 	}

@@ -125,9 +125,10 @@ func (x *matmul) prepare(worker, from, to int) {
 	w := x.w
 	for row := from; row < to; row++ {
 		in := x.in.row(row)
-		if w.cols < w.depth || w.emulatesFP8() {
+		if w.cols < w.depth || w.emulatesFP8() || w.order != nil {
 			padded := x.m.workers[worker].floats[:w.depth]
 			clear(padded[copy(padded, in):])
+			w.order.Gather(padded, in)
 			in = padded
 		}
 		if w.emulatesFP8() {

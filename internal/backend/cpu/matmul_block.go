@@ -35,8 +35,10 @@ func (b *block) compute(next uintptr) {
 	column := b.panel * b.w.Width
 	for row := range b.rows {
 		sums := b.sumsOf(row)
-		if b.w.emulatesFP8() {
+		if b.part.rowScales != nil {
 			b.m.Mul(sums, sums, b.part.rowScales[column:])
+		}
+		if b.w.emulatesFP8() {
 			b.m.Affine(sums, sums, b.inputScales[b.row+row], 0)
 		}
 		if b.part.bias != nil {

@@ -36,7 +36,7 @@ func validate(p *op.Program, cfg op.Config) error {
 			if w == nil || w.Quantization.Format < op.FormatInt8 {
 				continue
 			}
-			if size := w.Quantization.GroupSize; !slices.Contains([]int{32, 64, 128}, size) {
+			if size := w.Quantization.GroupSize; !slices.Contains(op.GroupSizes, size) {
 				return fmt.Errorf("%s: group size %d is not 32, 64 or 128", w.Parts[0].Matrix.Name, size)
 			}
 		}

@@ -14,6 +14,7 @@ type weight struct {
 	clips        []float32
 	spread       *[4][256]uint32 // see spreadFor
 	cols         int
+	order        op.Order
 	depth        int // cols, padded with zeros to what the kernels take
 	group        int // of the integer kernels, which divides the quantization's
 	panelBytes   int
@@ -28,7 +29,8 @@ type part struct {
 	panels int
 	packed []byte
 	bias   *vector // or nil
-	// rowScales restores the magnitudes of FormatFP8, whose numbers are stored as bfloat16.
+	// rowScales restores the magnitudes of FormatFP8, whose numbers are stored as bfloat16, and those
+	// of a part that is rescaled.
 	rowScales []float32
 }
 
@@ -39,23 +41,25 @@ func (m *machine) weight(source *op.Weight) *weight {
 	if w, ok := m.weights[source]; ok || source == nil {
 		return w
 	}
-	w := &weight{Product: m.productFor(source), quantization: source.Quantization, cols: source.Cols()}
+	w := &weight{}
+	m.weights[source], m.weightOrder = w, append(m.weightOrder, w)
+	source = m.loadable(source)
+	*w = weight{Product: m.productFor(source), quantization: source.Quantization, cols: source.Cols(), order: source.Order()}
 	w.depth = roundUp(w.cols, kernel.Line)
 	if w.Integer() {
 		w.clips, w.spread = w.quantization.Format.Clips(), spreadFor(w.Shifts)
-		w.depth, w.group = roundUp(w.cols, w.quantization.GroupSize), w.Group(w.quantization.GroupSize)
+		w.depth, w.group = roundUp(w.order.Cols(w.cols), w.quantization.GroupSize), w.Group(w.quantization.GroupSize)
 	}
 	w.panelBytes = w.PanelBytes(w.depth, w.group)
 	first := 0
 	for _, from := range source.Parts {
 		p := &part{source: numbersOf(from), stored: from.Stored, first: first, panels: ceilDiv(from.Matrix.Rows, w.Width), bias: m.vector(from.Bias)}
 		reserve(&m.weightMemory, &p.packed, p.panels*w.panelBytes)
-		if w.emulatesFP8() {
+		if w.emulatesFP8() || p.rescaled() {
 			reserve(&m.weightMemory, &p.rowScales, p.panels*w.Width)
 		}
 		w.parts, first = append(w.parts, p), first+from.Matrix.Rows
 	}
-	m.weights[source], m.weightOrder = w, append(m.weightOrder, w)
 	return w
 }
 

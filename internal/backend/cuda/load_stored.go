@@ -1,6 +1,19 @@
 package cuda
 
-import "github.com/aloft/aloft/internal/op"
+import (
+	"fmt"
+	"math"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// HeldAs returns the form that a weight has on a card. What the kernels lack is decoded to 16 bits.
+func HeldAs(w *op.Weight) op.Quantization {
+	if w.Quantization.Format == op.FormatFP8Groups || w.Order() != nil {
+		return op.Quantization{}
+	}
+	return w.Quantization
+}
 
 // loadPart notes how to load a part's matrix. Stored codes travel as a tensor of bytes, each row of
 // which is a StoredRow of kernels/pack.cu.
@@ -9,7 +22,10 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 		p.loadMatrix(part.Matrix, m, at)
 		return
 	}
-	stored, rowBytes := part.Stored, 0
+	stored, rowBytes := *part.Stored, 0
+	if m.isInteger() {
+		stored.Scales = inFloat16(stored.Scales)
+	}
 	for _, t := range stored.Tensors() {
 		rowBytes += t.RowBytes()
 	}
@@ -31,4 +47,27 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	})
 	p.loadMatrix(records, m, at)
 	p.loads[len(p.loads)-1].params.cols = int32(part.Matrix.Cols)
+}
+
+func inFloat16(scales *op.Tensor) *op.Tensor {
+	if scales.DType == op.F16 {
+		return scales
+	}
+	narrow := *scales
+	narrow.DType, narrow.Source = op.F16, op.SourceFunc(func(dst []byte, first int) error {
+		numbers := make([]float32, len(dst)/op.F16.Size())
+		raw := make([]byte, len(numbers)*scales.DType.Size())
+		if err := scales.Source.ReadRows(raw, first); err != nil {
+			return err
+		}
+		scales.DType.Decode(numbers, raw)
+		for _, scale := range numbers {
+			if math.IsInf(float64(op.F16.Round(scale)), 0) {
+				return fmt.Errorf("a scale of %v is too large for a GPU, which takes them in float16", scale)
+			}
+		}
+		op.F16.Encode(dst, numbers)
+		return nil
+	})
+	return &narrow
 }

@@ -21,7 +21,7 @@ const (
 )
 
 func layoutOf(w *op.Weight) layout {
-	return layout{w.Quantization, roundUp(w.Rows(), tileRows), w.Cols()}
+	return layout{HeldAs(w), roundUp(w.Rows(), tileRows), w.Cols()}
 }
 
 func (l layout) isFP8() bool     { return l.Format == op.FormatFP8 }
@@ -88,6 +88,9 @@ func (p *plan) matrix(w *op.Weight, gated bool) *matrix {
 	}
 	m := &matrix{layout: layoutOf(w)}
 	p.matrices[matrixKey{w, gated}] = m
+	if m.Quantization != w.Quantization {
+		w = w.Decoded(p.config.DType)
+	}
 	m.start = p.memory.weights(m.bytes())
 	if m.isFP8() {
 		m.rowScales = p.memory.weights(4 * m.rows)

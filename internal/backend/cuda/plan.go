@@ -178,7 +178,7 @@ func checkOp(o op.Op, program *op.Program, h hardware) error {
 		}
 	}
 	if w := productWeight(o); w != nil && w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
-		return fmt.Errorf("fp8 weights need sm_89 or later, and this card is %s: use int8", h.architecture())
+		return fmt.Errorf("fp8 weights need sm_89 or later, and this card is %s: use int8 or int4 ones", h.architecture())
 	}
 	switch o := o.(type) {
 	case *op.Embed:

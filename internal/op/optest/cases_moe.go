@@ -23,6 +23,10 @@ func (r *recorder) moe(in, scores *op.Value, m mixture) *op.Value {
 	return o.Out
 }
 
+func (r *recorder) firstColumns(x *op.Value, count int) *op.Value {
+	return r.linear(op.Linear{In: x, Weight: weightOf(r.tensor(op.BF16, oneHot(count, x.Width)), unquantized)})
+}
+
 // moeCase routes by the first columns of an embedding. No back end rounds those, so all must choose
 // the same experts.
 type moeCase struct {
@@ -89,8 +93,7 @@ func (c moeCase) build(tr *trial) {
 	if c.picked {
 		x = tr.pick(x)
 	}
-	scores := tr.linear(op.Linear{In: x, Weight: weightOf(tr.tensor(op.BF16, oneHot(c.experts, c.width)), unquantized)})
-	tr.expose(tr.moe(x, scores, c.mixture))
+	tr.expose(tr.moe(x, tr.firstColumns(x, c.experts), c.mixture))
 	tr.slack *= 3
 	if c.format == op.FormatFP8 {
 		tr.fp8Noise = 0.09

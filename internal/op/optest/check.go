@@ -27,6 +27,8 @@ type Options struct {
 	DenseOnly bool
 	// PlainChoices says that the back end takes no masks and verifies no drafts.
 	PlainChoices bool
+	// HalfScales says that the back end takes the scales of integers in float16.
+	HalfScales bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
@@ -69,7 +71,7 @@ func table(options Options, dtype op.DType) []testCase {
 	return slices.Concat(
 		embedCases(options), normCases(options), linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
-		choiceCases(options),
+		choiceCases(options), storedCases(options),
 	)
 }
 

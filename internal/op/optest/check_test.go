@@ -19,7 +19,7 @@ var everything = Options{
 func TestRoundingBackendPasses(t *testing.T) {
 	options := everything
 	options.DTypes, options.Large = []op.DType{op.F16, op.BF16}, *large
-	Check(t, &reference{narrow: true}, options)
+	Check(t, Rounding(), options)
 }
 
 func TestRanges(t *testing.T) {

@@ -15,10 +15,11 @@ import (
 // breaks a rule of package op gets an error.
 func Reference() op.Backend { return &reference{} }
 
-type reference struct {
-	// narrow rounds weights and activations to Config.DType, to show how far an honest back end strays.
-	narrow bool
-}
+// Rounding is Reference with weights and activations rounded to Config.DType. It shows how far an
+// honest back end strays.
+func Rounding() op.Backend { return &reference{narrow: true} }
+
+type reference struct{ narrow bool }
 
 // nominalMemory is what the reference says that it has. Its KV blocks exist only once written.
 const nominalMemory = 8 << 30

@@ -95,9 +95,12 @@ func validateWeight(w *op.Weight) error {
 		if part.Matrix.Cols != w.Cols() || part.Bias != nil && !isVector(part.Bias, part.Matrix.Rows) {
 			return errors.New("the shapes of its parts disagree")
 		}
+		if s := part.Stored; s != nil && (!slices.Equal(s.Order, w.Order()) || s.Order != nil && !s.Order.Covers(w.Cols())) {
+			return errors.New("its parts do not share one order of all inputs")
+		}
 	}
 	q := w.Quantization
-	if (q.Format == op.FormatInt8 || q.Format == op.FormatInt4) && !slices.Contains([]int{32, 64, 128}, q.GroupSize) {
+	if q.Format > op.FormatFP8 && !slices.Contains(op.GroupSizes, q.GroupSize) {
 		return fmt.Errorf("group size %d is not 32, 64 or 128", q.GroupSize)
 	}
 	return nil

@@ -1,6 +1,7 @@
 package optest
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -70,21 +71,28 @@ func readPart(part op.Part, q op.Quantization) (matrix, error) {
 // readStored returns the numbers that a part's stored codes stand for.
 func readStored(part op.Part, q op.Quantization) (matrix, error) {
 	rows, scales := newMatrix(part.Matrix.Rows, part.Matrix.Cols), make([]float32, part.Stored.Scales.Cols)
+	order := part.Stored.Order
 	var stored op.StoredRows
 	for i, row := range rows {
 		if err := part.Stored.Read(&stored, i, 1); err != nil {
 			return nil, err
 		}
 		part.Stored.Scales.DType.Decode(scales, stored.Scales)
-		for col := range row {
-			if q.Format == op.FormatFP8 {
-				op.FP8.Decode(row[col:col+1], stored.Codes[col:])
-				row[col] *= scales[0]
+		for col := range order.Cols(len(row)) {
+			input, bits, group := col, q.Format.Bits(), col/cmp.Or(q.GroupSize, len(row))
+			if order != nil {
+				input = int(order[col])
+			}
+			if input == op.NoInput {
 				continue
 			}
-			bits, group := q.Format.Bits(), col/q.GroupSize
+			if !q.Format.Integer() {
+				op.FP8.Decode(row[input:][:1], stored.Codes[col:])
+				row[input] *= scales[group]
+				continue
+			}
 			code := int(stored.Codes[col*bits/8]) >> (col * bits % 8) & (1<<bits - 1)
-			row[col] = op.Group{Scale: scales[group], Zero: stored.Zeros[group]}.Value(uint8(code))
+			row[input] = op.Group{Scale: scales[group], Zero: stored.Zeros[group]}.Value(uint8(code))
 		}
 	}
 	return rows, nil

@@ -1,0 +1,189 @@
+package model
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// packing is the way in which a library lays out a quantized matrix.
+type packing struct {
+	// groupList ends the name of the tensor that has each input's group.
+	groupList string
+	// read returns the matrix with a scale and a zero point for each of the scheme's blocks.
+	read func(*module) *op.Stored
+}
+
+var (
+	plainPacking = packing{".weight_g_idx", (*module).readPlain}
+	wordPacking  = packing{".weight_g_idx", (*module).readWords}
+	awqPacking   = packing{".g_idx", (*module).readAWQ}
+	gptqPacking  = packing{".g_idx", func(m *module) *op.Stored { return m.readGPTQ(1) }}
+	gptq2Packing = packing{".g_idx", func(m *module) *op.Stored { return m.readGPTQ(0) }}
+)
+
+// module is a quantized matrix in the files.
+type module struct {
+	*finder
+	*scheme
+	name            string
+	outputs, inputs int
+}
+
+// readPlain reads FP8 or signed 8-bit codes, [outputs, inputs].
+func (m *module) readPlain() *op.Stored {
+	scales := ".weight_scale"
+	if m.files.Has(m.name + ".weight_scale_inv") { // the inverse of what the weights were multiplied by
+		scales += "_inv"
+	}
+	s := &op.Stored{Scales: m.numbers(scales, m.rowBlocks(), m.groups())}
+	if !m.format.Integer() {
+		s.Codes = m.matrix(".weight", m.outputs, m.inputs, op.FP8)
+		return s
+	}
+	s.Codes, s.Zeros = unsigned(m.matrix(".weight", m.outputs, m.inputs, op.Byte)), m.middleZeros()
+	if m.zeroPoints {
+		s.Zeros = unsigned(m.matrix(".weight_zero_point", m.rowBlocks(), m.groups(), op.Byte))
+	}
+	return s
+}
+
+// readWords reads compressed-tensors' words of neighbouring inputs. Those of zero points hold outputs.
+func (m *module) readWords() *op.Stored {
+	s := &op.Stored{
+		Codes:  m.asBytes(m.matrix(".weight_packed", m.outputs, m.words(m.inputs), op.Int32)),
+		Scales: m.numbers(".weight_scale", m.rowBlocks(), m.groups()),
+		Zeros:  m.middleZeros(),
+	}
+	if m.zeroPoints {
+		s.Zeros = m.unpack(m.matrix(".weight_zero_point", m.words(m.outputs), m.groups(), op.Int32), inOrder)
+	}
+	return s
+}
+
+// readAWQ reads tensors that are [inputs, outputs], in words of outputs.
+func (m *module) readAWQ() *op.Stored {
+	unpack := func(suffix string, rows int) *op.Tensor {
+		return m.unpack(transpose(m.matrix(suffix, rows, m.words(m.outputs), op.Int32)), evensFirst)
+	}
+	return &op.Stored{
+		Codes:  pairNibbles(unpack(".qweight", m.inputs)),
+		Scales: transpose(m.numbers(".scales", m.groups(), m.outputs)),
+		Zeros:  unpack(".qzeros", m.groups()),
+	}
+}
+
+// readGPTQ reads tensors that are [inputs, outputs], with codes in words of inputs and zero points in
+// words of outputs. The first version of the format stores those too small by one.
+func (m *module) readGPTQ(zeroOffset uint32) *op.Stored {
+	zeros := m.matrix(".qzeros", m.groups(), m.words(m.outputs), op.Int32)
+	// They were lowered a whole word at a time, so a zero point of 0 has borrowed from its neighbour.
+	offsets := zeroOffset * ((1<<32 - 1) / (1<<m.format.Bits() - 1))
+	zeros = mapRows(zeros, op.Int32, zeros.Cols, func(dst, src []byte) {
+		for i := 0; i < len(src); i += 4 {
+			binary.LittleEndian.PutUint32(dst[i:], binary.LittleEndian.Uint32(src[i:])+offsets)
+		}
+	})
+	return &op.Stored{
+		Codes:  m.asBytes(transpose(m.matrix(".qweight", m.words(m.inputs), m.outputs, op.Int32))),
+		Scales: transpose(m.numbers(".scales", m.groups(), m.outputs)),
+		Zeros:  m.unpack(transpose(zeros), inOrder),
+	}
+}
+
+// readOrder sorts the inputs by their groups. It returns nil unless the scheme has an order.
+func (m *module) readOrder() op.Order {
+	if !m.actOrder && !m.files.Has(m.name+m.groupList) {
+		return nil
+	}
+	t := m.matrix(m.groupList, 1, m.inputs, op.Int32)
+	if m.err != nil {
+		return nil
+	}
+	raw := make([]byte, t.RowBytes())
+	m.err = t.Source.ReadRows(raw, 0)
+	groupOf := func(input int32) int { return int(int32(binary.LittleEndian.Uint32(raw[4*input:]))) }
+	order := op.Order(indices(m.inputs, func(i int) int { return i }))
+	if m.actOrder {
+		slices.SortStableFunc(order, func(a, b int32) int { return groupOf(a) - groupOf(b) })
+	}
+	for col, input := range order {
+		if size := cmp.Or(m.blockCols, m.inputs); groupOf(input) != col/size && m.err == nil {
+			m.err = fmt.Errorf("%s: tensor %s does not put the inputs in groups of %d, as config.json implies with act-order %v",
+				m.files.Dir, t.Name, size, m.actOrder)
+		}
+	}
+	if !m.actOrder {
+		return nil
+	}
+	return order
+}
+
+func (m *module) rowBlocks() int      { return ceilDiv(m.outputs, cmp.Or(m.blockRows, m.outputs)) }
+func (m *module) groups() int         { return ceilDiv(m.inputs, cmp.Or(m.blockCols, m.inputs)) }
+func (m *module) words(codes int) int { return ceilDiv(codes*m.format.Bits(), 32) }
+
+func (m *module) numbers(suffix string, rows, cols int) *op.Tensor {
+	return m.matrix(suffix, rows, cols, op.F32, op.F16, op.BF16)
+}
+
+// matrix finds one of the module's tensors, or after an error returns a placeholder.
+func (m *module) matrix(suffix string, rows, cols int, allowed ...op.DType) *op.Tensor {
+	if m.err == nil {
+		var t *op.Tensor
+		if t, m.err = m.files.Matrix(m.name+suffix, rows, cols, allowed...); m.err == nil {
+			return t
+		}
+	}
+	return &op.Tensor{DType: allowed[0], Rows: rows, Cols: cols}
+}
+
+// middleZeros are those of symmetric codes.
+func (m *module) middleZeros() *op.Tensor {
+	zeros := &op.Tensor{Name: m.name, DType: op.Byte, Rows: m.rowBlocks(), Cols: m.groups()}
+	zeros.Source = repeating(1 << (m.format.Bits() - 1))
+	return zeros
+}
+
+// asBytes returns words of inputs as op.Stored's codes, which little-endian order makes them.
+func (m *module) asBytes(words *op.Tensor) *op.Tensor {
+	bytes := view(words, words.Rows, words.RowBytes(), func(dst []byte, first int) error { return words.Source.ReadRows(dst, first) })
+	bytes.DType = op.Byte
+	return sliceCols(bytes, 0, ceilDiv(m.inputs*m.format.Bits(), 8))
+}
+
+// unpack turns each row of words into a row of bytes for each output that they hold.
+func (m *module) unpack(words *op.Tensor, place func(int) int) *op.Tensor {
+	bits := m.format.Bits()
+	return derive(words, op.Byte, m.outputs, words.Cols, 32/bits, func(dst, src []byte, output int) {
+		bit := place(output) * bits
+		for i := range dst {
+			dst[i] = src[4*i+bit/8] >> (bit % 8) & (1<<bits - 1)
+		}
+	})
+}
+
+// The places of a word's outputs.
+func inOrder(output int) int    { return output }
+func evensFirst(output int) int { return output/2 + output%2*4 }
+
+func unsigned(signed *op.Tensor) *op.Tensor {
+	return mapRows(signed, op.Byte, signed.Cols, func(dst, src []byte) {
+		for i, code := range src {
+			dst[i] = code + 128
+		}
+	})
+}
+
+// pairNibbles packs 4-bit codes that have a byte each.
+func pairNibbles(t *op.Tensor) *op.Tensor {
+	return mapRows(t, op.Byte, ceilDiv(t.Cols, 2), func(dst, src []byte) {
+		clear(dst)
+		for i, code := range src {
+			dst[i/2] |= code << (i % 2 * 4)
+		}
+	})
+}

@@ -1,0 +1,246 @@
+package model_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/world"
+)
+
+const quantizedDir = "../../testdata/quantized"
+
+// forms lists how the first layer's matrices, one expert's among them, and the output matrix are held.
+func forms(p *op.Program) string {
+	var weights []*op.Weight
+	for _, o := range p.Ops {
+		switch o := o.(type) {
+		case *op.Linear:
+			if strings.HasPrefix(o.Weight.Parts[0].Matrix.Name, "layers.0.") {
+				weights = append(weights, o.Weight)
+			}
+		case *op.MoE:
+			weights = append(weights, o.Experts[0].Up, o.Experts[0].Down)
+		case *op.Output:
+			weights = append(weights, o.Weight)
+		}
+	}
+	var words []string
+	for _, w := range weights {
+		word := strings.TrimSuffix(fmt.Sprint(w.Quantization.Format, "/", w.Quantization.GroupSize), "/0")
+		if w.Order() != nil {
+			word += fmt.Sprint("@", len(w.Order()))
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}
+
+// The config alone must give the same forms as the files, or a plan would be wrong.
+func TestCodesStayCodes(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		tp   int
+		want string
+	}{
+		{"awq", 1, "int4/64 int4/64 int4/64 int4/64 none"},
+		{"awq", 2, "int4/64 int4/32 int4/64 int4/32 none"},
+		{"awq", 4, "int4/64 int4/32@32 int4/64 int4/32@64 none"},
+		{"awq-in-part", 1, "none int4/32 int4/32 none none"},
+		{"gptq-act-order", 1, "int4/64@64 int4/64@64 int4/64@64 int4/64@192 none"},
+		{"gptq-act-order", 2, "int4/64@64 int4/32@32 int4/64@64 int4/32@160 none"},
+		{"gptq-8-bit-gpt2", 1, "int8/128 int8/128 int8/128 int8/128 none"},
+		{"gptq-output-neox", 1, "int4/32 int4/32 int4/32 int4/32 int4/32"},
+		{"compressed-w4a16", 1, "int4/128 int4/128 int4/128 int4/128 none"},
+		{"compressed-mixed", 1, "int4/32 none int4/32 int8/128 none"},
+		{"compressed-act-order", 1, "int4/32@64 int4/32@64 int4/32@64 int4/32@64 none"},
+		{"compressed-w8a8", 2, "int8/128 int8/32 int8/128 int8/32 none"},
+		{"compressed-fp8", 2, "fp8 fp8 fp8 fp8 none"},
+		{"compressed-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},
+		{"fp8-blocks-experts", 1, "fp8-groups/32 fp8-groups/32 none fp8-groups/32 fp8-groups/32 none"},
+		{"modelopt-fp8", 1, "fp8 fp8 fp8 fp8 none"},
+		{"modelopt-fp8-channels", 1, "fp8 fp8 fp8 fp8 none"},
+		{"modelopt-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},
+	} {
+		rank := world.Rank{Layout: world.Layout{TP: c.tp, PP: 1, CP: 1}}
+		for _, path := range []string{c.name, c.name + "/config.json"} {
+			if got := forms(record(t, filepath.Join(quantizedDir, path), nil, model.Options{Rank: rank})); got != c.want {
+				t.Errorf("%s in %d: got %s, want %s", path, c.tp, got, c.want)
+			}
+		}
+	}
+}
+
+func numbersOf(t *testing.T, w *op.Weight) (rows [][]byte) {
+	for _, part := range w.Decoded(op.F32).Parts {
+		for row := range part.Matrix.Rows {
+			rows = append(rows, make([]byte, part.Matrix.RowBytes()))
+			check(t, part.Matrix.Source.ReadRows(rows[len(rows)-1], row))
+		}
+	}
+	return rows
+}
+
+func TestRanksShareTheInputsWithoutChangingAWeight(t *testing.T) {
+	for _, path := range must(filepath.Glob(quantizedDir + "/*"))(t) {
+		projection := func(tp, index int) [][]byte {
+			p := record(t, path, nil, model.Options{Rank: world.Rank{Layout: world.Layout{TP: tp, PP: 1, CP: 1}, Index: index}})
+			return numbersOf(t, opsOf[*op.Linear](p)[1].Weight)
+		}
+		whole := projection(1, 0)
+		for _, tp := range []int{2, 4} {
+			joined := make([][]byte, len(whole))
+			for index := range tp {
+				for i, row := range projection(tp, index) {
+					joined[i] = append(joined[i], row...)
+				}
+			}
+			if !slices.EqualFunc(joined, whole, bytes.Equal) {
+				t.Errorf("%s: the shares of %d ranks are not the whole", path, tp)
+			}
+		}
+	}
+}
+
+func quantizedAs(t testing.TB, name, config string) []byte {
+	return edited(t, name, `{"quantization_config": `+config+`}`)
+}
+
+// compressed is a config of compressed-tensors with one group.
+func compressed(format, group string) string {
+	return fmt.Sprintf(`{"quant_method": "compressed-tensors", "format": %q, "config_groups": {"g": {"targets": ["Linear"], %s}}}`, format, group)
+}
+
+// The libraries that wrote these spellings are older or newer than those of the test files.
+func TestOtherSpellingsOfQuantization(t *testing.T) {
+	random := open(t, filepath.Join(modelsDir, "llama", "config.json"))
+	for config, want := range map[string]string{
+		`{"quant_method": "AWQ", "version": "GEMM", "zero_point": true, "group_size": 256}`:                              "int4/128 int4/128 int4/128 int4/128 none",
+		`{"quant_method": "gptq", "group_size": 96, "desc_act": true, "static_groups": true}`:                            "int4/32 int4/32 int4/32 int4/32 none",
+		`{"quant_method": "gptq", "bits": 8, "group_size": -1, "desc_act": true}`:                                        "int8/128 int8/128 int8/128 int8/128 none",
+		`{"quant_method": "gptq", "modules_in_block_to_quantize": [["mlp.down_proj"]]}`:                                  "none none none int4/128 none",
+		`{"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["mlp.down_proj"]}`:                    "fp8 fp8 fp8 none none",
+		`{"quant_algo": "FP8", "ignore": ["*.mlp*", "lm_head"]}`:                                                         "fp8 fp8 none none none",
+		`{"quant_method": "gptq", "dynamic": {"+:.*down": {"bits": 8}, ".*mlp": {"group_size": 32}, "-:.*o_proj": {}}}`:  "int4/128 none int4/32 int8/128 none",
+		compressed("float-quantized", `"weights": {"type": "float"}`):                                                    "fp8-groups/128 fp8-groups/128 fp8-groups/128 fp8-groups/128 fp8-groups/128",
+		compressed("pack-quantized", `"weights": {"num_bits": 4, "group_size": 64}, "targets": ["re:(?!.*attn).*proj"]`): "none none int4/64 int4/64 none",
+	} {
+		c := must(model.Parse(quantizedAs(t, "llama", config)))(t)
+		if got := forms(must(model.Record(c, random, model.Options{}))(t)); got != want {
+			t.Errorf("%s: got %s, want %s", config, got, want)
+		}
+	}
+}
+
+func TestUnsupportedQuantizationIsRefusedFromTheConfig(t *testing.T) {
+	for config, want := range map[string]string{
+		`{"quant_method": "bitsandbytes"}`: `"bitsandbytes"|awq, compressed-tensors, fp8, gptq, modelopt`,
+		`{"quant_method": "awq", "version": "gemv", "bits": 3, "zero_point": false, "group_size": 16}`:                `version "gemv"|bits 3|zero_point false|groups of 16`,
+		`{"quant_method": "gptq", "bits": 2, "is_marlin_format": true, "rotation": "hadamard"}`:                       `bits is 2|is_marlin_format|rotation`,
+		`{"quant_method": "gptq", "checkpoint_format": "marlin", "pack_dtype": "int16"}`:                              `"marlin"|"int16"`,
+		`{"quant_method": "gptq", "dynamic": {"(": {"adapter": {"rank": 8}}}}`:                                        `not valid|adapter`,
+		`{"quant_method": "fp8", "fmt": "e5m2", "weight_block_size": [128], "scale_fmt": "ue8m0"}`:                    `e5m2|weight_block_size|ue8m0`,
+		`{"quant_method": "fp8", "modules_to_convert": ["embed_tokens"]}`:                                             `modules_to_convert`,
+		`{"quant_method": "modelopt", "quant_algo": "W4A16_AWQ", "pre_quant_scale": true}`:                            `W4A16_AWQ|pre_quant_scale`,
+		`{"quant_method": "modelopt", "config_groups": {"g": {"weights": {"num_bits": 4}}}}`:                          `config_groups`,
+		`{"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}`:                  `sparse-24-bitmask`,
+		`{"quant_method": "compressed-tensors", "transform_config": {"config_groups": {"R1": {}}}}`:                   `transform_config`,
+		compressed("nvfp4-pack-quantized", `"weights": {"type": "float", "num_bits": 4, "strategy": "tensor_group"}`): `nvfp4-pack-quantized|num_bits 4|tensor_group`,
+		compressed("dense", `"weights": {"dynamic": true}, "output_activations": {"num_bits": 8}`):                    `"dense"|dynamic|output_activations`,
+		compressed("int-quantized", `"weights": {"num_bits": 4}, "targets": ["Embedding"]`):                           `num_bits 4|embedding`,
+	} {
+		_, err := model.Parse(quantizedAs(t, "llama", config))
+		wantError(t, err, strings.Split(want, "|")...)
+	}
+	_, err := model.Parse(quantizedAs(t, "starcoder2", `{"quant_method": "awq"}`))
+	wantError(t, err, "AWQ", "activation")
+}
+
+func TestAnUnknownFamilyIsNotBlamedOnItsQuantization(t *testing.T) {
+	_, want := model.Parse([]byte(`{"model_type": "mamba"}`))
+	for _, config := range []string{`{"quant_method": "awq"}`, compressed("pack-quantized", `"weights": {"num_bits": 4}`)} {
+		if _, err := model.Parse([]byte(`{"model_type": "mamba", "quantization_config": ` + config + `}`)); fmt.Sprint(err) != want.Error() {
+			t.Errorf("%s: %v", config, err)
+		}
+	}
+}
+
+func TestFilesThatContradictTheirQuantization(t *testing.T) {
+	for _, c := range []struct{ name, from, to, want string }{
+		{"gptq-act-order", `"desc_act": true`, `"desc_act": false`, "down_proj.g_idx does not put the inputs in groups of 64"},
+		{"gptq-act-order", `"bits": 4`, `"bits": 8`, "q_proj.qzeros has shape"},
+		{"awq", `"group_size": 64`, `"group_size": 32`, "q_proj.scales has shape [1 64]"},
+		{"compressed-w8a8", `"type": "int"`, `"type": "float"`, `q_proj.weight is "I8"`},
+		{"compressed-w8a8", `"quantization_config"`, `"unheard_of"`, `q_proj.weight is "I8"|quantization_config`},
+		{"compressed-w4a16", `"symmetric": true`, `"symmetric": false`, "weight_zero_point is missing"},
+	} {
+		files := open(t, filepath.Join(quantizedDir, c.name))
+		config, err := model.Parse(bytes.ReplaceAll(files.Config, []byte(c.from), []byte(c.to)))
+		if err == nil {
+			_, err = model.Record(config, files, model.Options{})
+		}
+		wantError(t, err, strings.Split(c.want, "|")...)
+	}
+}
+
+func quantizedConfigs(t testing.TB) (configs [][]byte) {
+	for _, path := range must(filepath.Glob(quantizedDir + "/*/config.json"))(t) {
+		configs = append(configs, open(t, path).Config)
+	}
+	return configs
+}
+
+// eachChange calls visit with every text in which one value, at any depth, is replaced.
+func eachChange(t *testing.T, text json.RawMessage, visit func(json.RawMessage)) {
+	var object map[string]json.RawMessage
+	if json.Unmarshal(text, &object) == nil {
+		for key := range object {
+			eachChange(t, object[key], func(value json.RawMessage) {
+				changed := maps.Clone(object)
+				changed[key] = value
+				visit(must(json.Marshal(changed))(t))
+			})
+		}
+	}
+	for _, value := range []string{"null", "0", "-1", "96", "1e30", "true", `"\n"`, "[]", "[0]", `["("]`, "{}"} {
+		visit(json.RawMessage(value))
+	}
+}
+
+func TestQuantizationSurvivesAnyValue(t *testing.T) {
+	for _, text := range quantizedConfigs(t) {
+		var config map[string]json.RawMessage
+		check(t, json.Unmarshal(text, &config))
+		eachChange(t, config["quantization_config"], func(changed json.RawMessage) {
+			config["quantization_config"] = changed
+			checkParse(t, must(json.Marshal(config))(t), &checkpoint.Checkpoint{})
+		})
+	}
+}
+
+func TestTheFileOfModelOptAsPeopleSaveIt(t *testing.T) {
+	const name = "hf_quant_config.json"
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS(filepath.Join(quantizedDir, "modelopt-fp8"))))
+	text := string(must(os.ReadFile(filepath.Join(dir, name)))(t))
+	write := func(text string) { check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600)) }
+
+	write("\ufeff\r\n" + strings.NewReplacer("\n", "\r\n", "FP8", "fp8").Replace(text))
+	if got := forms(record(t, dir, nil, model.Options{})); got != "fp8 fp8 fp8 fp8 none" {
+		t.Errorf("got %s", got)
+	}
+	for text, want := range map[string]string{text[:len(text)/2]: "not valid JSON", "{}": "quantization is missing"} {
+		write(text)
+		_, err := checkpoint.Open(dir)
+		wantError(t, err, name, want)
+	}
+}

@@ -1,0 +1,220 @@
+package model
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// Quantized matrices are brought into the form of op.Stored, and cut, without changing a code or a
+// scale: a scale that a large block shares is repeated for each of the kernels' groups in it.
+
+// formed is a part, and the quantization that it is stored in.
+type formed struct {
+	op.Part
+	op.Quantization
+}
+
+// quantized finds a module's matrix, if it is stored as codes. The files decide that, where there are any.
+func (f *finder) quantized(name string, inputs, outputs int) (_ formed, ok bool) {
+	if f.Quantized.rules == nil || f.files.HasNumbers(name+".weight") {
+		return formed{}, false
+	}
+	sc := f.Quantized.schemeOf(name, !f.files.Random())
+	if sc == nil {
+		return formed{}, false
+	}
+	m := &module{f, sc, name, outputs, inputs}
+	part := formed{
+		op.Part{Matrix: &op.Tensor{Name: name, DType: f.DType, Rows: outputs, Cols: inputs}},
+		op.Quantization{Format: sc.format},
+	}
+	if sc.format != op.FormatFP8 {
+		part.GroupSize = largestGroup(sc.blockCols)
+	}
+	if f.files.Random() {
+		part.Stored = m.random(part)
+	} else {
+		part.Stored = m.stored(part.Quantization)
+	}
+	if extra := name + ".pre_quant_scale"; f.files.Has(extra) {
+		f.err = cmp.Or(f.err, fmt.Errorf("%s: tensor %s rescales a matrix's inputs, which is not supported", f.files.Dir, extra))
+	}
+	return part, true
+}
+
+func (m *module) stored(q op.Quantization) *op.Stored {
+	s := m.read(m)
+	s.Scales, s.Zeros = m.forEachOutput(s.Scales), m.forEachOutput(s.Zeros)
+	if q.Format == op.FormatFP8 {
+		s.Scales = widened(s.Scales, 1, 0)
+		return s
+	}
+	if s.Order = m.readOrder(); s.Order != nil {
+		s.Codes = pickCodes(s.Codes, q.Format, s.Order)
+	}
+	pickGroups(s, indices(ceilDiv(m.inputs, q.GroupSize), func(group int) int { return group * q.GroupSize / cmp.Or(m.blockCols, m.inputs) }))
+	return s
+}
+
+func (m *module) forEachOutput(t *op.Tensor) *op.Tensor {
+	if t == nil || t.Rows == m.outputs {
+		return t
+	}
+	return derive(t, t.DType, m.outputs, t.Cols, cmp.Or(m.blockRows, m.outputs), func(dst, src []byte, _ int) { copy(dst, src) })
+}
+
+// random draws a bare config's matrix, with weights of about the usual size.
+func (m *module) random(part formed) *op.Stored {
+	m.seed++
+	s, seed := part.Describe(part.Matrix), m.seed
+	mask, levels := byte(0xff), float32(int(1)<<part.Format.Bits())/4
+	if s.Zeros != nil {
+		s.Zeros.Source = m.middleZeros().Source
+	} else {
+		mask, levels = 0xbf, 0.5 // the FP8 numbers below 2
+	}
+	s.Codes.Source = op.SourceFunc(func(dst []byte, row int) error {
+		for codes := range slices.Chunk(dst, s.Codes.Cols) {
+			random := rand.NewPCG(seed, uint64(row))
+			for i := range codes {
+				codes[i] = byte(random.Uint64()) & mask
+			}
+			row++
+		}
+		return nil
+	})
+	scale := make([]byte, s.Scales.DType.Size())
+	s.Scales.DType.Encode(scale, []float32{randomMatrix.Deviation / levels})
+	s.Scales.Source = repeating(scale...)
+	if m.actOrder {
+		s.Order = indices(m.inputs, func(i int) int { return m.inputs - 1 - i })
+	}
+	return s
+}
+
+// join makes a weight of parts. A product takes one form, so parts that differ in it are decoded.
+func join(parts ...formed) *op.Weight {
+	w := &op.Weight{Quantization: parts[0].Quantization}
+	alike := !slices.ContainsFunc(parts, func(p formed) bool {
+		return p.Quantization != w.Quantization || p.Stored != nil && !slices.Equal(p.Stored.Order, parts[0].Stored.Order)
+	})
+	for _, part := range parts {
+		if !alike {
+			w.Quantization, part.Part = op.Quantization{}, part.Decoded(part.Quantization, op.F32)
+		}
+		w.Parts = append(w.Parts, part.Part)
+	}
+	return w
+}
+
+// inOneForm is join's rule for the experts of a layer.
+func inOneForm(weights []*op.Weight) []*op.Weight {
+	first := weights[0]
+	if slices.ContainsFunc(weights, func(w *op.Weight) bool {
+		return w.Quantization != first.Quantization || len(w.Order()) != len(first.Order())
+	}) {
+		for i, w := range weights {
+			weights[i] = w.Decoded(op.F32)
+		}
+	}
+	return weights
+}
+
+// sliceInputs returns the codes for count of a matrix's inputs, from first on.
+func sliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
+	if whole == nil || count == inputs {
+		return whole, q
+	}
+	s, size := *whole, q.GroupSize
+	if size == 0 || s.Order == nil && largestGroup(count) > 0 {
+		s.Codes = sliceCols(s.Codes, first*q.Format.Bits()/8, count*q.Format.Bits()/8)
+		if size > 0 {
+			q.GroupSize = min(size, largestGroup(count))
+			pickGroups(&s, indices(count/q.GroupSize, func(group int) int { return (first + group*q.GroupSize) / size }))
+		}
+		return &s, q
+	}
+
+	// These inputs have an uneven share of each group, which is filled up to the smallest groups.
+	q.GroupSize, s.Order = op.GroupSizes[0], nil
+	var columns, groups []int32
+	fill := func(group, cols int) {
+		for len(columns) < cols {
+			columns, s.Order = append(columns, 0), append(s.Order, op.NoInput)
+		}
+		for len(groups) < cols/q.GroupSize {
+			groups = append(groups, int32(group))
+		}
+	}
+	for col := range inputs {
+		input := col
+		if whole.Order != nil {
+			input = int(whole.Order[col])
+		}
+		if input >= first && input < first+count {
+			columns, s.Order = append(columns, int32(col)), append(s.Order, int32(input-first))
+		}
+		if (col+1)%size == 0 || col+1 == inputs {
+			fill(col/size, ceilDiv(len(columns), q.GroupSize)*q.GroupSize)
+		}
+	}
+	if whole.Order != nil {
+		// The width that any order may need: the config then settles it, and all layers share their kernels.
+		fill(0, min((count+(q.GroupSize-1)*whole.Scales.Cols)/q.GroupSize, ceilDiv(inputs, q.GroupSize))*q.GroupSize)
+	}
+	s.Codes = pickCodes(s.Codes, q.Format, columns)
+	pickGroups(&s, groups)
+	return &s, q
+}
+
+// largestGroup returns the largest of the kernels' groups that divides n, or 0.
+func largestGroup(n int) int {
+	for _, size := range slices.Backward(op.GroupSizes) {
+		if n%size == 0 {
+			return size
+		}
+	}
+	return 0
+}
+
+func pickGroups(s *op.Stored, groups []int32) {
+	if s.Scales = pickCols(s.Scales, groups); s.Zeros != nil {
+		s.Zeros = pickCols(s.Zeros, groups)
+	}
+}
+
+func pickCodes(codes *op.Tensor, format op.Format, columns []int32) *op.Tensor {
+	if format.Bits() == 8 {
+		return pickCols(codes, columns)
+	}
+	return mapRows(codes, op.Byte, ceilDiv(len(columns), 2), func(dst, src []byte) {
+		clear(dst)
+		for i, col := range columns {
+			dst[i>>1] |= src[col>>1] >> (col & 1 * 4) & 0xf << (i & 1 * 4)
+		}
+	})
+}
+
+func indices(n int, at func(int) int) []int32 {
+	list := make([]int32, n)
+	for i := range list {
+		list[i] = int32(at(i))
+	}
+	return list
+}
+
+// repeating is a source that has one element everywhere.
+func repeating(element ...byte) op.Source {
+	return op.SourceFunc(func(dst []byte, _ int) error {
+		for len(dst) > 0 {
+			dst = dst[copy(dst, element):]
+		}
+		return nil
+	})
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

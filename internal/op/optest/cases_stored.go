@@ -1,0 +1,134 @@
+package optest
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// storedCase is a product by a matrix that comes as codes.
+type storedCase struct {
+	op.Quantization
+	scaleType op.DType
+	// ordered shuffles the columns, and adds some that have no input.
+	ordered bool
+	// normed has a norm before the product and a gate in it, which back ends fuse.
+	normed bool
+	// experts adds a case with a mixture of such matrices.
+	experts bool
+	// tiny has scales that float16 cannot hold, and inputs that make up for them.
+	tiny, large bool
+}
+
+func storedCases(options Options) (cases []testCase) {
+	in := func(format op.Format, size int) op.Quantization {
+		return op.Quantization{Format: format, GroupSize: size}
+	}
+	specs := []storedCase{
+		{Quantization: in(op.FormatFP8, 0), scaleType: op.F32},
+		{Quantization: in(op.FormatInt4, 32), scaleType: op.F16, ordered: true, experts: true},
+		{Quantization: in(op.FormatInt4, 128), scaleType: op.BF16, tiny: !options.HalfScales},
+		{Quantization: in(op.FormatInt8, 128), scaleType: op.BF16, ordered: true, normed: true},
+		{Quantization: in(op.FormatInt8, 64), scaleType: op.F32},
+		{Quantization: in(op.FormatFP8Groups, 128), scaleType: op.F32, normed: true},
+		{Quantization: in(op.FormatFP8Groups, 32), scaleType: op.BF16, experts: true},
+	}
+	for _, c := range specs {
+		if c.Format != op.FormatFP8Groups && !slices.Contains(options.Formats, c.Format) {
+			continue
+		}
+		c.large = options.Large
+		name := fmt.Sprintf("stored/%v_groups_of_%d_%v_scales", c.Format, c.GroupSize, c.scaleType)
+		if c.ordered {
+			name += "_ordered"
+		}
+		cases = append(cases, testCase{name, c.build})
+		if c.experts && !options.DenseOnly {
+			cases = append(cases, testCase{name + "_experts", c.buildExperts})
+		}
+	}
+	return cases
+}
+
+func (c storedCase) build(tr *trial) {
+	const inputs, outputs = 200, 72
+	gain := 1.0
+	if c.tiny && tr.config.DType != op.F16 {
+		gain = 0x1p20
+	}
+	w := c.weight(tr, 1/gain, inputs, outputs, outputs)
+	for i := range w.Parts {
+		w.Parts[i].Bias = tr.bias(op.F32, outputs)
+	}
+	o := op.Linear{Weight: w}
+	if c.normed {
+		o.In, _ = tr.norm(op.Norm{In: tr.lookUp(tr.embeddings(outputs, inputs)), Gain: tr.gain(op.F32, inputs), Epsilon: 1e-5})
+		o.Activation, o.Gated = op.SiLU, true
+		tr.slack *= 2
+	} else {
+		o.In = tr.embed(op.Embed{Tokens: weightOf(tr.tensor(op.BF16, tr.embeddings(2*outputs, inputs)), unquantized), Scale: float32(gain)})
+	}
+	tr.expose(tr.linear(o))
+	if tr.raggedRows(); c.large {
+		tr.everyTokenCount()
+	}
+}
+
+// buildExperts gives each expert an order of its own, if any.
+func (c storedCase) buildExperts(tr *trial) {
+	const width, hidden, experts = 136, 72, 8
+	x := tr.lookUp(tr.embeddings(width, width))
+	o := &op.MoE{Out: new(*x), In: x, Scores: tr.firstColumns(x, experts), Chosen: 3, Normalized: true, Activation: op.SiLU}
+	for range experts {
+		o.Experts = append(o.Experts, op.Expert{Up: c.weight(tr, 1, width, hidden, hidden), Down: c.weight(tr, 1, hidden, width)})
+	}
+	tr.record(o)
+	tr.expose(o.Out)
+	tr.slack *= 3
+	tr.raggedRows()
+}
+
+func (c storedCase) weight(tr *trial, gain float64, inputs int, outputs ...int) *op.Weight {
+	const fillers = 56
+	var order op.Order
+	if c.ordered {
+		for _, input := range tr.random.Perm(inputs + fillers) {
+			order = append(order, int32(max(input-fillers, op.NoInput)))
+		}
+	}
+	w := &op.Weight{Quantization: c.Quantization}
+	for _, rows := range outputs {
+		stored := tr.stored(c.Quantization, c.scaleType, rows, order.Cols(inputs), gain)
+		stored.Order = order
+		w.Parts = append(w.Parts, op.Part{Matrix: &op.Tensor{Name: "stored", DType: op.BF16, Rows: rows, Cols: inputs}, Stored: stored})
+	}
+	return w
+}
+
+// stored draws every code and zero point that the format has, under scales that give the product a gain.
+func (r *recorder) stored(q op.Quantization, scaleType op.DType, rows, cols int, gain float64) *op.Stored {
+	s := q.Describe(&op.Tensor{Name: "stored", Rows: rows, Cols: cols})
+	fill := func(t *op.Tensor, draw func() byte) {
+		data := make([]byte, t.Rows*t.Cols)
+		for i := range data {
+			data[i] = draw()
+		}
+		t.Source = op.SourceFunc(func(dst []byte, first int) error {
+			copy(dst, data[first*t.Cols:][:len(dst)])
+			return nil
+		})
+	}
+	levels := 1 << q.Format.Bits()
+	deviation := 0.4 * float64(levels)
+	if q.Format.Integer() {
+		fill(s.Codes, func() byte { return byte(r.random.IntN(256)) })
+		fill(s.Zeros, func() byte { return byte(r.random.IntN(levels)) })
+	} else {
+		fill(s.Codes, func() byte { return byte(r.random.IntN(127) | r.random.IntN(2)<<7) }) // all but NaN
+	}
+	scale := gain / deviation / math.Sqrt(float64(cols))
+	s.Scales = r.tensor(scaleType, r.normal(rows, s.Scales.Cols, scale, scale/4))
+	return s
+}

@@ -1,0 +1,342 @@
+"""Have each quantization library write a tiny random checkpoint, and say what it computes.
+
+    pip install --no-deps autoawq==0.2.9 auto-gptq==0.7.1
+    pip install compressed-tensors==0.21.0 nvidia-modelopt==0.49.0
+    python scripts/quantized_models.py [NAME ...]
+
+compressed-act-order needs compressed-tensors 0.13.0, as later releases no longer write that form. ModelOpt needs
+a PyTorch that has torch.jit.script.
+
+The checkpoints go to testdata/quantized. Beside each, answer.json has transformers' float32 logits
+with the weights that the library itself unpacks from what it packed, and its errors in 16 bits.
+"""
+
+import argparse
+import ast
+import copy
+import importlib
+import importlib.util
+import json
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import safetensors.torch
+import torch
+import transformers
+from tiny_models import ROOT, TOKENS, Config, answer_of, randomize, write_json
+
+QUANTIZED = ROOT / "testdata" / "quantized"
+POSITIONS = 32
+LOGITS_KEPT = 16
+
+Weights = dict[str, torch.Tensor]
+# A writer saves a model to a folder, and returns the quantized modules' weights, [outputs, inputs].
+Writer = Callable[[Any, Path], Weights]
+
+
+def linears(model: Any, skip: tuple[str, ...]) -> dict[str, Any]:
+    """List the modules to quantize."""
+    kinds = (torch.nn.Linear, transformers.pytorch_utils.Conv1D)
+    return {name: m for name, m in model.named_modules() if isinstance(m, kinds) and not name.endswith(skip)}
+
+
+def import_part(name: str) -> ModuleType:
+    """Import a module without its parents' own code, which needs an older transformers."""
+    top, *parts = name.split(".")
+    if top not in sys.modules:
+        sys.modules[top] = importlib.util.module_from_spec(importlib.util.find_spec(top))  # type: ignore[arg-type]
+    parent = top
+    for part in parts[:-1]:
+        folder, parent = Path(sys.modules[parent].__path__[0], part), f"{parent}.{part}"
+        sys.modules.setdefault(parent, ModuleType(parent)).__path__ = [str(folder)]
+    return importlib.import_module(name)
+
+
+def edit_config(folder: Path, edit: Config) -> None:
+    """Replace keys of config.json, and remove those set to `...`."""
+    config = json.loads((folder / "config.json").read_text()) | edit
+    kept = {key: value for key, value in config.items() if value is not ...}
+    (folder / "config.json").write_text(json.dumps(kept, indent=2) + "\n")
+
+
+def save_packed(model: Any, folder: Path, packed: dict[str, Any], config: Config) -> None:
+    """Save a model with some of its modules replaced."""
+    for name, module in packed.items():
+        model.set_submodule(name, module)
+    model.save_pretrained(folder)
+    edit_config(folder, {"quantization_config": config})
+
+
+def awq(model: Any, folder: Path, group_size: int, skip: tuple[str, ...] = ()) -> Weights:
+    """Pack with AutoAWQ."""
+    gemm, packing = import_part("awq.modules.linear.gemm"), import_part("awq.utils.packing_utils")
+    packed, weights = {}, {}
+    for name, linear in linears(model, ("lm_head", *skip)).items():
+        # The search for scales changes nothing in the format, so these are the plain ones.
+        groups = linear.weight.float().unflatten(1, (-1, group_size))
+        scales = ((groups.amax(2) - groups.amin(2)) / 14).half()
+        zeros = (-groups.amin(2) / scales).ceil().clamp(0, 15)
+        lowest, highest = (-zeros * scales)[..., None], ((15 - zeros) * scales)[..., None]
+        linear.weight.data = groups.clamp(lowest, highest).flatten(1)
+        m = packed[name] = gemm.WQLinear_GEMM.from_linear(
+            linear, 4, group_size, scales=scales.T.contiguous(), zeros=zeros.T.contiguous()
+        )
+        weights[name] = packing.dequantize_gemm(m.qweight, m.qzeros, m.scales.float(), 4, group_size).T
+    config = transformers.AwqConfig(group_size=group_size, modules_to_not_convert=list(skip) or None)
+    save_packed(model, folder, packed, config.to_dict())
+    return weights
+
+
+def gptq(model: Any, folder: Path, skip: tuple[str, ...] = ("lm_head",), **keys: Any) -> Weights:
+    """Quantize and pack with AutoGPTQ."""
+    algorithm = import_part("auto_gptq.quantization.gptq")
+    packer = import_part("auto_gptq.nn_modules.qlinear.qlinear_cuda").QuantLinear
+    config = transformers.GPTQConfig(**keys)
+    solvers = {name: algorithm.GPTQ(linear) for name, linear in linears(model, skip).items()}
+    for solver in solvers.values():
+        solver.quantizer.configure(config.bits, perchannel=True, sym=config.sym)
+        solver.layer.register_forward_hook(lambda _, x, y, solver=solver: solver.add_batch(x[0], y))
+    model(torch.randint(model.config.vocab_size, (8, POSITIONS)))
+
+    packed, weights = {}, {}
+    for name, solver in solvers.items():
+        with mock.patch("torch.cuda.synchronize"):
+            scales, zeros, groups = solver.fasterquant(group_size=config.group_size, actorder=config.desc_act)
+        m = packed[name] = packer(
+            config.bits, config.group_size, solver.columns, solver.rows, solver.layer.bias is not None
+        )
+        m.pack(solver.layer, scales, zeros, groups)
+        exact = copy.deepcopy(m).float()
+        exact.bias = None
+        weights[name] = exact(torch.eye(solver.columns)).T
+    save_packed(model, folder, packed, config.to_dict() | {"lm_head": "lm_head" not in skip})
+    return weights
+
+
+def compressed(model: Any, folder: Path, groups: Config, skip: tuple[str, ...] = (), **keys: Any) -> Weights:
+    """Quantize with compressed-tensors. groups gives each target the keys of its scheme."""
+    from compressed_tensors import quantization
+    from compressed_tensors.compressors import ModelCompressor
+    from compressed_tensors.quantization.utils import calculate_qparams
+
+    schemes = {f"group_{i}": {"targets": [target], **scheme} for i, (target, scheme) in enumerate(groups.items())}
+    config = quantization.QuantizationConfig(config_groups=schemes, ignore=["lm_head", *skip], **keys)
+    quantization.apply_quantization_config(model, config)
+    modules = {name: m for name, m in model.named_modules() if hasattr(m, "weight_scale")}
+    for name, parameter in model.named_parameters():
+        if name.endswith(("input_scale", "k_scale", "v_scale")):
+            parameter.data.uniform_(0.01, 0.02)
+    for m in modules.values():
+        args, weight = m.quantization_scheme.weights, m.weight.data
+        if hasattr(m, "weight_g_idx"):  # the same order for modules with the same input
+            order = torch.randperm(weight.shape[1], generator=torch.Generator().manual_seed(1))
+            m.weight_g_idx.data[order] = torch.arange(len(order), dtype=torch.int32) // args.group_size
+            weight = weight[:, order]
+        rows, cols = (*m.weight_scale.shape, 1)[:2]
+        blocks = weight.unflatten(1, (cols, -1)).unflatten(0, (rows, -1))
+        scales, zeros = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args)
+        m.weight_scale.data = scales.reshape(m.weight_scale.shape).to(m.weight_scale.dtype)
+        if not args.symmetric:
+            m.weight_zero_point.data = zeros.reshape(m.weight_zero_point.shape)
+
+    compressor = ModelCompressor.from_pretrained_model(model)
+    compressor.compress_model(model)
+    compressor.quantization_config.quantization_status = quantization.QuantizationStatus.COMPRESSED
+    model.save_pretrained(folder)
+    compressor.update_config(folder)
+    for m in modules.values():
+        m.weight_scale.data = m.weight_scale.data.float()  # so that unpacking rounds nothing
+    compressor.decompress_model(model)
+    return {name: m.weight.data for name, m in modules.items()}
+
+
+def fine_grained(model: Any, folder: Path) -> Weights:
+    """Quantize the saved tensors with transformers' own FP8 blocks."""
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
+
+    config = transformers.FineGrainedFP8Config(weight_block_size=(32, 32), modules_to_not_convert=["mlp.gate"])
+    quantizer = SimpleNamespace(quantization_config=config)
+    model.save_pretrained(folder)
+    tensors, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        tensors |= Fp8Quantize(quantizer).convert({name: [tensors[name]]})
+        weights[name.removesuffix(".weight")] = Fp8Dequantize(quantizer)._dequantize_one(
+            tensors[name], tensors[name + "_scale_inv"], torch.float32
+        )
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    edit_config(folder, {"quantization_config": config.to_dict()})
+    return weights
+
+
+def modelopt(model: Any, folder: Path, recipe: str, edit: Config | None = None, kv_cache: bool = False) -> Weights:
+    """Calibrate and export with ModelOpt."""
+    import modelopt.torch.quantization as mtq
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.quantization.qtensor import FP8QTensor
+
+    # Blocks of 32 in place of 128 keep the model small.
+    config = ast.literal_eval(repr(getattr(mtq, recipe)).replace(": 128", ": 32"))
+    if kv_cache:
+        config["quant_cfg"] += mtq.FP8_KV_CFG["quant_cfg"]
+    mtq.quantize(model, config, lambda m: m(torch.randint(m.config.vocab_size, (8, POSITIONS))))
+    blocks = {name: m.weight_quantizer.block_sizes for name, m in linears(model, ("lm_head",)).items()}
+    export_hf_checkpoint(model, export_dir=folder)
+    edit_config(folder, edit or {})
+    saved, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
+    for name, sizes in blocks.items():
+        codes, scales = saved[f"{name}.weight"], saved[f"{name}.weight_scale"]
+        scales = scales.reshape(len(scales) if scales.ndim else 1, -1)
+        weights[name] = FP8QTensor(codes.shape, torch.float32, codes).dequantize(scale=scales, block_sizes=sizes)
+    return weights
+
+
+@dataclass
+class Case:
+    """A model, and how to quantize it."""
+
+    write: Writer
+    model_type: str = "llama"
+    config: Config = field(default_factory=dict)
+    dtype: torch.dtype = torch.bfloat16
+    # Whether aloft rounds the quantized modules' inputs to FP8, token by token.
+    fp8_inputs: bool = False
+
+
+SHAPE = TOKENS | {
+    "vocab_size": 32,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 64,
+}
+EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "head_dim": 16}
+INT4: Config = {"num_bits": 4, "strategy": "group", "group_size": 32}
+INT8: Config = {"num_bits": 8, "strategy": "channel"}
+FP8: Config = {"num_bits": 8, "type": "float"}
+PER_TOKEN: Config = {"num_bits": 8, "strategy": "token", "dynamic": True}
+
+CASES = {
+    "awq": Case(partial(awq, group_size=64), "qwen2", {"intermediate_size": 192}, torch.float16),
+    "awq-in-part": Case(partial(awq, group_size=32, skip=("k_proj", "down_proj")), dtype=torch.float16),
+    "gptq-act-order": Case(
+        partial(gptq, bits=4, group_size=64, desc_act=True, sym=False),
+        config={"intermediate_size": 192, "num_hidden_layers": 2},
+        dtype=torch.float16,
+    ),
+    "gptq-8-bit-gpt2": Case(
+        partial(gptq, bits=8, group_size=-1), "gpt2", {"n_inner": 64, "n_positions": 32}, torch.float16
+    ),
+    "gptq-output-neox": Case(
+        partial(gptq, skip=(), bits=4, group_size=32), "gpt_neox", {"num_key_value_heads": 4}, torch.float16
+    ),
+    "compressed-w4a16": Case(
+        partial(compressed, groups={"Linear": {"weights": INT4 | {"group_size": 128}}}),
+        "phi3",
+        {"hidden_size": 128, "intermediate_size": 128},
+    ),
+    "compressed-mixed": Case(
+        partial(
+            compressed,
+            groups={"Linear": {"weights": INT4 | {"symmetric": False}}, "re:.*down_proj": {"weights": INT8}},
+            skip=("re:.*o_proj",),
+        ),
+        dtype=torch.float32,
+    ),
+    "compressed-act-order": Case(partial(compressed, groups={"Linear": {"weights": INT4 | {"actorder": "group"}}})),
+    "compressed-w8a8": Case(partial(compressed, groups={"Linear": {"weights": INT8, "input_activations": PER_TOKEN}})),
+    "compressed-fp8": Case(
+        partial(
+            compressed,
+            groups={"Linear": {"weights": FP8 | {"strategy": "channel"}, "input_activations": PER_TOKEN | FP8}},
+        ),
+        fp8_inputs=True,
+    ),
+    "compressed-fp8-blocks": Case(
+        partial(
+            compressed,
+            groups={"Linear": {"weights": FP8 | {"strategy": "block", "block_structure": [16, 32]}}},
+            kv_cache_scheme=FP8,
+        )
+    ),
+    "fp8-blocks-experts": Case(fine_grained, "qwen3_moe", EXPERTS),
+    # Older releases left config.json alone, and wrote only hf_quant_config.json.
+    "modelopt-fp8": Case(
+        partial(modelopt, recipe="FP8_DEFAULT_CFG", edit={"quantization_config": ...}, kv_cache=True), fp8_inputs=True
+    ),
+    "modelopt-fp8-channels": Case(partial(modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG"), fp8_inputs=True),
+    "modelopt-fp8-blocks": Case(partial(modelopt, recipe="FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG")),
+}
+
+
+def draw(name: str, case: Case) -> Any:
+    """Make a model whose numbers depend only on its name."""
+    config = transformers.AutoConfig.for_model(case.model_type, **SHAPE | case.config)
+    torch.manual_seed(zlib.crc32(name.encode()))
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    config.architectures = [type(model).__name__]
+    randomize(model)
+    return model.to(case.dtype).eval()
+
+
+def round_tokens(_: Any, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """Round a module's input as compressed-tensors does."""
+    from compressed_tensors.quantization import QuantizationArgs, fake_quantize
+    from compressed_tensors.quantization.utils import compute_dynamic_scales_and_zp
+
+    args = QuantizationArgs(**PER_TOKEN | FP8)
+    return fake_quantize(inputs[0], *compute_dynamic_scales_and_zp(inputs[0], args, None), args)
+
+
+def save_unpacked(model: Any, weights: Weights, folder: Path) -> None:
+    """Save a model with weights, in float32, in place of its own."""
+    model.save_pretrained(folder)
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    for module, weight in weights.items():
+        assert f"{module}.weight" in tensors or module == "lm_head"
+        key = f"{module}.weight" if f"{module}.weight" in tensors else "embed_out.weight"
+        tensors[key] = (weight.T if model.config.model_type == "gpt2" else weight).float().contiguous()
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def write_case(name: str, case: Case) -> None:
+    """Write a checkpoint and its answer."""
+    folder = QUANTIZED / name
+    shutil.rmtree(folder, ignore_errors=True)
+    weights = case.write(draw(name, case), folder)
+    (folder / "generation_config.json").unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        save_unpacked(draw(name, case), weights, Path(scratch))
+
+        def load(**arguments: Any) -> Any:
+            model = transformers.AutoModelForCausalLM.from_pretrained(scratch, **arguments)
+            for module in weights if case.fp8_inputs else ():
+                model.get_submodule(module).register_forward_pre_hook(round_tokens)
+            return model
+
+        write_json(folder / "answer.json", answer_of(load, POSITIONS, LOGITS_KEPT))
+
+
+def main() -> None:
+    """Write the named checkpoints, or all."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    transformers.logging.disable_progress_bar()
+    for name in parser.parse_args().names or CASES:
+        write_case(name, CASES[name])
+
+
+if __name__ == "__main__":
+    main()
