@@ -15,7 +15,7 @@ func adapterCases(options Options) (cases []testCase) {
 	}
 	products := []linearCase{
 		{name: "parts", inputs: 72, parts: []int{40, 8, 24}, dtype: op.BF16, biased: true},
-		{name: "many_inputs_after_pick", inputs: 520, parts: []int{16}, dtype: op.BF16, picked: true},
+		{name: "many_inputs_after_pick", inputs: 1032, parts: []int{16}, dtype: op.BF16, picked: true},
 		{name: "many_outputs", inputs: 8, parts: []int{520}, dtype: op.BF16},
 		{name: "gelu", inputs: 40, parts: []int{72}, dtype: op.F32, activation: op.GELU, biased: true},
 	}
@@ -39,7 +39,35 @@ func adapterCases(options Options) (cases []testCase) {
 			tr.adaptedRows(40)
 		}})
 	}
-	return append(cases, testCase{"adapters/tiny_llama", tinyLlama.buildAdapted})
+	return append(cases, testCase{"adapters/tiny_llama", tinyLlama.buildAdapted}, testCase{"adapters/deterministic", deterministicAdapters})
+}
+
+// deterministicAdapters runs one prompt with one adapter, alone and then in chunks among other rows.
+func deterministicAdapters(tr *trial) {
+	const length, rank = 20, 24
+	tinyLlama.record(tr)
+	tr.config.Adapters, tr.config.AdapterRank, tr.config.Deterministic = 2, rank, true
+	tr.load(1, rank)
+	tr.load(2, 5)
+	alone := tr.start(length).adapted(1)
+	alone.run(length)
+	tr.submit("the whole prompt")
+
+	again := tr.startWith(alone.setup.Tokens, length, reportLogits).adapted(1)
+	for _, count := range []int{1, length - 2, 1} {
+		for place := range 3 {
+			tr.start(7).adapted(place).runScoring(7, 1)
+		}
+		again.run(count)
+		tr.submit("chunk of %d after other prompts", count)
+	}
+}
+
+// adapted gives the sequence that was started last a place.
+func (seq *sequence) adapted(place int) *sequence {
+	setups := seq.script.next.Setups
+	setups[len(setups)-1].Adapter = int32(place)
+	return seq
 }
 
 func (m model) buildAdapted(tr *trial) {
@@ -53,8 +81,7 @@ func (tr *trial) adaptedRows(highestRank int) {
 	const places, groupPrompt = 3, 35 // more rows than a back end takes at once
 	tr.config.Adapters, tr.config.AdapterRank, tr.inFlight = places, highestRank, op.MaxInFlight
 	start := func(promptLen, place int) *sequence {
-		seq := tr.start(promptLen)
-		tr.next.Setups[len(tr.next.Setups)-1].Adapter = int32(place)
+		seq := tr.start(promptLen).adapted(place)
 		seq.run(promptLen)
 		return seq
 	}
