@@ -84,6 +84,8 @@ func TestWhatChangesTheMathematicsIsRefusedByName(t *testing.T) {
 		`"r": "4"`:                                  "r cannot be a JSON string",
 		`"lora_alpha": 1e300`:                       "not finite",
 		`"rank_pattern": {"(?!q)": 4}`:              `the pattern "(?!q)"`,
+		`"alpha_pattern": {"q_proj": null}`:         "must map names to numbers",
+		`"lora_alpha": null`:                        "lora_alpha is null",
 		`"alpha_pattern": [1]`:                      "must map names to numbers",
 		`"x": "` + strings.Repeat(" ", 1<<20) + `"`: "limit of 1 MiB",
 	} {

@@ -56,7 +56,10 @@ func parseConfig(text []byte) (*peftConfig, error) {
 		return nil, fmt.Errorf("init_lora_weights is %.40q, which changes the model's own weights: have PEFT convert the adapter to plain LoRA", start)
 	}
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if !slices.Contains(settledKeys, key) && !isOff(all[key]) {
+		switch {
+		case all[key] == nil && (key == "r" || key == "lora_alpha"):
+			return nil, fmt.Errorf("%s is null, and must be a number", key)
+		case !slices.Contains(settledKeys, key) && !isOff(all[key]):
 			return nil, fmt.Errorf("%.40q is not supported: merge the adapter into the model", key)
 		}
 	}
@@ -98,8 +101,8 @@ const maxPatterns = 4096
 
 // UnmarshalJSON keeps the order of the keys.
 func (p *patterns) UnmarshalJSON(text []byte) error {
-	var values map[string]float64
-	if json.Unmarshal(text, &values) != nil {
+	var values map[string]*float64
+	if json.Unmarshal(text, &values) != nil || slices.Contains(slices.Collect(maps.Values(values)), nil) {
 		return errors.New("rank_pattern and alpha_pattern must map names to numbers")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
@@ -115,7 +118,7 @@ func (p *patterns) UnmarshalJSON(text []byte) error {
 		if err != nil {
 			return fmt.Errorf("the pattern %.80q is not a regular expression of RE2", key)
 		}
-		*p = append(*p, pattern{expression, values[key]})
+		*p = append(*p, pattern{expression, *values[key]})
 	}
 	return nil
 }
