@@ -18,7 +18,7 @@ func addLoRAFlags(flags *pflag.FlagSet, o *engine.LoRAOptions) {
 		}
 		o.Adapters = append(o.Adapters, engine.NamedAdapter{Name: name, Dir: dir})
 		return nil
-	}}, "lora", "`NAME=DIR` loads the LoRA adapter in a PEFT folder (may be repeated)")
+	}}, "lora", "a LoRA adapter and its PEFT folder, as `NAME=DIR` (may be repeated)")
 	addMaxLoRAsFlag(flags, o)
 	flags.IntVar(&o.MaxRank, "max-lora-rank", 0, "the highest rank of an adapter (default: that of --lora, and at least 64 if others may follow)")
 	flags.Var(byteSize(&o.CacheBytes), "lora-cache-size", "host memory for adapters (default 4GiB)")
