@@ -29,9 +29,14 @@ func openCard(t testing.TB, options Options) *Backend {
 
 func supported(b *Backend) optest.Options {
 	options := optest.Options{
-		NoAdapters: true,
-		DTypes:     []op.DType{op.BF16, op.F16}, Formats: []op.Format{op.FormatInt8, op.FormatInt4}, PlainEmbeddings: true, DenseOnly: true, Large: true,
-		PlainChoices: true, HalfScales: true,
+		DTypes:          []op.DType{op.BF16, op.F16},
+		Formats:         []op.Format{op.FormatInt8, op.FormatInt4},
+		PlainEmbeddings: true,
+		NoAdapters:      true,
+		HalfScales:      true,
+		DenseOnly:       true,
+		Large:           true,
+		PlainChoices:    true,
 	}
 	if b.hardware.hasFP8() {
 		options.KVDTypes, options.Formats = []op.DType{op.FP8}, append(options.Formats, op.FormatFP8)

@@ -23,14 +23,14 @@ type Options struct {
 	PlainEmbeddings bool
 	// NoAdapters says that the back end refuses Config.Adapters.
 	NoAdapters bool
-	// DenseOnly says that the back end has no op.MoE.
-	DenseOnly bool
-	// PlainChoices says that the back end takes no masks and verifies no drafts.
-	PlainChoices bool
 	// HalfScales says that the back end takes the scales of integers in float16.
 	HalfScales bool
+	// DenseOnly says that the back end has no op.MoE.
+	DenseOnly bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
+	// PlainChoices says that the back end takes no masks and verifies no drafts.
+	PlainChoices bool
 }
 
 // beyond drops the format and the type of cache that every back end has at dtype.
