@@ -216,3 +216,17 @@ func TestAnEngineOpensFromMemory(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestDraftsFromEachSourceChangeNoAnswer(t *testing.T) {
+	request := Request{Prompt: "we sail", MaxTokens: 40, Guide: Guide{Regex: `(\+-){30}`}}
+	want := complete(t, open(t, Options{}), request).Outputs[0]
+	for _, options := range []Options{{}, {DraftLookup: true}, {DraftModel: "testdata/models/llama"}} {
+		if request.DraftIDs = nil; !options.DraftLookup && options.DraftModel == "" {
+			request.DraftIDs = want.IDs
+		}
+		got := complete(t, open(t, options), request)
+		if !slices.Equal(got.Outputs[0].IDs, want.IDs) || got.Stats.AcceptedDraftTokens < 20 {
+			t.Errorf("%+v: got %q and %+v, want %q", options, got.Outputs[0].Text, got.Stats, want.Text)
+		}
+	}
+}

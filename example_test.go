@@ -2,6 +2,7 @@ package aloft_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"log"
 	"math"
@@ -101,4 +102,22 @@ func ExampleModel_Complete_perplexity() {
 	}
 	fmt.Printf("%.0f\n", math.Exp(-sum/float64(len(result.Prompt.LogProbs))))
 	// Output: 1008
+}
+
+func ExampleGuide() {
+	model := openTinyModel()
+	defer model.Close()
+
+	result, err := model.Complete(context.Background(), aloft.Request{
+		Prompt: "Where do we sail?",
+		Guide:  aloft.Guide{JSONSchema: `{"properties": {"port": {"enum": ["Cork", "Brest"]}}, "required": ["port"]}`},
+	})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	var answer struct{ Port string }
+	err = json.Unmarshal([]byte(result.Outputs[0].Text), &answer)
+	fmt.Println(answer.Port == "Cork" || answer.Port == "Brest", err)
+	// Output: true <nil>
 }

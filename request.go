@@ -185,8 +185,10 @@ func (r *Request) settings() engine.Settings {
 			Width: r.Beam.Width, LengthPenalty: r.Beam.LengthPenalty,
 			EarlyStopping: engine.EarlyStopping(r.Beam.EarlyStopping), DiversityRate: r.Beam.DiversityRate,
 		},
-		Report:   engine.Report(r.Report),
-		Guiding:  engine.Guiding{JSONSchema: engine.Schema(r.Guide.JSONSchema), Regex: r.Guide.Regex, Choice: r.Guide.Choice, EBNF: r.Guide.EBNF},
+		Report: engine.Report(r.Report),
+		Guiding: engine.Guiding{
+			JSONSchema: engine.Schema(r.Guide.JSONSchema), Regex: engine.Source(r.Guide.Regex), Choice: r.Guide.Choice, EBNF: engine.Source(r.Guide.EBNF),
+		},
 		DraftIDs: r.DraftIDs,
 		Scheduling: engine.Scheduling{
 			Priority: r.Priority, Timeout: engine.Duration(r.Timeout), CacheSalt: r.CacheSalt,

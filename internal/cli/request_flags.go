@@ -24,10 +24,10 @@ func addSamplingFlags(flags *pflag.FlagSet, s *engine.Settings) {
 	flags.StringArrayVar(&s.BadWords, "bad-words", nil, "never write this `text` (may be repeated)")
 	flags.Var(jsonValue(&s.BadWordIDs), "bad-word-ids", "never write these runs of tokens, as in '[[5, 6], [7]]'")
 
-	flags.StringVar((*string)(&s.JSONSchema), "guided-json", "", `write JSON that satisfies this schema, such as '{"type": "object"}'`)
-	flags.StringVar(&s.Regex, "guided-regex", "", "write text that this `pattern` matches")
+	flags.TextVar((*engine.Source)(&s.JSONSchema), "guided-json", engine.Source(""), "write JSON that satisfies this `schema`, such as '{\"type\": \"object\"}'")
+	flags.TextVar(&s.Regex, "guided-regex", s.Regex, "write text that this `pattern` matches")
 	flags.StringArrayVar(&s.Choice, "guided-choice", nil, "write this `text` or another one (may be repeated)")
-	flags.StringVar(&s.EBNF, "guided-grammar", "", "write text of this `grammar` in GBNF")
+	flags.TextVar(&s.EBNF, "guided-grammar", s.EBNF, "write text of this `grammar` in GBNF")
 
 	flags.IntVar(&s.N, "n", 1, "sequences to return for each prompt")
 	flags.IntVar(&s.Width, "beam-width", 1, "above 1, search with this many beams")

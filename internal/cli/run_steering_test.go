@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 )
 
@@ -35,6 +36,17 @@ func TestRunAndBenchCountDrafts(t *testing.T) {
 			if accepted, _ := got["accepted_draft_tokens"].(float64); accepted < 10 || got["draft_tokens"].(float64) < accepted {
 				t.Errorf("%s: got %v", source, got)
 			}
+		}
+	}
+}
+
+// An empty guide is what "$(cat FILE)" gives when the file is missing.
+func TestAnEmptyGuideIsRefused(t *testing.T) {
+	for _, name := range []string{"guided-json", "guided-regex", "guided-grammar"} {
+		flag := invoke(t, "", "run", tinyLlama, "hi", "--"+name+"=")
+		line := invoke(t, `{"prompt": "a", "`+name+`": ""}`, "run", tinyLlama, "--input=-", "--json")
+		if flag.status == 0 || line.status == 0 || !strings.Contains(flag.stderr, "is empty") || !strings.Contains(line.stdout, "is empty") {
+			t.Errorf("%s: got %+v and %+v", name, flag, line)
 		}
 	}
 }

@@ -13,18 +13,32 @@ import (
 // Guiding holds the output to a format. At most one field may be set.
 type Guiding struct {
 	JSONSchema Schema   `json:"guided_json"`
-	Regex      string   `json:"guided_regex"`
+	Regex      Source   `json:"guided_regex"`
 	Choice     []string `json:"guided_choice"`
-	EBNF       string   `json:"guided_grammar"`
+	EBNF       Source   `json:"guided_grammar"`
+}
+
+// Source is the text of a guide.
+type Source string
+
+// MarshalText implements encoding.TextMarshaler.
+func (s Source) MarshalText() ([]byte, error) { return []byte(s), nil }
+
+// UnmarshalText refuses an empty text, which would leave the output free in silence.
+func (s *Source) UnmarshalText(text []byte) error {
+	if *s = Source(text); *s == "" {
+		return errors.New("is empty, and a guide cannot be")
+	}
+	return nil
 }
 
 // Schema is the text of a JSON Schema. In JSON it may stand as itself or inside a string.
-type Schema string
+type Schema Source
 
 // UnmarshalJSON implements json.Unmarshaler.
 func (s *Schema) UnmarshalJSON(text []byte) error {
 	if text[0] == '"' || string(text) == "null" {
-		return json.Unmarshal(text, (*string)(s))
+		return json.Unmarshal(text, (*Source)(s))
 	}
 	*s = Schema(text)
 	return nil
@@ -39,9 +53,9 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 	}{
 		{"guide", !r.Guide.IsZero(), func() grammar.Spec { return r.Guide }},
 		{"guided_json", r.JSONSchema != "", func() grammar.Spec { return grammar.JSONSchema(string(r.JSONSchema)) }},
-		{"guided_regex", r.Regex != "", func() grammar.Spec { return grammar.Regex(r.Regex) }},
+		{"guided_regex", r.Regex != "", func() grammar.Spec { return grammar.Regex(string(r.Regex)) }},
 		{"guided_choice", r.Choice != nil, func() grammar.Spec { return grammar.Choice(r.Choice...) }},
-		{"guided_grammar", r.EBNF != "", func() grammar.Spec { return grammar.EBNF(r.EBNF) }},
+		{"guided_grammar", r.EBNF != "", func() grammar.Spec { return grammar.EBNF(string(r.EBNF)) }},
 	} {
 		if given.isSet && field != "" {
 			return spec, field, refuse(given.field, "cannot be used with %s, since a request has one guide", field)

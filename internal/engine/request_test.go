@@ -107,6 +107,9 @@ func TestEverySettingReachesTheExecutorInAPlaceOfItsOwn(t *testing.T) {
 		if field.Anonymous || slices.Contains([]string{"stop", "include_stop", "keep_special_tokens"}, name) { // these steer only the text
 			continue
 		}
+		if name == "adapter" { // it must name a loaded one, as in adapters_test.go
+			continue
+		}
 		if name == "guided_json" || name == "guided_grammar" {
 			settings = append(settings, fmt.Sprintf(`{%q: %q}`, name, map[string]string{"guided_json": `{}`, "guided_grammar": `root ::= "b"`}[name]))
 			continue

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"testing"
@@ -25,6 +26,17 @@ func openReal(b *testing.B, model string, s Speculation) *Engine {
 		b.Skip("set ALOFT_TEST_MODELS to download " + model)
 	}
 	return open(b, model, Options{Device: "auto", KVCache: KVCacheOptions{Tokens: 8192}, Speculation: s})
+}
+
+// openForGuides lets a model's shape, with random weights, borrow a tokenizer.
+func openForGuides(b *testing.B) *Engine {
+	model := os.Getenv("ALOFT_BENCH_MODEL")
+	if model == "" {
+		return openReal(b, smolLM, Speculation{})
+	}
+	return open(b, model, Options{
+		Device: "auto", Tokenizer: os.Getenv("ALOFT_BENCH_TOKENIZER"), MaxBatchSize: 64, MaxSeqLen: 256, KVCache: KVCacheOptions{Tokens: 16384},
+	})
 }
 
 func asking(b *testing.B, e *Engine, question string, tokens int) Request {
@@ -86,9 +98,9 @@ func compareSpeculation(b *testing.B, model string, s Speculation) {
 func BenchmarkGuide(b *testing.B) {
 	const schema = `{"type": "array", "minItems": 20, "items": {"type": "object", "required": ["name", "length_km"],
 		"properties": {"name": {"type": "string", "maxLength": 30}, "length_km": {"type": "integer"}}, "additionalProperties": false}}`
-	e := openReal(b, smolLM, Speculation{})
-	for name, batch := range map[string]int{"batch=1": 1, "batch=16": 16} {
-		b.Run(name, func(b *testing.B) {
+	e := openForGuides(b)
+	for _, batch := range []int{1, 16, 64} {
+		b.Run(fmt.Sprint("batch=", batch), func(b *testing.B) {
 			free := seeded(1, 1, asking(b, e, "List twenty rivers and their lengths, in JSON.", 24))
 			free.N, free.MinTokens = batch, *free.MaxTokens
 			held := free

@@ -39,7 +39,7 @@ func (b *builder) ebnf(source string) *expr {
 	for p.skipSpace(); p.rest() != ""; {
 		name, start := ebnfName.FindString(p.rest()), p.at
 		if p.at += len(name); name == "" || !p.take("::=") {
-			p.fail("expected a rule, as in name ::= ...")
+			p.fail("expected a rule, as in name ::= ..., and found %.16q", p.source[start:])
 		}
 		if p.bodies[name] != nil {
 			p.at = start

@@ -25,12 +25,13 @@ type Vocabulary interface {
 type Compiler struct {
 	vocabulary *vocabulary
 	cache      cache
+	compiling  chan struct{} // holds one item for each Compile at work
 }
 
 // NewCompiler indexes a vocabulary, which is worth putting off until a request has a guide. Masks
 // have a bit for each of size tokens: the model's count, which may be more or less than v has.
 func NewCompiler(v Vocabulary, size int) *Compiler {
-	c := &Compiler{vocabulary: newVocabulary(v, size)}
+	c := &Compiler{vocabulary: newVocabulary(v, size), compiling: make(chan struct{}, maxCompilesAtOnce)}
 	c.cache.limit = maxCacheBytes
 	c.cache.clear()
 	return c
@@ -44,6 +45,8 @@ type Grammar struct {
 
 // Compile returns the grammar of spec. An error is always the fault of spec, and names the cause.
 func (c *Compiler) Compile(spec Spec) (*Grammar, error) {
+	c.compiling <- struct{}{}
+	defer func() { <-c.compiling }()
 	g := &Grammar{compiler: c}
 	err := c.build(maxCompileSteps, errTooComplex, func(b *builder) { g.root = b.satisfiable(spec) })
 	if err != nil {

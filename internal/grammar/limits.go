@@ -15,6 +15,9 @@ const (
 	// A step is about one visit to an expression or to a state of an automaton.
 	maxCompileSteps = 3_000_000
 	maxTokenSteps   = 500_000
+
+	// maxCompilesAtOnce bounds the memory and the cores that a flood of complex guides takes.
+	maxCompilesAtOnce = 4
 )
 
 var (

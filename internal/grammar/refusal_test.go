@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 )
 
 func lines(n int, format string) string {
@@ -65,7 +66,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{EBNF(`root ::= [z-a]`), "wrong order"},
 		{EBNF(`root ::= "a"{3,2}`), "wrong order"},
 		{EBNF(`root ::= "\q"`), `\q is not an escape`},
-		{EBNF(`root = "a"`), "expected a rule"},
+		{EBNF(`root = "a"`), `expected a rule, as in name ::= ..., and found "root = `},
 		{EBNF(`root ::= "a" root`), "no text"},
 		{EBNF(`root ::= "a"? root "b" | "c"`), "rule root can come back to itself"},
 		{EBNF("root ::= " + strings.Repeat("(", 600)), "500 levels"},
@@ -101,6 +102,29 @@ func TestHostileSourcesRunOutOfSteps(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
+}
+
+func TestCompilesWaitTheirTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newTestCompiler()
+		for range maxCompilesAtOnce {
+			c.compiling <- struct{}{}
+		}
+		ended := make(chan error, 2)
+		for _, spec := range []Spec{Regex("("), Regex("a")} {
+			go func() {
+				_, err := c.Compile(spec)
+				ended <- err
+			}()
+		}
+		if synctest.Wait(); len(ended) != 0 {
+			t.Error("a compile did not wait")
+		}
+		<-c.compiling
+		if synctest.Wait(); len(ended) != 2 {
+			t.Error("a compile kept its place")
+		}
+	})
 }
 
 func BenchmarkHostileSources(b *testing.B) {

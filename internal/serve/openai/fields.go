@@ -72,6 +72,9 @@ func store(name string, value json.RawMessage, target any) error {
 	// Clients with one type for all numbers write a count of 4 as 4.0.
 	err := json.Unmarshal(bytes.TrimSuffix(value, []byte(".0")), target)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if wrong.Type.Kind() == reflect.Pointer { // to a type that reads text
+			wrong.Type = wrong.Type.Elem()
+		}
 		return serve.Invalid("invalid_type", name, "has the %.64s where %s belongs", wrong.Value, cmp.Or(kinds[wrong.Type.Kind()], "an object"))
 	}
 	if err != nil {

@@ -115,6 +115,17 @@ func TestABadSchemaIsRefusedBesideARunningStream(t *testing.T) {
 	}
 }
 
+func TestAnEmptyGuideIsRefused(t *testing.T) {
+	s := start(t, llama)
+	for _, guide := range []string{
+		`"guided_json": ""`, `"guided_regex": ""`, `"guided_grammar": ""`,
+		`"structured_outputs": {"regex": ""}`, `"response_format": {"type": "json", "schema": ""}`,
+	} {
+		contains(t, s.Post(chat, "{%s, %s}", hello, guide).JSON().At("error.message").String(), "is empty")
+	}
+	contains(t, s.Post(chat, `{%s, "guided_regex": 5}`, hello).JSON().At("error.message").String(), "where a string belongs")
+}
+
 func TestDraftsChangeNoAnswer(t *testing.T) {
 	s := start(t, llama)
 	const request = hello + `, "max_tokens": 8, "ignore_eos": true, "detokenize": false`

@@ -59,6 +59,7 @@ func TestErrors(t *testing.T) {
 		{generateRoute, text + `"stream": true}`, 400, "needs generate_stream"},
 		{generateRoute, text + `"top_k": [1, 2]}`, 400, "rows"},
 		{generateRoute + "_stream", text + `"guided_decoding_guide": "a"}`, 400, "needs a guided_decoding_guide_type"},
+		{generateRoute, text + `"guided_decoding_guide_type": "regex"}`, 400, "missing or empty"},
 		{generateRoute, text + `"guided_decoding_guide_type": "xml"}`, 400, "must be json, json_schema"},
 		{generateRoute, text + `"guided_decoding_guide_type": "regex", "guided_decoding_guide": "("}`, 400, "missing closing )"},
 		{generateRoute + "_stream", text + `"lookahead_window_size": 4}`, 400, "is for lookahead decoding"},

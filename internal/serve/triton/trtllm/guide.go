@@ -25,5 +25,8 @@ func (r *row) readGuide() error {
 	default:
 		return invalid("guided_decoding_guide_type", "is %.40q, and must be json, json_schema, regex or ebnf_grammar", r.guideType)
 	}
+	if r.guideText == "" && !r.Guide.IsZero() && !strings.EqualFold(r.guideType, "json") {
+		return invalid("guided_decoding_guide", "is missing or empty, and the type %s needs one", r.guideType)
+	}
 	return nil
 }
