@@ -89,7 +89,7 @@ func sameTokens(target, draft *tokenizer.Tokenizer) error {
 	}
 	for id := range int32(min(target.Size(), draft.Size())) {
 		theirs, ours := draft.TokenBytes(id), target.TokenBytes(id)
-		if !bytes.Equal(theirs, ours) && !(draft.IsSpecial(id) && target.IsSpecial(id)) {
+		if bothSpecial := draft.IsSpecial(id) && target.IsSpecial(id); !bothSpecial && !bytes.Equal(theirs, ours) {
 			return fmt.Errorf("its token %d is %.40q and the model's is %.40q, and both need the same tokenizer", id, theirs, ours)
 		}
 	}

@@ -94,6 +94,23 @@ func TestGuidesAndDraftsUnderEveryKindOfLayout(t *testing.T) {
 	check(world.Layout{TP: 2, PP: 3})
 }
 
+func TestDraftsChangeNoBitUnderAdapters(t *testing.T) {
+	load := steeredLoad()
+	for i := range load {
+		load[i].Adapter = llamaAdapters[i%len(llamaAdapters)]
+	}
+	want := together(t, open(t, llama, Options{LoRA: withAdapters(llamaAdapters...)}), load...)
+	e := open(t, llama, Options{LoRA: withAdapters(llamaAdapters...), Speculation: Speculation{Lookup: true, Model: llama}})
+	for i, r := range withDrafts(load, want) {
+		if got := complete(t, e, r); !reflect.DeepEqual(got.Outputs, want[i].Outputs) {
+			t.Errorf("request %d: got %v, want %v", i, got.Outputs[0].LogProbs, want[i].Outputs[0].LogProbs)
+		}
+	}
+	if stats := e.Stats(); stats.AcceptedDraftTokens == 0 || stats.AcceptedDraftTokens == stats.DraftTokens {
+		t.Errorf("%d of %d drafts were accepted", stats.AcceptedDraftTokens, stats.DraftTokens)
+	}
+}
+
 // The chances are worked out here from the logits, and the drafts are the likeliest tokens: accepting
 // one too readily would show as too many of those.
 func TestSampledOutputWithDraftsHasTheModelsDistribution(t *testing.T) {
@@ -133,7 +150,8 @@ func TestSampledOutputWithDraftsHasTheModelsDistribution(t *testing.T) {
 		counts[fmt.Sprint(result.Outputs[0].Tokens[:length])]++
 	}
 	for output, chance := range chances {
-		chiSquare += math.Pow(counts[output]-chance*draws, 2) / (chance * draws)
+		excess := counts[output] - chance*draws
+		chiSquare += excess * excess / (chance * draws)
 		delete(counts, output)
 	}
 	if stats := e.Stats(); chiSquare > limit || len(counts) > 0 || stats.DraftTokens < draws*3/2 {
