@@ -15,6 +15,7 @@ func adapterCases(options Options) (cases []testCase) {
 	}
 	products := []linearCase{
 		{name: "parts", inputs: 72, parts: []int{40, 8, 24}, dtype: op.BF16, biased: true},
+		{name: "parts_for_two_context_ranks", inputs: 40, parts: []int{264, 8, 8, 264, 8, 8}, dtype: op.BF16},
 		{name: "many_inputs_after_pick", inputs: 1032, parts: []int{16}, dtype: op.BF16, picked: true},
 		{name: "many_outputs", inputs: 8, parts: []int{520}, dtype: op.BF16},
 		{name: "gelu", inputs: 40, parts: []int{72}, dtype: op.F32, activation: op.GELU, biased: true},
