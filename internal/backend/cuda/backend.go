@@ -111,6 +111,7 @@ func (b *Backend) Device() op.Device {
 	}
 	// After a fault the sizes stay 0, and the next real call reports the cause.
 	_ = b.device.Do(func() (err error) {
+		d.UUID, _ = b.device.UUID()
 		d.FreeBytes, d.TotalBytes, err = b.device.Memory()
 		return err
 	})
