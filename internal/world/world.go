@@ -14,9 +14,6 @@ import (
 // and Start. Any other calls Follow.
 type World struct {
 	Layout
-	// Identity says what this process has opened. Processes that differ would hang or compute nonsense.
-	Identity string
-
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
@@ -54,7 +51,7 @@ func New(layout Layout, job *Job) (*World, error) {
 	w.ctx, w.fail = job.ctx, job.fail
 	for rank := range w.members {
 		if rank != job.Rank {
-			w.members[rank] = &remote{job.conversation(rank), w}
+			w.members[rank] = &remote{conversation: job.conversation(rank)}
 		}
 	}
 	return w, nil
