@@ -123,6 +123,7 @@ func publish(path string, create func(path string) error) error {
 		return err
 	}
 	temporary := path + "." + rand.Text() + ".tmp"
+	defer os.Remove(temporary) // Python takes a leftover in refs for a broken cache
 	if err := create(temporary); err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"sync"
 
@@ -36,15 +35,18 @@ func (d *download) model(ctx context.Context, check func(dir string) error) erro
 			return err
 		}
 	}
+	// As in transformers, a single file wins over an index, which may be left over from other shards.
+	if err := d.optionalFile(ctx, weightsFile); err != nil {
+		return err
+	}
+	if !d.snapshot.has(weightsFile) && !d.snapshot.has(indexFile) {
+		return fmt.Errorf("the hub has no %s or %s for it; only safetensors weights are supported", weightsFile, indexFile)
+	}
 	weights, err := weightFiles(d.snapshot)
 	if err != nil {
 		return err
 	}
-	err = forEach(ctx, weights, d.file)
-	if errors.Is(err, fs.ErrNotExist) && !d.snapshot.has(indexFile) {
-		return fmt.Errorf("the hub has no %s or %s for it; only safetensors weights are supported", weightsFile, indexFile)
-	}
-	return err
+	return forEach(ctx, weights, d.file)
 }
 
 func forEach(ctx context.Context, names []string, fetch func(context.Context, string) error) error {
@@ -61,11 +63,14 @@ func (d *download) optionalFile(ctx context.Context, name string) error {
 		return nil
 	}
 	err := d.file(ctx, name)
-	if errors.Is(err, fs.ErrNotExist) {
-		_ = d.snapshot.markAbsent(name) // only saves a request, and the cache may be read-only
-		return nil
+	missing, ok := errors.AsType[absent](err)
+	if !ok {
+		return err
 	}
-	return err
+	if missing.certain {
+		_ = d.snapshot.markAbsent(name) // only saves a request, and the cache may be read-only
+	}
+	return nil
 }
 
 func (d *download) file(ctx context.Context, name string) error {

@@ -79,6 +79,7 @@ func (h *fakeHub) file(r *http.Request) (commit, name, text string, ok bool) {
 func (h *fakeHub) describe(w http.ResponseWriter, r *http.Request) {
 	commit, name, text, ok := h.file(r)
 	if !ok {
+		w.Header().Set("X-Error-Code", "EntryNotFound")
 		http.NotFound(w, r)
 		return
 	}

@@ -94,7 +94,7 @@ func resolve(ctx context.Context, env environment, repo string, opts Options) (s
 			return cached.dir(), nil
 		}
 	}
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.As(err, new(absent)) {
 		return "", fmt.Errorf("there is no such local path, and the hub has no such model with a %s at revision %q", configFile, revision)
 	}
 	if err != nil {

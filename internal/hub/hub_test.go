@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -190,6 +191,48 @@ func TestShards(t *testing.T) {
 	}
 	_, err := newFakeHub(t, shardedModel("a.safetensors", "c.safetensors")).resolve(t, Options{})
 	wantError(t, err, "c.safetensors")
+}
+
+func TestASingleFileWinsOverAStaleIndex(t *testing.T) {
+	model := shardedModel("gone.safetensors")
+	model[weightsFile] = weights
+	newFakeHub(t, model).wantModel(t, Options{}, weights)
+}
+
+// A model that lost its chat template would still run, and write the wrong text.
+func TestAPassing404LosesNoFile(t *testing.T) {
+	const template = "chat_template.jinja"
+	for _, method := range []string{http.MethodHead, http.MethodGet} {
+		model := tinyModel()
+		model[template] = "{{ messages }}"
+		h := newFakeHub(t, model)
+		h.setIntercept(func(w http.ResponseWriter, r *http.Request) bool {
+			fails := r.Method == method && strings.HasSuffix(r.URL.Path, template)
+			if fails {
+				http.NotFound(w, r)
+			}
+			return fails
+		})
+		if _, err := h.resolve(t, Options{}); method == http.MethodGet {
+			wantError(t, err, "downloading "+template+": "+h.env.endpoint.Host+" answered 404")
+		} else if err != nil {
+			t.Errorf("a mirror's way to say that there is no such file gave %v", err)
+		}
+		h.setIntercept(nil)
+		if dir := h.wantModel(t, Options{}, weights); !exists(filepath.Join(dir, template)) {
+			t.Errorf("after a 404 for a %s, the template never came", method)
+		}
+	}
+}
+
+func TestAFullDiskLeavesNoStrayFile(t *testing.T) {
+	dir := t.TempDir()
+	err := publish(filepath.Join(dir, "main"), func(path string) error {
+		return errors.Join(os.WriteFile(path, nil, fileMode), syscall.ENOSPC)
+	})
+	if left := must(os.ReadDir(dir)); !errors.Is(err, syscall.ENOSPC) || len(left) > 0 {
+		t.Errorf("got error %v and the files %v", err, left)
+	}
 }
 
 func TestNamesFromTheHubCannotLeaveTheCache(t *testing.T) {

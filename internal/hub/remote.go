@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -40,6 +39,12 @@ type transient struct{ error }
 
 func (t transient) Unwrap() error { return t.error }
 
+// absent says that the hub lists no such file. It is certain if the hub itself said so, where a
+// bare 404 may be a mirror's or a proxy's passing fault.
+type absent struct{ certain bool }
+
+func (absent) Error() string { return "the hub has no such file" }
+
 func newRemote(env environment, repo string) *remote {
 	r := &remote{environment: env, repo: repo}
 	r.client = &http.Client{CheckRedirect: r.checkRedirect}
@@ -59,7 +64,7 @@ func (r *remote) checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// stat describes a file. The error is fs.ErrNotExist if the hub has none.
+// stat describes a file. The error is absent if the hub has none.
 func (r *remote) stat(ctx context.Context, revision, name string) (info fileInfo, err error) {
 	err = r.retry(ctx, func() (bool, error) {
 		info, err = r.statOnce(ctx, revision, name)
@@ -130,8 +135,8 @@ func (r *remote) statusError(resp *http.Response) error {
 	}
 	err := fmt.Errorf("%s answered %d %s", resp.Request.URL.Host, code, http.StatusText(code))
 	switch {
-	case code == http.StatusNotFound:
-		return fs.ErrNotExist
+	case code == http.StatusNotFound && resp.Request.Method == http.MethodHead: // only a listed file gets a GET
+		return absent{certain: resp.Header.Get("X-Error-Code") == "EntryNotFound"}
 	case code == http.StatusUnauthorized || code == http.StatusForbidden:
 		// The hub answers 401 for a misspelt name too, so as not to reveal private ones.
 		if r.token == "" {
