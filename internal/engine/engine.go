@@ -62,10 +62,11 @@ type Info struct {
 }
 
 // Fetch returns the path of a model, which it downloads if name is one on the hub. It reads the
-// options Revision and Progress.
+// options Revision, Log and Progress.
 func Fetch(ctx context.Context, name string, o Options) (path string, err error) {
 	return hub.Resolve(ctx, name, hub.Options{
 		Revision: o.Revision,
+		Log:      o.Log,
 		Progress: func(p hub.Progress) { o.report(p.File, p.Done, p.Total) },
 		Check: func(dir string) error {
 			bare, err := checkpoint.Open(filepath.Join(dir, "config.json"))

@@ -76,11 +76,15 @@ func (c cache) setRef(revision, commit string) error {
 func (c cache) blob(hash string) string { return filepath.Join(c.dir, "blobs", hash) }
 
 // lock waits until no other download, of aloft's or Python's, is writing the blob.
-func (c cache) lock(ctx context.Context, hash string) (*flock.Flock, error) {
+func (c cache) lock(ctx context.Context, hash string, beforeWaiting func()) (*flock.Flock, error) {
 	if err := os.MkdirAll(c.lockDir, dirMode); err != nil {
 		return nil, err
 	}
 	lock := flock.New(filepath.Join(c.lockDir, hash+".lock"), flock.SetPermissions(fileMode), flock.SetFlag(os.O_CREATE|os.O_RDWR))
+	if locked, err := lock.TryLock(); locked || err != nil {
+		return lock, err
+	}
+	beforeWaiting()
 	_, err := lock.TryLockContext(ctx, 100*time.Millisecond)
 	return lock, err
 }

@@ -89,7 +89,9 @@ func (d *download) file(ctx context.Context, name string) error {
 
 // blob downloads a file's contents, unless another commit or process has.
 func (d *download) blob(ctx context.Context, info fileInfo) error {
-	lock, err := d.snapshot.cache.lock(ctx, info.hash)
+	lock, err := d.snapshot.cache.lock(ctx, info.hash, func() {
+		d.remote.log.Info("waiting for another download of " + info.name)
+	})
 	if err != nil {
 		return err
 	}
@@ -144,7 +146,7 @@ func (d *download) fetchRest(ctx context.Context, part *partial) error {
 	}
 	_, err = io.CopyN(part, resp.Body, part.info.size-part.size)
 	if errors.Is(err, io.EOF) {
-		return transient{io.ErrUnexpectedEOF}
+		return transient{error: io.ErrUnexpectedEOF}
 	}
 	return err
 }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -139,6 +141,78 @@ func TestStatusCodes(t *testing.T) {
 		_, err := h.resolve(t, Options{})
 		if wantError(t, err, c.want); attempts.Load() != c.attempts {
 			t.Errorf("%d: %d attempts; want %d", code, attempts.Load(), c.attempts)
+		}
+	}
+}
+
+// logTo returns options whose log calls heard with each line.
+func logTo(heard func(line string)) Options {
+	return Options{Log: slog.New(slog.NewTextHandler(writerFunc(heard), nil))}
+}
+
+type writerFunc func(string)
+
+func (f writerFunc) Write(line []byte) (int, error) {
+	f(string(line))
+	return len(line), nil
+}
+
+func TestARateLimitIsWaitedOut(t *testing.T) {
+	h := newFakeHub(t, tinyModel())
+	reset := sync.OnceValue(func() time.Time { return time.Now().Add(time.Second) })
+	h.setIntercept(func(w http.ResponseWriter, _ *http.Request) bool {
+		limited := time.Until(reset()) > 0
+		if limited {
+			w.Header().Set("Ratelimit", `"resolvers";r=0;t=1`)
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+		return limited
+	})
+	var log string
+	if h.wantModel(t, logTo(func(line string) { log += line }), weights); !strings.Contains(log, "429 Too Many Requests; waiting 1s") {
+		t.Errorf("the log is %q", log)
+	}
+}
+
+func TestRefusalsGiveTheHubsReason(t *testing.T) {
+	for _, c := range []struct {
+		code                int
+		header, value, want string
+	}{
+		{http.StatusTooManyRequests, "Ratelimit", `"resolvers"; r=0; t=3600`, "try again in 1h0m0s"},
+		{http.StatusServiceUnavailable, "Retry-After", "7200", "try again in 2h0m0s"},
+		{http.StatusForbidden, "X-Error-Message", "Your request awaits a review.", `403 Forbidden ("Your request awaits a review.")`},
+	} {
+		h := newFakeHub(t, nil)
+		h.setIntercept(func(w http.ResponseWriter, _ *http.Request) bool {
+			w.Header().Set(c.header, c.value)
+			w.WriteHeader(c.code)
+			return true
+		})
+		_, err := h.resolve(t, Options{})
+		wantError(t, err, c.want)
+	}
+	// The hub reports on its limit in every answer.
+	if wait := askedWait(http.Header{"Ratelimit": {`"resolvers";r=10;t=55`}}); wait != 0 {
+		t.Errorf("with requests left, the wait is %v", wait)
+	}
+}
+
+func TestSaysThatItWaitsForAnotherDownloadOrSettlesForTheCache(t *testing.T) {
+	h := newFakeHub(t, tinyModel())
+	other := must(newCache(h.env.cacheDir, repo).lock(t.Context(), largeFileHash(weights), nil))
+	defer time.AfterFunc(time.Minute, func() { _ = other.Close() }).Stop() // turns a hang into a failure
+	var log string
+	options := logTo(func(line string) {
+		log += line
+		_ = other.Close()
+	})
+	h.wantModel(t, options, weights)
+	h.Close()
+	h.wantModel(t, options, weights)
+	for _, want := range []string{"waiting for another download of " + weightsFile, "may be out of date: cannot reach"} {
+		if !strings.Contains(log, want) {
+			t.Errorf("the log is %q; want %q", log, want)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"regexp"
 	"strings"
@@ -31,6 +32,9 @@ type Options struct {
 	// Progress hears of each file that is being downloaded, from its start until
 	// Done equals Total. Files may interleave, but calls never overlap.
 	Progress func(Progress)
+
+	// Log hears why Resolve waits, or settles for a cached model. Nil is silent.
+	Log *slog.Logger
 
 	// Check sees the folder when it holds all but the weights. Its error ends
 	// Resolve, so a model that cannot run is refused before the long wait. It is
@@ -74,7 +78,8 @@ func resolve(ctx context.Context, env environment, repo string, opts Options) (s
 	if !isInside(revision) {
 		return "", fmt.Errorf("%q is not a valid revision", revision)
 	}
-	cache, remote := newCache(env.cacheDir, repo), newRemote(env, repo)
+	log := cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
+	cache, remote := newCache(env.cacheDir, repo), newRemote(env, repo, log)
 	cached, missing := cache.complete(revision)
 	if env.offline {
 		if missing != nil {
@@ -91,6 +96,7 @@ func resolve(ctx context.Context, env environment, repo string, opts Options) (s
 		quick, cancel := context.WithTimeout(ctx, updateCheckTimeout)
 		defer cancel()
 		if config, err = remote.statOnce(quick, revision, configFile); err != nil && ctx.Err() == nil {
+			log.Info(fmt.Sprintf("using the cached %s, which may be out of date: %v", repo, err))
 			return cached.dir(), nil
 		}
 	}

@@ -5,19 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 )
 
-const (
-	maxRedirects = 10
-	maxAttempts  = 4 // in a row without progress
-)
+const maxRedirects = 10
 
 // A file's ETag is its hash: SHA-256 in large-file storage, else Git's SHA-1.
 var contentHash = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
@@ -27,6 +23,7 @@ type remote struct {
 	environment
 	repo   string
 	client *http.Client
+	log    *slog.Logger
 }
 
 type fileInfo struct {
@@ -34,19 +31,14 @@ type fileInfo struct {
 	size               int64
 }
 
-// transient marks a failure that another attempt may not meet.
-type transient struct{ error }
-
-func (t transient) Unwrap() error { return t.error }
-
 // absent says that the hub lists no such file. It is certain if the hub itself said so, where a
 // bare 404 may be a mirror's or a proxy's passing fault.
 type absent struct{ certain bool }
 
 func (absent) Error() string { return "the hub has no such file" }
 
-func newRemote(env environment, repo string) *remote {
-	r := &remote{environment: env, repo: repo}
+func newRemote(env environment, repo string, log *slog.Logger) *remote {
+	r := &remote{environment: env, repo: repo, log: log}
 	r.client = &http.Client{CheckRedirect: r.checkRedirect}
 	return r
 }
@@ -118,7 +110,7 @@ func (r *remote) request(ctx context.Context, method, revision, name string, off
 	if err != nil {
 		watch.stop()
 		// Unwrapping drops the URL, which after a redirect carries a signature.
-		return nil, transient{fmt.Errorf("cannot reach %s: %w", r.endpoint.Host, errors.Unwrap(err))}
+		return nil, transient{error: fmt.Errorf("cannot reach %s: %w", r.endpoint.Host, errors.Unwrap(err))}
 	}
 	resp.Body = watch.over(resp.Body)
 	if err := r.statusError(resp); err != nil {
@@ -134,6 +126,9 @@ func (r *remote) statusError(resp *http.Response) error {
 		return nil
 	}
 	err := fmt.Errorf("%s answered %d %s", resp.Request.URL.Host, code, http.StatusText(code))
+	if reason := resp.Header.Get("X-Error-Message"); reason != "" {
+		err = fmt.Errorf("%w (%.300q)", err, reason)
+	}
 	switch {
 	case code == http.StatusNotFound && resp.Request.Method == http.MethodHead: // only a listed file gets a GET
 		return absent{certain: resp.Header.Get("X-Error-Code") == "EntryNotFound"}
@@ -144,70 +139,7 @@ func (r *remote) statusError(resp *http.Response) error {
 		}
 		return fmt.Errorf("%w: check the name or path, and that your token is valid and has been given access", err)
 	case code == http.StatusRequestTimeout || code == http.StatusTooManyRequests || code >= 500:
-		return transient{err}
+		return transient{err, askedWait(resp.Header)}
 	}
 	return err
-}
-
-// retry repeats attempt while it fails in a transient way. Progress resets the
-// count, so a long download survives any number of cuts.
-func (r *remote) retry(ctx context.Context, attempt func() (progressed bool, err error)) error {
-	for failures := 1; ; failures++ {
-		progressed, err := attempt()
-		if progressed {
-			failures = 1
-		}
-		if !errors.As(err, new(transient)) || failures == maxAttempts {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(r.retryDelay << (failures - 1)):
-		}
-	}
-}
-
-// A watchdog cancels a request on which nothing has arrived for a while. A limit
-// on the whole request could not tell a stalled download from a large one.
-type watchdog struct {
-	body   io.ReadCloser
-	limit  time.Duration
-	timer  *time.Timer
-	cancel context.CancelCauseFunc
-}
-
-func newWatchdog(ctx context.Context, limit time.Duration) (context.Context, *watchdog) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	timer := time.AfterFunc(limit, func() {
-		cancel(fmt.Errorf("nothing arrived for %v (HF_HUB_DOWNLOAD_TIMEOUT sets the limit)", limit))
-	})
-	return ctx, &watchdog{limit: limit, timer: timer, cancel: cancel}
-}
-
-func (w *watchdog) over(body io.ReadCloser) io.ReadCloser {
-	w.timer.Stop()
-	w.body = body
-	return w
-}
-
-// Read times only the wait for the network, not what the caller does in between.
-func (w *watchdog) Read(p []byte) (int, error) {
-	w.timer.Reset(w.limit)
-	defer w.timer.Stop()
-	n, err := w.body.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = transient{err}
-	}
-	return n, err
-}
-
-func (w *watchdog) Close() error {
-	defer w.stop()
-	return w.body.Close()
-}
-
-func (w *watchdog) stop() {
-	w.timer.Stop()
-	w.cancel(nil)
 }
