@@ -1,7 +1,9 @@
 package model_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -66,6 +68,32 @@ func opsOf[T op.Op](p *op.Program) (ops []T) {
 		}
 	}
 	return ops
+}
+
+func TestAStoredOutputIsTiedOnlyIfEveryRowIsTheEmbeddings(t *testing.T) {
+	source := filepath.Join(modelsDir, "llama")
+	config := strings.Replace(string(open(t, source).Config), `"tie_word_embeddings": false`, `"tie_word_embeddings": true`, 1)
+	file := must(os.ReadFile(filepath.Join(source, "model.safetensors")))(t)
+	stored := func(name string) []byte {
+		tensor := must(open(t, source).Tensor(name, 320, 32))(t)
+		rows := make([]byte, tensor.Rows*tensor.RowBytes())
+		check(t, tensor.Source.ReadRows(rows, 0))
+		before, _, _ := bytes.Cut(file, rows)
+		return file[len(before):][:len(rows)]
+	}
+	output, tokens := stored("lm_head.weight"), stored("model.embed_tokens.weight")
+	for _, changed := range []int{-1, 0, len(output) - 1} {
+		if copy(output, tokens); changed >= 0 {
+			output[changed] ^= 1
+		}
+		dir := t.TempDir()
+		check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600))
+		check(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), file, 0o600))
+		p := record(t, dir, nil, model.Options{})
+		if tied := opsOf[*op.Embed](p)[0].Tokens == opsOf[*op.Output](p)[0].Weight; tied != (changed < 0) {
+			t.Errorf("with byte %d changed, tied is %v", changed, tied)
+		}
+	}
 }
 
 func TestQuantizationAndTying(t *testing.T) {

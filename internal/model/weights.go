@@ -181,7 +181,7 @@ func (f *finder) output(root string, tokens *op.Weight) *op.Weight {
 		part.Matrix = f.tensor(name+".weight", randomMatrix, f.Vocab, f.width)
 	}
 	own := join(part)
-	if tied && !quantized && f.err == nil && bytes.Equal(f.middleRow(own), f.middleRow(tokens)) {
+	if tied && !quantized && f.equal(part.Matrix, tokens.Parts[0].Matrix) {
 		return tokens
 	}
 	if f.bias.logits {
@@ -194,12 +194,17 @@ func (f *finder) hasMatrix(module string) bool {
 	return slices.ContainsFunc([]string{".weight", ".qweight", ".weight_packed"}, func(suffix string) bool { return f.files.Has(module + suffix) })
 }
 
-// middleRow stands for a whole output matrix: training changes every row of one.
-func (f *finder) middleRow(w *op.Weight) []byte {
-	t := w.Parts[0].Matrix
-	row := make([]byte, t.RowBytes())
-	f.err = cmp.Or(f.err, t.Source.ReadRows(row, t.Rows/2))
-	return row
+// equal compares two matrices of one shape in full, since a fine-tune may train only its new tokens' rows.
+func (f *finder) equal(a, b *op.Tensor) bool {
+	const rowsAtOnce = 64
+	left, right := make([]byte, rowsAtOnce*a.RowBytes()), make([]byte, rowsAtOnce*b.RowBytes())
+	same := f.err == nil && a.DType == b.DType
+	for first := 0; same && first < a.Rows; first += rowsAtOnce {
+		size := min(rowsAtOnce, a.Rows-first) * a.RowBytes()
+		f.err = cmp.Or(a.Source.ReadRows(left[:size], first), b.Source.ReadRows(right[:size], first))
+		same = f.err == nil && bytes.Equal(left[:size], right[:size])
+	}
+	return same
 }
 
 func (f *finder) norm(prefix, name, as string) *norm {
