@@ -10,8 +10,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -52,7 +55,8 @@ type file struct {
 	Decoder       *decoderSpec       `json:"decoder"`
 }
 
-// Load reads tokenizer.json from a checkpoint's folder.
+// Load reads tokenizer.json from a checkpoint's folder, and adds the tokens that only its
+// tokenizer_config.json lists.
 func Load(dir string) (*Tokenizer, error) {
 	path := filepath.Join(dir, "tokenizer.json")
 	data, err := os.ReadFile(path)
@@ -63,17 +67,52 @@ func Load(dir string) (*Tokenizer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	path = filepath.Join(dir, "tokenizer_config.json")
+	if err := t.addConfigured(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
 	return t, nil
+}
+
+// addConfigured follows transformers, which serves checkpoints whose tokenizer.json is older than
+// their template's tokens. A token that tokenizer.json has placed elsewhere, or whose id it has
+// given to another, is left out.
+func (t *Tokenizer) addConfigured(path string) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	var config struct {
+		Added map[int32]addedToken `json:"added_tokens_decoder"`
+	}
+	if err := decodeJSON(data, &config); err != nil {
+		return err
+	}
+	for _, id := range slices.Sorted(maps.Keys(config.Added)) {
+		a := config.Added[id]
+		if _, known := t.ID(a.Content); !known && t.TokenBytes(id) == nil {
+			a.ID = id
+			if err := t.add(a); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func decodeJSON(data []byte, v any) error {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(data, v)
 }
 
 // Parse builds a Tokenizer from the contents of a tokenizer.json.
 func Parse(data []byte) (*Tokenizer, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return nil, err
-	}
 	var f file
-	if err := json.Unmarshal(data, &f); err != nil {
+	err := decodeJSON(data, &f)
+	if err != nil {
 		return nil, err
 	}
 	if f.Model == nil {
@@ -115,16 +154,20 @@ func (t *Tokenizer) addVocabulary(added []addedToken) error {
 	}
 	t.rawAdded, t.normalizedAdded = new(addedTokens), new(addedTokens)
 	for _, a := range added {
-		matcher := t.rawAdded
-		if a.Normalized {
-			matcher, a.Content = t.normalizedAdded, t.normalize(a.Content)
-		}
-		if err := t.define(a.ID, a.Content, a.Special); err != nil {
+		if err := t.add(a); err != nil {
 			return err
 		}
-		matcher.add(a)
 	}
 	return nil
+}
+
+func (t *Tokenizer) add(a addedToken) error {
+	matcher := t.rawAdded
+	if a.Normalized {
+		matcher, a.Content = t.normalizedAdded, t.normalize(a.Content)
+	}
+	matcher.add(a)
+	return t.define(a.ID, a.Content, a.Special)
 }
 
 func (t *Tokenizer) define(id int32, text string, special bool) error {

@@ -156,6 +156,30 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 	}
 }
 
+func TestTokensThatOnlyTheConfigLists(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, os.DirFS("../../testdata/models/llama")); err != nil {
+		t.Fatal(err)
+	}
+	loadWith := func(added string) (*Tokenizer, error) {
+		config := "\uFEFF" + `{"added_tokens_decoder": {` + added + `}}`
+		if err := os.WriteFile(filepath.Join(dir, "tokenizer_config.json"), []byte(config), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return Load(dir)
+	}
+	// The ids, and the text without special tokens, are those of transformers' AutoTokenizer.
+	checkAnswers(t, must(loadWith(`"320": {"content": "<think>"}, "321": {"content": "<|end|>", "special": true}`)), []answer{
+		{"a<think>b<|end|>", []int32{0, 68, 320, 69, 321}, "<|begin_of_text|>a<think>b<|end|>", "a<think>b"},
+	})
+	checkAnswers(t, must(loadWith(`"68": {"content": "<think>"}, "320": {"content": "b"}`)), []answer{
+		{"ab", []int32{0, 68, 69}, "<|begin_of_text|>ab", "ab"},
+	})
+	if _, err := loadWith(`"-1": {"content": "<think>"}`); err == nil || !strings.Contains(err.Error(), "tokenizer_config.json") {
+		t.Errorf("got error %v", err)
+	}
+}
+
 func TestFilesSavedOnWindows(t *testing.T) {
 	var indented bytes.Buffer
 	if err := json.Indent(&indented, source("llama2"), "\r", "  "); err != nil {
