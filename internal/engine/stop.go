@@ -12,13 +12,14 @@ type stopFinder struct {
 }
 
 // push takes the next piece of text, and returns what is now safe to show and the stop string that
-// the piece completed, if any.
-func (f *stopFinder) push(piece string) (text, found string) {
+// the piece completed, if any. Unless mayStop, the piece can only begin one.
+func (f *stopFinder) push(piece string, mayStop bool) (text, found string) {
 	text = f.held + piece
 	end := len(text) + 1
 	for _, stop := range f.stops {
-		i := strings.Index(text, stop)
-		if i >= 0 && (i+len(stop) < end || i+len(stop) == end && len(stop) > len(found)) {
+		from := max(len(f.held)-len(stop)+1, 0) // the held text may contain one that came too early
+		i := from + strings.Index(text[from:], stop)
+		if mayStop && i >= from && (i+len(stop) < end || i+len(stop) == end && len(stop) > len(found)) {
 			found, end = stop, i+len(stop)
 		}
 	}

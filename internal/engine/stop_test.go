@@ -8,9 +8,9 @@ import (
 	"pgregory.net/rapid"
 )
 
-// cutAtStop is the definition: grow the text until it ends with a stop string.
-func cutAtStop(text string, stops []string, keep bool) (shown, found string) {
-	for end := range len(text) + 1 {
+// cutAtStop is the definition: grow the text until it ends with a stop string, beyond its first early bytes.
+func cutAtStop(text string, early int, stops []string, keep bool) (shown, found string) {
+	for end := early + 1; end <= len(text); end++ {
 		for _, stop := range stops {
 			if strings.HasSuffix(text[:end], stop) && len(stop) > len(found) {
 				found = stop
@@ -35,8 +35,9 @@ func TestStopFinderIgnoresHowTextIsCut(t *testing.T) {
 			keep:  rapid.Bool().Draw(t, "keep"),
 		}
 		var shown, text, found string
-		for _, piece := range pieces {
-			text, found = finder.push(piece)
+		early := rapid.IntRange(0, len(pieces)).Draw(t, "pieces before min_tokens")
+		for i, piece := range pieces {
+			text, found = finder.push(piece, i >= early)
 			if !utf8.ValidString(text) {
 				t.Fatalf("piece %q cuts a character", text)
 			}
@@ -45,7 +46,7 @@ func TestStopFinderIgnoresHowTextIsCut(t *testing.T) {
 			}
 		}
 		shown += finder.flush()
-		wantShown, wantFound := cutAtStop(strings.Join(pieces, ""), finder.stops, finder.keep)
+		wantShown, wantFound := cutAtStop(strings.Join(pieces, ""), len(strings.Join(pieces[:early], "")), finder.stops, finder.keep)
 		if shown != wantShown || found != wantFound {
 			t.Fatalf("got %q up to %q, want %q up to %q", shown, found, wantShown, wantFound)
 		}
@@ -55,7 +56,7 @@ func TestStopFinderIgnoresHowTextIsCut(t *testing.T) {
 func TestStopFinderHoldsBackOnlyPossibleStarts(t *testing.T) {
 	finder := stopFinder{stops: []string{"een bl"}}
 	for _, step := range []struct{ piece, want string }{{"red", "red"}, {" green", " gr"}, {" grass", "een grass"}} {
-		if got, _ := finder.push(step.piece); got != step.want {
+		if got, _ := finder.push(step.piece, true); got != step.want {
 			t.Errorf("after %q: got %q, want %q", step.piece, got, step.want)
 		}
 	}

@@ -148,10 +148,8 @@ func (q *sequence) advance(tokens executor.Output) Output {
 		if tokens.Finish == executor.EndToken && i == len(tokens.Tokens)-1 && !q.IncludeStop {
 			break
 		}
-		piece := q.decoder.Push(token)
-		if q.length >= q.MinTokens {
-			piece, output.Stop = q.finder.push(piece)
-		}
+		var piece string
+		piece, output.Stop = q.finder.push(q.decoder.Push(token), q.length >= q.MinTokens)
 		q.parser.Push(piece)
 		if q.stopped = output.Stop != "" || q.parser.Done(); q.stopped {
 			output.Scores = firstScores(tokens.Scores, i+1)

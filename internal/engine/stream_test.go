@@ -80,6 +80,7 @@ func TestStopping(t *testing.T) {
 		{"a string in the last token", Stopping{Stop: []string{"ue"}}, "red green bl", "stop", 7},
 		{"a string that only begins", Stopping{Stop: []string{"blues"}}, "red green blue", "length", 7},
 		{"a string before the least length", Stopping{Stop: []string{"re"}, MinTokens: 2}, "red g", "stop", 3},
+		{"a string that ends at the least length", Stopping{Stop: []string{"een bl"}, MinTokens: 6}, "red gr", "stop", 6},
 		{"a token", Stopping{StopTokenIDs: ids[2:3]}, "red", "stop", 3},
 		{"a token that is kept", Stopping{StopTokenIDs: ids[2:3], IncludeStop: true}, "red gre", "stop", 3},
 		{"a token while ignoring EOS", Stopping{StopTokenIDs: ids[2:3], IgnoreEOS: true}, "red", "stop", 3},
