@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloft/aloft/internal/batch"
 	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/executor"
 )
 
 type runCommand struct {
@@ -86,7 +87,11 @@ func (r *runCommand) run(model string, prompt []string) error {
 func (r *runCommand) checkFlags() error {
 	probe := engine.Request{Prompt: []int32{0}, Settings: r.Settings}
 	probe.MaxTokens = new(min(*r.MaxTokens, max(r.MinTokens, 1)))
-	return r.engine.Check(probe)
+	err := r.engine.Check(probe)
+	if refusal, ok := errors.AsType[*executor.FieldError](err); ok && refusal.Field == "prompt" {
+		return nil // each real prompt will be refused with its own length
+	}
+	return err
 }
 
 // readInput comes before the wait for the model, and returns what to do after it.
