@@ -71,7 +71,7 @@ func cancelAll(tb testing.TB, l *loop, streams []*Stream) {
 }
 
 func TestStepsAllocateNothing(t *testing.T) {
-	l := newInstantLoop(1024, false)
+	l := newInstantLoop(1024, true)
 	startLargeBatch(t, l, dice{rand.New(rand.NewPCG(1, 0))})
 	if allocations := testing.AllocsPerRun(64, func() { l.mustTurn(t) }); allocations > 0 {
 		t.Errorf("a step of %d sequences makes %v allocations", largeBatch, allocations)

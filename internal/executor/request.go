@@ -18,6 +18,10 @@ const (
 	MaxRetentionRanges = 64
 	// MaxLogitGiB bounds the host memory that one request's logits can come to.
 	MaxLogitGiB = 8
+	// MaxNoRepeatNGram bounds a search that costs every step the n-gram's length times the sequence's.
+	MaxNoRepeatNGram = 256
+	// MaxCopiedTokens bounds a prompt's length times its sequences, of which each has its own copy.
+	MaxCopiedTokens = 1 << 24
 )
 
 // Request is a prompt and all that steers its output. Apart from Prompt and MaxTokens, a field's

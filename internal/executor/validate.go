@@ -43,7 +43,7 @@ func (e *Executor) Check(r Request) error {
 	if r.MinTokens > r.MaxTokens {
 		return refuse("min_tokens", "is %d, which is more than max_tokens, %d", r.MinTokens, r.MaxTokens)
 	}
-	return cmp.Or(e.checkRoom(&r), e.checkLogits(&r))
+	return cmp.Or(e.checkRoom(&r), e.checkLogits(&r), e.checkCost(&r))
 }
 
 func (e *Executor) checkPrompt(r *Request) error {
@@ -80,6 +80,18 @@ func (e *Executor) checkLogits(r *Request) error {
 	}
 	if size := float64(rows) * float64(e.config.Vocab) * 4 / (1 << 30); size > MaxLogitGiB {
 		return refuse("logits", "for %d positions take %.1f GiB, and the most is %d: lower max_tokens or shorten the prompt", rows, size, MaxLogitGiB)
+	}
+	return nil
+}
+
+// checkCost refuses what would make the other requests pay.
+func (e *Executor) checkCost(r *Request) error {
+	// A size past the context is how TensorRT-LLM says off.
+	if n := r.Sampling.NoRepeatNGram; n > MaxNoRepeatNGram && n <= e.config.Runner.MaxSeqLen {
+		return refuse("no_repeat_ngram_size", "is %d, and the most is %d", n, MaxNoRepeatNGram)
+	}
+	if most := MaxCopiedTokens / r.sequences(); len(r.Prompt) > most {
+		return refuse("prompt", "has %d tokens, and the most for %d sequence(s) is %d", len(r.Prompt), r.sequences(), most)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"reflect"
 	"strings"
@@ -90,6 +91,27 @@ func TestLogitsAreBounded(t *testing.T) {
 	r.MaxTokens++
 	if err := e.Check(r); err == nil || !strings.HasPrefix(err.Error(), "logits for 130 positions take 8.1 GiB") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestWhatOthersWouldPayForIsBounded(t *testing.T) {
+	const longest = MaxCopiedTokens / 16
+	config := testConfig(vocab)
+	config.Runner.MaxSeqLen, config.Runner.Blocks = 2*longest, []int{2 * longest / blockSize}
+	e := newLoop(nil, config).Executor
+	for _, c := range []struct {
+		promptLen, ngram int
+		want             string
+	}{
+		{longest, MaxNoRepeatNGram, "<nil>"},
+		{1, 1 << 30, "<nil>"},
+		{1, MaxNoRepeatNGram + 1, "no_repeat_ngram_size is 257, and the most is 256"},
+		{longest + 1, 0, "prompt has 1048577 tokens, and the most for 16 sequence(s) is 1048576"},
+	} {
+		err := e.Check(Request{Prompt: make([]int32, c.promptLen), MaxTokens: 1, N: 16, Sampling: Sampling{NoRepeatNGram: c.ngram}})
+		if fmt.Sprint(err) != c.want {
+			t.Errorf("%+v: got %v", c, err)
+		}
 	}
 }
 
