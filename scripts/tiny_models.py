@@ -162,7 +162,10 @@ TINY = {
     "smollm3": Tiny(
         "smollm3",
         GQA | {"no_rope_layer_interval": 2},
-        edits={"window": {"no_rope_layers": ..., "layer_types": ..., "use_sliding_window": True, "sliding_window": 8}},
+        edits={
+            "window": {"no_rope_layers": ..., "layer_types": ..., "use_sliding_window": True, "sliding_window": 8},
+            "window-by-type": {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 8},
+        },
     ),
     "starcoder2": Tiny("starcoder2", GQA | {"sliding_window": 8}),
     "gemma": Tiny("gemma", GQA | {"head_dim": 16}),
@@ -197,7 +200,7 @@ TINY = {
         "qwen3_moe",
         QWEN3_MOE | {"num_hidden_layers": 3, "mlp_only_layers": [1], "norm_topk_prob": True},
         edits={
-            "older": {"num_local_experts": ..., "num_experts": 8, "norm_topk_prob": False},
+            "older": {"num_local_experts": ..., "num_experts": 8, "norm_topk_prob": False, "use_qk_norm": True},
             "window": {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 28},
         },
     ),

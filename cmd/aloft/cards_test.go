@@ -11,22 +11,28 @@ import (
 	"github.com/aloft/aloft/internal/gputest"
 )
 
-func TestEachRankKeepsToItsOwnCard(t *testing.T) {
+// fakeCards returns what runs aloft on the fake driver, with more flags and behind a launcher's words.
+func fakeCards(t *testing.T) func(flags string, launcher ...string) (log string, err error) {
 	gputest.NeedCompiler(t)
 	libraries := t.TempDir()
 	gputest.Run(t, exec.Command("cc", "-std=c2x", "-shared", "-fPIC", "-Wall", "-Werror", "-o", filepath.Join(libraries, "libcuda.so.1"), "testdata/fake_cuda.c"))
-	for _, name := range []string{"libnvrtc.so.13", "libnccl.so.2"} {
+	for _, name := range []string{"libnvrtc.so.13", "libnvrtc.so.12", "libnccl.so.2"} {
 		if err := os.Symlink("libcuda.so.1", filepath.Join(libraries, name)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	run := func(flags string) (log string, err error) {
-		cmd := command(t, nil, "run "+tinyLlama+" hello --device cuda --max-tokens 4 --ignore-eos --max-batch-size 4 --max-seq-len 64 "+flags)
+	return func(flags string, launcher ...string) (log string, err error) {
+		cmd := command(t, launcher, "run "+tinyLlama+" hello --device cuda --max-tokens 4 --ignore-eos --max-batch-size 4 --max-seq-len 64 "+flags)
 		cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+libraries, "ALOFT_CACHE_DIR="+libraries)
 		_, log, err = output(cmd)
 		return log, err
 	}
+}
 
+const sharingWarning = "ranks share cards"
+
+func TestEachRankKeepsToItsOwnCard(t *testing.T) {
+	run := fakeCards(t)
 	for _, c := range []struct {
 		flags    string
 		cards    []int // by rank
@@ -38,7 +44,7 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 		{"--tp-size 4 --gpus-per-node 1", []int{0, 0, 0, 0}, 1},
 	} {
 		log, err := run(c.flags)
-		if err != nil || strings.Count(log, "fake: context") != c.contexts {
+		if err != nil || strings.Count(log, "fake: context") != c.contexts || strings.Contains(log, sharingWarning) != (c.contexts < len(c.cards)) {
 			t.Fatalf("%s: %v\n%s", c.flags, err, log)
 		}
 		for rank, card := range c.cards {
@@ -54,4 +60,70 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 			t.Errorf("%s: got %v and %s", flags, err, log)
 		}
 	}
+}
+
+func TestARankThatCannotJoinNCCLEndsTheOthers(t *testing.T) {
+	log, err := fakeCards(t)("--tp-size 4", "env", "FAKE_FAILING_RANK=2")
+	if err == nil || !strings.Contains(log, "rank 2: ncclCommInitRank: fake failure") {
+		t.Error(err, log)
+	}
+}
+
+func TestOldLibrariesAreRefusedByName(t *testing.T) {
+	run := fakeCards(t)
+	for variable, want := range map[string]string{"FAKE_DRIVER=11080": "the driver is for CUDA 11.8", "FAKE_NVRTC=12030": "NVRTC is 12.3"} {
+		if log, err := run("", "env", variable); err == nil || !strings.Contains(log, want) {
+			t.Error(variable, err, log)
+		}
+	}
+	if log, err := run("", "env", "FAKE_DRIVER=12000", "FAKE_NVRTC=12040"); err != nil {
+		t.Error(err, log)
+	}
+}
+
+// The dynamic loader says what it loads. MPICH's libraries would take over the handlers of faults.
+func TestPlacementLoadsNoLibraryThatItDoesNotUse(t *testing.T) {
+	log, err := fakeCards(t)("--tp-size 2", "env", "LD_DEBUG=libs")
+	if err != nil || !strings.Contains(log, "libnvidia-ml") || strings.Contains(log, "libmpi") {
+		t.Errorf("got %v, with MPI looked for: %v", err, strings.Contains(log, "libmpi"))
+	}
+}
+
+// MPICH deals the ranks out among the hosts, which here are two names of this machine.
+func TestTheRanksOfAMachineTakeItsCardsInTurn(t *testing.T) {
+	needLaunchers(t)
+	log, err := fakeCards(t)("--device-ids 4,5", strings.Fields("mpirun.mpich -launcher fork -hosts 127.0.0.1,127.0.0.2 -n 4")...)
+	for rank, card := range []int{4, 4, 5, 5} {
+		if err != nil || !strings.Contains(log, fmt.Sprintf("Rank %d is using GPU %d", rank, card)) {
+			t.Fatalf("rank %d belongs on card %d: %v\n%s", rank, card, err, log)
+		}
+	}
+}
+
+func TestProcessesThatEachSeeOneCardDoNotShareIt(t *testing.T) {
+	run := fakeCards(t)
+	eachLauncher(t, func(t *testing.T, mpirun func(int) []string) {
+		log, err := run("", append(mpirun(2), "sh", "-c", `FAKE_ONLY_CARD=$OMPI_COMM_WORLD_RANK$PMI_RANK exec "$0" "$@"`)...)
+		if err != nil || !strings.Contains(log, "Rank 1 is using GPU 0") || !strings.Contains(log, "fake: rank 1 of 2 on card 1") || strings.Contains(log, sharingWarning) {
+			t.Error(err, log)
+		}
+	})
+}
+
+func TestARankThatIsBoundToOneCoreWarns(t *testing.T) {
+	needLaunchers(t)
+	log, err := fakeCards(t)("", strings.Fields("mpirun.mpich -n 2 -bind-to core")...)
+	if err != nil || !strings.Contains(log, "rank 1 has only one core: if the launcher bound it, add --bind-to none") {
+		t.Error(err, log)
+	}
+}
+
+func TestAProcessThatFellBackOnTheCPUIsRefused(t *testing.T) {
+	run := fakeCards(t)
+	eachLauncher(t, func(t *testing.T, mpirun func(int) []string) {
+		log, err := run("--device auto", append(mpirun(2), "sh", "-c", `[ $OMPI_COMM_WORLD_RANK$PMI_RANK = 0 ] || export FAKE_DRIVER=11080; exec "$0" "$@"`)...)
+		if err == nil || !strings.Contains(log, "cpu], and rank 0 runs") {
+			t.Error(err, log)
+		}
+	})
 }

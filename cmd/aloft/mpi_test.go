@@ -19,11 +19,15 @@ import (
 	"time"
 )
 
-// eachLauncher runs a test under Debian's Open MPI and its MPICH.
-func eachLauncher(t *testing.T, test func(t *testing.T, mpirun func(ranks int) []string)) {
+func needLaunchers(t *testing.T) {
 	if os.Getenv("ALOFT_TEST_MPI") == "" {
 		t.Skip("install openmpi-bin and mpich, and set ALOFT_TEST_MPI")
 	}
+}
+
+// eachLauncher runs a test under Debian's Open MPI and its MPICH.
+func eachLauncher(t *testing.T, test func(t *testing.T, mpirun func(ranks int) []string)) {
+	needLaunchers(t)
 	for name, launcher := range map[string]string{
 		"Open MPI": "mpirun.openmpi --allow-run-as-root --oversubscribe --bind-to none", "MPICH": "mpirun.mpich",
 	} {
@@ -103,6 +107,23 @@ func TestAWrongNumberOfProcessesIsRefused(t *testing.T) {
 			t.Error(err, log)
 		}
 	})
+}
+
+func TestProcessesThatDifferAreRefused(t *testing.T) {
+	needLaunchers(t)
+	tuned := t.TempDir()
+	weights, err := os.ReadFile(tinyLlama + "/model.safetensors")
+	slices.Reverse(weights[len(weights)*9/10:])
+	if err := cmp.Or(err, os.CopyFS(tuned, os.DirFS(tinyLlama)), os.WriteFile(tuned+"/model.safetensors", weights, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	for _, other := range []string{tuned, tinyLlama + " --quantization int8", tinyLlama + " --pp-size 2"} {
+		const flags = " hello --device cpu --threads 1 --max-tokens 2"
+		_, log, err := output(command(t, []string{"mpirun.mpich", "-n", "1"}, "run "+tinyLlama+flags+" : -n 1 "+os.Args[0]+" run "+other+flags))
+		if err == nil || !strings.Contains(log, "rank 1: it runs") {
+			t.Error(other, err, log)
+		}
+	}
 }
 
 // A rank that is killed is noticed by the launcher, and one that is stopped only by its pulse.

@@ -26,13 +26,19 @@ type process struct {
 // serve starts the tiny model on a free port, with more variables and flags, and waits until it is ready.
 func (b binary) serve(t *testing.T, variables []string, flags ...string) *process {
 	t.Helper()
+	cmd := exec.CommandContext(t.Context(), string(b), append([]string{"serve", tinyLlama, "--device=cpu", "--port=0", "--served_model_name=tiny"}, flags...)...)
+	cmd.Env = append(os.Environ(), variables...)
+	return startServer(t, cmd)
+}
+
+func startServer(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer log.Close()
-	cmd := exec.CommandContext(t.Context(), string(b), append([]string{"serve", tinyLlama, "--device=cpu", "--port=0", "--served_model_name=tiny"}, flags...)...)
-	cmd.Stderr, cmd.Env = log, append(os.Environ(), variables...)
+	cmd.Stderr = log
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}

@@ -18,6 +18,7 @@ func TestServe(t *testing.T) {
 	t.Run("openai", aloft.servesTheOpenAIPackage)
 	t.Run("LoRA", aloft.servesAdapters)
 	t.Run("promtool", aloft.satisfiesPromtool)
+	t.Run("confined", aloft.servesConfined)
 	t.Run("nginx", aloft.isReplacedUnderLoad)
 }
 

@@ -45,7 +45,7 @@ A limit that is not given is left to whoever opens the engine.`,
 	flags.StringVar(&b.output, "output-dir", "engine_outputs", "the engine's `folder`; an earlier engine there is replaced")
 	flags.StringVar(&b.model, "checkpoint-dir", "", "MODEL, as trtllm-build calls it")
 	addRevisionFlag(flags, &e.Revision)
-	flags.StringVar(&e.Tokenizer, "tokenizer", "", "take the tokenizer, chat template and generation defaults from this `folder`")
+	flags.StringVar(&e.Tokenizer, "tokenizer", "", "take the tokenizer and chat template, and generation defaults if MODEL has none, from this `folder`")
 	addLayoutFlags(flags, &e.Options)
 	flags.StringVar(&e.DType, "dtype", "auto", "precision of the weights and activations: auto, float32, float16 or bfloat16")
 	flags.StringVar(&e.Quantization, "quantization", "none", "store the layers' weights as fp8, int8 or int4")

@@ -46,6 +46,7 @@ func newRoot() *cobra.Command {
 		newEval(),
 		newTopo(),
 		newPlan(),
+		newVersion(),
 	)
 	// Underscores let the flags of a TensorRT-LLM script stand.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

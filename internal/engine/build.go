@@ -34,9 +34,11 @@ type Built struct {
 	Bytes        int64  `json:"bytes"`
 }
 
+const generationFile = "generation_config.json"
+
 // textFiles are what an engine takes over from its checkpoint as they are.
 var textFiles = []string{
-	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "generation_config.json",
+	enginefile.TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", generationFile,
 	"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
 }
 
@@ -142,10 +144,8 @@ func (b *build) write(ctx context.Context, dir string) error {
 		}
 		b.config.Format.Checksums, before = append(b.config.Format.Checksums, sum), before+w.Bytes()
 	}
-	for _, name := range textFiles {
-		if err := copyIfPresent(filepath.Join(dir, name), filepath.Join(cmp.Or(b.Tokenizer, b.files.Dir), name)); err != nil {
-			return err
-		}
+	if err := b.copyText(dir); err != nil {
+		return err
 	}
 	config, err := json.MarshalIndent(b.config, "", "  ")
 	if err != nil {
@@ -154,13 +154,40 @@ func (b *build) write(ctx context.Context, dir string) error {
 	return os.WriteFile(filepath.Join(dir, enginefile.ConfigFile), append(config, '\n'), 0o666)
 }
 
-func copyIfPresent(to, from string) error {
-	data, err := os.ReadFile(from)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+// copyText takes the text files from --tokenizer or the checkpoint. The generation defaults belong to
+// the model, so they come from --tokenizer only if it has none.
+func (b *build) copyText(dir string) error {
+	for _, name := range textFiles {
+		folders := []string{cmp.Or(b.Tokenizer, b.files.Dir)}
+		if name == generationFile {
+			folders = []string{b.files.Dir, b.Tokenizer}
+		}
+		data, err := readFirst(folders, name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		to := filepath.Join(dir, name)
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(to), 0o777), os.WriteFile(to, data, 0o666)); err != nil {
+			return err
+		}
+		if name == enginefile.TokenizerFile {
+			b.config.Format.SetTokenizer(data)
+		}
 	}
-	if err = cmp.Or(err, os.MkdirAll(filepath.Dir(to), 0o777)); err != nil {
-		return err
+	return nil
+}
+
+// readFirst reads a file from the first of the folders that has it. An empty name is no folder.
+func readFirst(folders []string, name string) ([]byte, error) {
+	for _, folder := range folders {
+		if folder == "" {
+			continue
+		}
+		if data, err := os.ReadFile(filepath.Join(folder, name)); !errors.Is(err, fs.ErrNotExist) {
+			return data, err
+		}
 	}
-	return os.WriteFile(to, data, 0o666)
+	return nil, fs.ErrNotExist
 }

@@ -83,6 +83,28 @@ func TestAFlippedByteIsFoundAnywhere(t *testing.T) {
 	}
 }
 
+func TestADamagedTokenizerIsFound(t *testing.T) {
+	dir := built(t, llama, BuildOptions{})
+	text := bytes.ReplaceAll(readFile(t, dir, "tokenizer.json"), []byte("\n"), []byte("\r\n"))
+	writeFile(t, filepath.Join(dir, "tokenizer.json"), text)
+	open(t, dir, Options{})
+	writeFile(t, filepath.Join(dir, "tokenizer.json"), bytes.Replace(text, []byte("false"), []byte("true"), 1))
+	_, err := Open(t.Context(), dir, Options{})
+	wantError(t, err, "tokenizer.json fails its checksum")
+}
+
+func TestAnotherTokenizerLeavesTheModelItsEndTokens(t *testing.T) {
+	o := Options{Tokenizer: editedLlama(t, map[string]string{"generation_config.json": `{"eos_token_id": 9}`})}
+	want := open(t, llama, o).endTokens
+	if got := open(t, built(t, llama, BuildOptions{Options: o}), Options{}).endTokens; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	bare := editedLlama(t, map[string]string{"generation_config.json": ""})
+	if got := open(t, built(t, bare, BuildOptions{Options: o}), Options{}).endTokens; !slices.Contains(got, 9) {
+		t.Errorf("a model with no defaults got %v", got)
+	}
+}
+
 func TestBrokenEnginesNameTheCause(t *testing.T) {
 	edit := func(from, to string) func(*Image) {
 		return func(i *Image) { i.Config = bytes.Replace(i.Config, []byte(from), []byte(to), 1) }

@@ -180,6 +180,9 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	if err != nil {
 		return err
 	}
+	if ranks := e.world.Size(); o.Device == "cuda" && len(needs) < ranks {
+		o.Log.Warn(fmt.Sprintf("ranks share cards (%d on %d), which is for trying a layout and not for speed", ranks, len(needs)))
+	}
 	plan, err := planMemory(needs, program.Groups, &config, o)
 	if err != nil {
 		return err

@@ -89,7 +89,7 @@ func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (r Rehear
 		if err != nil {
 			return r, err
 		}
-		r.Stages, needs = append(r.Stages, program), append(needs, world.Need{Footprint: footprint, Device: o.Device, FreeBytes: freeBytes})
+		r.Stages, needs = append(r.Stages, program), append(needs, world.Need{Footprint: footprint, FreeBytes: freeBytes})
 	}
 	r.Plan, err = planMemory(needs, r.Stages[0].Groups, &r.Config, &o)
 	return r, err

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"sort"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -42,9 +41,6 @@ const guardFraction = 0.95
 func planDevices(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (tightest Plan, err error) {
 	asked := *config
 	for i, need := range needs {
-		if kind, _, _ := strings.Cut(need.Device, " "); kind != o.Device {
-			return Plan{}, fmt.Errorf("rank 0 runs on %s and another rank on %s: give --device", o.Device, kind)
-		}
 		own, p := asked, planner{o.KVCache, devices[o.Device], need.FreeBytes, groups, need.Footprint}
 		plan, err := p.plan(&own)
 		if err != nil {

@@ -1,13 +1,20 @@
 package engine
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"math"
+	"net/http"
+	"net/http/httptest"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/world"
@@ -140,4 +147,31 @@ func TestOtherRoundingThanTheCheckpointsIsLogged(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAnUnsupportedQuantizationCostsNoDownloadOfWeights(t *testing.T) {
+	files := map[string][]byte{
+		"config.json":          readFile(t, quantized, "modelopt-fp8/config.json"),
+		"hf_quant_config.json": []byte(`{"quantization": {"quant_algo": "NVFP4"}}`),
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		name := path.Base(r.URL.Path)
+		w.Header().Set("X-Repo-Commit", strings.Repeat("a", 40))
+		if text, ok := files[name]; ok {
+			w.Header().Set("ETag", fmt.Sprintf(`"%x"`, sha256.Sum256(text)))
+			http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(text))
+			return
+		}
+		if path.Ext(name) == ".safetensors" {
+			t.Errorf("%s was asked for", name)
+		}
+		w.Header().Set("X-Error-Code", "EntryNotFound")
+		http.NotFound(w, r)
+	}))
+	defer server.Close()
+	t.Setenv("HF_ENDPOINT", server.URL)
+	t.Setenv("HF_HUB_CACHE", t.TempDir())
+	t.Setenv("HF_HUB_OFFLINE", "0")
+	_, err := Open(t.Context(), "someone/model", Options{Device: "cpu"})
+	wantError(t, err, "NVFP4")
 }

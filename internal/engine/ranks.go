@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 
 	"github.com/klauspost/cpuid/v2"
@@ -35,7 +37,11 @@ func (e *Engine) assignRanks(s *source, o *Options) (first *op.Program, err erro
 	}
 	opened := map[int]op.Backend{}
 	for _, rank := range e.world.Ranks() {
-		if o.card = cards[rank.Index%len(cards)]; o.Device == "cpu" {
+		turn := rank.Index
+		if e.job != nil {
+			turn = e.job.LocalRank
+		}
+		if o.card = cards[turn%len(cards)]; o.Device == "cpu" {
 			o.card = 0
 		}
 		backend := opened[o.card]
@@ -49,23 +55,40 @@ func (e *Engine) assignRanks(s *source, o *Options) (first *op.Program, err erro
 		if err != nil {
 			return nil, err
 		}
-		place, memory := "the CPU", ""
+		place := "the CPU"
 		if o.Device == "cuda" {
 			place = fmt.Sprint("GPU ", o.card)
-			memory = place + " of " + os.Getenv("CUDA_VISIBLE_DEVICES")
 		}
 		if rank.Size() > 1 || s.built != nil || o.DeviceIDs != nil {
 			o.Log.Info(fmt.Sprintf("Rank %d is using %s", rank.Index, place))
 		}
-		e.world.Assign(rank.Index, program, backend, fmt.Sprint(o.Device, " ", host, " ", memory))
+		e.world.Assign(rank.Index, program, backend, fmt.Sprint(host, backend.Device().UUID))
 		if first == nil {
 			first, e.firstCard = program, o.card
 		}
 	}
-	if e.job != nil && o.Device == "cpu" && runtime.NumCPU() <= max(cpuid.CPU.ThreadsPerCore, 1) {
+	if e.job == nil {
+		return first, nil
+	}
+	if runtime.NumCPU() <= max(cpuid.CPU.ThreadsPerCore, 1) {
 		o.Log.Warn(fmt.Sprintf("rank %d has only one core: if the launcher bound it, add --bind-to none", e.job.Rank))
 	}
-	return first, nil
+	e.world.Identity, err = s.identity(o, e.world.Layout)
+	return first, err
+}
+
+// identity holds all that a follower settles for itself. Rank 0 tells it the rest.
+func (s *source) identity(o *Options, layout world.Layout) (string, error) {
+	files, err := s.files.Fingerprint()
+	if s.built != nil {
+		files = crc32.ChecksumIEEE(fmt.Append(nil, s.built.Format.Checksums))
+	}
+	release := "(unknown)"
+	if info, ok := debug.ReadBuildInfo(); ok {
+		release = info.Main.Version
+	}
+	return fmt.Sprintf("[release %s, files %08x, %v, quantization %s, context %d, %s]",
+		release, files, layout, o.Quantization, s.architecture.MaxSeqLen, o.Device), err
 }
 
 // chooseCards returns the GPUs that the ranks of a machine take in turn. It settles o.Device only if

@@ -83,6 +83,11 @@ func (s *source) load(ranks []world.Rank) (err error) {
 }
 
 func (s *source) loadRanks(ranks []world.Rank) (err error) {
+	if s.images == nil { // beside images, the caller chooses the tokenizer
+		if err := s.built.Format.CheckTokenizer(s.dir); err != nil {
+			return err
+		}
+	}
 	s.ranks = map[int]*enginefile.Rank{}
 	for _, rank := range ranks {
 		name, data, err := s.rankData(rank.Index)

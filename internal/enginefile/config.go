@@ -30,6 +30,8 @@ type Format struct {
 	Version int `json:"format_version"`
 	// Checksums has that of each rank's index, so that files of different builds cannot be mixed.
 	Checksums []uint32 `json:"rank_checksums"`
+	// Tokenizer is the checksum of the TokenizerFile, or nil.
+	Tokenizer *uint32 `json:"tokenizer_checksum,omitempty"`
 }
 
 // Pretrained describes the model. Opening an engine needs only its Mapping.

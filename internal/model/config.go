@@ -136,8 +136,9 @@ var mathematicalKeys = []string{
 	"add_cross_attention", "alibi", "attention_bias", "attention_chunk_size", "attention_multiplier",
 	"attn_logit_softcapping", "clip_qkv", "dual_chunk_attention_config", "embedding_multiplier",
 	"final_logit_softcapping", "is_encoder_decoder", "lm_head_bias", "logit_scale", "logits_scaling", "mlp_bias",
-	"num_experts", "num_local_experts", "per_layer_config", "qk_layernorm", "residual_multiplier", "rope_interleaved",
-	"rope_parameters", "rope_scaling", "sliding_window", "use_bidirectional_attention", "use_qk_norm",
+	"num_experts", "num_local_experts", "per_layer_config", "qk_layernorm", "quantization", "residual_multiplier",
+	"rope_interleaved", "rope_parameters", "rope_scaling", "shared_expert_intermediate_size", "sliding_window",
+	"use_bidirectional_attention", "use_qk_norm",
 }
 
 // refuseOtherTasks refuses classifiers and encoders, which share a model_type with language models.
@@ -212,6 +213,15 @@ func (c *Config) readWindows(s *settings, window int, slides func(layer int) boo
 		case types != nil && types[i] != fullAttention:
 			s.refuse("layer type %q is not supported", types[i])
 		}
+	}
+}
+
+// readOneWindow is for the families whose layers all have the same. transformers masks them so whatever
+// layer_types says, but heeds that key in its cache.
+func (c *Config) readOneWindow(s *settings, window int) {
+	c.readWindows(s, window, everyLayer)
+	if slices.ContainsFunc(c.layers, func(l layerConfig) bool { return l.window != window }) {
+		s.refuse("layer_types with layers that lack the window is not supported for this model_type")
 	}
 }
 

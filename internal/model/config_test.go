@@ -80,6 +80,11 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 			"llama", `{"quantization_config": {"quant_method": "hqq"}, "hidden_act": "mish", "sliding_window": 8}`,
 			`hqq|hidden_act "mish"|sliding_window`,
 		},
+		{"llama", `{"quantization": {"bits": 4, "group_size": 64}}`, `"quantization"`}, // as MLX has it
+		{"phi3", `{"layer_types": ["sliding_attention", "full_attention"]}`, `layer_types`},
+		{"starcoder2", `{"layer_types": ["full_attention", "full_attention"]}`, `layer_types`},
+		{"mixtral", `{"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 8}`, `layer_types`},
+		{"qwen3-moe", `{"use_qk_norm": false, "shared_expert_intermediate_size": 512}`, `use_qk_norm|shared_expert_intermediate_size`},
 		{"gpt2", `{"add_cross_attention": true}`, `add_cross_attention`},
 		{"gpt2", `{"n_head": 5}`, `32 does not divide into 5 heads`},
 		{"gemma3", `{"use_bidirectional_attention": true}`, `use_bidirectional_attention`},

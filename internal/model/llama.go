@@ -77,12 +77,13 @@ var phi3 = family{
 		"original_max_position_embeddings": 4096}`,
 	read: func(c *Config, s *settings) {
 		c.partialRope = true
-		mistral.read(c, s)
+		c.readLlama(s)
+		c.readOneWindow(s, s.count("sliding_window", maxPositions))
 		c.layout.qkv, c.layout.up = []string{"self_attn.qkv_proj"}, []string{"mlp.gate_up_proj"}
 	},
 }
 
-// optionalWindow is the window of the families that also have a switch for it.
+// optionalWindow is that of the Qwen families, which also have a switch for it.
 func optionalWindow(s *settings) int {
 	if window := s.count("sliding_window", maxPositions); get[bool](s, "use_sliding_window") {
 		return window
@@ -132,7 +133,9 @@ var smolLM3 = family{
 				c.layers[i].rope = nil
 			}
 		}
-		c.readWindows(s, optionalWindow(s), func(layer int) bool { return c.layers[layer].rope == nil })
+		// Unlike Qwen's, its switch does not overrule layer_types.
+		slides := get[bool](s, "use_sliding_window")
+		c.readWindows(s, s.count("sliding_window", maxPositions), func(layer int) bool { return slides && c.layers[layer].rope == nil })
 	},
 }
 
@@ -145,7 +148,7 @@ var starCoder2 = family{
 		c.readShape(s)
 		c.readActivation(s, "hidden_act")
 		c.readRope(s)
-		c.readWindows(s, s.count("sliding_window", maxPositions), everyLayer)
+		c.readOneWindow(s, s.count("sliding_window", maxPositions))
 		c.epsilon = s.positive("norm_epsilon")
 		biased := get[bool](s, "use_bias")
 		c.bias = biases{qkv: biased, out: biased, mlp: biased}

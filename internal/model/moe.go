@@ -40,7 +40,8 @@ var mixtral = family{
 	defaults: `{"max_position_embeddings": 131072, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e6,
 		"num_key_value_heads": 8, "num_experts_per_tok": 2}`,
 	read: func(c *Config, s *settings) {
-		mistral.read(c, s)
+		c.readLlama(s)
+		c.readOneWindow(s, s.count("sliding_window", maxPositions))
 		const expert = "block_sparse_moe.experts.%d."
 		published := expertLayout{router: "block_sparse_moe.gate", up: []string{expert + "w1", expert + "w3"}, down: expert + "w2"}
 		c.readExperts(s, 8, c.mlpWidth, published, stackedExperts("mlp.", "gate"))
@@ -53,7 +54,8 @@ var qwen3MoE = family{
 		"decoder_sparse_step": 1}`,
 	read: func(c *Config, s *settings) {
 		qwen3.read(c, s)
-		c.readWindows(s, optionalWindow(s), everyLayer)
+		c.readOneWindow(s, optionalWindow(s))
+		s.oneOf("use_qk_norm", "true")
 		const expert = "mlp.experts.%d."
 		published := expertLayout{router: "mlp.gate", up: []string{expert + "gate_proj", expert + "up_proj"}, down: expert + "down_proj"}
 		c.readExperts(s, 128, s.size("moe_intermediate_size", maxWidth), published, stackedExperts("mlp.", "gate"))

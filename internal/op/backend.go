@@ -81,6 +81,8 @@ type Config struct {
 type Device struct {
 	Name   string // such as "NVIDIA H100 80GB HBM3"
 	Detail string // driver and architecture, or threads and instruction set
+	// UUID tells a card, or a MIG slice of one, from all others. It is zero for a CPU.
+	UUID [16]byte
 	// FreeBytes is what a runner could take.
 	TotalBytes, FreeBytes int64
 }

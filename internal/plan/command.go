@@ -25,11 +25,30 @@ func (q Question) command(s Setup) string {
 	unless(1, "--cp-size", s.CP)
 	words = append(words, q.Flags...)
 	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
+		words[i] = quote(word)
 	}
-	return strings.Join(words, " ")
+	return q.Machine.hideLeftOut() + strings.Join(words, " ")
 }
 
-var plainWord = regexp.MustCompile(`^[\w./:@+-]+$`)
+// hideLeftOut keeps the engine off the cards that were not planned for. It names the others by UUID,
+// since CUDA numbers unlike cards in an order of its own.
+func (m *Machine) hideLeftOut() string {
+	if m.LeftOut == nil {
+		return ""
+	}
+	var uuids []string
+	for _, index := range m.usable {
+		uuid, _ := m.report.Devices[index].UUID.Get() // a usable card answers
+		uuids = append(uuids, uuid)
+	}
+	return "CUDA_VISIBLE_DEVICES=" + quote(strings.Join(uuids, ",")) + " "
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@+,-]+$`)
+
+func quote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -61,6 +61,10 @@ func TestCardsThatAreLeftOut(t *testing.T) {
 	if m.GPU != "l4" || !reflect.DeepEqual(m.usable, []int{1, 3}) || len(m.LeftOut) != 6 || m.LeftOut[5] != "GPU 7 does not answer" {
 		t.Errorf("got %+v", m)
 	}
+	variable, _, _ := strings.Cut(Question{Model: "m", Machine: m}.command(Setup{Layout: world.Single}), " aloft ")
+	if cards, err := m.report.Visible(strings.TrimPrefix(variable, "CUDA_VISIBLE_DEVICES=")); err != nil || !reflect.DeepEqual(cards, m.usable) {
+		t.Errorf("the command starts with %s, which shows %v: %v", variable, cards, err)
+	}
 }
 
 func TestLocalMachine(t *testing.T) {

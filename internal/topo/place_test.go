@@ -22,6 +22,7 @@ func TestTensorGroupsGoOnTheBestConnectedCards(t *testing.T) {
 		{gputest.Islands, []int{2, 3, 4, 5, 6, 7}, 4, 4, []int{2, 3, 4, 5}, ""},
 		{gputest.PCIe, []int{0, 4, 5, 6}, 2, 2, []int{2, 3}, "not all linked"},
 		{gputest.Switch + "down 1 0\n", []int{0, 1}, 2, 2, []int{0, 1}, "link 0 is down"},
+		{gputest.Switch + "set 1 retirement_pending 1\n", []int{0, 1}, 2, 2, []int{0, 1}, "page retirement is pending"},
 		{gputest.Switch + "down 1 0\n", []int{0, 1, 4}, 2, 2, []int{0, 2}, ""},
 	} {
 		gputest.SetTopology(t, c.topology)

@@ -32,9 +32,10 @@ type Report struct {
 	Problems []string `json:"problems"`
 }
 
-// Survey describes this machine. Having no GPU or no driver is not an error.
+// Survey describes this machine, apart from its Libraries: to look for those is to load them, and
+// MPI's take over signals as they load. Having no GPU or no driver is not an error.
 func Survey() (*Report, error) {
-	report := &Report{Format: format, CPU: thisCPU(), Libraries: findLibraries()}
+	report := &Report{Format: format, CPU: thisCPU()}
 	session, err := gpu.Open()
 	if errors.Is(err, gpu.ErrNoDriver) {
 		report.NoDriver, report.Devices = err.Error(), []gpu.Device{}

@@ -29,8 +29,8 @@ func Run(w io.Writer, options Options) error {
 	}
 	if options.From != "" {
 		report, err = Load(options.From)
-	} else {
-		report, err = Survey()
+	} else if report, err = Survey(); err == nil {
+		report.Libraries = findLibraries()
 	}
 	if err != nil {
 		return err

@@ -20,6 +20,8 @@ import (
 // Job is this process's part in a launch by mpirun or srun, and its rank's op.Link.
 type Job struct {
 	Rank, Size int
+	// LocalRank counts the processes of this machine, whose ranks need not follow each other.
+	LocalRank int
 
 	ctx       context.Context
 	fail      context.CancelCauseFunc
@@ -77,6 +79,7 @@ func Join() (*Job, error) {
 	if err := <-started; err != nil {
 		return nil, err
 	}
+	j.LocalRank = localRank(j.Rank)
 	for rank := range j.Size {
 		if (rank == 0) != (j.Rank == 0) {
 			j.watching.Go(func() { j.watch(rank) })

@@ -1,9 +1,11 @@
 package world
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -28,6 +30,15 @@ func launcher() (library native.Library, openMPI, launched bool) {
 	default: // srun --mpi=pmix
 		return native.OpenMPI, true, os.Getenv("PMIX_RANK") != "" && os.Getenv("SLURM_STEP_NUM_TASKS") != "1"
 	}
+}
+
+// localRank is what the launcher says, or else rank.
+func localRank(rank int) int {
+	text := cmp.Or(os.Getenv("OMPI_COMM_WORLD_LOCAL_RANK"), os.Getenv("MPI_LOCALRANKID"), os.Getenv("SLURM_LOCALID"))
+	if local, err := strconv.ParseUint(text, 10, 16); err == nil {
+		return int(local)
+	}
+	return rank
 }
 
 func openMPI() (*mpi, error) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/gob"
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/aloft/aloft/internal/op"
@@ -31,9 +32,10 @@ type call struct {
 }
 
 type answer struct {
-	Error  string
-	Need   Need
-	Result op.Result
+	Error    string
+	Identity string
+	Need     Need
+	Result   op.Result
 }
 
 // conversation is one end of the calls and answers between the leader and a follower.
@@ -47,7 +49,10 @@ func newConversation(stream io.ReadWriter) conversation {
 }
 
 // remote is a member, and then its runner.
-type remote struct{ conversation }
+type remote struct {
+	conversation
+	leader *World
+}
 
 func (r *remote) ask(c call) (a answer, err error) {
 	if err := r.Encode(c); err != nil {
@@ -61,6 +66,9 @@ func (r *remote) ask(c call) (a answer, err error) {
 
 func (r *remote) need(config op.Config) (Need, error) {
 	a, err := r.ask(call{Verb: needVerb, Config: &config})
+	if a.Identity != "" && a.Identity != r.leader.Identity {
+		err = fmt.Errorf("it runs %s, and rank 0 runs %s: all need the same release, files, flags and kind of device", a.Identity, r.leader.Identity)
+	}
 	return a.Need, err
 }
 
@@ -106,6 +114,7 @@ func (w *World) Follow(ctx context.Context) (err error) {
 		}
 		switch c.Verb {
 		case needVerb:
+			a.Identity = w.Identity
 			a.Need, err = self.need(*c.Config)
 		case startVerb:
 			runner, err = self.start(ctx, *c.Config)

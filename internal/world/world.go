@@ -14,6 +14,9 @@ import (
 // and Start. Any other calls Follow.
 type World struct {
 	Layout
+	// Identity says what this process has opened. Processes that differ would hang or compute nonsense.
+	Identity string
+
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
@@ -51,7 +54,7 @@ func New(layout Layout, job *Job) (*World, error) {
 	w.ctx, w.fail = job.ctx, job.fail
 	for rank := range w.members {
 		if rank != job.Rank {
-			w.members[rank] = &remote{conversation: job.conversation(rank)}
+			w.members[rank] = &remote{job.conversation(rank), w}
 		}
 	}
 	return w, nil

@@ -1,14 +1,20 @@
 // The CUDA driver, NVRTC and NCCL of a machine with 8 Hopper cards. It computes nothing, and aborts
-// when anything is used under the context of a card other than its own.
+// when anything is used under the context of a card other than its own. These variables change it:
+//   FAKE_DRIVER, FAKE_NVRTC   their versions, such as 13000
+//   FAKE_ONLY_CARD            the one card that the process sees, as under a batch system
+//   FAKE_FAILING_RANK         it fails to join NCCL, and the others wait for it
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef uint64_t Handle;  // or a device address; the top bits say whose it is
 enum { CARDS = 8, OWNER_SHIFT = 40 };
 
 static _Thread_local Handle context;
+
+static int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
 static Handle of_card(int card) { return (Handle)(card + 1) << OWNER_SHIFT; }
 static int card_of(Handle handle) { return (int)(handle >> OWNER_SHIFT) - 1; }
@@ -27,8 +33,8 @@ static int make(Handle* handle) { return OWN(*handle = context); }
 #define USE_TWO(name) int name(Handle first, Handle second) { return OWN(first) | OWN(second); }
 
 SUCCEED(cuInit) SUCCEED(cuDevicePrimaryCtxRelease_v2) SUCCEED(cuTensorMapEncodeTiled) SUCCEED(cuEventElapsedTime)
-SUCCEED(nvrtcVersion) SUCCEED(nvrtcCreateProgram) SUCCEED(nvrtcCompileProgram) SUCCEED(nvrtcDestroyProgram)
-SUCCEED(nvrtcGetProgramLog) SUCCEED(nvrtcGetCUBIN) SUCCEED(ncclGroupStart) SUCCEED(ncclGroupEnd) SUCCEED(ncclGetErrorString)
+SUCCEED(nvrtcCreateProgram) SUCCEED(nvrtcCompileProgram) SUCCEED(nvrtcDestroyProgram)
+SUCCEED(nvrtcGetProgramLog) SUCCEED(nvrtcGetCUBIN) SUCCEED(ncclGroupStart) SUCCEED(ncclGroupEnd)
 MAKE(cuMemAlloc_v2) MAKE(cuModuleLoadData) MAKE(cuModuleGetFunction) MAKE(cuStreamCreate) MAKE(cuEventCreate)
 MAKE(cuGraphInstantiateWithFlags)
 USE(cuModuleUnload) USE(cuFuncSetAttribute) USE(cuStreamSynchronize) USE(cuStreamDestroy_v2) USE(cuStreamBeginCapture_v2)
@@ -36,12 +42,16 @@ USE(cuEventSynchronize) USE(cuEventDestroy_v2) USE(cuGraphDestroy) USE(cuGraphEx
 USE(cuMemsetD8Async) USE(cuMemcpyHtoDAsync_v2) USE(ncclCommAbort)
 USE_TWO(cuEventRecord) USE_TWO(cuGraphUpload) USE_TWO(cuGraphLaunch)
 
+int nvrtcVersion(int* major, int* minor) {
+  const int version = setting("FAKE_NVRTC", 13000);
+  return *major = version / 1000, *minor = version % 1000 / 10, 0;
+}
 int nvrtcGetProgramLogSize(void*, size_t* size) { return *size = 1, 0; }
 int nvrtcGetCUBINSize(void*, size_t* size) { return *size = 1, 0; }
 
-int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
-int cuDeviceGetCount(int* count) { return *count = CARDS, 0; }
-int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, ordinal >= CARDS; }
+int cuDriverGetVersion(int* version) { return *version = setting("FAKE_DRIVER", 13000), 0; }
+int cuDeviceGetCount(int* count) { return *count = getenv("FAKE_ONLY_CARD") ? 1 : CARDS, 0; }
+int cuDeviceGet(int* device, int ordinal) { return *device = setting("FAKE_ONLY_CARD", ordinal), ordinal >= CARDS; }
 int cuDeviceGetName(char* name) { return strcpy(name, "Fake"), 0; }
 int cuDeviceGetUuid_v2(char* uuid, int device) { return *uuid = device, 0; }
 int cuDeviceGetPCIBusId(char* id, int size, int device) { return snprintf(id, size, "0000:f%d:00.0", device), 0; }
@@ -64,10 +74,13 @@ int cuLaunchKernelEx(const struct Launch* launch, Handle function) { return OWN(
 struct Id {
   char bytes[128];
 };
+const char* ncclGetErrorString(void) { return "fake failure"; }
 int ncclGetUniqueId(struct Id* id) { return memset(id, 7, sizeof *id), 0; }
 
 int ncclCommInitRank(Handle* communicator, int ranks, struct Id id, int rank) {
   fprintf(stderr, "fake: rank %d of %d on card %d\n", rank, ranks, card_of(context));
+  if (setting("FAKE_FAILING_RANK", -1) == rank) return 2;
+  while (getenv("FAKE_FAILING_RANK")) pause();
   return id.bytes[0] != 7 || id.bytes[127] != 7 || make(communicator);
 }
 

@@ -88,8 +88,12 @@ func (r *runner) joinNCCL() error {
 		return err
 	}
 	copy(cu.Bytes(id.Words[:]), ids[0])
-	if p.all, err = nccl.Join(id, place.Rank, place.Ranks); err == nil && len(place.TensorGroup) > 1 {
-		p.tensorGroup, err = p.all.Split(place.TensorGroup[0], place.Rank)
+	p.all, err = r.unlessPeersFail(func() (*cu.Communicator, error) { return nccl.Join(id, place.Rank, place.Ranks) })
+	if all := p.all; err == nil && len(place.TensorGroup) > 1 {
+		p.tensorGroup, err = r.unlessPeersFail(func() (*cu.Communicator, error) { return all.Split(place.TensorGroup[0], place.Rank) })
+	}
+	if err != nil {
+		return err // an abort could free what an abandoned call still uses
 	}
 	// A kernel that waits for a lost rank would hold the stream for ever. An abort may wait for the
 	// other communicator's kernel, so the two run side by side.
@@ -99,9 +103,6 @@ func (r *runner) joinNCCL() error {
 		}
 	})
 	p.unwatch = context.AfterFunc(config.Link.Context(), p.abort)
-	if err != nil {
-		return err
-	}
 	// NCCL connects and allocates at the first use of each algorithm, which it chooses by size. That
 	// must happen neither inside a graph nor once requests run.
 	for _, tokens := range []int{r.plan.maxRows(), 1} {
@@ -111,6 +112,24 @@ func (r *runner) joinNCCL() error {
 		}
 	}
 	return r.pass.stream.Wait()
+}
+
+// unlessPeersFail abandons join when another rank fails: NCCL would wait for that rank for ever.
+func (r *runner) unlessPeersFail(join func() (*cu.Communicator, error)) (*cu.Communicator, error) {
+	var joined *cu.Communicator
+	done, world := make(chan error, 1), r.plan.config.Link.Context()
+	go func() {
+		done <- r.device.Do(func() (err error) {
+			joined, err = join()
+			return err
+		})
+	}()
+	select {
+	case err := <-done:
+		return joined, err
+	case <-world.Done():
+		return nil, context.Cause(world)
+	}
 }
 
 // heedPeers fails the stream once any rank has failed: an aborted collective ends as if it had worked.

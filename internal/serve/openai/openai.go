@@ -4,8 +4,8 @@ package openai
 
 import (
 	"net/http"
-	"runtime/debug"
 
+	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve"
 )
 
@@ -77,11 +77,7 @@ func (a api) show(c *serve.Call, name string) error {
 }
 
 func version(c *serve.Call) error {
-	build, ok := debug.ReadBuildInfo()
-	if !ok {
-		return serve.Refuse(http.StatusNotFound, "unknown_url", "this binary was built without a version")
-	}
-	return c.JSON(map[string]string{"version": build.Main.Version})
+	return c.JSON(map[string]string{"version": engine.Version()})
 }
 
 // read decodes a call's body into fields, and returns the model that it names.

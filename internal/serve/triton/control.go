@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"runtime/debug"
 
+	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
@@ -33,13 +33,10 @@ func (s rpc) ModelReady(_ context.Context, r *inference.ModelReadyRequest) (*inf
 }
 
 func (rpc) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*inference.ServerMetadataResponse, error) {
-	metadata := &inference.ServerMetadataResponse{
-		Name: "aloft", Extensions: []string{"model_repository", "model_configuration", "binary_tensor_data", "statistics"},
-	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		metadata.Version = build.Main.Version
-	}
-	return metadata, nil
+	return &inference.ServerMetadataResponse{
+		Name: "aloft", Version: engine.Version(),
+		Extensions: []string{"model_repository", "model_configuration", "binary_tensor_data", "statistics"},
+	}, nil
 }
 
 func (s rpc) ModelMetadata(_ context.Context, r *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {

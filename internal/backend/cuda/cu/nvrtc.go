@@ -25,8 +25,13 @@ func OpenNVRTC(cudaVersion int) (*NVRTC, error) {
 		return nil, err
 	}
 	var major, minor int32
-	err = library.call("nvrtcVersion", &major, &minor)
-	return &NVRTC{fmt.Sprintf("%d.%d", major, minor), library}, err
+	if err := library.call("nvrtcVersion", &major, &minor); err != nil {
+		return nil, err
+	}
+	if major == 12 && minor < 4 { // which lacks the FP8 forms of mma
+		return nil, fmt.Errorf("NVRTC is %d.%d, and aloft needs 12.4 or later: %s, and put its folder first in LD_LIBRARY_PATH", major, minor, native.NVRTC.Install)
+	}
+	return &NVRTC{fmt.Sprintf("%d.%d", major, minor), library}, nil
 }
 
 // Compile returns the CUBIN of source, which may include the given files, and the compiler's log.
