@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // replay turns messages as clients send them back into what templates expect: no nulls, arguments as
@@ -21,7 +22,7 @@ func (f *Format) replay(text json.RawMessage, withTools bool) (json.RawMessage, 
 	for i, message := range messages {
 		field := fmt.Sprintf("messages[%d]", i)
 		calls, err := parseCalls(field+".tool_calls", message["tool_calls"])
-		if err != nil {
+		if err := cmp.Or(err, checkRole(field+".role", message)); err != nil {
 			return nil, err
 		}
 		var content, answered string
@@ -52,6 +53,20 @@ func (f *Format) replay(text json.RawMessage, withTools bool) (json.RawMessage, 
 		return nil, refuse("messages", "cannot be used: %v", err)
 	}
 	return text, nil
+}
+
+var usualRole = regexp.MustCompile(`(?i)^\W*(system|user|assistant|tool)\W*$`)
+
+// checkRole refuses what many templates would drop in silence. A model may have roles of its own.
+func checkRole(field string, message object) error {
+	var role string
+	if !message.read("role", &role) || role == "" {
+		return refuse(field, "must be a string such as user")
+	}
+	if match := usualRole.FindStringSubmatch(role); match != nil && role != strings.ToLower(match[1]) {
+		return refuse(field, "is %.64q, and must be written %q", role, strings.ToLower(match[1]))
+	}
+	return nil
 }
 
 func parseCalls(field string, text json.RawMessage) ([]Call, error) {
