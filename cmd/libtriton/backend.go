@@ -102,7 +102,7 @@ func TRITONBACKEND_ModelFinalize(handle unsafe.Pointer) unsafe.Pointer {
 	m := found.(*model)
 	m.stopPublishing()
 	m.publishing.Wait()
-	return toC(m.server.Unload(m.server.Models()[0]))
+	return toC(m.server.Unload(m.Name))
 }
 
 func modelOf(instance unsafe.Pointer) (*model, error) {

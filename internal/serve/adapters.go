@@ -16,7 +16,7 @@ func (model *Model) Adapted() (models []*Model) {
 }
 
 func (model *Model) adapted(name string) *Model {
-	return &Model{Engine: model.Engine, Name: name, Parent: model.Name, Opened: model.Opened, Loaded: model.Loaded}
+	return &Model{Engine: model.Engine, Name: name, Parent: model.Name, Opened: model.Opened, Loaded: model.Loaded, use: model.use}
 }
 
 // ModelOrAdapter is Model for a protocol that chooses adapters by the model's name.
@@ -29,9 +29,6 @@ func (s *Server) ModelOrAdapter(name string) (*Model, error) {
 		if _, err := model.Adapters.Find(name); err == nil {
 			return model.adapted(name), nil
 		}
-	}
-	if !s.loaded.Load() && len(s.Models()) == 0 {
-		return nil, errLoading // which adapters there are is not known yet
 	}
 	return nil, err
 }

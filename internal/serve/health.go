@@ -2,6 +2,7 @@ package serve
 
 import (
 	"net/http"
+	"slices"
 	"time"
 )
 
@@ -24,7 +25,7 @@ func (s *Server) Ready() error {
 func (s *Server) progressWithin(limit time.Duration) error {
 	s.modelsMu.RLock() // so that a model that is being unloaded does not look failed
 	defer s.modelsMu.RUnlock()
-	for _, model := range s.models {
+	for _, model := range slices.Concat(s.models, s.leaving) {
 		if err := model.progressWithin(limit); err != nil {
 			return err
 		}

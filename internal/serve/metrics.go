@@ -22,8 +22,6 @@ type metrics struct {
 	responses, errors, sequences *prometheus.CounterVec
 
 	queueTime, firstToken, betweenTokens, requestTime prometheus.Histogram
-	// lastCommit belongs to the engine's loop.
-	lastCommit time.Time
 }
 
 func newMetrics(s *Server) *metrics {
@@ -58,13 +56,16 @@ func (m *metrics) countResponse(route string, status int) {
 	m.responses.WithLabelValues(route, strconv.Itoa(status)).Inc()
 }
 
-// observeStep times tokens where they are made, so a slow client cannot make the engine look slow.
-func (m *metrics) observeStep(step executor.StepStats) {
-	gap := step.Committed.Sub(m.lastCommit).Seconds()
-	for range step.GenerationRows {
-		m.betweenTokens.Observe(gap)
+// stepObserver times one engine's tokens where they are made, so a slow client cannot make it look slow.
+func (m *metrics) stepObserver() func(executor.StepStats) {
+	var lastCommit time.Time
+	return func(step executor.StepStats) {
+		gap := step.Committed.Sub(lastCommit).Seconds()
+		for range step.GenerationRows {
+			m.betweenTokens.Observe(gap)
+		}
+		lastCommit = step.Committed
 	}
-	m.lastCommit = step.Committed
 }
 
 // engineCollector reads the engine's statistics once for each scrape.

@@ -1,9 +1,12 @@
 package serve
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/aloft/aloft/internal/engine"
@@ -17,35 +20,48 @@ type Model struct {
 	Parent string
 	// Loading took from Opened to Loaded.
 	Opened, Loaded time.Time
+	// use is held for reading by each call that uses the engine.
+	use *sync.RWMutex
 }
 
 // Opener loads a model, with the options that the server needs set on top of its own.
 type Opener func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error)
 
-// Load opens a model and serves it under a name that no loaded one has.
+// Load opens a model and serves it under a name. One that had the name serves until then, and goes as in Unload.
 func (s *Server) Load(ctx context.Context, name string, open Opener) (err error) {
-	model := &Model{Name: name, Opened: time.Now()}
+	model := &Model{Name: name, Opened: time.Now(), use: new(sync.RWMutex)}
 	model.Engine, err = open(ctx, func(o *engine.Options) {
 		if o.Log = s.config.Log; name == s.config.ModelName {
-			o.OnStep = s.metrics.observeStep
+			o.OnStep = s.metrics.stepObserver()
 		}
 	})
 	if err != nil {
 		return err
 	}
 	model.Loaded = time.Now()
-	s.modelsMu.Lock()
-	defer s.modelsMu.Unlock()
-	s.models = append(s.models, model)
-	return nil
+	return s.replace(name, model)
 }
 
-// Unload closes a model, which fails the requests that it still has.
-func (s *Server) Unload(model *Model) error {
+// Unload closes the model of a name, if there is one, once the calls that Use it have ended.
+func (s *Server) Unload(name string) error { return s.replace(name) }
+
+func (s *Server) replace(name string, successor ...*Model) error {
 	s.modelsMu.Lock()
-	s.models = slices.DeleteFunc(s.models, func(m *Model) bool { return m == model })
+	i := slices.IndexFunc(s.models, func(m *Model) bool { return m.Name == name })
+	if i < 0 {
+		defer s.modelsMu.Unlock()
+		s.models = append(s.models, successor...)
+		return nil
+	}
+	old := s.models[i]
+	s.models, s.leaving = slices.Replace(s.models, i, i+1, successor...), append(s.leaving, old)
 	s.modelsMu.Unlock()
-	return model.close()
+
+	old.use.Lock() // for good
+	s.modelsMu.Lock()
+	s.leaving = slices.DeleteFunc(s.leaving, func(m *Model) bool { return m == old })
+	s.modelsMu.Unlock()
+	return old.close()
 }
 
 // Models returns the loaded models, the oldest first.
@@ -55,24 +71,38 @@ func (s *Server) Models() []*Model {
 	return slices.Clone(s.models)
 }
 
-// Model returns the model of a name, or the oldest for no name.
+// Model returns the model of a name. No name stands for Config.ModelName.
 func (s *Server) Model(name string) (*Model, error) {
+	name = cmp.Or(name, s.config.ModelName)
+	loaded := s.loaded.Load() // first, since the load may end meanwhile
 	for _, model := range s.Models() {
-		if name == "" || name == model.Name {
+		if name == model.Name {
 			return model, nil
 		}
 	}
-	var err *Error
-	switch {
-	case name != "" && name != s.config.ModelName:
-		err = Refuse(http.StatusNotFound, "model_not_found", "the model %.200q is not served here, but %q is", name, s.config.ModelName)
-	case s.loaded.Load():
-		err = Refuse(http.StatusNotFound, "model_not_found", "the model %q is unloaded", s.config.ModelName)
-	default:
+	if !loaded {
 		return nil, errLoading
+	}
+	err := Refuse(http.StatusNotFound, "model_not_found", "the model %q is unloaded", name)
+	if name != s.config.ModelName {
+		err.Message = fmt.Sprintf("the model %.200q is not served here, but %q is", name, s.config.ModelName)
 	}
 	err.Field = "model"
 	return nil, err
+}
+
+// Use is ModelOrAdapter, and keeps the model open until the call ends.
+func (c *Call) Use(name string) (*Model, error) {
+	for {
+		model, err := c.server.ModelOrAdapter(name)
+		if err != nil {
+			return nil, err
+		}
+		if model.use.TryRLock() { // or it has just left, and the next search finds what came after it
+			context.AfterFunc(c.Request.Context(), model.use.RUnlock)
+			return model, nil
+		}
+	}
 }
 
 // close does not wait for a stalled engine, which would never close.

@@ -47,8 +47,9 @@ type Server struct {
 
 	ports []Port
 
-	modelsMu         sync.RWMutex
-	models           []*Model
+	modelsMu sync.RWMutex
+	// leaving has the models that only finish their open requests.
+	models, leaving  []*Model
 	loaded, draining atomic.Bool
 }
 

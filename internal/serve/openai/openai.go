@@ -53,7 +53,7 @@ func describe(model *serve.Model) map[string]any {
 }
 
 func (a api) listModels(c *serve.Call) error {
-	if _, err := a.server.Model(""); err != nil {
+	if _, err := a.server.Model(""); err != nil && len(a.server.Models()) == 0 {
 		return err
 	}
 	var models []any
@@ -91,5 +91,5 @@ func (a api) read(c *serve.Call, f fields) (*serve.Model, error) {
 	if err := f.decode(body); err != nil {
 		return nil, err
 	}
-	return a.server.ModelOrAdapter(name)
+	return c.Use(name)
 }

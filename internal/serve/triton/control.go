@@ -40,11 +40,10 @@ func (rpc) ServerMetadata(context.Context, *inference.ServerMetadataRequest) (*i
 }
 
 func (s rpc) ModelMetadata(_ context.Context, r *inference.ModelMetadataRequest) (*inference.ModelMetadataResponse, error) {
-	l, err := s.lease(r.Name, r.Version)
+	p, err := s.pipeline(r.Name, r.Version, s.server.Model)
 	if err != nil {
 		return nil, err
 	}
-	defer l.release()
 	describe := func(specs []trtllm.Spec) (list []*inference.ModelMetadataResponse_TensorMetadata) {
 		for _, spec := range specs {
 			list = append(list, &inference.ModelMetadataResponse_TensorMetadata{Name: spec.Name, Datatype: string(spec.Type), Shape: spec.Shape()})
@@ -52,7 +51,7 @@ func (s rpc) ModelMetadata(_ context.Context, r *inference.ModelMetadataRequest)
 		return list
 	}
 	return &inference.ModelMetadataResponse{
-		Name: l.Name, Versions: []string{version}, Platform: platforms[l.Kind], Inputs: describe(l.Inputs()), Outputs: describe(l.Outputs()),
+		Name: p.Name, Versions: []string{version}, Platform: platforms[p.Kind], Inputs: describe(p.Inputs()), Outputs: describe(p.Outputs()),
 	}, nil
 }
 
@@ -61,30 +60,29 @@ var platforms = [...]string{
 }
 
 func (s rpc) ModelConfig(_ context.Context, r *inference.ModelConfigRequest) (*inference.ModelConfigResponse, error) {
-	l, err := s.lease(r.Name, r.Version)
+	p, err := s.pipeline(r.Name, r.Version, s.server.Model)
 	if err != nil {
 		return nil, err
 	}
-	defer l.release()
 	config := &inference.ModelConfig{
-		Name: l.Name, MaxBatchSize: int32(cmp.Or(l.MaxRows, l.weights.Info.MaxBatchSize)), Parameters: l.Parameters,
-		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: l.Decoupled},
+		Name: p.Name, MaxBatchSize: int32(cmp.Or(p.MaxRows, p.weights.Info.MaxBatchSize)), Parameters: p.Parameters,
+		ModelTransactionPolicy: &inference.ModelTransactionPolicy{Decoupled: p.Decoupled},
 	}
-	for _, in := range l.Inputs() {
+	for _, in := range p.Inputs() {
 		config.Input = append(config.Input, &inference.ModelInput{Name: in.Name, DataType: dataTypes[in.Type], Dims: in.Dims, Optional: !in.Required})
 	}
-	for _, out := range l.Outputs() {
+	for _, out := range p.Outputs() {
 		config.Output = append(config.Output, &inference.ModelOutput{Name: out.Name, DataType: dataTypes[out.Type], Dims: out.Dims})
 	}
-	if l.Kind != trtllm.Ensemble {
-		config.Backend = platforms[l.Kind]
+	if p.Kind != trtllm.Ensemble {
+		config.Backend = platforms[p.Kind]
 		return &inference.ModelConfigResponse{Config: config}, nil
 	}
 	ensemble := &inference.ModelEnsembling{}
-	for _, step := range l.Steps {
+	for _, step := range p.Steps {
 		ensemble.Step = append(ensemble.Step, &inference.ModelEnsembling_Step{ModelName: step, ModelVersion: -1})
 	}
-	config.Platform, config.SchedulingChoice = platforms[l.Kind], &inference.ModelConfig_EnsembleScheduling{EnsembleScheduling: ensemble}
+	config.Platform, config.SchedulingChoice = platforms[p.Kind], &inference.ModelConfig_EnsembleScheduling{EnsembleScheduling: ensemble}
 	return &inference.ModelConfigResponse{Config: config}, nil
 }
 

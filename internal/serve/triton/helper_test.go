@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/openai"
 	"github.com/aloft/aloft/internal/serve/servetest"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
 	"github.com/aloft/aloft/internal/serve/triton/repository"
@@ -34,7 +36,11 @@ type fixture struct {
 	wait  func() error
 	// held stops tensorrt_llm's loop at the end of its next step.
 	held sync.Mutex
+	// room, if set, is the tokens of KV cache that the next engine gets, whatever it asks for.
+	room atomic.Int64
 }
+
+const tinyModels = "../../../testdata/models/"
 
 func must[T any](value T, err error) T {
 	if err != nil {
@@ -44,22 +50,26 @@ func must[T any](value T, err error) T {
 }
 
 func start(tb testing.TB, config serve.Config, trust credentials.TransportCredentials) *fixture {
+	return startWith(tb, config, trust, func() ([]repository.Model, error) {
+		return append(repository.Default("tensorrt_llm"), repository.Model{Model: trtllm.Model{Kind: trtllm.Tokens}, Name: "spare", Engine: "spare"}), nil
+	})
+}
+
+func startWith(tb testing.TB, config serve.Config, trust credentials.TransportCredentials, read func() ([]repository.Model, error)) *fixture {
 	config.ModelName, config.StallTimeout, config.DrainTimeout = "tensorrt_llm", time.Hour, time.Minute
 	server, f := must(serve.New(config)), &fixture{}
-	f.Service = must(Mount(server, Source{
-		Read: func() ([]repository.Model, error) {
-			return append(repository.Default("tensorrt_llm"), repository.Model{Model: trtllm.Model{Kind: trtllm.Tokens}, Name: "spare", Engine: "spare"}), nil
-		},
-		Open: func(m repository.Model) serve.Opener {
-			return func(ctx context.Context, _ func(*engine.Options)) (*engine.Engine, error) {
-				options := engine.Options{Device: "cpu", KVCache: engine.KVCacheOptions{Tokens: 16384}}
+	openai.Mount(server)
+	f.Service = must(Mount(server, Source{Read: read, Open: func(m repository.Model) serve.Opener {
+		m.Weights, m.Options.Device = cmp.Or(m.Weights, tinyModels+"llama"), "cpu"
+		m.Options.KVCache.Tokens = cmp.Or(int(f.room.Load()), m.Options.KVCache.Tokens, 16384)
+		return func(ctx context.Context, _ func(*engine.Options)) (*engine.Engine, error) {
+			return m.Opener()(ctx, func(o *engine.Options) {
 				if m.Name != "spare" {
-					options.OnStep = func(executor.StepStats) { f.hold()() }
+					o.OnStep = func(executor.StepStats) { f.hold()() }
 				}
-				return engine.Open(ctx, "../../../testdata/models/llama", options)
-			}
-		},
-	}))
+			})
+		}
+	}}))
 	web, rpc := must(net.Listen("tcp", "127.0.0.1:0")), must(net.Listen("tcp", "127.0.0.1:0"))
 	f.AddGRPCPort(rpc)
 	f.Client = servetest.NewClient(tb, "http://"+web.Addr().String())

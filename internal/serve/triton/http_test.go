@@ -3,7 +3,6 @@ package triton
 import (
 	"bytes"
 	"compress/gzip"
-	"slices"
 	"strings"
 	"testing"
 
@@ -81,28 +80,5 @@ func TestErrors(t *testing.T) {
 	f.Header.Set("Content-Encoding", "gzip")
 	if r := f.Post(generateRoute, bomb.String()); r.Status != 413 {
 		t.Errorf("a body that expands past the limit got %d %s", r.Status, r.Text())
-	}
-}
-
-func TestAnEngineComesAndGoesBesideAStream(t *testing.T) {
-	f := start(t, serve.Config{}, nil)
-	want, release := f.greedy(t, 50), f.hold()
-	defer release()
-	stream := f.send(t.Context(), message("a", 50, on("streaming")))
-	f.awaitRequest(t)
-	for _, step := range []struct {
-		action          string
-		engines, status int
-	}{{"unload", 1, 503}, {"load", 2, 200}} {
-		changed := f.Post("/v2/repository/models/spare/"+step.action, "")
-		r := f.Post("/v2/models/spare/generate", `{"input_ids": [5], "input_lengths": 1, "request_output_len": 1}`)
-		if changed.Status != 200 || r.Status != step.status || len(f.server.Models()) != step.engines || f.Get("/v2/health/ready").Status != 200 {
-			t.Errorf("after %s: %s %s", step.action, changed.Text(), r.Text())
-		}
-	}
-	release()
-	_ = stream.CloseSend()
-	if got := must(collect(stream))["a"]; !slices.Equal(got.tokens, want) {
-		t.Errorf("got %+v", got)
 	}
 }

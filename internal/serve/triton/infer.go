@@ -27,16 +27,15 @@ type Request struct {
 
 // Infer answers a request through send. Its errors are *serve.Error.
 func (s *Service) Infer(c *serve.Call, r *Request, send trtllm.Send) error {
-	l, err := s.lease(r.Model, r.Version)
+	p, err := s.pipeline(r.Model, r.Version, c.Use)
 	if err != nil {
 		return err
 	}
-	defer l.release()
 	done := outcome{arrived: c.Arrived}
-	if err := s.answer(c, l, r, send, &done); err != nil {
+	if err := s.answer(c, p, r, send, &done); err != nil {
 		done.failure = inProtocol(err)
 	}
-	for i, m := range l.models {
+	for i, m := range p.models {
 		if i == 0 || m.definition.Load().Generates() {
 			m.tally.add(&done)
 		} else { // Clients sum the steps' times, and the engine's step has it all.
@@ -49,27 +48,27 @@ func (s *Service) Infer(c *serve.Call, r *Request, send trtllm.Send) error {
 	return nil
 }
 
-func (s *Service) answer(c *serve.Call, l *lease, r *Request, send trtllm.Send, done *outcome) error {
-	key := requestKey{l.Engine, r.ID}
-	if l.IsStop(r.Inputs) {
+func (s *Service) answer(c *serve.Call, p *pipeline, r *Request, send trtllm.Send, done *outcome) error {
+	key := requestKey{p.Engine, r.ID}
+	if p.IsStop(r.Inputs) {
 		if r.ID == "" {
 			return serve.Invalid("invalid_value", "stop", "needs the id of the request to stop")
 		}
 		s.running.stop(key)
 		return send(nil, true)
 	}
-	batch, err := l.Read(l.weights.Engine, r.Inputs, r.Outputs)
+	batch, err := p.Read(p.weights.Engine, r.Inputs, r.Outputs)
 	if err != nil {
 		return err
 	}
-	if done.rows = batch.Len(); !l.Generates() {
+	if done.rows = batch.Len(); !p.Generates() {
 		return send(batch.Process(), true)
 	}
 	if batch.Streams() && !r.Decoupled {
 		return serve.Invalid("invalid_value", "streaming", "needs generate_stream or ModelStreamInfer, since this call has one response")
 	}
 
-	g, err := c.Generate(l.weights, batch.Requests()...)
+	g, err := c.Generate(p.weights, batch.Requests()...)
 	if err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -45,9 +44,7 @@ type model struct {
 	name       string
 	definition atomic.Pointer[repository.Model]
 	loaded     atomic.Bool
-	// use is held for reading by each request of the model, so that an unload can wait for them.
-	use   sync.RWMutex
-	tally tally
+	tally      tally
 }
 
 // Mount adds the routes and the metrics to a server. The models answer once their engines are loaded.
@@ -67,95 +64,6 @@ func Mount(server *serve.Server, source Source) (*Service, error) {
 	s.mountHTTP()
 	server.Register(newCollector(s))
 	return s, nil
-}
-
-// LoadAll loads the weights of every model that has its own.
-func (s *Service) LoadAll(ctx context.Context) error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	for _, m := range s.list() {
-		if err := s.open(ctx, *m.definition.Load()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (s *Service) define(definition repository.Model) *model {
-	models := maps.Clone(*s.models.Load())
-	m := models[definition.Name]
-	if m == nil {
-		m = &model{name: definition.Name}
-		models[m.name] = m
-	}
-	m.definition.Store(&definition)
-	s.models.Store(&models)
-	return m
-}
-
-func (s *Service) open(ctx context.Context, definition repository.Model) error {
-	for _, note := range definition.Notes {
-		s.server.Log().Warn(note, "model", definition.Name)
-	}
-	if s.source.Open == nil || definition.Engine != definition.Name {
-		return nil
-	}
-	return s.server.Load(ctx, definition.Name, s.source.Open(definition))
-}
-
-// load reads a model's definition afresh, unless it is loaded, and does the same for the models that it needs.
-func (s *Service) load(ctx context.Context, name string) error {
-	if err := checkName(name); err != nil {
-		return err
-	}
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	definitions, err := s.source.Read()
-	if err != nil {
-		return serve.Refuse(http.StatusBadRequest, "load_failed", "%v", err)
-	}
-	i := slices.IndexFunc(definitions, func(d repository.Model) bool { return d.Name == name })
-	if i < 0 {
-		return unknownModel(name)
-	}
-	for _, definition := range definitions {
-		known := (*s.models.Load())[definition.Name]
-		if definition.Name != name && !slices.Contains(definitions[i].Steps, definition.Name) || known != nil && known.loaded.Load() {
-			continue
-		}
-		if err := s.open(ctx, definition); err != nil {
-			return serve.Refuse(http.StatusBadRequest, "load_failed", "%v", err)
-		}
-		s.define(definition).loaded.Store(true)
-	}
-	return nil
-}
-
-// unload turns new requests away, waits for the open ones, and frees the model's weights.
-func (s *Service) unload(name string) error {
-	if err := checkName(name); err != nil {
-		return err
-	}
-	m, err := s.find(name, "")
-	if err != nil {
-		return err
-	}
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	m.loaded.Store(false)
-	m.use.Lock()
-	defer m.use.Unlock()
-	if weights, err := s.server.Model(name); err == nil && s.source.Open != nil {
-		return s.server.Unload(weights)
-	}
-	return nil
-}
-
-func checkName(name string) error {
-	if !filepath.IsLocal(name) || filepath.Base(name) != name {
-		return serve.Refuse(http.StatusBadRequest, "invalid_value", "the model name %.200q is not that of a folder in the repository", name)
-	}
-	return nil
 }
 
 func unknownModel(name string) error {
@@ -182,39 +90,32 @@ func (s *Service) find(name, wantedVersion string) (*model, error) {
 	return m, nil
 }
 
-// lease keeps a model loaded, with those of its steps, until release.
-type lease struct {
+// pipeline is a model that can answer, with all that it runs.
+type pipeline struct {
 	*repository.Model
 	weights *serve.Model
 	// models has the model itself first.
 	models []*model
 }
 
-func (s *Service) lease(name, wantedVersion string) (*lease, error) {
+// pipeline gets its weights from findWeights, which may keep them open.
+func (s *Service) pipeline(name, wantedVersion string, findWeights func(name string) (*serve.Model, error)) (*pipeline, error) {
 	m, err := s.find(name, wantedVersion)
 	if err != nil {
 		return nil, err
 	}
-	l := &lease{Model: m.definition.Load()}
-	for _, name := range append([]string{name}, l.Steps...) {
+	p := &pipeline{Model: m.definition.Load()}
+	for _, name := range append([]string{name}, p.Steps...) {
 		step := (*s.models.Load())[name]
-		if step == nil || !step.loaded.Load() || !step.use.TryRLock() {
-			l.release()
+		if step == nil || !step.loaded.Load() {
 			return nil, notLoaded(name)
 		}
-		l.models = append(l.models, step)
+		p.models = append(p.models, step)
 	}
-	if l.weights, err = s.server.Model(l.Engine); err != nil {
-		l.release()
-		return nil, notLoaded(l.Engine)
+	if p.weights, err = findWeights(p.Engine); err != nil {
+		return nil, notLoaded(p.Engine)
 	}
-	return l, nil
-}
-
-func (l *lease) release() {
-	for _, m := range l.models {
-		m.use.RUnlock()
-	}
+	return p, nil
 }
 
 func notLoaded(name string) error {
@@ -223,10 +124,7 @@ func notLoaded(name string) error {
 
 // ready returns why a model would not answer.
 func (s *Service) ready(name, wantedVersion string) error {
-	l, err := s.lease(name, wantedVersion)
-	if err == nil {
-		l.release()
-	}
+	_, err := s.pipeline(name, wantedVersion, s.server.Model)
 	return err
 }
 

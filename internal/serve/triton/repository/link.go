@@ -43,7 +43,7 @@ func (m *Model) link(models []Model, defaultEngine string) error {
 		}
 	default:
 		m.Engine = cmp.Or(m.Engine, defaultEngine)
-		m.lendTokenizer(named(models, m.Engine))
+		m.lendTokenizer(Named(models, m.Engine))
 	}
 	return nil
 }
@@ -51,7 +51,7 @@ func (m *Model) link(models []Model, defaultEngine string) error {
 func (m *Model) adoptSteps(models []Model) error {
 	steps := map[trtllm.Kind]*Model{}
 	for _, name := range m.Steps {
-		step := named(models, name)
+		step := Named(models, name)
 		if step == nil {
 			return fmt.Errorf("runs the model %q, which is not in the repository", name)
 		}

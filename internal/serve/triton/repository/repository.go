@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve"
@@ -35,6 +36,15 @@ type Model struct {
 	// Weights and Options are for engine.Open, in a model of the kind Tokens.
 	Weights string
 	Options engine.Options
+
+	// saved is when config.pbtxt was last written.
+	saved time.Time
+}
+
+// ChangedSince reports whether a model that was loaded as old has to be loaded again. As in Triton,
+// it is enough to touch config.pbtxt.
+func (m Model) ChangedSince(old *Model) bool {
+	return !m.saved.Equal(old.saved) || m.Weights != old.Weights || m.Options.Tokenizer != old.Options.Tokenizer
 }
 
 // Default returns the five models, over an engine that the server has.
@@ -59,18 +69,19 @@ func Read(dir string, base engine.Options, weights map[string]string) ([]Model, 
 	var models []Model
 	for _, entry := range entries {
 		folder := filepath.Join(dir, entry.Name())
-		if _, err := os.Stat(filepath.Join(folder, configFile)); err != nil || strings.HasPrefix(entry.Name(), ".") {
+		file, err := os.Stat(filepath.Join(folder, configFile))
+		if err != nil || strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
 		m, err := readModel(folder, base)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", filepath.Join(folder, configFile), err)
 		}
-		m.Weights = cmp.Or(weights[m.Name], m.Weights)
+		m.Weights, m.saved = cmp.Or(weights[m.Name], m.Weights), file.ModTime()
 		models = append(models, m)
 	}
 	for _, name := range slices.Sorted(maps.Keys(weights)) {
-		if m := named(models, name); m == nil || m.Kind != trtllm.Tokens {
+		if m := Named(models, name); m == nil || m.Kind != trtllm.Tokens {
 			return nil, fmt.Errorf("--engine names %q, and %s has no model of that name with an engine", name, dir)
 		}
 	}
@@ -153,7 +164,8 @@ func (m Model) Opener() serve.Opener {
 	}
 }
 
-func named(models []Model, name string) *Model {
+// Named returns the model of a name, or nil.
+func Named(models []Model, name string) *Model {
 	if i := slices.IndexFunc(models, func(m Model) bool { return m.Name == name }); i >= 0 {
 		return &models[i]
 	}

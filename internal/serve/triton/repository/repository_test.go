@@ -46,7 +46,7 @@ func TestParametersReachTheEngineHoweverTheFileIsSaved(t *testing.T) {
 		if err != nil {
 			t.Fatal(name, err)
 		}
-		m := named(models, "tensorrt_llm")
+		m := Named(models, "tensorrt_llm")
 		got := fmt.Sprintln(m.Weights, m.MaxRows, m.Decoupled, m.Options.Policy.Capacity, m.Options.KVCache.Tokens, m.Options.MaxQueueSize, m.parameter("multi_block_mode"), m.Notes)
 		want := `weights 8 true max-utilization 8192 99 a#b, ] [the parameter kv_cache_free_gpu_mem_fraction cannot be "most", and keeps its default ` +
 			"the parameter multi_block_mode has no effect]\n"
@@ -61,14 +61,14 @@ func TestFlagsWinAndStepsPassOnTheirParameters(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if ensemble := named(models, "ensemble"); !ensemble.KeepSpecial || !ensemble.Decoupled || named(models, ensemble.Engine).Options.KVCache.Tokens != 5 {
+	if ensemble := Named(models, "ensemble"); !ensemble.KeepSpecial || !ensemble.Decoupled || Named(models, ensemble.Engine).Options.KVCache.Tokens != 5 {
 		t.Errorf("got %+v", models)
 	}
 }
 
 func TestScriptsAreNamed(t *testing.T) {
 	models, err := readEdited(t, "preprocessing/1/model.py", strings.Clone, engine.Options{})
-	if err != nil || !strings.Contains(fmt.Sprint(named(models, "preprocessing").Notes), "model.py is not run") {
+	if err != nil || !strings.Contains(fmt.Sprint(Named(models, "preprocessing").Notes), "model.py is not run") {
 		t.Errorf("got %+v, %v", models, err)
 	}
 }
