@@ -57,7 +57,7 @@ deterministic: true
 func TestServeTakesTrtllmServesSpellings(t *testing.T) {
 	file := saved(t, "c.yaml", "tensor_parallel_size: 1\nkv_cache_config:\n  enable_block_reuse: false\n  max_tokens: 512\n  free_gpu_memory_fraction: 0.1\n")
 	s, log, err := settled(strings.Fields("m --tokenizer m --backend pytorch --tp_size 1 --max_batch_size 8 --trust_remote_code " +
-		"--kv_cache_free_gpu_memory_fraction 0.8 --log_level warning --extra_llm_api_options " + file)...)
+		"--reasoning_parser deepseek-r1 --kv_cache_free_gpu_memory_fraction 0.8 --log_level warning --extra_llm_api_options " + file)...)
 	kv := s.engine.KVCache
 	if err != nil || kv.Fraction != 0.8 || kv.Tokens != 512 || !kv.NoReuse || s.engine.MaxBatchSize != 8 || s.engine.logLevel != slog.LevelWarn {
 		t.Errorf("got %+v, %v", s.engine, err)
@@ -99,7 +99,8 @@ func TestServeRefusesToStartWrongly(t *testing.T) {
 		"M --stall-timeout 0s":       "--stall-timeout",
 		"M --ep_size 2":              "only 1",
 		"M --config absent.yaml":     "absent.yaml",
-		"M --tokenizer absent":       "absent/tokenizer.json",
+		"../serve/triton/repository/testdata/repository": "give it as --model-repository",
+		"M --tokenizer absent":                           "absent/tokenizer.json",
 	} {
 		o := invoke(t, "", strings.Fields("serve --port=0 --device=cpu "+strings.ReplaceAll(line, "M", tinyLlama))...)
 		if o.status != 1 || !strings.Contains(o.stderr, want) {
@@ -109,6 +110,20 @@ func TestServeRefusesToStartWrongly(t *testing.T) {
 	t.Setenv("ALOFT_API_KEY", "")
 	if o := invoke(t, "", "serve", tinyLlama, "--port=0"); !strings.Contains(o.stderr, "--api-key is empty") {
 		t.Errorf("got %+v", o)
+	}
+}
+
+func TestTheOtherPortsFollowThePortOrAreOff(t *testing.T) {
+	for line, want := range map[string]string{
+		"":                                     "8001 8002",
+		"--port 0":                             "0 0",
+		"--port 9000 --grpc-port OFF":          " 9002",
+		"--grpc-port 50051 --metrics-port off": "50051 ",
+	} {
+		s, _, err := settled(strings.Fields("m " + line)...)
+		if got := s.sidePort(s.triton.grpcPort, 1) + " " + s.sidePort(s.triton.metricsPort, 2); err != nil || got != want {
+			t.Errorf("%s: got %q, %v", line, got, err)
+		}
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,6 +38,9 @@ func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 	if s.triton.repository == "" {
 		if len(s.triton.engines) > 0 {
 			return triton.Source{}, errors.New("--engine needs --model-repository")
+		}
+		if configs, _ := filepath.Glob(filepath.Join(s.model, "*", "config.pbtxt")); len(configs) > 0 {
+			return triton.Source{}, fmt.Errorf("%s is a Triton repository: give it as --model-repository", s.model)
 		}
 		models := repository.Default(s.ModelName)
 		models[trtllm.Tokens].Options = s.engine.Options
@@ -70,6 +74,17 @@ func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 	return source, err
 }
 
+// sidePort returns the port for a flag whose default lies an offset after --port, or "" for none.
+func (s *serveCommand) sidePort(given string, offset int) string {
+	switch {
+	case strings.EqualFold(given, "off"):
+		return ""
+	case s.port == 0:
+		return cmp.Or(given, "0")
+	}
+	return cmp.Or(given, strconv.Itoa(int(s.port)+offset))
+}
+
 // listenAndRun opens the ports, and serves until ctx ends.
 func (s *serveCommand) listenAndRun(ctx context.Context, server *serve.Server, service *triton.Service, open serve.Opener) error {
 	listener, err := net.Listen("tcp", net.JoinHostPort(s.host, strconv.Itoa(int(s.port))))
@@ -81,14 +96,11 @@ func (s *serveCommand) listenAndRun(ctx context.Context, server *serve.Server, s
 		flag, port string
 		add        func(net.Listener)
 	}{{"--grpc-port", s.triton.grpcPort, service.AddGRPCPort}, {"--metrics-port", s.triton.metricsPort, server.AddMetricsPort}} {
-		if strings.EqualFold(side.port, "off") {
+		port := s.sidePort(side.port, 1+i)
+		if port == "" {
 			continue
 		}
-		preset := "0"
-		if s.port != 0 {
-			preset = strconv.Itoa(int(s.port) + 1 + i)
-		}
-		listener, err := net.Listen("tcp", net.JoinHostPort(s.host, cmp.Or(side.port, preset)))
+		listener, err := net.Listen("tcp", net.JoinHostPort(s.host, port))
 		if err != nil {
 			return fmt.Errorf("%w; give %s another port, or off", err, side.flag)
 		}

@@ -35,6 +35,7 @@ var needless = map[string]string{
 	"max-beam-width":          "each request chooses its width",
 	"num-postprocess-workers": "each request decodes its own text",
 	"trust-remote-code":       "no code from a checkpoint is ever run",
+	"reasoning-parser":        "the chat template says how to find the reasoning",
 	"enable-chunked-prefill":  "long prompts always run in chunks",
 }
 
@@ -54,7 +55,6 @@ func addTrtllmFlags(flags *pflag.FlagSet) {
 		}
 		return nil
 	})
-	add("reasoning-parser", func(string) error { return errors.New("reasoning is not returned apart from content") })
 	add("enable-block-reuse", func(text string) error {
 		reuse, err := strconv.ParseBool(text)
 		if err != nil || flags.Changed("no-prefix-reuse") {
