@@ -24,8 +24,8 @@ const (
 	MaxHeaderBytes = 64 << 10
 	HeaderTimeout  = 10 * time.Second
 	bodyTimeout    = time.Minute
-	// writeTimeout is how long a client may leave a write unread.
-	writeTimeout = time.Minute
+	// WriteTimeout is how long a client may leave a write unread.
+	WriteTimeout = time.Minute
 	// idleTimeout outlasts the balancers' own, since a request is lost when the server closes first.
 	idleTimeout = 11 * time.Minute
 )

@@ -69,7 +69,7 @@ func (c *Call) TextEvent(line string) { c.pending.WriteString("data: " + line + 
 
 // Flush sends what is pending in one write. The write has a time limit, and the wait for the next has none.
 func (c *Call) Flush() error {
-	err := c.control.SetWriteDeadline(time.Now().Add(writeTimeout))
+	err := c.control.SetWriteDeadline(time.Now().Add(WriteTimeout))
 	if err == nil {
 		_, err = c.pending.WriteTo(c.ResponseWriter)
 	}

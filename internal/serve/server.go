@@ -111,7 +111,7 @@ func (s *Server) Mount(api API) {
 // Plain adapts a handler that writes its own errors.
 func Plain(handler http.Handler) Handler {
 	return func(c *Call) error {
-		if c.control.SetWriteDeadline(time.Now().Add(writeTimeout)) != nil {
+		if c.control.SetWriteDeadline(time.Now().Add(WriteTimeout)) != nil {
 			return errClientLeft
 		}
 		handler.ServeHTTP(c, c.Request)

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
@@ -38,27 +39,39 @@ func (s rpc) ModelStreamInfer(transport inference.GRPCInferenceService_ModelStre
 	open.SetLimit(maxStreamRequests)
 	ctx, end := context.WithCancelCause(transport.Context())
 	defer end(nil)
-	stream := &stream{transport: transport, failWithStatus: strings.EqualFold(header(ctx, "triton_grpc_error"), "true")}
+	stream := &stream{transport: transport, writeTimeout: s.writeTimeout, unread: time.AfterFunc(s.writeTimeout, func() { end(context.Canceled) })}
+	stream.unread.Stop()
+	failWithStatus := strings.EqualFold(header(ctx, "triton_grpc_error"), "true")
+	closing, finished := s.closing.Done(), make(chan error, 1)
 	for messages := receive(ctx, transport, end); ; {
 		select {
 		case message, more := <-messages:
 			if !more {
 				return errors.Join(open.Wait(), context.Cause(ctx))
 			}
+			if closing == nil { // at once and not by a status, so that the client can go elsewhere and lose nothing
+				stream.report(message, s.infer(ctx, message, &Request{late: true}, stream.sender(message)))
+				continue
+			}
 			// Waiting keeps the requests in order, so that a stop cannot overtake what it is to stop.
 			queued, signal := context.WithCancel(ctx)
 			open.Go(func() error {
 				defer signal()
-				if err := s.infer(ctx, message, &Request{Decoupled: true, Queued: signal}, stream.sender(message)); err != nil {
-					stream.fail(message, err, end)
+				if err := s.infer(ctx, message, &Request{Decoupled: true, Queued: signal}, stream.sender(message)); err != nil && failWithStatus {
+					end(err)
+				} else {
+					stream.report(message, err)
 				}
 				return nil
 			})
 			<-queued.Done()
 		case <-ctx.Done():
 			return errors.Join(open.Wait(), context.Cause(ctx))
-		case <-s.closing.Done():
-			return errors.Join(open.Wait(), errClosing)
+		case <-closing:
+			closing = nil
+			go func() { finished <- open.Wait() }()
+		case err := <-finished:
+			return errors.Join(err, errClosing)
 		}
 	}
 }
@@ -87,9 +100,11 @@ func receive(ctx context.Context, transport inference.GRPCInferenceService_Model
 
 // stream is the sending half of a ModelStreamInfer call.
 type stream struct {
-	sending        sync.Mutex
-	transport      inference.GRPCInferenceService_ModelStreamInferServer
-	failWithStatus bool
+	sending      sync.Mutex
+	transport    inference.GRPCInferenceService_ModelStreamInferServer
+	writeTimeout time.Duration
+	// unread runs during a write. It cancels the requests of a client that has stopped reading, which would hold up an unload.
+	unread *time.Timer
 }
 
 func (s *stream) sender(message *inference.ModelInferRequest) func([]tensor.Tensor, bool) error {
@@ -102,9 +117,9 @@ func (s *stream) sender(message *inference.ModelInferRequest) func([]tensor.Tens
 	}
 }
 
-func (s *stream) fail(message *inference.ModelInferRequest, err error, end func(error)) {
-	if s.failWithStatus {
-		end(err)
+// report tells the client of a request's error, if it has one.
+func (s *stream) report(message *inference.ModelInferRequest, err error) {
+	if err == nil {
 		return
 	}
 	response, _ := responseTo(message, nil) // which has nothing to encode
@@ -117,6 +132,8 @@ func (s *stream) send(response *inference.ModelInferResponse, final bool, failur
 	}
 	s.sending.Lock()
 	defer s.sending.Unlock()
+	s.unread.Reset(s.writeTimeout)
+	defer s.unread.Stop()
 	if s.transport.Send(&inference.ModelStreamInferResponse{InferResponse: response, ErrorMessage: failure}) != nil {
 		return context.Canceled
 	}

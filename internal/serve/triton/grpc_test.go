@@ -12,9 +12,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection/grpc_reflection_v1"
@@ -93,16 +96,39 @@ func TestDrainFinishesRequestsAndEndsTheirStream(t *testing.T) {
 	f := start(t, serve.Config{}, nil)
 	want, release := f.greedy(t, 50), f.hold()
 	defer release()
-	stream := f.send(t.Context(), message("a", 50, on("streaming")))
-	f.awaitRequest(t)
+	stream := f.send(t.Context(), message("a", 50, on("streaming")), message("long", 4000))
+	servetest.Eventually(t, "both are open", func() bool { return f.openRequests() == 2 })
 	f.drain()
 	servetest.Eventually(t, "the port closes", func() bool {
 		_, err := f.grpc.ServerLive(t.Context(), &inference.ServerLiveRequest{})
 		return err != nil
 	})
+	tally := must(f.find("tensorrt_llm", "")).tally.read
+	servetest.Eventually(t, "the stream refuses a request", func() bool { return stream.Send(message("late", 1)) != nil || tally().failures[rejected] > 0 })
+	_ = stream.Send(message("long", 0, on("stop")))
+	servetest.Eventually(t, "the stop is heard", func() bool { return tally().successes > 0 })
 	release()
-	if answers, err := collect(stream); status.Code(err) != codes.Unavailable || !slices.Equal(answers["a"].tokens, want) {
+	answers, err := collect(stream)
+	if status.Code(err) != codes.Unavailable || !slices.Equal(answers["a"].tokens, want) ||
+		!strings.Contains(answers["late"].failure, "stopping") || len(answers["long"].tokens) >= 4000 {
 		t.Errorf("got %v, %v", answers, err)
+	}
+}
+
+func TestAClientThatDoesNotReadHoldsUpNoUnload(t *testing.T) {
+	f := start(t, serve.Config{}, nil)
+	f.writeTimeout = 10 * time.Millisecond
+	narrow := must(grpc.NewClient(f.conn.Target(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10)))
+	defer narrow.Close()
+	stream := must(inference.NewGRPCInferenceServiceClient(narrow).ModelStreamInfer(t.Context()))
+	for range 4 { // the logits of each fill the window
+		_ = stream.Send(message("a", 200, on("streaming"), on("return_generation_logits")))
+	}
+	f.awaitRequest(t)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if _, err := f.grpc.RepositoryModelUnload(ctx, &inference.RepositoryModelUnloadRequest{ModelName: "tensorrt_llm"}); err != nil {
+		t.Error(err)
 	}
 }
 

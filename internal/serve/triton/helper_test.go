@@ -99,12 +99,15 @@ func (f *fixture) hold() (release func()) {
 
 func (f *fixture) engine() *engine.Engine { return must(f.server.Model("tensorrt_llm")).Engine }
 
+// openRequests counts their ids.
+func (f *fixture) openRequests() int {
+	f.running.mu.Lock()
+	defer f.running.mu.Unlock()
+	return len(f.running.generations)
+}
+
 func (f *fixture) awaitRequest(tb testing.TB) {
-	servetest.Eventually(tb, "a request is open", func() bool {
-		f.running.mu.Lock()
-		defer f.running.mu.Unlock()
-		return len(f.running.generations) > 0
-	})
+	servetest.Eventually(tb, "a request is open", func() bool { return f.openRequests() > 0 })
 }
 
 func ints(name string, values ...int32) *inference.ModelInferRequest_InferInputTensor {

@@ -23,6 +23,8 @@ type Request struct {
 	Decoupled bool
 	// Queued, if set, is called once a stop request could find this one.
 	Queued func()
+	// late came after the port had closed, when only a stop is still heard.
+	late bool
 }
 
 // Infer answers a request through send. Its errors are *serve.Error.
@@ -56,6 +58,9 @@ func (s *Service) answer(c *serve.Call, p *pipeline, r *Request, send trtllm.Sen
 		}
 		s.running.stop(key)
 		return send(nil, true)
+	}
+	if r.late {
+		return errClosing
 	}
 	batch, err := p.Read(p.weights.Engine, r.Inputs, r.Outputs)
 	if err != nil {

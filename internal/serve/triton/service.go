@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/repository"
@@ -21,6 +22,7 @@ const version = "1"
 // Service is the models of a repository, and what the protocol can ask of them.
 type Service struct {
 	maxMessageBytes int
+	writeTimeout    time.Duration
 
 	server *serve.Server
 	source Source
@@ -49,7 +51,7 @@ type model struct {
 
 // Mount adds the routes and the metrics to a server. The models answer once their engines are loaded.
 func Mount(server *serve.Server, source Source) (*Service, error) {
-	s := &Service{server: server, source: source, maxMessageBytes: serve.MaxBodyBytes}
+	s := &Service{server: server, source: source, maxMessageBytes: serve.MaxBodyBytes, writeTimeout: serve.WriteTimeout}
 	s.models.Store(&map[string]*model{})
 	definitions, err := source.Read()
 	if err != nil {
