@@ -18,7 +18,8 @@ import (
 
 const (
 	loadEngine = "/v2/repository/models/tensorrt_llm/load"
-	openStream = `{"prompt": [5, 6, 7], "max_tokens": 50, "ignore_eos": true, "stream": true}`
+	// openStream outlasts the other, so that it cannot finish under that one's hold on the engine.
+	openStream = `{"prompt": [5, 6, 7], "max_tokens": 1000, "ignore_eos": true, "stream": true}`
 )
 
 func TestAnEngineComesAndGoesBesideAStream(t *testing.T) {
