@@ -29,7 +29,7 @@ const (
 	// maxDraftBatch is plenty, since large batches do not draft.
 	maxDraftBatch = 256
 	// maxModelCost lets even a draft model that is too large to pay be tried.
-	maxModelCost = 0.5
+	maxModelCost = 0.375
 )
 
 func (s *Speculation) check(d *device) error {

@@ -3,6 +3,7 @@ package executor
 import (
 	"slices"
 
+	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/sched"
 )
 
@@ -41,6 +42,8 @@ const (
 	modelEvidence   = 2
 	// matchEvidence is for each token of a match after the first.
 	matchEvidence = 0.25
+	// recomputedTokens is the mean of what a draft model runs again in each round: its last, partial block.
+	recomputedTokens = op.MinBlockSize / 2
 )
 
 // plan is the drafts that a sequence wants.
@@ -79,7 +82,8 @@ func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 		}
 	}
 	if s.Model != nil {
-		if p := d.worthwhile(fromModel, modelEvidence, cost+s.ModelCost, most); p.gain > best.gain {
+		p := d.worthwhile(fromModel, modelEvidence, cost+s.ModelCost, most)
+		if p.gain -= recomputedTokens * cost * s.ModelCost; p.gain > best.gain {
 			return p
 		}
 	}
