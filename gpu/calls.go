@@ -19,7 +19,6 @@ type handle uintptr
 const (
 	errDriverNotLoaded = readingError("the driver is not loaded")
 	errInvalidArgument = readingError("invalid argument")
-	errNoPermission    = readingError("no permission")
 	errNotFound        = readingError("not found")
 	errTimeout         = readingError("timed out")
 	errVersionMismatch = readingError("the driver and the library are of different versions")

@@ -15,7 +15,7 @@ var mtmlErrors = map[uint32]error{
 	2:   ErrLost, // "driver failure", the nearest that MTML has
 	3:   errInvalidArgument,
 	4:   ErrNotSupported,
-	5:   errNoPermission,
+	5:   ErrNoPermission,
 	7:   errNotFound,
 	9:   errVersionMismatch,
 	10:  errVersionMismatch,

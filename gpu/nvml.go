@@ -14,7 +14,7 @@ import (
 var nvmlErrors = map[uint32]error{
 	2:   errInvalidArgument,
 	3:   ErrNotSupported,
-	4:   errNoPermission,
+	4:   ErrNoPermission,
 	6:   errNotFound,
 	9:   errDriverNotLoaded,
 	10:  errTimeout,
@@ -26,6 +26,7 @@ var nvmlErrors = map[uint32]error{
 }
 
 const (
+	nvmlClockGraphics            = 0
 	nvmlClockSM, nvmlClockMemory = 1, 2
 	nvmlSensorGPU                = 0
 	nvmlScopeNode                = 0

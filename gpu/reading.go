@@ -6,9 +6,10 @@ import (
 	"errors"
 )
 
-// The errors of a [Reading] that callers may want to tell apart. Both survive JSON.
+// The errors of a [Reading] that callers may want to tell apart. All survive JSON.
 var (
 	ErrNotSupported error = readingError("not supported")
+	ErrNoPermission error = readingError("no permission")
 	ErrLost         error = readingError("GPU is lost")
 )
 

@@ -50,6 +50,12 @@ func SetTopology(tb testing.TB, topology string) {
 	tb.Setenv("ALOFT_FAKE_GPUS", path)
 }
 
+// ClockSettings lists the clocks that any process has set since SetTopology, each as CARD:CORE/MEMORY.
+func ClockSettings() []string {
+	record, _ := os.ReadFile(os.Getenv("ALOFT_FAKE_GPUS") + ".clocks") // absent until the first
+	return strings.Fields(string(record))
+}
+
 // Build compiles a library into a copy of its source folder, and returns that folder.
 func Build(tb testing.TB, library Library) string {
 	tb.Helper()

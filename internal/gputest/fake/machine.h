@@ -24,11 +24,11 @@ typedef struct { int peer, peer_port; enum LinkState state; } Port;
 
 #define SETTINGS(X) \
     X(lanes) X(ecc_supported) X(uncorrected) X(retirement_pending) X(remap_pending) X(remap_failed) \
-    X(throttling) X(p2p_write)
+    X(throttling) X(p2p_write) X(clocks_forbidden) X(sag_mhz)
 #define DECLARE(name) unsigned name;
 
 typedef struct {
-    unsigned index, bus, path[4], port_count;
+    unsigned index, bus, path[4], port_count, set_core_mhz, set_memory_mhz;
     Port ports[MAX_PORTS];
     bool lost;
     SETTINGS(DECLARE)
@@ -41,9 +41,9 @@ static struct { enum Driver driver; unsigned count; Card cards[MAX_CARDS]; } mac
 #define BUS_BITS 640
 #define TOTAL_BYTES (80ULL << 30)
 #define USED_BYTES(card) ((5ULL + (card)->index) << 30)
-#define CORE_MHZ(card) (1500 + (card)->index)
+#define CORE_MHZ(card) ((card)->set_core_mhz ? (card)->set_core_mhz : 1500 + (card)->index)
 #define MAX_CORE_MHZ 1980
-#define MEMORY_MHZ(card) (2500 + (card)->index)
+#define MEMORY_MHZ(card) ((card)->set_memory_mhz ? (card)->set_memory_mhz : 2500 + (card)->index)
 #define MAX_MEMORY_MHZ 2619
 #define CORE_PERCENT(card) (70 + (card)->index)
 #define MEMORY_PERCENT(card) (20 + (card)->index)

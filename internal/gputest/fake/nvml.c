@@ -3,7 +3,7 @@
 #include "machine.h"
 
 enum {
-    SUCCESS = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7,
+    SUCCESS = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15, DRIVER_MISMATCH = 18, STRUCT_VERSION_MISMATCH = 25,
 };
 
@@ -108,7 +108,28 @@ int nvmlDeviceGetUtilizationRates(Card *card, unsigned percent[2]) {
 int nvmlDeviceGetClockInfo(Card *card, unsigned clock, unsigned *mhz) {
     CHECK(card);
     REQUIRE(clock <= 2, NOT_SUPPORTED);
+    *mhz = clock == 2 ? MEMORY_MHZ(card) : CORE_MHZ(card) - card->sag_mhz;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetApplicationsClock(Card *card, unsigned clock, unsigned *mhz) {
+    CHECK(card);
+    REQUIRE(clock <= 2, NOT_SUPPORTED);
     *mhz = clock == 2 ? MEMORY_MHZ(card) : CORE_MHZ(card);
+    return SUCCESS;
+}
+
+// Each setting also goes into a file beside the topology, where it outlasts the process.
+int nvmlDeviceSetApplicationsClocks(Card *card, unsigned memory_mhz, unsigned core_mhz) {
+    CHECK(card);
+    REQUIRE(!card->clocks_forbidden, NO_PERMISSION);
+    REQUIRE(memory_mhz <= MAX_MEMORY_MHZ && core_mhz <= MAX_CORE_MHZ, INVALID_ARGUMENT);
+    card->set_memory_mhz = memory_mhz, card->set_core_mhz = core_mhz;
+    char path[4096];
+    snprintf(path, sizeof path, "%s.clocks", getenv("ALOFT_FAKE_GPUS"));
+    FILE *record = fopen(path, "a");
+    fprintf(record, "%u:%u/%u\n", card->index, core_mhz, memory_mhz);
+    fclose(record);
     return SUCCESS;
 }
 
