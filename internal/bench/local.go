@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-	"syscall"
 	"time"
 
 	"github.com/aloft/aloft/internal/engine"
@@ -91,7 +89,7 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 		DeviceBusy:          (after.Busy - before.Busy).Seconds() / measures.DurationS,
 		StartupS:            l.startup.Seconds(),
 		PeakDeviceBytes:     after.PeakBytes,
-		PeakResidentBytes:   peakResidentBytes(),
+		PeakResidentBytes:   PeakResidentBytes(),
 		Hardware:            Hardware{Name: info.Hardware.Name, Detail: info.Hardware.Detail, MemoryBytes: info.Hardware.TotalBytes},
 		Profile:             newProfile(before.Ops, after.Ops, info.Ceilings),
 	}
@@ -131,13 +129,4 @@ func (l *Local) request(prompt []int32, outputLen int) engine.Request {
 	r := engine.Request{Prompt: prompt, Settings: l.settings, NoText: true}
 	r.MaxTokens = &outputLen
 	return r
-}
-
-func peakResidentBytes() int64 {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only on bad arguments
-	if runtime.GOOS == "darwin" {
-		return usage.Maxrss
-	}
-	return usage.Maxrss << 10
 }

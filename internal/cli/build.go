@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/aloft/aloft/internal/bench"
 	"github.com/aloft/aloft/internal/engine"
 )
 
@@ -120,21 +120,11 @@ func (b *buildCommand) run(cmd *cobra.Command, args []string) error {
 		engine.Built
 		Seconds   float64 `json:"seconds"`
 		PeakBytes int64   `json:"peak_memory_bytes"`
-	}{built, time.Since(start).Seconds(), peakMemory()}
+	}{built, time.Since(start).Seconds(), bench.PeakResidentBytes()}
 	if b.json {
 		return printJSON(cmd.OutOrStdout(), report)
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "built %s (%v, %s) in %.1f s, with a peak of %s of memory\n",
 		built.Dir, built.Layout, humanize.IBytes(uint64(built.Bytes)), report.Seconds, humanize.IBytes(uint64(report.PeakBytes)))
 	return err
-}
-
-// peakMemory is the most bytes that the process has had resident, or 0 if the system does not say.
-func peakMemory() int64 {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-	if runtime.GOOS == "darwin" {
-		return usage.Maxrss
-	}
-	return usage.Maxrss << 10
 }
