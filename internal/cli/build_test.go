@@ -23,7 +23,6 @@ func TestBuildTakesATrtllmCommandLine(t *testing.T) {
 		"":                         "give MODEL",
 		dir:                        "an engine already",
 		tinyLlama + " --tp-size 3": "do not divide",
-		tinyLlama + "/config.json": "needs weights",
 	} {
 		if o := invoke(t, "", strings.Fields("build --output-dir "+dir+"2 "+args)...); o.status != 1 || !strings.Contains(o.stderr, want) {
 			t.Errorf("%s: got %+v, want %q", args, o, want)

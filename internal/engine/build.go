@@ -81,7 +81,7 @@ type build struct {
 // plan checks all that can be checked before anything is written.
 func (b *build) plan() error {
 	if b.files.Random() {
-		return fmt.Errorf("%s is a bare config, and an engine needs weights", b.name)
+		b.Log.Warn(b.name + " is a bare config, so the engine gets random weights, which serve only for benchmarks")
 	}
 	stored := b.files.Mapping
 	b.Layout = world.Layout{TP: cmp.Or(b.Layout.TP, stored.TP, 1), PP: cmp.Or(b.Layout.PP, stored.PP, 1), CP: cmp.Or(b.Layout.CP, stored.CP, 1)}

@@ -55,6 +55,11 @@ func TestAnEngineAnswersAsItsFolderDoes(t *testing.T) {
 	}
 }
 
+func TestABareConfigBuildsItsRandomWeights(t *testing.T) {
+	config := filepath.Join(llama, "config.json")
+	answersOf(t, built(t, config, BuildOptions{}), Options{}).mustBeNear(t, "engine", answersOf(t, config, Options{}), 0)
+}
+
 func TestTheFirstFormatOpens(t *testing.T) {
 	want := answersOf(t, llama, Options{Quantization: "int4", Layout: world.Layout{TP: 2}})
 	answersOf(t, firstFormat, Options{}).mustBeNear(t, "folder", want, 1e-3)

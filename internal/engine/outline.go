@@ -10,7 +10,9 @@ import (
 	"path/filepath"
 
 	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/hub"
+	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/world"
 )
@@ -54,6 +56,17 @@ func ReadOutline(ctx context.Context, name string, o Options) (*Outline, error) 
 // Quantization names the format of a checkpoint that is quantized already, or is empty.
 func (m *Outline) Quantization() string { return m.source.quantization(&Options{}) }
 
+// OutlineOf is ReadOutline for the text of a config.json.
+func OutlineOf(config []byte, o Options) (*Outline, error) {
+	architecture, parseErr := model.Parse(config)
+	files, filesErr := checkpoint.WithoutTensors(config, "")
+	if err := cmp.Or(o.normalize(), parseErr, filesErr); err != nil {
+		return nil, err
+	}
+	s := &source{name: "the model", files: files, architecture: architecture}
+	return &Outline{s}, cmp.Or(s.fitContext(&o), s.settleQuantization(&o))
+}
+
 // CheckLayout says why the model cannot be divided in that way, if it cannot.
 func (m *Outline) CheckLayout(l world.Layout) error { return m.source.architecture.CheckLayout(l) }
 
@@ -66,8 +79,23 @@ type Rehearsal struct {
 }
 
 // Rehearse takes Open's decisions for o.Layout on GPUs of one kind, each with so many bytes free.
-func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (r Rehearsal, err error) {
+func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (Rehearsal, error) {
 	o.Device = "cuda"
+	return m.rehearse(o, card.Footprint, freeBytes)
+}
+
+// RehearseOnCPU takes Open's decisions for one rank on this machine's processor.
+func (m *Outline) RehearseOnCPU(o Options) (Rehearsal, error) {
+	o.Device, o.Layout = "cpu", world.Single
+	backend, err := openCPU(&o)
+	if err != nil {
+		return Rehearsal{}, err
+	}
+	defer backend.Close()
+	return m.rehearse(o, backend.Footprint, backend.Device().FreeBytes)
+}
+
+func (m *Outline) rehearse(o Options, footprintOf func(*op.Program, op.Config) (op.Footprint, error), freeBytes int64) (r Rehearsal, err error) {
 	if err := errors.Join(o.normalize(), o.Layout.Validate()); err != nil {
 		return r, err
 	}
@@ -77,6 +105,9 @@ func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (r Rehear
 	}
 	device := devices[o.Device]
 	r.Config = device.config(m.source, &o)
+	if err := new(Adapters).open(o.LoRA, m.source.architecture, &r.Config); err != nil {
+		return r, err
+	}
 	var needs []world.Need
 	for stage := range o.Layout.PP {
 		rank := world.Rank{Layout: o.Layout}
@@ -85,7 +116,7 @@ func (m *Outline) Rehearse(o Options, card cuda.Card, freeBytes int64) (r Rehear
 		if err != nil {
 			return r, err
 		}
-		footprint, err := card.Footprint(program, r.Config)
+		footprint, err := footprintOf(program, r.Config)
 		if err != nil {
 			return r, err
 		}

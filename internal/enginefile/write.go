@@ -115,23 +115,23 @@ func (w *Writer) Write(ctx context.Context, file io.WriterAt, progress func(done
 func (w *Writer) copyTensor(ctx context.Context, c tensorCopy) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0), maxWriters))
-	rows := max(chunkBytes/c.from.RowBytes(), 1)
+	source, rows := c.from.Numbers(), max(chunkBytes/c.from.RowBytes(), 1)
 	for first := 0; first < c.from.Rows; first += rows {
 		group.Go(func() error {
 			if err := context.Cause(ctx); err != nil {
 				return err
 			}
-			return w.copyRows(c, first, min(rows, c.from.Rows-first))
+			return w.copyRows(c, source, first, min(rows, c.from.Rows-first))
 		})
 	}
 	return group.Wait()
 }
 
-func (w *Writer) copyRows(c tensorCopy, first, rows int) error {
+func (w *Writer) copyRows(c tensorCopy, source op.Source, first, rows int) error {
 	b := w.buffers.Get().(*buffers)
 	defer w.buffers.Put(b)
 	b.raw = resized(b.raw, rows*c.from.RowBytes())
-	if err := c.from.Source.ReadRows(b.raw, first); err != nil {
+	if err := source.ReadRows(b.raw, first); err != nil {
 		return fmt.Errorf("reading %s: %w", c.from.Name, err)
 	}
 	converted := b.convert(c, rows)

@@ -16,7 +16,7 @@ import (
 func (m *machine) load(ctx context.Context) error {
 	for tensor, v := range m.vectors {
 		raw := make([]byte, tensor.RowBytes())
-		if err := sourceOf(tensor).ReadRows(raw, 0); err != nil {
+		if err := tensor.Numbers().ReadRows(raw, 0); err != nil {
 			return fmt.Errorf("reading %s: %w", tensor.Name, err)
 		}
 		tensor.DType.Decode(v.numbers, raw)
@@ -31,7 +31,7 @@ func (m *machine) load(ctx context.Context) error {
 	packers := make([]packer, m.pool.threads)
 	for _, w := range m.weightOrder {
 		for _, p := range w.parts {
-			source := sourceOf(p.source)
+			source := p.source.Numbers()
 			m.pool.run(func(worker, from, to int) {
 				k := &packers[worker]
 				k.Vector, k.weight, k.part, k.source = m.Vector, w, p, source

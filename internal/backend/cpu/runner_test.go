@@ -17,7 +17,7 @@ func randomWeight(cols int, format op.Format, partRows ...int) *op.Weight {
 	for i, rows := range partRows {
 		t := &op.Tensor{Name: "matrix", DType: op.BF16, Rows: rows, Cols: cols}
 		t.Random = op.Distribution{Deviation: 0.05, Seed: uint64(rows*cols + i)}
-		t.Source = sourceOf(t) // so that the reference sees the same numbers
+		t.Source = t.Numbers() // so that the reference sees the same numbers
 		w.Parts = append(w.Parts, op.Part{Matrix: t})
 	}
 	return w

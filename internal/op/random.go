@@ -1,10 +1,6 @@
-package cpu
+package op
 
-import (
-	"math/rand/v2"
-
-	"github.com/aloft/aloft/internal/op"
-)
+import "math/rand/v2"
 
 // A random tensor is made of runs of one small sample, which fills it at the speed of a copy.
 const (
@@ -13,11 +9,12 @@ const (
 )
 
 type randomSource struct {
-	*op.Tensor
+	*Tensor
 	sample []byte
 }
 
-func sourceOf(t *op.Tensor) op.Source {
+// Numbers returns the tensor's Source or, for a random tensor, one that draws on the host.
+func (t *Tensor) Numbers() Source {
 	if t.Source != nil {
 		return t.Source
 	}
