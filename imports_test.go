@@ -21,6 +21,7 @@ var layers = []string{
 	"internal/engine",
 	". internal/batch internal/serve internal/conformance compat",
 	"internal/bench internal/eval internal/plan",
+	"internal/harness",
 	"internal/cli",
 	"cmd",
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/aloft/aloft/internal/gputest"
 )
 
-// fakeCards returns what runs aloft on the fake driver, with more flags and behind a launcher's words.
-func fakeCards(t *testing.T) func(flags string, launcher ...string) (log string, err error) {
+// fakeCUDA returns a folder of libraries.
+func fakeCUDA(t *testing.T) string {
 	gputest.NeedCompiler(t)
 	libraries := t.TempDir()
 	gputest.Run(t, exec.Command("cc", "-std=c2x", "-shared", "-fPIC", "-Wall", "-Werror", "-o", filepath.Join(libraries, "libcuda.so.1"), "testdata/fake_cuda.c"))
@@ -21,6 +21,12 @@ func fakeCards(t *testing.T) func(flags string, launcher ...string) (log string,
 			t.Fatal(err)
 		}
 	}
+	return libraries
+}
+
+// fakeCards returns what runs aloft on the fake driver, with more flags and behind a launcher's words.
+func fakeCards(t *testing.T) func(flags string, launcher ...string) (log string, err error) {
+	libraries := fakeCUDA(t)
 	return func(flags string, launcher ...string) (log string, err error) {
 		cmd := command(t, launcher, "run "+tinyLlama+" hello --device cuda --max-tokens 4 --ignore-eos --max-batch-size 4 --max-seq-len 64 "+flags)
 		cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+libraries, "ALOFT_CACHE_DIR="+libraries)

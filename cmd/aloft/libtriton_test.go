@@ -19,4 +19,5 @@ func TestTritonLoadsTheLibrary(t *testing.T) {
 	servetest.Output(t, os.Args[0], "build", tinyLlama, "--tp-size=2", "--output-dir", twoRanks)
 	want := servetest.Output(t, os.Args[0], "run", twoRanks, "hello", "--raw", "--device=cpu", "--max-tokens=20", "--ignore-eos", "--json", "--log-level=error")
 	servetest.Output(t, python, "testdata/triton_host.py", triton, backends, t.TempDir(), twoRanks, want)
+	t.Run("aloft test", func(t *testing.T) { harnessDrivesTriton(t, triton, backends) })
 }

@@ -25,6 +25,9 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, engine.ErrFollowed) {
 		printError(stderr, err)
+		if _, broken := errors.AsType[brokenError](err); broken {
+			return 2
+		}
 		return 1
 	}
 	return 0
@@ -44,6 +47,7 @@ func newRoot() *cobra.Command {
 		newBuild(),
 		newBench(),
 		newEval(),
+		newTest(),
 		newTopo(),
 		newPlan(),
 		newVersion(),

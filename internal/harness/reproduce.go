@@ -1,0 +1,60 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+
+	"github.com/aloft/aloft/internal/harness/input"
+)
+
+// reproduce returns the line that runs one test as this run does, from any folder, with no list and no waiver.
+func (s *Session) reproduce(t *Test) string {
+	var variables []string
+	for _, name := range []string{"LLM_MODELS_ROOT", "LLM_BACKEND_ROOT"} {
+		if value := os.Getenv(name); value != "" {
+			variables = append(variables, name+"="+shellescape.Quote(absolute(value)))
+		}
+	}
+	words := []string{s.Self, "test", t.ID}
+	add := func(flag, value string) {
+		if value != "" {
+			words = append(words, "--"+flag+"="+value)
+		}
+	}
+	if s.Binary != s.Self {
+		add("binary", s.Binary)
+	}
+	if s.Device != "auto" {
+		add("device", s.Device)
+	}
+	add("url", s.Remote.URL)
+	if t.functional != nil {
+		add("metrics-url", s.Remote.MetricsURL)
+		for _, dir := range s.Definitions {
+			add("definitions", absolute(dir))
+		}
+	} else {
+		add("perf-clock-gpu-configs-file", absolute(s.ClockFile))
+	}
+	if t.perf != nil && (s.Against != "" || s.BaselineFile != "" && !s.Gate.Update) {
+		add("against", s.Against)
+		add("baseline", absolute(s.BaselineFile))
+		add("test-prefix", s.Prefix)
+		add("threshold", fmt.Sprint(s.Gate.Threshold))
+		add("confidence", fmt.Sprint(s.Gate.Confidence))
+		add("max-rounds", fmt.Sprint(s.Gate.Rounds))
+	}
+	return strings.Join(append(variables, shellescape.QuoteCommand(words)), " ")
+}
+
+// absolute leaves a path as it is if there is nothing there, since it may name one of aloft's own files.
+func absolute(path string) string {
+	if whole, err := filepath.Abs(input.Locate(path)); err == nil && path != "" && input.Exists(whole) {
+		return whole
+	}
+	return path
+}

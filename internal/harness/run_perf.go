@@ -1,0 +1,99 @@
+package harness
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/aloft/aloft/internal/harness/child"
+	"github.com/aloft/aloft/internal/harness/gate"
+	"github.com/aloft/aloft/internal/harness/perf"
+	"github.com/aloft/aloft/internal/harness/report"
+)
+
+const sampleInterval = time.Second
+
+// regression is a measure that is surely worse than its limit.
+type regression struct{ *gate.Row }
+
+func (r regression) Error() string { return fmt.Sprintf("%s: %s", r.Run, r.Row) }
+
+// perfCase measures a case while the cards are watched, and then judges it.
+func (r *run) perfCase(ctx context.Context, p *perf.Case, c *report.Case) error {
+	stop := r.machine.Watch(sampleInterval)
+	stages, err := r.measure(ctx, p, c)
+	c.Samples, c.Rows = stop(), slices.Concat(stages...)
+	r.space.Clean()
+	if c.State = report.Unfinished; err != nil {
+		return err
+	}
+	if c.State, err = report.Invalid, r.machine.Drift(c.Samples); err != nil {
+		return fmt.Errorf("the measures are invalid: %w", err)
+	}
+	if c.State = report.Valid; r.Gate.Update {
+		return r.Gate.Baseline.Store(c.Rows)
+	}
+	if r.Gate.Baseline == nil && r.Against == "" {
+		return nil
+	}
+	return r.judge(p.Name, stages, c)
+}
+
+// measure returns the rows of the build and then those of each run, as far as it came.
+func (r *run) measure(ctx context.Context, p *perf.Case, c *report.Case) (stages [][]*gate.Row, err error) {
+	if r.Remote.URL != "" {
+		rows, err := r.Gate.Repeat(p.Name, func() ([]perf.Value, error) { return perf.MeasureAt(ctx, r.Remote, p.Name) }, nil)
+		return [][]*gate.Row{nil, rows}, err
+	}
+	c.Weights = p.Weights()
+	own, built, err := p.Build(ctx, child.Aloft{Path: r.Binary, Log: &r.log}, &r.space, "candidate")
+	if err != nil {
+		return nil, err
+	}
+	var other *perf.Engine
+	var otherBuilt []perf.Value
+	if r.Against != "" {
+		if other, otherBuilt, err = p.Build(ctx, child.Aloft{Path: r.Against, Log: &r.log}, &r.space, "reference"); err != nil {
+			return nil, fmt.Errorf("--against: %w", err)
+		}
+	}
+	stages = append(stages, r.Gate.Once(p.Name, built, otherBuilt))
+	for _, name := range p.Name.Runs() {
+		var reference gate.Source
+		if other != nil {
+			reference = func() ([]perf.Value, error) { return other.Measure(ctx, name) }
+		}
+		rows, err := r.Gate.Repeat(name, func() ([]perf.Value, error) { return own.Measure(ctx, name) }, reference)
+		if stages = append(stages, rows); err != nil {
+			return stages, err
+		}
+	}
+	return stages, nil
+}
+
+// judge returns what keeps the gate from an answer or, if nothing does, the regressions.
+func (r *run) judge(name perf.Name, stages [][]*gate.Row, c *report.Case) error {
+	var missing, undecided, regressed error
+	for _, row := range c.Rows {
+		if row.Hardware != "" && !gate.SameHardware(row.Hardware, r.files.Hardware) {
+			c.Warning = fmt.Sprintf("the baseline is from different hardware: %s, and this is %s", row.Hardware, r.files.Hardware)
+		}
+		if row.Verdict == gate.Regressed {
+			regressed = errors.Join(regressed, regression{row})
+		}
+	}
+	if name.BuildOnly == "" { // a baseline need not have the build
+		stages = stages[1:]
+	}
+	for _, rows := range stages {
+		if !slices.ContainsFunc(rows, func(row *gate.Row) bool { return row.Base > 0 }) {
+			missing = errors.Join(missing, fmt.Errorf("%s has no row for %s: --update-baseline adds it", r.BaselineFile, rows[0].Run))
+		} else if lead := gate.Lead(rows); lead != nil && lead.Verdict == gate.Undecided {
+			undecided = fmt.Errorf("%s is too noisy to decide: %s; raise the threshold or --max-rounds, or take a longer case", lead.Run, lead)
+		}
+	}
+	return cmp.Or(missing, regressed, undecided)
+}
