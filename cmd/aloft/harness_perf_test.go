@@ -80,6 +80,7 @@ func TestHarnessGate(t *testing.T) {
 
 	l.write("noisy", "#!/bin/sh\nif [ -e odd ]; then rm odd; slow; else touch odd; old; fi")
 	l.run(test+"--binary noisy --against old --max-rounds 4", 2, "too noisy to decide")
+	l.run(test+"--binary noisy --baseline base.csv --update-baseline", 0, "a smaller regression will pass")
 }
 
 // gpuLab has one fake card, which computes nothing.

@@ -34,6 +34,11 @@ func (r *run) perfCase(ctx context.Context, p *perf.Case, c *report.Case) error 
 		return fmt.Errorf("the measures are invalid: %w", err)
 	}
 	if c.State = report.Valid; r.Gate.Update {
+		for _, rows := range stages[1:] {
+			if first := rows[0]; first.Threshold > r.Gate.Threshold {
+				c.Warning += fmt.Sprintf("%s varies so much that its threshold is %.1f%%, and a smaller regression will pass\n", first.Name(), 100*first.Threshold)
+			}
+		}
 		return r.Gate.Baseline.Store(c.Rows)
 	}
 	if r.Gate.Baseline == nil && r.Against == "" {
