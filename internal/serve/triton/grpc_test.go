@@ -26,6 +26,8 @@ import (
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
+	"github.com/aloft/aloft/internal/serve/triton/repository"
+	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
 
 func TestBadRequestsLeaveTheirStreamUnharmed(t *testing.T) {
@@ -161,10 +163,14 @@ func TestKeysTLSAndLimits(t *testing.T) {
 	}
 }
 
-// BenchmarkStream sets gRPC beside the engine alone. Its model is so small that the transport's share is at its largest.
+// BenchmarkStream sets gRPC beside the engine alone, on a small model and with the client on the same cores.
 func BenchmarkStream(b *testing.B) {
-	const requests, tokens = 16, 256
-	f := start(b, serve.Config{}, nil)
+	const requests, tokens = 16, 128
+	f := startWith(b, serve.Config{}, nil, func() ([]repository.Model, error) {
+		model := repository.Model{Model: trtllm.Model{Kind: trtllm.Tokens}, Name: "tensorrt_llm", Engine: "tensorrt_llm"}
+		model.Weights = "../../../bench/shapes/smollm2-135m.json"
+		return []repository.Model{model}, nil
+	})
 	run := func(name string, round func()) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
