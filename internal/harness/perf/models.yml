@@ -61,14 +61,15 @@ shapes:
     config: {model_type: starcoder2, num_hidden_layers: 40, num_attention_heads: 48, num_key_value_heads: 4, hidden_size: 6144, intermediate_size: 24576,
       tie_word_embeddings: false}
   - names: llama_7b llama_v2_7b
-    config: {model_type: llama, num_hidden_layers: 32, num_attention_heads: 32, hidden_size: 4096, intermediate_size: 11008}
+    config: {model_type: llama, torch_dtype: float16, num_hidden_layers: 32, num_attention_heads: 32, hidden_size: 4096, intermediate_size: 11008}
   - names: llama_13b llama_v2_13b
-    config: {model_type: llama, num_hidden_layers: 40, num_attention_heads: 40, hidden_size: 5120, intermediate_size: 13824}
+    config: {model_type: llama, torch_dtype: float16, num_hidden_layers: 40, num_attention_heads: 40, hidden_size: 5120, intermediate_size: 13824}
   - names: llama_30b
-    config: {model_type: llama, num_hidden_layers: 60, num_attention_heads: 52, hidden_size: 6656, intermediate_size: 17920,
+    config: {model_type: llama, torch_dtype: float16, num_hidden_layers: 60, num_attention_heads: 52, hidden_size: 6656, intermediate_size: 17920,
       max_position_embeddings: 2048}
   - names: llama_70b llama_v2_70b
-    config: {model_type: llama, num_hidden_layers: 80, num_attention_heads: 64, num_key_value_heads: 8, hidden_size: 8192, intermediate_size: 28672}
+    config: {model_type: llama, torch_dtype: float16, num_hidden_layers: 80, num_attention_heads: 64, num_key_value_heads: 8, hidden_size: 8192,
+      intermediate_size: 28672}
   - names: llama_v3_8b
     config: {model_type: llama, num_hidden_layers: 32, num_attention_heads: 32, num_key_value_heads: 8, hidden_size: 4096, intermediate_size: 14336,
       vocab_size: 128256, rope_theta: 500000, max_position_embeddings: 8192}
