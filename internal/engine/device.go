@@ -25,8 +25,6 @@ type device struct {
 	isHost bool
 	// ridge is executor.Speculation's.
 	ridge int
-	// plainChoices says that the back end takes no masks and verifies no drafts.
-	plainChoices bool
 }
 
 var devices = map[string]*device{
@@ -34,7 +32,7 @@ var devices = map[string]*device{
 	// 33 tiles of 256 tokens make whole waves on the 132 multiprocessors of an H100.
 	"cuda": {
 		open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8448, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20,
-		ridge: 128, plainChoices: true,
+		ridge: 128,
 	},
 	"cpu": {
 		open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20,

@@ -168,9 +168,6 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	if err := e.Adapters.open(o.LoRA, s.architecture, &config); err != nil {
 		return err
 	}
-	if err := o.Speculation.check(devices[o.Device]); err != nil {
-		return err
-	}
 	if o.Speculation.Model != "" {
 		if err := e.openDraftModel(ctx, o, config); err != nil {
 			return fmt.Errorf("--draft-model: %w", err)

@@ -78,8 +78,6 @@ func (e *Engine) guide(r *Request, endTokens []int32) (executor.Guide, error) {
 		return nil, err
 	case e.Tokenizer == nil:
 		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
-	case devices[e.Info.Device].plainChoices:
-		return nil, refuse(field, "needs guided decoding, which runs only with --device cpu")
 	}
 	compiled, err := e.grammars().Compile(spec)
 	if part, ok := errors.AsType[*grammar.PartError](err); ok {

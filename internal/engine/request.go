@@ -144,8 +144,6 @@ func (e *Engine) checkSettings(r *Request) error {
 		return refuse("stop", "needs the output as text; use stop_word_ids")
 	case len(r.Stop) > 0 && r.Width > 1:
 		return refuse("stop", "cannot end a beam, which has no text until the search is over; use stop_word_ids")
-	case len(r.DraftIDs) > 0 && devices[e.Info.Device].plainChoices:
-		return refuse("draft_ids", "can be verified only with --device cpu")
 	case e.maxBeamWidth > 0 && r.Width > e.maxBeamWidth:
 		return refuse("beam_width", "is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth)
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/aloft/aloft/internal/executor"
@@ -31,13 +30,6 @@ const (
 	// maxModelCost lets even a draft model that is too large to pay be tried.
 	maxModelCost = 0.375
 )
-
-func (s *Speculation) check(d *device) error {
-	if d.plainChoices && (s.Lookup || s.Model != "") {
-		return errors.New("--draft-lookup and --draft-model run only with --device cpu")
-	}
-	return nil
-}
 
 // openDraftModel loads it as an engine of its own, whole, on rank 0's device. It comes before the
 // target's memory is planned, and takes its part of --memory-limit.

@@ -1,14 +1,17 @@
 package engine
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"reflect"
+	"regexp"
 	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/world"
 )
 
@@ -58,6 +61,37 @@ func TestSpeculationChangesNoBit(t *testing.T) {
 		}
 		if stats := e.Stats(); stats.AcceptedDraftTokens == 0 || stats.AcceptedDraftTokens == stats.DraftTokens {
 			t.Errorf("%+v: %d of %d drafts were accepted", o.Speculation, stats.AcceptedDraftTokens, stats.DraftTokens)
+		}
+	}
+}
+
+func TestGuidesAndDraftsOnAGPU(t *testing.T) {
+	if _, err := cuda.BusIDs(); errors.Is(err, cuda.ErrNoDevice) {
+		t.Skip(err)
+	}
+	run := func(deterministic bool, s Speculation) (results []Result) {
+		e := open(t, llama, Options{
+			Device: "cuda", Deterministic: deterministic, Speculation: s,
+			MaxBatchSize: 16, MaxNumTokens: 256, MaxSeqLen: 128, KVCache: KVCacheOptions{Tokens: 4096},
+		})
+		results = together(t, e, steeredLoad()...)
+		for _, output := range results[len(results)-1].Outputs {
+			if !regexp.MustCompile(`^(\+-|[,.]\+){12}$`).MatchString(output.Text) {
+				t.Errorf("%+v: the guide let %q through", s, output.Text)
+			}
+		}
+		if drafts := s != (Speculation{}); drafts && e.Stats().AcceptedDraftTokens == 0 {
+			t.Errorf("%+v: no draft was accepted", s)
+		}
+		return results
+	}
+	drafting := Speculation{Lookup: true, Model: llama}
+	run(false, Speculation{}) // with graphs
+	run(false, drafting)
+	want := run(true, Speculation{})
+	for i, got := range run(true, drafting) {
+		if !reflect.DeepEqual(got.Outputs, want[i].Outputs) {
+			t.Errorf("request %d: got %v, want %v", i, got.Outputs[0].LogProbs, want[i].Outputs[0].LogProbs)
 		}
 	}
 }

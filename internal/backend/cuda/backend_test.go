@@ -36,7 +36,6 @@ func supported(b *Backend) optest.Options {
 		HalfScales:      true,
 		DenseOnly:       true,
 		Large:           true,
-		PlainChoices:    true,
 	}
 	if b.hardware.hasFP8() {
 		options.KVDTypes, options.Formats = []op.DType{op.FP8}, append(options.Formats, op.FormatFP8)

@@ -44,19 +44,34 @@ func (p *plan) lowerOutput(o *op.Output) {
 }
 
 func (o *output) launch(ps *pass) {
+	if scored := ps.rows[op.ScoredTokens]; scored > 0 {
+		o.computeLogits(ps, 0, min(logitRows, scored))
+	}
+	if !ps.masked {
+		o.score(ps, o.plan.lists.scored)
+	}
+}
+
+func (o *output) computeLogits(ps *pass, first, rows int) {
+	finish := finishParams{logits: o.out.start, logitStride: int32(o.rows), softCap: o.softCap}
+	if left := o.multiply(ps, first, rows, o.out.start); left.splits > 0 {
+		finish.rowScales, finish.tokenScales, finish.bias = o.rowScales, o.in.scales.Add(4*first), o.bias
+	}
+	if finish.rowScales != 0 || finish.bias != 0 || finish.softCap != 0 {
+		o.finish.launch(ps.stream, cu.Grid{X: rows, Threads: sampleThreads}, finish)
+	}
+}
+
+// score works through a list of scored positions, whose first tile has its logits already.
+func (o *output) score(ps *pass, list cu.Ptr) {
 	slots, scored := o.plan.slots, ps.rows[op.ScoredTokens]
 	for first := 0; first < scored; first += logitRows {
 		rows := min(logitRows, scored-first)
-		grid := cu.Grid{X: rows, Threads: sampleThreads}
-		finish := finishParams{logits: o.out.start, logitStride: int32(o.rows), softCap: o.softCap}
-		if left := o.multiply(ps, first, rows, o.out.start); left.splits > 0 {
-			finish.rowScales, finish.tokenScales, finish.bias = o.rowScales, o.in.scales.Add(4*first), o.bias
+		if first > 0 {
+			o.computeLogits(ps, first, rows)
 		}
-		if finish.rowScales != 0 || finish.bias != 0 || finish.softCap != 0 {
-			o.finish.launch(ps.stream, grid, finish)
-		}
-		o.sample.launch(ps.stream, grid, sampleParams{
-			o.plan.lists.scored.Add(first * scoredBytes), slots.settings, slots.history, o.out.start, o.adjusted,
+		o.sample.launch(ps.stream, cu.Grid{X: rows, Threads: sampleThreads}, sampleParams{
+			list.Add(first * scoredBytes), slots.settings, slots.history, o.out.start, o.adjusted,
 			settingsStride, int32(slots.historyStride), int32(o.rows), int32(o.outputs),
 		})
 		ps.account("sample", rows*o.out.rowBytes, 0)

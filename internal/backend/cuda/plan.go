@@ -50,6 +50,8 @@ type pass struct {
 	sums rawSums
 	// logits has the place on the host for each scored position's logits, or nil.
 	logits [][]float32
+	// masked leaves the scores for later.
+	masked bool
 	// profile is nil unless launches are timed.
 	profile *stepProfile
 }

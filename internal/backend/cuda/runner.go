@@ -147,18 +147,10 @@ func (r *runner) graphFor(rows []op.Row) graph {
 	return graph{}
 }
 
-var errNoMasksOrDrafts = errors.New("the GPU back end takes no masks and verifies no drafts")
-
-// Mask implements op.Runner.
-func (*runner) Mask([]op.Mask) error { return errNoMasksOrDrafts }
-
 // Submit implements op.Runner.
 func (r *runner) Submit(step *op.Step) error {
 	if r.submitted-r.waited == op.MaxInFlight {
 		return errors.New("too many steps in flight")
-	}
-	if step.Masked || slices.ContainsFunc(step.Rows, func(row op.Row) bool { return row.Verify }) {
-		return errNoMasksOrDrafts
 	}
 	f := &r.frames[r.submitted%op.MaxInFlight]
 	r.submitted++
@@ -170,6 +162,7 @@ func (r *runner) Submit(step *op.Step) error {
 
 func (r *runner) queue(step *op.Step, f *frame) {
 	ps, stream, g := &r.pass, r.pass.stream, r.graphFor(step.Rows)
+	ps.masked = step.Masked
 	r.plan.heedPeers(stream)
 	r.encoder.encodeSlots(step)
 	r.makeRoom(&f.results, r.encoder.resultBytes(step.Rows))
@@ -189,9 +182,14 @@ func (r *runner) queue(step *op.Step, f *frame) {
 	ps.account("set up step", r.encoder.mail.bytes(), 0)
 	if g.batch > 0 {
 		stream.Replay(g.Graph)
-		r.plan.output.downloadLogits(ps, 0, g.batch)
 	} else {
 		r.plan.launch(ps)
+	}
+	if step.Masked {
+		return // and Mask does the rest
+	}
+	if g.batch > 0 {
+		r.plan.output.downloadLogits(ps, 0, g.batch)
 	}
 	stream.Record(f.end)
 }

@@ -21,8 +21,9 @@ type token struct{ slot, position, inContext, _ int32 }
 
 // scored is the twin of Scored in kernels/sample.cu. The zero value is padding.
 type scored struct {
-	score                     cu.Ptr
-	slot, position, sample, _ int32
+	score, mask               cu.Ptr
+	slot, position, maskWords int32
+	choose, store             int16
 }
 
 const scoredBytes = int(unsafe.Sizeof(scored{}))
@@ -52,9 +53,9 @@ type encoder struct {
 	mail    mail
 	written map[cu.Ptr]bool
 
-	tokens []token
-	picked []int32
-	scored []scored
+	tokens          []token
+	picked          []int32
+	scored, padding []scored
 }
 
 func newEncoder(p *plan) *encoder {
@@ -113,7 +114,8 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 				continue
 			}
 			e.scored = append(e.scored, scored{
-				score: f.results.Ptr().Add(offset), slot: row.Slot, position: position, sample: flag(row.Sample && position == end-1),
+				score: f.results.Ptr().Add(offset), slot: row.Slot, position: position,
+				choose: int16(flag(row.Chooses(position))), store: int16(flag(row.Sample && position == end-1)),
 			})
 			var logits []float32
 			if report.Logits {
@@ -129,7 +131,12 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 	lists := e.plan.lists
 	post(&e.mail, lists.tokens, e.tokens...)
 	post(&e.mail, lists.picked, e.picked...)
-	post(&e.mail, lists.scored, e.scored...)
+	if ps.masked {
+		e.padding = padded(e.padding[:0], len(e.scored))
+		post(&e.mail, lists.scored, e.padding...)
+	} else {
+		post(&e.mail, lists.scored, e.scored...)
+	}
 	for i, c := range e.plan.caches {
 		if c.Layers == 0 {
 			continue
@@ -147,9 +154,9 @@ func padded[T any](items []T, length int) []T {
 
 // frame is the host's side of one step in flight.
 type frame struct {
-	mailbox, results cu.Pinned
-	start, end       cu.Event
-	profile          stepProfile
+	mailbox, results, masks cu.Pinned
+	start, end              cu.Event
+	profile                 stepProfile
 	// offsets in results, and logits, have an entry for each score.
 	offsets []int
 	logits  [][]float32

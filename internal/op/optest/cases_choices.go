@@ -7,10 +7,7 @@ import (
 )
 
 // choiceCases cover the host's say in the choice of tokens: masks and drafts.
-func choiceCases(options Options) []testCase {
-	if options.PlainChoices {
-		return nil
-	}
+func choiceCases() []testCase {
 	return []testCase{
 		{"choices/masks_61", maskedSettings(61, 8)},
 		{"choices/masks_1001", maskedSettings(1001, 8)},

@@ -29,8 +29,6 @@ type Options struct {
 	DenseOnly bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
-	// PlainChoices says that the back end takes no masks and verifies no drafts.
-	PlainChoices bool
 }
 
 // beyond drops the format and the type of cache that every back end has at dtype.
@@ -71,7 +69,7 @@ func table(options Options, dtype op.DType) []testCase {
 	return slices.Concat(
 		embedCases(options), normCases(options), linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
-		choiceCases(options), storedCases(options),
+		choiceCases(), storedCases(options),
 	)
 }
 

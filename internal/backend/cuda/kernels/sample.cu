@@ -28,8 +28,10 @@ struct Score {
 };
 
 struct Scored {
-  Score* score;  // in host memory; null for padding
-  int slot, position, sample, unused;
+  Score* score;     // in host memory; null for padding
+  const u32* mask;  // in host memory too
+  int slot, position, mask_words;
+  short choose, store;
 };
 
 struct Params {
@@ -46,6 +48,8 @@ struct Sequence {
   const Settings& s;
   const int* tokens;
   int length;
+  int mask_words;  // 0 without a mask
+  const u32* mask;
 
   DEVICE int output_length() const { return max(length - s.prompt_length, 0); }
 
@@ -82,6 +86,19 @@ struct Sequence {
     logits.values[word[count - 1]] = BANNED;
   }
 
+  // A warp reads 32 words across the bus at once, and then gives each word's tokens to its lanes.
+  DEVICE void ban_outside_mask(const Logits& logits) const {
+    const int lane = lane_index();
+    for (int first = warp_index() * 32; first * 32 < logits.vocab; first += THREADS) {
+      const u32 own = first + lane < mask_words ? mask[first + lane] : 0;
+      for (int i = 0; i < 32; i++) {
+        const u32 word = __shfl_sync(ALL_LANES, own, i);
+        const int token = (first + i) * 32 + lane;
+        if (token < logits.vocab && (word >> lane & 1) == 0) logits.values[token] = BANNED;
+      }
+    }
+  }
+
   // Writes from - shift to `to`, with the biases, penalties and bans applied.
   __noinline__ void adjust(const Logits& to, const Logits& from, float shift) const {
     const Candidate* biases = reinterpret_cast<const Candidate*>(&s + 1);
@@ -100,6 +117,7 @@ struct Sequence {
       to.values[biases[i].token] = fminf(to.values[biases[i].token] + biases[i].value, LARGEST);
     if (s.repetition_penalty || s.presence_penalty || s.frequency_penalty) penalize(to);
     __syncthreads();
+    if (mask_words > 0) ban_outside_mask(to);
     for (int i = threadIdx.x; i < s.end_token_count && output_length() < s.min_tokens; i += THREADS)
       to.values[end_tokens[i]] = BANNED;
     for (int i = threadIdx.x; i < s.bad_word_count; i += THREADS)
@@ -138,22 +156,25 @@ struct Sequence {
   }
 
   DEVICE int choose(const Logits& logits, const Logits& adjusted, Rank best) const {
-    if (s.adjusts) {
+    const bool adjusts = s.adjusts || mask_words > 0;
+    if (adjusts) {
       adjust(adjusted, logits, 0);
       best = adjusted.best();
     }
     if (!best.can_be_chosen()) return NO_TOKEN;
-    return s.temperature ? draw({s.adjusts ? adjusted.values : logits.values, logits.vocab}, best.logit())
-                         : best.token();
+    return s.temperature ? draw({adjusts ? adjusted.values : logits.values, logits.vocab}, best.logit()) : best.token();
   }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const __grid_constant__ Params p) {
   const Scored scored = p.scored[blockIdx.x];
-  if (!scored.score) return;
+  if (!scored.score) {
+    if (blockIdx.x == 0) wait_for_earlier_kernels();  // a masked step is all padding, and must not end early
+    return;
+  }
   const Settings& s = *reinterpret_cast<const Settings*>(p.settings + u64(scored.slot) * p.settings_stride);
   int* history = p.history + u64(scored.slot) * p.history_stride;
-  const Sequence sequence{s, history, scored.position + 1};
+  const Sequence sequence{s, history, scored.position + 1, scored.mask_words, scored.mask};
   const u64 start = u64(blockIdx.x) * p.logit_stride;
   const Logits logits{p.logits + start, p.vocab}, adjusted{p.adjusted + start, p.vocab};
   const bool reports = s.report_log_prob || s.report_top;
@@ -161,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const __grid_con
 
   const Rank best = logits.best();
   const int token = !best.can_be_chosen() ? NO_TOKEN
-                    : scored.sample       ? sequence.choose(logits, adjusted, best)
+                    : scored.choose       ? sequence.choose(logits, adjusted, best)
                                           : history[sequence.length];
   float log_prob = 0;
   int top_count = 0;
@@ -170,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const __grid_con
     const float log_total =
         highest + logf(logits.sum([&](float logit) { return fast_exp2((logit - highest) * LOG2_E); }));
     if (s.report_log_prob) log_prob = logits.values[token] - log_total;
-    const bool for_beam = scored.sample && s.report_beam;
+    const bool for_beam = scored.choose && s.report_beam;
     if (for_beam) sequence.adjust(adjusted, logits, log_total);
     if (s.report_top)
       top_count =
@@ -179,7 +200,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) sample(const __grid_con
           });
   }
   if (threadIdx.x > 0) return;
-  if (scored.sample) history[sequence.length] = max(token, 0);
+  if (scored.store) history[sequence.length] = max(token, 0);
   scored.score->chosen = {token, log_prob};
   scored.score->top_count = top_count;
 }
