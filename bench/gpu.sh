@@ -43,7 +43,8 @@ others() {
 
 options() {
   measure llama-3.1-8b "128/128/2/1 128/128/1024/256" --deterministic
-  measure llama-3.1-8b 128/128/1024/256
+  measure llama-3.1-8b "128/128/1024/256 128/128/64/0"
+  measure llama-3.1-8b 128/128/64/0 --loras 8 --lora-rank 16
   measure llama-3.1-8b 128/128/1024/256 --temperature 0.8 --top-p 0.9 --repetition-penalty 1.1 --frequency-penalty 0.1
 }
 

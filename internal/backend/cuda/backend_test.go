@@ -32,7 +32,6 @@ func supported(b *Backend) optest.Options {
 		DTypes:          []op.DType{op.BF16, op.F16},
 		Formats:         []op.Format{op.FormatInt8, op.FormatInt4},
 		PlainEmbeddings: true,
-		NoAdapters:      true,
 		HalfScales:      true,
 		DenseOnly:       true,
 		Large:           true,

@@ -21,7 +21,7 @@ func TestEveryRankLowers(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		p, err := lower(program, serverConfig(op.BF16, op.BF16), h, 0)
+		p, err := lower(program, adaptedConfig(op.BF16, 2, 8), h, 0)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -43,9 +43,9 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 	if splits == 1 {
 		return time
 	}
-	// The norm after a residual product launches anyway. Any other needs a pass of its own.
+	// The norm after a residual product launches anyway, as does an expand. Any other needs a pass of its own.
 	finishing := 2 + float64(tokens)/32
-	if pr.residual {
+	if pr.residual || pr.adapted {
 		finishing = 1.5
 	}
 	return time + finishing + float64(4*splits*tokens*pr.rows)/sumRate

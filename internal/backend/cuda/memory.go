@@ -95,11 +95,17 @@ func (b *buffers) inherit(heir, v *op.Value) {
 // done records that an op has read its values.
 func (b *buffers) done(o op.Op) {
 	for _, v := range o.Reads() {
-		b.readers[v]--
-		if own, ok := b.of[v]; ok && b.readers[v] == 0 {
-			b.free = append(b.free, own)
-			delete(b.of, v)
+		if b.readers[v]--; b.readers[v] == 0 {
+			b.release(v)
 		}
+	}
+}
+
+// release frees a value's buffer, unless an heir has it.
+func (b *buffers) release(v *op.Value) {
+	if own, ok := b.of[v]; ok {
+		b.free = append(b.free, own)
+		delete(b.of, v)
 	}
 }
 

@@ -24,6 +24,7 @@ type plan struct {
 	slots     slots
 	lists     stepLists
 	caches    []*cache
+	adapters  *adapters
 	workspace workspace
 	// gemvTokens is the most tokens that products give to the gemv kernel.
 	gemvTokens int
@@ -84,7 +85,7 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 	p.place = program.Place
 	p.buffers = newBuffers(&p.memory, p.maxRows(), program.Ops)
 	p.gemvTokens = p.fitGemv(program)
-	p.slots, p.lists = p.newSlots(), p.newStepLists()
+	p.slots, p.lists, p.adapters = p.newSlots(), p.newStepLists(), p.newAdapters(program)
 	for i, group := range program.Groups {
 		p.caches = append(p.caches, p.newCache(group, config.Blocks[i]))
 	}
@@ -153,8 +154,6 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
 	case config.KVDType != config.DType && config.KVDType != op.FP8:
 		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
-	case config.Adapters > 0:
-		return errors.New("LoRA adapters do not run on a GPU: use --device cpu")
 	case config.Slots > maxSlots:
 		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
 	case config.KVDType == op.FP8 && !h.hasFP8():
@@ -170,7 +169,7 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 			return err
 		}
 	}
-	return nil
+	return checkAdapted(program, config)
 }
 
 func checkOp(o op.Op, program *op.Program, h hardware) error {

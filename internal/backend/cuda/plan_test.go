@@ -163,7 +163,7 @@ func TestMailArrivesAsPosted(t *testing.T) {
 }
 
 func TestEncodingAStepAllocatesNothing(t *testing.T) {
-	p := mustLower(t, llama8B(t, op.Unquantized, 1), serverConfig(op.BF16, op.BF16), "sm_90a")
+	p := mustLower(t, llama8B(t, op.Unquantized, 1), adaptedConfig(op.BF16, 8, 16), "sm_90a")
 	step := &op.Step{Setups: []op.Setup{{Tokens: make([]int32, 500)}}, Rows: []op.Row{{Count: 500, Scored: 1, Sample: true}}}
 	for slot := int32(1); slot < 2000; slot++ {
 		step.Mappings = append(step.Mappings, op.Mapping{Slot: slot})

@@ -22,6 +22,8 @@ type product struct {
 	out        buffer
 	// residual adds the result to out. logits makes out float32.
 	residual, logits bool
+	// adapted says that an expand follows.
+	adapted bool
 
 	gemv   kernel[gemvParams]
 	gemms  []gemmVariant
@@ -67,6 +69,16 @@ func (p *plan) newProduct(kind string, in *op.Value, w *op.Weight, e ending) *pr
 }
 
 func (p *plan) lowerLinear(o *op.Linear) {
+	if p.config.Adapts(o) {
+		p.lowerAdapted(o)
+		return
+	}
+	pr := p.addProduct(o)
+	p.newRowPass(o.Out).producer = pr
+}
+
+// addProduct appends a stage whose sums the next one must be able to finish.
+func (p *plan) addProduct(o *op.Linear) *product {
 	pr := p.newProduct("linear", o.In, o.Weight, ending{o.Activation, o.Gated})
 	pr.out = p.buffers.placeApart(o.Out, pr.source)
 	if pr.mayLeaveSums() {
@@ -77,7 +89,7 @@ func (p *plan) lowerLinear(o *op.Linear) {
 		p.workspace.sumBytes = max(p.workspace.sumBytes, bytes)
 	}
 	p.stages = append(p.stages, pr)
-	p.newRowPass(o.Out).producer = pr
+	return pr
 }
 
 // sumBytes is the size of one of the sums that a product leaves to a rowPass.

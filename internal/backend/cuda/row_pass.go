@@ -46,11 +46,11 @@ type normParams struct {
 }
 
 type rowPassParams struct {
-	sums, rowScales, sumTokenScales, bias     cu.Ptr
-	in, add, sum                              cu.Ptr
-	norm                                      normParams
-	out, tokenScales                          cu.Ptr
-	splits, splitTokens, sumStride, outStride int32
+	sums             sumsParams
+	in, add, sum     cu.Ptr
+	norm             normParams
+	out, tokenScales cu.Ptr
+	outStride        int32
 }
 
 // rawSums is what a product leaves to be finished: [splits][splitTokens][stride]. The zero value
@@ -58,6 +58,16 @@ type rowPassParams struct {
 type rawSums struct {
 	start                       cu.Ptr
 	splits, splitTokens, stride int
+}
+
+// sumsParams is the twin of Sums in kernels/sums.cuh.
+type sumsParams struct {
+	start, rowScales, tokenScales, bias cu.Ptr
+	splits, splitTokens, stride         int32
+}
+
+func (pr *product) sumsParams(sums rawSums) sumsParams {
+	return sumsParams{sums.start, pr.rowScales, pr.in.scales, pr.bias, int32(sums.splits), int32(sums.splitTokens), int32(sums.stride)}
 }
 
 func (p *plan) newRowPass(v *op.Value) *rowPass {
@@ -152,10 +162,7 @@ func (r *rowPass) launch(ps *pass) {
 	}
 	if pr := r.producer; sums.splits > 0 {
 		k, name, rowBytes = r.finishing, "finish product", rowBytes+sums.splits*sums.stride*r.plan.sumBytes()
-		params.sums, params.splits = sums.start, int32(sums.splits)
-		params.splitTokens, params.sumStride = int32(sums.splitTokens), int32(sums.stride)
-		params.rowScales, params.sumTokenScales, params.bias = pr.rowScales, pr.in.scales, pr.bias
-		params.add, params.sum = r.in.start, r.in.start
+		params.sums, params.add, params.sum = pr.sumsParams(sums), r.in.start, r.in.start
 	}
 	k.launch(ps.stream, cu.Grid{X: tokens, Threads: r.threads()}, params)
 	ps.account(name, tokens*rowBytes, 0)

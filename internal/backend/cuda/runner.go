@@ -175,6 +175,7 @@ func (r *runner) queue(step *op.Step, f *frame) {
 	}
 
 	stream.Record(f.start)
+	r.plan.adapters.load(stream, step.Loads)
 	for _, move := range step.Moves {
 		r.plan.caches[move.Group].launchMove(stream, move)
 	}

@@ -52,6 +52,7 @@ type encoder struct {
 	reports []op.Report // by slot
 	mail    mail
 	written map[cu.Ptr]bool
+	grouping
 
 	tokens          []token
 	picked          []int32
@@ -59,7 +60,10 @@ type encoder struct {
 }
 
 func newEncoder(p *plan) *encoder {
-	return &encoder{plan: p, reports: make([]op.Report, p.config.Slots), written: map[cu.Ptr]bool{}}
+	return &encoder{
+		plan: p, reports: make([]op.Report, p.config.Slots), written: map[cu.Ptr]bool{},
+		grouping: grouping{places: make([]int32, p.config.Slots), last: map[int32]int{}},
+	}
 }
 
 // encodeSlots starts the mail with a step's set-ups and mappings. Of two for the same place, only
@@ -75,7 +79,7 @@ func (e *encoder) encodeSlots(step *op.Step) {
 	for i := range slices.Backward(step.Setups) {
 		if setup := &step.Setups[i]; isLast(e.plan.slots.settings.Add(int(setup.Slot))) {
 			e.plan.slots.set(&e.mail, setup)
-			e.reports[setup.Slot] = setup.Sampling.Report
+			e.reports[setup.Slot], e.places[setup.Slot] = setup.Sampling.Report, setup.Adapter
 		}
 	}
 	for _, token := range step.Tokens {
@@ -146,6 +150,7 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		post(&e.mail, c.attention.spans, work.spans...)
 		post(&e.mail, c.attention.pieces, work.pieces...)
 	}
+	e.encodeGroups(ps)
 }
 
 func padded[T any](items []T, length int) []T {

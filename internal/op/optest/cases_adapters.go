@@ -10,9 +10,6 @@ import (
 var tinyLlama = model{vocab: 48, hidden: 32, mlp: 40, layers: slices.Repeat([]heads{{kv: 1, group: 1, dim: 32, rotated: 32}}, 2)}
 
 func adapterCases(options Options) (cases []testCase) {
-	if options.NoAdapters {
-		return nil
-	}
 	products := []linearCase{
 		{name: "parts", inputs: 72, parts: []int{40, 8, 24}, dtype: op.BF16, biased: true},
 		{name: "parts_for_two_context_ranks", inputs: 40, parts: []int{264, 8, 8, 264, 8, 8}, dtype: op.BF16},

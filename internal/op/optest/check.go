@@ -21,8 +21,6 @@ type Options struct {
 	Formats []op.Format
 	// PlainEmbeddings says that the back end looks tokens up only in unquantized tables.
 	PlainEmbeddings bool
-	// NoAdapters says that the back end refuses Config.Adapters.
-	NoAdapters bool
 	// HalfScales says that the back end takes the scales of integers in float16.
 	HalfScales bool
 	// DenseOnly says that the back end has no op.MoE.
