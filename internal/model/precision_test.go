@@ -17,7 +17,7 @@ import (
 const errorLimit = 1.5
 
 // knownLimits are the refusals of a GPU that docs/cuda.md lists.
-var knownLimits = regexp.MustCompile(`mixture of experts does not run|width of 3, and a GPU needs multiples of 8|need sm_89`)
+var knownLimits = regexp.MustCompile(`has 3 experts|need sm_89`)
 
 // The reference rounds every op's result, as a GPU does.
 func TestSixteenBitsOfTheReference(t *testing.T) { checkSixteenBits(t, optest.Rounding()) }

@@ -1,5 +1,7 @@
 package op
 
+import "math"
+
 // MoE is a mixture of experts: it sends each token through a few of many gated MLPs.
 //
 //	Out = Σ share(e) · Down(e)(Activation(gate) * up), where gate and up are Up(e)(In)
@@ -35,6 +37,12 @@ func (o *MoE) Weights() []*Weight {
 		weights = append(weights, e.Up, e.Down)
 	}
 	return weights
+}
+
+// ExpectedActive is how many experts so many tokens use if they choose evenly and independently.
+func (o *MoE) ExpectedActive(tokens int) float64 {
+	experts := float64(len(o.Experts))
+	return experts * (1 - math.Pow(1-float64(o.Chosen)/experts, float64(tokens)))
 }
 
 func (o *MoE) Reads() []*Value  { return []*Value{o.In, o.Scores} }

@@ -97,8 +97,7 @@ func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
 	if tokens == 0 {
 		return 0
 	}
-	chance := float64(o.Chosen) / float64(len(o.Experts))
-	active := float64(len(o.Experts)) * (1 - math.Pow(1-chance, float64(tokens)))
+	active := o.ExpectedActive(tokens)
 	each, e := int(math.Round(float64(tokens*o.Chosen)/active)), o.Experts[0]
 	const rowPasses = 2 // to route and to mix
 	return active*(r.product(e.Up, each, 0)+r.product(e.Down, each, 0)) + rowPasses*rowPassSeconds + float64(o.Chosen)*bytes/r.BytesPerSecond

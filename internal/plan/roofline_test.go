@@ -32,3 +32,11 @@ func TestOnlyActiveExpertsAreRead(t *testing.T) {
 		}
 	}
 }
+
+func TestAMixtureTakesTheMemoryOfAllItsExperts(t *testing.T) {
+	q := Question{Model: qwen30B, Machine: named(t, "h100", 1, 8), Load: short}
+	q.Options.Quantization = "none"
+	if got := answer(t, q).Fits[0].WeightBytes; got < 61e9 || got > 61.2e9 {
+		t.Errorf("%d bytes for 30.5 billion weights", got)
+	}
+}

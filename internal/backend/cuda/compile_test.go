@@ -24,8 +24,12 @@ var cards = map[string]hardware{
 // llama8B records the shape of Llama-3.1-8B with random weights.
 func llama8B(t testing.TB, format op.Format, layers int) *op.Program {
 	t.Helper()
-	configJSON := fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": %d, "hidden_size": 4096, "intermediate_size": 14336,
-		"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072}`, layers)
+	return recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": %d, "hidden_size": 4096, "intermediate_size": 14336,
+		"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072}`, layers), format)
+}
+
+func recordShape(t testing.TB, configJSON []byte, format op.Format) *op.Program {
+	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.json")
 	if err := os.WriteFile(path, configJSON, 0o644); err != nil {
 		t.Fatal(err)
@@ -81,17 +85,20 @@ func TestKernelsCompile(t *testing.T) {
 				t.Fatal(err)
 			}
 			needRead(p)
-			options := newCompiler(nvrtc, h, Options{}).options
 			for spec := range p.kernels {
-				if spec.sharedBytes > h.sharedBytes {
-					t.Errorf("%s asks for %d bytes of shared memory, of %d", spec.entry, spec.sharedBytes, h.sharedBytes)
-				}
-				// The log is where the assembler says that it had to serialize wgmma.
-				if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), options); err != nil || log != "" {
-					t.Errorf("%s with\n%.1000s: %v %s", spec.entry, spec.prelude, err, log)
-				}
+				checkCompiles(t, nvrtc, h, spec)
 			}
 		})
+	}
+}
+
+func checkCompiles(t *testing.T, nvrtc *cu.NVRTC, h hardware, spec kernelSpec) {
+	if spec.sharedBytes > h.sharedBytes {
+		t.Errorf("%s asks for %d bytes of shared memory, of %d", spec.entry, spec.sharedBytes, h.sharedBytes)
+	}
+	// The log is where the assembler says that it had to serialize wgmma.
+	if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), newCompiler(nvrtc, h, Options{}).options); err != nil || log != "" {
+		t.Errorf("%s with\n%.1000s: %v %s", spec.entry, spec.prelude, err, log)
 	}
 }
 

@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
@@ -20,6 +21,7 @@ type plan struct {
 	matrices map[matrixKey]*matrix
 	loads    []tensorLoad
 	angles   map[*op.Rope]*ropeAngles
+	mixtures map[mixtureShape]*mixtureScratch
 
 	slots     slots
 	lists     stepLists
@@ -72,6 +74,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 		memory:    arena{base: base},
 		matrices:  map[matrixKey]*matrix{},
 		angles:    map[*op.Rope]*ropeAngles{},
+		mixtures:  map[mixtureShape]*mixtureScratch{},
 	}
 }
 
@@ -97,6 +100,8 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 			p.lowerNorm(o)
 		case *op.Linear:
 			p.lowerLinear(o)
+		case *op.MoE:
+			p.lowerMoE(o)
 		case *op.Attention:
 			p.lowerAttention(o)
 		case *op.Pick:
@@ -164,7 +169,8 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 			return fmt.Errorf("the head size is %d, and a GPU takes at most %d", group.HeadDim, maxHeadDim)
 		}
 	}
-	for _, o := range program.Ops {
+	// Backwards, so that a mixture speaks of its experts before its router does of a width.
+	for _, o := range slices.Backward(program.Ops) {
 		if err := checkOp(o, program, h); err != nil {
 			return err
 		}
@@ -178,8 +184,8 @@ func checkOp(o op.Op, program *op.Program, h hardware) error {
 			return fmt.Errorf("the model has a width of %d, and a GPU needs multiples of 8", v.Width)
 		}
 	}
-	if w := productWeight(o); w != nil && w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
-		return fmt.Errorf("fp8 weights need sm_89 or later, and this card is %s: use int8 or int4 ones", h.architecture())
+	if w := productWeight(o); w != nil {
+		return checkWeight(w, h)
 	}
 	switch o := o.(type) {
 	case *op.Embed:
@@ -187,11 +193,18 @@ func checkOp(o op.Op, program *op.Program, h hardware) error {
 			return errors.New("a GPU keeps embeddings in 16 bits")
 		}
 	case *op.MoE:
-		return errors.New("a mixture of experts does not run on a GPU: use --device cpu")
+		return checkMoE(o, h)
 	case *op.Attention:
 		if group := o.Heads / program.Groups[o.Group].KVHeads; group > queriesInSpan {
 			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", group, queriesInSpan)
 		}
+	}
+	return nil
+}
+
+func checkWeight(w *op.Weight, h hardware) error {
+	if w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
+		return fmt.Errorf("fp8 weights need sm_89 or later, and this card is %s: use int8 or int4 ones", h.architecture())
 	}
 	return nil
 }

@@ -85,12 +85,16 @@ func (p *plan) openRowPass(v *op.Value) *rowPass {
 }
 
 func (p *plan) lowerNorm(o *op.Norm) {
-	// A product adds its result straight into the residual stream, if nothing else needs either.
+	// A product or a mixture adds its result straight into the residual stream, if nothing else needs either.
 	r := p.openRowPass(o.Add)
 	followsProduct := r != nil && r.producer != nil && r.norm.kind == noNorm
 	if followsProduct && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
 		r.in = p.buffers.of[o.In]
 		r.producer.out, r.producer.residual = r.in, true
+		p.buffers.inherit(o.Sum, o.In)
+	} else if m := p.openMixture(o.Add); m != nil && p.buffers.readers[o.In] == 1 {
+		r = p.newRowPass(o.In)
+		m.out, m.residual = r.in, true
 		p.buffers.inherit(o.Sum, o.In)
 	} else {
 		r = p.newRowPass(o.In)

@@ -40,9 +40,6 @@ type moeCase struct {
 }
 
 func moeCases(options Options) []testCase {
-	if options.DenseOnly {
-		return nil
-	}
 	everyCount, ragged := (*script).everyTokenCount, (*script).raggedRows
 	few := mixture{experts: 8, chosen: 2, hidden: 40, normalized: true}
 	specs := []moeCase{

@@ -45,7 +45,7 @@ func storedCases(options Options) (cases []testCase) {
 			name += "_ordered"
 		}
 		cases = append(cases, testCase{name, c.build})
-		if c.experts && !options.DenseOnly {
+		if c.experts {
 			cases = append(cases, testCase{name + "_experts", c.buildExperts})
 		}
 	}

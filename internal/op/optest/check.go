@@ -23,8 +23,6 @@ type Options struct {
 	PlainEmbeddings bool
 	// HalfScales says that the back end takes the scales of integers in float16.
 	HalfScales bool
-	// DenseOnly says that the back end has no op.MoE.
-	DenseOnly bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }

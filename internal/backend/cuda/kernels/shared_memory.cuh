@@ -74,6 +74,14 @@ DEVICE void copy_async(u32 to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0));
 }
 
+DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most the last PENDING of this thread's groups are unfinished.
+template <int PENDING>
+DEVICE void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
 DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // Synchronizes the four warps of one warpgroup.
