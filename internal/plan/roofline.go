@@ -80,7 +80,7 @@ func overlapped(reading, arithmetic float64) float64 { return math.Hypot(reading
 
 func (r roofline) product(w *op.Weight, tokens int, bytes float64) float64 {
 	weights, rate := float64(w.Rows()*w.Cols()), r.FLOPsPerSecond
-	switch q := cuda.HeldAs(w); q.Format {
+	switch q := w.Quantization; q.Format {
 	case op.Unquantized:
 		bytes += weights * float64(r.config.DType.Size())
 	case op.FormatFP8:
@@ -100,7 +100,10 @@ func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
 	active := o.ExpectedActive(tokens)
 	each, e := int(math.Round(float64(tokens*o.Chosen)/active)), o.Experts[0]
 	const rowPasses = 2 // to route and to mix
-	return active*(r.product(e.Up, each, 0)+r.product(e.Down, each, 0)) + rowPasses*rowPassSeconds + float64(o.Chosen)*bytes/r.BytesPerSecond
+	product := func(w *op.Weight) float64 {
+		return r.product(&op.Weight{Parts: w.Parts, Quantization: cuda.HeldAs(w)}, each, 0)
+	}
+	return active*(product(e.Up)+product(e.Down)) + rowPasses*rowPassSeconds + float64(o.Chosen)*bytes/r.BytesPerSecond
 }
 
 func (r roofline) attention(o *op.Attention, group op.KVGroup, s step, bytes float64) float64 {

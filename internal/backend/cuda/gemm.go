@@ -58,7 +58,7 @@ func (pr *product) needGemms() {
 				v.threads = 320
 			}
 			stagingBytes, e = 2*min(tile, 128)*128, pr.ending
-			spec.prelude = wgmma{name: "wgmma_product", n: tile, dtype: pr.operandType(), aInRegisters: pr.isInteger()}.source()
+			spec.prelude = wgmma{name: "wgmma_product", n: tile, dtype: pr.operandType(), aInRegisters: pr.hasGroups()}.source()
 		}
 		slotBytes := roundUp(tile*128+tileRows/stripRows*pr.cellBytes(), 1024)
 		fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
@@ -67,7 +67,7 @@ func (pr *product) needGemms() {
 		spec.sharedBytes = v.sharedBytes
 		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
 			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes,
-			"A_IN_REGISTERS": pr.isInteger(),
+			"A_IN_REGISTERS": pr.hasGroups(),
 		}))
 		pr.gemms = append(pr.gemms, v)
 		if tile >= p.maxRows() {

@@ -33,7 +33,7 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 	blocks, waves := pr.spread(v, tokens, splits)
 	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
 	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/blockLoadRate)
-	if pr.isInteger() {
+	if pr.hasGroups() {
 		cell = max(cell, unpackTime+unpackPerToken*float64(v.tile))
 	}
 	idle := 1 - float64(blocks)/float64(pr.plan.multiprocessors)

@@ -7,9 +7,10 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// HeldAs returns the form that a weight has on a card. What the kernels lack is decoded to 16 bits.
+// HeldAs returns the form that a weight has on a card. One whose inputs no gather has put in its
+// order is decoded to 16 bits.
 func HeldAs(w *op.Weight) op.Quantization {
-	if w.Quantization.Format == op.FormatFP8Groups || w.Order() != nil {
+	if w.Order() != nil {
 		return op.Quantization{}
 	}
 	return w.Quantization
@@ -23,8 +24,14 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 		return
 	}
 	stored, rowBytes := *part.Stored, 0
-	if m.isInteger() {
-		stored.Scales = inFloat16(stored.Scales)
+	if m.Format.Integer() {
+		stored.Scales = inFloat16(stored.Scales, 1)
+	} else if m.hasGroups() {
+		stored.Scales = inFloat16(stored.Scales, fp8ScaleFactor)
+		stored.Zeros = &op.Tensor{DType: op.Byte, Cols: stored.Scales.Cols, Source: op.SourceFunc(func(dst []byte, _ int) error {
+			clear(dst)
+			return nil
+		})}
 	}
 	for _, t := range stored.Tensors() {
 		rowBytes += t.RowBytes()
@@ -49,8 +56,12 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	p.loads[len(p.loads)-1].params.cols = int32(part.Matrix.Cols)
 }
 
-func inFloat16(scales *op.Tensor) *op.Tensor {
-	if scales.DType == op.F16 {
+// fp8ScaleFactor makes up for reading an FP8 code's bits as a float16's. It also lifts the usual scales
+// out of that format's subnormal range.
+const fp8ScaleFactor = 256
+
+func inFloat16(scales *op.Tensor, factor float32) *op.Tensor {
+	if scales.DType == op.F16 && factor == 1 {
 		return scales
 	}
 	narrow := *scales
@@ -61,8 +72,8 @@ func inFloat16(scales *op.Tensor) *op.Tensor {
 			return err
 		}
 		scales.DType.Decode(numbers, raw)
-		for _, scale := range numbers {
-			if math.IsInf(float64(op.F16.Round(scale)), 0) {
+		for i, scale := range numbers {
+			if numbers[i] *= factor; math.IsInf(float64(op.F16.Round(numbers[i])), 0) {
 				return fmt.Errorf("a scale of %v is too large for a GPU, which takes them in float16", scale)
 			}
 		}

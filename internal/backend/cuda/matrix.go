@@ -15,17 +15,19 @@ type layout struct {
 }
 
 const (
-	stripRows       = 16  // of a cell
-	tileRows        = 128 // of a gemm tile
-	integerCellCols = 64
+	stripRows    = 16  // of a cell
+	tileRows     = 128 // of a gemm tile
+	codeCellCols = 64
 )
 
 func layoutOf(w *op.Weight) layout {
 	return layout{HeldAs(w), roundUp(w.Rows(), tileRows), w.Cols()}
 }
 
-func (l layout) isFP8() bool     { return l.Format == op.FormatFP8 }
-func (l layout) isInteger() bool { return l.Format == op.FormatInt8 || l.Format == op.FormatInt4 }
+func (l layout) isFP8() bool { return l.Format == op.FormatFP8 }
+
+// hasGroups says that the kernels unpack the codes to 16 bits, under a scale for each group.
+func (l layout) hasGroups() bool { return l.Format.Integer() || l.Format == op.FormatFP8Groups }
 
 // inputBytes is the size of one of the numbers that the matrix is multiplied with.
 func (l layout) inputBytes() int {
@@ -36,7 +38,7 @@ func (l layout) inputBytes() int {
 }
 
 func (l layout) cellsAtOnce() int {
-	if l.isInteger() {
+	if l.hasGroups() {
 		return 2
 	}
 	return 1
@@ -45,14 +47,14 @@ func (l layout) cellsAtOnce() int {
 // cells is their number along a row.
 func (l layout) cells() int { return roundUp(ceilDiv(l.cols*l.inputBytes(), 128), l.cellsAtOnce()) }
 
-func (l layout) groupsInCell() int { return ceilDiv(integerCellCols, l.GroupSize) }
+func (l layout) groupsInCell() int { return ceilDiv(codeCellCols, l.GroupSize) }
 
 func (l layout) cellBytes() int {
-	if !l.isInteger() {
+	if !l.hasGroups() {
 		return stripRows * 128
 	}
 	const groupBytes = 4
-	return stripRows * (integerCellCols*l.Format.Bits()/8 + l.groupsInCell()*groupBytes)
+	return stripRows * (codeCellCols*l.Format.Bits()/8 + l.groupsInCell()*groupBytes)
 }
 
 func (l layout) stripBytes() int { return l.cells() * l.cellBytes() }

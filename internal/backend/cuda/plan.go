@@ -81,6 +81,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 // lower plans a program whose memory starts at base. It needs no card, and its sizes do not depend
 // on base.
 func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*plan, error) {
+	program = withGathers(program, config)
 	if err := checkSupport(program, config, h); err != nil {
 		return nil, err
 	}
@@ -106,6 +107,8 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 			p.lowerAttention(o)
 		case *op.Pick:
 			p.lowerPick(o)
+		case *gather:
+			p.lowerGather(o)
 		case *op.Output:
 			p.lowerOutput(o)
 		case *op.Collective:

@@ -61,7 +61,7 @@ func (p *plan) newProduct(kind string, in *op.Value, w *op.Weight, e ending) *pr
 	if e.gated {
 		pr.outputs /= 2
 	}
-	if !p.hopper && pr.isInteger() {
+	if !p.hopper && pr.hasGroups() {
 		p.workspace.unpackedBytes = max(p.workspace.unpackedBytes, pr.rows*pr.cells()*128)
 	}
 	p.prepareInput(pr, in)
@@ -109,7 +109,7 @@ func (pr *product) needKernels() {
 		pr.needGemv()
 	}
 	pr.needGemms()
-	if !pr.plan.hopper && pr.isInteger() {
+	if !pr.plan.hopper && pr.hasGroups() {
 		pr.unpack = need[unpackParams](pr.plan, kernelSpec{file: "unpack.cu", entry: "unpack"}, pr.layout.constants())
 	}
 }
@@ -138,7 +138,7 @@ type unpackParams struct{ cells, out cu.Ptr }
 
 func (pr *product) launchBLAS(ps *pass, first, tokens int, sums cu.Ptr) rawSums {
 	weights := pr.start
-	if pr.isInteger() {
+	if pr.hasGroups() {
 		weights = pr.plan.workspace.unpacked
 		pr.unpack.launch(ps.stream, cu.Grid{X: pr.cells(), Y: pr.rows / stripRows, Threads: 32}, unpackParams{pr.start, weights})
 	}

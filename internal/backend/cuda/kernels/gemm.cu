@@ -1,6 +1,6 @@
 // The product for many tokens. A persistent block computes tiles of 128 weight rows by TILE tokens:
 // one warpgroup fills a ring in shared memory, and two multiply. The weights are the A operand, so
-// that small batches waste no tensor work and integer codes are unpacked in registers.
+// that small batches waste no tensor work and codes in groups are unpacked in registers.
 //
 // Several blocks may split a tile's columns, and leave their sums for row_pass.cu. On Hopper a tile
 // is otherwise finished here, and the blocks of a cluster take neighbouring rows and share the

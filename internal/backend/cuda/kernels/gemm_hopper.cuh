@@ -6,7 +6,7 @@ DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
   const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
     arrive_expecting(filled, WEIGHT_BYTES);
-    if constexpr (IS_INTEGER) {
+    if constexpr (HAS_GROUPS) {
       load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
     } else {
       // These cells are large enough for a copy each, which starts sooner than one through a tensor map.
@@ -45,7 +45,7 @@ DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline&
     pipeline.wait_until_filled();
     const u32 weights = pipeline.buffer() + IN_BYTES;
     const u64 in = tile_descriptor(pipeline.buffer());
-    if constexpr (IS_INTEGER) load_cell(a, weights + warp * CELL_BYTES);
+    if constexpr (HAS_GROUPS) load_cell(a, weights + warp * CELL_BYTES);
     begin_wgmma();
     UNROLL for (int step = 0; step < 4; step++) {
 #if A_IN_REGISTERS
@@ -64,7 +64,7 @@ DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline&
   u32 even[4][4], odd[4][4];
   for (int cell = tile.first_cell; cell < tile.end_cell; cell += CELLS_AT_ONCE) {
     multiply_cell(even, cell == tile.first_cell);
-    if constexpr (IS_INTEGER) multiply_cell(odd, false);
+    if constexpr (HAS_GROUPS) multiply_cell(odd, false);
   }
   wait_for_wgmma<0>();
   pin(c);
@@ -144,7 +144,7 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEE
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
   Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS, SLOTS};
-  if (IS_INTEGER && threadIdx.x == 256) prefetch_map(p.weight_map);
+  if (HAS_GROUPS && threadIdx.x == 256) prefetch_map(p.weight_map);
   pipeline.init(2, CONSUMER_WARPS * CLUSTER);
   fence_for_async_readers();
   if constexpr (CLUSTER > 1) sync_cluster();

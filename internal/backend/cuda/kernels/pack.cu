@@ -49,11 +49,11 @@ struct Group {
 
 // A row of an op.Stored: its scales, its zero points and its codes, padded to a whole word.
 struct StoredRow {
-  static constexpr int BITS = FORMAT == FORMAT_INT4 ? 4 : 8, GROUP = IS_INTEGER ? GROUP_SIZE : 1;
+  static constexpr int BITS = FORMAT == FORMAT_INT4 ? 4 : 8, GROUP = HAS_GROUPS ? GROUP_SIZE : 1;
   const u8 *scales, *zeros, *codes;
 
   DEVICE StoredRow(const Params& p) {
-    const int groups = (p.cols + GROUP - 1) / GROUP, head = IS_INTEGER ? 3 * groups : 4;
+    const int groups = (p.cols + GROUP - 1) / GROUP, head = HAS_GROUPS ? 3 * groups : 4;
     scales = static_cast<const u8*>(p.rows) + u64(blockIdx.x) * ((head + (p.cols * BITS + 7) / 8 + 3) / 4 * 4);
     zeros = scales + 2 * groups, codes = scales + head;
   }
@@ -90,7 +90,7 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
     u8* cell = strip + first / CELL_COLS * CELL_BYTES;
     const int within = first % CELL_COLS;
     *reinterpret_cast<u32*>(cell + group_word_offset(row, within * GROUPS_IN_CELL / CELL_COLS)) =
-        Act::narrow(group.scale) | u32(group.zero) << 16;
+        Act::narrow(group.scale * SCALE_FACTOR) | u32(group.zero) << 16;
     for (int lane = 0; lane < 4; lane++) {
       u32 word = 0;
       for (int i = 0; i < WORD_COLS / 4; i++) {
@@ -105,7 +105,7 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
 extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
   const int place = place_of(p, p.first_row + blockIdx.x);
   auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.strip_bytes) + byte % 16; };
-  if constexpr (IS_INTEGER) {
+  if constexpr (HAS_GROUPS) {
     for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
       pack_group(p, p.to + u64(place / 16) * p.strip_bytes, place % 16, begin);
   } else if constexpr (IS_FP8) {

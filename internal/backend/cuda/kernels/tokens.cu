@@ -61,3 +61,22 @@ extern "C" __global__ void pick(const __grid_constant__ PickParams p) {
   for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x)
     p.out[u64(blockIdx.x) * p.octets + octet] = p.in[from * p.octets + octet];
 }
+
+struct GatherParams {
+  const float* order;  // an op.Order
+  const u16* in;
+  uint4* out;
+  int in_width, octets;
+};
+
+extern "C" __global__ void gather(const __grid_constant__ GatherParams p) {
+  const u16* in = p.in + u64(blockIdx.x) * p.in_width;
+  let_next_kernel_start();
+  wait_for_earlier_kernels();
+  for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x) {
+    const Octet inputs = Octet::load(p.order + octet * 8);
+    Octet y;
+    UNROLL for (int i = 0; i < 8; i++) y.x[i] = inputs.x[i] < 0 ? 0 : Act::widen(in[int(inputs.x[i])]);
+    p.out[u64(blockIdx.x) * p.octets + octet] = y.pack();
+  }
+}

@@ -1,4 +1,4 @@
-// Writes an integer matrix out in 16 bits, for cuBLASLt. One warp for each cell.
+// Writes a matrix with groups out in 16 bits, for cuBLASLt. One warp for each cell.
 //
 // Constants: those of weights.cuh.
 #include "weights.cuh"

@@ -2,8 +2,8 @@
 //
 // Products walk a matrix in cells: 16 rows by as many columns as fill 128 bytes of input. A matrix
 // is a row-major array of cells, and its rows of cells are called strips. A cell of 16-bit or FP8
-// numbers is a swizzled tile. One of integers has its codes in the order in which the lanes need
-// them, and then a scale and a zero point for each row.
+// numbers is a swizzled tile. One with groups has its codes, integers or FP8, in the order in which
+// the lanes need them, and then a scale and a zero point for each row.
 //
 // Without HOPPER, 16-bit and FP8 matrices are plainly row-major instead, as cuBLASLt needs.
 //
@@ -11,16 +11,16 @@
 #pragma once
 #include "hopper.cuh"
 
-enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4 };
+enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4, FORMAT_FP8_GROUPS };
 
 constexpr bool IS_FP8 = FORMAT == FORMAT_FP8;
-constexpr bool IS_INTEGER = FORMAT == FORMAT_INT8 || FORMAT == FORMAT_INT4;
+constexpr bool HAS_GROUPS = FORMAT == FORMAT_INT8 || FORMAT == FORMAT_INT4 || FORMAT == FORMAT_FP8_GROUPS;
 constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
 constexpr int CELL_COLS = 128 / INPUT_BYTES;
-constexpr int CELLS_AT_ONCE = IS_INTEGER ? 2 : 1;  // rows are padded to a multiple of this
+constexpr int CELLS_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to a multiple of this
 constexpr int CODE_BYTES = FORMAT == FORMAT_INT4 ? 512 : 1024;
 constexpr int GROUPS_IN_CELL = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
-constexpr int CELL_BYTES = IS_INTEGER ? CODE_BYTES + GROUPS_IN_CELL * 64 : 2048;
+constexpr int CELL_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_CELL * 64 : 2048;
 
 // Where 16 bytes of a row lie in a 16-bit or FP8 matrix.
 DEVICE u64 chunk_offset(int row, int chunk, int strip_bytes) {
@@ -30,7 +30,7 @@ DEVICE u64 chunk_offset(int row, int chunk, int strip_bytes) {
 
 // Starts copying 16 bytes of a strip's cell to their place in a cell in shared memory.
 DEVICE void copy_cell_chunk(u32 to, const u8* strip, int strip_bytes, int cell, int chunk) {
-  if constexpr (IS_INTEGER) copy_async(to + chunk * 16, strip + cell * CELL_BYTES + chunk * 16);
+  if constexpr (HAS_GROUPS) copy_async(to + chunk * 16, strip + cell * CELL_BYTES + chunk * 16);
   else
     copy_async(to + swizzled(chunk / 8, chunk % 8), strip + chunk_offset(chunk / 8, cell * 8 + chunk % 8, strip_bytes));
 }
@@ -71,7 +71,16 @@ DEVICE u32 negated_int4_zero(u32 group) { return seconds(group, group) | INT4_BA
 
 DEVICE float biased_int8(u32 word, int byte) { return __uint_as_float(__byte_perm(word, 0x4b000000, 0x7440 + byte)); }
 
-// A lane's share of an integer cell, for its two rows.
+// Moves the bits of two FP8 codes into activations, which needs no FP8 instruction. That divides them
+// by 2^8 in float16, which the host has put into the scales, and in bfloat16 by SCALE_FACTOR more.
+DEVICE u32 shifted_fp8(u32 word, int pair) {
+  const u32 high_bytes = __byte_perm(word, 0, pair ? 0x3424 : 0x1404);
+  return (high_bytes & 0x80008000) | (high_bytes & 0x7f007f00) >> (BF16 ? 4 : 1);
+}
+
+constexpr float SCALE_FACTOR = FORMAT == FORMAT_FP8_GROUPS && BF16 ? 0x1p112f : 1;
+
+// A lane's share of a cell with groups, for its two rows.
 struct alignas(16) Codes {
   static constexpr int STEPS_IN_WORD = WORD_COLS / 16, STEPS_IN_GROUP = 4 / GROUPS_IN_CELL;
   u32 words[2][4], groups[GROUPS_IN_CELL][2];
@@ -93,6 +102,7 @@ struct alignas(16) Codes {
 
   DEVICE u32 weights(int step, int i) const {
     const u32 codes = word(step, i), group = groups[step / STEPS_IN_GROUP][i % 2];
+    if constexpr (FORMAT == FORMAT_FP8_GROUPS) return Act::multiply(shifted_fp8(codes, i / 2), firsts(group, group));
     const float zero = biased_int8(group, 2);
     const u32 levels = FORMAT == FORMAT_INT4
                            ? Act::add(biased_int4(codes, pair(step, i)), negated_int4_zero(group))
@@ -103,7 +113,7 @@ struct alignas(16) Codes {
 
 // Loads the A operands for the four steps of a cell in shared memory.
 DEVICE void load_cell(u32 (&a)[4][4], u32 cell) {
-  if constexpr (IS_INTEGER) {
+  if constexpr (HAS_GROUPS) {
     const Codes codes(cell);
     UNROLL for (int i = 0; i < 16; i++) a[i / 4][i % 4] = codes.weights(i / 4, i % 4);
   } else {

@@ -1,0 +1,72 @@
+package cuda
+
+import (
+	"slices"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// gather is an op of this back end alone. It puts a product's inputs in the order of the stored columns.
+type gather struct {
+	out, in *op.Value
+	order   op.Order
+}
+
+func (g *gather) Reads() []*op.Value  { return []*op.Value{g.in} }
+func (g *gather) Writes() []*op.Value { return []*op.Value{g.out} }
+
+// withGathers returns a program whose products need no op.Order. It leaves those of experts, which
+// would each need a gather of their own, and those whose adapters read the same inputs.
+func withGathers(program *op.Program, config op.Config) *op.Program {
+	gathered := *program
+	gathered.Ops = nil
+	inOrder := func(in *op.Value, w *op.Weight) (*op.Value, *op.Weight) {
+		g := &gather{&op.Value{Width: len(w.Order()), Rows: in.Rows}, in, w.Order()}
+		gathered.Ops = append(gathered.Ops, g)
+		return g.out, asStored(w)
+	}
+	for _, o := range program.Ops {
+		if linear, ok := o.(*op.Linear); ok && linear.Weight.Order() != nil && !config.Adapts(linear) {
+			own := *linear
+			own.In, own.Weight = inOrder(own.In, own.Weight)
+			o = &own
+		} else if output, ok := o.(*op.Output); ok && output.Weight.Order() != nil {
+			own := *output
+			own.In, own.Weight = inOrder(own.In, own.Weight)
+			o = &own
+		}
+		gathered.Ops = append(gathered.Ops, o)
+	}
+	return &gathered
+}
+
+// asStored returns the matrix whose inputs are w's stored columns.
+func asStored(w *op.Weight) *op.Weight {
+	parts := slices.Clone(w.Parts)
+	for i, part := range parts {
+		matrix, stored := *part.Matrix, *part.Stored
+		matrix.Cols, stored.Order = len(stored.Order), nil
+		parts[i].Matrix, parts[i].Stored = &matrix, &stored
+	}
+	return &op.Weight{Parts: parts, Quantization: w.Quantization}
+}
+
+type gatherParams struct {
+	order, in, out  cu.Ptr
+	inWidth, octets int32
+}
+
+func (p *plan) lowerGather(g *gather) {
+	// The order is loaded like any vector: float32 holds every index exactly.
+	order := &op.Tensor{Name: "order", DType: op.F32, Rows: 1, Cols: len(g.order)}
+	order.Source = op.SourceFunc(func(dst []byte, _ int) error {
+		for col, input := range g.order {
+			op.F32.Encode(dst[4*col:], []float32{float32(input)})
+		}
+		return nil
+	})
+	out := p.buffers.place(g.out)
+	params := gatherParams{p.vector(order), p.buffers.of[g.in].start, out.start, int32(g.in.Width), int32(g.out.Width / 8)}
+	addTokenStage(p, "gather", params, g.in.Rows, out.rowBytes)
+}

@@ -1,0 +1,70 @@
+package cuda
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+)
+
+func lowerQuantized(t *testing.T, name, card string) *plan {
+	t.Helper()
+	files, err := checkpoint.Open(filepath.Join("../../../testdata/quantized", name, "config.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	config, err := model.Parse(files.Config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	program, err := model.Record(config, files, model.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return mustLower(t, program, serverConfig(op.BF16, op.BF16), card)
+}
+
+func TestCodesStayCodesOnACard(t *testing.T) {
+	for name, want := range map[string]string{
+		"awq":                   "int4 int4 int4 int4",
+		"compressed-act-order":  "gather int4 gather int4 gather int4 gather int4",
+		"compressed-fp8-blocks": "fp8-groups fp8-groups fp8-groups fp8-groups",
+	} {
+		var got []string
+		for _, s := range lowerQuantized(t, name, "sm_80").stages {
+			switch s := s.(type) {
+			case *tokenStage[gatherParams]:
+				got = append(got, s.name)
+			case *product:
+				got = append(got, s.Format.String())
+			}
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("%s: got %q, want %s", name, got, want)
+		}
+	}
+}
+
+func TestKernelsForStoredCodesCompile(t *testing.T) {
+	nvrtc := openNVRTC(t)
+	for _, card := range []string{"sm_80", "sm_90a"} {
+		compiled := map[string]bool{}
+		for _, name := range []string{"compressed-fp8-blocks", "compressed-act-order"} {
+			for spec := range lowerQuantized(t, name, card).kernels {
+				if wanted := spec.entry == "gather" || strings.Contains(spec.prelude, "#define FORMAT 4\n"); !wanted || compiled[spec.entry] {
+					continue
+				}
+				compiled[spec.entry] = true
+				if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), newCompiler(nvrtc, cards[card], Options{}).options); err != nil || log != "" {
+					t.Errorf("%s for %s: %v %s", spec.entry, card, err, log)
+				}
+			}
+		}
+		if !compiled["gather"] || !compiled["gemv"] || !compiled["gemm"] || !compiled["pack_matrix"] {
+			t.Errorf("%s: compiled only %v", card, compiled)
+		}
+	}
+}
