@@ -262,5 +262,8 @@ func (r *runner) closeStream() error {
 			stream.DestroyEvent(event)
 		}
 	}
+	if card := r.pass.peers.oneCard; card != nil {
+		card.destroy(stream)
+	}
 	return stream.Close()
 }
