@@ -47,7 +47,6 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 		{"--tp-size 2 --pp-size 2 --cp-size 2", []int{0, 1, 2, 3, 4, 5, 6, 7}, 8},
 		{"--tp-size 2 --pp-size 2 --device-ids 4,5,6,7", []int{4, 5, 6, 7}, 4},
 		{"--tp-size 2 --cp-size 2 --device-ids 6,3", []int{6, 3, 6, 3}, 2},
-		{"--tp-size 2 --pp-size 2 --cp-size 2 --device-ids 5", []int{5, 5, 5, 5, 5, 5, 5, 5}, 1},
 		{"--tp-size 4 --gpus-per-node 1", []int{0, 0, 0, 0}, 1},
 	} {
 		log, err := run(c.flags)

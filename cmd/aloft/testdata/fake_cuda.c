@@ -40,7 +40,7 @@ MAKE(cuGraphInstantiateWithFlags)
 USE(cuModuleUnload) USE(cuFuncSetAttribute) USE(cuStreamSynchronize) USE(cuStreamDestroy_v2) USE(cuStreamBeginCapture_v2)
 USE(cuEventSynchronize) USE(cuEventDestroy_v2) USE(cuGraphDestroy) USE(cuGraphExecDestroy) USE(cuMemFree_v2)
 USE(cuMemsetD8Async) USE(cuMemcpyHtoDAsync_v2) USE(ncclCommAbort)
-USE_TWO(cuEventRecord) USE_TWO(cuStreamWaitEvent) USE_TWO(cuGraphUpload) USE_TWO(cuGraphLaunch)
+USE_TWO(cuEventRecord) USE_TWO(cuGraphUpload) USE_TWO(cuGraphLaunch)
 
 int nvrtcVersion(int* major, int* minor) {
   const int version = setting("FAKE_NVRTC", 13000);

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -19,20 +18,18 @@ import (
 const ncclReserveBytes = 1 << 30
 
 // peers is a runner's way to the other ranks: NCCL or, since that refuses ranks that share a card,
-// copies on that card, or as a last resort host memory.
+// host memory.
 type peers struct {
 	all, tensorGroup *cu.Communicator
 	aborting         errgroup.Group
 	abort            func() // once
 	unwatch          func() bool
 
-	oneCard *oneCard
-
 	courier *op.Courier
 	out, in []byte
 }
 
-func (p *peers) sharesCard() bool { return p.oneCard != nil || p.courier != nil }
+func (p *peers) sharesCard() bool { return p.courier != nil }
 
 // meetPeers returns when all ranks have called it.
 func (r *runner) meetPeers() error {
@@ -50,24 +47,12 @@ func (r *runner) meetPeers() error {
 	if err != nil {
 		return err
 	}
-	processes, err := tellAll(config.Link, place.Ranks, []byte(processToken))
-	switch {
-	case err != nil:
-		return err
-	case distinct(cards) == place.Ranks:
-		return r.joinNCCL()
-	case distinct(cards) == 1 && distinct(processes) == 1 && place.Ranks <= maxOneCardRanks:
-		r.pass.peers.oneCard = newOneCard(r.pass.stream, place.Ranks)
-	default:
+	if len(slices.Compact(slices.Sorted(slices.Values(cards)))) < place.Ranks {
 		r.pass.peers.courier = &op.Courier{Link: config.Link, Place: place, DType: config.DType}
+		return nil
 	}
-	return nil
+	return r.joinNCCL()
 }
-
-// processToken tells processes apart, which their ids do not across containers.
-var processToken = rand.Text()
-
-func distinct(names []string) int { return len(slices.Compact(slices.Sorted(slices.Values(names)))) }
 
 // tellAll returns every rank's data, which are of one length.
 func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {

@@ -262,8 +262,5 @@ func (r *runner) closeStream() error {
 			stream.DestroyEvent(event)
 		}
 	}
-	if card := r.pass.peers.oneCard; card != nil {
-		card.destroy(stream)
-	}
 	return stream.Close()
 }
