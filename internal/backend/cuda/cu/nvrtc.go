@@ -50,7 +50,7 @@ func (n *NVRTC) Compile(source string, files map[string]string, options []string
 		err = errors.Join(err, n.library.call("nvrtcDestroyProgram", &program))
 	}()
 
-	compileErr := n.library.call("nvrtcCompileProgram", program, len(options), options)
+	compileErr := keepingSignalHandlers(func() error { return n.library.call("nvrtcCompileProgram", program, len(options), options) })
 	logBytes, err := n.result(program, "ProgramLog")
 	log = strings.TrimSpace(unix.ByteSliceToString(logBytes))
 	if err := errors.Join(compileErr, err); err != nil {
