@@ -70,6 +70,7 @@ func (seq *sequence) adapted(place int) *sequence {
 
 func (m model) buildAdapted(tr *trial) {
 	m.record(tr)
+	tr.slack *= 2 // adapters enlarge q and k, so that attention magnifies their rounding more
 	tr.litter(2, tr.randomTokens(tr.config.BlockSize))
 	tr.adaptedRows(16)
 }
