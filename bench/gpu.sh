@@ -25,29 +25,31 @@ start() {
   rm -r "$ALOFT_CACHE_DIR"
 }
 
-bf16() { measure llama-3.1-8b "128/128/5/1 2048/1/20/1 768/512/64/0 768/512/256/0 128/128/6000/0"; }
+bf16() { measure llama-3.1-8b "128/128/3/1 2048/1/10/1 768/512/64/0 768/512/256/0 128/128/3200/0"; }
 
 quantized() {
-  measure llama-3.1-8b "128/128/5/1 128/128/6000/0 1000/1000/1000/0 2048/128/800/0" "${fp8[@]}"
-  measure llama-3.1-8b "128/128/5/1 128/128/16/0 128/128/64/0" --quantization int4
-  measure llama-3.1-8b "128/128/5/1 128/128/16/0 128/128/64/0" --quantization int8
+  measure llama-3.1-8b "128/128/3/1 1000/1000/1000/0 128/128/6000/0 2048/128/800/0" "${fp8[@]}"
+  measure llama-3.1-8b 128/128/3/1 --quantization int4
 }
 
-# Each long case has about as many requests as the cache holds at once.
-others() {
-  measure llama-3.1-8b "128/2048/480/0 2048/2048/256/0 20000/2000/47/0" "${fp8[@]}"
-  measure llama-3.2-1b "128/128/5/1 128/128/16000/0"
-  measure qwen3-8b "128/128/3/1 128/128/256/0"
-  measure qwen3-30b-a3b "128/128/3/1 128/128/256/0"
-  measure gemma-2-9b "128/128/3/1 128/128/256/0"
+families() {
+  measure llama-3.2-1b "128/128/3/1 128/128/6000/0"
+  for shape in qwen3-8b gemma-2-9b qwen3-30b-a3b; do measure "$shape" "128/128/2/1 128/128/256/0"; done
 }
 
 options() {
-  measure llama-3.1-8b "128/128/2/1 128/128/1024/256" --deterministic
-  measure llama-3.1-8b "128/128/1024/256 128/128/64/0"
+  measure llama-3.1-8b "128/128/512/256 128/128/64/0"
+  measure llama-3.1-8b 128/128/512/256 --temperature 0.8 --top-p 0.9 --repetition-penalty 1.1 --frequency-penalty 0.1
   measure llama-3.1-8b 128/128/64/0 --loras 8 --lora-rank 16
-  measure llama-3.1-8b 128/128/1024/256 --temperature 0.8 --top-p 0.9 --repetition-penalty 1.1 --frequency-penalty 0.1
+  measure llama-3.1-8b "128/128/2/1 128/128/1024/256" --deterministic
 }
 
-[ $# -gt 0 ] || set -- start bf16 quantized others options
+# Each case has about as many requests as the cache holds at once.
+long() { measure llama-3.1-8b "128/2048/480/0 2048/2048/256/0 20000/2000/47/0" "${fp8[@]}"; }
+
+integers() {
+  for format in int4 int8; do measure llama-3.1-8b "128/128/3/1 128/128/16/0 128/128/64/0" --quantization "$format"; done
+}
+
+[ $# -gt 0 ] || set -- start bf16 quantized families options long integers
 for part; do "$part"; done

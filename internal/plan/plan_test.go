@@ -258,3 +258,26 @@ func TestTextNamesEverySetup(t *testing.T) {
 		t.Errorf("%d fit, in\n%v", len(r.Fits), r)
 	}
 }
+
+// These shapes had no part in the fit. The figures are aloft bench's, at 128/128 in bfloat16.
+func TestAgreesWithTheH100OnOtherShapes(t *testing.T) {
+	const memory, speed = 0.03, 0.25
+	for shape, measured := range map[string]struct{ kvTokens, bytes, firstToken, token, step, throughput float64 }{
+		"qwen3-8b":   {426_816, 80.90e9, 6.63, 4.99, 10.69, 15_645},
+		"gemma-2-9b": {176_000, 81.03e9, 8.96, 6.40, 16.01, 11_273},
+	} {
+		best := answer(t, Question{Model: "../../bench/shapes/" + shape + ".json", Machine: named(t, "h100", 1, 0), Load: Load{128, 128, 256}}).Best
+		for _, c := range []struct{ got, want, tolerance float64 }{
+			{float64(best.KVTokens), measured.kvTokens, memory},
+			{float64(best.DeviceBytes), measured.bytes, memory},
+			{best.Predicted.FirstTokenMS, measured.firstToken, speed},
+			{best.Predicted.TokenMS, measured.token, speed},
+			{best.Predicted.StepMS, measured.step, speed},
+			{best.throughput(), measured.throughput, speed},
+		} {
+			if !(math.Abs(c.got/c.want-1) <= c.tolerance) {
+				t.Errorf("%s: predicted %v, and measured %v", shape, c.got, c.want)
+			}
+		}
+	}
+}
