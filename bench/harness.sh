@@ -2,6 +2,7 @@
 # Checks aloft test itself, for the figures in docs/testing.md. It sets no clocks.
 # Usage: bench/harness.sh ALOFT memory
 #        bench/harness.sh ALOFT gate COUNT [MODEL [OUTPUT_LEN]]
+# shellcheck disable=SC2016 # it writes scripts, whose variables are theirs to expand
 set -euo pipefail
 aloft=$(realpath "$1")
 out=$(mktemp -d)

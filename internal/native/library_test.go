@@ -87,7 +87,7 @@ func TestOpenPrefersTheNewestAndLoadsItsCompanion(t *testing.T) {
 		t.Errorf("got %d, want 13 (-1: it could not open its companion)", got)
 	}
 	for major, want := range map[int]int{11: 12, 12: 12, 13: 13, 14: 13} {
-		if got := answer(t, probe.ForCUDA(major)); int(got) != want {
+		if got := answer(t, probe.ForCUDA(major)); got != want {
 			t.Errorf("a driver for CUDA %d got version %d, want %d", major, got, want)
 		}
 	}
