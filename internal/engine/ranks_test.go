@@ -131,8 +131,8 @@ func TestEveryLayoutOfAGroupedLlama(t *testing.T) {
 }
 
 func TestEveryLayoutOfGPT2(t *testing.T) {
-	if os.Getenv("ALOFT_TEST_MODELS") == "" || testing.Short() {
-		t.Skip("set ALOFT_TEST_MODELS to download gpt2")
+	if os.Getenv("ALOFT_TEST_LARGE_MODELS") == "" {
+		t.Skip("set ALOFT_TEST_LARGE_MODELS to load gpt2 in every layout, which takes minutes")
 	}
 	everyLayout(t, "openai-community/gpt2", func(l world.Layout) bool { return 12%(l.TP*l.CP) == 0 })
 }
