@@ -2,12 +2,12 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"math"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft/aloft/internal/sched"
 )
@@ -67,21 +67,20 @@ func TestSmallCacheLowersTheContextOpenly(t *testing.T) {
 	}
 }
 
-// BenchmarkFirstToken compares a short prompt with a long one of which all but as much is cached.
+// BenchmarkFirstToken times in turn a short prompt, and a long one of which all but as much is cached.
 func BenchmarkFirstToken(b *testing.B) {
-	const fresh = 64
+	const fresh, cached = 64, 2000
 	e := open(b, "../../bench/shapes/llama-3.2-1b.json", Options{Device: "auto"})
-	seed := uint64(0)
-	for _, cached := range []int{0, 2000} {
-		prefix := randomPrompt(0, cached)
-		b.Run(fmt.Sprint("cached=", cached), func(b *testing.B) {
-			run := func() {
-				seed++
-				complete(b, e, exactly(1, slices.Concat(prefix, randomPrompt(seed, fresh))))
-			}
-			for run(); b.Loop(); {
-				run()
-			}
-		})
+	seed, prefix := uint64(0), randomPrompt(0, cached)
+	after := func(prefix []int32) float64 {
+		seed++
+		start := time.Now()
+		complete(b, e, exactly(1, slices.Concat(prefix, randomPrompt(seed, fresh))))
+		return time.Since(start).Seconds()
 	}
+	var ratios []float64
+	for after(prefix); b.Loop(); {
+		ratios = append(ratios, after(prefix)/after(nil))
+	}
+	reportMedian(b, ratios, "times")
 }
