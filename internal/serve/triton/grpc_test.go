@@ -163,7 +163,7 @@ func TestKeysTLSAndLimits(t *testing.T) {
 	}
 }
 
-// BenchmarkStream sets gRPC beside the engine alone, on a small model and with the client on the same cores.
+// BenchmarkStream times in turn the engine alone and gRPC, on a small model and with the client on the same cores.
 func BenchmarkStream(b *testing.B) {
 	const requests, tokens = 16, 128
 	f := startWith(b, serve.Config{}, nil, func() ([]repository.Model, error) {
@@ -171,27 +171,30 @@ func BenchmarkStream(b *testing.B) {
 		model.Weights = "../../../bench/shapes/smollm2-135m.json"
 		return []repository.Model{model}, nil
 	})
-	run := func(name string, round func()) {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				round()
-			}
-			b.ReportMetric(float64(b.N*requests*tokens)/b.Elapsed().Seconds(), "tokens/s")
-		})
+	timed := func(round func()) float64 {
+		start := time.Now()
+		round()
+		return time.Since(start).Seconds()
 	}
-	run("engine", func() {
+	alone := func() {
 		var all sync.WaitGroup
 		for range requests {
 			all.Go(func() { f.greedy(b, tokens) })
 		}
 		all.Wait()
-	})
-	run("grpc", func() {
+	}
+	overGRPC := func() {
 		stream := f.send(b.Context())
 		for i := range requests {
 			_ = stream.Send(message(strconv.Itoa(i), tokens, on("streaming")))
 		}
 		_ = stream.CloseSend()
 		must(collect(stream))
-	})
+	}
+	var shares []float64
+	for alone(); b.Loop(); {
+		shares = append(shares, timed(alone)/timed(overGRPC))
+	}
+	slices.Sort(shares)
+	b.ReportMetric(100*shares[len(shares)/2], "%-kept")
 }
