@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
 
 	"github.com/dustin/go-humanize"
@@ -22,9 +23,15 @@ const MaxFileBytes = 1 << 30
 
 // ReadText reads at most limit bytes of text, which is UTF-8 unless a byte-order mark says otherwise.
 func ReadText(r io.Reader, limit int64) ([]byte, error) {
+	tooLong := fmt.Errorf("the input is longer than the limit of %s", humanize.IBytes(uint64(limit)))
+	if file, ok := r.(fs.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > limit {
+			return nil, tooLong
+		}
+	}
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
 	if int64(len(text)) > limit {
-		return nil, fmt.Errorf("the input is longer than the limit of %s", humanize.IBytes(uint64(limit)))
+		return nil, tooLong
 	}
 	return text, err
 }

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -74,6 +75,19 @@ func TestReadTakesFilesAsPeopleSaveThem(t *testing.T) {
 	}
 	if _, err := ReadText(strings.NewReader("12345"), 4); err == nil || !strings.Contains(err.Error(), "limit of 4 B") {
 		t.Errorf("past the limit: got %v", err)
+	}
+}
+
+func TestFilePastTheLimitIsRefusedUnread(t *testing.T) {
+	file, err := fstest.MapFS{"input": {Data: []byte("12345")}}.Open("input")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ReadText(file, 4); err == nil || !strings.Contains(err.Error(), "limit of 4 B") {
+		t.Errorf("past the limit: got %v", err)
+	}
+	if text, err := ReadText(file, 5); string(text) != "12345" {
+		t.Errorf("the refusal left %q, %v", text, err)
 	}
 }
 
