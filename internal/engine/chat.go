@@ -20,7 +20,7 @@ func (t *Text) ChatRequest(conversation reply.Conversation, addSpecial bool) (Re
 	if t.format == nil {
 		return Request{}, refuse("messages", "cannot be used: %v", cmp.Or(t.templateErr, errNoTemplate))
 	}
-	text, plan, err := t.format.Prepare(conversation)
+	text, plan, err := t.render(conversation)
 	if err != nil {
 		return Request{}, asFieldError(err)
 	}
@@ -29,6 +29,11 @@ func (t *Text) ChatRequest(conversation reply.Conversation, addSpecial bool) (Re
 		return Request{}, refuse("messages", "cannot be used: %v", err)
 	}
 	return Request{Prompt: prompt, Reply: plan}, nil
+}
+
+func (t *Text) render(conversation reply.Conversation) (string, reply.Plan, error) {
+	defer takeTurn(len(conversation.Messages))()
+	return t.format.Prepare(conversation)
 }
 
 func asFieldError(err error) error {

@@ -73,6 +73,7 @@ func (t *Text) Encode(text string, addSpecial bool) ([]int32, error) {
 	if len(text) > MaxTextBytes {
 		return nil, fmt.Errorf("the text is longer than the limit of %s", size(MaxTextBytes))
 	}
+	defer takeTurn(len(text))()
 	return t.Tokenizer.Encode(text, addSpecial)
 }
 
