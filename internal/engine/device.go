@@ -34,8 +34,9 @@ var devices = map[string]*device{
 		open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8448, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20,
 		ridge: 128,
 	},
+	// What a reused prefix has past its last whole block is computed again, and on a CPU each token shows.
 	"cpu": {
-		open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 32, kvFraction: 0.25, overheadBytes: 256 << 20,
+		open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 16, kvFraction: 0.25, overheadBytes: 256 << 20,
 		ridge: 8, isHost: true,
 	},
 }
