@@ -181,9 +181,17 @@ func loseRank(t *testing.T, mpirun []string, layout string, signal syscall.Signa
 	if err := cmd.Wait(); err == nil || time.Since(lost) > 10*time.Second {
 		t.Errorf("the launcher ended with %v after %v", err, time.Since(lost))
 	}
-	if status, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pidOf("0"))); err == nil && !strings.Contains(string(status), ") Z ") {
-		t.Errorf("rank 0 lives on: %s", status)
+	// The launcher does not wait for the kernel to finish with a rank that it has killed.
+	for !hasEnded(pidOf("0")) {
+		if time.Sleep(10 * time.Millisecond); time.Since(lost) > 10*time.Second {
+			t.Fatal("rank 0 lives on")
+		}
 	}
+}
+
+func hasEnded(pid int) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	return err != nil || strings.Contains(string(status), ") Z ")
 }
 
 func awaitReady(t *testing.T, stderr io.Reader) (url string) {

@@ -54,6 +54,7 @@ func (s *Server) RunWith(ctx context.Context, listener net.Listener, load func(c
 	_ = s.shutDown(context.WithoutCancel(ctx), grace) // Close takes what is left
 	for _, port := range s.ports {
 		port.Close()
+		port.Listener.Close() // Close does not know of it if Serve has yet to begin
 	}
 	for _, model := range s.Models() {
 		err = errors.Join(err, model.close())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"strings"
@@ -103,6 +104,26 @@ func TestLoadingEnds(t *testing.T) {
 	}
 	if err := broken.Wait(); err == nil || !strings.Contains(err.Error(), "absent") || !refusesConnections(broken) {
 		t.Errorf("with no model: %v", err)
+	}
+}
+
+func TestAPortThatNeverBeganToServeIsClosed(t *testing.T) {
+	listen := func() net.Listener {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			t.Fatal(err)
+		}
+		return listener
+	}
+	s, err := serve.New(serve.Config{Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	late, nothing := listen(), func(context.Context) error { return nil }
+	s.AddPort(serve.Port{Listener: late, Serve: nothing, Shutdown: nothing, Close: func() {}})
+	err = s.RunWith(t.Context(), listen(), func(context.Context) error { return io.ErrUnexpectedEOF })
+	if !errors.Is(err, io.ErrUnexpectedEOF) || !errors.Is(late.Close(), net.ErrClosed) {
+		t.Errorf("want the load's error and a closed port, and got %v", err)
 	}
 }
 
