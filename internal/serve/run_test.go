@@ -115,7 +115,7 @@ func TestAPortThatNeverBeganToServeIsClosed(t *testing.T) {
 		}
 		return listener
 	}
-	s, err := serve.New(serve.Config{Log: slog.New(slog.DiscardHandler)})
+	s, err := serve.New(serve.Config{Log: slog.New(slog.DiscardHandler), StallTimeout: time.Hour})
 	if err != nil {
 		t.Fatal(err)
 	}
