@@ -74,7 +74,7 @@ func mustAgree(t *testing.T, what, got, want string) {
 
 func TestProcessesAnswerAsOneRankDoes(t *testing.T) {
 	models := []string{tinyLlama}
-	if os.Getenv("ALOFT_TEST_MODELS") != "" {
+	if os.Getenv("ALOFT_TEST_LARGE_MODELS") != "" {
 		models = append(models, "openai-community/gpt2")
 	}
 	eachLauncher(t, func(t *testing.T, mpirun func(int) []string) {
