@@ -10,18 +10,37 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"os"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/sched"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
-// question is a request, with the text that it gave alone.
+// question is a request, with the text that it gave alone. With no answer, any text will do.
 type question struct{ path, fields, answer string }
+
+// features are the fields that the questions take in turn.
+var features = []string{
+	`"top_k": 0`,
+	`"model": "qv"`,
+	`"model": "rslora", "top_p": 0.8, "min_p": 0.01`,
+	`"model": "patterns", "guided_regex": "[a-z]{40}"`,
+	`"guided_json": {"type": "array", "items": {"type": "integer"}, "minItems": 20}`,
+	`"n": 3, "top_k": 20`,
+	`"repetition_penalty": 1.3, "frequency_penalty": 0.5, "no_repeat_ngram_size": 2, "bad_words": ["e"]`,
+	`"logit_bias": {"70": 100}, "stop": ["never"], "priority": 1`, // repeats, which lookup drafts
+	`"draft_ids": [70, 71, 72], "cache_salt": "pepper"`,
+	`"use_beam_search": true, "best_of": 2`,
+	`"logprobs": true`,
+}
 
 // TestSoak runs at its full size, 100,000 requests on 1,000 connections, if ALOFT_TEST_SOAK is set.
 func TestSoak(t *testing.T) {
@@ -29,38 +48,86 @@ func TestSoak(t *testing.T) {
 	if os.Getenv("ALOFT_TEST_SOAK") != "" {
 		connections, each = 1000, 100
 	}
-	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{Log: slog.New(slog.DiscardHandler)}})
-	questions := askAlone(t, s)
+	soakServer(t, engine.Options{Device: "cpu"}, connections, each, 0)
+}
+
+func TestSoakOnAGPU(t *testing.T) {
+	if _, err := cuda.BusIDs(); err != nil {
+		t.Skip(err)
+	}
+	var least time.Duration
+	if os.Getenv("ALOFT_TEST_SOAK") != "" {
+		least = 3 * time.Minute
+	}
+	t.Run("deterministic", func(t *testing.T) {
+		soakServer(t, engine.Options{Device: "cuda", Deterministic: true}, 1000, 10, least)
+	})
+	t.Run("graphs", func(t *testing.T) {
+		soakServer(t, engine.Options{Device: "cuda"}, 1000, 10, least)
+	})
+}
+
+// soakServer sends waves of requests for at least some time, to a server that is short of KV blocks and of places for adapters.
+func soakServer(t *testing.T, options engine.Options, connections, each int, least time.Duration) {
+	options.MaxBatchSize, options.MaxNumTokens, options.MaxSeqLen = 64, 128, 1024
+	options.Policy.Capacity, options.Speculation.Lookup, options.LoRA.MaxLoRAs = sched.MaxUtilization, true, 2
+	options.KVCache = engine.KVCacheOptions{Tokens: 1280, TokensPerBlock: 16, HostBytes: 16 << 20}
+	for _, name := range []string{"qv", "rslora", "patterns"} {
+		options.LoRA.Adapters = append(options.LoRA.Adapters, engine.NamedAdapter{Name: name, Dir: "../../testdata/adapters/llama-" + name})
+	}
+	s := servetest.Start(t, llama, servetest.Options{Engine: options, Config: serve.Config{Log: slog.New(slog.DiscardHandler)}})
+	questions := askAlone(t, s, options.Device == "cpu" || options.Deterministic)
 
 	// The first wave grows what is grown once: pools, the runtime's spare goroutines, the prefix index.
 	idleGoroutines := settle(t, s, runtime.NumGoroutine())
-	soak(t, s, questions, connections, each/10)
+	soak(t, s, questions, connections, min(each, 10))
 	settle(t, s, idleGoroutines)
-	idleHeap := liveHeap()
-	soak(t, s, questions, connections, each)
+	idleHeap, sent := liveHeap(), 0
+	for start := time.Now(); sent == 0 || time.Since(start) < least && !t.Failed(); sent += connections * each {
+		soak(t, s, questions, connections, each)
+	}
 	goroutines, heap := settle(t, s, idleGoroutines), liveHeap()
 
-	t.Logf("after %d requests: %d goroutines and %d KiB of heap, from %d and %d", connections*each, goroutines, heap>>10, idleGoroutines, idleHeap>>10)
+	t.Logf("after %d requests: %d goroutines and %d KiB of heap, from %d and %d", sent, goroutines, heap>>10, idleGoroutines, idleHeap>>10)
 	if heap > idleHeap+2<<20 {
 		t.Errorf("the heap grew from %d to %d bytes", idleHeap, heap)
 	}
-	if metrics := s.Get("/metrics").Text(); strings.Contains(metrics, `status="5`) || !strings.Contains(metrics, `status="499"`) {
+	metrics := s.Get("/metrics").Text()
+	if strings.Contains(metrics, `status="5`) || !strings.Contains(metrics, `status="499"`) {
 		t.Errorf("want no 5xx, and some clients that left, in\n%s", metrics)
+	}
+	for _, counter := range []string{"pauses", "kv_blocks_evicted", "prompt_tokens_cached", "draft_tokens_accepted"} {
+		if !regexp.MustCompile(`aloft_` + counter + `_total\S* [1-9]`).MatchString(metrics) {
+			t.Errorf("the soak had no %s", counter)
+		}
 	}
 }
 
-func askAlone(t *testing.T, s *servetest.Server) (questions []question) {
+func askAlone(t *testing.T, s *servetest.Server, repeatable bool) (questions []question) {
 	t.Helper()
 	for i := range 200 {
 		text := strings.Repeat("we sail at dawn ", i%9) + fmt.Sprint(i) // some share cached blocks
+		feature := features[i%len(features)]
 		q := question{path: completions, fields: fmt.Sprintf(`"prompt": %q`, text)}
 		if i%2 == 0 {
 			q = question{path: "/v1/chat/completions", fields: fmt.Sprintf(`"messages": [{"role": "user", "content": %q}]`, text)}
+		} else {
+			feature = strings.Replace(feature, `"logprobs": true`, `"logprobs": 5, "echo": true`, 1)
 		}
-		q.fields += fmt.Sprintf(`, "seed": %d, "temperature": %d, "max_tokens": %d, "ignore_eos": true`, i, i%3, 4+i%7)
-		var err error
-		if q.answer, err = textOf(s.Post(q.path, "{"+q.fields+"}").Text()); err != nil || q.answer == "" {
-			t.Fatalf("%+v: %v", q, err)
+		if !strings.Contains(feature, "guided") {
+			feature += `, "ignore_eos": true`
+		}
+		if !strings.Contains(feature, "beam") {
+			feature += fmt.Sprintf(`, "seed": %d, "temperature": %d`, i, i%3)
+		}
+		q.fields += fmt.Sprintf(`, "max_tokens": %d, %s`, 4+i%7, feature)
+		body := s.Post(q.path, "{"+q.fields+"}").Text()
+		answer, err := textOf(body)
+		if err != nil {
+			t.Fatalf("%s: %s %v", q.fields, body, err)
+		}
+		if repeatable {
+			q.answer = answer
 		}
 		questions = append(questions, q)
 	}
@@ -90,11 +157,11 @@ func ask(ctx context.Context, client *http.Client, url string, q question, turn 
 	body, wantStatus := fmt.Sprintf(`{%s, "stream": %t}`, q.fields, random.IntN(2) == 0), http.StatusOK
 	switch turn % 10 {
 	case 0:
-		body = body[:len(body)-1] + `, "max_tokens": 3000}`
+		body = body[:len(body)-1] + `, "max_tokens": 800}`
 		delay := time.Duration(random.ExpFloat64() * float64(100*time.Millisecond))
 		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { time.AfterFunc(delay, leave) }})
 	case 1:
-		spoilt := []string{body[:random.IntN(len(body))], "\xff" + body, strings.Replace(body, `"seed": `, `"top_k": -7`, 1), `{"prompt": [320]}`}
+		spoilt := []string{body[:random.IntN(len(body))], "\xff" + body, strings.Replace(body, `"max_tokens": `, `"max_tokens": -`, 1), `{"prompt": [320]}`}
 		body, wantStatus = spoilt[random.IntN(len(spoilt))], http.StatusBadRequest
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, url+q.path, strings.NewReader(body))
@@ -115,18 +182,20 @@ func ask(ctx context.Context, client *http.Client, url string, q question, turn 
 	case response.StatusCode != wantStatus:
 		return fmt.Errorf("%s: %s %s", body, response.Status, whole)
 	}
-	if text, err := textOf(string(whole)); wantStatus == http.StatusOK && (err != nil || text != q.answer) {
+	if text, err := textOf(string(whole)); wantStatus == http.StatusOK && (err != nil || q.answer != "" && text != q.answer) {
 		return fmt.Errorf("%s: got %s, want %q", body, whole, q.answer)
 	}
 	return nil
 }
 
-// textOf joins the text of a response, streamed or not.
+// textOf joins the text of a response, streamed or not, choice after choice.
 func textOf(body string) (string, error) {
-	var text strings.Builder
+	texts := make([]string, 3)
 	for event := range strings.SplitSeq(strings.TrimSuffix(body, "\n\ndata: [DONE]\n\n"), "\n\n") {
 		var chunk struct {
-			Choices [1]struct {
+			Error   any
+			Choices []struct {
+				Index          int
 				Text           string
 				Message, Delta struct{ Content string }
 			}
@@ -134,10 +203,14 @@ func textOf(body string) (string, error) {
 		if err := json.Unmarshal([]byte(strings.TrimPrefix(event, "data: ")), &chunk); err != nil {
 			return "", err
 		}
-		choice := chunk.Choices[0]
-		text.WriteString(choice.Text + choice.Message.Content + choice.Delta.Content)
+		if chunk.Error != nil {
+			return "", fmt.Errorf("%v", chunk.Error)
+		}
+		for _, choice := range chunk.Choices {
+			texts[choice.Index] += choice.Text + choice.Message.Content + choice.Delta.Content
+		}
 	}
-	return text.String(), nil
+	return strings.Join(texts, ""), nil
 }
 
 // settle waits until no block is held and no more goroutines are left than a number, and counts them.

@@ -18,7 +18,7 @@ import (
 	"github.com/aloft/aloft/internal/serve/web"
 )
 
-// Options says what to serve. The model is called tiny, and runs on the CPU.
+// Options says what to serve. The model is called tiny, and by default runs on the CPU.
 type Options struct {
 	serve.Config
 	Engine engine.Options
@@ -46,7 +46,7 @@ func Start(tb testing.TB, model string, o Options) *Server {
 		tb.Fatal(err)
 	}
 	s := &Server{Client: NewClient(tb, "http://"+listener.Addr().String())}
-	o.ModelName, o.StallTimeout, o.Engine.Device = "tiny", cmp.Or(o.StallTimeout, time.Hour), "cpu"
+	o.ModelName, o.StallTimeout, o.Engine.Device = "tiny", cmp.Or(o.StallTimeout, time.Hour), cmp.Or(o.Engine.Device, "cpu")
 	o.Log = cmp.Or(o.Log, slog.New(slog.NewJSONHandler(&s.log, nil)))
 	if s.Server, err = serve.New(o.Config); err != nil {
 		tb.Fatal(err)
