@@ -47,6 +47,7 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 		{"--tp-size 2 --pp-size 2 --cp-size 2", []int{0, 1, 2, 3, 4, 5, 6, 7}, 8},
 		{"--tp-size 2 --pp-size 2 --device-ids 4,5,6,7", []int{4, 5, 6, 7}, 4},
 		{"--tp-size 2 --cp-size 2 --device-ids 6,3", []int{6, 3, 6, 3}, 2},
+		{"--tp-size 2 --pp-size 2 --cp-size 2 --device-ids 5", []int{5, 5, 5, 5, 5, 5, 5, 5}, 1},
 		{"--tp-size 4 --gpus-per-node 1", []int{0, 0, 0, 0}, 1},
 	} {
 		log, err := run(c.flags)
@@ -71,6 +72,13 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 func TestARankThatCannotJoinNCCLEndsTheOthers(t *testing.T) {
 	log, err := fakeCards(t)("--tp-size 4", "env", "FAKE_FAILING_RANK=2")
 	if err == nil || !strings.Contains(log, "rank 2: ncclCommInitRank: fake failure") {
+		t.Error(err, log)
+	}
+}
+
+func TestAFaultOfNCCLEndsAStepThatHangs(t *testing.T) {
+	log, err := fakeCards(t)("--tp-size 2", "env", "FAKE_BROKEN_NETWORK=1")
+	if err == nil || !strings.Contains(log, "NCCL: fake failure (status 6)") {
 		t.Error(err, log)
 	}
 }

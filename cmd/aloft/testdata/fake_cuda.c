@@ -3,6 +3,9 @@
 //   FAKE_DRIVER, FAKE_NVRTC   their versions, such as 13000
 //   FAKE_ONLY_CARD            the one card that the process sees, as under a batch system
 //   FAKE_FAILING_RANK         it fails to join NCCL, and the others wait for it
+//   FAKE_BROKEN_NETWORK       steps hang until NCCL is aborted, and it reports a fault when asked
+#define _DEFAULT_SOURCE
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,9 +41,9 @@ SUCCEED(nvrtcGetProgramLog) SUCCEED(nvrtcGetCUBIN) SUCCEED(ncclGroupStart) SUCCE
 MAKE(cuMemAlloc_v2) MAKE(cuModuleLoadData) MAKE(cuModuleGetFunction) MAKE(cuStreamCreate) MAKE(cuEventCreate)
 MAKE(cuGraphInstantiateWithFlags)
 USE(cuModuleUnload) USE(cuFuncSetAttribute) USE(cuStreamSynchronize) USE(cuStreamDestroy_v2) USE(cuStreamBeginCapture_v2)
-USE(cuEventSynchronize) USE(cuEventDestroy_v2) USE(cuGraphDestroy) USE(cuGraphExecDestroy) USE(cuMemFree_v2)
-USE(cuMemsetD8Async) USE(cuMemcpyHtoDAsync_v2) USE(ncclCommAbort)
-USE_TWO(cuEventRecord) USE_TWO(cuGraphUpload) USE_TWO(cuGraphLaunch)
+USE(cuEventDestroy_v2) USE(cuGraphDestroy) USE(cuGraphExecDestroy) USE(cuMemFree_v2)
+USE(cuMemsetD8Async) USE(cuMemcpyHtoDAsync_v2)
+USE_TWO(cuEventRecord) USE_TWO(cuStreamWaitEvent) USE_TWO(cuGraphUpload) USE_TWO(cuGraphLaunch)
 
 int nvrtcVersion(int* major, int* minor) {
   const int version = setting("FAKE_NVRTC", 13000);
@@ -87,6 +90,14 @@ int ncclCommInitRank(Handle* communicator, int ranks, struct Id id, int rank) {
 int ncclCommSplit(Handle whole, int group, int rank, Handle* part) {
   fprintf(stderr, "fake: rank %d in group %d\n", rank, group);
   return OWN(whole) | make(part);
+}
+
+static _Atomic int hanging, aborted;
+int ncclCommGetAsyncError(Handle, int* status) { return *status = hanging ? 6 : 0, 0; }
+int ncclCommAbort(Handle communicator) { return atomic_store(&aborted, 1), OWN(communicator); }
+int cuEventSynchronize(Handle event) {
+  for (; getenv("FAKE_BROKEN_NETWORK") && !aborted; usleep(1000)) hanging = 1;
+  return OWN(event);
 }
 
 int ncclAllReduce(Handle in, Handle out, size_t, int, int, Handle communicator, Handle stream) {

@@ -11,9 +11,12 @@ type collective struct {
 	plan    *plan
 	out, in buffer
 	copy    kernel[copyParams]
+	add     kernel[addParams]
 
 	sends, receives []cu.Transfer
 }
+
+const octetBytes = 16
 
 type copyParams struct {
 	from, to                     cu.Ptr
@@ -23,6 +26,7 @@ type copyParams struct {
 func (p *plan) lowerCollective(o *op.Collective) {
 	c := &collective{Collective: o, plan: p, in: p.buffers.of[o.In]}
 	c.copy = need[copyParams](p, kernelSpec{file: "copy_rows.cu", entry: "copy_rows"}, nil)
+	c.add = need[addParams](p, kernelSpec{file: "add_ranks.cu", entry: "add_ranks"}, constants{"MAX_RANKS": maxOneCardRanks})
 	if o.Out != nil {
 		c.out = p.buffers.place(o.Out)
 	}
@@ -34,7 +38,9 @@ func (p *plan) lowerCollective(o *op.Collective) {
 
 func (c *collective) launch(ps *pass) {
 	switch peers := &ps.peers; {
-	case peers.sharesCard():
+	case peers.oneCard != nil:
+		peers.oneCard.run(c, ps)
+	case peers.courier != nil:
 		c.throughHost(ps)
 	case c.Kind != op.Sum:
 		c.exchange(ps)
@@ -116,7 +122,7 @@ func (c *collective) exchange(ps *pass) {
 }
 
 func (c *collective) copyRows(ps *pass, to, from rectangle) {
-	const threads, octetBytes = 256, 16
+	const threads = 256
 	if from.bytes() > 0 && to != from {
 		ps.stream.Fence()
 		c.copy.launch(ps.stream, cu.Grid{X: from.rows, Threads: threads},

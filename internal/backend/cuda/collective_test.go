@@ -29,7 +29,7 @@ func TestEveryRankLowers(t *testing.T) {
 			t.Errorf("rank %d has %d collectives and the output %v", rank, len(p.collectives), p.output)
 		}
 		for spec := range p.kernels {
-			if rank > 0 || spec.entry != "copy_rows" {
+			if rank > 0 || spec.entry != "copy_rows" && spec.entry != "add_ranks" {
 				continue
 			}
 			if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), newCompiler(nvrtc, h, Options{}).options); err != nil || log != "" {

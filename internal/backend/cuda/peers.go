@@ -1,12 +1,14 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"os"
 	"slices"
-	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,22 +16,29 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// ncclReserveBytes is left for the buffers of two communicators, which NCCL allocates.
-const ncclReserveBytes = 1 << 30
+const (
+	// ncclReserveBytes is left for the buffers of two communicators, which NCCL allocates.
+	ncclReserveBytes = 1 << 30
+	ncclPollInterval = 500 * time.Millisecond
+)
 
 // peers is a runner's way to the other ranks: NCCL or, since that refuses ranks that share a card,
-// host memory.
+// copies on that card, or as a last resort host memory.
 type peers struct {
 	all, tensorGroup *cu.Communicator
-	aborting         errgroup.Group
-	abort            func() // once
-	unwatch          func() bool
+	watching         errgroup.Group
+
+	// healthy ends when a rank or NCCL fails. It is nil for a lone rank.
+	healthy context.Context
+	fail    context.CancelCauseFunc
+
+	oneCard *oneCard
 
 	courier *op.Courier
 	out, in []byte
 }
 
-func (p *peers) sharesCard() bool { return p.courier != nil }
+func (p *peers) sharesCard() bool { return p.oneCard != nil || p.courier != nil }
 
 // meetPeers returns when all ranks have called it.
 func (r *runner) meetPeers() error {
@@ -37,6 +46,7 @@ func (r *runner) meetPeers() error {
 	if place.Ranks <= 1 {
 		return nil
 	}
+	r.pass.peers.healthy, r.pass.peers.fail = context.WithCancelCause(config.Link.Context())
 	uuid, err := r.device.UUID()
 	if err != nil {
 		return err
@@ -47,12 +57,24 @@ func (r *runner) meetPeers() error {
 	if err != nil {
 		return err
 	}
-	if len(slices.Compact(slices.Sorted(slices.Values(cards)))) < place.Ranks {
+	processes, err := tellAll(config.Link, place.Ranks, []byte(processToken))
+	switch {
+	case err != nil:
+		return err
+	case distinct(cards) == place.Ranks:
+		return r.joinNCCL()
+	case distinct(cards) == 1 && distinct(processes) == 1 && place.Ranks <= maxOneCardRanks:
+		r.pass.peers.oneCard = newOneCard(r.pass.stream, place.Ranks)
+	default:
 		r.pass.peers.courier = &op.Courier{Link: config.Link, Place: place, DType: config.DType}
-		return nil
 	}
-	return r.joinNCCL()
+	return nil
 }
+
+// processToken tells processes apart, which their ids do not across containers.
+var processToken = rand.Text()
+
+func distinct(names []string) int { return len(slices.Compact(slices.Sorted(slices.Values(names)))) }
 
 // tellAll returns every rank's data, which are of one length.
 func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {
@@ -95,14 +117,7 @@ func (r *runner) joinNCCL() error {
 	if err != nil {
 		return err // an abort could free what an abandoned call still uses
 	}
-	// A kernel that waits for a lost rank would hold the stream for ever. An abort may wait for the
-	// other communicator's kernel, so the two run side by side.
-	p.abort = sync.OnceFunc(func() {
-		for _, c := range []*cu.Communicator{p.tensorGroup, p.all} {
-			p.aborting.Go(func() error { return r.device.Do(c.Abort) })
-		}
-	})
-	p.unwatch = context.AfterFunc(config.Link.Context(), p.abort)
+	p.watching.Go(func() error { return p.watchNCCL(r.device) })
 	// NCCL connects and allocates at the first use of each algorithm, which it chooses by size. That
 	// must happen neither inside a graph nor once requests run.
 	for _, tokens := range []int{r.plan.maxRows(), 1} {
@@ -117,7 +132,7 @@ func (r *runner) joinNCCL() error {
 // unlessPeersFail abandons join when another rank fails: NCCL would wait for that rank for ever.
 func (r *runner) unlessPeersFail(join func() (*cu.Communicator, error)) (*cu.Communicator, error) {
 	var joined *cu.Communicator
-	done, world := make(chan error, 1), r.plan.config.Link.Context()
+	done, world := make(chan error, 1), r.pass.peers.healthy
 	go func() {
 		done <- r.device.Do(func() (err error) {
 			joined, err = join()
@@ -132,10 +147,30 @@ func (r *runner) unlessPeersFail(join func() (*cu.Communicator, error)) (*cu.Com
 	}
 }
 
-// heedPeers fails the stream once any rank has failed: an aborted collective ends as if it had worked.
-func (p *plan) heedPeers(stream *cu.Stream) {
-	if p.place.Ranks > 1 {
-		stream.Fail(context.Cause(p.config.Link.Context()))
+// watchNCCL aborts the communicators after any failure, since a kernel that waits for a lost rank
+// would hold the stream for ever. NCCL tells of a broken connection only when it is asked.
+func (p *peers) watchNCCL(device *cu.Device) error {
+	for poll := time.Tick(ncclPollInterval); p.healthy.Err() == nil; {
+		select {
+		case <-p.healthy.Done():
+		case <-poll:
+			if err := cmp.Or(p.all.Fault(), p.tensorGroup.Fault()); err != nil {
+				p.fail(err)
+			}
+		}
+	}
+	// An abort may wait for the other communicator's kernel, so the two run side by side.
+	var aborts errgroup.Group
+	for _, c := range []*cu.Communicator{p.tensorGroup, p.all} {
+		aborts.Go(func() error { return device.Do(c.Abort) })
+	}
+	return aborts.Wait()
+}
+
+// heed fails the stream after any failure: an aborted collective ends as if it had worked.
+func (p *peers) heed(stream *cu.Stream) {
+	if p.healthy != nil {
+		stream.Fail(context.Cause(p.healthy))
 	}
 }
 
@@ -151,10 +186,8 @@ func (p *plan) firstCollectives() (first []*collective) {
 
 // close follows the end of the stream's work and of its graphs.
 func (p *peers) close() error {
-	if p.abort == nil {
-		return nil
+	if p.fail != nil {
+		p.fail(nil)
 	}
-	p.unwatch()
-	p.abort()
-	return p.aborting.Wait()
+	return p.watching.Wait()
 }

@@ -163,7 +163,7 @@ func (r *runner) Submit(step *op.Step) error {
 func (r *runner) queue(step *op.Step, f *frame) {
 	ps, stream, g := &r.pass, r.pass.stream, r.graphFor(step.Rows)
 	ps.masked = step.Masked
-	r.plan.heedPeers(stream)
+	r.pass.peers.heed(stream)
 	r.encoder.encodeSlots(step)
 	r.makeRoom(&f.results, r.encoder.resultBytes(step.Rows))
 	r.encoder.encodeRows(step.Rows, g.batch, ps, f)
@@ -218,7 +218,7 @@ func (r *runner) Wait() (*op.Result, error) {
 }
 
 func (r *runner) fault() error {
-	r.plan.heedPeers(r.pass.stream)
+	r.pass.peers.heed(r.pass.stream)
 	if err := r.pass.stream.Err(); err != nil {
 		return fmt.Errorf("%s failed: %w", r.device.Name, err)
 	}
@@ -261,6 +261,9 @@ func (r *runner) closeStream() error {
 		for _, event := range append(f.profile.events, f.start, f.end) {
 			stream.DestroyEvent(event)
 		}
+	}
+	if card := r.pass.peers.oneCard; card != nil {
+		card.destroy(stream)
 	}
 	return stream.Close()
 }

@@ -65,6 +65,18 @@ func (c *Communicator) Split(group, rank int) (*Communicator, error) {
 	return part, nil
 }
 
+// Fault returns what has gone wrong in the background, such as a broken connection. It accepts nil.
+func (c *Communicator) Fault() error {
+	if c == nil {
+		return nil
+	}
+	var status int32
+	if err := c.library.call("ncclCommGetAsyncError", c.handle, &status); err != nil {
+		return err
+	}
+	return c.library.check("NCCL", uintptr(status))
+}
+
 // Abort frees the communicator without waiting for other ranks, and ends its kernels. It accepts nil.
 func (c *Communicator) Abort() error {
 	if c == nil {

@@ -152,6 +152,9 @@ func (s *Stream) DestroyEvent(e Event) {
 // Record places e after the work queued so far.
 func (s *Stream) Record(e Event) { s.call("cuEventRecord", e, s.handle) }
 
+// After holds back the stream's further work until the device has reached e, as last recorded.
+func (s *Stream) After(e Event) { s.call("cuStreamWaitEvent", s.handle, e, 0) }
+
 // WaitFor blocks until the device has reached e.
 func (s *Stream) WaitFor(e Event) { s.call("cuEventSynchronize", e) }
 
