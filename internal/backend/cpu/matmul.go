@@ -4,8 +4,10 @@ import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
 const (
 	// A product is cut so that a segment of one panel stays in the first-level cache while a block of
-	// rows goes past it, and that block's segment stays in the second level for the next panels.
-	segmentBytes = 18 << 10
+	// rows goes past it, and a band of that block's inputs stays in the second level for the next panels.
+	// Few rows have one band, so their weights are read in order, which memory serves fastest.
+	segmentBytes = 12 << 10
+	bandBytes    = 256 << 10
 	blockRows    = 128
 	blockColumns = 256
 	// streamColumns takes the place of blockColumns for a single tile of rows, to keep streams long.
@@ -42,7 +44,7 @@ type matmul struct {
 type cut struct {
 	rows                    int
 	blockRows, blockColumns int
-	segment                 int // inputs
+	segment, band           int // inputs
 	inStride                int // bytes of a row's segment
 	wide                    kernel.Wide
 }
@@ -53,6 +55,7 @@ func (w *weight) cut(rows int) cut {
 		c.blockColumns = blockColumns
 		c.segment = roundUp(ceilDiv(w.depth, ceilDiv(w.panelBytes, segmentBytes)), kernel.MaxGroup)
 	}
+	c.band = max(bandBytes/(c.blockRows*w.InputBytes(c.segment, w.group)), 1) * c.segment
 	if rows <= len(w.Wide) {
 		c.wide = w.Wide[rows-1]
 	}

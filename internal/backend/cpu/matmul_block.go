@@ -15,10 +15,12 @@ type block struct {
 	sums          []float32
 }
 
-// weights returns the block's panels from one of them on.
-func (b *block) weights(panel int) []byte { return b.part.packed[(b.panel+panel)*b.w.panelBytes:] }
+// weights returns the block's weights from one input of one panel on.
+func (b *block) weights(panel, input int) []byte {
+	return b.part.packed[(b.panel+panel)*b.w.panelBytes+b.w.PanelBytes(input, b.w.group):]
+}
 
-func (b *block) start() uintptr { return kernel.Address(b.weights(0)) }
+func (b *block) start() uintptr { return kernel.Address(b.weights(0, 0)) }
 
 // sumsOf returns a row's sums, without those of the part's padding.
 func (b *block) sumsOf(row int) []float32 {
@@ -52,7 +54,7 @@ func (b *block) aim(panel, input, depth int) {
 	w := b.w
 	*b.tile = kernel.Tile{
 		In: b.operand(b.row, input), InStride: b.inStride,
-		Weights: b.weights(panel)[w.PanelBytes(input, w.group):], Depth: depth, Group: w.group,
+		Weights: b.weights(panel, input), Depth: depth, Group: w.group,
 		Sums: b.sums[panel*w.Width:], SumStride: b.sumStride(),
 	}
 }
@@ -76,22 +78,26 @@ func (b *block) multiplyWide() int {
 func (b *block) multiplySegments(first int, next uintptr) {
 	w, tiles := b.w, b.w.TileCount(b.rows)
 	step := ceilDiv(w.panelBytes*kernel.Unroll, w.depth*tiles)
-	for input := 0; input < w.depth; input += b.segment {
-		depth := min(b.segment, w.depth-input)
+	for band := 0; band < w.depth; band += b.band {
+		end := min(band+b.band, w.depth)
 		for panel := first; panel < b.panels; panel++ {
-			b.aim(panel, input, depth)
-			switch here := kernel.Address(b.tile.Weights); {
-			case tiles == 1:
-				b.tile.Prefetch = here + streamAhead
-			case panel+1 < b.panels:
-				b.tile.Prefetch = here + uintptr(w.panelBytes)
-			case input+depth < w.depth:
-				b.tile.Prefetch = b.start() + uintptr(w.PanelBytes(input+depth, w.group))
-			default:
-				b.tile.Prefetch = next
+			for input := band; input < end; input += b.segment {
+				b.aim(panel, input, min(b.segment, end-input))
+				switch {
+				case tiles == 1:
+					b.tile.Prefetch = kernel.Address(b.tile.Weights) + streamAhead
+				case input+b.segment < end:
+					b.tile.Prefetch = kernel.Address(b.weights(panel, input+b.segment))
+				case panel+1 < b.panels:
+					b.tile.Prefetch = kernel.Address(b.weights(panel+1, band))
+				case end < w.depth:
+					b.tile.Prefetch = kernel.Address(b.weights(first, end))
+				default:
+					b.tile.Prefetch = next
+				}
+				b.tile.PrefetchStep = step
+				w.Multiply(b.tile, b.rows)
 			}
-			b.tile.PrefetchStep = step
-			w.Multiply(b.tile, b.rows)
 		}
 	}
 }
