@@ -3,12 +3,15 @@ package executor
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/sched"
 )
 
 func TestTimingsAndCounts(t *testing.T) {
@@ -198,4 +201,25 @@ func TestStalledTellsAHangFromIdleness(t *testing.T) {
 			t.Errorf("stalled for %v when idle, %v when hung and %v when busy", idle, hung, busy)
 		}
 	})
+}
+
+// A request's logits can come to gigabytes, and its adapter may have been unloaded.
+func TestAnIdleLoopKeepsNoRequest(t *testing.T) {
+	for name, policy := range map[string]sched.Policy{"default": {}, "separate": {Batching: sched.Separate}, "static": {Batching: sched.Static}} {
+		t.Run(name, func(t *testing.T) {
+			config := testConfig(vocab)
+			config.Policy, config.Speculation = policy, Speculation{Lookup: true, Ridge: 8}
+			onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+				var jobs []weak.Pointer[job]
+				for seed := range uint64(8) {
+					jobs = append(jobs, weak.Make(submit(t, e, Request{Prompt: prompt(seed, 20), MaxTokens: 4}).job))
+				}
+				time.Sleep(steps(100))
+				runtime.GC()
+				if kept := slices.DeleteFunc(jobs, func(j weak.Pointer[job]) bool { return j.Value() == nil }); len(kept) > 0 || e.Stats().FinishedRequests != 8 {
+					t.Errorf("%d of %d finished requests are still in memory", len(kept), e.Stats().FinishedRequests)
+				}
+			})
+		})
+	}
 }

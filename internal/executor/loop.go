@@ -40,6 +40,13 @@ type flight struct {
 	drafters []*drafter
 }
 
+// land lets go of a committed step's requests, which an idle loop would otherwise keep in memory.
+func (f *flight) land() {
+	f.Reset()
+	clear(f.drafters)
+	f.drafters = f.drafters[:0]
+}
+
 func newLoop(runner op.Runner, config Config) *loop {
 	cache := kv.New(config.Runner, config.Groups, !config.NoReuse)
 	return &loop{
@@ -96,6 +103,7 @@ func (l *loop) turn() error {
 		return err
 	}
 	f := &l.flights[l.oldest]
+	defer f.land()
 	l.commit(f, result.Scores)
 	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
 	if l.inFlight == 0 {
@@ -105,8 +113,6 @@ func (l *loop) turn() error {
 }
 
 func (l *loop) noteSteering(f *flight) {
-	clear(f.drafters)
-	f.drafters = f.drafters[:0]
 	for i := 0; l.steered > 0 && i < len(f.Sequences); i++ {
 		if q := f.Sequences[i]; choices(f.Step.Rows[i]) > 0 {
 			j := q.Request.Owner.(*job)

@@ -35,7 +35,7 @@ func (s *Scheduler) runContexts() {
 	for _, q := range s.contexts {
 		s.cache.Announce(&q.table)
 	}
-	s.chunks = s.chunks[:0]
+	s.chunks = emptied(s.chunks)
 	if s.policy.Chunking == EqualProgress {
 		s.dealEqually()
 	} else {

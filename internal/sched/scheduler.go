@@ -48,6 +48,18 @@ type Batch struct {
 	Started []Start
 }
 
+// Reset empties the batch and keeps its memory.
+func (b *Batch) Reset() {
+	b.Step.Reset()
+	*b = Batch{Step: b.Step, Sequences: emptied(b.Sequences), Paused: emptied(b.Paused), Started: emptied(b.Started)}
+}
+
+// emptied is list[:0] without the old entries, which would keep ended requests and their results in memory.
+func emptied[T any](list []T) []T {
+	clear(list)
+	return list[:0]
+}
+
 // Start is a request's admission, for the first time or after a pause.
 type Start struct {
 	Request      *Request
@@ -71,8 +83,7 @@ func (s *Scheduler) Add(r *Request) { s.queue.pushBack(r) }
 // run until a step commits or a request is added. At most one earlier step may be uncommitted,
 // and none that has Drafts.
 func (s *Scheduler) Next(batch *Batch, now time.Duration) {
-	batch.Step.Reset()
-	*batch = Batch{Step: batch.Step, Sequences: batch.Sequences[:0], Paused: batch.Paused[:0], Started: batch.Started[:0]}
+	batch.Reset()
 	s.batch, s.budget = batch, s.config.MaxTokens
 	s.cache.Begin(&batch.Step, now)
 
@@ -93,7 +104,7 @@ func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 
 // review brings the running requests up to date with the last step, and lists what they can run.
 func (s *Scheduler) review() {
-	s.generating, s.contexts = s.generating[:0], s.contexts[:0]
+	s.generating, s.contexts = emptied(s.generating), emptied(s.contexts)
 	s.running = slices.DeleteFunc(s.running, func(r *Request) bool {
 		for _, q := range slices.Backward(r.live) { // since Stop deletes from it
 			s.cache.Advance(&q.table, q.settled())
