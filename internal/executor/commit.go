@@ -48,11 +48,8 @@ func (l *loop) commitRow(j *job, q *sched.Sequence, row op.Row, scores []op.Scor
 	}
 
 	stats := &j.result.Stats
-	if stats.Stage == InContext {
-		stats.ComputedTokens = max(stats.ComputedTokens, min(int(row.Start+row.Count), stats.PromptTokens))
-		if len(chosen) > 0 {
-			l.setStage(j, Generating)
-		}
+	if stats.Stage == InContext && len(chosen) > 0 {
+		l.setStage(j, Generating)
 	}
 	if len(prompt) > 0 {
 		j.recordPrompt(prompt)

@@ -20,7 +20,7 @@ var (
 	// ErrQueueFull refuses a request while Config.MaxQueue others wait.
 	ErrQueueFull = errors.New("the request queue is full")
 	// ErrClosed ends the requests that are open at Close, and refuses later ones.
-	ErrClosed = errors.New("the executor is closed")
+	ErrClosed = errors.New("the model is closed")
 	// ErrNoToken fails one request and leaves the others running.
 	ErrNoToken = errors.New("no token can be chosen: the logits are not finite, or every token that could come next is banned")
 )

@@ -26,11 +26,11 @@ func TestTimingsAndCounts(t *testing.T) {
 		stream := submit(t, e, Request{Prompt: prompt(1, 40), MaxTokens: 3})
 
 		time.Sleep(steps(1.5))
-		if open := e.Requests(); len(open) != 1 || open[0].Stage != InContext || open[0].ComputedTokens != 32 || e.Stats().Running != 1 {
+		if open := e.Requests(); len(open) != 1 || open[0].Stage != InContext || e.Stats().Running != 1 {
 			t.Errorf("after one step: %+v and %+v", open, e.Stats())
 		}
 		want := RequestStats{
-			ID: 1, Stage: Done, PromptTokens: 40, ComputedTokens: 40, GeneratedTokens: 3,
+			ID: 1, Stage: Done, PromptTokens: 40, GeneratedTokens: 3,
 			Arrived: now, Started: now, FirstToken: at(2), LastToken: at(4), Finished: at(4),
 		}
 		if got := wait(t, stream).Stats; got != want {

@@ -162,7 +162,6 @@ func (l *loop) noteAdmissions(f *flight) {
 		j.mu.Lock()
 		l.setStage(j, Paused)
 		j.result.Stats.Pauses++
-		j.result.Stats.ComputedTokens = 0
 		l.totals.Pauses++
 		j.mu.Unlock()
 	}
@@ -175,7 +174,6 @@ func (l *loop) noteAdmissions(f *flight) {
 			l.totals.PromptTokens += int64(stats.PromptTokens)
 			l.totals.ReusedTokens += int64(stats.ReusedTokens)
 		}
-		stats.ComputedTokens = min(start.ReusedTokens, stats.PromptTokens)
 		l.setStage(j, InContext)
 		j.mu.Unlock()
 	}

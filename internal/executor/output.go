@@ -65,8 +65,6 @@ type RequestStats struct {
 	PromptTokens int
 	// ReusedTokens is how many of them the cache supplied when the request started.
 	ReusedTokens int
-	// ComputedTokens is how many of them are in the cache, reused or not.
-	ComputedTokens int
 	// GeneratedTokens sums over the sequences. It counts each step of a beam search once.
 	GeneratedTokens int
 	// Of the DraftTokens that were verified, the accepted ones are among the GeneratedTokens.
