@@ -1,6 +1,6 @@
 // Package checkpoint reads a Hugging Face model folder: its config, its generation defaults and its
-// safetensors files. It also reads TensorRT-LLM's checkpoints. What the
-// tensors mean is the business of package model.
+// safetensors files. It also reads TensorRT-LLM's checkpoints. What the tensors mean is the business
+// of package model.
 package checkpoint
 
 import (

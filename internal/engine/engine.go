@@ -7,14 +7,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"sync"
 
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/grammar"
-	"github.com/aloft/aloft/internal/hub"
-	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/world"
 )
@@ -59,31 +56,6 @@ type Info struct {
 	Hardware       op.Device `json:"-"`
 	// Ceilings is zero without Options.Profile.
 	Ceilings op.Ceilings `json:"-"`
-}
-
-// Fetch returns the path of a model, which it downloads if name is one on the hub. It reads the
-// options Revision, Log and Progress.
-func Fetch(ctx context.Context, name string, o Options) (path string, err error) {
-	return hub.Resolve(ctx, name, hub.Options{
-		Revision: o.Revision,
-		Log:      o.Log,
-		Progress: func(p hub.Progress) { o.report(p.File, p.Done, p.Total) },
-		Check: func(dir string) error {
-			bare, err := checkpoint.Open(filepath.Join(dir, "config.json"))
-			if err == nil {
-				_, err = model.Parse(bare.Config)
-			}
-			return err
-		},
-	})
-}
-
-func fetchSource(ctx context.Context, name string, o Options) (*source, error) {
-	path, err := Fetch(ctx, name, o)
-	if err != nil {
-		return nil, err
-	}
-	return sourceAt(path)
 }
 
 // Open loads a model: a Hugging Face folder, a name on the hub, an engine, a TensorRT-LLM checkpoint, or
@@ -212,25 +184,6 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 		context.AfterFunc(e.world.Context(), func() { e.Fail(context.Cause(e.world.Context())) })
 	}
 	return err
-}
-
-// planMemory completes config and logs the plan, which is that of the device with the least room.
-// A context that was not asked for by length is
-// lowered to what the cache can hold.
-func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (Plan, error) {
-	wanted := config.MaxSeqLen
-	plan, err := planDevices(needs, groups, config, o)
-	if err != nil {
-		return Plan{}, err
-	}
-	o.Log.Info("memory plan: " + plan.String())
-	if config.MaxSeqLen < o.MaxSeqLen {
-		return Plan{}, fmt.Errorf("--max-seq-len is %d, and the KV cache holds only %d tokens", o.MaxSeqLen, plan.KVTokens)
-	}
-	if config.MaxSeqLen < wanted {
-		o.Log.Warn(fmt.Sprintf("the context is lowered from %d to %d tokens, which is all that the KV cache holds", wanted, config.MaxSeqLen))
-	}
-	return plan, nil
 }
 
 // DeviceStats is what the back end has measured since Open.

@@ -36,6 +36,24 @@ func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 // guardFraction is the cache's greatest share of the free memory when it is sized in another way.
 const guardFraction = 0.95
 
+// planMemory completes config and logs the plan, which is that of the device with the least room.
+// A context that was not asked for by length is lowered to what the cache can hold.
+func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (Plan, error) {
+	wanted := config.MaxSeqLen
+	plan, err := planDevices(needs, groups, config, o)
+	if err != nil {
+		return Plan{}, err
+	}
+	o.Log.Info("memory plan: " + plan.String())
+	if config.MaxSeqLen < o.MaxSeqLen {
+		return Plan{}, fmt.Errorf("--max-seq-len is %d, and the KV cache holds only %d tokens", o.MaxSeqLen, plan.KVTokens)
+	}
+	if config.MaxSeqLen < wanted {
+		o.Log.Warn(fmt.Sprintf("the context is lowered from %d to %d tokens, which is all that the KV cache holds", wanted, config.MaxSeqLen))
+	}
+	return plan, nil
+}
+
 // planDevices plans for the device that has room for the fewest tokens, since all ranks share one
 // account of the blocks.
 func planDevices(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (tightest Plan, err error) {

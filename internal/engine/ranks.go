@@ -7,7 +7,6 @@ import (
 	"hash/crc32"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"slices"
 
 	"github.com/klauspost/cpuid/v2"
@@ -83,12 +82,8 @@ func (s *source) identity(o *Options, layout world.Layout) (string, error) {
 	if s.built != nil {
 		files = crc32.ChecksumIEEE(fmt.Append(nil, s.built.Format.Checksums))
 	}
-	release := "(unknown)"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		release = info.Main.Version
-	}
 	return fmt.Sprintf("[release %s, files %08x, %v, quantization %s, context %d, %s]",
-		release, files, layout, o.Quantization, s.architecture.MaxSeqLen, o.Device), err
+		Version(), files, layout, o.Quantization, s.architecture.MaxSeqLen, o.Device), err
 }
 
 // chooseCards returns the GPUs that the ranks of a machine take in turn. It settles o.Device only if

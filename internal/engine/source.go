@@ -3,6 +3,7 @@ package engine
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/enginefile"
+	"github.com/aloft/aloft/internal/hub"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/world"
@@ -51,6 +53,31 @@ func (i Image) source() (*source, error) {
 		return nil, fmt.Errorf("%s: %w", enginefile.ConfigFile, err)
 	}
 	return &source{name: "the engine", built: built, dir: i.Dir, images: append([][]byte{}, i.Ranks...)}, nil
+}
+
+// Fetch returns the path of a model, which it downloads if name is one on the hub. It reads the
+// options Revision, Log and Progress.
+func Fetch(ctx context.Context, name string, o Options) (path string, err error) {
+	return hub.Resolve(ctx, name, hub.Options{
+		Revision: o.Revision,
+		Log:      o.Log,
+		Progress: func(p hub.Progress) { o.report(p.File, p.Done, p.Total) },
+		Check: func(dir string) error {
+			bare, err := checkpoint.Open(filepath.Join(dir, "config.json"))
+			if err == nil {
+				_, err = model.Parse(bare.Config)
+			}
+			return err
+		},
+	})
+}
+
+func fetchSource(ctx context.Context, name string, o Options) (*source, error) {
+	path, err := Fetch(ctx, name, o)
+	if err != nil {
+		return nil, err
+	}
+	return sourceAt(path)
 }
 
 // sourceAt tells an engine from a checkpoint.
