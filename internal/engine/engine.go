@@ -140,14 +140,17 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	if err := e.Adapters.open(o.LoRA, s.architecture, &config); err != nil {
 		return err
 	}
-	if o.Speculation.Model != "" {
-		if err := e.openDraftModel(ctx, o, config); err != nil {
-			return fmt.Errorf("--draft-model: %w", err)
-		}
-	}
 	needs, err := e.world.Needs(config)
 	if err != nil {
 		return err
+	}
+	if o.Speculation.Model != "" {
+		if err := e.openDraftModel(ctx, o, config, needs[0].Footprint); err != nil {
+			return fmt.Errorf("--draft-model: %w", err)
+		}
+		if needs, err = e.world.Needs(config); err != nil { // for what is free now
+			return err
+		}
 	}
 	if ranks := e.world.Size(); o.Device == "cuda" && len(needs) < ranks {
 		o.Log.Warn(fmt.Sprintf("ranks share cards (%d on %d), which is for trying a layout and not for speed", ranks, len(needs)))

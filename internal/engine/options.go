@@ -74,7 +74,10 @@ type KVCacheOptions struct {
 	TokensPerBlock int
 	NoReuse        bool
 
-	share float64 // of the bytes that these allow, unless 0
+	// A draft model loads first, and gets a share of the bytes that these allow once its target has
+	// taken targetBytes. The target then finds draftBytes of MemoryLimit spent.
+	share                   float64
+	targetBytes, draftBytes int64
 }
 
 // The names that options give to formats. A zero leaves the choice to the engine.

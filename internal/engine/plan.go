@@ -110,24 +110,30 @@ func (p *planner) plan(config *op.Config) (Plan, error) {
 
 // budget returns the bytes that the device's pools may take, and words for what limits them.
 func (p *planner) budget() (bytes int64, limit string) {
-	taken := p.footprint.WeightBytes + p.footprint.ScratchBytes
+	taken := p.footprint.WeightBytes + p.footprint.ScratchBytes + p.targetBytes
 	fraction := p.device.kvFraction
 	if p.Tokens > 0 || p.MemoryLimit > 0 {
 		fraction = guardFraction
 	}
 	fraction = cmp.Or(p.Fraction, fraction)
 	limit = fmt.Sprintf("the %s that are free, with --kv-cache-fraction %v", size(p.freeBytes), fraction)
-	host := ""
+	less := ""
 	if p.device.isHost && p.HostBytes > 0 {
 		taken += p.HostBytes
-		host = ", less --host-cache-size"
+		less = ", less --host-cache-size"
+	}
+	if p.targetBytes > 0 {
+		less += fmt.Sprintf(", less %s for the model that it drafts for", size(p.targetBytes))
 	}
 	bytes = int64(fraction * float64(p.freeBytes-taken))
-	if left := p.MemoryLimit - p.device.overheadBytes - taken; p.MemoryLimit > 0 && left < bytes {
+	if left := p.MemoryLimit - p.device.overheadBytes - taken - p.draftBytes; p.MemoryLimit > 0 && left < bytes {
 		bytes = left
 		limit = fmt.Sprintf("--memory-limit %s, of which the process itself needs %s", size(p.MemoryLimit), size(p.device.overheadBytes))
+		if p.draftBytes > 0 {
+			less += fmt.Sprintf(", less %s for the draft model", size(p.draftBytes))
+		}
 	}
-	return int64(cmp.Or(p.share, 1) * float64(bytes)), limit + host
+	return int64(cmp.Or(p.share, 1) * float64(bytes)), limit + less
 }
 
 // tokensWithin returns wanted, rounded up to whole blocks, or as many tokens as fit in budget.

@@ -32,15 +32,16 @@ const (
 )
 
 // openDraftModel loads it as an engine of its own, whole, on rank 0's device. It comes before the
-// target's memory is planned, and takes its part of --memory-limit.
-func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Config) error {
+// target's memory is planned, and leaves room for the target's weights and scratch.
+func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Config, needs op.Footprint) error {
 	own := Options{
 		Device: o.Device, Threads: o.Threads, DType: o.DType, KVCacheDType: o.KVCacheDType, Quantization: o.Quantization,
 		MaxBatchSize: min(target.Slots, maxDraftBatch), MaxNumTokens: target.MaxTokens,
 		KVCache: KVCacheOptions{
 			Fraction: o.KVCache.Fraction, Tokens: o.KVCache.Tokens, MemoryLimit: o.KVCache.MemoryLimit,
+			share: draftCacheShare, targetBytes: needs.WeightBytes + needs.ScratchBytes,
 			// Each round computes the sequence's last block afresh.
-			TokensPerBlock: op.MinBlockSize, share: draftCacheShare,
+			TokensPerBlock: op.MinBlockSize,
 		},
 		Progress: o.Progress,
 	}
@@ -68,9 +69,7 @@ func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Confi
 
 	info := e.draftModel.Info
 	o.Log.Info(fmt.Sprintf("the draft model has %v, and drafts up to position %d", info.Plan, info.MaxSeqLen))
-	if limit := &o.KVCache.MemoryLimit; *limit > 0 {
-		*limit -= info.WeightBytes + info.ScratchBytes + info.KVBytes
-	}
+	o.KVCache.draftBytes = info.WeightBytes + info.ScratchBytes + info.KVBytes
 	return nil
 }
 

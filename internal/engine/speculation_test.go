@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
+	"path/filepath"
 	"reflect"
 	"regexp"
 	"slices"
@@ -214,4 +216,29 @@ func TestTheMemoryLimitCoversTheDraftModel(t *testing.T) {
 	if taken > limit || taken < limit-1<<20 {
 		t.Errorf("%v and %v take %d bytes of %d", e.Info.Plan, e.draftModel.Info.Plan, taken, limit)
 	}
+}
+
+func TestTheDraftModelsCacheLeavesRoomForTheModel(t *testing.T) {
+	large := filepath.Join(t.TempDir(), "large.json")
+	err := os.WriteFile(large, []byte(`{"model_type": "llama", "vocab_size": 65536, "hidden_size": 64, "intermediate_size": 64,
+		"num_hidden_layers": 1, "num_attention_heads": 2}`), 0o600)
+	if err != nil {
+		t.Fatal(err)
+	}
+	o := Options{Device: "cpu", KVCache: KVCacheOptions{Tokens: 1 << 20}, Speculation: Speculation{Model: llama}}
+	e := open(t, large, o)
+	taken := devices["cpu"].overheadBytes
+	for _, plan := range []Plan{e.Info.Plan, e.draftModel.Info.Plan} {
+		taken += plan.WeightBytes + plan.ScratchBytes
+	}
+
+	o.KVCache.MemoryLimit = taken + mib
+	e = open(t, large, o)
+	if own, draft := e.Info.KVBytes, e.draftModel.Info.KVBytes; draft > mib/8 || own+draft > mib || own < mib*3/4 {
+		t.Errorf("of 1 MiB, the model's cache takes %d bytes and the draft model's %d", own, draft)
+	}
+
+	o.KVCache.MemoryLimit = taken
+	_, err = Open(t.Context(), large, o)
+	wantError(t, err, "too large", "--memory-limit "+size(taken), "the model that it drafts for")
 }

@@ -82,7 +82,7 @@ func (w *World) Assign(rank int, program *op.Program, backend op.Backend, device
 // Context ends, with the cause, when a rank fails.
 func (w *World) Context() context.Context { return w.ctx }
 
-// Needs returns what each device must hold, summed over the ranks that share it.
+// Needs returns what each device must hold, summed over the ranks that share it. Rank 0's is first.
 func (w *World) Needs(config op.Config) ([]Need, error) {
 	var needs []Need
 	index := map[string]int{}
