@@ -45,8 +45,8 @@ func Open(path string) (*Checkpoint, error) {
 	c := &Checkpoint{tensors: map[string]storedTensor{}}
 	if info.IsDir() {
 		err = c.openFolder(path)
-	} else {
-		err = c.readConfig(path)
+	} else if err = c.readConfig(path); err == nil && isTrtllm(c.Config) {
+		err = fmt.Errorf("%s describes a TensorRT-LLM checkpoint, and only a Hugging Face config can stand for a model without its weights", path)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.Close())

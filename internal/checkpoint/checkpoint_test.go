@@ -175,3 +175,13 @@ func FuzzDecodeJSON(f *testing.F) {
 		}
 	})
 }
+
+func TestABareConfigOfTensorRTLLMIsRefusedAsSuch(t *testing.T) {
+	path := filepath.Join(t.TempDir(), configFile)
+	if err := os.WriteFile(path, []byte(`{"architecture": "LlamaForCausalLM"}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(path); err == nil || !strings.Contains(err.Error(), "TensorRT-LLM checkpoint") {
+		t.Errorf("got error %v", err)
+	}
+}

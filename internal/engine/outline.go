@@ -20,8 +20,8 @@ import (
 // Outline is a model of which only the config has been read. It is safe for goroutines.
 type Outline struct{ source *source }
 
-// ReadOutline takes the names that Open takes, but for engines, and downloads no weights. It refuses
-// the options that are wrong on any device.
+// ReadOutline takes the names that Open takes, but for engines and TensorRT-LLM's checkpoints, and
+// downloads no weights. It refuses the options that are wrong on any device.
 func ReadOutline(ctx context.Context, name string, o Options) (*Outline, error) {
 	if err := o.normalize(); err != nil {
 		return nil, err
