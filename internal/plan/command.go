@@ -2,8 +2,9 @@ package plan
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
+
+	"al.essio.dev/pkg/shellescape"
 )
 
 // command is the shell line that serves one copy of a setup.
@@ -24,10 +25,7 @@ func (q Question) command(s Setup) string {
 	unless(1, "--pp-size", s.PP)
 	unless(1, "--cp-size", s.CP)
 	words = append(words, q.Flags...)
-	for i, word := range words {
-		words[i] = quote(word)
-	}
-	return q.Machine.hideLeftOut() + strings.Join(words, " ")
+	return q.Machine.hideLeftOut() + shellescape.QuoteCommand(words)
 }
 
 // hideLeftOut keeps the engine off the cards that were not planned for. It names the others by UUID,
@@ -41,14 +39,5 @@ func (m *Machine) hideLeftOut() string {
 		uuid, _ := m.report.Devices[index].UUID.Get() // a usable card answers
 		uuids = append(uuids, uuid)
 	}
-	return "CUDA_VISIBLE_DEVICES=" + quote(strings.Join(uuids, ",")) + " "
-}
-
-var plainWord = regexp.MustCompile(`^[\w./:@+,-]+$`)
-
-func quote(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	return "CUDA_VISIBLE_DEVICES=" + shellescape.Quote(strings.Join(uuids, ",")) + " "
 }

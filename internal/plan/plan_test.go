@@ -241,7 +241,7 @@ func TestHubIsNotAskedForWeights(t *testing.T) {
 func TestCommandQuotesForTheShell(t *testing.T) {
 	q := Question{Model: "it's $HOME", Machine: named(t, "h100", 8, 0), Flags: []string{"--revision", "a;b"}}
 	got := q.command(Setup{Precision{"int4", "auto"}, world.Layout{TP: 2, PP: 1, CP: 4}})
-	if want := `aloft serve 'it'\''s $HOME' --quantization int4 --tp-size 2 --cp-size 4 --revision 'a;b'`; got != want {
+	if want := `aloft serve 'it'"'"'s $HOME' --quantization int4 --tp-size 2 --cp-size 4 --revision 'a;b'`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
