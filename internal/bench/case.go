@@ -5,8 +5,8 @@ import (
 	"math/rand/v2"
 )
 
-// maxCaseTokens bounds the prompts of a case, which are all made before its clock starts.
-const maxCaseTokens = 1 << 30
+// These bound a case, whose requests are all made before its clock starts.
+const maxCaseTokens, maxRequests = 1 << 30, 10_000_000
 
 // Case is a load of requests with exact lengths.
 type Case struct {
@@ -44,23 +44,23 @@ func (c Case) open() int {
 func Cases(inputLens, outputLens, requests, concurrencies []int) ([]Case, error) {
 	cases := make([]Case, max(len(inputLens), len(outputLens), len(requests), len(concurrencies)))
 	for _, list := range []struct {
-		flag   string
-		values []int
-		least  int
-		field  func(*Case) *int
+		flag        string
+		values      []int
+		least, most int
+		field       func(*Case) *int
 	}{
-		{"--input-len", inputLens, 1, func(c *Case) *int { return &c.InputLen }},
-		{"--output-len", outputLens, 1, func(c *Case) *int { return &c.OutputLen }},
-		{"--requests", requests, 1, func(c *Case) *int { return &c.Requests }},
-		{"--concurrency", concurrencies, 0, func(c *Case) *int { return &c.Concurrency }},
+		{"--input-len", inputLens, 1, maxCaseTokens, func(c *Case) *int { return &c.InputLen }},
+		{"--output-len", outputLens, 1, maxCaseTokens, func(c *Case) *int { return &c.OutputLen }},
+		{"--requests", requests, 1, maxRequests, func(c *Case) *int { return &c.Requests }},
+		{"--concurrency", concurrencies, 0, maxRequests, func(c *Case) *int { return &c.Concurrency }},
 	} {
 		if n := len(list.values); n != 1 && n != len(cases) {
 			return nil, fmt.Errorf("%s has %d values, and needs 1 or %d", list.flag, n, len(cases))
 		}
 		for i := range cases {
 			value := list.values[i%len(list.values)]
-			if value < list.least || value > maxCaseTokens {
-				return nil, fmt.Errorf("%s is %d, and must be from %d to %d", list.flag, value, list.least, maxCaseTokens)
+			if value < list.least || value > list.most {
+				return nil, fmt.Errorf("%s is %d, and must be from %d to %d", list.flag, value, list.least, list.most)
 			}
 			*list.field(&cases[i]) = value
 		}

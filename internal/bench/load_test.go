@@ -21,6 +21,7 @@ func TestCases(t *testing.T) {
 	for want, lists := range map[string][4][]int{
 		"--output-len has 2 values, and needs 1 or 3": {{1, 2, 3}, {1, 2}, one, one},
 		"--requests has 0 values":                     {one, one, nil, one},
+		"--requests is 1000000000":                    {one, one, {1e9}, one},
 		"--input-len is 0":                            {{0}, one, one, one},
 		"--concurrency is -1":                         {one, one, one, {-1}},
 		"pass the limit":                              {{1 << 20}, one, {1 << 20}, one},

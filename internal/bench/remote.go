@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// commonVocab is a number of token ids that every model has. A server does not tell its own.
-const commonVocab = 256
+// CommonVocab is a number of token ids that every model has. A server does not tell its own.
+const CommonVocab = 256
 
 // RemoteOptions says how to reach an OpenAI-compatible server and what to ask of it.
 type RemoteOptions struct {
@@ -97,7 +97,7 @@ func (r *Remote) Run(ctx context.Context, c Case) (RemoteReport, error) {
 func (r *Remote) drive(ctx context.Context, c Case) (Measures, error) {
 	// The prompts differ from run to run, or the server would find them in its prefix cache.
 	var bodies [][]byte
-	for _, task := range c.tasks(commonVocab, rand.Uint64()) {
+	for _, task := range c.tasks(CommonVocab, rand.Uint64()) {
 		body, err := r.request(task)
 		if err != nil {
 			return Measures{}, err

@@ -16,8 +16,8 @@ import (
 	"github.com/aloft/aloft/internal/engine"
 )
 
-// leastRate is a request a day.
-const leastRate = 1.0 / (24 * 60 * 60)
+// The rates lie between a request a day and one a nanosecond.
+const leastRate, mostRate = 1.0 / (24 * 60 * 60), 1e9
 
 type benchCommand struct {
 	engine                                         engineFlags
@@ -101,8 +101,8 @@ func (b *benchCommand) run(cmd *cobra.Command, args []string) error {
 }
 
 func (b *benchCommand) cases(cmd *cobra.Command) ([]bench.Case, error) {
-	if b.rate != 0 && !(b.rate >= leastRate) {
-		return nil, fmt.Errorf("--rate is %v, and must be a positive number of requests a second", b.rate)
+	if b.rate != 0 && !(b.rate >= leastRate && b.rate <= mostRate) {
+		return nil, fmt.Errorf("--rate is %v, and must be a positive number of requests a second, or 0 to hold none back", b.rate)
 	}
 	if b.chart != "" && !strings.EqualFold(filepath.Ext(b.chart), ".svg") {
 		return nil, errors.New("--chart must name an .svg file")

@@ -69,6 +69,7 @@ func TestBenchOfAServerNamesWhatIsWrong(t *testing.T) {
 		"--output-len=5000":          "context_length_exceeded",
 		"--max-batch-size=4":         "cannot change the server",
 		"--url=localhost:1":          "must be like",
+		"--rate=inf --json":          "--rate is +Inf",
 		"--rate=-1":                  "--rate is -1",
 		"--chart=sweep.png":          ".svg",
 		dataset + " --requests=2":    "holds 1",

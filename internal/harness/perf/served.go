@@ -9,11 +9,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/aloft/aloft/internal/bench"
 	"github.com/aloft/aloft/internal/harness/client"
 )
-
-// commonVocab is a number of token ids that every model has.
-const commonVocab = 256
 
 // measureServed starts a server, and adds what a client of it sees.
 func (e *Engine) measureServed(ctx context.Context, v *values, run Name) error {
@@ -67,7 +65,7 @@ func (v *values) addLatency(ctx context.Context, server client.Triton, run Name)
 func send(ctx context.Context, server client.Triton, rows int, length Length) error {
 	ids := make([]int32, rows*length.Input)
 	for i := range ids {
-		ids[i] = rand.Int32N(commonVocab)
+		ids[i] = rand.Int32N(bench.CommonVocab)
 	}
 	column := func(name string, value int) client.Tensor {
 		return client.Tensor{Name: name, Type: "INT32", Shape: []int{rows, 1}, Data: slices.Repeat([]int32{int32(value)}, rows)}
