@@ -67,7 +67,7 @@ func setFromFile(flags *pflag.FlagSet, path string) error {
 			return fmt.Errorf("unknown key %.64q", key)
 		case given[name] != "":
 			return fmt.Errorf("%s and %s are the same setting", given[name], key)
-		case len(values) != 1 && flag.Value.Type() != "stringArray" || len(values) == 0:
+		case len(values) == 0 || len(values) > 1 && !slices.Contains([]string{"stringArray", "intSlice"}, flag.Value.Type()):
 			return fmt.Errorf("%s needs a value, and has %d", key, len(values))
 		case !flag.Changed:
 			for _, value := range values {

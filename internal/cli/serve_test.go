@@ -41,14 +41,15 @@ served_model_name: 1.10
 api-key: [007, "a,b"]
 drain-delay: 1m
 deterministic: true
+device-ids: [4, 5]
 `
 	t.Setenv("ALOFT_PORT", "2")
 	t.Setenv("ALOFT_MAX_BATCH_SIZE", "2\n")
 	for _, text := range []string{file, "\uFEFF" + strings.ReplaceAll(file, "\n", " \r\n\r\n")} {
 		t.Setenv("ALOFT_CONFIG", saved(t, "c.yaml", text))
 		s, _, err := settled("--port=3")
-		got := fmt.Sprintln(s.model, s.port, s.engine.MaxBatchSize, s.engine.MaxSeqLen, s.ModelName, s.Keys, s.engine.Deterministic)
-		if err != nil || got != "from-file 3 2 1 1.10 [007 a,b] true\n" || s.DrainDelay != time.Minute {
+		got := fmt.Sprintln(s.model, s.port, s.engine.MaxBatchSize, s.engine.MaxSeqLen, s.ModelName, s.Keys, s.engine.Deterministic, s.engine.DeviceIDs)
+		if err != nil || got != "from-file 3 2 1 1.10 [007 a,b] true [4 5]\n" || s.DrainDelay != time.Minute {
 			t.Errorf("got %s, %v", got, err)
 		}
 	}
