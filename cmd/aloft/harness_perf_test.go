@@ -59,6 +59,7 @@ func TestHarnessGate(t *testing.T) {
 	l.write("near", steadyBuild(1.01))
 	l.write("slow", steadyBuild(1.05))
 	l.write("crashes", "#!/bin/sh\necho 'aloft: out of luck' >&2; exit 1")
+	l.write("idle", "#!/bin/sh\necho {}")
 	l.write("short", strings.Replace(steadyBuild(0.5), "4", "2", 1))
 	const test = "aloft test '" + quickCase + "' "
 
@@ -68,7 +69,12 @@ func TestHarnessGate(t *testing.T) {
 		l.run(test+gate+"--binary near", 0)
 		said := l.run(test+gate+"--binary slow", 1, "inference_time is 1050 ms against 1000: worse by +5.0%")
 		_, line, _ := strings.Cut(said, "reproduce: ")
+		report := l.read("test-results/results.xml")
 		l.run("mkdir -p elsewhere; cd elsewhere; "+line, 1, "worse by +5.0%")
+		if l.run(line, 1); l.read("test-results/results.xml") != report {
+			t.Errorf("%s replaced the report of the run", line)
+		}
+		l.run(test+gate+"--binary idle", 2, "0 of 0 requests completed")
 		l.run(test+gate+"--binary crashes", 2, "out of luck")
 		l.run(test+gate+"--binary short", 2, "2 tokens in all where each asked for 4")
 	}
@@ -79,8 +85,31 @@ func TestHarnessGate(t *testing.T) {
 	l.run(test+"--binary old --baseline other.csv", 0, "different hardware: L4")
 
 	l.write("noisy", "#!/bin/sh\nif [ -e odd ]; then rm odd; slow; else touch odd; old; fi")
-	l.run(test+"--binary noisy --against old --max-rounds 4", 2, "too noisy to decide")
+	l.run(test+"--binary noisy --against old --max-rounds 6", 2, "so far, inference_time is", "too noisy to decide", "or --threshold")
+	l.run(test+"--binary noisy --baseline base.csv --max-rounds 4 --threshold 50%", 2, "--threshold counts only with", "its threshold in base.csv")
 	l.run(test+"--binary noisy --baseline base.csv --update-baseline", 0, "a smaller regression will pass")
+}
+
+func TestHarnessShardsShareABaseline(t *testing.T) {
+	l := newLab(t)
+	update := func(lengths, flags string) string {
+		return "aloft test '" + strings.Replace(quickCase, "4,4", lengths, 1) + "' --baseline new/base.csv --update-baseline --max-rounds 2 " + flags
+	}
+	l.write("steady", steadyBuild(1))
+	// The second shard starts and ends while the first measures.
+	l.write("overtaken", steadyBuild(1)+"; [ -e second ] || "+update("5,4", "--binary steady -O second >&2"))
+	l.run(update("4,4", "--binary overtaken"), 0)
+	if base := l.read("new/base.csv"); !strings.Contains(base, "len:4,4") || !strings.Contains(base, "len:5,4") {
+		t.Errorf("the baseline is\n%s", base)
+	}
+}
+
+func TestHarnessReproducesWithTheSameCardsLimitAndWorkspace(t *testing.T) {
+	l := newLab(t, "CUDA_VISIBLE_DEVICES=-1")
+	l.write("crashes", "#!/bin/sh\nexit 1")
+	said := l.run("aloft test --binary crashes --workspace big '"+quickCase+" TIMEOUT (90)'", 2)
+	_, line, _ := strings.Cut(said, "reproduce: ")
+	l.run("cd /; unset CUDA_VISIBLE_DEVICES; "+line, 2, " CUDA_VISIBLE_DEVICES=-1 ", quickCase+" TIMEOUT (90)'", "/big\n")
 }
 
 // gpuLab has one fake card, which computes nothing.

@@ -77,7 +77,7 @@ failed check or a regression, and 2 for a run that is broken or in which nothing
 	flags.StringVar(&t.BaselineFile, "baseline", "", "compare the measures with those in a CSV `file`")
 	flags.BoolVar(&t.Gate.Update, "update-baseline", false, "write them there instead, with thresholds from their spread")
 	flags.StringVar(&t.Against, "against", "", "compare the measures with those of another aloft `binary`, run in turn")
-	flags.Var(share(&t.Gate.Threshold), "threshold", "how much worse a measure may be; the least that --update-baseline writes (default 2%)")
+	flags.Var(share(&t.Gate.Threshold), "threshold", "how much worse than --against a measure may be; the least that --update-baseline writes (default 2%)")
 	flags.Var(share(&t.Gate.Confidence), "confidence", "how sure a verdict must be (default 99%)")
 	flags.IntVar(&t.Gate.Rounds, "max-rounds", 100, "the most times to repeat a run for a verdict")
 
@@ -116,6 +116,9 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) (err error) {
 	t.Tests, t.Log = args, newLog(cmd.ErrOrStderr(), slog.LevelInfo)
 	if t.Self, err = os.Executable(); err != nil {
 		return err
+	}
+	if cmd.Flags().Changed("threshold") && t.Against == "" && !t.Gate.Update {
+		t.Log.Warn("--threshold counts only with --against or --update-baseline: a baseline has its own thresholds")
 	}
 	session, err := harness.Open(t.Options)
 	if err != nil {

@@ -11,6 +11,9 @@ import (
 	"github.com/aloft/aloft/internal/harness/input"
 )
 
+// againDir is where a reproduction writes, within the output folder, so that it replaces none of the run's files.
+const againDir = "again"
+
 // reproduce returns the line that runs one test as this run does, from any folder, with no list and no waiver.
 func (s *Session) reproduce(t *Test) string {
 	var variables []string
@@ -19,7 +22,14 @@ func (s *Session) reproduce(t *Test) string {
 			variables = append(variables, name+"="+shellescape.Quote(absolute(value)))
 		}
 	}
-	words := []string{s.Self, "test", t.ID}
+	if cards, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES"); limited { // or it would take other cards, and set their clocks
+		variables = append(variables, "CUDA_VISIBLE_DEVICES="+shellescape.Quote(cards))
+	}
+	line := t.ID
+	if limit := t.markers.Timeout; limit > 0 {
+		line += fmt.Sprintf(" TIMEOUT (%.0f)", limit.Minutes())
+	}
+	words := []string{s.Self, "test", line}
 	add := func(flag, value string) {
 		if value != "" {
 			words = append(words, "--"+flag+"="+value)
@@ -44,17 +54,29 @@ func (s *Session) reproduce(t *Test) string {
 		add("against", s.Against)
 		add("baseline", absolute(s.BaselineFile))
 		add("test-prefix", s.Prefix)
-		add("threshold", fmt.Sprint(s.Gate.Threshold))
+		if s.Against != "" { // a baseline has its own
+			add("threshold", fmt.Sprint(s.Gate.Threshold))
+		}
 		add("confidence", fmt.Sprint(s.Gate.Confidence))
 		add("max-rounds", fmt.Sprint(s.Gate.Rounds))
 	}
+	add("output-dir", whole(filepath.Join(s.OutputDir, againDir)))
+	add("workspace", whole(s.Workspace))
 	return strings.Join(append(variables, shellescape.QuoteCommand(words)), " ")
 }
 
 // absolute leaves a path as it is if there is nothing there, since it may name one of aloft's own files.
 func absolute(path string) string {
-	if whole, err := filepath.Abs(input.Locate(path)); err == nil && path != "" && input.Exists(whole) {
-		return whole
+	if located := input.Locate(path); input.Exists(located) {
+		return whole(located)
+	}
+	return path
+}
+
+// whole makes a path absolute, unless it is empty.
+func whole(path string) string {
+	if made, err := filepath.Abs(path); err == nil && path != "" {
+		return made
 	}
 	return path
 }

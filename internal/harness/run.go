@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os/exec"
 	"strings"
 	"sync"
@@ -42,6 +41,7 @@ func (s *Session) Run(ctx context.Context, ended func(report.Case)) error {
 	if err := r.prepare(); err != nil {
 		return err
 	}
+	r.Gate.Unsettled = func(lead *gate.Row) { r.Log.Info(fmt.Sprint("so far, ", lead)) }
 	shared := r.space // a copy, since perf cases clean theirs one by one
 	r.functional = functional.Runner{Aloft: child.Aloft{Path: s.Binary, Log: &r.log}, Space: &shared, Device: s.Device, Remote: s.Remote}
 	defer shared.Clean()
@@ -87,14 +87,7 @@ func (r *run) prepare() (err error) {
 	}
 	if r.BaselineFile != "" {
 		r.BaselineFile = input.Locate(r.BaselineFile)
-		file, err := input.Read(r.BaselineFile)
-		if errors.Is(err, fs.ErrNotExist) && r.Gate.Update {
-			file, err = input.File{Name: r.BaselineFile}, nil
-		}
-		if err != nil {
-			return err
-		}
-		if r.Gate.Baseline, err = gate.ParseBaseline(file, r.files.Machine); err != nil {
+		if err := r.readBaseline(); err != nil {
 			return err
 		}
 	}

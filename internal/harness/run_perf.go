@@ -5,11 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/aloft/aloft/internal/harness/child"
 	"github.com/aloft/aloft/internal/harness/gate"
+	"github.com/aloft/aloft/internal/harness/input"
 	"github.com/aloft/aloft/internal/harness/perf"
 	"github.com/aloft/aloft/internal/harness/report"
 )
@@ -39,12 +43,28 @@ func (r *run) perfCase(ctx context.Context, p *perf.Case, c *report.Case) error 
 				c.Warning += fmt.Sprintf("%s varies so much that its threshold is %.1f%%, and a smaller regression will pass\n", first.Name(), 100*first.Threshold)
 			}
 		}
+		if err := r.readBaseline(); err != nil { // again, since another shard may have written to it meanwhile
+			return err
+		}
 		return r.Gate.Baseline.Store(c.Rows)
 	}
 	if r.Gate.Baseline == nil && r.Against == "" {
 		return nil
 	}
 	return r.judge(p.Name, stages, c)
+}
+
+// readBaseline takes a missing file for an empty one under an update, and makes its folder.
+func (r *run) readBaseline() error {
+	file, err := input.Read(r.BaselineFile)
+	if errors.Is(err, fs.ErrNotExist) && r.Gate.Update {
+		file, err = input.File{Name: r.BaselineFile}, os.MkdirAll(filepath.Dir(r.BaselineFile), 0o777)
+	}
+	if err != nil {
+		return err
+	}
+	r.Gate.Baseline, err = gate.ParseBaseline(file, r.files.Machine)
+	return err
 }
 
 // measure returns the rows of the build and then those of each run, as far as it came.
@@ -97,7 +117,11 @@ func (r *run) judge(name perf.Name, stages [][]*gate.Row, c *report.Case) error 
 		if !slices.ContainsFunc(rows, func(row *gate.Row) bool { return row.Base > 0 }) {
 			missing = errors.Join(missing, fmt.Errorf("%s has no row for %s: --update-baseline adds it", r.BaselineFile, rows[0].Run))
 		} else if lead := gate.Lead(rows); lead != nil && lead.Verdict == gate.Undecided {
-			undecided = fmt.Errorf("%s is too noisy to decide: %s; raise the threshold or --max-rounds, or take a longer case", lead.Run, lead)
+			threshold := "--threshold"
+			if r.Against == "" {
+				threshold = "its threshold in " + r.BaselineFile
+			}
+			undecided = fmt.Errorf("%s is too noisy to decide: %s; raise --max-rounds or %s, or take a longer case", lead.Run, lead, threshold)
 		}
 	}
 	return cmp.Or(missing, regressed, undecided)

@@ -30,6 +30,8 @@ type Gate struct {
 	// Baseline, unless nil, is compared with or, under Update, is what the spread is measured for.
 	Baseline *Baseline
 	Update   bool
+	// Unsettled, unless nil, is told the first compared row after each look that calls for more rounds.
+	Unsettled func(lead *Row)
 }
 
 // Source measures once.
@@ -68,6 +70,9 @@ func (g *Gate) Repeat(run perf.Name, candidate, reference Source) ([]*Row, error
 		if slices.Contains(looks, round) {
 			if judge(compared, (1-g.Confidence)/float64(len(looks))); settled(compared) || round == g.Rounds {
 				return t.rows, nil
+			}
+			if g.Unsettled != nil {
+				g.Unsettled(compared[0])
 			}
 		}
 	}

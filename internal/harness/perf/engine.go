@@ -159,7 +159,7 @@ func (v *values) addTimes(run Name, reports []bench.Report) error {
 	var seconds, requests, firstToken, laterToken float64
 	count, outputLen := float64(len(reports)), run.length().Output
 	for _, r := range reports {
-		if r.Completed != r.Requests || r.OutputTokens < r.Requests*outputLen {
+		if r.Completed == 0 || r.Completed != r.Requests || r.OutputTokens < r.Requests*outputLen {
 			return fmt.Errorf("%d of %d requests completed, with %d tokens in all where each asked for %d", r.Completed, r.Requests, r.OutputTokens, outputLen)
 		}
 		seconds, requests = seconds+r.DurationS, requests+float64(r.Completed)
