@@ -74,7 +74,8 @@ func modelAnd(more int) cobra.PositionalArgs {
 
 // printError writes one line, however many errors were joined.
 func printError(w io.Writer, err error) {
-	fmt.Fprintln(w, "aloft:", strings.Join(strings.FieldsFunc(err.Error(), func(r rune) bool { return r == '\n' }), "; "))
+	text := strings.ReplaceAll(err.Error(), "\n\t", " ") // as cobra lists its suggestions
+	fmt.Fprintln(w, "aloft:", strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), "; "))
 }
 
 // printJSON writes value as one line.

@@ -62,6 +62,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 	t.Setenv("HF_HUB_CACHE", t.TempDir())
 	for line, want := range map[string]string{
 		"run":                                            "usage: aloft run MODEL [PROMPT]",
+		"tset":                                           "Did you mean this? test",
 		"run M why is the sky blue":                      "got 6 arguments",
 		"run M hi --colour":                              "unknown flag: --colour; see aloft run --help",
 		"run M hi --top-k many":                          `"many" for "--top-k"`,
