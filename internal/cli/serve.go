@@ -90,7 +90,7 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 	}
 	if s.file != "" {
 		if err := setFromFile(flags, s.file); err != nil {
-			return fmt.Errorf("%s: %w", s.file, err)
+			return err
 		}
 	}
 	if s.model == "" && s.triton.repository == "" {

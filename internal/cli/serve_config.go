@@ -2,23 +2,17 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/parser"
 	"github.com/spf13/pflag"
 
-	"github.com/aloft/aloft/internal/batch"
+	"github.com/aloft/aloft/internal/harness/input"
 )
-
-const maxConfigBytes = 1 << 20
 
 func variableOf(flag string) string {
 	return "ALOFT_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
@@ -44,19 +38,18 @@ func setFromEnvironment(flags *pflag.FlagSet) (err error) {
 
 // setFromFile gives each flag that is not yet set its value in a YAML file.
 func setFromFile(flags *pflag.FlagSet, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return errors.Unwrap(err)
-	}
-	defer file.Close()
-	text, err := batch.ReadText(file, maxConfigBytes)
+	file, err := input.Read(path)
 	if err != nil {
 		return err
 	}
-	settings, err := parseConfig(text)
+	settings, err := parseConfig(file)
 	if err != nil {
 		return err
 	}
+	return file.Explain(setFromSettings(flags, settings))
+}
+
+func setFromSettings(flags *pflag.FlagSet, settings map[string][]string) error {
 	given := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		name := strings.ToLower(strings.ReplaceAll(key, "_", "-"))
@@ -83,19 +76,11 @@ func setFromFile(flags *pflag.FlagSet, path string) error {
 
 // parseConfig returns each key's values as they are written, so that a flag reads 1.10 or 007 as it
 // would on a command line. The key of an inner mapping follows the outer one's after a dot.
-func parseConfig(text []byte) (map[string][]string, error) {
-	if !utf8.Valid(text) {
-		return nil, errors.New("the text is not valid UTF-8")
-	}
-	file, err := parser.ParseBytes(text, 0)
-	if err != nil { // without the lines around it, which may hold a key
-		return nil, errors.New(yaml.FormatError(err, false, false))
-	}
+func parseConfig(file input.File) (map[string][]string, error) {
+	documents, err := file.ParseYAML()
 	settings := map[string][]string{}
-	for _, document := range file.Docs {
-		if document.Body != nil {
-			err = cmp.Or(err, flatten(settings, "", document.Body))
-		}
+	for _, document := range documents {
+		err = cmp.Or(err, file.Explain(flatten(settings, "", document)))
 	}
 	return settings, err
 }
@@ -112,7 +97,9 @@ func flatten(settings map[string][]string, key string, node ast.Node) (err error
 	if key == "" {
 		return fmt.Errorf("line %d: expected a key and its value, as in port: 8000", line)
 	}
-	settings[key] = append([]string{}, settings[key]...) // a key is known even if it has no value
+	if settings[key] == nil { // a key is known even if it has no value
+		settings[key] = []string{}
+	}
 	switch node := node.(type) {
 	case *ast.NullNode:
 	case *ast.SequenceNode:

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/aloft/aloft/internal/harness/input"
 )
 
 // settled reads a command line of serve, with its variables and file, and starts nothing.
@@ -70,21 +72,22 @@ func TestServeTakesTrtllmServesSpellings(t *testing.T) {
 
 func TestBadConfigFilesNameTheFault(t *testing.T) {
 	for text, want := range map[string]string{
-		"prot: 1":                        `unknown key "prot"`,
-		"cuda_graph_config:\n  on: true": `unknown key "cuda_graph_config.on"`,
-		"max-batch-size: 1.5":            `"1.5"`,
-		"port: 70000":                    "out of range",
-		"port: 1\nport: 2":               "already defined",
-		"port: 1\nPORT: 2":               "the same setting",
-		"port: [1, 2]":                   "port needs a value, and has 2",
-		"api-key:":                       "api-key needs a value",
-		"host: &a b":                     "line 1: host must be a plain value",
-		"port 8000":                      "line 1: expected a key",
-		"api-key: secret\nhost: [":       "[2:",
-		"host: caf\xe9":                  "not valid UTF-8",
+		"prot: 1":                          `unknown key "prot"`,
+		"cuda_graph_config:\n  on: true":   `unknown key "cuda_graph_config.on"`,
+		"max-batch-size: 1.5":              `"1.5"`,
+		"port: 70000":                      "out of range",
+		"port: 1\nport: 2":                 "already defined",
+		"port: 1\nPORT: 2":                 "the same setting",
+		"port: [1, 2]":                     "port needs a value, and has 2",
+		"api-key:":                         "api-key needs a value",
+		"host: &a b":                       "line 1: host must be a plain value",
+		"port 8000":                        "line 1: expected a key",
+		"api-key: secret\nhost: [":         "c.yaml:2: ",
+		"host: caf\xe9":                    "valid UTF-8",
+		"host: " + strings.Repeat("[", 99): "the nesting passes the limit",
 	} {
 		_, _, err := settled("m", "--config", saved(t, "c.yaml", text))
-		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "c.yaml: ") || strings.Contains(err.Error(), "secret") {
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "c.yaml:") || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v, want %q", text, err, want)
 		}
 	}
@@ -131,7 +134,7 @@ func TestTheOtherPortsFollowThePortOrAreOff(t *testing.T) {
 func FuzzConfig(f *testing.F) {
 	f.Add("a: 1\nb:\n  c: [x, 'y']\nd: |\n  e\n")
 	f.Fuzz(func(t *testing.T, text string) {
-		if settings, err := parseConfig([]byte(text)); err == nil && settings[""] != nil {
+		if settings, err := parseConfig(input.File{Text: text}); err == nil && settings[""] != nil {
 			t.Errorf("accepted %q", settings)
 		}
 	})

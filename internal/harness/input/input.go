@@ -1,4 +1,4 @@
-// Package input finds and reads the files that people write for the harness.
+// Package input finds and reads the files that people write for the harness, and the server's YAML file.
 package input
 
 import (

@@ -20,14 +20,36 @@ const (
 
 // DecodeYAML reads a file of one document into target, and refuses keys that target lacks.
 func (f File) DecodeYAML(target any) error {
-	document, err := f.parseYAML()
-	if err == nil {
-		err = Later{document}.Decode(target)
+	documents, err := f.ParseYAML()
+	if err != nil {
+		return err
 	}
-	return f.Explain(err)
+	if len(documents) != 1 {
+		return fmt.Errorf("%s: expected one YAML document, and found %d", f.Name, len(documents))
+	}
+	return f.Explain(Later{documents[0]}.Decode(target))
 }
 
-func (f File) parseYAML() (ast.Node, error) {
+// ParseYAML returns the documents that are not empty.
+func (f File) ParseYAML() (documents []ast.Node, _ error) {
+	tokens, err := f.tokens()
+	if err != nil {
+		return nil, f.Explain(err)
+	}
+	parsed, err := parser.Parse(tokens, 0)
+	if err != nil {
+		return nil, f.Explain(err)
+	}
+	for _, document := range parsed.Docs {
+		if document.Body != nil {
+			documents = append(documents, document.Body)
+		}
+	}
+	return documents, nil
+}
+
+// tokens refuses what would cost the parser too much: its memory grows with the square of the nesting.
+func (f File) tokens() (token.Tokens, error) {
 	if len(f.Text) > maxYAMLBytes || !utf8.ValidString(f.Text) {
 		return nil, errors.New("a YAML file must be valid UTF-8 of at most 1 MiB")
 	}
@@ -45,20 +67,7 @@ func (f File) parseYAML() (ast.Node, error) {
 			return nil, fault{t.Position.Line, fmt.Sprintf("the nesting passes the limit of %d", maxNesting)}
 		}
 	}
-	parsed, err := parser.Parse(tokens, 0)
-	if err != nil {
-		return nil, err
-	}
-	var documents []ast.Node
-	for _, document := range parsed.Docs {
-		if document.Body != nil {
-			documents = append(documents, document.Body)
-		}
-	}
-	if len(documents) != 1 {
-		return nil, fmt.Errorf("expected one YAML document, and found %d", len(documents))
-	}
-	return documents[0], nil
+	return tokens, nil
 }
 
 type fault struct {
