@@ -19,12 +19,13 @@ const (
 )
 
 func TestHarnessMeasuresEachKindOfCase(t *testing.T) {
+	// The served case is long, since a few tokens can come in one chunk, with no time between them.
 	for labels, c := range map[string]struct{ measures, logs string }{
 		"llama-cppmanager-exe-plugin_ifb-float16-input_output_len:8,8,+16,2": {buildOnCPU + runOnCPU + runOnCPU, `"input_len":16,"output_len":2,"requests":512`},
 		"mixtral-cpp-plugin-float32-bs:2-input_output_len:4,4-quant:int8":    {buildOnCPU + runOnCPU, `"quantization":"int8"`},
 		"llama-bench-bfloat16-input_output_len:4,4-loras:3-reqs:6":           {buildOnCPU + runOnCPU, `"loras":3,"lora_rank":16,"completed":6`},
 		"llama-cpp-plugin-float16-build_only":                                {buildOnCPU, ""},
-		"llama-serve-pytorch-float16-input_output_len:4,4-reqs:2":            {timesOfARun + "kv_cache_size", "--url=http://127.0.0.1:"},
+		"llama-serve-pytorch-float16-input_output_len:4,999-reqs:2":          {timesOfARun + "kv_cache_size", "--url=http://127.0.0.1:"},
 		"gpt2-bs:2-input_output_len:8,4-num_runs:3":                          {buildOnCPU + "latency " + runOnCPU, " serve "},
 		"gpt2-concurrency:2-max_input_len:8":                                 {buildOnCPU + "latency " + runOnCPU, `"requests":32,"concurrency":2`},
 	} {
