@@ -44,7 +44,9 @@ type matmul struct {
 type cut struct {
 	rows                    int
 	blockRows, blockColumns int
-	segment, band           int // inputs
+	segment                 int // inputs
+	segments, band          int // in all, and in a band
+	weightStride            int // bytes of a panel's segment
 	inStride                int // bytes of a row's segment
 	wide                    kernel.Wide
 }
@@ -55,7 +57,8 @@ func (w *weight) cut(rows int) cut {
 		c.blockColumns = blockColumns
 		c.segment = roundUp(ceilDiv(w.depth, ceilDiv(w.panelBytes, segmentBytes)), kernel.MaxGroup)
 	}
-	c.band = max(bandBytes/(c.blockRows*w.InputBytes(c.segment, w.group)), 1) * c.segment
+	c.band = max(bandBytes/(c.blockRows*w.InputBytes(c.segment, w.group)), 1)
+	c.segments, c.weightStride = ceilDiv(w.depth, c.segment), w.PanelBytes(c.segment, w.group)
 	if rows <= len(w.Wide) {
 		c.wide = w.Wide[rows-1]
 	}
@@ -66,7 +69,7 @@ func (w *weight) cut(rows int) cut {
 
 func (c *cut) sumStride() int { return c.blockColumns + kernel.Line }
 
-func (w *weight) operandBytes(c cut) int { return ceilDiv(w.depth, c.segment) * c.rows * c.inStride }
+func (c *cut) operandBytes() int { return c.segments * c.rows * c.inStride }
 
 func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second []float32)) *matmul {
 	x := &matmul{m: m, w: w, gated: gated, finish: finish}
@@ -82,7 +85,7 @@ func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second
 	}
 	for rows := range m.pass.capacity {
 		c := w.cut(rows + 1)
-		m.operandSize = max(m.operandSize, w.operandBytes(c))
+		m.operandSize = max(m.operandSize, c.operandBytes())
 		m.workerFloats = max(m.workerFloats, w.depth, c.blockRows*c.sumStride())
 	}
 	return x
@@ -119,9 +122,9 @@ func (x *matmul) cost(rows int) (bytes, flops int) {
 	return x.w.bytes() + 4*rows*(x.in.width+x.out.width), 2 * rows * x.w.rows() * x.w.cols
 }
 
-// operand returns the prepared activations of a row from an input on. They lie segment by segment.
-func (x *matmul) operand(row, input int) []byte {
-	return x.operands[(input/x.segment*x.rows+row)*x.inStride:]
+// operand returns the prepared activations of a row's segment. They lie segment by segment.
+func (x *matmul) operand(row, segment int) []byte {
+	return x.operands[(segment*x.rows+row)*x.inStride:]
 }
 
 func (x *matmul) prepare(worker, from, to int) {
@@ -137,8 +140,9 @@ func (x *matmul) prepare(worker, from, to int) {
 		if w.emulatesFP8() {
 			x.inputScales[row] = roundToFP8(in)
 		}
-		for input := 0; input < w.depth; input += x.segment {
-			x.m.Prepare(w.Product, x.operand(row, input), in[input:min(input+x.segment, w.depth)], w.group)
+		for segment := range x.segments {
+			input := segment * x.segment
+			x.m.Prepare(w.Product, x.operand(row, segment), in[input:min(input+x.segment, w.depth)], w.group)
 		}
 	}
 }

@@ -15,9 +15,9 @@ type block struct {
 	sums          []float32
 }
 
-// weights returns the block's weights from one input of one panel on.
-func (b *block) weights(panel, input int) []byte {
-	return b.part.packed[(b.panel+panel)*b.w.panelBytes+b.w.PanelBytes(input, b.w.group):]
+// weights returns the block's weights from a segment of a panel on.
+func (b *block) weights(panel, segment int) []byte {
+	return b.part.packed[(b.panel+panel)*b.w.panelBytes+segment*b.weightStride:]
 }
 
 func (b *block) start() uintptr { return kernel.Address(b.weights(0, 0)) }
@@ -32,6 +32,7 @@ func (b *block) compute(next uintptr) {
 	for row := range b.rows {
 		clear(b.sums[row*b.sumStride():][:b.panels*b.w.Width])
 	}
+	*b.tile = kernel.Tile{InStride: b.inStride, Group: b.w.group, SumStride: b.sumStride()}
 	b.multiplySegments(b.multiplyWide(), next)
 
 	column := b.panel * b.w.Width
@@ -50,13 +51,10 @@ func (b *block) compute(next uintptr) {
 }
 
 // aim sets the tile to a segment of a panel.
-func (b *block) aim(panel, input, depth int) {
-	w := b.w
-	*b.tile = kernel.Tile{
-		In: b.operand(b.row, input), InStride: b.inStride,
-		Weights: b.weights(panel, input), Depth: depth, Group: w.group,
-		Sums: b.sums[panel*w.Width:], SumStride: b.sumStride(),
-	}
+func (b *block) aim(panel, segment int) {
+	t := b.tile
+	t.In, t.Weights, t.Sums = b.operand(b.row, segment), b.weights(panel, segment), b.sums[panel*b.w.Width:]
+	t.Depth = min(b.segment, b.w.depth-segment*b.segment)
 }
 
 // multiplyWide reads the panels as several long streams, and returns how many it has done.
@@ -66,7 +64,7 @@ func (b *block) multiplyWide() int {
 	}
 	length := b.panels / b.wide.Panels
 	for panel := range length {
-		b.aim(panel, 0, b.w.depth)
+		b.aim(panel, 0)
 		b.tile.PanelStride, b.tile.PanelSumStride = length*b.w.panelBytes, length*b.w.Width
 		b.wide.Run(b.tile)
 	}
@@ -77,25 +75,24 @@ func (b *block) multiplyWide() int {
 // weights, they prefetch the one that follows at an even pace, so memory and arithmetic overlap.
 func (b *block) multiplySegments(first int, next uintptr) {
 	w, tiles := b.w, b.w.TileCount(b.rows)
-	step := ceilDiv(w.panelBytes*kernel.Unroll, w.depth*tiles)
-	for band := 0; band < w.depth; band += b.band {
-		end := min(band+b.band, w.depth)
+	b.tile.PrefetchStep = ceilDiv(w.panelBytes*kernel.Unroll, w.depth*tiles)
+	for band := 0; band < b.segments; band += b.band {
+		end := min(band+b.band, b.segments)
 		for panel := first; panel < b.panels; panel++ {
-			for input := band; input < end; input += b.segment {
-				b.aim(panel, input, min(b.segment, end-input))
+			for segment := band; segment < end; segment++ {
+				b.aim(panel, segment)
 				switch {
 				case tiles == 1:
 					b.tile.Prefetch = kernel.Address(b.tile.Weights) + streamAhead
-				case input+b.segment < end:
-					b.tile.Prefetch = kernel.Address(b.weights(panel, input+b.segment))
+				case segment+1 < end:
+					b.tile.Prefetch = kernel.Address(b.weights(panel, segment+1))
 				case panel+1 < b.panels:
 					b.tile.Prefetch = kernel.Address(b.weights(panel+1, band))
-				case end < w.depth:
+				case end < b.segments:
 					b.tile.Prefetch = kernel.Address(b.weights(first, end))
 				default:
 					b.tile.Prefetch = next
 				}
-				b.tile.PrefetchStep = step
 				w.Multiply(b.tile, b.rows)
 			}
 		}

@@ -22,7 +22,8 @@ func (m *machine) newMatmulGroup(members []*matmul, rows int) *matmulGroup {
 	g.prepareTask, g.multiplyTask = g.prepare, g.multiply
 	for own := range m.pass.capacity {
 		for _, x := range members {
-			m.operandSize = max(m.operandSize, rows*x.w.operandBytes(x.w.cut(own+1))/(own+1))
+			c := x.w.cut(own + 1)
+			m.operandSize = max(m.operandSize, rows*c.operandBytes()/c.rows)
 		}
 	}
 	return g
@@ -35,7 +36,7 @@ func (g *matmulGroup) run(out, in *value, starts []int) {
 	for i, x := range g.members {
 		if first, end := starts[i], starts[i+1]; end > first {
 			x.begin(out.from(first), in.from(first), end-first, operands)
-			operands, items = operands[x.w.operandBytes(x.cut):], items+x.items()
+			operands, items = operands[x.operandBytes():], items+x.items()
 			g.running, g.rowEnds, g.itemEnds = append(g.running, x), append(g.rowEnds, end), append(g.itemEnds, items)
 		}
 	}
