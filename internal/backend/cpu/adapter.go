@@ -70,18 +70,6 @@ func (s rowSorter) run() {
 	}
 }
 
-// token returns the index among the pass's tokens of a value's row.
-func (p *pass) token(set op.RowSet, row int) int {
-	switch set {
-	case op.ScoredTokens:
-		return p.scored[row]
-	case op.OwnTokens:
-		return p.place.FirstOwnToken(len(p.tokens)) + row
-	default:
-		return row
-	}
-}
-
 // factors is the room for one adapter's terms of a product, packed as weights are.
 type factors struct {
 	// a stacks the parts' As, each filled up with rows of zeros to its B's depth.

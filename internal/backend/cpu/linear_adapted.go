@@ -34,7 +34,7 @@ func (m *machine) linearNode(o *op.Linear) node {
 	}
 	l := &adaptedLinear{linear: m.newLinear(o), places: make([]factors, m.config.Adapters)}
 	l.shrinkTask, l.expandTask, l.activateTask = l.shrink, l.expand, l.activate
-	l.sums = m.newMatmul(m.weight(o.Weight), false, func(out, sums, _ []float32) { copy(out, sums) })
+	l.sums = m.newMatmul(m.weight(o.Weight), false, keepSums)
 	for i := range l.places {
 		m.planFactors(&l.places[i], o.Weight)
 	}

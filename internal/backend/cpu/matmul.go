@@ -39,6 +39,9 @@ type matmul struct {
 	cut
 }
 
+// keepSums is the finish of a product without an activation.
+func keepSums(out, sums, _ []float32) { copy(out, sums) }
+
 // cut is the sizes of a product's pieces. Sums are float32 in registers as in memory, so it changes
 // no bit of the result.
 type cut struct {

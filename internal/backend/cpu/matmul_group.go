@@ -83,6 +83,3 @@ func overlaps(ends []int, from, to int) iter.Seq2[int, span] {
 		}
 	}
 }
-
-// from returns the value that starts at a row.
-func (v *value) from(row int) value { return value{v.width, v.numbers[row*v.width:]} }

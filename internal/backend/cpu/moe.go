@@ -49,7 +49,7 @@ func (m *machine) newMoE(o *op.MoE) *moe {
 	var ups, downs []*matmul
 	for _, expert := range o.Experts {
 		ups = append(ups, m.newMatmul(m.weight(expert.Up), true, gate))
-		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, func(out, sums, _ []float32) { copy(out, sums) }))
+		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, keepSums))
 	}
 	e.up, e.down = m.newMatmulGroup(ups, m.pass.capacity*o.Chosen), m.newMatmulGroup(downs, m.pass.capacity*o.Chosen)
 	return e

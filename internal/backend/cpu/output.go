@@ -36,7 +36,7 @@ func (o *output) run() {
 	size := evenCut(scored, logitRows)
 	for o.first = 0; o.first < scored; o.first += size {
 		rows := min(size, scored-o.first)
-		o.product.run(o.logits, value{o.in.width, o.in.numbers[o.first*o.in.width:]}, rows)
+		o.product.run(o.logits, o.in.from(o.first), rows)
 		o.m.masks.await()
 		o.m.pool.run(o.task, rows, oneByOne)
 	}

@@ -42,6 +42,18 @@ func (p *pass) count(rows op.RowSet) int {
 	}
 }
 
+// token returns the index among the pass's tokens of a value's row.
+func (p *pass) token(set op.RowSet, row int) int {
+	switch set {
+	case op.ScoredTokens:
+		return p.scored[row]
+	case op.OwnTokens:
+		return p.place.FirstOwnToken(len(p.tokens)) + row
+	default:
+		return row
+	}
+}
+
 // cut sizes the result, and sets p to each of the nearly equal passes over rows in turn.
 func (p *pass) cut(rows []op.Row, result *op.Result) iter.Seq[*pass] {
 	return func(yield func(*pass) bool) {

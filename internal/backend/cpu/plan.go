@@ -64,6 +64,9 @@ type value struct {
 
 func (v *value) row(i int) []float32 { return v.numbers[i*v.width:][:v.width] }
 
+// from returns the value that starts at a row.
+func (v *value) from(row int) value { return value{v.width, v.numbers[row*v.width:]} }
+
 // plan compiles the ops and reserves their memory. It reads no weight and maps nothing.
 func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	if err := validate(p, cfg); err != nil {

@@ -1,4 +1,4 @@
-// Types, number formats and reductions that every kernel uses. Conversions are DEVICE PTX, so that
+// Types, number formats and reductions that every kernel uses. Conversions are inline PTX, so that
 // compiling needs no CUDA headers.
 //
 // Constants of every kernel: BF16 (activations are bfloat16, else float16) and HOPPER (wgmma and
