@@ -17,8 +17,15 @@ type Format struct {
 	native bool
 	// parallel is whether the template takes several calls in one turn.
 	parallel bool
-	// Whether the template prints earlier calls. A checkpoint may have two templates.
-	replaysWithTools, replaysWithout bool
+	// A checkpoint may have a second template for requests with tools.
+	withTools, withoutTools printing
+}
+
+// printing is what a template does with earlier calls and their results.
+type printing struct {
+	printsCalls bool
+	// dropsResults is for one that passes over a tool's turn in silence.
+	dropsResults bool
 }
 
 const (
@@ -26,28 +33,34 @@ const (
 	trialArgument = "trial_argument"
 	trialValue    = "a trial of calls"
 	trialPurpose  = "a trial of tools"
+	trialResult   = "a trial of results"
 
 	trialTools = `[{"type": "function", "function": {"name": "` + trialName + `", "description": "` + trialPurpose + `",
 		"parameters": {"type": "object", "properties": {"` + trialArgument + `": {"type": "string", "description": "any"}}, "required": []}}}]`
-	trialCall = `{"id": "trial0001", "type": "function", "function": {"name": "` + trialName + `", "arguments": {"` + trialArgument + `": "` + trialValue + `"}}}`
+	trialCall   = `{"id": "trial0001", "type": "function", "function": {"name": "` + trialName + `", "arguments": {"` + trialArgument + `": "` + trialValue + `"}}}`
+	trialAnswer = `, {"role": "tool", "tool_call_id": "trial0001", "content": "` + trialResult + `"}`
 )
 
 // Detect finds the format by trial: it has the template render a call, and looks at what comes out.
 func Detect(template *chat.Template) *Format {
-	try := func(tools string, calls ...string) (prompt string, ok bool) {
-		messages := `[{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [` + strings.Join(calls, ",") + `]}]`
+	try := func(tools, calls, after string) (prompt string, ok bool) {
+		messages := `[{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [` + calls + `]}` + after + `]`
 		prompt, err := template.Render(chat.Conversation{Messages: json.RawMessage(messages), Tools: json.RawMessage(tools)})
 		return prompt, err == nil
 	}
-	withTools, _ := try(trialTools, trialCall)
-	without, _ := try("", trialCall)
-	f := &Format{
-		template:         template,
-		syntax:           llama, // plain JSON, which any model can be held to
-		replaysWithTools: strings.Contains(withTools, trialValue),
-		replaysWithout:   strings.Contains(without, trialValue),
+	printingOf := func(tools string) printing {
+		called, _ := try(tools, trialCall, "")
+		answered, ok := try(tools, trialCall, trialAnswer)
+		return printing{printsCalls: strings.Contains(called, trialValue), dropsResults: ok && !strings.Contains(answered, trialResult)}
 	}
-	_, f.parallel = try(trialTools, trialCall, trialCall)
+	f := &Format{
+		template:     template,
+		syntax:       llama, // plain JSON, which any model can be held to
+		withTools:    printingOf(trialTools),
+		withoutTools: printingOf(""),
+	}
+	_, f.parallel = try(trialTools, trialCall+","+trialCall, "")
+	withTools, _ := try(trialTools, trialCall, "")
 	if i := slices.IndexFunc(syntaxes, func(s *syntax) bool { return s.sign.MatchString(withTools) }); i >= 0 {
 		f.syntax, f.native = syntaxes[i], strings.Contains(withTools, trialPurpose)
 	}
@@ -68,10 +81,11 @@ func (f *Format) Prepare(c Conversation) (prompt string, plan Plan, err error) {
 	if plan, err = f.planCalls(c.Tools, c.Choice); err != nil {
 		return "", Plan{}, err
 	}
+	template := f.withTools
 	if len(plan.tools) == 0 {
-		c.Tools = nil // a model that is shown tools will try them
+		c.Tools, template = nil, f.withoutTools // a model that is shown tools will try them
 	}
-	if c.Messages, err = f.replay(c.Messages, c.Tools != nil); err != nil {
+	if c.Messages, err = f.replay(c.Messages, template); err != nil {
 		return "", Plan{}, err
 	}
 	if prompt, err = f.template.Render(c.Conversation); err != nil {

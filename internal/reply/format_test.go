@@ -20,6 +20,8 @@ const (
 	// Templates that show no tools, and that teach calls without printing them.
 	plainTemplate    = `{% for m in messages %}{{ m.content }}|{% endfor %}`
 	teachingTemplate = `{% if tools %}{{ tools | tojson }} as <tool_call>{"name": ...{% endif %}` + plainTemplate
+	// Like Phi-3's, this one knows no tool's turn and says nothing of it.
+	droppingTemplate = `{% for m in messages %}{% if m.role in ["user", "assistant"] %}{{ m.role }}:{{ m.content }}|{% endif %}{% endfor %}`
 )
 
 func must[T any](v T, err error) T {
@@ -168,6 +170,7 @@ func TestReplay(t *testing.T) {
 		{"testdata/hermes.jinja", called("null", "", `{"cut": `), `"arguments": "{\\"cut\\": "}`},
 		{teachingTemplate, called(`"So"`, "a", `{"z": 1.0}`), `\?\|So\n<tool_call>\n{"name": "tide", "arguments": {"z": 1.0}}\n</tool_call>\|4 m`},
 		{plainTemplate, called("null", "a", `{}`), `\?\|{"name": "tide", "parameters": {}}\|4 m`},
+		{droppingTemplate, called("null", "a", `{}`), `assistant:{"name": "tide", "parameters": {}}\|user:4 m`},
 	} {
 		for _, mode := range []string{"none", "required"} {
 			prompt, _, err := detect(c.template).Prepare(conversation(c.messages, tideTools, Choice{Mode: mode}))

@@ -13,23 +13,22 @@ import (
 
 // replay turns messages as clients send them back into what templates expect: no nulls, arguments as
 // objects, and ids that the template takes.
-func (f *Format) replay(text json.RawMessage, withTools bool) (json.RawMessage, error) {
+func (f *Format) replay(text json.RawMessage, template printing) (json.RawMessage, error) {
 	var messages []object
 	if json.Unmarshal(text, &messages) != nil || slices.ContainsFunc(messages, func(m object) bool { return m == nil }) {
 		return nil, refuse("messages", "must be an array of objects")
 	}
-	printed := withTools && f.replaysWithTools || !withTools && f.replaysWithout
 	for i, message := range messages {
 		field := fmt.Sprintf("messages[%d]", i)
 		calls, err := parseCalls(field+".tool_calls", message["tool_calls"])
 		if err := cmp.Or(err, checkRole(field+".role", message)); err != nil {
 			return nil, err
 		}
-		var content, answered string
+		var role, content, answered string
 		delete(message, "tool_calls")
 		switch isText := message.read("content", &content); {
 		case len(calls) == 0:
-		case printed:
+		case template.printsCalls:
 			message["tool_calls"] = f.listCalls(calls)
 		case !isText:
 			return nil, refuse(field+".content", "must be a string beside tool calls, for this chat template")
@@ -43,6 +42,9 @@ func (f *Format) replay(text json.RawMessage, withTools bool) (json.RawMessage, 
 		}
 		if message.read("tool_call_id", &answered) && answered != "" {
 			message["tool_call_id"] = quote(f.syntax.id(answered))
+		}
+		if message.read("role", &role) && role == "tool" && template.dropsResults {
+			message["role"] = quote("user")
 		}
 		if message["reasoning"] != nil && message["reasoning_content"] == nil { // vLLM's name for it
 			message["reasoning_content"] = message["reasoning"]
