@@ -113,6 +113,18 @@ func TestBadConversations(t *testing.T) {
 	}
 }
 
+func TestIndentingCannotMultiplyARequestWithoutBound(t *testing.T) {
+	// Each tool has 2 KB, and comes out with 6 MB of spaces.
+	tool := `{"enum": ` + strings.Repeat("[", 60) + strings.Repeat("0,", 1000) + "0" + strings.Repeat("]", 60) + "}"
+	for count, fits := range map[int]bool{1: true, 6: false} {
+		tools := "[" + tool + strings.Repeat(","+tool, count-1) + "]"
+		_, err := render(`{% for t in tools %}{{ t | tojson(indent=100) }}{% endfor %}`, Conversation{Messages: ping.Messages, Tools: []byte(tools)})
+		if fits != (err == nil) || !fits && !strings.Contains(err.Error(), "limit of 32 MiB") {
+			t.Errorf("%d tools: got error %v", count, err)
+		}
+	}
+}
+
 func TestBadTemplates(t *testing.T) {
 	for source, want := range map[string]string{
 		`{{ raise_exception("roles must alternate") }}`:             "roles must alternate",

@@ -10,15 +10,20 @@ import (
 	"github.com/ncruces/go-strftime"
 )
 
-// maxMacroDepth stops endless recursion, which in Go would end the process.
-const maxMacroDepth = 4 * maxNesting
+const (
+	// maxMacroDepth stops endless recursion, which in Go would end the process.
+	maxMacroDepth = 4 * maxNesting
+	// maxWrittenBytes bounds the text of the values that one rendering writes out,
+	// since indenting can make a request's JSON a hundred times as long.
+	maxWrittenBytes = 32 << 20
+)
 
 type function = func(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error)
 
 // functions returns what one rendering may call. The names that begin with an
 // underscore are those that compile writes into a template.
 func functions(now time.Time) map[string]jinja.Value {
-	depth := 0
+	depth, written := 0, new(writer)
 	descend := func(by int) function {
 		return func([]jinja.Value, map[string]jinja.Value) (jinja.Value, error) {
 			if depth += by; depth > maxMacroDepth {
@@ -29,8 +34,8 @@ func functions(now time.Time) map[string]jinja.Value {
 	}
 	values := map[string]jinja.Value{}
 	for name, fn := range map[string]function{
-		"_tojson":      toJSON,
-		"_string":      toString,
+		"_tojson":      written.toJSON,
+		"_string":      written.toString,
 		"_enter":       descend(+1),
 		"_leave":       descend(-1),
 		"strftime_now": formatting(now),
@@ -41,19 +46,19 @@ func functions(now time.Time) map[string]jinja.Value {
 }
 
 // toString is Python's str.
-func toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
+func (w *writer) toString(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {
 	switch {
 	case len(args) == 0 || args[0].IsUndefined():
 		return jinja.NewString(""), nil
 	case args[0].IsString():
 		return args[0], nil
 	}
-	return reprNotation.format(args[0])
+	return w.format(reprNotation, args[0])
 }
 
 // toJSON is Python's json.dumps, with the arguments and defaults of the tojson
 // filter in transformers.
-func toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
+func (w *writer) toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, error) {
 	option := func(position int, name string) jinja.Value {
 		if position < len(args) {
 			return args[position]
@@ -78,7 +83,7 @@ func toJSON(args []jinja.Value, named map[string]jinja.Value) (jinja.Value, erro
 		n.comma, n.colon = pair[0].AsString(), pair[1].AsString()
 	}
 	n.sortKeys = option(4, "sort_keys").IsTruthy()
-	return n.format(option(0, "x"))
+	return w.format(n, option(0, "x"))
 }
 
 func formatting(now time.Time) function {

@@ -17,9 +17,6 @@ import (
 // names in tokenizer_config.json, such as "eos_token".
 type SpecialTokens map[string]string
 
-// BOS returns the token that begins a text, or "" if there is none.
-func (s SpecialTokens) BOS() string { return s["bos_token"] }
-
 // EOS returns the token that ends a text or a turn, or "" if there is none.
 func (s SpecialTokens) EOS() string { return s["eos_token"] }
 

@@ -82,7 +82,7 @@ func TestLoadSpecialTokens(t *testing.T) {
 		"special_tokens_map.json": `{"bos_token":"<s>","eos_token":"old"}`,
 		config:                    `{"eos_token":{"content":"</s>","lstrip":false},"pad_token":null,"add_bos_token":true}`,
 	}.write(t)))
-	if want := (SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"}); !maps.Equal(got, want) || got.BOS() != "<s>" || got.EOS() != "</s>" {
+	if want := (SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"}); !maps.Equal(got, want) || got.EOS() != "</s>" {
 		t.Errorf("got %v; want %v", got, want)
 	}
 }

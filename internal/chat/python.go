@@ -21,6 +21,7 @@ type notation struct {
 	newline       string // before each item, or "" to stay on one line
 	indent        string
 	sortKeys      bool
+	room          int // in bytes
 }
 
 var (
@@ -28,9 +29,14 @@ var (
 	jsonNotation = notation{none: "null", yes: "true", no: "false", quote: jsonString, comma: ", ", colon: ": "}
 )
 
-func (n *notation) format(v jinja.Value) (jinja.Value, error) {
+// A writer counts the bytes of the values that one rendering has written.
+type writer struct{ written int }
+
+func (w *writer) format(n notation, v jinja.Value) (jinja.Value, error) {
 	var out strings.Builder
+	n.room = maxWrittenBytes - w.written
 	err := n.write(&out, v, 0)
+	w.written += out.Len()
 	return jinja.NewString(out.String()), err
 }
 
@@ -38,6 +44,8 @@ func (n *notation) write(out *strings.Builder, v jinja.Value, depth int) error {
 	switch {
 	case depth > 2*maxNesting: // only a template can build this, by putting a list in itself
 		return fmt.Errorf("a value is nested more than %d deep", 2*maxNesting)
+	case out.Len() > n.room:
+		return fmt.Errorf("the values come to more text than the limit of %d MiB", maxWrittenBytes>>20)
 	case v.IsNone():
 		out.WriteString(n.none)
 	case v.IsBool() && v.AsBool():
