@@ -103,7 +103,7 @@ func TestSpecs(t *testing.T) {
 		{Choice("a", "ab", "日本", ""), all("a", "ab", "日本", ""), all("b", "abc", "日")},
 		{Sequence(Until("</think>"), integer), all("</think>1", "a</</think>12"), all("a", "</think>", "</think>a</think>1")},
 		{Sequence(Until("aa"), Literal("b")), all("baab"), all("aaab")},
-		{Sequence(Until("<a>", "<b>"), integer), all("<b<a>1"), all("<b><a>1")},
+		{Text("<a>"), all("", "<a", "<<a<b>"), all("<a>", "b<<a>c")},
 		{Triggered("<tool_call>", Sequence(integer, Literal(";"))), all("", "a<tool", "a<tool_call>1;b<tool_call>2;"), all("<tool_call>", "<tool_call>a", "<tool_call>1;<tool_call>")},
 		{Sequence(Repeat(AnyOf(Literal("a"), Literal("bc")), 1, 2), Optional(Literal("d"))), all("a", "bcad"), all("", "d", "aaa")},
 	})

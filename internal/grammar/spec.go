@@ -9,7 +9,7 @@ import (
 // The zero Spec describes nothing, and stands for a request without a guide.
 type Spec struct {
 	Kind     Kind
-	Texts    []string // the source, the choices, the literal or the markers
+	Texts    []string // the source, the choices, the literal or the marker
 	Parts    []Spec
 	Min, Max int
 }
@@ -55,14 +55,12 @@ func EBNF(source string) Spec { return Spec{Kind: specEBNF, Texts: []string{sour
 // Literal is one text. Unlike in a Choice, the tokenizer's special tokens may spell parts of it.
 func Literal(text string) Spec { return Spec{Kind: specLiteral, Texts: []string{text}} }
 
-// Text is free text, special tokens included, in which none of the markers occurs.
+// Text is free text, special tokens included, in which the marker does not occur.
 // A marker counts whether special or ordinary tokens spell it.
-func Text(markers ...string) Spec { return Spec{Kind: specText, Texts: markers} }
+func Text(marker string) Spec { return Spec{Kind: specText, Texts: []string{marker}} }
 
-// Until is free text up to and including the first marker. None of the others may come before it.
-func Until(marker string, others ...string) Spec {
-	return Spec{Kind: specUntil, Texts: append([]string{marker}, others...)}
-}
+// Until is free text up to and including the first marker.
+func Until(marker string) Spec { return Spec{Kind: specUntil, Texts: []string{marker}} }
 
 // Triggered is free text in which each trigger is followed by then, after which the text resumes.
 func Triggered(trigger string, then Spec) Spec {
@@ -133,10 +131,8 @@ func (b *builder) spec(s Spec) *expr {
 		return b.ebnf(s.Texts[0])
 	case specLiteral:
 		return b.marker(s.Texts[0])
-	case specText:
-		return b.freeText(s.Texts, "")
-	case specUntil:
-		return b.freeText(s.Texts, s.Texts[0])
+	case specText, specUntil:
+		return b.freeText(s.Texts[0], s.Kind == specUntil)
 	case specSequence:
 		return b.seq(parts...)
 	case specAnyOf:

@@ -7,7 +7,7 @@ import (
 
 // marker is text, in which a special token may stand for its own spelling.
 func (b *builder) marker(text string) *expr {
-	specials := b.specialsIn([]string{text})
+	specials := b.specialsIn(text)
 	from := map[int]*expr{len(text): empty} // by offset
 	at := len(text)
 	for _, r := range slices.Backward([]rune(text)) {
@@ -24,24 +24,23 @@ func (b *builder) marker(text string) *expr {
 	return from[0]
 }
 
-func (b *builder) specialsIn(texts []string) (found []special) {
-	all := strings.Join(texts, "\xff")
+func (b *builder) specialsIn(text string) (found []special) {
 	for _, s := range b.vocabulary.specials {
-		if b.spend(len(all) / 256); strings.Contains(all, s.text) {
+		if b.spend(len(text) / 256); strings.Contains(text, s.text) {
 			found = append(found, s)
 		}
 	}
 	return found
 }
 
-// freeText is any text without the markers or, if there is a goal, such a text up to that marker.
-func (b *builder) freeText(markers []string, goal string) *expr {
-	if slices.Contains(markers, "") {
+// freeText is any text without the marker or, with until, any text that ends with its first.
+func (b *builder) freeText(marker string, until bool) *expr {
+	if marker == "" {
 		fail("a marker is empty")
 	}
-	// The letters are what can be part of a marker. All else forgets the progress towards one.
-	letters := b.specialsIn(markers)
-	for _, s := range runesOf(strings.Join(markers, "")) {
+	// The letters are what can be part of the marker. All else forgets the progress towards it.
+	letters := b.specialsIn(marker)
+	for _, s := range runesOf(marker) {
 		for r := s.lo; r <= s.hi; r++ {
 			letters = append(letters, special{r, string(r)})
 		}
@@ -52,29 +51,20 @@ func (b *builder) freeText(markers []string, goal string) *expr {
 	}
 	others := union(anyChar, runeSet{{firstSpecial, lastSpecial}}).minus(union(taken))
 
-	// A state is the longest end of the text that begins a marker.
+	// A state is the longest end of the text that begins the marker.
 	read := func(state, text string) (_ string, ok bool) {
 		for _, r := range text {
-			if goal != "" && state == goal {
+			if b.spend(1); state == marker {
 				return "", false
 			}
-			state += string(r)
-			if b.spend(len(markers)); goal != "" && strings.HasSuffix(state, goal) {
-				state = goal
-				continue
-			}
-			if slices.ContainsFunc(markers, func(marker string) bool { return strings.HasSuffix(state, marker) }) {
-				return "", false
-			}
-			for state != "" && !slices.ContainsFunc(markers, func(marker string) bool { return strings.HasPrefix(marker, state) }) {
-				b.spend(len(markers))
-				state = state[1:]
+			for state += string(r); !strings.HasPrefix(marker, state); state = state[1:] {
+				b.spend(1)
 			}
 		}
-		return state, true
+		return state, until || state != marker
 	}
 	return b.machine(explore(b, "", func(state string) (accepts bool, arcs []arc[string]) {
-		if goal != "" && state == goal {
+		if state == marker {
 			return true, nil
 		}
 		for _, letter := range letters {
@@ -82,6 +72,6 @@ func (b *builder) freeText(markers []string, goal string) *expr {
 				arcs = append(arcs, arc[string]{oneRune(letter.char), to})
 			}
 		}
-		return goal == "", append(arcs, arc[string]{others, ""})
+		return !until, append(arcs, arc[string]{others, ""})
 	}), b.utf8, 0, unbounded)
 }
