@@ -26,7 +26,7 @@ func (a api) chat(c *serve.Call) error {
 		"audio":              only{},
 		"prediction":         only{},
 		"reasoning_effort":   only{},
-		"verbosity":          only{},
+		"verbosity":          only{`"medium"`},
 		"web_search_options": only{},
 	}))
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/serve"
 )
 
-var roles = []string{"system", "developer", "user", "assistant", "tool", "function"}
+var roles = []string{"system", "developer", "user", "assistant", "tool"}
 
 // conversation is the part of a request that the chat template reads.
 type conversation struct {

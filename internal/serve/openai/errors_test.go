@@ -62,6 +62,7 @@ var refusals = map[string]map[string][3]string{
 		`"messages": [{"content": "a"}]`: {"invalid_value", "messages[0].role", "one of"},
 		`"messages": [{"role": "user"}]`: {"missing_required_parameter", "messages[0].content", "is required"},
 
+		`"messages": [{"role": "function", "content": "4 m"}]`:                     {"invalid_value", "messages[0].role", "assistant, tool"},
 		`"messages": [{"role": "user", "content": 5}]`:                             {"invalid_type", "messages[0].content", "a string or"},
 		`"messages": [{"role": "user", "content": [{"type": "image_url"}]}]`:       {"unsupported_value", "messages[0].content[0].type", "image_url"},
 		`"messages": [{"role": "user", "content": [{"type": "text"}]}]`:            {"missing_required_parameter", "messages[0].content[0].text", "is required"},
@@ -74,6 +75,7 @@ var refusals = map[string]map[string][3]string{
 		hello + `, "response_format": {"type": "text", "regex": "a"}`: {"unknown_parameter", "response_format.regex", "not a parameter"},
 		hello + `, "guided_regex": "a", ` + portFormat:                {"invalid_value", "response_format", "another guide"},
 		hello + `, ` + tools:                                          {"invalid_value", "tools", "chat template has none of the formats"},
+		hello + `, "verbosity": "low"`:                                {"unsupported_value", "verbosity", `only as "medium"`},
 		hello + `, "draft_ids": [320]`:                                {"invalid_value", "draft_ids", "token id 320"},
 		hello + `, "max_draft_len": 2`:                                {"unknown_parameter", "max_draft_len", "not a parameter"},
 		hello + `, "chat_template": "{{ 1 }}"`:                        {"unsupported_parameter", "chat_template", "not supported"},
