@@ -86,7 +86,9 @@ func (g *Generation) Each(use func(*Output) error) error {
 		}
 		g.Results = append(g.Results, result)
 		g.call.usage.Cached += result.Stats.ReusedTokens
-		metrics.queueTime.Observe(result.Stats.Started.Sub(result.Stats.Arrived).Seconds())
+		if !result.Stats.Started.IsZero() { // or it was stopped in the queue
+			metrics.queueTime.Observe(result.Stats.Started.Sub(result.Stats.Arrived).Seconds())
+		}
 		metrics.requestTime.Observe(result.Stats.Finished.Sub(g.call.Arrived).Seconds())
 	}
 	return nil

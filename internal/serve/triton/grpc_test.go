@@ -80,6 +80,21 @@ func TestStop(t *testing.T) {
 	}
 }
 
+func TestARequestStoppedInTheQueueHasNoQueueTime(t *testing.T) {
+	f := startEdited(t, func(m *repository.Model) { m.Options.MaxBatchSize = 1 })
+	release := f.hold()
+	defer release()
+	stream := f.send(t.Context(), message("a", 50), message("b", 50), message("b", 0, on("stop")))
+	must(stream.Recv()) // the stop's own reply
+	release()
+	_ = stream.CloseSend()
+	must(collect(stream))
+	sum, count := f.Metric(`aloft_queue_time_seconds_sum{model="tensorrt_llm"}`), f.Metric(`aloft_queue_time_seconds_count{model="tensorrt_llm"}`)
+	if sum < 0 || count != 1 {
+		t.Errorf("%v requests waited for %v s", count, sum)
+	}
+}
+
 func TestLeavingCancels(t *testing.T) {
 	f := start(t, serve.Config{}, nil)
 	release := f.hold()
