@@ -56,6 +56,33 @@ func TestInputsReachTheEngine(t *testing.T) {
 	}
 }
 
+func TestRowsCannotMultiplyARequestWithoutBound(t *testing.T) {
+	const rows = 1024
+	f := startEdited(t, func(m *repository.Model) { m.MaxRows = rows })
+	// column gives the first row one value, and the others another.
+	column := func(name, datatype, first, rest string) string {
+		return fmt.Sprintf(`{"name": %q, "datatype": %q, "shape": [%d, 1], "data": [%s%s]}`, name, datatype, rows, first, strings.Repeat(","+rest, rows-1))
+	}
+	long := `"` + strings.Repeat("~", 70_000) + `"`
+	text, query := column("text_input", "BYTES", `"a"`, `"a"`), column("REQUEST_OUTPUT_LEN", "INT32", "1", "1")
+	for _, c := range []struct {
+		model, want string
+		inputs      []string
+	}{
+		{"preprocessing", "limit of 256 MiB", []string{query, column("QUERY", "BYTES", long, `"a"`)}},
+		{"preprocessing", "limit of 256 MiB", []string{query, column("QUERY", "BYTES", `"a"`, `"a"`), column("BAD_WORDS_DICT", "BYTES", long, `""`)}},
+		{"ensemble", "the most is 8192", []string{text, column("max_tokens", "INT32", "1", "1"), column("num_return_sequences", "INT32", "9", "9")}},
+		{"ensemble", "limit of 8192 MiB", []string{
+			text, column("max_tokens", "INT32", "4000", "1"), column("num_return_sequences", "INT32", "2", "2"), column("return_generation_logits", "BOOL", "true", "false"),
+		}},
+	} {
+		r := f.Post("/v2/models/"+c.model+"/infer", `{"inputs": [%s], "parameters": {"binary_data_output": true}}`, strings.Join(c.inputs, ","))
+		if r.Status != 400 || !strings.Contains(r.Text(), c.want) {
+			t.Fatalf("%s: got %d %.200q, want %q", c.model, r.Status, r.Text(), c.want)
+		}
+	}
+}
+
 func TestStreamedTextKeepsSentencePieceSpaces(t *testing.T) {
 	dir := t.TempDir()
 	const pieces = `{

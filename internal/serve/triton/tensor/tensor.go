@@ -107,8 +107,11 @@ func Stack(parts ...Tensor) Tensor {
 	}
 	values := reflect.MakeSlice(reflect.TypeOf(parts[0].Values), size, size)
 	padding := reflect.ValueOf(-1).Convert(values.Type().Elem())
-	for i := range size {
-		values.Index(i).Set(padding)
+	if size > 0 {
+		values.Index(0).Set(padding)
+	}
+	for done := 1; done < size; done *= 2 { // since reflection is slow on single values
+		reflect.Copy(values.Slice(done, size), values.Slice(0, done))
 	}
 	whole := Tensor{Shape: shape, Values: values.Interface()}
 	for i, part := range parts {

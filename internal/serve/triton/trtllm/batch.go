@@ -44,6 +44,9 @@ func (m *Model) Read(e *engine.Engine, given []tensor.Tensor, wanted []string) (
 			return nil, err
 		}
 	}
+	if err := b.checkSize(); err != nil {
+		return nil, err
+	}
 	return b, nil
 }
 

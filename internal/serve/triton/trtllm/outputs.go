@@ -101,12 +101,7 @@ func perToken[T tensor.Element](of func(*piece, *engine.Output) []T) encoding {
 
 func words(of func(*row) [][]int32) encoding {
 	return encoding{tensor.Int32, []int64{2, -1}, func(p *piece) tensor.Tensor {
-		return joinWords(of(p.row), p.batch.longest(func(r *row) (tokens int) {
-			for _, word := range of(r) {
-				tokens += len(word)
-			}
-			return tokens
-		}))
+		return joinWords(of(p.row), p.batch.longest(func(r *row) int { return wordTokens(of(r)) }))
 	}}
 }
 

@@ -26,6 +26,13 @@ func splitWords(list []int32) (words [][]int32, err error) {
 	return words, nil
 }
 
+func wordTokens(words [][]int32) (tokens int) {
+	for _, word := range words {
+		tokens += len(word)
+	}
+	return tokens
+}
+
 // joinWords returns a list whose lines have the given length, which must hold the words.
 func joinWords(words [][]int32, length int) tensor.Tensor {
 	tokens, ends := make([]int32, length), slices.Repeat([]int32{-1}, length)
