@@ -88,9 +88,11 @@ func (s *Service) load(ctx context.Context, name string) error {
 			continue
 		}
 		if err := s.open(ctx, *definition); err != nil {
+			s.server.Log().Warn("a load failed", "model", name, "cause", err)
 			return serve.Refuse(http.StatusBadRequest, "load_failed", "%v", err)
 		}
 		s.define(*definition).loaded.Store(true)
+		s.server.Log().Info("loaded", "model", name)
 	}
 	for _, m := range s.list() { // for the parameters that a model takes from its steps
 		old := m.definition.Load()

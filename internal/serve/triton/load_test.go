@@ -133,4 +133,7 @@ func TestALoadThatFailsOrHasNothingNewLeavesTheEngine(t *testing.T) {
 	expect(400, "only 4096 tokens, and not 8192")
 	edit("models/llama", "models/absent")
 	expect(400, "absent")
+	if text := string(must(os.ReadFile(log.Name()))); strings.Count(text, "a load failed") != 2 || !strings.Contains(text, "only 4096 tokens") {
+		t.Errorf("want both failures and their causes in %s", text)
+	}
 }

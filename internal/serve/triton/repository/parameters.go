@@ -113,7 +113,9 @@ func setDevices(m *Model, text string) error {
 		}
 		ids = append(ids, id)
 	}
-	if m.Options.DeviceIDs == nil {
+	if m.Options.Device == "cpu" {
+		m.Notes = append(m.Notes, "the parameter gpu_device_ids has no effect with --device cpu")
+	} else if m.Options.DeviceIDs == nil {
 		m.Options.DeviceIDs = ids
 	}
 	return nil

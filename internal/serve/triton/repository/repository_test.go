@@ -66,6 +66,20 @@ func TestFlagsWinAndStepsPassOnTheirParameters(t *testing.T) {
 	}
 }
 
+func TestTheCPUWinsOverDeviceIDs(t *testing.T) {
+	for device, want := range map[string]string{"": "[2 3] false", "cpu": "[] true"} {
+		edit := replace(`"multi_block_mode" value: { string_value: "a#b, ]"`, `"gpu_device_ids" value: { string_value: "2, 3"`)
+		models, err := readEdited(t, engineConfig, edit, engine.Options{Device: device})
+		if err != nil {
+			t.Fatal(err)
+		}
+		m := Named(models, "tensorrt_llm")
+		if got := fmt.Sprint(m.Options.DeviceIDs, strings.Contains(fmt.Sprint(m.Notes), "gpu_device_ids has no effect")); got != want {
+			t.Errorf("on %q: got %s", device, got)
+		}
+	}
+}
+
 func TestScriptsAreNamed(t *testing.T) {
 	models, err := readEdited(t, "preprocessing/1/model.py", strings.Clone, engine.Options{})
 	if err != nil || !strings.Contains(fmt.Sprint(Named(models, "preprocessing").Notes), "model.py is not run") {
