@@ -39,7 +39,8 @@ type model struct {
 	repository.Model
 	server  *serve.Server
 	service *triton.Service
-	open    sync.WaitGroup
+	// open has a *sync.WaitGroup of requests for each instance, since one can leave while the others go on.
+	open sync.Map
 
 	publishing     sync.WaitGroup
 	stopPublishing func()
@@ -88,7 +89,8 @@ func TRITONBACKEND_ModelInstanceExecute(instance unsafe.Pointer, requests *unsaf
 func TRITONBACKEND_ModelInstanceFinalize(instance unsafe.Pointer) unsafe.Pointer {
 	m, err := modelOf(instance)
 	if err == nil {
-		m.open.Wait()
+		m.requestsOf(instance).Wait()
+		m.open.Delete(instance)
 	}
 	return toC(err)
 }
@@ -103,6 +105,11 @@ func TRITONBACKEND_ModelFinalize(handle unsafe.Pointer) unsafe.Pointer {
 	m.stopPublishing()
 	m.publishing.Wait()
 	return toC(m.server.Unload(m.Name))
+}
+
+func (m *model) requestsOf(instance unsafe.Pointer) *sync.WaitGroup {
+	requests, _ := m.open.LoadOrStore(instance, new(sync.WaitGroup))
+	return requests.(*sync.WaitGroup)
 }
 
 func modelOf(instance unsafe.Pointer) (*model, error) {

@@ -37,7 +37,7 @@ var errGPUMemory = errors.New("a tensor is in GPU memory, and aloft reads and wr
 // start returns once a request is in the engine's queue, so that a later stop finds it.
 func (m *model) start(instance, request unsafe.Pointer) {
 	queued, signal := context.WithCancel(context.Background())
-	m.open.Go(func() {
+	m.requestsOf(instance).Go(func() {
 		defer signal()
 		start, r := now(), &triton.Request{Model: m.Name, Decoupled: m.Decoupled, Queued: signal}
 		err := m.answer(request, r)

@@ -1,6 +1,5 @@
 """Starts Triton with aloft's backend library, and holds its answers to one of aloft run."""
 
-import atexit
 import contextlib
 import http.client
 import json
@@ -11,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +39,28 @@ output [
 parameters { key: "max_tokens_in_paged_kv_cache" value { string_value: "8192" } }
 parameters { key: "gpt_model_path" value { string_value: "MODEL" } }
 """
+
+
+def save_config(instances: int) -> None:
+    text = CONFIG.replace("MODEL", MODEL).replace("count: 1", f"count: {instances}")
+    Path(REPOSITORY, NAME, "config.pbtxt").write_text(text)
+
+
 Path(REPOSITORY, NAME, "1").mkdir(parents=True)
-Path(REPOSITORY, NAME, "config.pbtxt").write_text(CONFIG.replace("MODEL", MODEL))
+save_config(instances=1)
 with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_server(("127.0.0.1", 0)) as other:
     port, metrics_port = probe.getsockname()[1], other.getsockname()[1]
 flags = f"--model-control-mode=explicit --load-model={NAME} --allow-http=false --allow-gpu-metrics=false"
 flags += f" --metrics-address=127.0.0.1 --metrics-port={metrics_port}"
 flags += f" --grpc-address=127.0.0.1 --grpc-port={port}"
 server = subprocess.Popen([TRITON, "--model-repository", REPOSITORY, "--backend-directory", BACKENDS, *flags.split()])
-atexit.register(server.kill)
 client = grpcclient.InferenceServerClient(f"127.0.0.1:{port}", channel_args=[("grpc.max_reconnect_backoff_ms", 100)])
 results: queue.Queue[Any] = queue.Queue()
+
+
+def fail(*exception: Any) -> None:
+    sys.__excepthook__(*exception)
+    server.kill()  # or the thread of an open stream would keep Python from exiting
 
 
 def eventually(done: Callable[[], bool]) -> None:
@@ -62,11 +73,11 @@ def eventually(done: Callable[[], bool]) -> None:
     raise TimeoutError
 
 
-def send(length: int, stop: bool = False) -> None:
+def send(length: int, stop: bool = False, streaming: bool = True) -> None:
     prompt, inputs = want["prompt_ids"], []
     numbers = {"input_ids": prompt, "input_lengths": [len(prompt)], "request_output_len": [length]}
     arrays: dict[str, Any] = {name: np.array([row], np.int32) for name, row in numbers.items()}
-    for name, array in (arrays | {"streaming": np.array([[True]]), "stop": np.array([[stop]])}).items():
+    for name, array in (arrays | {"streaming": np.array([[streaming]]), "stop": np.array([[stop]])}).items():
         inputs.append(grpcclient.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
         inputs[-1].set_data_from_numpy(array)
     client.async_stream_infer(NAME, inputs, request_id="r", enable_empty_final_response=True)
@@ -92,6 +103,7 @@ def metrics() -> str:
     return connection.getresponse().read().decode()
 
 
+sys.excepthook = fail
 STEPS = re.compile(r'nv_trt_llm_general_metrics{general_type="iteration_counter",model="tensorrt_llm",.*} [1-9]')
 for _ in range(2):
     eventually(lambda: client.is_model_ready(NAME))
@@ -114,5 +126,22 @@ for _ in range(2):
     eventually(lambda: client.get_model_repository_index().models[0].state == "UNAVAILABLE")
     assert not STEPS.search(metrics())
     client.load_model(NAME)
+
+# An instance leaves while the other is never without a request.
+save_config(instances=2)
+client.load_model(NAME)
+results = queue.Queue()
+client.start_stream(lambda result, error: results.put(error or result))
+for _ in range(32):  # four times what the KV cache holds
+    send(1000, streaming=False)
+tokens()
+save_config(instances=1)
+with ThreadPoolExecutor() as pool:
+    loading = pool.submit(client.load_model, NAME, client_timeout=30)
+    while not loading.done():
+        send(1000, streaming=False)
+        tokens()
+    loading.result()
+client.stop_stream()  # with no cancelling, after which Triton at times never frees the model
 server.terminate()
 assert server.wait(timeout=60) == 0
