@@ -32,7 +32,7 @@ func (t *Text) ChatRequest(conversation reply.Conversation, addSpecial bool) (Re
 }
 
 func (t *Text) render(conversation reply.Conversation) (string, reply.Plan, error) {
-	defer takeTurn(len(conversation.Messages))()
+	defer takeTurn(len(conversation.Messages) + len(conversation.Tools) + len(conversation.Args))()
 	return t.format.Prepare(conversation)
 }
 

@@ -14,8 +14,11 @@ func TestLongTextsTakeTurnsAndShortOnesPass(t *testing.T) {
 	long := strings.Repeat("a", shortTextBytes+1)
 	var padded reply.Conversation
 	padded.Messages = json.RawMessage(`[{"role": "user", "content": "ping", "unused": "` + long + `"}]`)
+	var withArgs reply.Conversation
+	withArgs.Messages, withArgs.Args = json.RawMessage(`[{"role": "user", "content": "ping"}]`), json.RawMessage(`{"unused": "`+long+`"}`)
 	for name, work := range map[string]func() error{
 		"tokenizing": func() error { _, err := e.Encode(long, false); return err },
+		"arguments":  func() error { _, err := e.ChatRequest(withArgs, false); return err },
 		"rendering":  func() error { _, err := e.ChatRequest(padded, false); return err },
 	} {
 		endTurn := takeTurn(MaxTextBytes)

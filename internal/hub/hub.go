@@ -53,6 +53,7 @@ type Progress struct {
 // whose configuration, tokenizer and safetensors weights are downloaded unless
 // they are cached. When the hub does not answer, a cached model is used.
 func Resolve(ctx context.Context, nameOrPath string, opts Options) (dir string, err error) {
+	target, linkErr := os.Readlink(nameOrPath)
 	switch _, err := os.Stat(nameOrPath); {
 	case err == nil && opts.Revision != "":
 		return "", fmt.Errorf("%s is a local path, so it has no revision %q", nameOrPath, opts.Revision)
@@ -60,6 +61,8 @@ func Resolve(ctx context.Context, nameOrPath string, opts Options) (dir string, 
 		return nameOrPath, nil
 	case !errors.Is(err, fs.ErrNotExist):
 		return "", err
+	case linkErr == nil:
+		return "", fmt.Errorf("model %s is a link to %s, which does not exist", nameOrPath, target)
 	case !repoName.MatchString(nameOrPath) || strings.Contains(nameOrPath, "--"):
 		return "", fmt.Errorf("model %q is neither an existing path nor a hub name such as owner/model", nameOrPath)
 	}

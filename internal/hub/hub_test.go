@@ -65,6 +65,13 @@ func TestLocalPathsAndBadNames(t *testing.T) {
 	}
 	_, err = Resolve(t.Context(), repo, Options{Revision: "../../x"})
 	wantError(t, err, "not a valid revision")
+
+	t.Chdir(local)
+	if err := os.Symlink("release-2", "current"); err != nil {
+		t.Fatal(err)
+	}
+	_, err = Resolve(t.Context(), "current", Options{})
+	wantError(t, err, "is a link to release-2")
 }
 
 func TestEnvironment(t *testing.T) {
