@@ -52,6 +52,7 @@ func TestYAMLFaultsHaveTheirLines(t *testing.T) {
 		"a: 1\nb: {c: d}":                `f:2: expected a plain value`,
 		"a: 1\na: 2":                     `f:2: mapping key "a" already defined`,
 		"a: &x 1\nb: *x":                 "f:2: YAML aliases",
+		"a: 1\nb: !c 0":                  "f:2: YAML tags",
 		"a: " + strings.Repeat("[", 99):  "f:1: the nesting passes the limit of 64",
 		strings.Repeat("- ", 999):        "f:1: the nesting",
 		"a: 1\n---\nb: 2":                "found 2",

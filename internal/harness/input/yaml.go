@@ -62,6 +62,8 @@ func (f File) tokens() (token.Tokens, error) {
 			depth--
 		case token.AliasType: // a few of which can stand for billions of values
 			return nil, fault{t.Position.Line, "YAML aliases are not supported: put quotes around a value that starts with *"}
+		case token.TagType: // on which the decoder can panic
+			return nil, fault{t.Position.Line, "YAML tags are not supported: put quotes around a value that starts with !"}
 		}
 		if depth > maxNesting || t.Type == token.SequenceEntryType && t.Position.Column > 4*maxNesting {
 			return nil, fault{t.Position.Line, fmt.Sprintf("the nesting passes the limit of %d", maxNesting)}

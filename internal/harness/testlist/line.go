@@ -102,12 +102,8 @@ func ParseLine(line string) (e Entry, err error) {
 // endOfID finds the first marker or comment. Quotes and brackets hide markers and spaces.
 func endOfID(line string) (int, error) {
 	quoted, depth, afterSpace, afterOption := false, 0, false, false
-	end := len(line)
+	line, _, _ = strings.Cut(line, "#")
 	for i, r := range line {
-		if r == '#' {
-			end = i
-			break
-		}
 		if afterSpace && !unicode.IsSpace(r) && !quoted && depth == 0 {
 			if markerWord.MatchString(line[i:]) {
 				return i, nil
@@ -134,7 +130,7 @@ func endOfID(line string) (int, error) {
 	case quoted:
 		return 0, errors.New(`a " is not closed`)
 	}
-	return end, nil
+	return len(line), nil
 }
 
 func parseMarkers(text string) (m Markers, err error) {

@@ -29,6 +29,7 @@ var badLines = map[string]string{
 	"a SKIP because":                 "must be in parentheses",
 	"a SKIP (because":                "( is not closed",
 	"a SKPI (x)":                     `"SKPI" is not a marker`,
+	"a SKPI#bugs/1":                  `"SKPI" is not a marker`,
 	"a SKIP XFAIL":                   "both SKIP and XFAIL",
 	"a TIMEOUT (1.5)":                "whole minutes",
 	"a TIMEOUT":                      "whole minutes",
