@@ -55,6 +55,8 @@ func TestYAMLFaultsHaveTheirLines(t *testing.T) {
 		"a: 1\nb: !c 0":                  "f:2: YAML tags",
 		"a: " + strings.Repeat("[", 99):  "f:1: the nesting passes the limit of 64",
 		strings.Repeat("- ", 999):        "f:1: the nesting",
+		strings.Repeat("a: 1\n", 20001):  "f:20001: the keys and documents pass the limit of 20000",
+		strings.Repeat("---\n", 20001):   "f:20001: the keys and documents",
 		"a: 1\n---\nb: 2":                "found 2",
 		"# nothing":                      "found 0",
 		"a: \xff":                        "valid UTF-8",

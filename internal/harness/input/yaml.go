@@ -16,6 +16,7 @@ import (
 const (
 	maxYAMLBytes = 1 << 20
 	maxNesting   = 64
+	maxKeys      = 20_000
 )
 
 // DecodeYAML reads a file of one document into target, and refuses keys that target lacks.
@@ -48,18 +49,23 @@ func (f File) ParseYAML() (documents []ast.Node, _ error) {
 	return documents, nil
 }
 
-// tokens refuses what would cost the parser too much: its memory grows with the square of the nesting.
+// tokens refuses what would cost the parser too much: its memory grows with the square of the nesting,
+// and its time with that of the keys or documents.
 func (f File) tokens() (token.Tokens, error) {
 	if len(f.Text) > maxYAMLBytes || !utf8.ValidString(f.Text) {
 		return nil, errors.New("a YAML file must be valid UTF-8 of at most 1 MiB")
 	}
-	tokens, depth := lexer.Tokenize(f.Text), 0
+	tokens, depth, keys := lexer.Tokenize(f.Text), 0, 0
 	for _, t := range tokens {
 		switch t.Type {
 		case token.SequenceStartType, token.MappingStartType:
 			depth++
 		case token.SequenceEndType, token.MappingEndType:
 			depth--
+		case token.MappingKeyType, token.MappingValueType, token.DocumentHeaderType, token.DocumentEndType:
+			if keys++; keys > maxKeys {
+				return nil, fault{t.Position.Line, fmt.Sprintf("the keys and documents pass the limit of %d", maxKeys)}
+			}
 		case token.AliasType: // a few of which can stand for billions of values
 			return nil, fault{t.Position.Line, "YAML aliases are not supported: put quotes around a value that starts with *"}
 		case token.TagType: // on which the decoder can panic
