@@ -2,6 +2,7 @@ package op
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -118,4 +119,17 @@ type OpStats struct {
 	Time  time.Duration
 	// Bytes and FLOPs are the least that the work needs.
 	Bytes, FLOPs int64
+}
+
+// Record adds one run of an op to the sum of its name.
+func (s *Stats) Record(run OpStats) {
+	i := slices.IndexFunc(s.Ops, func(sum OpStats) bool { return sum.Name == run.Name })
+	if i < 0 {
+		i, s.Ops = len(s.Ops), append(s.Ops, OpStats{Name: run.Name})
+	}
+	sum := &s.Ops[i]
+	sum.Calls++
+	sum.Time += run.Time
+	sum.Bytes += run.Bytes
+	sum.FLOPs += run.FLOPs
 }

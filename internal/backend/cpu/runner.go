@@ -140,18 +140,9 @@ func (r *runner) profile(n node) {
 	start := time.Now()
 	n.run()
 	elapsed := time.Since(start)
-	name := n.name()
 	bytes, flops := n.cost()
 
 	r.statsLock.Lock()
 	defer r.statsLock.Unlock()
-	i := slices.IndexFunc(r.stats.Ops, func(s op.OpStats) bool { return s.Name == name })
-	if i < 0 {
-		i, r.stats.Ops = len(r.stats.Ops), append(r.stats.Ops, op.OpStats{Name: name})
-	}
-	stats := &r.stats.Ops[i]
-	stats.Calls++
-	stats.Time += elapsed
-	stats.Bytes += int64(bytes)
-	stats.FLOPs += int64(flops)
+	r.stats.Record(op.OpStats{Name: n.name(), Time: elapsed, Bytes: int64(bytes), FLOPs: int64(flops)})
 }

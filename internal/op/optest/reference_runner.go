@@ -119,16 +119,9 @@ func (r *runner) record(o op.Op, took time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.stats.Busy += took
-	if !r.config.Profile {
-		return
+	if r.config.Profile {
+		r.stats.Record(op.OpStats{Name: opName(o), Time: took})
 	}
-	name := opName(o)
-	i := slices.IndexFunc(r.stats.Ops, func(s op.OpStats) bool { return s.Name == name })
-	if i < 0 {
-		i, r.stats.Ops = len(r.stats.Ops), append(r.stats.Ops, op.OpStats{Name: name})
-	}
-	r.stats.Ops[i].Calls++
-	r.stats.Ops[i].Time += took
 }
 
 // prepare does all that comes before the rows.
