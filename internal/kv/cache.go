@@ -35,7 +35,7 @@ func New(config op.Config, groups []op.KVGroup, reuse bool) *Cache {
 			window: group.Window,
 			device: newTier(config.Blocks[g], false),
 			host:   newTier(hostBlocks, true),
-			index:  map[key]*block{},
+			index:  newIndex(config.Blocks[g] + hostBlocks),
 		})
 	}
 	return c

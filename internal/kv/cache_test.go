@@ -48,7 +48,7 @@ func TestMatchIsTheLongestThatEveryGroupAllows(t *testing.T) {
 		for g, p := range c.pools {
 			for i, k := range keys {
 				if isMissing(g, i) {
-					delete(p.index, k)
+					p.index.remove(p.index.find(&k))
 				}
 			}
 		}

@@ -11,7 +11,7 @@ type pool struct {
 	group        int32
 	window       int
 	device, host *tier
-	index        map[key]*block
+	index        index
 	// borrowed counts the blocks that have borrowers.
 	borrowed int
 	totals   Stats
@@ -46,11 +46,11 @@ func (p *pool) evict(b *block, step *op.Step, now time.Duration) {
 		spare = p.host.take(now)
 	}
 	if spare == nil {
-		p.forget(b)
+		p.index.remove(b)
 		return
 	}
 	if spare.indexed {
-		p.forget(spare)
+		p.index.remove(spare)
 	}
 	step.Moves = append(step.Moves, op.Move{Kind: op.Offload, Group: p.group, From: b.id, To: spare.id})
 	p.transfer(b, spare)
@@ -69,10 +69,10 @@ func (p *pool) onboard(stored *block, step *op.Step, now time.Duration) *block {
 }
 
 // publish enters a full, held block in the index.
-func (p *pool) publish(b *block, k key) {
-	switch twin := p.index[k]; {
+func (p *pool) publish(b *block, k *key) {
+	switch twin := p.index.find(k); {
 	case twin == nil:
-		b.indexed, b.key, p.index[k] = true, k, b
+		p.index.add(b, k)
 	case twin.holders == 0:
 		// The held block takes over, since an idle twin would be evicted before the blocks that follow it.
 		p.tierOf(twin).removeIdle(twin)
@@ -83,14 +83,9 @@ func (p *pool) publish(b *block, k key) {
 
 // transfer moves an index entry to a block with the same contents.
 func (p *pool) transfer(from, to *block) {
-	from.indexed = false
-	to.indexed, to.key, to.worth = true, from.key, from.worth
-	p.index[to.key] = to
-}
-
-func (p *pool) forget(b *block) {
-	delete(p.index, b.key)
-	b.indexed = false
+	p.index.remove(from)
+	p.index.add(to, &from.key)
+	to.worth = from.worth
 }
 
 func (p *pool) hold(b *block) {

@@ -40,7 +40,7 @@ func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
 		before = blocks
 		for _, p := range c.pools {
 			for i := c.firstRead(p, blocks*c.blockSize); i < blocks; i++ {
-				if p.index[t.keys[i]] == nil {
+				if p.index.find(&t.keys[i]) == nil {
 					blocks, i = i, c.firstRead(p, i*c.blockSize)-1
 				}
 			}
@@ -68,8 +68,8 @@ func (c *Cache) Loan(t *Table, group, matched int) (blocks, growth int) {
 		return 0, 0
 	}
 	blocks = matched / c.blockSize
-	for _, k := range t.keys[:blocks] {
-		if p.index[k].borrowers == 0 {
+	for i := range blocks {
+		if p.index.find(&t.keys[i]).borrowers == 0 {
 			growth++
 		}
 	}
@@ -85,7 +85,7 @@ func (c *Cache) Attach(t *Table, matched int) {
 		list.blocks = append(list.blocks, make([]*block, t.published)...)
 		// Hold them all before onboarding any, which evicts.
 		for i := list.first; i < t.published; i++ {
-			list.blocks[i] = p.index[t.keys[i]]
+			list.blocks[i] = p.index.find(&t.keys[i])
 			p.hold(list.blocks[i])
 			p.totals.Reused++
 		}

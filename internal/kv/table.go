@@ -10,6 +10,8 @@ import (
 type Table struct {
 	// Rows that end at or before writable need no new block or mapping.
 	writable int
+	// Advance has nothing to do until due tokens are computed.
+	due int
 	// published is how many leading blocks have been offered to the index.
 	published int
 	lists     []blockList // by group
@@ -69,16 +71,24 @@ func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
 // Advance is told the tokens that earlier steps compute. It publishes the blocks that they fill,
 // and gives back those that the windows have passed.
 func (c *Cache) Advance(t *Table, computed []int32) {
+	if len(computed) >= t.due {
+		c.advance(t, computed)
+	}
+}
+
+func (c *Cache) advance(t *Table, computed []int32) {
 	for ; c.reuse && (t.published+1)*c.blockSize <= len(computed); t.published++ {
 		c.hash(t, computed)
 		for g, p := range c.pools {
-			p.publish(t.lists[g].blocks[t.published], t.keys[t.published])
+			p.publish(t.lists[g].blocks[t.published], &t.keys[t.published])
 		}
 	}
+	t.due = (len(computed)/c.blockSize + 1) * c.blockSize
 	for g, p := range c.pools {
 		if p.window == 0 {
 			continue
 		}
+		t.due = min(t.due, (c.firstRead(p, len(computed))+1)*c.blockSize+p.window-1)
 		for list := &t.lists[g]; list.first < c.firstRead(p, len(computed)); list.first++ {
 			c.drop(p, list, list.first, c.worth(t, list.first))
 		}
@@ -104,7 +114,7 @@ func (c *Cache) Fork(dst, src *Table) {
 		*to = blockList{first: from.first, blocks: append(to.blocks, from.blocks...), borrowed: from.borrowed, mapped: same}
 	}
 	dst.keys = append(dst.keys[:0], src.keys[:src.published]...)
-	dst.published, dst.writable, src.writable = src.published, 0, 0
+	dst.published, dst.due, dst.writable, src.writable = src.published, 0, 0, 0
 }
 
 // Release empties the table. Its published blocks stay in the index until they are evicted.
@@ -112,7 +122,7 @@ func (c *Cache) Release(t *Table) {
 	for g, p := range c.pools {
 		c.empty(p, t, &t.lists[g])
 	}
-	t.published, t.writable = 0, 0
+	t.published, t.due, t.writable = 0, 0, 0
 }
 
 // empty works from the end, and makes each block worth as much as any after it. A block is no use

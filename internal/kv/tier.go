@@ -8,6 +8,7 @@ type block struct {
 	// indexed says that the pool's index finds this block under key.
 	indexed bool
 	key     key
+	chained *block
 	// holders counts the tables that list the block, and borrowers those of them that found it in the index.
 	holders, borrowers int32
 	worth              worth

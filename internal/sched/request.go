@@ -56,7 +56,6 @@ type Request struct {
 // difference between the two.
 type Sequence struct {
 	Request *Request
-	Index   int
 	// Tokens is the prompt and the committed output. It is read-only.
 	Tokens []int32
 	// Drafts are the caller's guess at the tokens that follow. The next row verifies as many as it
@@ -67,13 +66,16 @@ type Sequence struct {
 	computed, inFlight int
 	// reservedTo is the length that the request's reservation allows for.
 	reservedTo int
-	// draftedTo is the furthest that a row with drafts has reached, and so holds blocks for.
-	draftedTo int
-	slot      int32
+	slot       int32
 	// stale says that the slot needs a Setup, and untold that it lacks only the last token.
 	stale, untold bool
 	table         kv.Table
-	sampling      *op.Sampling
+
+	// Most steps read nothing past the table's start, so what they do not need stands here.
+	Index    int
+	sampling *op.Sampling
+	// draftedTo is the furthest that a row with drafts has reached, and so holds blocks for.
+	draftedTo int
 }
 
 // outputRoom is how many tokens a sequence can gain before its slices have to grow.

@@ -213,8 +213,9 @@ func (s *Scheduler) run(q *Sequence, count int) {
 	q.stale, q.untold = false, false
 	s.cache.Prepare(&q.table, q.slot, start, end)
 
-	step.Rows = append(step.Rows, op.Row{Slot: q.slot, Start: int32(start), Count: int32(count)})
+	step.Rows = append(step.Rows, op.Row{}) // filled in place: copying a fresh row stalls the processor
 	row := &step.Rows[len(step.Rows)-1]
+	row.Slot, row.Start, row.Count = q.slot, int32(start), int32(count)
 	if scoredTo := min(end, r.promptLen-1); scoredTo > r.unscored {
 		row.Scored, r.unscored = int32(scoredTo-r.unscored), scoredTo
 	}
