@@ -48,7 +48,8 @@ func (b *Backend) zeroTiles(p *kernel.Product, rows, depth int) []kernel.Tile {
 }
 
 func (b *Backend) arithmeticRate(p *kernel.Product) float64 {
-	rows, depth := len(p.Heights), segmentBytes/p.PanelBytes(kernel.MaxGroup, kernel.MaxGroup)*kernel.MaxGroup
+	const weightBytes = 12 << 10
+	rows, depth := len(p.Heights), weightBytes/p.PanelBytes(kernel.MaxGroup, kernel.MaxGroup)*kernel.MaxGroup
 	tiles := b.zeroTiles(p, rows, depth)
 	rate := b.fastest(func(worker, from, to int) {
 		for range to - from {

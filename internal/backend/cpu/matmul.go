@@ -3,11 +3,10 @@ package cpu
 import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
 const (
-	// A product is cut so that a segment of one panel stays in the first-level cache while a block of
-	// rows goes past it, and a band of that block's inputs stays in the second level for the next panels.
-	// Few rows have one band, so their weights are read in order, which memory serves fastest.
-	segmentBytes = 12 << 10
-	bandBytes    = 256 << 10
+	// A product is cut so that the second-level cache holds a segment of one panel, the next such
+	// segment, and a block of rows' inputs to them. Pieces for the first level cost more in calls than they save.
+	segmentBytes = 64 << 10
+	inputBytes   = 128 << 10
 	blockRows    = 128
 	blockColumns = 256
 	// streamColumns takes the place of blockColumns for a single tile of rows, to keep streams long.
@@ -48,7 +47,7 @@ type cut struct {
 	rows                    int
 	blockRows, blockColumns int
 	segment                 int // inputs
-	segments, band          int // in all, and in a band
+	segments                int
 	weightStride            int // bytes of a panel's segment
 	inStride                int // bytes of a row's segment
 	wide                    kernel.Wide
@@ -58,9 +57,9 @@ func (w *weight) cut(rows int) cut {
 	c := cut{rows: rows, blockRows: evenCut(rows, blockRows), blockColumns: streamColumns, segment: w.depth}
 	if w.TileCount(rows) > 1 {
 		c.blockColumns = blockColumns
-		c.segment = roundUp(ceilDiv(w.depth, ceilDiv(w.panelBytes, segmentBytes)), kernel.MaxGroup)
+		segments := max(ceilDiv(w.panelBytes, segmentBytes), ceilDiv(c.blockRows*w.InputBytes(w.depth, w.group), inputBytes))
+		c.segment = roundUp(ceilDiv(w.depth, segments), kernel.MaxGroup)
 	}
-	c.band = max(bandBytes/(c.blockRows*w.InputBytes(c.segment, w.group)), 1)
 	c.segments, c.weightStride = ceilDiv(w.depth, c.segment), w.PanelBytes(c.segment, w.group)
 	if rows <= len(w.Wide) {
 		c.wide = w.Wide[rows-1]

@@ -76,25 +76,20 @@ func (b *block) multiplyWide() int {
 func (b *block) multiplySegments(first int, next uintptr) {
 	w, tiles := b.w, b.w.TileCount(b.rows)
 	b.tile.PrefetchStep = ceilDiv(w.panelBytes*kernel.Unroll, w.depth*tiles)
-	for band := 0; band < b.segments; band += b.band {
-		end := min(band+b.band, b.segments)
+	for segment := range b.segments {
 		for panel := first; panel < b.panels; panel++ {
-			for segment := band; segment < end; segment++ {
-				b.aim(panel, segment)
-				switch {
-				case tiles == 1:
-					b.tile.Prefetch = kernel.Address(b.tile.Weights) + streamAhead
-				case segment+1 < end:
-					b.tile.Prefetch = kernel.Address(b.weights(panel, segment+1))
-				case panel+1 < b.panels:
-					b.tile.Prefetch = kernel.Address(b.weights(panel+1, band))
-				case end < b.segments:
-					b.tile.Prefetch = kernel.Address(b.weights(first, end))
-				default:
-					b.tile.Prefetch = next
-				}
-				w.Multiply(b.tile, b.rows)
+			b.aim(panel, segment)
+			switch {
+			case tiles == 1:
+				b.tile.Prefetch = kernel.Address(b.tile.Weights) + streamAhead
+			case panel+1 < b.panels:
+				b.tile.Prefetch = kernel.Address(b.weights(panel+1, segment))
+			case segment+1 < b.segments:
+				b.tile.Prefetch = kernel.Address(b.weights(first, segment+1))
+			default:
+				b.tile.Prefetch = next
 			}
+			w.Multiply(b.tile, b.rows)
 		}
 	}
 }
