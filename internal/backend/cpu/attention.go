@@ -5,8 +5,13 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// tileQueries is how many queries share one reading of a head's keys and values.
-const tileQueries = 64
+const (
+	// tileQueries is how many queries share one reading of a head's keys and values.
+	tileQueries = 64
+	// Up to shortContext, a worker takes several heads, so that each prefetches for the next. A longer
+	// sequence's heads must be spread over the workers.
+	shortContext = 4 * spanPositions
+)
 
 // attention writes a pass's keys and values, and then runs a flash for each query tile and KV head.
 type attention struct {
@@ -44,13 +49,16 @@ func (a *attention) run() {
 	a.m.pool.run(a.writeTask, len(a.m.pass.tokens), atLeast(pagePositions/2))
 
 	a.tiles = a.tiles[:0]
-	token := 0
+	token, claims := 0, share{1, uint16(a.cache.KVHeads)}
 	for _, row := range a.m.pass.rows {
+		if row.Start+row.Count > shortContext {
+			claims = oneByOne
+		}
 		for end := token + int(row.Count); token < end; token = min(token+a.tileTokens, end) {
 			a.tiles = append(a.tiles, queryTile{token, min(a.tileTokens, end-token)})
 		}
 	}
-	a.m.pool.run(a.attendTask, len(a.tiles)*a.cache.KVHeads, oneByOne)
+	a.m.pool.run(a.attendTask, len(a.tiles)*a.cache.KVHeads, claims)
 }
 
 func (a *attention) cost() (bytes, flops int) {

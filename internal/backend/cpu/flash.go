@@ -124,7 +124,7 @@ func (f *flash) weigh(from, to int) {
 	}
 }
 
-// accumulate multiplies the weights by the values, and prefetches the next span's keys.
+// accumulate multiplies the weights by the values, and prefetches the keys of the next span or head.
 func (f *flash) accumulate(from, to int) {
 	c, width := f.cache, f.m.F32.Width
 	var values [spanPositions / pagePositions][]byte
@@ -132,7 +132,11 @@ func (f *flash) accumulate(from, to int) {
 	pages := (to - from) / pagePositions
 	for page := range pages {
 		_, values[page] = c.page(f.table, f.Layer, f.kvHead, from+page*pagePositions)
-		keys, _ := c.page(f.table, f.Layer, f.kvHead, min(to+page*pagePositions, f.end-1))
+		head, start := f.kvHead, to
+		if to >= f.end {
+			head, start = min(head+1, c.KVHeads-1), f.first
+		}
+		keys, _ := c.page(f.table, f.Layer, head, min(start+page*pagePositions, f.end-1))
 		nextKeys[page] = kernel.Address(keys)
 	}
 

@@ -3,7 +3,7 @@ package cpu
 import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
 // streamAhead is how far ahead of a single tile of rows the weights are prefetched.
-const streamAhead = 4 << 10
+const streamAhead = 8 << 10
 
 // block is some rows of a product and some panels of one part, whose sums a worker holds.
 type block struct {

@@ -11,7 +11,7 @@ import (
 
 // mixtureProgram is sized so that its experts need several segments and blocks.
 func mixtureProgram(format op.Format) (*op.Program, *op.MoE, op.Config) {
-	const width, hidden, experts = 328, 72, 6
+	const width, hidden, experts = 1096, 72, 6
 	scored := func(width int) *op.Value { return &op.Value{Width: width, Rows: op.ScoredTokens} }
 	all, table := &op.Value{Width: width}, randomWeight(width, op.Unquantized, longVocab)
 	moe := &op.MoE{Out: scored(width), In: scored(width), Scores: scored(experts), Chosen: 3, Activation: op.SiLU}

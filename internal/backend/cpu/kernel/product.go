@@ -33,7 +33,7 @@ type Kernels struct {
 }
 
 // Wide is a kernel that takes several panels at once. With few rows a product waits for memory,
-// and a core reads several streams faster than one.
+// and most cores read several streams faster than one.
 type Wide struct {
 	Panels int
 	Run    func(*Tile)

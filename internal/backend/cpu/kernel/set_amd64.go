@@ -33,7 +33,21 @@ func nativeSets() []*Set {
 	if cpuid.CPU.VendorID == cpuid.Intel {
 		return append(sets, avx512, &bf16, vnni)
 	}
+	if cpuid.CPU.Family >= zen5Family {
+		bf16.readOneStream()
+	}
 	return append(sets, avx512, vnni, &bf16)
+}
+
+const zen5Family = 26
+
+// readOneStream drops the wide kernels, for a core that reads one stream faster than several.
+func (s *Set) readOneStream() {
+	for _, p := range []**Product{&s.BF16Dot, &s.Int8Dot, &s.Int4Dot} {
+		narrow := **p
+		narrow.Wide = nil
+		*p = &narrow
+	}
 }
 
 // wordShifts lets a mask of the even bytes, and a shift of the odd ones, give pairs of neighbours.
