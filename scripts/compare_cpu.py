@@ -32,9 +32,6 @@ CASES = (CONTEXT, GENERATION, BATCH)
 GENERATED = 64
 BATCH_SIZE, BATCH_PROMPT, BATCH_GENERATED = 16, 64, 32
 
-# Noise cannot bring a peer back from this far behind the other, so its first round is its last.
-OUT_OF_REACH = 0.85
-
 
 def output_of(*command: object) -> str:
     """Run a command, and return all that it printed, since the peers' tables go to either stream."""
@@ -115,18 +112,12 @@ class Peer:
 Results = defaultdict[tuple[str, str], defaultdict[str, list[float]]]
 
 
-def in_reach(peer: Engine, peers: list[Engine], rates: defaultdict[str, list[float]]) -> bool:
-    best = max(max(rates[other.name], default=0) for other in peers)
-    return not rates[peer.name] or max(rates[peer.name]) >= OUT_OF_REACH * best
-
-
 def measure(args: argparse.Namespace, aloft: Engine, peers: list[Engine]) -> Results:
     results: Results = defaultdict(lambda: defaultdict(list))
     for round_number in range(1, args.rounds + 1):
         for name in args.formats:
             for engine in [aloft, *peers]:
-                cases = [case for case in args.cases if engine is aloft or in_reach(engine, peers, results[name, case])]
-                for case, rate in (engine.rates(FORMATS[name], cases) if cases else {}).items():
+                for case, rate in engine.rates(FORMATS[name], args.cases).items():
                     results[name, case][engine.name].append(rate)
                     print(f"round {round_number}: {name} {case}: {engine.name} {rate:.1f} tokens/s", file=sys.stderr)
     return results
