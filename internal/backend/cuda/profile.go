@@ -1,8 +1,6 @@
 package cuda
 
 import (
-	"slices"
-
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -27,20 +25,12 @@ func (ps *pass) account(name string, bytes, flops int) {
 	p.launches = append(p.launches, op.OpStats{Name: name, Bytes: int64(bytes), FLOPs: int64(flops)})
 }
 
-// collect adds the launches of a finished step, which began at start, to totals.
-func (p *stepProfile) collect(stream *cu.Stream, start cu.Event, totals []op.OpStats) []op.OpStats {
+// collect adds the launches of a finished step, which began at start, to stats.
+func (p *stepProfile) collect(stream *cu.Stream, start cu.Event, stats *op.Stats) {
 	for i, launch := range p.launches {
-		at := slices.IndexFunc(totals, func(total op.OpStats) bool { return total.Name == launch.Name })
-		if at < 0 {
-			at, totals = len(totals), append(totals, op.OpStats{Name: launch.Name})
-		}
-		total := &totals[at]
-		total.Calls++
-		total.Time += stream.Between(start, p.events[i])
-		total.Bytes += launch.Bytes
-		total.FLOPs += launch.FLOPs
+		launch.Time = stream.Between(start, p.events[i])
+		stats.Record(launch)
 		start = p.events[i]
 	}
 	p.launches = p.launches[:0]
-	return totals
 }

@@ -207,7 +207,7 @@ func (r *runner) Wait() (*op.Result, error) {
 		r.statsMutex.Lock()
 		defer r.statsMutex.Unlock()
 		r.stats.Busy += stream.Between(f.start, f.end)
-		r.stats.Ops = f.profile.collect(stream, f.start, r.stats.Ops)
+		f.profile.collect(stream, f.start, &r.stats)
 		return r.fault()
 	})
 	if err != nil {
