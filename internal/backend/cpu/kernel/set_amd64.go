@@ -6,8 +6,11 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func nativeSets() []*Set {
-	has := cpuid.CPU.Supports
+func nativeSets() []*Set { return setsFor(&cpuid.CPU) }
+
+// setsFor lists the sets that a processor can run, with its fastest last.
+func setsFor(cpu *cpuid.CPUInfo) []*Set {
+	has := cpu.Supports
 	if !has(cpuid.AVX2, cpuid.FMA3, cpuid.F16C) {
 		return nil
 	}
@@ -30,10 +33,10 @@ func nativeSets() []*Set {
 	bf16 := *vnni
 	bf16.Name, bf16.BF16Dot = "avx512-bf16", &Product{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
 	// Intel's VDPBF16PS has half the rate of the float32 products that it replaces, and AMD's twice.
-	if cpuid.CPU.VendorID == cpuid.Intel {
+	if cpu.VendorID == cpuid.Intel {
 		return append(sets, avx512, &bf16, vnni)
 	}
-	if cpuid.CPU.Family >= zen5Family {
+	if cpu.Family >= zen5Family {
 		bf16.readOneStream()
 	}
 	return append(sets, avx512, vnni, &bf16)
