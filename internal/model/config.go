@@ -183,11 +183,11 @@ func (c *Config) readActivation(s *settings, key string) {
 // setHeads shapes attention in all of n layers. A kvHeads or headDim of 0 follows from the rest.
 func (c *Config) setHeads(s *settings, n, heads, kvHeads, headDim int) {
 	if headDim == 0 && c.width%heads != 0 {
-		s.refuse("a width of %d does not divide into %d heads", c.width, heads)
+		s.refuseConflict("a width of %d does not divide into %d heads", c.width, heads)
 	}
 	c.heads, c.kvHeads, c.headDim = heads, cmp.Or(kvHeads, heads), cmp.Or(headDim, c.width/heads, 1)
 	if c.heads%c.kvHeads != 0 {
-		s.refuse("%d attention heads do not divide among %d key-value heads", c.heads, c.kvHeads)
+		s.refuseConflict("%d attention heads do not divide among %d key-value heads", c.heads, c.kvHeads)
 	}
 	c.layers = slices.Repeat([]layerConfig{{scoreScale: 1 / math.Sqrt(float64(c.headDim))}}, n)
 }
@@ -203,7 +203,7 @@ func (c *Config) setScoreScale(scale float64) {
 func (c *Config) readWindows(s *settings, window int, slides func(layer int) bool) {
 	types := get[[]string](s, "layer_types")
 	if types != nil && len(types) != len(c.layers) {
-		s.refuse("layer_types has %d entries for %d layers", len(types), len(c.layers))
+		s.refuseConflict("layer_types has %d entries for %d layers", len(types), len(c.layers))
 		return
 	}
 	for i := range c.layers {

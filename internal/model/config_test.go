@@ -105,6 +105,20 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 	}
 }
 
+func TestABadValueBringsNoFalseConflict(t *testing.T) {
+	for _, c := range []struct{ name, edit string }{
+		{"mixtral", `{"num_local_experts": 2048}`},
+		{"llama", `{"num_attention_heads": null}`},
+		{"llama", `{"head_dim": -16}`},
+		{"gpt2", `{"n_embd": 1e9}`},
+		{"qwen3", `{"num_hidden_layers": 2.5, "layer_types": ["full_attention", "full_attention"]}`},
+	} {
+		if _, err := model.Parse(edited(t, c.name, c.edit)); err == nil || strings.Contains(err.Error(), ";") {
+			t.Errorf("%s: got %v, want one reason", c.edit, err)
+		}
+	}
+}
+
 // checkParse requires that a config is refused on one line, or else records a program that keeps the
 // rules of package op.
 func checkParse(t *testing.T, text []byte, random *checkpoint.Checkpoint) {

@@ -125,7 +125,7 @@ var smolLM3 = family{
 		// Despite its name, no_rope_layers holds 1 for the layers that rotate.
 		rotates, interval := get[[]int](s, "no_rope_layers"), s.size("no_rope_layer_interval", maxLayers)
 		if rotates != nil && len(rotates) < len(c.layers) {
-			s.refuse("no_rope_layers has %d entries for %d layers", len(rotates), len(c.layers))
+			s.refuseConflict("no_rope_layers has %d entries for %d layers", len(rotates), len(c.layers))
 			return
 		}
 		for i := range c.layers {

@@ -26,7 +26,7 @@ func (c *Config) readExperts(s *settings, usualExperts, width int, layouts ...ex
 	experts := cmp.Or(s.count("num_local_experts", op.MaxExperts), s.count("num_experts", op.MaxExperts), usualExperts)
 	c.mixture = mixtureConfig{experts, s.size("num_experts_per_tok", op.MaxChosen), width, true, layouts}
 	if c.mixture.chosen > experts {
-		s.refuse("num_experts_per_tok is %d, and there are only %d experts", c.mixture.chosen, experts)
+		s.refuseConflict("num_experts_per_tok is %d, and there are only %d experts", c.mixture.chosen, experts)
 	}
 	if experts*len(c.layers) > maxExpertsInAll {
 		s.refuse("%d layers of %d experts are more than %d experts in all", len(c.layers), experts, maxExpertsInAll)

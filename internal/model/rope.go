@@ -65,7 +65,7 @@ const trainedLengthKey = "original_max_position_embeddings"
 
 func (c *Config) plainRope(s *settings, base float64, dims int) *op.Rope {
 	if dims < 2 || dims > c.headDim || dims%2 != 0 {
-		s.refuse("RoPE cannot rotate %d of a head's %d dimensions", dims, c.headDim)
+		s.refuseConflict("RoPE cannot rotate %d of a head's %d dimensions", dims, c.headDim)
 		dims = 2
 	}
 	rope := &op.Rope{Frequencies: make([]float32, dims/2), Gain: 1}
@@ -97,7 +97,7 @@ func slow(rope *op.Rope, factor float64, share func(pair int) float64) {
 func scaleLlama3(rope *op.Rope, r *settings, trained int) {
 	few, many := r.positive("low_freq_factor"), r.positive("high_freq_factor")
 	if many <= few {
-		r.refuse("%shigh_freq_factor must be above low_freq_factor", r.path)
+		r.refuseConflict("%shigh_freq_factor must be above low_freq_factor", r.path)
 	}
 	slow(rope, r.positive("factor"), func(pair int) float64 {
 		turns := float64(trained) * float64(rope.Frequencies[pair]) / (2 * math.Pi)
@@ -132,7 +132,7 @@ func (c *Config) scaleLongRope(rope *op.Rope, r *settings, base float64, trained
 	divisors := func(key string) []float32 {
 		list := get[[]float32](r, key)
 		if len(list) != len(rope.Frequencies) || slices.Min(list) <= 0 {
-			r.refuse("%s%s must hold %d numbers above 0", r.path, key, len(rope.Frequencies))
+			r.refuseConflict("%s%s must hold %d numbers above 0", r.path, key, len(rope.Frequencies))
 			return nil
 		}
 		return list

@@ -27,24 +27,43 @@ type settings struct {
 	values   map[string]json.RawMessage
 	read     map[string]bool
 	path     string    // of a nested object, such as "rope_scaling."
-	problems *[]string // shared with nested objects
+	problems *problems // shared with nested objects
+}
+
+type problems struct {
+	found []string
+	// standIn says that a getter has returned a value that the config does not have.
+	standIn bool
 }
 
 func newSettings() *settings {
-	return &settings{values: map[string]json.RawMessage{}, read: map[string]bool{}, problems: new([]string)}
+	return &settings{values: map[string]json.RawMessage{}, read: map[string]bool{}, problems: new(problems)}
 }
 
 func (s *settings) refuse(format string, args ...any) {
-	if problem := fmt.Sprintf(format, args...); !slices.Contains(*s.problems, problem) {
-		*s.problems = append(*s.problems, problem)
+	if problem := fmt.Sprintf(format, args...); !slices.Contains(s.problems.found, problem) {
+		s.problems.found = append(s.problems.found, problem)
+	}
+}
+
+// refuseValue refuses a key, for which the caller goes on with a stand-in.
+func (s *settings) refuseValue(key, format string, args ...any) {
+	s.refuse("%s%s %s", s.path, key, fmt.Sprintf(format, args...))
+	s.problems.standIn = true
+}
+
+// refuseConflict refuses values that do not fit together, unless a stand-in may be the cause.
+func (s *settings) refuseConflict(format string, args ...any) {
+	if !s.problems.standIn {
+		s.refuse(format, args...)
 	}
 }
 
 func (s *settings) err() error {
-	if len(*s.problems) == 0 {
+	if len(s.problems.found) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(*s.problems, "; "))
+	return errors.New(strings.Join(s.problems.found, "; "))
 }
 
 // has reports whether a key is there and not null.
@@ -57,7 +76,7 @@ func (s *settings) has(key string) bool {
 func get[T any](s *settings, key string) T {
 	var value T
 	if s.has(key) && json.Unmarshal(s.values[key], &value) != nil {
-		s.refuse("%s%s cannot be %s", s.path, key, s.show(key))
+		s.refuseValue(key, "cannot be %s", s.show(key))
 	}
 	return value
 }
@@ -71,7 +90,7 @@ func (s *settings) show(key string) string {
 func (s *settings) count(key string, limit int) int {
 	n := get[float64](s, key)
 	if n != math.Trunc(n) || n < 0 || n > float64(limit) {
-		s.refuse("%s%s is %s, and must be a whole number up to %d", s.path, key, s.show(key), limit)
+		s.refuseValue(key, "is %s, and must be a whole number up to %d", s.show(key), limit)
 		return 1
 	}
 	return int(n)
@@ -86,7 +105,7 @@ func (s *settings) size(key string, limit int) int {
 // positive returns a number above 0, which must be there.
 func (s *settings) positive(key string) float64 {
 	if !s.has(key) {
-		s.refuse("%s%s is missing", s.path, key)
+		s.refuseValue(key, "is missing")
 	}
 	return s.positiveOr(key, 1)
 }
@@ -98,7 +117,7 @@ func (s *settings) positiveOr(key string, fallback float64) float64 {
 	}
 	var x float64
 	if json.Unmarshal(s.values[key], &x) != nil || x <= 0 || x > math.MaxFloat32 {
-		s.refuse("%s%s is %s, and must be a number above 0", s.path, key, s.show(key))
+		s.refuseValue(key, "is %s, and must be a number above 0", s.show(key))
 		return 1
 	}
 	return x
