@@ -81,7 +81,7 @@ ROWS: dict[str, Callable[[Any], Predictor] | str] = {
     "FP8 and FP8 KV cache, GPU": partial(GPUModel, precision=Precision(quantization="fp8", kv_cache_dtype="fp8")),
     "INT8, GPU": partial(GPUModel, precision=Precision(quantization="int8")),
     "INT8, CPU": "int8",
-    "INT8, CPU with 8-bit dot products": partial(integer_model, partial(round_groups, bits=8), round_to_bytes),
+    "INT8, CPU with dot products": partial(integer_model, partial(round_groups, bits=8), round_to_bytes),
     "llama.cpp Q8_0": partial(integer_model, ggml_rounding("Q8_0"), ggml_rounding("Q8_0")),
     "INT4, GPU": partial(GPUModel, precision=Precision(quantization="int4")),
     "INT4, CPU": "int4",

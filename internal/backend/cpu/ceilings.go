@@ -15,7 +15,6 @@ func (b *Backend) Ceilings(cfg op.Config) (op.Ceilings, error) {
 	if cfg.DType == op.BF16 {
 		ceilings.FLOPsPerSecond = max(ceilings.FLOPsPerSecond, b.arithmeticRate(k.BF16Dot))
 	}
-	// Without VNNI, only products with 4-bit codes have the full rate of the 8-bit instructions.
 	ceilings.QuantizedFLOPsPerSecond = max(b.arithmeticRate(k.Int8Dot), b.arithmeticRate(k.Int4Dot))
 	var err error
 	ceilings.BytesPerSecond, err = b.readRate()

@@ -150,19 +150,10 @@ func int8DotAVX2Rows3Panels1(t *Tile)
 func int8DotAVX2Rows4Panels1(t *Tile)
 
 //go:noescape
-func int8DotAVX2Rows5Panels1(t *Tile)
-
-//go:noescape
-func int8DotAVX2Rows6Panels1(t *Tile)
-
-//go:noescape
 func int8DotAVX2Rows1Panels4(t *Tile)
 
 //go:noescape
 func int8DotAVX2Rows2Panels2(t *Tile)
-
-//go:noescape
-func int8DotAVX2Rows3Panels2(t *Tile)
 
 //go:noescape
 func int4DotAVX2Rows1Panels1(t *Tile)
@@ -550,6 +541,9 @@ func quantizeInt8AVX2(dst []byte, src []float32, group int)
 
 //go:noescape
 func quantizeInt16AVX2(dst []byte, src []float32, group int)
+
+//go:noescape
+func quantizeRunsAVX2(dst []byte, src []float32, group int)
 
 //go:noescape
 func transposeAVX2(dst []byte, stride int, src []byte)

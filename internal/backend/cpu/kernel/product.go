@@ -48,6 +48,7 @@ const (
 	InputBF16
 	InputInt8
 	InputInt16
+	InputRuns // see run
 )
 
 const (
@@ -115,7 +116,10 @@ func (p *Product) PanelBytes(depth, group int) int {
 
 // InputBytes is the size of depth activations.
 func (p *Product) InputBytes(depth, group int) int {
-	bytes := depth * [...]int{InputF32: 4, InputBF16: 2, InputInt8: 1, InputInt16: 2}[p.Input]
+	bytes := depth * [...]int{InputF32: 4, InputBF16: 2, InputInt8: 1, InputInt16: 2, InputRuns: 1}[p.Input]
+	if p.Input == InputRuns {
+		bytes += depth / runInputs * (runBytes - runInputs)
+	}
 	if p.Integer() {
 		bytes += depth / group * trailerBytes
 	}
@@ -141,6 +145,8 @@ func (v *Vector) Prepare(p *Product, dst []byte, src []float32, group int) {
 		v.QuantizeInt8(dst, src, group)
 	case InputInt16:
 		v.QuantizeInt16(dst, src, group)
+	case InputRuns:
+		v.QuantizeRuns(dst, src, group)
 	}
 }
 

@@ -60,6 +60,8 @@ func (p *Product) plainInteger(t *Tile, rows int) {
 					dot = dotCodes[int32](View[int8](in), codes, group.Zero)
 				case InputInt16:
 					dot = dotCodes[int32](View[int16](in), codes, group.Zero)
+				case InputRuns:
+					dot = dotRuns(View[run](in), codes, group.Zero)
 				default:
 					dot = dotCodes[float32](View[float32](in), codes, group.Zero)
 				}

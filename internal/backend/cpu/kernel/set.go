@@ -39,8 +39,8 @@ type Vector struct {
 	Widen [op.FP8 + 1]func(dst []float32, stride int, src []byte, next uintptr)
 	// Narrow rounds whole lines to the format that indexes it.
 	Narrow [op.FP8 + 1]func(dst []byte, src []float32)
-	// QuantizeInt8 and QuantizeInt16 write whole groups of src in those Input forms.
-	QuantizeInt8, QuantizeInt16 func(dst []byte, src []float32, group int)
+	// These write whole groups of src in the Input forms that they are named for.
+	QuantizeInt8, QuantizeInt16, QuantizeRuns func(dst []byte, src []float32, group int)
 
 	// Transpose moves the 4-byte cell c of each of the 8 rows in src to dst[c·stride + 4·row].
 	// A row is a multiple of 8 cells long.

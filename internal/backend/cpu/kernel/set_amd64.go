@@ -66,7 +66,7 @@ func avx2Set() *Set {
 		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
 		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
 		BF16Dot: bf16,
-		Int8Dot: &Product{Width: 16, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX2},
+		Int8Dot: &Product{Width: 16, Shifts: byteShifts, Input: InputRuns, Kernels: int8DotAVX2},
 		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
 		Vector:  avx2Vector(),
 	}
@@ -100,7 +100,7 @@ func avx2Vector() *Vector {
 	v.Sigmoid, v.Softmax = sigmoidAVX2, softmaxAVX2
 	v.Widen[op.F32], v.Widen[op.F16], v.Widen[op.BF16] = widenF32AVX2, widenF16AVX2, widenBF16AVX2
 	v.Narrow[op.F16], v.Narrow[op.BF16] = narrowF16AVX2, narrowBF16AVX2
-	v.QuantizeInt8, v.QuantizeInt16 = quantizeInt8AVX2, quantizeInt16AVX2
+	v.QuantizeInt8, v.QuantizeInt16, v.QuantizeRuns = quantizeInt8AVX2, quantizeInt16AVX2, quantizeRunsAVX2
 	v.Transpose, v.FitGroup, v.EncodeGroup = transposeAVX2, fitGroupAVX2, encodeGroupAVX2
 	return v
 }

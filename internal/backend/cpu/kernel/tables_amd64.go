@@ -84,13 +84,10 @@ var (
 			int8DotAVX2Rows2Panels1,
 			int8DotAVX2Rows3Panels1,
 			int8DotAVX2Rows4Panels1,
-			int8DotAVX2Rows5Panels1,
-			int8DotAVX2Rows6Panels1,
 		},
 		Wide: []Wide{
 			{4, int8DotAVX2Rows1Panels4},
 			{2, int8DotAVX2Rows2Panels2},
-			{2, int8DotAVX2Rows3Panels2},
 		},
 	}
 	int4DotAVX2 = Kernels{

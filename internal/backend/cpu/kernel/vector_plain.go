@@ -11,7 +11,7 @@ func plainVector() *Vector {
 		Add: add, Mul: mul, Affine: affine,
 		Sum: sum, SumSquares: sumSquares,
 		Sigmoid: sigmoid, Softmax: softmax,
-		QuantizeInt8: quantize[int8], QuantizeInt16: quantize[int16],
+		QuantizeInt8: quantize[int8], QuantizeInt16: quantize[int16], QuantizeRuns: quantizeRuns,
 		Transpose: transpose, FitGroup: fitGroup, EncodeGroup: encodeGroup,
 	}
 	for _, dtype := range []op.DType{op.F32, op.F16, op.BF16, op.FP8} {

@@ -7,7 +7,7 @@ import (
 	. "github.com/mmcloughlin/avo/operand"
 )
 
-const roundToEven = U8(0)
+const roundToEven, roundDown = U8(0), U8(1)
 
 func conversions() {
 	widen("widenF32AVX2", 4, func(src Mem, dst vec) { VMOVUPS(src, dst) })

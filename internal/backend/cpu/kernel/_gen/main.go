@@ -28,6 +28,7 @@ func main() {
 
 	pointwise()
 	conversions()
+	kernel("quantizeRunsAVX2", "func(dst []byte, src []float32, group int)", quantizeRuns)
 	packing()
 	Generate()
 

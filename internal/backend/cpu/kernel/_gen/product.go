@@ -13,14 +13,15 @@ import (
 type isa struct {
 	vectorBytes int
 	maxHeight   int
+	widePanels  []int // of the wide kernel of each height that leaves registers to spare
 	registers   []reg.Register
 	and, xor    func(a, b, dst Op)
 	vpdpbusd    func(...Op)
 }
 
 var (
-	avx2   = isa{32, 6, vectorRegisters(reg.S256, 16), VPAND, VPXOR, vexVPDPBUSD}
-	avx512 = isa{64, 8, vectorRegisters(reg.S512, 32), binary(VPANDD), binary(VPXORD), VPDPBUSD}
+	avx2   = isa{32, 6, []int{4, 2, 2}, vectorRegisters(reg.S256, 16), VPAND, VPXOR, vexVPDPBUSD}
+	avx512 = isa{64, 8, []int{4, 2, 2}, vectorRegisters(reg.S512, 32), binary(VPANDD), binary(VPXORD), VPDPBUSD}
 )
 
 func vectorRegisters(size reg.Spec, count int) (registers []reg.Register) {
@@ -38,10 +39,12 @@ type product struct {
 }
 
 func products() []product {
+	avx2Runs := avx2 // a run's sums need registers too
+	avx2Runs.maxHeight, avx2Runs.widePanels = 4, []int{4, 2}
 	return []product{
 		{"f32AVX2", avx2, f32Tile}, {"f16AVX2", avx2, f16Tile}, {"bf16AVX2", avx2, bf16Tile},
 		{"int8AVX2", avx2, int8Tile}, {"int4AVX2", avx2, int4Tile},
-		{"int8DotAVX2", avx2, int8DotTile}, {"int4DotAVX2", avx2, int4DotTile},
+		{"int8DotAVX2", avx2Runs, int8RunsTile}, {"int4DotAVX2", avx2, int4DotTile},
 		{"int8DotAVXVNNI", avx2, int8DotVNNITile}, {"int4DotAVXVNNI", avx2, int4DotVNNITile},
 
 		{"f32AVX512", avx512, f32Tile}, {"f16AVX512", avx512, f16Tile}, {"bf16AVX512", avx512, bf16Tile},
@@ -50,9 +53,6 @@ func products() []product {
 		{"bf16DotAVX512", avx512, bf16DotTile},
 	}
 }
-
-// widePanels has, for each height that leaves registers to spare, the panels of its wide kernel.
-var widePanels = []int{4, 2, 2}
 
 // generate emits the family's kernels, and returns the source of its kernel.Kernels.
 func (p product) generate() string {
@@ -65,7 +65,7 @@ func (p product) generate() string {
 	for height := range p.maxHeight {
 		heights = append(heights, emit(height+1, 1)+",\n")
 	}
-	for height, panels := range widePanels {
+	for height, panels := range p.widePanels {
 		wide = append(wide, fmt.Sprintf("{%d, %s},\n", panels, emit(height+1, panels)))
 	}
 	return fmt.Sprintf("Kernels{\nHeights: []func(*Tile){\n%s},\nWide: []Wide{\n%s},\n}", strings.Join(heights, ""), strings.Join(wide, ""))

@@ -16,8 +16,8 @@ const (
 
 // integerLoop describes how a group's products are summed.
 type integerLoop struct {
-	inputSize, codeBits int
-	turn                func()
+	inBytes, codeBits int // inBytes is what a turn takes of a row
+	turn              func()
 	// If ones is set, the sums are pairs of 16-bit numbers, which start from the trailer's centring
 	// and so end as those of the codes less 8.
 	ones, eights Op
@@ -31,7 +31,7 @@ func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 		t.startGroup(loop)
 		countDown(load(t.args.Field("Group")), unroll, func() {
 			loop.turn()
-			t.endTurn(unroll*loop.inputSize, unroll*loop.codeBits/8*2*lanes)
+			t.endTurn(loop.inBytes, unroll*loop.codeBits/8*2*lanes)
 		})
 		t.eachHalf(func(panel, half int) { t.scaleGroup(panel, half, scratch, loop) })
 		t.rows.advance(trailerBytes)
@@ -73,7 +73,7 @@ func (t *tile) scaleGroup(panel, half int, scratch reg.Register, loop integerLoo
 		if loop.ones != nil {
 			VPMADDWD(loop.ones, sum, sum)
 		}
-		if loop.inputSize < 4 {
+		if loop.inBytes < 4*unroll {
 			VCVTDQ2PS(sum, sum)
 		}
 		VBROADCASTSS(t.rows.at(row, trailerNegSum), t.input)
@@ -93,7 +93,7 @@ func int4Tile(t *tile) { t.convertingTile(4, []uint8{0, 8, 16, 24, 4, 12, 20, 28
 func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	scratch := t.take()
 	mask := t.constant(1<<codeBits - 1)
-	t.integerTile(scratch, integerLoop{inputSize: 4, codeBits: codeBits, turn: func() {
+	t.integerTile(scratch, integerLoop{inBytes: 4 * unroll, codeBits: codeBits, turn: func() {
 		for i := range unroll {
 			t.cellStep(4*i, i/len(shifts), func(src Mem, dst reg.Register) {
 				t.shifted(VPSRLD, shifts[i%len(shifts)], mask)(src, dst)
@@ -103,12 +103,11 @@ func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	}})
 }
 
-// int8DotTile widens the codes and takes 16-bit activations. VPMADDUBSW could saturate, and the
-// ways round that cost more than this.
+// int8DotTile widens the codes and takes 16-bit activations.
 func int8DotTile(t *tile) {
 	scratch := t.take()
 	evenBytes, accumulate := t.constant(0x00ff00ff), unfused(VPMADDWD, VPADDD, scratch)
-	t.integerTile(scratch, integerLoop{inputSize: 2, codeBits: 8, turn: func() {
+	t.integerTile(scratch, integerLoop{inBytes: 2 * unroll, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
 			t.cellStep(8*line, line, t.masked(evenBytes), accumulate)
 			t.cellStep(8*line+4, line, t.shifted(VPSRLW, 8, nil), accumulate)
@@ -120,11 +119,11 @@ func int8DotTile(t *tile) {
 func int4DotTile(t *tile) {
 	scratch := t.take()
 	turn := t.nibbleTurn(unfused(VPMADDUBSW, VPADDW, scratch))
-	t.integerTile(scratch, integerLoop{inputSize: 1, codeBits: 4, turn: turn, ones: t.constant(0x00010001), eights: t.constant(8)})
+	t.integerTile(scratch, integerLoop{inBytes: unroll, codeBits: 4, turn: turn, ones: t.constant(0x00010001), eights: t.constant(8)})
 }
 
 func int8DotVNNITile(t *tile) {
-	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 8, turn: func() {
+	t.integerTile(t.take(), integerLoop{inBytes: unroll, codeBits: 8, turn: func() {
 		for line := range unroll / 4 {
 			t.cellStep(4*line, line, whole, fused(t.vpdpbusd))
 		}
@@ -132,7 +131,7 @@ func int8DotVNNITile(t *tile) {
 }
 
 func int4DotVNNITile(t *tile) {
-	t.integerTile(t.take(), integerLoop{inputSize: 1, codeBits: 4, turn: t.nibbleTurn(fused(t.vpdpbusd))})
+	t.integerTile(t.take(), integerLoop{inBytes: unroll, codeBits: 4, turn: t.nibbleTurn(fused(t.vpdpbusd))})
 }
 
 // nibbleTurn takes the low and then the high nibbles of one line.
