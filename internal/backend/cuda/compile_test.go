@@ -92,6 +92,31 @@ func TestKernelsCompile(t *testing.T) {
 	}
 }
 
+// The head's size decides how context attention spends its registers and its slots.
+func TestContextAttentionCompilesForOtherHeads(t *testing.T) {
+	nvrtc := openNVRTC(t)
+	for _, card := range []string{"sm_89", "sm_90a"} {
+		for _, headDim := range []int{64, 256} {
+			t.Run(fmt.Sprint(card, "_", headDim), func(t *testing.T) {
+				t.Parallel()
+				program := recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
+					"intermediate_size": 1024, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": %d}`, headDim), op.Unquantized)
+				p, err := lower(program, serverConfig(op.BF16, op.FP8), cards[card], 0)
+				if err != nil {
+					t.Fatal(err)
+				}
+				for spec := range p.kernels {
+					if spec.entry == "context_attention" {
+						checkCompiles(t, nvrtc, cards[card], spec)
+						return
+					}
+				}
+				t.Fatal("the plan has no context attention")
+			})
+		}
+	}
+}
+
 func checkCompiles(t *testing.T, nvrtc *cu.NVRTC, h hardware, spec kernelSpec) {
 	if spec.sharedBytes > h.sharedBytes {
 		t.Errorf("%s asks for %d bytes of shared memory, of %d", spec.entry, spec.sharedBytes, h.sharedBytes)

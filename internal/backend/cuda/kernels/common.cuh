@@ -89,7 +89,14 @@ struct FP8 {
     return wide;
   }
 
-  static DEVICE uint4 to_f16(uint2 v) { return {to_f16(v.x), to_f16(v.x >> 16), to_f16(v.y), to_f16(v.y >> 16)}; }
+  // The conversion can read either half of a register, but the assembler does not see that in a shift.
+  static DEVICE uint4 to_f16(uint2 v) {
+    u16 pairs[4];
+    asm("mov.b32 {%0,%1}, %4; mov.b32 {%2,%3}, %5;"
+        : "=h"(pairs[0]), "=h"(pairs[1]), "=h"(pairs[2]), "=h"(pairs[3])
+        : "r"(v.x), "r"(v.y));
+    return {to_f16(pairs[0]), to_f16(pairs[1]), to_f16(pairs[2]), to_f16(pairs[3])};
+  }
 
   // c[16×8] += a[16×32] · b[32×8]
   static DEVICE void mma(float* c, const u32 (&a)[4], u32 b0, u32 b1) { MMA("m16n8k32.row.col.f32.e4m3.e4m3"); }

@@ -47,95 +47,106 @@ DEVICE void for_each_span(const Params& p, Visit visit) {
   }
 }
 
-// Gathers the keys or the values of a tile. Positions outside the span's view become zeros, since
-// what the cache holds there may be NaN.
+// One thread's share of the gathering. Its instructions compete with the softmax's, so each warp
+// takes neighbouring rows, which lie in few blocks and at constant distances from each other.
 struct Gatherer {
-  static constexpr int CHUNKS_IN_ROW = KV_ROW_BYTES / 16, ROWS_AT_ONCE = 128 / CHUNKS_IN_ROW,
-                       LOADS = TILE / ROWS_AT_ONCE;
-  const Layer& layer;
-  const Span& span;
-  int kv_head, offset;
-  uint4 loaded[KV_FP8 ? LOADS : 1];
+  static constexpr int CHUNKS_IN_ROW = KV_ROW_BYTES / 16, ROWS_IN_WARP = TILE / 4, ROWS_AT_ONCE = 32 / CHUNKS_IN_ROW,
+                       LOADS = ROWS_IN_WARP / ROWS_AT_ONCE, BLOCKS = ceil_div(ROWS_IN_WARP, BLOCK_SIZE),
+                       LOADS_IN_BLOCK = LOADS / BLOCKS;
+  static_assert(ROWS_IN_WARP % 8 == 0 && BLOCK_SIZE >= ROWS_AT_ONCE);
+  using Keys = const u8* [BLOCKS];  // where the thread's first load from each block begins
 
-  // Calls visit(load, row, chunk, address, is present) for this thread's share of a tile.
+  const Layer& layer;
+  Pipeline pipeline;
+  u32 first_row, chunk;
+
+  // A chunk of FP8 widens to two, so eight lanes take four chunks of two rows to cover all banks.
+  DEVICE Gatherer(const Layer& layer, Pipeline pipeline) : layer(layer), pipeline(pipeline) {
+    const u32 lane = lane_index(), pair = lane / (2 * CHUNKS_IN_ROW), in_pair = lane % (2 * CHUNKS_IN_ROW);
+    first_row = threadIdx.x / 32 * ROWS_IN_WARP + (KV_FP8 ? pair * 2 + lane / 4 % 2 : lane / CHUNKS_IN_ROW);
+    chunk = KV_FP8 ? in_pair / 8 * 4 + lane % 4 : lane % CHUNKS_IN_ROW;
+  }
+
+  // Where a load goes in the slot, or its second half once widened. Stepping the swizzle
+  // on from the first load's place saves registers.
+  DEVICE u32 destination(int load, int half = 0) const {
+    const int rows = load * ROWS_AT_ONCE;
+    const u32 first = place<TILE>(first_row, KV_FP8 ? 2 * chunk : chunk);
+    return pipeline.buffer() + (first ^ (rows % 8 ^ half) * 16) + rows * 128;
+  }
+
+  DEVICE int position(int tile, int load) const { return tile + first_row + load * ROWS_AT_ONCE; }
+
+  DEVICE void find_blocks(int (&blocks)[BLOCKS], const Span& span, int tile) const {
+    UNROLL for (int i = 0; i < BLOCKS; i++)
+      blocks[i] = layer.block_of(span.slot, min(position(tile, i * LOADS_IN_BLOCK), span.end() - 1));
+  }
+
+  // Calls visit(load, address, is present) for a tile's keys (part 0) or values (part 1). Positions
+  // outside the span's view must become zeros, since what the cache holds there may be NaN.
   template <class Visit>
-  DEVICE void each(int tile, Visit visit) const {
-    constexpr int LOADS_IN_BLOCK = BLOCK_SIZE <= ROWS_AT_ONCE ? 1
-                                   : BLOCK_SIZE >= TILE       ? LOADS
-                                                              : BLOCK_SIZE / ROWS_AT_ONCE;
-    const int first_row = threadIdx.x / CHUNKS_IN_ROW, chunk = threadIdx.x % CHUNKS_IN_ROW;
-    int blocks[LOADS / LOADS_IN_BLOCK];
-    UNROLL for (int i = 0; i < LOADS; i += LOADS_IN_BLOCK)
-      blocks[i / LOADS_IN_BLOCK] = layer.block_of(span.slot, min(tile + first_row + i * ROWS_AT_ONCE, span.end() - 1));
-    UNROLL for (int i = 0; i < LOADS; i++) {
-      const int row = first_row + i * ROWS_AT_ONCE, position = tile + row, within = i % LOADS_IN_BLOCK * ROWS_AT_ONCE;
-      const u8* from = layer.key_row(blocks[i / LOADS_IN_BLOCK], kv_head, position - within) + offset + chunk * 16;
-      visit(i, row, chunk, from + within * KV_ROW_BYTES,
-            (!WINDOW || position >= span.begin()) && position < span.end());
+  DEVICE void for_each_load(const Span& span, int tile, const Keys& keys, int part, Visit visit) const {
+    auto visible = [&](int at) { return (!WINDOW || at >= span.begin()) && at < span.end(); };
+    auto address = [&](int load) {
+      return keys[load / LOADS_IN_BLOCK] + part * K_TO_V_BYTES + load % LOADS_IN_BLOCK * ROWS_AT_ONCE * KV_ROW_BYTES;
+    };
+    if (visible(tile) && visible(tile + TILE - 1)) {
+      UNROLL for (int i = 0; i < LOADS; i++) visit(i, address(i), true);
+    } else {
+      UNROLL for (int i = 0; i < LOADS; i++) visit(i, address(i), visible(position(tile, i)));
     }
   }
 
-  // FP8 passes through registers to be widened, and is loaded a tile ahead.
-  DEVICE void load_ahead(int tile) {
-    if constexpr (KV_FP8)
-      each(tile, [&](int i, int, int, const u8* from, bool present) {
-        loaded[i] = present ? __ldcg(reinterpret_cast<const uint4*>(from)) : uint4{};
-      });
-  }
-
-  DEVICE void deliver(int tile, Pipeline& pipeline) {
-    pipeline.wait_until_empty();
-    const u32 slot = pipeline.buffer();
-    if constexpr (KV_FP8) {
-      // Lanes of the second panel store their halves in the other order, to use the other banks.
-      const int chunk = threadIdx.x % CHUNKS_IN_ROW, swap = chunk / 4 % 2;
-      UNROLL for (int i = 0; i < LOADS; i++) {
-        const int row = threadIdx.x / CHUNKS_IN_ROW + i * ROWS_AT_ONCE;
-        const uint4 v = loaded[i];
-        store_shared(slot + place<TILE>(row, 2 * chunk + swap), FP8::to_f16(swap ? uint2{v.z, v.w} : uint2{v.x, v.y}));
-        store_shared(slot + place<TILE>(row, 2 * chunk + 1 - swap),
-                     FP8::to_f16(swap ? uint2{v.x, v.y} : uint2{v.z, v.w}));
-      }
-      pipeline.filled().arrive();
-      load_ahead(tile + TILE);
-    } else {
-      each(tile, [&](int, int row, int chunk, const u8* from, bool present) {
-        copy_async(slot + place<TILE>(row, chunk), from, present);
-      });
+  DEVICE void copy(const Span& span, int tile, const Keys& keys) {
+    UNROLL for (int part = 0; part < 2; part++, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      for_each_load(span, tile, keys, part,
+                    [&](int i, const u8* from, bool present) { copy_async(destination(i), from, present); });
       pipeline.filled().arrive_after_copies();
     }
-    pipeline.advance();
+  }
+
+  // FP8 passes through registers. Keys and values load together, so that a tile waits for memory once.
+  DEVICE void widen(const Span& span, int tile, const Keys& keys) {
+    uint4 loaded[2][LOADS];
+    UNROLL for (int part = 0; part < 2; part++)
+      for_each_load(span, tile, keys, part, [&](int i, const u8* from, bool present) {
+        loaded[part][i] = present ? __ldcg(reinterpret_cast<const uint4*>(from)) : uint4{};
+      });
+    UNROLL for (int part = 0; part < 2; part++, pipeline.advance()) {
+      pipeline.wait_until_empty();
+      UNROLL for (int i = 0; i < LOADS; i++) {
+        const uint4 v = loaded[part][i];
+        store_shared(destination(i, 0), FP8::to_f16(uint2{v.x, v.y}));
+        store_shared(destination(i, 1), FP8::to_f16(uint2{v.z, v.w}));
+      }
+      fence_for_async_readers();
+      pipeline.filled().arrive();
+    }
+  }
+
+  DEVICE void gather(const Span& span, int kv_head) {
+    int blocks[BLOCKS];
+    find_blocks(blocks, span, span.first_tile());
+    for (int tile = span.first_tile(); tile < span.end(); tile += TILE) {
+      Keys keys;
+      UNROLL for (int i = 0; i < BLOCKS; i++)
+        keys[i] = layer.key_row(blocks[i], kv_head, position(tile, i * LOADS_IN_BLOCK)) + chunk * 16;
+      find_blocks(blocks, span, tile + TILE);
+      if constexpr (KV_FP8) widen(span, tile, keys);
+      else copy(span, tile, keys);
+    }
   }
 };
 
-// The gatherers run ahead of the others, so they bring the queries as far as L2.
-DEVICE void prefetch_queries(const Layer& layer, const Span& span, int kv_head) {
-  const int token = threadIdx.x / GROUP;
-  if (token >= span.count) return;
-  const u16* query = layer.head(span.token + token, kv_head * GROUP + threadIdx.x % GROUP);
-  UNROLL for (int i = 0; i < HEAD_DIM; i += 32) asm volatile("prefetch.global.L2 [%0];" ::"l"(query + i));
-}
-
-DEVICE void gather(const Params& p, Pipeline pipeline) {
-  for_each_span(p, [&](const Span& span, int kv_head) {
-    prefetch_queries(p.layer, span, kv_head);
-    Gatherer keys{p.layer, span, kv_head, 0}, values{p.layer, span, kv_head, K_TO_V_BYTES};
-    keys.load_ahead(span.first_tile());
-    values.load_ahead(span.first_tile());
-    for (int tile = span.first_tile(); tile < span.end(); tile += TILE) {
-      keys.deliver(tile, pipeline);
-      values.deliver(tile, pipeline);
-    }
-  });
-  finish_copies();
-}
-
-// scores = q · keysᵀ, for one warp's 16 queries.
+// Starts scores = q · keysᵀ, for one warp's 16 queries.
 DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 keys) {
 #if HOPPER
+  begin_wgmma();
   UNROLL for (int step = 0; step < DIM / 16; step++)
     wgmma_scores(scores, tile_descriptor(queries + warp / 4 * 64 * 128) + (step / 4 * QUERIES * 8 + step % 4 * 2),
                  tile_descriptor(keys) + (step / 4 * TILE * 8 + step % 4 * 2), step > 0);
+  commit_wgmma();
 #else
   UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = 0;
   UNROLL for (int step = 0; step < DIM / 16; step++) {
@@ -146,11 +157,13 @@ DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 
 #endif
 }
 
-// sums += weights · values
+// Starts sums += weights · values
 DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 16][4], u32 values) {
 #if HOPPER
+  begin_wgmma();
   UNROLL for (int step = 0; step < TILE / 16; step++)
     wgmma_values(sums, weights[step], tile_descriptor(values, TILE * 128) + step * 128, true);
+  commit_wgmma();
 #else
   UNROLL for (int step = 0; step < TILE / 16; step++) {
     UNROLL for (int octet = 0; octet < OCTETS; octet += 2) {
@@ -163,33 +176,37 @@ DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 
 #endif
 }
 
-// Runs multiply(slots) on the next COUNT slots of the ring, and gives them back.
-template <int COUNT, class Multiply>
-DEVICE void with_slots(Pipeline& pipeline, Multiply multiply) {
-  u32 slots[COUNT];
-  Barrier emptied[COUNT];
-  UNROLL for (int i = 0; i < COUNT; i++, pipeline.advance()) {
+// A filled slot of the ring, which a warp holds until its product is done.
+struct Slot {
+  u32 buffer;
+  Barrier emptied;
+
+  DEVICE explicit Slot(Pipeline& pipeline) : buffer(pipeline.buffer()), emptied(pipeline.emptied()) {
     pipeline.wait_until_filled();
-    slots[i] = pipeline.buffer(), emptied[i] = pipeline.emptied();
+    pipeline.advance();
   }
+
+  // Waits for the result of the slot's product, but not for the LATER ones started after it.
+  template <int LATER = 0, int N>
+  DEVICE void finish(float (&result)[N]) const {
 #if HOPPER
-  fence_for_async_readers();
-  begin_wgmma();
-  multiply(slots);
-  commit_wgmma();
-  wait_for_wgmma<0>();
-#else
-  multiply(slots);
+    wait_for_wgmma<LATER>();
 #endif
-  __syncwarp();
-  UNROLL for (const Barrier barrier : emptied)
-    if (lane_index() == 0) barrier.arrive();
+    pin(result);
+    __syncwarp();
+    if (lane_index() == 0) emptied.arrive();
+  }
+};
+
+// The gatherers fence what they widen, but never learn when their copies land.
+DEVICE void fence_copies() {
+  if constexpr (!KV_FP8) fence_for_async_readers();
 }
 
 // The running softmax of a lane's two queries, lane/4 and 8 further among its warp's.
 struct Softmax {
   int position[2];
-  float sums[DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {};
+  float sums[DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
 
   DEVICE void mask(float (&scores)[TILE / 2], int tile) const {
     UNROLL for (int i = 0; i < TILE / 2; i++) {
@@ -198,23 +215,70 @@ struct Softmax {
     }
   }
 
-  DEVICE void weigh(u32 (&weights)[TILE / 16][4], const float (&scores)[TILE / 2]) {
+  // Turns a tile's scores into weights. It leaves the sums alone, which wgmma may be writing.
+  DEVICE void weigh(float (&scores)[TILE / 2], const Span& span, int tile) {
+    UNROLL for (float& score : scores) score = capped(score);
+    if (tile + TILE > span.position + 1 || tile < first_visible(span.end() - 1)) mask(scores, tile);
     UNROLL for (int query = 0; query < 2; query++) {
       float top = highest[query];
       UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = warp_reduce<4>(top, Max{});
-      const float decay = weight_of(highest[query], top), offset = -top * EXPONENT;
+      const float offset = -top * EXPONENT;
+      decay[query] = weight_of(highest[query], top);
       highest[query] = top;
-      total[query] *= decay;
-      UNROLL for (int i = 2 * query; i < DIM / 2; i += 4) sums[i] *= decay, sums[i + 1] *= decay;
+      total[query] *= decay[query];
       UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) {
-        const float a = fast_exp2(scores[i] * EXPONENT + offset), b = fast_exp2(scores[i + 1] * EXPONENT + offset);
-        total[query] += a + b;
-        weights[i / 8][i / 2 % 4] = Operand::pack(a, b);
+        UNROLL for (int j = i; j < i + 2; j++) scores[j] = fast_exp2(scores[j] * EXPONENT + offset);
+        total[query] += scores[i] + scores[i + 1];
       }
     }
   }
+
+  // Brings the sums to the last tile's highest scores. Far into a row, few tiles raise any.
+  DEVICE void rescale() {
+    if (__any_sync(ALL_LANES, decay[0] != 1 || decay[1] != 1))
+      UNROLL for (int i = 0; i < DIM / 2; i++) sums[i] *= decay[i / 2 % 2];
+    pin(sums);
+  }
 };
+
+DEVICE void narrow(u32 (&weights)[TILE / 16][4], const float (&wide)[TILE / 2]) {
+  UNROLL for (int i = 0; i < TILE / 2; i += 2) weights[i / 8][i / 2 % 4] = Operand::pack(wide[i], wide[i + 1]);
+}
+
+// Runs a span's tiles through the softmax. Each is weighed while wgmma sums the one before it.
+DEVICE void sum_tiles(Softmax& softmax, const Span& span, u32 queries, int warp, Pipeline& pipeline) {
+  float scores[TILE / 2];
+  u32 weights[TILE / 16][4];
+  const Slot first_keys(pipeline);
+  fence_copies();
+  multiply_keys(scores, queries, warp, first_keys.buffer);
+  first_keys.finish(scores);
+  softmax.weigh(scores, span, span.first_tile());
+  narrow(weights, scores);
+  pin(softmax.sums);
+
+  for (int tile = span.first_tile() + TILE; tile < span.end(); tile += TILE) {
+    const Slot values(pipeline), keys(pipeline);
+    fence_copies();
+    multiply_keys(scores, queries, warp, keys.buffer);
+    multiply_values(softmax.sums, weights, values.buffer);
+    keys.finish<1>(scores);
+    softmax.weigh(scores, span, tile);
+    pin(scores);
+    // Without a branch here, the assembler moves the wait for the sums above the weighing.
+    static_assert(!HOPPER || SLOTS > 2, "the next values would need the slot of these");
+    if constexpr (HOPPER) pipeline.wait_until_filled();
+    values.finish(softmax.sums);
+    narrow(weights, scores);
+    softmax.rescale();
+  }
+
+  const Slot last_values(pipeline);
+  fence_copies();
+  multiply_values(softmax.sums, weights, last_values.buffer);
+  last_values.finish(softmax.sums);
+}
 
 // Calls visit(round, query, its token in the span, its head in the group, octet) for a lane's share
 // of its warp's 16 queries. They are neighbours, so that those of one token load its angles once.
@@ -241,27 +305,11 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
   for_each_query_octet(warp, [&](int round, int query, int, int, int octet) {
     store_shared(queries + place<QUERIES>(query, octet), prepared[round]);
   });
+  fence_for_async_readers();
   sync_warpgroup(warp / 4);
 
   Softmax softmax{{span.position + token_of(warp * 16 + lane / 4), span.position + token_of(warp * 16 + 8 + lane / 4)}};
-  float scores[TILE / 2];
-  u32 weights[TILE / 16][4];
-  with_slots<1>(pipeline, [&](const u32* slots) { multiply_keys(scores, queries, warp, slots[0]); });
-  for (int tile = span.first_tile();; tile += TILE) {
-    pin(scores);
-    UNROLL for (float& score : scores) score = capped(score);
-    if (tile + TILE > span.position + 1 || tile < first_visible(span.end() - 1)) softmax.mask(scores, tile);
-    softmax.weigh(weights, scores);
-    pin(softmax.sums);
-    if (tile + TILE >= span.end()) break;
-    with_slots<2>(pipeline, [&](const u32* slots) {
-      multiply_values(softmax.sums, weights, slots[0]);
-      multiply_keys(scores, queries, warp, slots[1]);
-    });
-    pin(softmax.sums);
-  }
-  with_slots<1>(pipeline, [&](const u32* slots) { multiply_values(softmax.sums, weights, slots[0]); });
-  pin(softmax.sums);
+  sum_tiles(softmax, span, queries, warp, pipeline);
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
   UNROLL for (int query = 0; query < 2; query++) {
@@ -273,9 +321,12 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
     }
   }
   __syncwarp();
-  for_each_query_octet(warp, [&](int, int query, int token, int head, int octet) {
-    const uint4 result = load_shared(queries + place<QUERIES>(query, octet));
-    if (token < span.count) store_output(layer, span.token + token, first_head + head, octet, result);
+  uint4 results[OCTETS / 2];
+  for_each_query_octet(warp, [&](int round, int query, int, int, int octet) {
+    results[round] = load_shared(queries + place<QUERIES>(query, octet));
+  });
+  for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
+    if (token < span.count) store_output(layer, span.token + token, first_head + head, octet, results[round]);
   });
 }
 
@@ -290,10 +341,12 @@ extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __g
 
   const int warp = warp_index() - 4;
   if (warp < 0) {
-    give_up_registers<KV_FP8 ? 120 : 72>();
-    gather(p, pipeline);
+    give_up_registers<KV_FP8 ? 88 : 72>();
+    Gatherer gatherer(p.layer, pipeline);
+    for_each_span(p, [&](const Span& span, int kv_head) { gatherer.gather(span, kv_head); });
+    finish_copies();
   } else {
-    take_registers<KV_FP8 ? 192 : 216>();
+    take_registers<KV_FP8 ? 208 : 216>();
     for_each_span(p, [&](const Span& span, int kv_head) { attend(p.layer, span, kv_head, queries, warp, pipeline); });
   }
 }

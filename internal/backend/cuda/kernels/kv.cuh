@@ -116,7 +116,7 @@ DEVICE uint4 write_octet(u8* row, int octet, const Octet& y) {
 DEVICE void store_output(const Layer& layer, int token, int head, int octet, uint4 pairs) {
   u16* to = layer.out + (u64(token) * HEADS + head) * HEAD_DIM + octet * 8;
   if constexpr (HEAD_DIM % 8 == 0) {
-    if (octet * 8 < HEAD_DIM) *reinterpret_cast<uint4*>(to) = pairs;
+    if (octet * 8 < HEAD_DIM) __stwb(reinterpret_cast<uint4*>(to), pairs);  // an assignment becomes four stores
   } else {
     const u32 words[4] = {pairs.x, pairs.y, pairs.z, pairs.w};
     UNROLL for (int i = 0; i < 8; i++)
