@@ -5,19 +5,25 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"time"
 )
 
 var fuzzCompiler = newTestCompiler()
 
 // fuzzDocument compiles spec and writes a document, in which no mask may be empty or differ from Next.
+// It gives up on one that takes a second, since the fuzzer reports a slow input as a hang.
 func fuzzDocument(t *testing.T, spec Spec, seed uint64) (document string, ok bool) {
 	g, err := fuzzCompiler.Compile(spec)
 	if err != nil {
 		return "", false
 	}
+	begin := time.Now()
 	return ramble(t, g.Start([]int32{endToken}), rand.New(rand.NewPCG(seed, 0)), func(t testing.TB, s State) []uint32 {
 		if _, err := s.Mask(); errors.Is(err, errTooAmbiguous) {
 			t.Skip(err)
+		}
+		if time.Since(begin) > time.Second {
+			t.Skip("checking every mask of this document is too slow")
 		}
 		return checkedMask(t, s)
 	})

@@ -77,6 +77,7 @@ func attentionCases(options Options) []testCase {
 		specs = append(specs,
 			attentionCase{name + "_no_rope", heads{kv: 2, group: 3, dim: 32}, 16, 150, 70, kv},
 			attentionCase{name + "_rope", heads{kv: 1, group: 4, dim: 128, rotated: 128}, 32, 140, 9, kv},
+			attentionCase{name + "_soft_cap", heads{kv: 1, group: 2, dim: 256, rotated: 256, softCap: 2}, 16, 200, 9, kv},
 			attentionCase{name + "_window_40", heads{kv: 2, group: 1, dim: 80, rotated: 40, normed: true, window: 40}, 16, 150, 9, kv})
 		if options.Large {
 			specs = append(specs, attentionCase{"large_" + name, heads{kv: 2, group: 4, dim: 128, rotated: 128}, 64, 3000, 300, kv})
