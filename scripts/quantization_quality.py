@@ -9,6 +9,7 @@ It needs aloft on the PATH, and the packages torch, transformers and gguf. It ru
 import argparse
 import copy
 import json
+import os
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -90,10 +91,11 @@ ROWS: dict[str, Callable[[Any], Predictor] | str] = {
 
 
 def run_aloft(model: str, text: Path, quantization: str) -> Report:
-    """Measure the CPU back end itself."""
+    """Measure the CPU back end itself, with the kernels that every recent x86-64 processor has."""
     flags = [f"--quantization={quantization}", f"--max-seq-len={WINDOW}", f"--threads={torch.get_num_threads()}"]
     command = ["aloft", "eval", model, f"--reference={model}", f"--text={text}", "--device=cpu", "--json", *flags]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    environment = os.environ | {"ALOFT_CPU_ISA": "avx2"}
+    return json.loads(subprocess.run(command, check=True, env=environment, stdout=subprocess.PIPE).stdout)
 
 
 def main() -> None:

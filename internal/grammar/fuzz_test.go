@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"errors"
+	"flag"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -11,18 +12,18 @@ import (
 var fuzzCompiler = newTestCompiler()
 
 // fuzzDocument compiles spec and writes a document, in which no mask may be empty or differ from Next.
-// It gives up on one that takes a second, since the fuzzer reports a slow input as a hang.
+// The fuzzer reports a slow input as a hang, so under it a document gets one second.
 func fuzzDocument(t *testing.T, spec Spec, seed uint64) (document string, ok bool) {
 	g, err := fuzzCompiler.Compile(spec)
 	if err != nil {
 		return "", false
 	}
-	begin := time.Now()
+	begin, fuzzing := time.Now(), flag.Lookup("test.fuzz").Value.String() != ""
 	return ramble(t, g.Start([]int32{endToken}), rand.New(rand.NewPCG(seed, 0)), func(t testing.TB, s State) []uint32 {
 		if _, err := s.Mask(); errors.Is(err, errTooAmbiguous) {
 			t.Skip(err)
 		}
-		if time.Since(begin) > time.Second {
+		if fuzzing && time.Since(begin) > time.Second {
 			t.Skip("checking every mask of this document is too slow")
 		}
 		return checkedMask(t, s)

@@ -55,9 +55,9 @@ func llama70B(t *testing.T) string {
 		"intermediate_size": 28672, "num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 8192}`)
 }
 
-// The figures are aloft bench's on an H100 80GB HBM3, and the ones that the efficiencies were fitted to.
+// The figures are aloft bench's on an H100 80GB HBM3, in the cases that the efficiencies were fitted to.
 func TestAgreesWithTheH100(t *testing.T) {
-	const memory, speed = 0.01, 0.12
+	const memory, speed = 0.005, 0.08
 	kvTokens := func(f Fit) float64 { return float64(f.KVTokens) }
 	firstToken := func(f Fit) float64 { return f.Predicted.FirstTokenMS }
 	token := func(f Fit) float64 { return f.Predicted.TokenMS }
@@ -71,17 +71,17 @@ func TestAgreesWithTheH100(t *testing.T) {
 	}{
 		{bf16, short, kvTokens, 477_440, memory},
 		{bf16, short, func(f Fit) float64 { return float64(f.DeviceBytes) }, 80.9e9, memory},
-		{bf16, short, token, 4.95, speed},
-		{bf16, Load{768, 512, 64}, step, 8.4, speed},
-		{bf16, Load{768, 512, 256}, step, 18.2, speed},
-		{bf16, short, firstToken, 6.7, speed},
-		{bf16, Load{2048, 1, 0}, firstToken, 46.5, speed},
-		{bf16, short, Fit.throughput, 18_600, speed},
-		{fp8, short, kvTokens, 1_053_000, memory},
-		{fp8, short, token, 2.87, speed},
-		{fp8, short, Fit.throughput, 32_100, speed},
-		{fp8, Load{2048, 128, 0}, Fit.throughput, 3_630, speed},
-		{Precision{"int8", "auto"}, short, token, 3.17, speed},
+		{bf16, short, token, 4.83, speed},
+		{bf16, Load{768, 512, 64}, step, 8.20, speed},
+		{bf16, Load{768, 512, 256}, step, 17.98, speed},
+		{bf16, short, firstToken, 6.16, speed},
+		{bf16, Load{2048, 1, 0}, firstToken, 43.2, speed},
+		{bf16, short, Fit.throughput, 18_922, speed},
+		{fp8, short, kvTokens, 1_053_696, memory},
+		{fp8, short, token, 2.82, speed},
+		{fp8, short, Fit.throughput, 33_064, speed},
+		{fp8, Load{2048, 128, 0}, Fit.throughput, 3_836, speed},
+		{Precision{"int8", "auto"}, short, token, 3.10, speed},
 		{Precision{"int4", "auto"}, short, token, 2.06, speed},
 	} {
 		options := engine.Options{Quantization: c.Quantization, KVCacheDType: c.KVCacheDType}
@@ -261,10 +261,10 @@ func TestTextNamesEverySetup(t *testing.T) {
 
 // These shapes had no part in the fit. The figures are aloft bench's, at 128/128 in bfloat16.
 func TestAgreesWithTheH100OnOtherShapes(t *testing.T) {
-	const memory, speed = 0.03, 0.25
+	const memory, speed = 0.005, 0.13
 	for shape, measured := range map[string]struct{ kvTokens, bytes, firstToken, token, step, throughput float64 }{
-		"qwen3-8b":   {426_816, 80.90e9, 6.63, 4.99, 10.69, 15_645},
-		"gemma-2-9b": {176_000, 81.03e9, 8.96, 6.40, 16.01, 11_273},
+		"qwen3-8b":   {426_816, 80.90e9, 6.55, 4.90, 10.72, 15_780},
+		"gemma-2-9b": {176_000, 81.03e9, 8.78, 6.29, 15.71, 11_489},
 	} {
 		best := answer(t, Question{Model: "../../bench/shapes/" + shape + ".json", Machine: named(t, "h100", 1, 0), Load: Load{128, 128, 256}}).Best
 		for _, c := range []struct{ got, want, tolerance float64 }{

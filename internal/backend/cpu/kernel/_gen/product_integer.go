@@ -17,6 +17,7 @@ const (
 // integerLoop describes how a group's products are summed.
 type integerLoop struct {
 	inBytes, codeBits int // inBytes is what a turn takes of a row
+	floatSums         bool
 	turn              func()
 	// If ones is set, the sums are pairs of 16-bit numbers, which start from the trailer's centring
 	// and so end as those of the codes less 8.
@@ -73,7 +74,7 @@ func (t *tile) scaleGroup(panel, half int, scratch reg.Register, loop integerLoo
 		if loop.ones != nil {
 			VPMADDWD(loop.ones, sum, sum)
 		}
-		if loop.inBytes < 4*unroll {
+		if !loop.floatSums {
 			VCVTDQ2PS(sum, sum)
 		}
 		VBROADCASTSS(t.rows.at(row, trailerNegSum), t.input)
@@ -93,7 +94,7 @@ func int4Tile(t *tile) { t.convertingTile(4, []uint8{0, 8, 16, 24, 4, 12, 20, 28
 func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	scratch := t.take()
 	mask := t.constant(1<<codeBits - 1)
-	t.integerTile(scratch, integerLoop{inBytes: 4 * unroll, codeBits: codeBits, turn: func() {
+	t.integerTile(scratch, integerLoop{inBytes: 4 * unroll, floatSums: true, codeBits: codeBits, turn: func() {
 		for i := range unroll {
 			t.cellStep(4*i, i/len(shifts), func(src Mem, dst reg.Register) {
 				t.shifted(VPSRLD, shifts[i%len(shifts)], mask)(src, dst)
@@ -103,7 +104,8 @@ func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	}})
 }
 
-// int8DotTile widens the codes and takes 16-bit activations.
+// int8DotTile widens the codes and takes 16-bit activations. It stands in for int8RunsTile with
+// AVX-512, where that has not been run.
 func int8DotTile(t *tile) {
 	scratch := t.take()
 	evenBytes, accumulate := t.constant(0x00ff00ff), unfused(VPMADDWD, VPADDD, scratch)
