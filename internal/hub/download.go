@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -35,18 +36,25 @@ func (d *download) model(ctx context.Context, check func(dir string) error) erro
 			return err
 		}
 	}
-	// As in transformers, a single file wins over an index, which may be left over from other shards.
-	if err := d.optionalFile(ctx, weightsFile); err != nil {
-		return err
+	return d.weights(ctx)
+}
+
+// weights fetches the first form of the weights that the repository has.
+func (d *download) weights(ctx context.Context) error {
+	choices := weightsChoices(d.snapshot)
+	for _, name := range choices {
+		if err := d.optionalFile(ctx, name); err != nil {
+			return err
+		}
+		if d.snapshot.has(name) {
+			files, err := weightFiles(d.snapshot)
+			if err != nil {
+				return err
+			}
+			return forEach(ctx, files, d.file)
+		}
 	}
-	if !d.snapshot.has(weightsFile) && !d.snapshot.has(indexFile) {
-		return fmt.Errorf("the hub has no %s or %s for it; only safetensors weights are supported", weightsFile, indexFile)
-	}
-	weights, err := weightFiles(d.snapshot)
-	if err != nil {
-		return err
-	}
-	return forEach(ctx, weights, d.file)
+	return fmt.Errorf("the hub has no weights for it that aloft reads: %s", strings.Join(choices, ", "))
 }
 
 func forEach(ctx context.Context, names []string, fetch func(context.Context, string) error) error {

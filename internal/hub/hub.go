@@ -50,7 +50,7 @@ type Progress struct {
 
 // Resolve returns the folder that holds a model. A path that exists is returned
 // as it is. Anything else is a name on the hub, such as "openai-community/gpt2",
-// whose configuration, tokenizer and safetensors weights are downloaded unless
+// whose configuration, tokenizer and weights are downloaded unless
 // they are cached. When the hub does not answer, a cached model is used.
 func Resolve(ctx context.Context, nameOrPath string, opts Options) (dir string, err error) {
 	target, linkErr := os.Readlink(nameOrPath)

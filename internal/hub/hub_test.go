@@ -159,7 +159,7 @@ func TestFailedUpdateLeavesTheOlderCommitUsable(t *testing.T) {
 	h.wantModel(t, Options{}, weights)
 	h.change(func() { h.commits[secondCommit], h.refs["main"] = files{configFile: "{}"}, secondCommit })
 	_, err := h.resolve(t, Options{})
-	wantError(t, err, "only safetensors")
+	wantError(t, err, "no weights for it")
 	h.env.offline = true
 	h.wantModel(t, Options{}, weights)
 }
