@@ -15,6 +15,8 @@ import (
 
 const tokenizerDir = "tokenizer_dir"
 
+var batchingTypes = map[string]sched.Batching{"inflight_fused_batching": sched.Fused, "inflight_batching": sched.Fused, "v1": sched.Static}
+
 type setter func(m *Model, value string) error
 
 // parameters has those that have an effect, by the kind of their model. One of the engine's counts
@@ -30,8 +32,7 @@ var parameters = map[trtllm.Kind]map[string]setter{
 		},
 		"exclude_input_in_output": boolean(func(m *Model, on bool) { m.ExcludeInput = on }),
 		"enable_kv_cache_reuse":   boolean(func(m *Model, on bool) { m.Options.KVCache.NoReuse = m.Options.KVCache.NoReuse || !on }),
-		"gpt_model_type": option(func(m *Model) *sched.Batching { return &m.Options.Policy.Batching },
-			oneOf(map[string]sched.Batching{"inflight_fused_batching": sched.Fused, "inflight_batching": sched.Fused, "v1": sched.Static})),
+		"gpt_model_type":          option(func(m *Model) *sched.Batching { return &m.Options.Policy.Batching }, oneOf(batchingTypes)),
 		"batch_scheduler_policy": option(func(m *Model) *sched.Capacity { return &m.Options.Policy.Capacity },
 			oneOf(map[string]sched.Capacity{"guaranteed_no_evict": sched.NoEvict, "max_utilization": sched.MaxUtilization})),
 		"max_tokens_in_paged_kv_cache": option(func(m *Model) *int { return &m.Options.KVCache.Tokens }, strconv.Atoi),
@@ -74,7 +75,9 @@ func (m *Model) applyParameters() {
 func readByLink(*Model, string) error { return nil }
 
 func boolean(set func(*Model, bool)) setter {
-	parse := oneOf(map[string]bool{"true": true, "1": true, "yes": true, "false": false, "0": false, "no": false})
+	parse := oneOf(map[string]bool{
+		"true": true, "t": true, "yes": true, "y": true, "1": true, "false": false, "f": false, "no": false, "n": false, "0": false,
+	})
 	return func(m *Model, text string) error {
 		on, err := parse(text)
 		if err == nil {
@@ -104,7 +107,12 @@ func oneOf[T any](choices map[string]T) func(string) (T, error) {
 	}
 }
 
+// setDevices takes the GPUs of the first instance, since an engine has only one here.
 func setDevices(m *Model, text string) error {
+	text, others, _ := strings.Cut(text, ";")
+	if others != "" {
+		m.Notes = append(m.Notes, "gpu_device_ids names several instances, and only the first is started")
+	}
 	var ids []int
 	for field := range strings.SplitSeq(text, ",") {
 		id, err := strconv.Atoi(strings.TrimSpace(field))

@@ -123,6 +123,11 @@ func FromConfig(name string, config *inference.ModelConfig, base engine.Options)
 	if size := config.GetDynamicBatching().GetDefaultQueuePolicy().GetMaxQueueSize(); size > 0 && base.MaxQueueSize == serve.DefaultQueueSize {
 		m.Options.MaxQueueSize = int(size)
 	}
+	if kind == trtllm.Tokens {
+		if err := m.checkEngineParameters(); err != nil {
+			return Model{}, fmt.Errorf("the model %s %w", name, err)
+		}
+	}
 	m.applyParameters()
 	return m, nil
 }

@@ -57,7 +57,7 @@ func TestParametersReachTheEngineHoweverTheFileIsSaved(t *testing.T) {
 }
 
 func TestFlagsWinAndStepsPassOnTheirParameters(t *testing.T) {
-	models, err := readEdited(t, "postprocessing/config.pbtxt", replace("True", "false"), engine.Options{KVCache: engine.KVCacheOptions{Tokens: 5}})
+	models, err := readEdited(t, "postprocessing/config.pbtxt", replace("True", "F"), engine.Options{KVCache: engine.KVCacheOptions{Tokens: 5}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,7 +68,7 @@ func TestFlagsWinAndStepsPassOnTheirParameters(t *testing.T) {
 
 func TestTheCPUWinsOverDeviceIDs(t *testing.T) {
 	for device, want := range map[string]string{"": "[2 3] false", "cpu": "[] true"} {
-		edit := replace(`"multi_block_mode" value: { string_value: "a#b, ]"`, `"gpu_device_ids" value: { string_value: "2, 3"`)
+		edit := replace(`"multi_block_mode" value: { string_value: "a#b, ]"`, `"gpu_device_ids" value: { string_value: "2, 3;4, 5"`)
 		models, err := readEdited(t, engineConfig, edit, engine.Options{Device: device})
 		if err != nil {
 			t.Fatal(err)
@@ -87,12 +87,23 @@ func TestScriptsAreNamed(t *testing.T) {
 	}
 }
 
+func parameter(name, value string) string {
+	return fmt.Sprintf("parameters: { key: %q value: { string_value: %q } }\n", name, value)
+}
+
 func TestRefusals(t *testing.T) {
 	for _, c := range []struct{ file, old, with, want string }{
 		{"resnet/config.pbtxt", "", `backend: "onnxruntime"`, `resnet is of the backend "onnxruntime"`},
 		{"mine/config.pbtxt", "", `backend: "python"`, "mine has the inputs of none"},
 		{"ensemble/config.pbtxt", "preprocessing", "../x", `"../x", which is not in the repository`},
 		{"ensemble/config.pbtxt", "preprocessing", "ensemble", "must run preprocessing"},
+		{engineConfig, "inflight_fused_batching", "INVALID", `Invalid gpt_model_type, "INVALID"`},
+		{engineConfig, `"8192"`, `"0"`, "max_tokens_in_paged_kv_cache 0, which must be above 0"},
+		{engineConfig, `"most"`, `"1.0"`, "kv_cache_free_gpu_mem_fraction 1.0, which must be above 0 and below 1"},
+		{engineConfig, "# Filled", parameter("max_attention_window_size", "512,-1") + "#", "max_attention_window_size -1"},
+		{engineConfig, "# Filled", parameter("max_beam_width", "0") + "#", "max_beam_width 0"},
+		{engineConfig, "# Filled", parameter("decoding_mode", "lookahead") + parameter("lookahead_window_size", "4") + "#", "a number in lookahead_ngram_size"},
+		{engineConfig, "# Filled", parameter("guided_decoding_backend", "x") + parameter("xgrammar_tokenizer_info_path", "a") + "#", "Invalid guided_decoding_backend"},
 		{engineConfig, "output [", "outptu [", "line 15"},
 		{engineConfig, "# Filled", "#" + strings.Repeat(" ", maxConfigBytes), "limit of 1 MiB"},
 	} {
