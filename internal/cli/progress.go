@@ -4,14 +4,23 @@ import (
 	"io"
 	"os"
 
+	"github.com/vbauerster/cupwriter"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 )
 
-func isTerminal(stream any) bool {
-	file, ok := stream.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
+func isTerminal(stream any) bool { return term.IsTerminal(descriptorOf(stream)) }
+
+// descriptorOf is -1 for a stream that leads to no file.
+func descriptorOf(stream any) int {
+	switch stream := stream.(type) {
+	case *os.File:
+		return int(stream.Fd())
+	case *logQueue:
+		return descriptorOf(stream.output)
+	}
+	return -1
 }
 
 // progress draws a bar for each task under way, on a terminal only. It is for one goroutine at a time.
@@ -37,7 +46,9 @@ func (p *progress) update(task string, done, total int64) {
 			return
 		}
 		if p.display == nil {
-			p.display, p.bars = mpb.New(mpb.WithOutput(p.output), mpb.WithWidth(40)), map[string]*mpb.Bar{}
+			terminal := cupwriter.New(p.output, false)
+			terminal.SetTermFd(descriptorOf(p.output))
+			p.display, p.bars = mpb.New(mpb.WithConsoleWriter(terminal), mpb.WithWidth(40)), map[string]*mpb.Bar{}
 		}
 		bar = p.display.AddBar(total, mpb.BarRemoveOnComplete(),
 			mpb.PrependDecorators(decor.Name(task, decor.WCSyncSpaceR)), mpb.AppendDecorators(p.counter()))

@@ -23,7 +23,12 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	if err := root.ExecuteContext(ctx); err != nil && !errors.Is(err, engine.ErrFollowed) {
+	err := root.ExecuteContext(ctx)
+	stderr = root.ErrOrStderr() // which the command may have put behind a queue
+	if queue, ok := stderr.(*logQueue); ok {
+		defer queue.flush()
+	}
+	if err != nil && !errors.Is(err, engine.ErrFollowed) {
 		printError(stderr, err)
 		if _, broken := errors.AsType[brokenError](err); broken {
 			return 2

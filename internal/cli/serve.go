@@ -52,6 +52,7 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	flags.StringVar(&s.ModelName, "served-model-name", "", "the `name` that clients give the model (default: MODEL)")
 	flags.StringVar(&s.engine.Tokenizer, "tokenizer", "", "take the tokenizer and chat template from this `folder`")
 	flags.StringArrayVar(&s.Keys, "api-key", nil, "a `key` that clients must send (may be repeated)")
+	flags.StringArrayVar(&s.AllowedHosts, "allowed-host", nil, "a proxy's `name` that a server on loopback answers to without a key, or * (may be repeated)")
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "PEM `file` with the certificate's private key")
 	flags.DurationVar(&s.DrainDelay, "drain-delay", 5*time.Second, "how long to keep admitting after SIGTERM")
@@ -109,6 +110,9 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 }
 
 func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
+	// Whatever becomes of the log's reader, the server must go on serving, and must be able to exit.
+	surviveClosedOutput()
+	cmd.Root().SetErr(&logQueue{output: cmd.ErrOrStderr()})
 	if err := s.settle(cmd, args); err != nil {
 		return err
 	}
@@ -119,6 +123,7 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 	if engine.Follows() {
 		return follow(cmd, &s.engine, s.model)
 	}
+	s.AllowedHosts = append(s.AllowedHosts, s.host)
 	server, err := serve.New(s.Config)
 	if err != nil {
 		return err

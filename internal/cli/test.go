@@ -109,9 +109,7 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) (err error) {
 	// No signal that can be caught may end the process while it holds the clocks, a closed output included.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer stop()
-	closedOutput := make(chan os.Signal, 1)
-	signal.Notify(closedOutput, syscall.SIGPIPE)
-	defer signal.Stop(closedOutput)
+	surviveClosedOutput()
 
 	t.Tests, t.Log = args, newLog(cmd.ErrOrStderr(), slog.LevelInfo)
 	if t.Self, err = os.Executable(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"log/slog"
+	"net"
 	"net/http"
 	"regexp"
 	"time"
@@ -45,8 +46,9 @@ func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http
 	w.Header().Set("X-Request-Id", c.ID)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 
-	err := c.admit(api)
+	release, err := c.admit(api)
 	if err == nil {
+		defer release()
 		err = handler(c)
 	}
 	var failure *Error
@@ -57,17 +59,25 @@ func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http
 	c.record(api, failure)
 }
 
-func (c *Call) admit(api *API) error {
+// admit checks who calls, and holds the call's connection until release.
+func (c *Call) admit(api *API) (release func(), err error) {
 	if c.control.SetReadDeadline(c.Arrived.Add(bodyTimeout)) != nil {
-		return errClientLeft
+		return nil, errClientLeft
+	}
+	if err := c.server.hosts.check(c.Request); err != nil {
+		return nil, err
 	}
 	if err := crossOrigin.Check(c.Request); err != nil {
-		return Refuse(http.StatusForbidden, "cross_origin", "%v", err)
+		return nil, Refuse(http.StatusForbidden, "cross_origin", "%v", err)
 	}
 	if api.Open {
-		return nil
+		return func() {}, nil
 	}
-	return c.server.Authorize(c.Request.Header.Get("Authorization"))
+	if err := c.server.Authorize(c.Request.Header.Get("Authorization")); err != nil {
+		return nil, err
+	}
+	local, _ := c.Request.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	return HoldConnection(local)
 }
 
 // fail tells the client, if it is still there. A stream has had its status, so it gets a last event.

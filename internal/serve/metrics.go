@@ -46,7 +46,7 @@ func newMetrics(s *Server) *metrics {
 		requestTime:   seconds("aloft_request_duration_seconds", "Time from a request's arrival to its last token."),
 	}
 	// An alert on a counter's rise misses the first, unless the counter starts at 0.
-	for _, code := range []string{"internal_error", "rate_limit_exceeded", errClientLeft.Code} {
+	for _, code := range []string{"internal_error", "rate_limit_exceeded", "too_many_connections", "invalid_api_key", errClientLeft.Code} {
 		m.errors.WithLabelValues(code)
 	}
 	return m

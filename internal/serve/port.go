@@ -18,8 +18,9 @@ import (
 type Port struct {
 	Name     string
 	Listener net.Listener
-	// Serve returns nil after Shutdown or Close. Its requests must end with their context.
-	Serve func(requests context.Context) error
+	// Serve gets Listener under the limit of connections, and returns nil after Shutdown or Close. Its
+	// requests must end with their context, and call HoldConnection unless they are probes.
+	Serve func(requests context.Context, listener net.Listener) error
 	// Shutdown stops accepting, and waits for the open requests or the end of its context.
 	Shutdown func(context.Context) error
 	Close    func()
@@ -71,7 +72,7 @@ func (s *Server) httpPort(name string, listener net.Listener, handler http.Handl
 		ReadHeaderTimeout: HeaderTimeout,
 		IdleTimeout:       idleTimeout,
 	}
-	serve := func(requests context.Context) (err error) {
+	serve := func(requests context.Context, listener net.Listener) (err error) {
 		server.BaseContext = func(net.Listener) context.Context { return requests }
 		if s.tls != nil {
 			err = server.ServeTLS(listener, "", "")

@@ -28,11 +28,12 @@ func (s *Server) RunWith(ctx context.Context, listener net.Listener, load func(c
 	// Requests outlive ctx, by the drain.
 	requests, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
+	s.hosts = s.newHostPolicy(listener.Addr())
 	s.ports = slices.Insert(s.ports, 0, s.httpPort("http", listener, s.mux))
 	for _, port := range s.ports {
 		s.config.Log.Info("listening", "for", port.Name, "address", port.Listener.Addr().String(), "tls", s.tls != nil)
 		go func() {
-			if err := port.Serve(requests); err != nil {
+			if err := port.Serve(requests, countedListener{port.Listener, s.connections}); err != nil {
 				abort(err)
 			}
 		}()

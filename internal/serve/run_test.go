@@ -120,7 +120,7 @@ func TestAPortThatNeverBeganToServeIsClosed(t *testing.T) {
 		t.Fatal(err)
 	}
 	late, nothing := listen(), func(context.Context) error { return nil }
-	s.AddPort(serve.Port{Listener: late, Serve: nothing, Shutdown: nothing, Close: func() {}})
+	s.AddPort(serve.Port{Listener: late, Serve: func(context.Context, net.Listener) error { return nil }, Shutdown: nothing, Close: func() {}})
 	err = s.RunWith(t.Context(), listen(), func(context.Context) error { return io.ErrUnexpectedEOF })
 	if !errors.Is(err, io.ErrUnexpectedEOF) || !errors.Is(late.Close(), net.ErrClosed) {
 		t.Errorf("want the load's error and a closed port, and got %v", err)

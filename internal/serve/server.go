@@ -25,6 +25,10 @@ type Config struct {
 	ModelName string
 	// Keys are the bearer tokens that open the API. Without any it is open to all.
 	Keys []string
+	// AllowedHosts are further names that a server on loopback answers to without a key. "*" is any.
+	AllowedHosts []string
+	// MaxConnections holds for all ports together. 0 takes it from the process's limit of descriptors.
+	MaxConnections int
 	// TLSCert and TLSKey name PEM files.
 	TLSCert, TLSKey string
 
@@ -45,7 +49,9 @@ type Server struct {
 	mux       *http.ServeMux
 	metrics   *metrics
 
-	ports []Port
+	ports       []Port
+	connections *connections
+	hosts       hostPolicy
 
 	modelsMu sync.RWMutex
 	// leaving has the models that only finish their open requests.
@@ -77,7 +83,7 @@ func New(config Config) (*Server, error) {
 	case (config.TLSCert == "") != (config.TLSKey == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	s := &Server{config: config, mux: http.NewServeMux()}
+	s := &Server{config: config, mux: http.NewServeMux(), connections: newConnections(cmp.Or(config.MaxConnections, connectionLimit()))}
 	for _, key := range config.Keys {
 		// A key from a secret's file often ends in a newline, which no header can hold.
 		if key = strings.TrimSpace(key); key == "" {

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
@@ -53,7 +54,7 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 
 	s.server.AddPort(serve.Port{
 		Name: "grpc", Listener: listener, Close: server.Stop,
-		Serve: func(requests context.Context) error {
+		Serve: func(requests context.Context, listener net.Listener) error {
 			gate.requests = requests
 			if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
 				return err
@@ -77,17 +78,20 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 	})
 }
 
-// gate is what every call passes: it checks the key, ties the call to the server's life and gives errors their codes.
+// gate is what every call passes: it checks the key, logs a refusal, ties the call to the server's life and gives errors their codes.
 type gate struct {
 	server   *serve.Server
 	requests context.Context
 }
 
-func (g *gate) pass(ctx context.Context, method string, handle func(context.Context) error) error {
+func (g *gate) pass(ctx context.Context, method string, unary bool, handle func(context.Context) error) error {
 	if !probes[method] {
-		if err := g.server.Authorize(header(ctx, "authorization")); err != nil {
-			return asStatus(err)
+		client, _ := peer.FromContext(ctx)
+		release, err := g.admit(ctx, client, unary)
+		if err != nil {
+			return asStatus(g.server.Handle(ctx, method, client.Addr.String(), func(*serve.Call) error { return err }))
 		}
+		defer release()
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -95,8 +99,17 @@ func (g *gate) pass(ctx context.Context, method string, handle func(context.Cont
 	return asStatus(handle(ctx))
 }
 
+// admit holds the connection of a unary call. That of a stream is held by each of its requests, so
+// that a stream with none counts as idle.
+func (g *gate) admit(ctx context.Context, client *peer.Peer, unary bool) (release func(), err error) {
+	if err := g.server.Authorize(header(ctx, "authorization")); err != nil || !unary {
+		return func() {}, err
+	}
+	return serve.HoldConnection(client.LocalAddr)
+}
+
 func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (response any, err error) {
-	err = g.pass(ctx, info.FullMethod, func(ctx context.Context) error {
+	err = g.pass(ctx, info.FullMethod, true, func(ctx context.Context) error {
 		response, err = handler(ctx, request)
 		return err
 	})
@@ -104,7 +117,7 @@ func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInf
 }
 
 func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return g.pass(stream.Context(), info.FullMethod, func(ctx context.Context) error { return handler(service, gatedStream{stream, ctx}) })
+	return g.pass(stream.Context(), info.FullMethod, false, func(ctx context.Context) error { return handler(service, gatedStream{stream, ctx}) })
 }
 
 type gatedStream struct {

@@ -147,6 +147,11 @@ func (s rpc) infer(ctx context.Context, message *inference.ModelInferRequest, r 
 	method, _ := grpc.Method(ctx)
 	client, _ := peer.FromContext(ctx)
 	return s.server.Handle(ctx, method, client.Addr.String(), func(c *serve.Call) error {
+		release, err := serve.HoldConnection(client.LocalAddr)
+		if err != nil {
+			return err
+		}
+		defer release()
 		r.Model, r.Version, r.ID = message.ModelName, message.ModelVersion, message.Id
 		raw := message.RawInputContents
 		if len(raw) > 0 && len(raw) != len(message.Inputs) {

@@ -1,0 +1,59 @@
+package serve
+
+import (
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+)
+
+// hostPolicy stops DNS rebinding: a site points its own name at 127.0.0.1, after which its pages have
+// the same origin as a server there. The name still shows in the Host header, which a page cannot set.
+type hostPolicy struct {
+	enforced bool
+	allowed  []string
+}
+
+// newHostPolicy is enforced only where loopback is all that guards the server. A rebound page has no
+// key, and its name is on no certificate of the server's.
+func (s *Server) newHostPolicy(listener net.Addr) hostPolicy {
+	var policy hostPolicy
+	machine, _ := os.Hostname() // without one, the list has a name less
+	for _, host := range append([]string{machine}, s.config.AllowedHosts...) {
+		policy.allowed = append(policy.allowed, hostName(host))
+	}
+	address, isTCP := listener.(*net.TCPAddr)
+	policy.enforced = isTCP && address.IP.IsLoopback() && len(s.keyHashes) == 0 && s.tls == nil && !slices.Contains(policy.allowed, "*")
+	return policy
+}
+
+func (p hostPolicy) check(r *http.Request) error {
+	if !p.enforced || !mayBeFromBrowser(r) || isLocalHost(r.Host) || slices.Contains(p.allowed, hostName(r.Host)) {
+		return nil
+	}
+	return Refuse(http.StatusForbidden, "foreign_host", "a server on loopback without --api-key does not answer to the name %.200q: "+
+		"if that is its proxy's, give it as --allowed-host", hostName(r.Host))
+}
+
+// mayBeFromBrowser relies on browsers to send Origin with every method but GET and HEAD.
+func mayBeFromBrowser(r *http.Request) bool {
+	return r.Method == http.MethodGet || r.Method == http.MethodHead || r.Header["Origin"] != nil
+}
+
+// isLocalHost reports whether a Host header is one that no name in the public DNS can give.
+func isLocalHost(header string) bool {
+	if !strings.ContainsAny(header, ".:") { // such as the name of an upstream, which nginx sends by default
+		return true
+	}
+	name := hostName(header)
+	_, err := netip.ParseAddr(name)
+	return err == nil || name == "localhost" || strings.HasSuffix(name, ".localhost") || strings.HasSuffix(name, ".internal")
+}
+
+// hostName drops the port, which a tunnel changes.
+func hostName(host string) string {
+	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: host}).Hostname()), ".")
+}
