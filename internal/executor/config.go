@@ -19,7 +19,7 @@ type Config struct {
 	Policy sched.Policy
 	// NoReuse switches the prefix index off, and host offload with it.
 	NoReuse bool
-	// MaxQueue is how many requests may wait for their start. 0 means any number.
+	// MaxQueue is how many requests may wait for their start, with a list as one. 0 means any number.
 	MaxQueue int
 	// Depth is how many steps are kept in flight. 0 means op.MaxInFlight.
 	Depth       int

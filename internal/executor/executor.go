@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/kv"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/sched"
@@ -40,6 +42,8 @@ type Executor struct {
 	lastID uint64
 	err    error
 	stats  Stats
+	// placesTaken counts the requests in the queue as MaxQueue does, with a list as one.
+	placesTaken int
 	// busySince is the last commit or the end of the last idle spell. It is zero while idle.
 	busySince time.Time
 }
@@ -76,31 +80,70 @@ func newExecutor(config Config, cache *kv.Cache) *Executor {
 	}
 }
 
-// Submit queues a request and returns at once. It keeps no reference to the request's slices. It
-// fails with a *FieldError, ErrQueueFull, ctx's cause, or what Err returns. When ctx ends, the
-// request is Cancelled and its stream fails with ctx's cause.
+// Submit queues a request, and charges the account in ctx for all that the request can come to hold.
+// It returns at once, unless that account waits for room. It keeps no reference to the request's
+// slices. It fails with a *FieldError, ErrQueueFull, budget.ErrFull, ctx's cause, or what Err returns.
+// When ctx ends, the request is Cancelled and its stream fails with ctx's cause.
 func (e *Executor) Submit(ctx context.Context, r Request) (*Stream, error) {
-	if err := cmp.Or(e.Check(r), context.Cause(ctx)); err != nil {
+	streams, err := e.SubmitAll(ctx, []Request{r})
+	if err != nil {
 		return nil, err
 	}
-	j := e.newJob(&r)
+	return streams[0], nil
+}
 
+// SubmitAll is Submit for one caller's list of requests, of which it queues all or none. The list takes
+// one place in the queue, and its requests take turns with those of other callers.
+func (e *Executor) SubmitAll(ctx context.Context, requests []Request) ([]*Stream, error) {
+	for _, r := range requests {
+		if err := cmp.Or(e.Check(r), context.Cause(ctx)); err != nil {
+			return nil, err
+		}
+	}
+	bytes, err := e.charge(ctx, requests)
+	if err != nil {
+		return nil, err
+	}
+	jobs, streams := make([]*job, len(requests)), make([]*Stream, len(requests))
+	for i := range requests {
+		j := e.newJob(&requests[i])
+		if i > 0 {
+			j.request.Follow(jobs[i-1].request)
+		}
+		j.account, j.holdsPlace = budget.Of(ctx), i == len(requests)-1
+		jobs[i], streams[i] = j, &j.Stream
+	}
+	if err := e.enqueue(ctx, jobs, requests); err != nil {
+		budget.Of(ctx).Adjust(-bytes)
+		return nil, err
+	}
+	return streams, nil
+}
+
+func (e *Executor) enqueue(ctx context.Context, jobs []*job, requests []Request) error {
+	// Large requests leave the last places to ordinary ones.
+	places := int(math.Ceil(float64(e.config.MaxQueue) * budget.Of(ctx).Share()))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.err != nil {
-		return nil, e.err
+		return e.err
 	}
-	if e.config.MaxQueue > 0 && e.stats.Queued >= e.config.MaxQueue {
-		return nil, ErrQueueFull
+	if places > 0 && e.placesTaken >= places {
+		return ErrQueueFull
 	}
-	e.lastID++
-	j.result.Stats.ID = e.lastID
-	e.open[e.lastID] = &j.Stream
-	e.stats.Queued++
-	e.inbox = append(e.inbox, message{job: j})
-	j.watch(ctx, r.Deadline)
+	for i, j := range jobs {
+		e.lastID++
+		j.result.Stats.ID, j.releaseAccount = e.lastID, j.account.Hold()
+		e.open[e.lastID] = &j.Stream
+		e.stats.Queued++
+		if j.holdsPlace {
+			e.placesTaken++
+		}
+		e.inbox = append(e.inbox, message{job: j})
+		j.watch(ctx, requests[i].Deadline)
+	}
 	signal(e.mail)
-	return &j.Stream, nil
+	return nil
 }
 
 func (e *Executor) post(m message) {

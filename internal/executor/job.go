@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/sched"
 )
@@ -25,6 +26,12 @@ type job struct {
 	drafters      []drafter
 	maxDraftLen   int
 	forDraftModel *Request
+
+	// account is charged for the job until it ends. It may be nil.
+	account        *budget.Account
+	releaseAccount func()
+	// holdsPlace is set for the last job of a list, which is the last to leave the queue.
+	holdsPlace bool
 
 	stopContext func() bool
 	deadline    *time.Timer
@@ -108,6 +115,7 @@ func (j *job) recordToken(q *sched.Sequence, score *op.Score, now time.Time) Fin
 	output := &j.result.Outputs[q.Index]
 	output.Tokens = q.Output()
 	output.record(score, &j.report)
+	j.chargeOutput(len(output.Tokens))
 	if j.report.LogProbs {
 		output.CumLogProb += float64(score.LogProb)
 	}

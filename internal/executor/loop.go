@@ -28,6 +28,8 @@ type loop struct {
 	totals Stats
 	stages [Done + 1]int
 	ended  []*job
+	// placesFreed is the fall in placesTaken.
+	placesFreed int
 }
 
 type flight struct {
@@ -105,6 +107,7 @@ func (l *loop) turn() error {
 	f := &l.flights[l.oldest]
 	defer f.land()
 	l.commit(f, result.Scores)
+	op.DropLogits(result.Scores)
 	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
 	if l.inFlight == 0 {
 		return l.draft(f)
@@ -180,6 +183,9 @@ func (l *loop) noteAdmissions(f *flight) {
 }
 
 func (l *loop) setStage(j *job, stage Stage) {
+	if j.holdsPlace && j.result.Stats.Stage == Queued {
+		l.placesFreed++
+	}
 	l.stages[j.result.Stats.Stage]--
 	l.stages[stage]++
 	j.result.Stats.Stage = stage
@@ -196,6 +202,7 @@ func (l *loop) publish() {
 	stats.Paused = l.stats.Paused + l.stages[Paused]
 	stats.KV = l.cache.AppendStats(l.stats.KV[:0])
 	l.stats, l.stages = stats, [Done + 1]int{}
+	l.placesTaken, l.placesFreed = l.placesTaken-l.placesFreed, 0
 
 	l.busySince = time.Time{}
 	if l.inFlight > 0 && l.err == nil {
@@ -205,6 +212,7 @@ func (l *loop) publish() {
 	}
 	for _, j := range l.ended {
 		delete(l.open, j.result.Stats.ID)
+		j.releaseAccount()
 		close(j.done)
 	}
 	clear(l.ended)

@@ -111,6 +111,14 @@ type Score struct {
 	Logits []float32
 }
 
+// DropLogits is for the caller of Wait once it has taken what it keeps. A runner reuses its Scores,
+// so an idle one would otherwise hold on to the logits of its last steps.
+func DropLogits(scores []Score) {
+	for i := range scores {
+		scores[i].Logits = nil
+	}
+}
+
 // NoToken is the Token of a Score whose logits allow no choice. The slot stores token 0 instead, so
 // that a step already submitted stays in bounds.
 const NoToken = -1

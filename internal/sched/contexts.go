@@ -118,12 +118,15 @@ func (s *Scheduler) nextContext(longest int) *Sequence {
 		if l.waiting = nil; !s.canSetUp(r) {
 			continue
 		}
-		next, matched := s.queue.after(r), s.match(r)
+		next, follower, matched := s.queue.after(r), r.follower, s.match(r)
 		if s.awaitsPlace(r) || len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
 			if l.passed++; l.passed < lookahead {
 				l.waiting = next
 			}
 		} else if s.admit(r, matched) {
+			if follower != nil && follower.queued != nil && (next == nil || next.priority < follower.priority) {
+				next = follower // which has just joined the queue, ahead of next
+			}
 			l.waiting = next
 			s.cache.Announce(&r.live[0].table)
 			return r.live[0]

@@ -13,9 +13,21 @@ func levelOf(r *Request) int { return MaxPriority - r.priority }
 func (q *queue) pushBack(r *Request)  { r.queued = q.levels[levelOf(r)].PushBack(r) }
 func (q *queue) pushFront(r *Request) { r.queued = q.levels[levelOf(r)].PushFront(r) }
 
+// remove takes a request out, and gives its place to its first follower that has not been stopped.
 func (q *queue) remove(r *Request) {
+	if r.follows {
+		return
+	}
 	q.levels[levelOf(r)].Remove(r.queued)
-	r.queued = nil
+	next := r.follower
+	r.queued, r.follower = nil, nil
+	for next != nil && len(next.live) == 0 {
+		next = next.follower
+	}
+	if next != nil {
+		next.follows = false
+		q.pushBack(next)
+	}
 }
 
 // first and after return nil at the end of the queue.

@@ -44,6 +44,9 @@ type Request struct {
 	// borrowed is how many blocks of the prompt the index supplied.
 	borrowed int
 	queued   *list.Element
+	// follower joins the queue when this request leaves it, and follows is set in it until then.
+	follower *Request
+	follows  bool
 	adapter  *op.Adapter
 	place    int32 // of the adapter, while running
 
@@ -107,6 +110,10 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 	}
 	return r
 }
+
+// Follow keeps a request out of the queue until leader has left it. A list of requests that follow one
+// another thus takes turns with the others in the queue. Both must be added before the next step.
+func (r *Request) Follow(leader *Request) { leader.follower, r.follows = r, true }
 
 // maxPositions leaves out the last token, which is sampled and never run.
 func maxPositions(promptLen, maxTokens int) int { return promptLen + max(maxTokens-1, 0) }

@@ -77,7 +77,11 @@ func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) 
 }
 
 // Add queues a request for which Fits holds.
-func (s *Scheduler) Add(r *Request) { s.queue.pushBack(r) }
+func (s *Scheduler) Add(r *Request) {
+	if !r.follows {
+		s.queue.pushBack(r)
+	}
+}
 
 // Next fills batch with the step to follow those already built. When it has no rows, nothing can
 // run until a step commits or a request is added. At most one earlier step may be uncommitted,

@@ -128,6 +128,7 @@ func (r *runner) submit(rank int, batch *microBatch, finishEarlier func() error)
 
 func (b *microBatch) keep(result *op.Result) {
 	b.scores = slices.Clone(result.Scores)
+	op.DropLogits(result.Scores)
 	for i := range b.scores {
 		b.scores[i].Top = slices.Clone(b.scores[i].Top)
 	}
@@ -212,6 +213,7 @@ func (r *runner) Wait() (*op.Result, error) {
 			return nil, err
 		}
 		r.result.Scores = append(r.result.Scores, batch.scores...)
+		op.DropLogits(batch.scores)
 	}
 	r.inFlight = slices.Delete(r.inFlight, 0, 1)
 	return &r.result, nil

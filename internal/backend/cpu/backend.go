@@ -13,6 +13,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -58,7 +59,7 @@ func New(options Options) (*Backend, error) {
 
 // Device describes the processor, and the memory that this process may use.
 func (b *Backend) Device() op.Device {
-	total, free := hostMemory()
+	total, free := budget.HostMemory()
 	threads := "threads"
 	if b.pool.threads == 1 {
 		threads = "thread"

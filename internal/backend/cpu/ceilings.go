@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -63,7 +64,7 @@ func (b *Backend) readRate() (float64, error) {
 		totalBytes = 512 << 20 // more than the last-level cache of most processors
 		itemBytes  = 1 << 20
 	)
-	_, free := hostMemory()
+	_, free := budget.HostMemory()
 	items := max(min(totalBytes, int(free/2))/itemBytes, 1)
 	memory := arena{hugePages: true}
 	var data []byte

@@ -1,4 +1,4 @@
-package cpu
+package budget
 
 import (
 	"math"
@@ -19,9 +19,9 @@ func TestMemoryRespectsALimit(t *testing.T) {
 	}
 }
 
-func TestDeviceSeesThisProcess(t *testing.T) {
-	device := newBackend(t, Options{}).Device()
-	if resident := int64(residentBytes()); resident == 0 || device.FreeBytes <= 0 || device.FreeBytes >= device.TotalBytes {
-		t.Errorf("%+v with %d bytes resident", device, resident)
+func TestHostMemorySeesThisProcess(t *testing.T) {
+	total, free := HostMemory()
+	if resident := residentBytes(); resident == 0 || free <= 0 || free >= total {
+		t.Errorf("%d free of %d, with %d bytes resident", free, total, resident)
 	}
 }

@@ -1,4 +1,4 @@
-package cpu
+package budget
 
 import (
 	"os"
@@ -8,9 +8,9 @@ import (
 	"github.com/shirou/gopsutil/v4/process"
 )
 
-// hostMemory returns the memory that this process may use, and how much of that is still to be had.
+// HostMemory returns the memory that this process may use, and how much of that is still to be had.
 // Both are 0 where the system does not say.
-func hostMemory() (total, free int64) {
+func HostMemory() (total, free int64) {
 	system, err := mem.VirtualMemory()
 	if err != nil {
 		return 0, 0

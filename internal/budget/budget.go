@@ -1,0 +1,208 @@
+// Package budget counts the host memory that requests hold, so that a process refuses a request
+// before it would run out. Each request has an Account, which travels in its context. Whatever is
+// about to allocate for the request charges the account first.
+package budget
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/dustin/go-humanize"
+)
+
+const (
+	// smallBytes covers an ordinary request, which may take the last of a budget.
+	smallBytes = 128 << 10
+	// largeShare is how far the very largest requests may fill a budget.
+	largeShare = 0.75
+)
+
+// ErrFull refuses a charge that would fit if other requests held less.
+var ErrFull = errors.New("the memory for requests is in use")
+
+// TooLargeError refuses a charge that would not fit even if no other request were open.
+type TooLargeError struct{ NeedBytes, MostBytes int64 }
+
+func (e *TooLargeError) Error() string {
+	return fmt.Sprintf("needs %s of host memory, and one request may take %s", humanize.IBytes(uint64(e.NeedBytes)), humanize.IBytes(uint64(e.MostBytes)))
+}
+
+// Budget is the bytes that all requests may hold together. It is safe for concurrent use, as are
+// its accounts.
+type Budget struct {
+	mu          sync.Mutex
+	limit, used int64
+	// freed is closed when there may be more room. It is nil while nobody waits.
+	freed chan struct{}
+}
+
+// New returns a budget of so many bytes.
+func New(limitBytes int64) *Budget { return &Budget{limit: limitBytes} }
+
+// Usage returns the bytes that are charged, and the most that may be.
+func (b *Budget) Usage() (usedBytes, limitBytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used, b.limit
+}
+
+// SetLimit applies to later charges. What is charged already stays.
+func (b *Budget) SetLimit(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.limit = bytes
+	b.wake()
+}
+
+func (b *Budget) wake() {
+	if b.freed != nil {
+		close(b.freed)
+		b.freed = nil
+	}
+}
+
+// share is how far an account of a size may fill the budget. It falls by the same amount with each
+// doubling of the size, so a flood of requests of any one size leaves room for all smaller ones.
+func (b *Budget) share(bytes int64) float64 {
+	if bytes <= smallBytes {
+		return 1
+	}
+	doublings, most := math.Log2(float64(bytes)/smallBytes), math.Log2(max(largeShare*float64(b.limit)/smallBytes, 1))
+	return 1 - (1-largeShare)*min(doublings/most, 1)
+}
+
+// Account is the charges of one request. The methods of a nil Account count nothing and refuse nothing.
+type Account struct {
+	budget *Budget
+	waits  bool
+	// The budget's lock guards these.
+	bytes   int64
+	holders int
+}
+
+type accountKey struct{}
+
+// Open returns a context with a new account, whose charges fail with ErrFull while the budget has no
+// room. They are all refunded once release, and that of every Hold, has been called.
+func (b *Budget) Open(ctx context.Context) (_ context.Context, release func()) {
+	return (&Account{budget: b}).open(ctx)
+}
+
+// OpenWaiting is Open for a caller that has no client to turn away: its charges wait for room. Two
+// accounts that wait while they hold bytes could wait for each other, so refund one charge before the next.
+func (b *Budget) OpenWaiting(ctx context.Context) (_ context.Context, release func()) {
+	return (&Account{budget: b, waits: true}).open(ctx)
+}
+
+func (a *Account) open(ctx context.Context) (context.Context, func()) {
+	return context.WithValue(ctx, accountKey{}, a), a.Hold()
+}
+
+// Of returns the account in a context, or nil.
+func Of(ctx context.Context) *Account {
+	a, _ := ctx.Value(accountKey{}).(*Account)
+	return a
+}
+
+// Charge adds bytes to the context's account. It fails with a *TooLargeError, ErrFull or the context's cause.
+func Charge(ctx context.Context, bytes int64) error {
+	a := Of(ctx)
+	if a == nil {
+		return nil
+	}
+	b := a.budget
+	for ctx.Err() == nil {
+		b.mu.Lock()
+		err := a.check(bytes)
+		if err == nil {
+			a.add(bytes)
+		}
+		if !a.waits || !errors.Is(err, ErrFull) {
+			b.mu.Unlock()
+			return err
+		}
+		if b.freed == nil {
+			b.freed = make(chan struct{})
+		}
+		freed := b.freed
+		b.mu.Unlock()
+		select {
+		case <-freed:
+		case <-ctx.Done():
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// Check returns the error that a charge would get now, and neither charges nor waits.
+func (a *Account) Check(bytes int64) error {
+	if a == nil {
+		return nil
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	return a.check(bytes)
+}
+
+func (a *Account) check(bytes int64) error {
+	b, need := a.budget, a.bytes+bytes
+	switch room := int64(b.share(need) * float64(b.limit)); {
+	case need > room:
+		return &TooLargeError{need, room}
+	case b.used+bytes > room:
+		return ErrFull
+	}
+	return nil
+}
+
+// Adjust changes the account without asking: up for memory that is taken already, or down as a refund.
+func (a *Account) Adjust(bytes int64) {
+	if a == nil {
+		return
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	a.add(bytes)
+}
+
+func (a *Account) add(bytes int64) {
+	if a.holders == 0 { // such as a goroutine that outlived its request, whose bytes nobody would refund
+		return
+	}
+	a.bytes += bytes
+	if a.budget.used += bytes; bytes < 0 {
+		a.budget.wake()
+	}
+}
+
+// Hold keeps the account's charges until release is called, for memory that can outlive the request's caller.
+func (a *Account) Hold() (release func()) {
+	if a == nil {
+		return func() {}
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	a.holders++
+	return sync.OnceFunc(func() {
+		a.budget.mu.Lock()
+		defer a.budget.mu.Unlock()
+		if a.holders == 1 {
+			a.add(-a.bytes)
+		}
+		a.holders--
+	})
+}
+
+// Share is how far a request of this size may fill the budget, or anything else that requests queue
+// for: 1 for an ordinary request, and less for a larger one.
+func (a *Account) Share() float64 {
+	if a == nil {
+		return 1
+	}
+	a.budget.mu.Lock()
+	defer a.budget.mu.Unlock()
+	return a.budget.share(a.bytes)
+}

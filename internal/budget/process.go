@@ -1,0 +1,128 @@
+package budget
+
+import (
+	"cmp"
+	"math"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"slices"
+	"sync"
+)
+
+const (
+	// binaryBytes is about what the program's own code takes.
+	binaryBytes = 48 << 20
+	// heapShare leaves the rest for the kernel's page tables and socket buffers, which a container's limit counts too.
+	heapShare = 0.9
+	// requestShare is the requests' part of the heap that the models leave. The rest is for garbage,
+	// without room for which the collector would never rest.
+	requestShare = 0.625
+	// leastBytes lets ordinary requests run in a process that is over its limit before they come.
+	leastBytes = 16 << 20
+)
+
+// Process returns the budget that all models of this process share.
+var Process = sync.OnceValue(func() *Budget {
+	total, _ := HostMemory()
+	return New(max(total/8, leastBytes)) // until a model has loaded
+})
+
+// Model is what a loaded model means to the host's memory.
+type Model struct {
+	// MappedBytes lie outside Go's heap, and may not be resident yet: on the CPU, the weights and the KV cache.
+	MappedBytes int64
+	// LimitBytes caps the whole process, unless it is 0.
+	LimitBytes int64
+}
+
+var loaded struct {
+	sync.Mutex
+	models []*Model
+	// heapLimit is the last that this package gave the runtime, or 0.
+	heapLimit int64
+}
+
+// Attach sizes Process, and Go's heap limit, for what is left beside a model and those before it.
+// Detaching the last model takes the heap limit away again.
+func Attach(model Model) (detach func()) {
+	loaded.Lock()
+	defer loaded.Unlock()
+	loaded.models = append(loaded.models, &model)
+	resize()
+	return func() {
+		loaded.Lock()
+		defer loaded.Unlock()
+		loaded.models = slices.DeleteFunc(loaded.models, func(m *Model) bool { return m == &model })
+		if len(loaded.models) > 0 {
+			resize()
+		} else if usersHeapLimit() == 0 {
+			setHeapLimit(math.MaxInt64)
+		}
+	}
+}
+
+// MappedBytes sums that of the attached models.
+func MappedBytes() (bytes int64) {
+	loaded.Lock()
+	defer loaded.Unlock()
+	for _, model := range loaded.models {
+		bytes += model.MappedBytes
+	}
+	return bytes
+}
+
+func resize() {
+	runtime.GC() // so that what loading left behind does not count as live
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	live, ofGo := int64(samples[0].Value.Uint64()), int64(samples[1].Value.Uint64()-samples[2].Value.Uint64())
+	total, _ := HostMemory()
+	charged, _ := Process().Usage()
+	m := memory{total: cmp.Or(total, math.MaxInt64), outside: int64(residentBytes()) - ofGo, live: max(live-charged, 0), usersLimit: usersHeapLimit()}
+	heap, requests := m.divide(loaded.models)
+	if m.usersLimit == 0 {
+		setHeapLimit(heap)
+	}
+	Process().SetLimit(requests)
+}
+
+// memory is the process's, in bytes.
+type memory struct {
+	// total is the container's limit, or else the machine's memory.
+	total int64
+	// outside is resident and not Go's, such as a GPU driver's. live is the heap, less what requests hold.
+	outside, live int64
+	// usersLimit is a heap limit that the user has set, or 0.
+	usersLimit int64
+}
+
+// divide returns the limit of Go's heap, and the part of that which requests may hold.
+func (m memory) divide(models []*Model) (heap, requests int64) {
+	planned := int64(binaryBytes)
+	for _, model := range models {
+		planned += model.MappedBytes
+		m.total = min(m.total, cmp.Or(model.LimitBytes, m.total))
+	}
+	heap = int64(heapShare * float64(m.total-max(planned, m.outside)))
+	heap = min(heap, cmp.Or(m.usersLimit, heap))
+	requests = max(int64(requestShare*float64(heap-m.live)), leastBytes)
+	if heap < m.live+2*leastBytes { // the limit cannot be kept, and trying would only collect without end
+		heap = 2 * (m.live + leastBytes)
+	}
+	return heap, requests
+}
+
+// usersHeapLimit returns a limit from GOMEMLIMIT or from the program's own call of debug.SetMemoryLimit, or 0.
+func usersHeapLimit() int64 {
+	if limit := debug.SetMemoryLimit(-1); os.Getenv("GOMEMLIMIT") != "" || limit != math.MaxInt64 && limit != loaded.heapLimit {
+		return max(limit, 1)
+	}
+	return 0
+}
+
+func setHeapLimit(bytes int64) {
+	debug.SetMemoryLimit(bytes)
+	loaded.heapLimit = bytes
+}
