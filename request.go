@@ -22,7 +22,8 @@ type Request struct {
 	TemplateArgs map[string]any
 
 	// MaxTokens limits the output, as the context always does. A limit lets more requests run at once,
-	// since the default policy reserves a request's KV cache when it starts.
+	// since the default policy reserves a request's KV cache when it starts. 0 takes the model's
+	// max_new_tokens, if it has one.
 	MaxTokens int
 	// ScoreOnly generates nothing, for a request that wants only a Report on its prompt.
 	ScoreOnly bool
@@ -63,7 +64,7 @@ type Message struct {
 // Sampling says how tokens are chosen. A nil field takes its default from the model's
 // generation_config.json, and is off without one. Set it like this: Temperature: new(0.7).
 type Sampling struct {
-	// Temperature 0 is greedy. For a model that is greedy by default, nil means 1 if a filter is set.
+	// Temperature 0 is greedy. For a model that is greedy by default, nil samples if a filter is set.
 	Temperature *float64
 	// TopK, TopP and MinP are the filters, which apply in this order.
 	TopK       *int

@@ -56,10 +56,7 @@ func Open(path string) (*Checkpoint, error) {
 
 // WithoutTensors describes a model whose weights are kept elsewhere. dir may be empty.
 func WithoutTensors(config []byte, dir string) (*Checkpoint, error) {
-	c := &Checkpoint{Dir: dir}
-	if err := c.setConfig(config); err != nil || dir == "" {
-		return c, err
-	}
+	c := &Checkpoint{Dir: dir, Config: config}
 	return c, c.readGeneration()
 }
 
@@ -122,45 +119,18 @@ func (c *Checkpoint) Close() error {
 
 func (c *Checkpoint) readConfig(path string) error {
 	text, err := ReadJSON(path, new(struct{}))
-	if err == nil {
-		text, err = withQuantization(path, text)
-	}
 	if err != nil {
 		return err
 	}
-	if err := c.setConfig(text); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
-}
-
-func (c *Checkpoint) setConfig(text []byte) error {
-	var config struct {
-		endTokens
-		Text endTokens `json:"text_config"`
-	}
-	if err := DecodeJSON(text, &config); err != nil {
+	if c.Config, err = withQuantization(path, text); err != nil {
 		return err
 	}
-	c.Config = text
-	c.Generation.addEndTokens(config.IDs)
-	c.Generation.addEndTokens(config.Text.IDs)
-	return nil
-}
-
-func (c *Checkpoint) readGeneration() error {
-	if err := c.Generation.read(filepath.Join(c.Dir, generationFile)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
+	return c.readGeneration()
 }
 
 func (c *Checkpoint) openFolder(dir string) error {
 	c.Dir = dir
 	if err := c.readConfig(filepath.Join(dir, configFile)); err != nil {
-		return err
-	}
-	if err := c.readGeneration(); err != nil {
 		return err
 	}
 	if isTrtllm(c.Config) {

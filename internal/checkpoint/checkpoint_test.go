@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -111,7 +110,7 @@ func TestOpenRefuses(t *testing.T) {
 		"config.json: no such file":           {configFile: ""},
 		"config.json: not valid JSON: line 2": {configFile: "{\n,}"},
 		"expected a JSON object":              {configFile: "[]"},
-		"eos_token_id must be":                {configFile: `{"eos_token_id": "</s>"}`},
+		"eos_token_id cannot be":              {configFile: `{"eos_token_id": "</s>"}`},
 		"top_k cannot be a JSON string":       {generationFile: `{"top_k": "5"}`},
 		"converted to safetensors":            {indexFile: ""},
 		"names no shard":                      {indexFile: `{}`},
@@ -126,23 +125,6 @@ func TestOpenRefuses(t *testing.T) {
 			_, err := Open(copyModel(t, "llama-sharded", files))
 			wantError(t, err, want)
 		})
-	}
-}
-
-func TestGeneration(t *testing.T) {
-	for text, want := range map[string]Generation{
-		`{"eos_token_id": [9, 2]}`:                           {EndTokens: []int32{2, 9}},
-		`{"eos_token_id": 9, "temperature": 0.7}`:            {EndTokens: []int32{2, 9}},
-		`{"eos_token_id": null, "do_sample": true}`:          {EndTokens: []int32{2}, Temperature: 1},
-		"\ufeff{\r\n\"top_k\": -1, \"min_p\": 0.25\r\n}\r\n": {EndTokens: []int32{2}, MinP: 0.25},
-		`{"do_sample": true, "temperature": 0.5, "top_k": 20, "top_p": 0.75, "repetition_penalty": 1.5}`: {
-			EndTokens: []int32{2}, Temperature: 0.5, TopK: 20, TopP: 0.75, RepetitionPenalty: 1.5,
-		},
-	} {
-		got := open(t, copyModel(t, "llama-tied", map[string]string{generationFile: text})).Generation
-		if !reflect.DeepEqual(got, want) {
-			t.Errorf("%s: got %+v, want %+v", text, got, want)
-		}
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -16,13 +17,32 @@ import (
 // maxJSONBytes is several times the shard index of the largest published models.
 const maxJSONBytes = 64 << 20
 
-// DecodeJSON is json.Unmarshal for files that people edit: it accepts a byte-order mark, and its
-// errors name a line or a key.
+// scalars matches JSON's strings and numbers, and the numbers that only Python's json module has.
+var scalars = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN|\d[\d.eE+-]*`)
+
+// fromPython rewrites a scalar that Python takes and Go does not. A whole float becomes an integer. NaN
+// and the infinities become strings, so they are an error only under a key that is read as a number.
+func fromPython(scalar []byte) []byte {
+	switch {
+	case scalar[0] == '"':
+		return scalar
+	case scalar[0] < '0' || scalar[0] > '9':
+		return fmt.Appendf(nil, "%q", scalar)
+	}
+	if whole, fraction, _ := bytes.Cut(scalar, []byte(".")); len(fraction) > 0 && len(bytes.Trim(fraction, "0")) == 0 {
+		return whole
+	}
+	return scalar
+}
+
+// DecodeJSON is json.Unmarshal for files that Python writes and people edit: it accepts a byte-order mark,
+// NaN, Infinity and 20.0 for 20, and its errors name a line or a key.
 func DecodeJSON(text []byte, v any) error {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	if err != nil {
 		return err
 	}
+	text = scalars.ReplaceAllFunc(text, fromPython)
 	err = json.Unmarshal(text, v)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("not valid JSON: line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)

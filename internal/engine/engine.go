@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/grammar"
 	"github.com/aloft/aloft/internal/op"
@@ -24,7 +23,7 @@ type Engine struct {
 	Info     Info
 	Adapters Adapters
 
-	defaults     checkpoint.Generation
+	defaults     defaults
 	maxBeamWidth int        // or 0
 	job          *world.Job // or nil
 	world        *world.World
@@ -118,9 +117,6 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 	if err := cmp.Or(s.fitContext(o), s.architecture.CheckLayout(layout)); err != nil {
 		return err
 	}
-	if !o.NoSamplingDefaults {
-		e.defaults = s.files.Generation
-	}
 	if e.Text, err = loadText(s.files, o.Tokenizer); err != nil {
 		return err
 	}
@@ -160,6 +156,9 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 		return err
 	}
 	e.keepEndTokensBelow(program.Vocab())
+	if !o.NoSamplingDefaults {
+		e.defaults = newDefaults(s.files.Generation, program.Vocab(), e.Tokenizer != nil, o.Log)
+	}
 	e.grammars = sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab) })
 	e.Info = Info{
 		Family: s.architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/grammar"
 	"github.com/aloft/aloft/internal/kv"
@@ -29,6 +27,7 @@ const (
 type Request struct {
 	Prompt []int32
 	Settings
+	Defaults Defaults
 	// Reply, from ChatRequest, parts the output into reasoning, text and calls.
 	Reply reply.Plan
 	// NoText spares the work of decoding the output.
@@ -86,12 +85,13 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 	if err != nil {
 		return executor.Request{}, err
 	}
+	defaults := e.defaultsFor(r)
 	request := executor.Request{
 		Adapter:   adapter,
 		Prompt:    r.Prompt,
 		MaxTokens: valueOr(r.MaxTokens, executor.NoLimit),
 		N:         r.N,
-		Sampling:  r.withDefaults(e.defaults),
+		Sampling:  r.withDefaults(defaults.Generation),
 		Beam: executor.Beam{
 			Width: r.Width, LengthPenalty: r.LengthPenalty, DiversityRate: r.DiversityRate,
 			EarlyStopping: executor.EarlyStopping(r.EarlyStopping),
@@ -127,7 +127,10 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 			}
 		}
 	}
-	request.Guide, err = e.guide(r, request.EndTokens)
+	if request.Guide, err = e.guide(r, request.EndTokens); err != nil {
+		return request, err
+	}
+	err = defaults.apply(r, &request, e.Executor.Check)
 	return request, err
 }
 
@@ -162,29 +165,6 @@ func checkWords(field string, words []string) error {
 	return nil
 }
 
-func (s *Sampling) withDefaults(defaults checkpoint.Generation) executor.Sampling {
-	temperature := float64(defaults.Temperature)
-	if filters := valueOr(s.TopK, 0) > 0 || valueOr(s.TopP, 1) < 1 || valueOr(s.MinP, 0) > 0; filters {
-		temperature = cmp.Or(temperature, 1) // a filter would do nothing to a greedy choice
-	}
-	return executor.Sampling{
-		Temperature:       valueOr(s.Temperature, temperature),
-		TopK:              valueOr(s.TopK, defaults.TopK),
-		TopP:              valueOr(s.TopP, float64(defaults.TopP)),
-		MinP:              valueOr(s.MinP, float64(defaults.MinP)),
-		TopPDecay:         s.TopPDecay,
-		TopPMin:           s.TopPMin,
-		TopPResetID:       s.TopPResetID,
-		Seed:              valueOr(s.Seed, rand.Uint64()),
-		LogitBias:         s.LogitBias,
-		RepetitionPenalty: valueOr(s.RepetitionPenalty, float64(defaults.RepetitionPenalty)),
-		PresencePenalty:   s.PresencePenalty,
-		FrequencyPenalty:  s.FrequencyPenalty,
-		NoRepeatNGram:     valueOr(s.NoRepeatNGramSize, defaults.NoRepeatNGram),
-		BadWords:          slices.Clip(s.BadWordIDs),
-	}
-}
-
 // reword makes the executor's refusal name what the caller wrote, or else the file that it came from.
 func (s *Settings) reword(err error) error {
 	refusal, ok := errors.AsType[*executor.FieldError](err)
@@ -199,6 +179,7 @@ func (s *Settings) reword(err error) error {
 	inherited := map[string]bool{
 		"temperature": s.Temperature == nil, "top_p": s.TopP == nil, "min_p": s.MinP == nil,
 		"repetition_penalty": s.RepetitionPenalty == nil, "no_repeat_ngram_size": s.NoRepeatNGramSize == nil,
+		"logit_bias": len(s.LogitBias) == 0,
 	}
 	if inherited[refusal.Field] {
 		refusal.Problem += "; the value comes from the model's generation_config.json"

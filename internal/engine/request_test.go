@@ -187,7 +187,7 @@ func TestExtremeSamplingSettings(t *testing.T) {
 }
 
 func TestSamplingDefaults(t *testing.T) {
-	authors := checkpoint.Generation{Temperature: 0.5, TopK: 20, TopP: 0.75, RepetitionPenalty: 1.25}
+	authors := checkpoint.Generation{Sample: true, Temperature: new(0.5), TopK: 20, TopP: 0.75, RepetitionPenalty: 1.25}
 	for name, c := range map[string]struct {
 		defaults checkpoint.Generation
 		given    Sampling

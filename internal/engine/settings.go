@@ -13,7 +13,8 @@ import (
 // Settings steer a request. Their names in JSON are those of their flags, and the ones that an
 // *executor.FieldError uses. A zero field is off unless its comment says otherwise.
 type Settings struct {
-	// MaxTokens is lowered to what the context has room for. Nil is no limit, and 0 only scores the prompt.
+	// MaxTokens is lowered to what the context has room for. Nil is the checkpoint's max_new_tokens or
+	// else no limit, and 0 only scores the prompt.
 	MaxTokens *int `json:"max_tokens"`
 	// N is the number of sequences to return. 0 means one.
 	N int `json:"n"`
@@ -31,7 +32,7 @@ type Settings struct {
 
 // Sampling says how tokens are chosen. A nil field takes the checkpoint's default.
 type Sampling struct {
-	// Temperature 0 is greedy. Where the checkpoint is greedy, nil is 1 if a filter is set here.
+	// Temperature 0 is greedy. Where the checkpoint is greedy, nil samples if a filter is set here.
 	Temperature *float64 `json:"temperature"`
 	TopK        *int     `json:"top_k"`
 	TopP        *float64 `json:"top_p"`
@@ -62,7 +63,7 @@ type Stopping struct {
 	StopWordIDs [][]int32 `json:"stop_word_ids"`
 	// IncludeStop keeps the stop string or the end token in the text.
 	IncludeStop bool `json:"include_stop"`
-	// IgnoreEOS goes on past the model's own end tokens.
+	// IgnoreEOS goes on past the model's own end tokens and stop strings.
 	IgnoreEOS bool `json:"ignore_eos"`
 	// MinTokens is the output's length before any of these can end it.
 	MinTokens         int  `json:"min_tokens"`

@@ -68,6 +68,6 @@ api.post("/load_lora_adapter", cast_to=object, body={"lora_name": "8", "lora_pat
 assert [model.id for model in api.models.list()] == ["tiny", "7", "8"]
 logits = infer(grpc, 8)
 check("llama-rslora", logits)
-scores = api.completions.create(model="8", prompt=TOKENS, max_tokens=1, logprobs=0).choices[0].logprobs
+scores = api.completions.create(model="8", prompt=TOKENS, max_tokens=1, temperature=0, logprobs=0).choices[0].logprobs
 assert scores and scores.token_logprobs
 assert abs(scores.token_logprobs[0] - (logits[-1].max() - np.logaddexp.reduce(logits[-1]))) < 1e-4

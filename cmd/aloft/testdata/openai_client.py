@@ -29,6 +29,7 @@ def refused(kind: type[Exception], code: str, call: Callable[[], object]) -> Non
 
 
 chat: dict[str, Any] = {"model": model, "messages": [{"role": "user", "content": "hello"}], "max_completion_tokens": 12}
+chat["temperature"] = 0
 whole = typed(client.chat.completions.create(**chat, logprobs=True, top_logprobs=2))
 assert whole.choices[0].message.content == greedy["text"], (whole, greedy)
 assert [len(token.top_logprobs) for token in whole.choices[0].logprobs.content] == [2] * whole.usage.completion_tokens
@@ -44,7 +45,7 @@ joined = [(c.message.role, c.message.content, c.finish_reason) for c in snapshot
 choices = client.chat.completions.create(**sampled).choices
 assert joined == [("assistant", c.message.content, c.finish_reason) for c in choices]
 
-text: dict[str, Any] = {"model": model, "prompt": "we sail", "max_tokens": 9, "extra_body": {"ignore_eos": True}}
+text: dict[str, Any] = {"model": model, "prompt": "we sail", "max_tokens": 9, "seed": 1, "extra_body": {"ignore_eos": True}}
 whole = typed(client.completions.create(**text, logprobs=1))
 assert (whole.choices[0].finish_reason, len(whole.choices[0].logprobs.tokens)) == ("length", 9)
 chunks = list(client.completions.create(**text, stream=True, stream_options={"include_usage": True}))

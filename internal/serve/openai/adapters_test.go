@@ -37,7 +37,8 @@ func TestEveryRouteChoosesAnAdapterByTheModelsName(t *testing.T) {
 		{chat, hello + `, "max_tokens": 8`, "choices.0.message.content"},
 		{"/v1/responses", `"input": "hello", "max_output_tokens": 16`, "output.0.content.0.text"},
 	} {
-		plain, adapted := s.whole(route.path, `"model": "tiny", %s`, route.fields), s.whole(route.path, `"model": "team/first", %s`, route.fields)
+		fields := route.fields + `, "temperature": 0`
+		plain, adapted := s.whole(route.path, `"model": "tiny", %s`, fields), s.whole(route.path, `"model": "team/first", %s`, fields)
 		if expect(t, adapted, "model", "team/first"); adapted.At(route.text).String() == plain.At(route.text).String() {
 			t.Errorf("%s: the adapter changes nothing in %v", route.path, adapted)
 		}
@@ -49,7 +50,7 @@ func TestEveryRouteChoosesAnAdapterByTheModelsName(t *testing.T) {
 func TestAdaptersComeAndGoWhileServing(t *testing.T) {
 	s := startWithAdapter(t, adapterFolders)
 	text := func(model string) string {
-		return s.whole(completions, `"model": %q, "prompt": "hello", "max_tokens": 8`, model).At("choices.0.text").String()
+		return s.whole(completions, `"model": %q, "prompt": "hello", "max_tokens": 8, "temperature": 0`, model).At("choices.0.text").String()
 	}
 	expect(t, s.whole(loadAdapter, `"lora_name": "a", "lora_path": "llama-qv"`), "id", "a", "parent", "tiny")
 	if text("a") != text("team/first") {

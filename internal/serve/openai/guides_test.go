@@ -86,7 +86,7 @@ func TestOnlyAStrictToolIsHeldToItsSchemaUnasked(t *testing.T) {
 
 func TestABadSchemaIsRefusedBesideARunningStream(t *testing.T) {
 	s := start(t, llama)
-	const running = `"prompt": "a", "max_tokens": 40, "ignore_eos": true`
+	const running = `"prompt": "a", "max_tokens": 40, "ignore_eos": true, "seed": 1`
 	want := s.join(s.whole(completions, running))
 
 	release := s.Hold()
@@ -128,7 +128,7 @@ func TestAnEmptyGuideIsRefused(t *testing.T) {
 
 func TestDraftsChangeNoAnswer(t *testing.T) {
 	s := start(t, llama)
-	const request = hello + `, "max_tokens": 8, "ignore_eos": true, "detokenize": false`
+	const request = hello + `, "max_tokens": 8, "seed": 1, "ignore_eos": true, "detokenize": false`
 	want := s.whole(chat, request).At("choices.0.token_ids").String()
 	expect(t, s.whole(chat, request+`, "draft_ids": %s`, want), "choices.0.token_ids", want)
 	if s.Metric("aloft_draft_tokens_accepted_total") == 0 {

@@ -163,6 +163,7 @@ func (p *params) requests(model *serve.Model, field string, requests ...engine.R
 				"has %d tokens and the output needs room for %d, but this model's maximum context length is %d tokens", len(prompt), wanted, limit)
 		}
 		request.Prompt, request.Settings, request.NoText = prompt, p.settings(), !p.detokenize || model.Tokenizer == nil
+		request.Defaults = engine.SamplingDefaults
 		if err := model.Check(*request); err != nil {
 			return nil, p.blameGuide(err)
 		}

@@ -71,11 +71,11 @@ func TestAResponsesInputGivesThePromptOfTheSameChat(t *testing.T) {
 	s, script := scripted(t, "hermes", twoCalls["hermes"]...)
 	output := s.whole(responses, `"input": "hello", %s, %s`, flatTools, script).At("output")
 	id := output.At("2.call_id")
-	asChat := s.whole(chat, `"max_tokens": 8, %s, "messages": [{"role": "system", "content": "Be\n\nbrief."}, {"role": "user", "content": "a\nb"},
+	asChat := s.whole(chat, `"temperature": 0, "max_tokens": 8, %s, "messages": [{"role": "system", "content": "Be\n\nbrief."}, {"role": "user", "content": "a\nb"},
 		{"role": "assistant", "content": "Wait.", "reasoning_content": "Two ports.", "tool_calls": [
 			{"function": {"name": "tide", "arguments": {"port": "Cork"}}}, {"function": {"name": "tide", "arguments": {"port": "Brest"}}}]},
 		{"role": "tool", "tool_call_id": "%s", "content": "4.2 m"}]`, tools, id)
-	asResponse := s.whole(responses, `"max_output_tokens": 8, %s, "instructions": "Be", "input": [{"role": "developer", "content": "brief."},
+	asResponse := s.whole(responses, `"temperature": 0, "max_output_tokens": 8, %s, "instructions": "Be", "input": [{"role": "developer", "content": "brief."},
 		{"type": "message", "role": "user", "content": [{"type": "input_text", "text": "a"}, {"type": "input_text", "text": "b"}]},
 		%s, {"type": "function_call_output", "call_id": "%s", "output": "4.2 m"}]`, flatTools, strings.Trim(output.String(), "[]"), id)
 	expect(t, asResponse, "usage.input_tokens", asChat.At("usage.prompt_tokens").String(), "output.0.content.0.text", asChat.At("choices.0.message.content").String())

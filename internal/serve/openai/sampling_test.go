@@ -63,6 +63,25 @@ func TestTheCheckpointSetsTheDefaults(t *testing.T) {
 	}
 }
 
+func TestTheDefaultTemperatureIsTheCheckpointsOrOne(t *testing.T) {
+	for file, want := range map[string]string{`{}`: "1", `{"do_sample": false}`: "1", `{"temperature": 0.6}`: "0.6"} {
+		s := start(t, editedLlama(t, "generation_config.json", file))
+		if got := s.tokens(`, "seed": 1`); got != s.tokens(`, "seed": 1, "temperature": `+want) || got == s.tokens(`, "temperature": 0`) {
+			t.Errorf("%s does not sample at %s", file, want)
+		}
+	}
+	s, texts := start(t, llama), map[string]bool{}
+	for _, choice := range s.whole(chat, hello+`, "n": 4, "max_tokens": 16, "ignore_eos": true`).At("choices").List() {
+		texts[choice.At("message.content").String()] = true
+	}
+	for range 2 {
+		texts[s.whole(responses, `"input": "hello", "max_output_tokens": 32`).At("output.0.content.0.text").String()] = true
+	}
+	if len(texts) < 5 { // two responses may both end at once
+		t.Errorf("six answers have only the texts %v", texts)
+	}
+}
+
 func TestExtremeSettings(t *testing.T) {
 	s := start(t, llama)
 	const seeded = `, "temperature": 1, "seed": 11`

@@ -15,6 +15,8 @@ type Script struct {
 	// LogitBias and PresencePenalty are the settings that play the script and then end the sequence.
 	LogitBias       map[int32]float64 `json:"logit_bias"`
 	PresencePenalty float64           `json:"presence_penalty"`
+	// Temperature stays 0, so that what a guide leaves open is the same in every run.
+	Temperature float64 `json:"temperature"`
 }
 
 const scriptVocab, scriptEnd = 320, 1

@@ -51,7 +51,7 @@ func (b *Batch) newRow(index int) *row {
 		Temperature: new(1.0), TopK: new(0), TopP: new(0.0), MinP: new(0.0), RepetitionPenalty: new(1.0), NoRepeatNGramSize: new(0),
 		LogitBias: map[int32]float64{},
 	}
-	r.EarlyStopping = engine.EarlyStopping(executor.StopAtOnce)
+	r.Defaults, r.EarlyStopping = engine.NoDefaults, engine.EarlyStopping(executor.StopAtOnce)
 	r.NoText, r.KeepSpecialTokens = b.model.Kind == Tokens, b.model.KeepSpecial
 	return r
 }

@@ -39,6 +39,7 @@ with sync_playwright() as playwright:
     expect(note).to_contain_text("needs its API key")
     expect(page.get_by_label("Message")).to_have_value("hello")
     page.get_by_label("API key").fill(key)
+    page.get_by_label("Temperature").fill("0")
     page.get_by_label("Max tokens").fill("12")
     expect(page.locator("#model")).to_have_text("tiny")
 
