@@ -1,6 +1,8 @@
 # From the root of a checkout:
 #   docker build -f deploy/Dockerfile --target cpu -t aloft:cpu .
 #   docker build -f deploy/Dockerfile --target cuda -t aloft:cuda .
+# With several GPUs, NCCL needs more than Docker's default 64 MiB of /dev/shm:
+#   docker run --gpus all --shm-size=1g -p 8000:8000 aloft:cuda serve MODEL --tp-size 2
 
 FROM golang:1.26 AS build
 WORKDIR /src

@@ -52,9 +52,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cache, mountPath: /cache}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - name: cache # downloads and compiled kernels; a persistent volume would keep them across pods
           emptyDir: {}
+        - name: shm # NCCL needs more than the default 64 MiB as soon as a server has several GPUs
+          emptyDir: {medium: Memory, sizeLimit: 1Gi}
 ---
 apiVersion: v1
 kind: Service

@@ -11,17 +11,27 @@ import (
 	"github.com/aloft/aloft/internal/gputest"
 )
 
-// fakeCUDA returns a folder of libraries.
+// fakeCUDA returns a folder of libraries that are newer than any that the machine has.
 func fakeCUDA(t *testing.T) string {
-	gputest.NeedCompiler(t)
 	libraries := t.TempDir()
-	gputest.Run(t, exec.Command("cc", "-std=c2x", "-shared", "-fPIC", "-Wall", "-Werror", "-o", filepath.Join(libraries, "libcuda.so.1"), "testdata/fake_cuda.c"))
-	for _, name := range []string{"libnvrtc.so.13", "libnvrtc.so.12", "libnccl.so.2"} {
-		if err := os.Symlink("libcuda.so.1", filepath.Join(libraries, name)); err != nil {
+	buildFake(t, libraries, "13.99", "libcuda.so.1", "libnvrtc.so.13", "libnvrtc.so.12", "libnccl.so.2")
+	return libraries
+}
+
+// buildFake puts the fake of a version of CUDA in a folder, under each of the names.
+func buildFake(t *testing.T, folder, version string, names ...string) {
+	gputest.NeedCompiler(t)
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	major, minor, _ := strings.Cut(version, ".")
+	gputest.Run(t, exec.Command("cc", "-std=c2x", "-shared", "-fPIC", "-Wall", "-Werror", "-DMAJOR="+major, "-DMINOR="+minor,
+		"-o", filepath.Join(folder, names[0]), "testdata/fake_cuda.c"))
+	for _, name := range names[1:] {
+		if err := os.Symlink(names[0], filepath.Join(folder, name)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	return libraries
 }
 
 // fakeCards returns what runs aloft on the fake driver, with more flags and behind a launcher's words.
@@ -71,26 +81,17 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 
 func TestARankThatCannotJoinNCCLEndsTheOthers(t *testing.T) {
 	log, err := fakeCards(t)("--tp-size 4", "env", "FAKE_FAILING_RANK=2")
-	if err == nil || !strings.Contains(log, "rank 2: ncclCommInitRank: fake failure") {
+	if err == nil || !strings.Contains(log, "rank 2: ncclCommInitRank: fake failure (status 2): no room for a segment") {
 		t.Error(err, log)
+	}
+	if streams := strings.Count(log, "fake: stream"); streams > 4 { // weights are loaded on streams of their own
+		t.Errorf("4 ranks made %d streams before NCCL failed", streams)
 	}
 }
 
 func TestAFaultOfNCCLEndsAStepThatHangs(t *testing.T) {
 	log, err := fakeCards(t)("--tp-size 2", "env", "FAKE_BROKEN_NETWORK=1")
 	if err == nil || !strings.Contains(log, "NCCL: fake failure (status 6)") {
-		t.Error(err, log)
-	}
-}
-
-func TestOldLibrariesAreRefusedByName(t *testing.T) {
-	run := fakeCards(t)
-	for variable, want := range map[string]string{"FAKE_DRIVER=11080": "the driver is for CUDA 11.8", "FAKE_NVRTC=12030": "NVRTC is 12.3"} {
-		if log, err := run("", "env", variable); err == nil || !strings.Contains(log, want) {
-			t.Error(variable, err, log)
-		}
-	}
-	if log, err := run("", "env", "FAKE_DRIVER=12000", "FAKE_NVRTC=12040"); err != nil {
 		t.Error(err, log)
 	}
 }

@@ -5,7 +5,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 )
+
+// loaderFolders lists LD_LIBRARY_PATH, where the loader itself stops at the first copy of a library.
+func loaderFolders() []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(folder string) bool { return folder == "" })
+}
 
 // toolkitFolders lists the library folders of CUDA toolkits, those that the user named first.
 func toolkitFolders() []string {

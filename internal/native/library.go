@@ -5,14 +5,19 @@ package native
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
+	"unsafe"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
-// ErrNotFound is wrapped by every error of [Library.Open].
+// ErrNotFound is wrapped by the error for a library of which no copy loads.
 var ErrNotFound = errors.New("not found")
 
 // A Library says how to find one shared library, and how to get it when it is missing.
@@ -84,34 +89,80 @@ func (l Library) ForCUDA(major int) Library {
 	return l
 }
 
-// Open loads the library and returns its dlopen handle. It looks on the loader's path, then in CUDA
-// toolkits, then in NVIDIA's pip wheels. The loader counts references, so Open may be called again
-// and from any goroutine.
+// Open loads the first copy of the library that it finds, and returns its dlopen handle. It looks on
+// the loader's path, then in CUDA toolkits, then in NVIDIA's pip wheels. The loader counts references,
+// so Open may be called again and from any goroutine.
 func (l Library) Open() (handle uintptr, err error) {
+	var broken error
 	for _, soname := range l.sonames {
-		if handle, err := l.load(soname); err == nil {
-			return handle, nil
-		}
-	}
-	return l.openIn(append(toolkitFolders(), wheelFolders()...))
-}
-
-func (l Library) openIn(folders []string) (uintptr, error) {
-	var broken string
-	for _, folder := range folders {
-		for _, soname := range l.sonames {
-			path := filepath.Join(folder, soname)
-			if _, err := os.Stat(path); err != nil {
-				continue
-			}
-			handle, err := l.loadWithCompanions(path)
+		for handle, err := range l.copies(soname) {
 			if err == nil {
 				return handle, nil
 			}
-			broken = fmt.Sprintf(" in a form that loads (%v)", err)
+			broken = err
 		}
 	}
-	return 0, fmt.Errorf("%s (%s) %w%s: %s", l.Name, l.sonames[0], ErrNotFound, broken, l.Install)
+	return 0, l.notFound(broken)
+}
+
+// OpenNewest is Open for a library of which only some copies will do. version returns a copy's version,
+// or why it cannot be used. Of equal versions, the first that is found wins.
+func (l Library) OpenNewest(version func(handle uintptr) (int, error)) (uintptr, error) {
+	var broken error
+	var refusals []string
+	for _, soname := range l.sonames { // an older major version is loaded only for want of a newer one
+		var newest uintptr
+		var newestVersion int
+		for handle, err := range l.copies(soname) {
+			if err != nil {
+				broken = err
+				continue
+			}
+			found, err := version(handle)
+			if err != nil {
+				refusals = append(refusals, fmt.Sprintf("%v (%s)", err, Path(handle)))
+			} else if newest == 0 || found > newestVersion {
+				newest, newestVersion, handle = handle, found, newest
+			}
+			if handle != 0 {
+				_ = purego.Dlclose(handle) // a copy that stays loaded only takes memory
+			}
+		}
+		if newest != 0 {
+			return newest, nil
+		}
+	}
+	if refusals != nil {
+		return 0, fmt.Errorf("%s: %s", strings.Join(slices.Compact(refusals), ", and "), l.Install)
+	}
+	return 0, l.notFound(broken)
+}
+
+func (l Library) notFound(broken error) error {
+	if broken != nil {
+		return fmt.Errorf("%s (%s) %w in a form that loads (%w): %s", l.Name, l.sonames[0], ErrNotFound, broken, l.Install)
+	}
+	return fmt.Errorf("%s (%s) %w: %s", l.Name, l.sonames[0], ErrNotFound, l.Install)
+}
+
+// copies loads each file of a name in turn, starting with the loader's own choice.
+func (l Library) copies(soname string) iter.Seq2[uintptr, error] {
+	return func(yield func(uintptr, error) bool) {
+		if handle, err := l.load(soname); err == nil && !yield(handle, nil) {
+			return
+		}
+		var seen []os.FileInfo
+		for _, folder := range slices.Concat(loaderFolders(), toolkitFolders(), wheelFolders()) {
+			path := filepath.Join(folder, soname)
+			file, err := os.Stat(path)
+			if err != nil || slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(file, other) }) {
+				continue
+			}
+			if seen = append(seen, file); !yield(l.loadWithCompanions(path)) {
+				return
+			}
+		}
+	}
 }
 
 // loadWithCompanions loads the companions first: the loader answers a later dlopen of a bare name
@@ -133,4 +184,25 @@ func (l Library) load(path string) (uintptr, error) {
 		scope = purego.RTLD_GLOBAL
 	}
 	return purego.Dlopen(path, purego.RTLD_LAZY|scope)
+}
+
+// Path returns the file that a library was loaded from. Like OpenNewest, it needs Linux.
+func Path(handle uintptr) string {
+	_, path := loadedAt(handle)
+	return path
+}
+
+// linkMap is the start of the loader's struct link_map.
+type linkMap struct {
+	base unsafe.Pointer
+	path *byte
+}
+
+func loadedAt(handle uintptr) (base unsafe.Pointer, path string) {
+	const getLinkMap = 2 // RTLD_DI_LINKMAP, which cannot fail for a handle
+	var dlinfo func(handle uintptr, request int32, result **linkMap) int32
+	purego.RegisterLibFunc(&dlinfo, purego.RTLD_DEFAULT, "dlinfo")
+	var loaded *linkMap
+	dlinfo(handle, getLinkMap, &loaded)
+	return loaded.base, unix.BytePtrToString(loaded.path)
 }

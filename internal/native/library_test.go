@@ -108,3 +108,32 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 		t.Errorf("when broken: %v", err)
 	}
 }
+
+func TestKeepSignalHandlers(t *testing.T) {
+	gputest.NeedCompiler(t)
+	// The library reports whether it could ignore a signal in either way, and puts everything back.
+	const source = `#include <signal.h>
+int answer(void) {
+	struct sigaction old = {0}, now = {0};
+	sigaction(SIGUSR2, 0, &old);
+	signal(SIGUSR2, SIG_IGN);
+	int taken = signal(SIGUSR2, SIG_IGN) == SIG_IGN;
+	sigaction(SIGUSR2, &old, &now);
+	return taken + (now.sa_handler == SIG_IGN);
+}`
+	for _, linking := range []string{"-Wl,-z,lazy", "-Wl,-z,now,-z,relro", "-fno-plt"} {
+		path := filepath.Join(t.TempDir(), "library")
+		write(t, path+".c", source)
+		gputest.Run(t, exec.Command("cc", "-shared", "-fPIC", linking, "-o", path, path+".c"))
+		handle, err := probe.load(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var answer func() int32
+		purego.RegisterLibFunc(&answer, handle, "answer")
+		before, err := answer(), KeepSignalHandlers(handle)
+		if after := answer(); err != nil || before != 2 || after != 0 {
+			t.Errorf("%s: %d calls had an effect before and %d after: %v", linking, before, after, err)
+		}
+	}
+}

@@ -86,9 +86,9 @@ func (b *Backend) openLibraries(options Options) error {
 		return fmt.Errorf("%s is %s, and aloft needs sm_80 or later", b.device.Name, b.hardware.architecture())
 	}
 	if b.device.CUDAVersion < 12000 {
-		return fmt.Errorf("the driver is for CUDA %s, and aloft needs 12.0 or later, which is driver 525", b.cudaVersion())
+		return fmt.Errorf("the driver is for CUDA %s, and aloft needs 12.0 or later, which is driver 525", cu.VersionText(b.device.CUDAVersion))
 	}
-	nvrtc, err := cu.OpenNVRTC(b.device.CUDAVersion)
+	nvrtc, err := cu.OpenNVRTC(b.device.CUDAVersion, b.hardware.capability)
 	if err != nil {
 		return err
 	}
@@ -99,15 +99,11 @@ func (b *Backend) openLibraries(options Options) error {
 	return b.device.CheckBLAS()
 }
 
-func (b *Backend) cudaVersion() string {
-	return fmt.Sprintf("%d.%d", b.device.CUDAVersion/1000, b.device.CUDAVersion%1000/10)
-}
-
 // Device implements op.Backend.
 func (b *Backend) Device() op.Device {
 	d := op.Device{
 		Name:   b.device.Name,
-		Detail: b.hardware.architecture() + ", CUDA " + b.cudaVersion(),
+		Detail: b.hardware.architecture() + ", CUDA " + cu.VersionText(b.device.CUDAVersion),
 	}
 	// After a fault the sizes stay 0, and the next real call reports the cause.
 	_ = b.device.Do(func() (err error) {

@@ -34,7 +34,7 @@ func (b *Backend) readRate() (best float64, err error) {
 	const bytes, blockBytes = 1 << 30, 16 << 10
 	p := newPlan(op.Config{}, b.hardware, 0)
 	read := needRead(p)
-	if err := b.kernels.load(p.kernels); err != nil {
+	if err := b.kernels.load(context.Background(), p.kernels); err != nil {
 		return 0, err
 	}
 	err = b.device.Do(func() error {

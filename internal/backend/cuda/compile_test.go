@@ -55,7 +55,7 @@ func serverConfig(dtype, kv op.DType) op.Config {
 
 func openNVRTC(t *testing.T) *cu.NVRTC {
 	t.Helper()
-	nvrtc, err := cu.OpenNVRTC(13000)
+	nvrtc, err := cu.OpenNVRTC(13000, 90)
 	if err != nil && os.Getenv("ALOFT_REQUIRE_NVRTC") == "" {
 		t.Skip(err)
 	} else if err != nil {

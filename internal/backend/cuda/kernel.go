@@ -2,8 +2,10 @@ package cuda
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -89,12 +91,16 @@ type kernelSet struct {
 	loads    sync.Map // of kernelSpec to func() (cu.Function, error), which loads once
 }
 
-// load compiles and loads kernels side by side.
-func (s *kernelSet) load(kernels map[kernelSpec]*cu.Function) error {
+// load compiles and loads kernels side by side. When ctx ends, it waits only for the compiles that have begun.
+func (s *kernelSet) load(ctx context.Context, kernels map[kernelSpec]*cu.Function) error {
 	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
 	for spec, function := range kernels {
-		load, _ := s.loads.LoadOrStore(spec, sync.OnceValues(func() (cu.Function, error) { return s.build(spec) }))
 		group.Go(func() (err error) {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			load, _ := s.loads.LoadOrStore(spec, sync.OnceValues(func() (cu.Function, error) { return s.build(spec) }))
 			*function, err = load.(func() (cu.Function, error))()
 			return err
 		})

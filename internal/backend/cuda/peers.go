@@ -40,7 +40,8 @@ type peers struct {
 
 func (p *peers) sharesCard() bool { return p.oneCard != nil || p.courier != nil }
 
-// meetPeers returns when all ranks have called it.
+// meetPeers returns when all ranks have called it. It needs no weights, and goes before them so that a
+// fault of NCCL, its network or /dev/shm shows in the first seconds.
 func (r *runner) meetPeers() error {
 	place, config := r.plan.place, &r.plan.config
 	if place.Ranks <= 1 {
@@ -71,6 +72,15 @@ func (r *runner) meetPeers() error {
 	return nil
 }
 
+// awaitPeers keeps a rank from queueing collectives while another still loads: that one's
+// allocations could wait for them.
+func (r *runner) awaitPeers() (err error) {
+	if ranks := r.plan.place.Ranks; ranks > 1 {
+		_, err = tellAll(r.plan.config.Link, ranks, []byte{0})
+	}
+	return err
+}
+
 // processToken tells processes apart, which their ids do not across containers.
 var processToken = rand.Text()
 
@@ -97,7 +107,7 @@ func (r *runner) joinNCCL() error {
 	if config.Deterministic && len(place.TensorGroup) > 2 {
 		return fmt.Errorf("--deterministic takes a --tp-size of at most 2, not %d: NCCL orders a longer sum by its size", len(place.TensorGroup))
 	}
-	nccl, err := cu.OpenNCCL()
+	nccl, err := r.device.OpenNCCL()
 	var id cu.NCCLID
 	if err == nil && place.Rank == 0 {
 		id, err = nccl.NewID()

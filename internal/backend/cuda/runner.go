@@ -43,16 +43,19 @@ func (r *runner) start(ctx context.Context, b *Backend, program *op.Program, con
 	if err := r.allocate(b, program, config); err != nil {
 		return err
 	}
-	if err := b.kernels.load(r.plan.kernels); err != nil {
+	if err := b.kernels.load(ctx, r.plan.kernels); err != nil {
 		return err
 	}
 	if err := r.openStream(); err != nil {
 		return err
 	}
+	if err := r.meetPeers(); err != nil {
+		return err
+	}
 	if err := r.plan.loadWeights(ctx, r.device); err != nil {
 		return err
 	}
-	if err := r.meetPeers(); err != nil {
+	if err := r.awaitPeers(); err != nil {
 		return err
 	}
 	r.captureGraphs()

@@ -2,21 +2,31 @@ package cuda
 
 import (
 	"os"
+	"os/exec"
 	"os/signal"
-	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// A server drains on SIGTERM. With the handlers as NVRTC leaves them, the process would crash.
-func TestSignalsArriveAfterCompiling(t *testing.T) {
+// A server drains on SIGTERM, which NVRTC would take over. It does so in a process's first compile only,
+// so the test runs in a process of its own.
+func TestSignalsArriveWhileCompiling(t *testing.T) {
+	const inChild = "ALOFT_TEST_FIRST_COMPILE"
 	nvrtc := openNVRTC(t)
-	arrived := make(chan os.Signal, 1)
-	signal.Notify(arrived, unix.SIGINT, unix.SIGTERM, unix.SIGXFSZ)
-	defer signal.Stop(arrived)
+	if os.Getenv(inChild) == "" {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$", "-test.timeout=2m")
+		child.Env = append(os.Environ(), inChild+"=1")
+		if output, err := child.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%.2000s", err, output)
+		}
+		return
+	}
 
+	arrived, compiled := make(chan os.Signal, 1), make(chan struct{})
+	signal.Notify(arrived, unix.SIGINT, unix.SIGTERM, unix.SIGXFSZ)
 	var compiles sync.WaitGroup
 	for range 4 {
 		compiles.Go(func() {
@@ -25,16 +35,28 @@ func TestSignalsArriveAfterCompiling(t *testing.T) {
 			}
 		})
 	}
-	compiles.Wait()
-
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	for _, sent := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGXFSZ} {
-		if err := unix.Tgkill(os.Getpid(), unix.Gettid(), sent); err != nil {
-			t.Fatal(err)
+	go func() {
+		compiles.Wait()
+		close(compiled)
+	}()
+	for last := false; !last; {
+		select {
+		case <-compiled:
+			last = true
+		default:
 		}
-		if got := <-arrived; got != sent {
-			t.Errorf("sent %v, and got %v", sent, got)
+		for _, sent := range []unix.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGXFSZ} {
+			if err := unix.Kill(os.Getpid(), sent); err != nil {
+				t.Fatal(err)
+			}
+			select {
+			case got := <-arrived:
+				if got != sent {
+					t.Errorf("sent %v, and got %v", sent, got)
+				}
+			case <-time.After(time.Minute):
+				t.Fatal("lost", sent)
+			}
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"math/bits"
 	"unsafe"
 
+	"github.com/ebitengine/purego"
+
 	"github.com/aloft/aloft/internal/native"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -20,7 +22,14 @@ func (d *Device) CheckBLAS() error {
 }
 
 func (d *Device) openBLAS() (*library, error) {
-	return openLibrary(native.CuBLASLt.ForCUDA(d.CUDAVersion / 1000))
+	return openNewest(native.CuBLASLt, d.CUDAVersion, func(l *library) (int, error) {
+		cudartVersion, err := l.symbol("cublasLtGetCudartVersion")
+		if err != nil {
+			return 0, err
+		}
+		built, _, _ := purego.SyscallN(cudartVersion)
+		return int(built), d.checkBuild(l, int(built))
+	})
 }
 
 // BLAS runs matrix products through cuBLASLt on one stream, to which it reports its errors.

@@ -22,9 +22,34 @@ type library struct {
 
 func openLibrary(which native.Library) (*library, error) {
 	handle, err := which.Open()
-	explain := func(status int32) string { return fmt.Sprint("status ", status) }
-	return &library{name: which.Name, handle: handle, explain: explain}, err
+	return newLibrary(which, handle), err
 }
+
+// openNewest opens the newest copy of a library that a driver can run, among those that version accepts.
+func openNewest(which native.Library, cudaVersion int, version func(*library) (int, error)) (*library, error) {
+	handle, err := which.ForCUDA(cudaVersion / 1000).OpenNewest(func(handle uintptr) (int, error) { return version(newLibrary(which, handle)) })
+	return newLibrary(which, handle), err
+}
+
+func newLibrary(which native.Library, handle uintptr) *library {
+	return &library{name: which.Name, handle: handle, explain: func(status int32) string { return fmt.Sprint("status ", status) }}
+}
+
+// checkBuild refuses a library that was built with a version of CUDA, such as 12060, that the driver
+// cannot run or that has no code for the GPU.
+func (d *Device) checkBuild(l *library, built int) error {
+	const blackwell, firstForBlackwell = 100, 12080
+	switch {
+	case built/1000 > d.CUDAVersion/1000:
+		return fmt.Errorf("%s is for CUDA %s, and the driver for %s", l.name, VersionText(built), VersionText(d.CUDAVersion))
+	case d.Capability >= blackwell && built < firstForBlackwell:
+		return fmt.Errorf("%s is for CUDA %s, and sm_%d needs %s or later", l.name, VersionText(built), d.Capability, VersionText(firstForBlackwell))
+	}
+	return nil
+}
+
+// VersionText writes a version of CUDA, such as 12060, as 12.6.
+func VersionText(version int) string { return fmt.Sprintf("%d.%d", version/1000, version%1000/10) }
 
 // Error is a failed call.
 type Error struct {
@@ -60,6 +85,17 @@ func (l *library) call(name string, args ...any) error {
 	}
 	status, _, _ := purego.SyscallN(address, words...)
 	return l.check(name, status)
+}
+
+// text runs a function that returns a string. It is empty if the library lacks the function.
+func (l *library) text(name string, arg int32) string {
+	address, err := l.symbol(name)
+	if err != nil {
+		return ""
+	}
+	var function func(uintptr) string
+	purego.RegisterFunc(&function, address)
+	return function(uintptr(arg))
 }
 
 // word returns arg as C takes it. What it points to stays in place while pinner holds it.

@@ -1,10 +1,15 @@
 package cu
 
 import (
+	"debug/elf"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
 	"sync/atomic"
 
+	"github.com/dustin/go-humanize"
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
@@ -25,18 +30,67 @@ type Communicator struct {
 	aborted atomic.Bool
 }
 
-// OpenNCCL loads the library.
-func OpenNCCL() (NCCL, error) {
-	l, err := openLibrary(native.NCCL)
+// OpenNCCL loads the first copy that suits the driver and the GPU. It does not look for the newest,
+// since a cluster's own copy, on the loader's path, is the one that is tuned for its network.
+func (d *Device) OpenNCCL() (NCCL, error) {
+	l, err := openNewest(native.NCCL, d.CUDAVersion, func(l *library) (int, error) {
+		if _, err := l.symbol("ncclCommSplit"); err != nil {
+			return 0, errors.New("NCCL is older than 2.18")
+		}
+		if built, known := ncclCUDAVersion(native.Path(l.handle)); known {
+			return 0, d.checkBuild(l, built)
+		}
+		return 0, nil
+	})
 	if err != nil {
 		return NCCL{}, err
 	}
-	var describe func(status int32) *byte
-	purego.RegisterLibFunc(&describe, l.handle, "ncclGetErrorString")
 	l.explain = func(status int32) string {
-		return fmt.Sprintf("%s (status %d)", unix.BytePtrToString(describe(status)), status)
+		const systemError = 2
+		text := fmt.Sprintf("%s (status %d)", l.text("ncclGetErrorString", status), status)
+		if cause := strings.TrimSpace(l.text("ncclGetLastError", 0)); cause != "" {
+			text += ": " + cause
+		}
+		if status == systemError {
+			text += sharedMemoryAdvice()
+		}
+		return text
 	}
 	return NCCL{l}, nil
+}
+
+var ncclBanner = regexp.MustCompile(`NCCL version [\d.]+\w*\+cuda(\d+)\.(\d+)`)
+
+// ncclCUDAVersion returns the version of CUDA that a library was built with. NCCL has one file name for
+// all of them and no call that tells, so this reads the banner that NCCL_DEBUG=VERSION prints.
+func ncclCUDAVersion(path string) (version int, known bool) {
+	file, err := elf.Open(path)
+	if err != nil {
+		return 0, false
+	}
+	defer file.Close()
+	var constants []byte
+	if section := file.Section(".rodata"); section != nil {
+		constants, _ = section.Data() // a failure leaves the version unknown
+	}
+	match := ncclBanner.FindSubmatch(constants)
+	if match == nil {
+		return 0, false
+	}
+	major, _ := strconv.Atoi(string(match[1]))
+	minor, _ := strconv.Atoi(string(match[2]))
+	return 1000*major + 10*minor, true
+}
+
+// sharedMemoryAdvice names the usual cause of NCCL's system errors, if it applies: a container has 64 MiB by default.
+func sharedMemoryAdvice() string {
+	var space unix.Statfs_t
+	_ = unix.Statfs("/dev/shm", &space) // a folder that is missing has no room
+	free := space.Bavail * uint64(space.Bsize)
+	if free >= 512<<20 {
+		return ""
+	}
+	return fmt.Sprintf("; /dev/shm has only %s free: give the container --shm-size=1g, or mount a volume in memory there", humanize.IBytes(free))
 }
 
 // NewID is called by one rank, which tells the others.

@@ -18,20 +18,38 @@ type NVRTC struct {
 	library *library
 }
 
-// OpenNVRTC finds a compiler whose code runs on a driver for cudaVersion, such as 13000.
-func OpenNVRTC(cudaVersion int) (*NVRTC, error) {
-	library, err := openLibrary(native.NVRTC.ForCUDA(cudaVersion / 1000))
+// OpenNVRTC finds the newest compiler whose code runs on a driver for cudaVersion, such as 13000, and
+// that knows a compute capability, such as 90.
+func OpenNVRTC(cudaVersion, capability int) (*NVRTC, error) {
+	library, err := openNewest(native.NVRTC, cudaVersion, func(l *library) (int, error) { return checkNVRTC(l, capability) })
 	if err != nil {
 		return nil, err
 	}
-	var major, minor int32
-	if err := library.call("nvrtcVersion", &major, &minor); err != nil {
+	// Up to CUDA 13.0 at least, NVRTC's first compile installs handlers for SIGINT and SIGTERM that end
+	// the process, and then puts Go's back without SA_ONSTACK, so that a later signal crashes it.
+	if err := native.KeepSignalHandlers(library.handle); err != nil {
 		return nil, err
 	}
-	if major == 12 && minor < 4 { // which lacks the FP8 forms of mma
-		return nil, fmt.Errorf("NVRTC is %d.%d, and aloft needs 12.4 or later: %s, and put its folder first in LD_LIBRARY_PATH", major, minor, native.NVRTC.Install)
+	version, err := checkNVRTC(library, capability)
+	return &NVRTC{VersionText(version), library}, err
+}
+
+// checkNVRTC returns the version of a compiler that can build the kernels.
+func checkNVRTC(l *library, capability int) (version int, err error) {
+	var major, minor, count int32
+	if err := l.call("nvrtcVersion", &major, &minor); err != nil {
+		return 0, err
 	}
-	return &NVRTC{fmt.Sprintf("%d.%d", major, minor), library}, nil
+	if version = int(1000*major + 10*minor); version < 12040 { // which lacks the FP8 forms of mma
+		return 0, fmt.Errorf("NVRTC is %s, and aloft needs 12.4 or later", VersionText(version))
+	}
+	if l.call("nvrtcGetNumSupportedArchs", &count) == nil {
+		known := make([]int32, count)
+		if l.call("nvrtcGetSupportedArchs", known) == nil && !slices.Contains(known, int32(capability)) {
+			return 0, fmt.Errorf("NVRTC is %s, which cannot compile for this GPU's sm_%d", VersionText(version), capability)
+		}
+	}
+	return version, nil
 }
 
 // Compile returns the CUBIN of source, which may include the given files, and the compiler's log.
@@ -50,7 +68,7 @@ func (n *NVRTC) Compile(source string, files map[string]string, options []string
 		err = errors.Join(err, n.library.call("nvrtcDestroyProgram", &program))
 	}()
 
-	compileErr := keepingSignalHandlers(func() error { return n.library.call("nvrtcCompileProgram", program, len(options), options) })
+	compileErr := n.library.call("nvrtcCompileProgram", program, len(options), options)
 	logBytes, err := n.result(program, "ProgramLog")
 	log = strings.TrimSpace(unix.ByteSliceToString(logBytes))
 	if err := errors.Join(compileErr, err); err != nil {
