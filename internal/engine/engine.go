@@ -159,7 +159,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	if !o.NoSamplingDefaults {
 		e.defaults = newDefaults(s.files.Generation, program.Vocab(), e.Tokenizer != nil, o.Log)
 	}
-	e.grammars = sync.OnceValue(func() *grammar.Compiler { return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab) })
+	e.grammars = sync.OnceValue(e.newGrammarCompiler)
 	e.Info = Info{
 		Family: s.architecture.Family, Vocab: program.Vocab(), Device: o.Device, Hardware: e.backends[0].Device(),
 		DType: config.DType.String(), KVCacheDType: config.KVDType.String(), Quantization: s.quantization(o),

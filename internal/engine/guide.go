@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 
@@ -66,8 +67,12 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 	return spec, field, nil
 }
 
+func (e *Engine) newGrammarCompiler() *grammar.Compiler {
+	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{ModelRuns: func() bool { return e.Executor.Stalled() > 0 }})
+}
+
 // guide compiles what the request's guide and its tools ask for, if anything, and makes its first mask.
-func (e *Engine) guide(r *Request, endTokens []int32) (executor.Guide, error) {
+func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (executor.Guide, error) {
 	spec, field, err := r.spec()
 	if field != "" {
 		spec = grammar.Named(field, spec)
@@ -79,7 +84,10 @@ func (e *Engine) guide(r *Request, endTokens []int32) (executor.Guide, error) {
 	case e.Tokenizer == nil:
 		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
 	}
-	compiled, err := e.grammars().Compile(spec)
+	compiled, err := e.grammars().Compile(ctx, spec)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
 	if part, ok := errors.AsType[*grammar.PartError](err); ok {
 		field, err = part.Name, part.Err
 	}
@@ -103,12 +111,12 @@ var errLost = errors.New("the output has left it")
 func (g guide) Complete() bool { return g.MustEnd() }
 
 func (g guide) Next(token int32) (executor.Guide, bool) {
-	next, allowed := g.State.Next(token)
-	return guide{next, g.field, g.lost || !allowed}, allowed
+	next, err := g.State.Next(context.Background(), token)
+	return guide{next, g.field, g.lost || err != nil}, err == nil
 }
 
 func (g guide) Mask() (op.Mask, error) {
-	mask, err := g.State.Mask()
+	mask, err := g.State.Mask(context.Background())
 	if g.lost {
 		err = errLost
 	} else if err != nil && g.MustEnd() {

@@ -42,7 +42,7 @@ type Request struct {
 
 // Check returns the *executor.FieldError that Submit would, without running anything.
 func (e *Engine) Check(r Request) error {
-	request, err := e.translate(&r)
+	request, err := e.translate(context.Background(), &r)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (e *Engine) Check(r Request) error {
 // Submit queues a request and returns at once, with the errors of executor.Submit. The request's
 // slices must stay unchanged while the stream is in use.
 func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
-	request, err := e.translate(&r)
+	request, err := e.translate(ctx, &r)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +77,7 @@ func (e *Engine) Complete(ctx context.Context, r Request) (Result, error) {
 }
 
 // translate fills in the defaults and turns text into tokens. It checks what the executor cannot see.
-func (e *Engine) translate(r *Request) (executor.Request, error) {
+func (e *Engine) translate(ctx context.Context, r *Request) (executor.Request, error) {
 	if err := e.checkSettings(r); err != nil {
 		return executor.Request{}, err
 	}
@@ -127,7 +127,7 @@ func (e *Engine) translate(r *Request) (executor.Request, error) {
 			}
 		}
 	}
-	if request.Guide, err = e.guide(r, request.EndTokens); err != nil {
+	if request.Guide, err = e.guide(ctx, r, request.EndTokens); err != nil {
 		return request, err
 	}
 	err = defaults.apply(r, &request, e.Executor.Check)

@@ -27,7 +27,7 @@ func benchTokenizer(b *testing.B) *tokenizer.Tokenizer {
 func BenchmarkNewCompiler(b *testing.B) {
 	t := benchTokenizer(b)
 	for b.Loop() {
-		NewCompiler(t, t.Size())
+		NewCompiler(t, t.Size(), Options{})
 	}
 }
 
@@ -41,7 +41,7 @@ func benchDocuments(b *testing.B, c *Compiler, end int32) (documents []benchDocu
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, sample := range samples(b) {
 		d := benchDocument{spec: JSONSchema(sample.schema)}
-		g, err := c.Compile(d.spec)
+		g, err := c.Compile(ctx, d.spec)
 		if err != nil {
 			b.Fatal(err)
 		}
@@ -59,7 +59,7 @@ func benchDocuments(b *testing.B, c *Compiler, end int32) (documents []benchDocu
 				allowed = closing
 			}
 			d.tokens = append(d.tokens, allowed[random.IntN(len(allowed))])
-			s, _ = s.Next(d.tokens[len(d.tokens)-1])
+			s, _ = s.next(d.tokens[len(d.tokens)-1])
 		}
 		documents = append(documents, d)
 	}
@@ -70,7 +70,7 @@ func benchDocuments(b *testing.B, c *Compiler, end int32) (documents []benchDocu
 // schema and with a full one.
 func BenchmarkSamples(b *testing.B) {
 	t := benchTokenizer(b)
-	c, end := NewCompiler(t, t.Size()), int32(t.Size()-1)
+	c, end := NewCompiler(t, t.Size(), Options{}), int32(t.Size()-1)
 	documents := benchDocuments(b, c, end)
 	for _, name := range all("warm", "cold") {
 		b.Run(name, func(b *testing.B) {
@@ -81,13 +81,13 @@ func BenchmarkSamples(b *testing.B) {
 						c.cache.clear()
 					}
 					began := time.Now()
-					g, _ := c.Compile(d.spec)
+					g, _ := c.Compile(ctx, d.spec)
 					compiles = append(compiles, time.Since(began))
 					s := g.Start([]int32{end})
 					for _, token := range d.tokens {
 						began = time.Now()
 						plainMask(b, s)
-						s, _ = s.Next(token)
+						s, _ = s.next(token)
 						steps = append(steps, time.Since(began))
 					}
 				}

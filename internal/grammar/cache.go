@@ -2,48 +2,62 @@ package grammar
 
 import "sync"
 
-// A cache holds all that a Compiler has worked out. Expressions are immutable and point to none of
-// it, so when it is full it is simply emptied, and live states fill it again.
+// A cache holds finished results, each of which is a pure function of its key. It therefore changes
+// how long an answer takes, and never the answer. When it is full it is emptied.
 type cache struct {
 	mu           sync.Mutex // held for one look-up at a time, so that a slow grammar stalls no other
 	bytes, limit int
 
-	exprs    map[shape]*expr
-	named    map[string]*expr // compiled specs, and parts that many schemas share
-	edges    map[*expr][]edge
-	horizons map[horizonKey]*horizon
+	grammars map[string]*Grammar // by Spec.key
+	held     map[*Grammar]bool   // those that entries keep in memory
+	edges    map[stateKey][]edge
+	horizons map[exprID]*tokenSet // nil where some token sees further
 	bitSets  map[uint64]*tokenSet // by a hash of the contents
 	endings  map[endingKey][]uint32
 	masks    map[maskKey][]uint32
 }
 
+type stateKey struct {
+	grammar *Grammar
+	rest    exprID
+}
+
 // entryBytes is about what a map spends on one entry.
-const entryBytes = 96
+const entryBytes = 128
 
 func (c *cache) clear() {
 	c.bytes = 0
-	c.exprs = map[shape]*expr{}
-	c.named = map[string]*expr{}
-	c.edges = map[*expr][]edge{}
-	c.horizons = map[horizonKey]*horizon{}
+	c.grammars = map[string]*Grammar{}
+	c.held = map[*Grammar]bool{}
+	c.edges = map[stateKey][]edge{}
+	c.horizons = map[exprID]*tokenSet{}
 	c.bitSets = map[uint64]*tokenSet{}
 	c.endings = map[endingKey][]uint32{}
 	c.masks = map[maskKey][]uint32{}
 }
 
-func (c *cache) trim() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.bytes > c.limit {
+// admit charges for an entry that keeps so many bytes in memory, and g too unless that is nil. It
+// refuses one that would crowd out the others.
+func (c *cache) admit(bytes int, g *Grammar) bool {
+	bytes += entryBytes
+	whole := bytes
+	if g != nil {
+		whole += g.bytes
+	}
+	if whole > c.limit/2 {
+		return false
+	}
+	if c.held[g] && c.bytes+bytes <= c.limit {
+		c.bytes += bytes
+		return true
+	}
+	if c.bytes+whole > c.limit {
 		c.clear()
 	}
-}
-
-// charge counts memory that the entries keep alive.
-func (c *cache) charge(bytes int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.bytes += bytes
+	if c.bytes += whole; g != nil {
+		c.held[g] = true
+	}
+	return true
 }
 
 func load[K comparable, V any](c *cache, table *map[K]V, key K) (V, bool) {
@@ -60,32 +74,28 @@ func store[K comparable, V any](c *cache, table *map[K]V, key K, value V, bytes 
 	if first, ok := (*table)[key]; ok {
 		return first
 	}
-	(*table)[key] = value
-	c.bytes += entryBytes + bytes
+	if c.admit(bytes, nil) {
+		(*table)[key] = value
+	}
 	return value
 }
 
-func (c *cache) edge(from *expr, by byte) (edge, bool) {
-	edges, _ := load(c, &c.edges, from)
-	for i := range edges {
-		if edges[i].on.has(by) {
-			return edges[i], true
-		}
-	}
-	return edge{}, false
-}
-
-func (c *cache) addEdge(from *expr, e edge) {
+func (c *cache) addGrammar(key string, g *Grammar) *Grammar {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.edges[from] = append(c.edges[from], e)
-	c.bytes += entryBytes
+	if first, ok := c.grammars[key]; ok {
+		return first
+	}
+	if c.admit(len(key), g) {
+		c.grammars[key] = g
+	}
+	return g
 }
 
-// cached returns the expression known by name, and builds it if there is none.
-func (b *builder) cached(name string, build func() *expr) *expr {
-	if e, ok := load(&b.cache, &b.cache.named, name); ok {
-		return e
+func (c *cache) addEdge(from stateKey, e edge, bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.admit(bytes, from.grammar) {
+		c.edges[from] = append(c.edges[from], e)
 	}
-	return store(&b.cache, &b.cache.named, name, build(), len(name))
 }

@@ -1,33 +1,60 @@
 package grammar
 
+import "context"
+
 // An edge leads to an expression's derivative, which is the same for each byte that it is on.
 type edge struct {
 	on byteSet
 	to *expr
 }
 
-// advance returns what may follow text in e. Along known edges it allocates nothing.
-func (c *Compiler) advance(e *expr, text string) *expr {
-	for ; text != ""; text = text[1:] {
-		known, ok := c.cache.edge(e, text[0])
-		if !ok {
-			return c.advanceCold(e, text)
+func findEdge(edges []edge, by byte) (edge, bool) {
+	for i := range edges {
+		if edges[i].on.has(by) {
+			return edges[i], true
 		}
-		e = known.to
 	}
-	return e
+	return edge{}, false
 }
 
-func (c *Compiler) advanceCold(e *expr, text string) *expr {
-	err := c.build(maxTokenSteps, errTooAmbiguous, func(b *builder) {
-		for i := range len(text) {
-			e = b.derive(e, text[i]).to
+// advance returns what may follow text in the state e. Along known edges it allocates nothing.
+func (r *request) advance(ctx context.Context, e *expr, text string) (*expr, error) {
+	var work *call
+	for i := 0; i < len(text) && e != never; i++ {
+		if !e.first.has(text[i]) {
+			return never, nil
 		}
-	})
-	if err != nil {
-		return never
+		edges, _ := load(&r.cache, &r.cache.edges, stateKey{r.grammar, e.id})
+		found, ok := findEdge(edges, text[i])
+		if !ok {
+			if work == nil {
+				work = r.newCall(ctx)
+			}
+			var err error
+			if found, err = work.newEdge(r.grammar, e, text[i]); err != nil {
+				return nil, err
+			}
+		}
+		e = found.to
 	}
-	return e
+	return e, nil
+}
+
+// newEdge derives a state of g. The result holds no two equal expressions, so its size is the same
+// whichever way it was reached.
+func (c *call) newEdge(g *Grammar, from *expr, by byte) (found edge, err error) {
+	err = c.build(maxTokenSteps, errTooAmbiguous, func(b *builder) {
+		b.grammar = g
+		b.gather(from, b.exprs)
+		found = b.derive(from, by)
+		clear(b.exprs)
+		bytes := b.gather(found.to, b.exprs)
+		if bytes > g.stateLimit() {
+			check(errTooAmbiguous)
+		}
+		b.cache.addEdge(stateKey{g, from.id}, found, bytes)
+	})
+	return found, err
 }
 
 // derive returns the edge that leaves e by the byte c.
@@ -39,7 +66,7 @@ func (b *builder) derive(e *expr, c byte) edge {
 	case e.op == opByte:
 		return edge{e.first, empty}
 	}
-	if known, ok := b.cache.edge(e, c); ok {
+	if known, ok := findEdge(b.edges[e.id], c); ok {
 		return known
 	}
 
@@ -73,7 +100,8 @@ func (b *builder) derive(e *expr, c byte) edge {
 		}
 	}
 	found := edge{on, b.merge(readings)}
-	b.cache.addEdge(e, found)
+	b.spend(2)
+	b.edges[e.id] = append(b.edges[e.id], found)
 	return found
 }
 
@@ -85,19 +113,19 @@ func (b *builder) merge(readings []*expr) *expr {
 		return e
 	}
 	var heads []*expr
-	rests := make(map[*expr][]*expr, len(e.options))
+	rests := make(map[exprID][]*expr, len(e.options))
 	for _, option := range e.options {
 		head, rest := option, empty
 		if option.op == opSeq {
 			head, rest = option.x, option.y
 		}
-		if rests[head] == nil {
+		if rests[head.id] == nil {
 			heads = append(heads, head)
 		}
-		rests[head] = append(rests[head], rest)
+		rests[head.id] = append(rests[head.id], rest)
 	}
 	for i, head := range heads {
-		heads[i] = b.then(head, b.alt(rests[head]...))
+		heads[i] = b.then(head, b.alt(rests[head.id]...))
 	}
 	return b.alt(heads...)
 }

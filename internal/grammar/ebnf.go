@@ -35,7 +35,7 @@ var (
 )
 
 func (b *builder) ebnf(source string) *expr {
-	p := &ebnfParser{rules: newRules(b), source: strings.TrimPrefix(source, byteOrderMark), bodies: map[string]phrase{}}
+	p := &ebnfParser{rules: newRules(b, specEBNF, source), source: strings.TrimPrefix(source, byteOrderMark), bodies: map[string]phrase{}}
 	for p.skipSpace(); p.rest() != ""; {
 		name, start := ebnfName.FindString(p.rest()), p.at
 		if p.at += len(name); name == "" || !p.take("::=") {

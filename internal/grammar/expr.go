@@ -2,31 +2,54 @@ package grammar
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"math"
 	"slices"
-	"sync/atomic"
-	"unsafe"
 )
 
 // An expr is a set of byte strings. It is immutable once its grammar is compiled.
 type expr struct {
-	shape
-	id       uint64  // orders the options of an alt
-	options  []*expr // of an alt
-	first    byteSet // holds every byte that a match can begin with, and for opByte no other
-	nullable bool    // it matches the empty string
-	draft    bool    // it mentions a rule that is not linked yet
+	id          exprID
+	x, y        *expr
+	options     []*expr // of an alt, by id
+	place       *place
+	first       byteSet // holds every byte that a match can begin with, and for opByte no other
+	least, most int32
+	op          operator
+	nullable    bool // it matches the empty string
+	draft       bool // it mentions a rule that is not linked yet
+	compiled    bool // it is part of a Grammar, and not only of a state
 }
 
-// A shape is what makes two expressions the same.
-type shape struct {
-	op          operator
-	x, y        *expr
-	least, most int32
-	place       *place
-	members     string // the bytes of an opByte, or the ids of an alt's options
+// An exprID is a hash of all that makes an expression what it is. Equal expressions have the same
+// one in every grammar, which is how they share masks. It is cryptographic, so that no guide can be
+// made to pass for another.
+type exprID [2]uint64
+
+func hashID(data []byte) exprID {
+	sum := sha256.Sum256(data)
+	return exprID{binary.LittleEndian.Uint64(sum[:]), binary.LittleEndian.Uint64(sum[8:])}
 }
+
+func (id exprID) appendTo(data []byte) []byte {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(data, id[0]), id[1])
+}
+
+// and returns the id of the pair. The 0 keeps it apart from the ids of expressions.
+func (id exprID) and(other exprID) exprID {
+	return hashID(other.appendTo(id.appendTo(make([]byte, 1, 33))))
+}
+
+// nth returns the id of a numbered part of what id stands for.
+func (id exprID) nth(n int) exprID { return id.and(exprID{uint64(n)}) }
+
+func (id exprID) compare(other exprID) int {
+	return cmp.Or(cmp.Compare(id[0], other[0]), cmp.Compare(id[1], other[1]))
+}
+
+func byID(x, y *expr) int  { return x.id.compare(y.id) }
+func same(x, y *expr) bool { return x.id == y.id }
 
 type operator uint8
 
@@ -43,23 +66,46 @@ const (
 const unbounded = math.MaxInt32
 
 var (
-	never = &expr{}
-	empty = &expr{id: 1, nullable: true}
-
-	lastID atomic.Uint64
+	never = &expr{compiled: true}
+	empty = &expr{id: exprID{1}, nullable: true, compiled: true}
 )
 
-func newID() uint64 { return empty.id + lastID.Add(1) }
+func (e *expr) identify() exprID {
+	data := append(make([]byte, 0, 128), byte(e.op))
+	switch e.op {
+	case opByte:
+		for _, word := range e.first {
+			data = binary.LittleEndian.AppendUint64(data, word)
+		}
+	case opSeq:
+		data = e.y.id.appendTo(e.x.id.appendTo(data))
+	case opAlt:
+		for _, option := range e.options {
+			data = option.id.appendTo(data)
+		}
+	case opRepeat:
+		data = e.x.id.appendTo(data)
+	case opMachine:
+		data = e.place.id.appendTo(data)
+	}
+	return hashID(binary.LittleEndian.AppendUint64(data, uint64(e.least)<<32|uint64(e.most)))
+}
 
+// intern returns the builder's one copy of e.
 func (b *builder) intern(e expr) *expr {
 	b.spend(1)
-	if known, ok := load(&b.cache, &b.cache.exprs, e.shape); ok {
-		return known
+	e.id = e.identify()
+	known := b.exprs[e.id]
+	if known == nil && b.grammar != nil {
+		known = b.grammar.find(e.id)
 	}
-	b.spend(3)
-	fresh := e
-	fresh.id = newID()
-	return store(&b.cache, &b.cache.exprs, e.shape, &fresh, int(unsafe.Sizeof(e))+2*len(e.members))
+	if known == nil {
+		b.spend(3)
+		known = new(e)
+		known.options = slices.Clone(e.options)
+		b.exprs[e.id] = known
+	}
+	return known
 }
 
 // oneByte leaves out the bytes that no token spells alone: past one of those, a text could be stuck.
@@ -69,11 +115,7 @@ func (b *builder) anyByte(set byteSet) *expr {
 	if set == (byteSet{}) {
 		return never
 	}
-	members := make([]byte, 0, 32)
-	for _, word := range set {
-		members = binary.LittleEndian.AppendUint64(members, word)
-	}
-	return b.intern(expr{shape: shape{op: opByte, members: string(members)}, first: set})
+	return b.intern(expr{op: opByte, first: set})
 }
 
 func (b *builder) literal(text string) *expr {
@@ -92,10 +134,10 @@ func (b *builder) then(x, y *expr) *expr {
 		return y
 	case y == empty:
 		return x
-	case x.op == opRepeat && x.least == 0 && x.most == unbounded && (y == x || y.op == opSeq && y.x == x):
+	case x.op == opRepeat && x.least == 0 && x.most == unbounded && (same(y, x) || y.op == opSeq && same(y.x, x)):
 		return y // or the state of "sum ::= sum '+' sum" would grow with each term
 	}
-	e := expr{shape: shape{op: opSeq, x: x, y: y}, first: x.first, nullable: x.nullable && y.nullable, draft: x.draft || y.draft}
+	e := expr{op: opSeq, x: x, y: y, first: x.first, nullable: x.nullable && y.nullable, draft: x.draft || y.draft}
 	if x.nullable {
 		e.first = e.first.or(y.first)
 	}
@@ -129,22 +171,19 @@ func (b *builder) alt(parts ...*expr) *expr {
 		}
 	}
 	b.spend(len(options))
-	slices.SortFunc(options, func(x, y *expr) int { return cmp.Compare(x.id, y.id) })
-	switch options = slices.Compact(options); len(options) {
+	slices.SortFunc(options, byID)
+	switch options = slices.CompactFunc(options, same); len(options) {
 	case 0:
 		return never
 	case 1:
 		return options[0]
 	}
-	e := expr{shape: shape{op: opAlt}, options: options}
-	ids := make([]byte, 0, 4*len(options))
+	e := expr{op: opAlt, options: options}
 	for _, option := range options {
-		ids = binary.AppendUvarint(ids, option.id)
 		e.first = e.first.or(option.first)
 		e.nullable = e.nullable || option.nullable
 		e.draft = e.draft || option.draft
 	}
-	e.members = string(ids)
 	return b.intern(e)
 }
 
@@ -163,7 +202,7 @@ func (b *builder) repeat(x *expr, least, most int) *expr {
 		return x
 	}
 	return b.intern(expr{
-		shape: shape{op: opRepeat, x: x, least: int32(least), most: int32(most)},
+		op: opRepeat, x: x, least: int32(least), most: int32(most),
 		first: x.first, nullable: least == 0, draft: x.draft,
 	})
 }

@@ -2,28 +2,26 @@ package grammar
 
 import (
 	"errors"
-	"flag"
 	"math/rand/v2"
 	"strings"
 	"testing"
-	"time"
 )
 
 var fuzzCompiler = newTestCompiler()
 
 // fuzzDocument compiles spec and writes a document, in which no mask may be empty or differ from Next.
-// The fuzzer reports a slow input as a hang, so under it a document gets one second.
+// The fuzzer reports a slow input as a hang, so a document gets a budget of steps.
 func fuzzDocument(t *testing.T, spec Spec, seed uint64) (document string, ok bool) {
-	g, err := fuzzCompiler.Compile(spec)
+	g, err := fuzzCompiler.Compile(ctx, spec)
 	if err != nil {
 		return "", false
 	}
-	begin, fuzzing := time.Now(), flag.Lookup("test.fuzz").Value.String() != ""
+	before := fuzzCompiler.steps.Load()
 	return ramble(t, g.Start([]int32{endToken}), rand.New(rand.NewPCG(seed, 0)), func(t testing.TB, s State) []uint32 {
-		if _, err := s.Mask(); errors.Is(err, errTooAmbiguous) {
+		if _, err := s.Mask(ctx); errors.Is(err, errTooAmbiguous) {
 			t.Skip(err)
 		}
-		if fuzzing && time.Since(begin) > time.Second {
+		if fuzzCompiler.steps.Load() > before+3_000_000 {
 			t.Skip("checking every mask of this document is too slow")
 		}
 		return checkedMask(t, s)

@@ -1,16 +1,22 @@
 // Package grammar says which tokens keep a text on its way to a valid document.
 //
 // Every kind of Spec compiles to one algebra of expressions over bytes. A state is the expression
-// for the rest of the document, and a byte moves it to its derivative. Equal expressions are one
-// pointer, so the automaton is built lazily and is shared by all grammars of a Compiler. Every
-// expression but never matches some text, which is why no state is a dead end.
+// for the rest of the document, and a byte moves it to its derivative, so the automaton is built
+// lazily. Every expression but never matches some text, which is why no state is a dead end.
+//
+// Compile, Next and Mask are pure functions, their errors included: what is cached and who else is at
+// work decide only how long they take. Each answers from the cache without a look at its context, and
+// otherwise stops with the context's cause. A context that has ended thus asks for a cached answer.
 package grammar
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"sync/atomic"
 )
 
 // A Vocabulary gives the bytes of each token, as *tokenizer.Tokenizer does.
@@ -20,20 +26,33 @@ type Vocabulary interface {
 	IsSpecial(id int32) bool
 }
 
-// A Compiler compiles grammars for one vocabulary, and keeps their states and masks in one bounded
-// cache. It is safe for concurrent use, as are its Grammars and their States.
+// A Compiler compiles grammars for one vocabulary, and keeps them, their states and their masks in
+// one bounded cache. It is safe for concurrent use, as are its Grammars and their States.
 type Compiler struct {
 	vocabulary *vocabulary
+	plainChar  *expr // any one of plainChars
 	cache      cache
-	compiling  chan struct{} // holds one item for each Compile at work
+	lanes      [len(laneSteps)]lane
+	steps      atomic.Int64 // taken so far, by all work
+}
+
+// Options say what a Compiler may take of the host.
+type Options struct {
+	// CacheBytes bounds the cache. 0 means DefaultCacheBytes.
+	CacheBytes int
+	// ModelRuns, if set, reports whether a step is under way. The Compiler then keeps to an eighth of the cores.
+	ModelRuns func() bool
 }
 
 // NewCompiler indexes a vocabulary, which is worth putting off until a request has a guide. Masks
 // have a bit for each of size tokens: the model's count, which may be more or less than v has.
-func NewCompiler(v Vocabulary, size int) *Compiler {
-	c := &Compiler{vocabulary: newVocabulary(v, size), compiling: make(chan struct{}, maxCompilesAtOnce)}
-	c.cache.limit = maxCacheBytes
+func NewCompiler(v Vocabulary, size int, o Options) *Compiler {
+	c := &Compiler{vocabulary: newVocabulary(v, size)}
+	c.cache.limit = cmp.Or(o.CacheBytes, DefaultCacheBytes)
 	c.cache.clear()
+	c.openLanes(o.ModelRuns)
+	unhurried := attempt{call: &call{Compiler: c}, pauseAt: math.MaxInt}
+	c.plainChar = unhurried.newBuilder(math.MaxInt, nil).utf8(plainChars)
 	return c
 }
 
@@ -41,35 +60,62 @@ func NewCompiler(v Vocabulary, size int) *Compiler {
 type Grammar struct {
 	compiler *Compiler
 	root     *expr
+	exprs    []*expr // all that root can reach, by id
+	bytes    int
 }
 
-// Compile returns the grammar of spec. An error is always the fault of spec, and names the cause.
-func (c *Compiler) Compile(spec Spec) (*Grammar, error) {
-	c.compiling <- struct{}{}
-	defer func() { <-c.compiling }()
-	g := &Grammar{compiler: c}
-	err := c.build(maxCompileSteps, errTooComplex, func(b *builder) { g.root = b.satisfiable(spec) })
-	if err != nil {
-		name := spec.Kind
-		if len(spec.Parts) > 0 {
-			name = ""
-		}
-		return nil, fmt.Errorf("%s: %w", cmp.Or(name, "guide"), err)
+// Compile returns the grammar of spec. An error is ctx's cause, or else the fault of spec, which it names.
+func (c *Compiler) Compile(ctx context.Context, spec Spec) (*Grammar, error) {
+	g, err := c.compile(ctx, spec)
+	if err == nil || errors.Is(err, context.Cause(ctx)) {
+		return g, err
 	}
-	return g, nil
+	name := spec.Kind
+	if len(spec.Parts) > 0 {
+		name = ""
+	}
+	return nil, fmt.Errorf("%s: %w", cmp.Or(name, "guide"), err)
+}
+
+func (c *Compiler) compile(ctx context.Context, spec Spec) (g *Grammar, err error) {
+	var key string
+	if err := catch(func() { key = spec.key() }); err != nil {
+		return nil, err
+	}
+	work := &call{Compiler: c, ctx: ctx, account: new(account)}
+	cached := func() (ok bool) {
+		g, ok = load(&c.cache, &c.cache.grammars, key)
+		return ok
+	}
+	if cached() {
+		return g, nil
+	}
+	err = work.build(maxCompileSteps, errTooComplex, func(b *builder) {
+		if !cached() { // by another request, while this one waited
+			g = c.cache.addGrammar(key, c.newGrammar(b.satisfiable(spec)))
+		}
+	})
+	return g, err
 }
 
 // Start returns the state before the first token. The end tokens are those that finish the request:
-// they are allowed where the document may end, and nowhere else.
+// they are allowed where the document may end, and nowhere else. All states that come from one Start
+// count as one user when the Compiler shares out its time.
 func (g *Grammar) Start(end []int32) State {
 	end = slices.Compact(slices.Sorted(slices.Values(end)))
-	return State{&request{g.compiler, end, fmt.Sprint(end)}, g.root}
+	return State{&request{Compiler: g.compiler, grammar: g, end: end, endKey: fmt.Sprint(end)}, g.root}
 }
 
 type request struct {
 	*Compiler
-	end    []int32
-	endKey string
+	grammar *Grammar
+	end     []int32
+	endKey  string
+	account account
+}
+
+func (r *request) newCall(ctx context.Context) *call {
+	return &call{Compiler: r.Compiler, ctx: ctx, account: &r.account}
 }
 
 // A State is a position in a document. It is an immutable value, so a copy forks or rolls back.
@@ -84,21 +130,26 @@ func (s State) CanEnd() bool { return s.rest.nullable }
 // MustEnd reports whether the text so far is a whole document that nothing can follow.
 func (s State) MustEnd() bool { return s.rest == empty }
 
-// Next returns the state after a token, or s and false if the token is not allowed.
-// After an end token, only end tokens are.
-func (s State) Next(token int32) (State, bool) {
+// ErrNotAllowed is Next's error for a token that the state's mask does not have.
+var ErrNotAllowed = errors.New("the guide does not allow the token")
+
+// Next returns the state after a token, or s and an error. After an end token, only end tokens are allowed.
+func (s State) Next(ctx context.Context, token int32) (State, error) {
 	rest := never
 	if slices.Contains(s.request.end, token) {
 		if s.CanEnd() {
 			rest = empty
 		}
 	} else if text := s.request.vocabulary.spelling(token); text != "" {
-		rest = s.request.advance(s.rest, text)
+		var err error
+		if rest, err = s.request.advance(ctx, s.rest, text); err != nil {
+			return s, err
+		}
 	}
 	if rest == never {
-		return s, false
+		return s, ErrNotAllowed
 	}
-	return State{s.request, rest}, true
+	return State{s.request, rest}, nil
 }
 
 var errNoToken = errors.New("the guide allows no token here: the request's end tokens are missing, or are needed as text")
@@ -106,15 +157,19 @@ var errNoToken = errors.New("the guide allows no token here: the request's end t
 // Mask returns the tokens that Next allows: token t is bit t%32 of word t/32. The caller must not
 // change it. At least one bit is set, so a request without end tokens has to stop at MustEnd.
 // An error means that the request cannot go on, as when its grammar is too ambiguous to follow.
-func (s State) Mask() ([]uint32, error) {
-	key := maskKey{s.rest, s.request.endKey}
-	if mask, ok := load(&s.request.cache, &s.request.cache.masks, key); ok {
+func (s State) Mask(ctx context.Context) ([]uint32, error) {
+	r := s.request
+	key := maskKey{s.rest.id, r.endKey}
+	if mask, ok := load(&r.cache, &r.cache.masks, key); ok {
 		return mask, nil
 	}
-	var mask []uint32
-	err := s.request.build(maxTokenSteps, errTooAmbiguous, func(b *builder) {
-		mask = b.withEnd(b.textMask(s.rest), s.request, s.CanEnd())
-		store(&b.cache, &b.cache.masks, key, mask, 0)
-	})
-	return mask, err
+	tokens, err := r.newCall(ctx).stateMask(s.rest)
+	if err != nil {
+		return nil, err
+	}
+	mask, err := r.withEnd(tokens, s.CanEnd())
+	if err != nil {
+		return nil, err
+	}
+	return store(&r.cache, &r.cache.masks, key, mask, len(r.endKey)), nil
 }

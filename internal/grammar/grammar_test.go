@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"context"
 	"strings"
 	"testing"
 )
@@ -27,11 +28,18 @@ var testWords = func() (w words) {
 		"</think>", "</", "think", ">{", "</think>{", "<tool_call>", "))", "(a", "+a", strings.Repeat("a", 17), strings.Repeat("ab", 10))
 }()
 
-func newTestCompiler() *Compiler { return NewCompiler(testWords, len(testWords)+3) }
+func newTestCompiler() *Compiler { return NewCompiler(testWords, len(testWords)+3, Options{}) }
+
+var ctx = context.Background()
+
+func (s State) next(token int32) (State, bool) {
+	next, err := s.Next(ctx, token)
+	return next, err == nil
+}
 
 func start(t testing.TB, c *Compiler, spec Spec) State {
 	t.Helper()
-	g, err := c.Compile(spec)
+	g, err := c.Compile(ctx, spec)
 	if err != nil {
 		t.Fatalf("%v: %v", spec, err)
 	}
@@ -43,12 +51,12 @@ func has(mask []uint32, token int32) bool { return mask[token/32]>>(token%32)&1 
 // checkedMask returns the mask of s, which must be just the tokens that Next takes.
 func checkedMask(t testing.TB, s State) []uint32 {
 	t.Helper()
-	mask, err := s.Mask()
+	mask, err := s.Mask(ctx)
 	if err != nil {
 		t.Fatal(err)
 	}
 	for token := range int32(32 * len(mask)) {
-		if _, ok := s.Next(token); ok != has(mask, token) {
+		if _, ok := s.next(token); ok != has(mask, token) {
 			t.Fatalf("token %d, %q: Next says %v, and the mask does not", token, s.request.vocabulary.spelling(token), ok)
 		}
 	}
@@ -62,7 +70,7 @@ func accepts(t testing.TB, s State, text string) bool {
 		if !has(checkedMask(t, s), int32(text[i])) {
 			return false
 		}
-		s, _ = s.Next(int32(text[i]))
+		s, _ = s.next(int32(text[i]))
 	}
 	return has(checkedMask(t, s), endToken)
 }

@@ -19,7 +19,7 @@ var (
 // not escaped: a backslash would offer the model a way to nothing but the same characters.
 func (b *builder) jsonChar(set runeSet) *expr {
 	b.spend(len(set))
-	return b.cached("json "+set.key(), func() *expr {
+	return b.once("json "+set.key(), func() *expr {
 		escaped := set
 		if !slices.Equal(set, anyChar) {
 			escaped = set.minus(neverEscaped)
@@ -66,7 +66,7 @@ func (b *builder) quoted(inside *expr) *expr { return b.seq(b.literal(`"`), insi
 
 // gap is the white space after an opening bracket or a comma, and before a closing bracket.
 func (b *builder) gap() *expr {
-	return b.cached("gap", func() *expr {
+	return b.once("gap", func() *expr {
 		return b.alt(empty, b.literal(" "), b.then(b.literal("\n"), b.repeat(b.utf8(runesOf(" \t")), 0, maxIndent)))
 	})
 }
@@ -94,8 +94,8 @@ func (b *builder) listEnd(begun bool, item *expr, least, most int, closing strin
 
 // anyValue is every JSON value.
 func (b *builder) anyValue() *expr {
-	return b.cached("value", func() *expr {
-		rules := newRules(b)
+	return b.once("value", func() *expr {
+		rules := newRules(b, "any value", "")
 		var value func() *expr
 		value = func() *expr {
 			return rules.define("value", func() *expr {

@@ -75,7 +75,7 @@ type schemaCompiler struct {
 }
 
 func (b *builder) jsonSchema(source string) *expr {
-	c := &schemaCompiler{rules: newRules(b), root: parseValue(source), schemas: map[*value]*schema{}, automata: map[string]automaton{}}
+	c := &schemaCompiler{rules: newRules(b, specSchema, source), root: parseValue(source), schemas: map[*value]*schema{}, automata: map[string]automaton{}}
 	root := c.read(c.root)
 	done := map[*schema]bool{}
 	for _, s := range c.inOrder {

@@ -10,14 +10,18 @@ const (
 	maxSourceBytes  = 1 << 20
 	maxPatternBytes = 32 << 10
 	maxDepth        = 500 // of nesting, in any source
-	maxCacheBytes   = 128 << 20
 
 	// A step is about one visit to an expression or to a state of an automaton.
 	maxCompileSteps = 3_000_000
-	maxTokenSteps   = 500_000
+	maxTokenSteps   = 2_000_000
 
-	// maxCompilesAtOnce bounds the memory and the cores that a flood of complex guides takes.
-	maxCompilesAtOnce = 4
+	// stateAllowance is how many more bytes than its grammar a state may hold.
+	stateAllowance = 256 << 10
+
+	// DefaultCacheBytes is what an Options.CacheBytes of 0 means.
+	DefaultCacheBytes = 128 << 20
+	// WorkBytes bounds the memory of all the compiles and masks that one Compiler has under way.
+	WorkBytes = 176 << 20
 )
 
 var (
@@ -25,35 +29,63 @@ var (
 	errTooAmbiguous = errors.New("the guide is too ambiguous: the text so far has too many readings to follow")
 )
 
-// A builder makes expressions for one call, on one goroutine, within a budget of steps.
+// A builder does one piece of work within a budget of steps. It starts empty and takes nothing from
+// the cache, so the steps that it needs, and with them its success, depend on its input alone.
 type builder struct {
-	*Compiler
+	*attempt
 	steps     int
 	exhausted error
+
+	exprs map[exprID]*expr
+	edges map[exprID][]edge
+	parts map[string]*expr // by name
+	// grammar, if set, supplies its own expressions in place of equal new ones.
+	grammar *Grammar
 }
 
-// A failure unwinds the recursive compilers as a panic, which build turns into an error.
-type failure struct{ error }
-
-func (c *Compiler) build(steps int, exhausted error, run func(*builder)) (err error) {
-	defer func() {
-		switch r := recover().(type) {
-		case nil:
-		case failure:
-			err = r.error
-		default:
-			panic(r)
-		}
-	}()
-	c.cache.trim()
-	run(&builder{Compiler: c, steps: steps, exhausted: exhausted})
-	return nil
+func (a *attempt) newBuilder(steps int, exhausted error) *builder {
+	return &builder{
+		attempt: a, steps: steps, exhausted: exhausted,
+		exprs: map[exprID]*expr{}, edges: map[exprID][]edge{}, parts: map[string]*expr{},
+	}
 }
 
 func (b *builder) spend(steps int) {
 	if b.steps -= steps; b.steps < 0 {
 		check(b.exhausted)
 	}
+	b.count(steps)
+}
+
+// once returns the expression known by name, and builds it if there is none.
+func (b *builder) once(name string, build func() *expr) *expr {
+	if b.parts[name] == nil {
+		b.parts[name] = build()
+	}
+	return b.parts[name]
+}
+
+// A failure unwinds the recursive compilers as a panic, which catch turns into an error. So does an
+// interruption, which is no fault of the guide.
+type (
+	failure      struct{ error }
+	interruption struct{ error }
+)
+
+func catch(run func()) (err error) {
+	defer func() {
+		switch r := recover().(type) {
+		case nil:
+		case failure:
+			err = r.error
+		case interruption:
+			err = r.error
+		default:
+			panic(r)
+		}
+	}()
+	run()
+	return nil
 }
 
 func fail(format string, args ...any) { check(fmt.Errorf(format, args...)) }

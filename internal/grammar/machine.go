@@ -1,12 +1,23 @@
 package grammar
 
+import (
+	"encoding/binary"
+	"strconv"
+)
+
 // A place is a state of an automaton whose characters have been spelled as bytes. An expression
 // stands at a place and counts the moves, so limits on a length do not multiply the states.
 type place struct {
+	*machine
+	id       exprID
 	moves    []move
 	first    byteSet
 	distance []int32 // [n] is the fewest moves to acceptance, of at least n; unbounded if there is no way
-	farthest int32   // the largest finite distance[0] of the whole machine
+}
+
+type machine struct {
+	places   []place
+	farthest int32 // the largest finite distance[0]
 }
 
 type move struct {
@@ -20,12 +31,13 @@ func (b *builder) machine(a automaton, spell spelling, least, most int) *expr {
 		return never
 	}
 	places := make([]place, len(a))
+	whole := &machine{places: places}
+	var description []byte // of all that the places' ids must tell apart
 	sources := make(map[*place][]*place, len(a))
 	var queue []*place
 	for i, state := range a {
 		p := &places[i]
 		b.spend(1 + (len(state.arcs)+1)*(least/4+1))
-		b.cache.charge(entryBytes + 16*len(state.arcs) + 4*least)
 		p.distance = make([]int32, least+1)
 		if p.distance[0] = unbounded; state.accepts {
 			p.distance[0], queue = 0, append(queue, p)
@@ -33,20 +45,22 @@ func (b *builder) machine(a automaton, spell spelling, least, most int) *expr {
 		for _, out := range state.arcs {
 			if by, to := spell(out.on), &places[out.to]; by != never {
 				p.moves, p.first, sources[to] = append(p.moves, move{by, to}), p.first.or(by.first), append(sources[to], p)
+				description = binary.AppendUvarint(by.id.appendTo(append(description, '>')), uint64(out.to))
 			}
 		}
+		description = strconv.AppendBool(description, state.accepts)
 	}
-	farthest := int32(0)
 	for ; len(queue) > 0; queue = queue[1:] {
-		farthest = queue[0].distance[0]
+		whole.farthest = queue[0].distance[0]
 		for _, p := range sources[queue[0]] {
 			if p.distance[0] == unbounded {
-				p.distance[0], queue = farthest+1, append(queue, p)
+				p.distance[0], queue = whole.farthest+1, append(queue, p)
 			}
 		}
 	}
+	id := hashID(description).nth(least)
 	for i := range places {
-		places[i].farthest = farthest
+		places[i].machine, places[i].id = whole, id.nth(i)
 	}
 	for n := 1; n <= least; n++ {
 		for i := range places {
@@ -69,7 +83,7 @@ func (b *builder) at(p *place, least, most int) *expr {
 		return empty
 	default:
 		return b.intern(expr{
-			shape: shape{op: opMachine, place: p, least: int32(least), most: int32(most)},
+			op: opMachine, place: p, least: int32(least), most: int32(most),
 			first: p.first, nullable: distance == 0,
 		})
 	}

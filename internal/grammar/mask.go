@@ -2,24 +2,13 @@ package grammar
 
 import (
 	"hash/maphash"
+	"math"
 	"slices"
 	"unsafe"
 )
 
 // A tokenSet is the one copy of its bits.
 type tokenSet struct{ bits []uint32 }
-
-// A state is a sequence of heads, and a token is too short to see past the first few. A horizon is
-// such a beginning, in a tree of them all. States that share one share a mask, whatever their
-// grammar, their nesting or the rest of their document.
-type horizon struct {
-	tokens *tokenSet // nil if some token sees further
-}
-
-type horizonKey struct {
-	parent *horizon
-	head   *expr // empty at the document's end
-}
 
 type endingKey struct {
 	tokens *tokenSet
@@ -28,31 +17,97 @@ type endingKey struct {
 }
 
 type maskKey struct {
-	rest *expr
+	rest exprID
 	end  string
 }
 
+// stateMask returns the tokens that the state e may begin with.
+func (c *call) stateMask(e *expr) (*tokenSet, error) {
+	var readings []*expr
+	if err := c.build(maxTokenSteps, errTooAmbiguous, func(b *builder) { readings = b.readings(e) }); err != nil {
+		return nil, err
+	}
+	var sets []*tokenSet
+	for _, reading := range readings {
+		var set *tokenSet
+		if err := c.build(maxTokenSteps, errTooAmbiguous, func(b *builder) { set = b.textMask(reading) }); err != nil {
+			return nil, err
+		}
+		if !slices.Contains(sets, set) {
+			sets = append(sets, set)
+		}
+	}
+	if len(sets) == 1 {
+		return sets[0], nil
+	}
+	var joined *tokenSet
+	err := c.build(math.MaxInt, nil, func(b *builder) {
+		bits := make([]uint32, len(sets[0].bits))
+		for _, set := range sets {
+			b.spend(len(bits) / 256)
+			for i, word := range set.bits {
+				bits[i] |= word
+			}
+		}
+		joined = b.share(bits)
+	})
+	return joined, err
+}
+
+// readings splits a state into parts whose masks together are its own. A pattern with n positions
+// has up to 2ⁿ states, but they are all made of the same n readings, whose masks are made once.
+func (b *builder) readings(e *expr) []*expr {
+	head, rest := b.front(e)
+	var loops, others []*expr
+	for _, option := range head.options {
+		first := option
+		for first.op == opSeq {
+			first = first.x
+		}
+		if b.spend(1); first.op == opMachine || first.op == opRepeat {
+			loops = append(loops, option)
+		} else {
+			others = append(others, option) // these take few tokens, and so are cheap to walk together
+		}
+	}
+	if len(loops) < 2 {
+		return []*expr{e}
+	}
+	if len(others) > 0 {
+		loops = append(loops, b.alt(others...))
+	}
+	for i, option := range loops {
+		loops[i] = b.then(option, rest)
+	}
+	return loops
+}
+
 // textMask returns the tokens that e may begin with.
-func (b *builder) textMask(e *expr) *tokenSet {
-	var h *horizon
+//
+// A state is a sequence of heads, and a token is too short to see past the first few. A horizon is
+// such a beginning. States that share one share a mask, whatever their grammar, their nesting or the
+// rest of their document.
+func (b *builder) textMask(e *expr) (tokens *tokenSet) {
+	var horizon exprID
 	heads := make([]*expr, 0, 32)
-	for h == nil || h.tokens == nil {
+	for tokens == nil {
 		var head *expr
 		head, e = b.front(e)
 		heads = append(heads, b.clamp(head))
-		key := horizonKey{h, heads[len(heads)-1]}
-		known, ok := load(&b.cache, &b.cache.horizons, key)
-		if !ok {
-			known = new(horizon)
-			// Trying every length would make a long run of optional parts quadratic.
-			if n := len(heads); head == empty || n <= 16 || n&(n-1) == 0 {
-				known.tokens = b.walk(b.seq(heads...), head != empty)
-			}
-			known = store(&b.cache, &b.cache.horizons, key, known, 0)
+		b.spend(1)
+		horizon = horizon.and(heads[len(heads)-1].id)
+		// Trying every length would make a long run of optional parts quadratic.
+		if n := len(heads); head != empty && n > 16 && n&(n-1) != 0 {
+			continue
 		}
-		h = known
+		var known bool
+		if tokens, known = load(&b.cache, &b.cache.horizons, horizon); !known {
+			// The walk has a budget of its own, so that b's is the same whether the walk was cached or not.
+			walk := b.newBuilder(maxTokenSteps, errTooAmbiguous)
+			tokens = store(&b.cache, &b.cache.horizons, horizon, walk.walk(walk.seq(heads...), head != empty), 0)
+		}
 	}
-	return h.tokens
+	return tokens
 }
 
 // clamp forgets the counts of e that are too high for one token to reach.
@@ -70,25 +125,25 @@ func (b *builder) clamp(e *expr) *expr {
 var hashSeed = maphash.MakeSeed()
 
 // share returns the one copy of bits. Many states allow the same tokens.
-func (b *builder) share(bits []uint32) *tokenSet {
+func (c *Compiler) share(bits []uint32) *tokenSet {
 	hash := maphash.Bytes(hashSeed, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(bits))), 4*len(bits)))
 	set := &tokenSet{bits}
-	if known := store(&b.cache, &b.cache.bitSets, hash, set, 4*len(bits)); slices.Equal(known.bits, bits) {
+	if known := store(&c.cache, &c.cache.bitSets, hash, set, 4*len(bits)); slices.Equal(known.bits, bits) {
 		return known
 	}
 	return set
 }
 
 // withEnd returns tokens with the request's end tokens put in or taken out.
-func (b *builder) withEnd(tokens *tokenSet, r *request, canEnd bool) []uint32 {
+func (r *request) withEnd(tokens *tokenSet, canEnd bool) ([]uint32, error) {
 	key := endingKey{tokens, r.endKey, canEnd}
-	if mask, ok := load(&b.cache, &b.cache.endings, key); ok {
-		return mask
+	if mask, ok := load(&r.cache, &r.cache.endings, key); ok {
+		return mask, nil
 	}
 	mask := slices.Clone(tokens.bits)
 	for _, id := range r.end {
 		switch {
-		case id < 0 || int(id) >= len(b.vocabulary.spellings):
+		case id < 0 || int(id) >= len(r.vocabulary.spellings):
 		case canEnd:
 			mask[id/32] |= 1 << (id % 32)
 		default:
@@ -96,7 +151,7 @@ func (b *builder) withEnd(tokens *tokenSet, r *request, canEnd bool) []uint32 {
 		}
 	}
 	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
-		check(errNoToken)
+		return nil, errNoToken
 	}
-	return store(&b.cache, &b.cache.endings, key, b.share(mask).bits, 0)
+	return store(&r.cache, &r.cache.endings, key, r.share(mask).bits, len(r.endKey)), nil
 }

@@ -13,7 +13,7 @@ func feed(t testing.TB, s State, text string) State {
 	t.Helper()
 	for i := range len(text) {
 		var ok bool
-		if s, ok = s.Next(int32(text[i])); !ok {
+		if s, ok = s.next(int32(text[i])); !ok {
 			t.Fatalf("byte %d of %.80q is refused", i, text)
 		}
 	}
@@ -23,7 +23,7 @@ func feed(t testing.TB, s State, text string) State {
 func tokenOf(text string) int32 { return int32(slices.Index(testWords, text)) }
 
 func TestEndTokens(t *testing.T) {
-	g, err := newTestCompiler().Compile(Regex(`a[a\n]?`))
+	g, err := newTestCompiler().Compile(ctx, Regex(`a[a\n]?`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,10 +36,10 @@ func TestEndTokens(t *testing.T) {
 	if mask := checkedMask(t, s); !has(mask, endToken) || !has(mask, '\n') || !has(mask, 'a') || !s.CanEnd() || s.MustEnd() {
 		t.Error("after a, the text must be free to end or go on")
 	}
-	if s, _ = s.Next(endToken); has(checkedMask(t, s), 'a') || !s.MustEnd() {
+	if s, _ = s.next(endToken); has(checkedMask(t, s), 'a') || !s.MustEnd() {
 		t.Error("the text goes on after its end")
 	}
-	if _, err := feed(t, g.Start(nil), "aa").Mask(); !errors.Is(err, errNoToken) {
+	if _, err := feed(t, g.Start(nil), "aa").Mask(ctx); !errors.Is(err, errNoToken) {
 		t.Errorf("with no end token: %v", err)
 	}
 }
@@ -51,15 +51,15 @@ func TestSpecialTokens(t *testing.T) {
 			t.Errorf("%v allows a special token", spec)
 		}
 	}
-	if s, ok := feed(t, start(t, c, Literal("a[TOOL]b")), "a").Next(tool); !ok || !accepts(t, s, "b") {
+	if s, ok := feed(t, start(t, c, Literal("a[TOOL]b")), "a").next(tool); !ok || !accepts(t, s, "b") {
 		t.Error("a special token cannot spell part of a literal")
 	}
 
 	free := start(t, c, Triggered("[TOOL]", Choice("1")))
-	if s, ok := free.Next(call); !ok || !accepts(t, s, "b") {
+	if s, ok := free.next(call); !ok || !accepts(t, s, "b") {
 		t.Error("free text has no special tokens")
 	}
-	triggered, _ := free.Next(tool)
+	triggered, _ := free.next(tool)
 	for _, s := range []State{triggered, feed(t, free, "[TOOL]")} {
 		if accepts(t, s, "") || accepts(t, s, "b") || !accepts(t, s, "1b") {
 			t.Error("the trigger does not start its part")
@@ -68,8 +68,8 @@ func TestSpecialTokens(t *testing.T) {
 }
 
 func TestBytesThatNoTokenSpells(t *testing.T) {
-	c := NewCompiler(words{"a", "b", "<|end|>"}, 3)
-	g, err := c.Compile(Regex(`ac|b(b|c)`))
+	c := NewCompiler(words{"a", "b", "<|end|>"}, 3, Options{})
+	g, err := c.Compile(ctx, Regex(`ac|b(b|c)`))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,8 +81,8 @@ func TestBytesThatNoTokenSpells(t *testing.T) {
 // walks counts the masks that f has to work out from the vocabulary.
 func walks(c *Compiler, f func()) int {
 	count := func() (n int) {
-		for _, h := range c.cache.horizons {
-			if h.tokens != nil {
+		for _, tokens := range c.cache.horizons {
+			if tokens != nil {
 				n++
 			}
 		}
@@ -134,10 +134,10 @@ func TestWarmTokensAllocateNothing(t *testing.T) {
 	if allocations := testing.AllocsPerRun(10, func() {
 		s := first
 		for _, token := range tokens {
-			if _, err := s.Mask(); err != nil {
+			if _, err := s.Mask(ctx); err != nil {
 				t.Fatal(err)
 			}
-			s, _ = s.Next(token)
+			s, _ = s.next(token)
 		}
 	}); allocations != 0 {
 		t.Errorf("%v allocations", allocations)
@@ -146,7 +146,7 @@ func TestWarmTokensAllocateNothing(t *testing.T) {
 
 // A cache that is emptied all the time, under many goroutines, must change no answer.
 func TestConcurrentUseOfATinyCache(t *testing.T) {
-	const limit = 100_000
+	const limit = 50_000
 	roomy, tiny := newTestCompiler(), newTestCompiler()
 	tiny.cache.limit = limit
 	var group sync.WaitGroup
@@ -166,7 +166,7 @@ func TestConcurrentUseOfATinyCache(t *testing.T) {
 	}
 	group.Wait()
 	start(t, tiny, Choice("a"))
-	if tiny.cache.bytes > 2*limit || roomy.cache.bytes < 4*limit {
+	if tiny.cache.bytes > limit || roomy.cache.bytes < 4*limit {
 		t.Errorf("the tiny cache holds %d bytes, and the roomy one %d", tiny.cache.bytes, roomy.cache.bytes)
 	}
 }

@@ -11,7 +11,7 @@ func TestAFaultNamesItsPart(t *testing.T) {
 		t.Error("a name changed the language")
 	}
 	for _, bad := range []Spec{Regex("("), JSONSchema("false")} {
-		_, err := c.Compile(AnyOf(good, Named("bad", bad)))
+		_, err := c.Compile(ctx, AnyOf(good, Named("bad", bad)))
 		if part, ok := errors.AsType[*PartError](err); !ok || part.Name != "bad" {
 			t.Errorf("%v: got %v", bad, err)
 		}

@@ -50,7 +50,7 @@ func (b *builder) number(rule numberRule, integer bool) *expr {
 		name = fmt.Append(name, bound.limit, bound.upper, bound.exclusive)
 	}
 	b.spend(len(name) / 16)
-	return b.cached(string(name), func() *expr {
+	return b.once(string(name), func() *expr {
 		a := b.determinize(b.pattern(syntax, wholeText), false)
 		for _, bound := range rule.bounds {
 			a = b.intersect(a, b.within(bound.inclusive(integer), bound.upper))

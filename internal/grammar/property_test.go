@@ -37,7 +37,7 @@ func (m maker) allows(t *testing.T, s State, document string) bool {
 		if !has(plainMask(t, s), token) {
 			return false
 		}
-		s, _ = s.Next(token)
+		s, _ = s.next(token)
 		document = document[len(testWords[token]):]
 	}
 	return has(plainMask(t, s), endToken)
@@ -122,7 +122,7 @@ func TestMasksAllowJustTheValidDocuments(t *testing.T) {
 		m := newMaker(seed)
 		schema := m.schema(3, false)
 		validate := mustValidator(t, schema)
-		g, err := c.Compile(JSONSchema(schema))
+		g, err := c.Compile(ctx, JSONSchema(schema))
 		if err != nil && strings.Contains(err.Error(), `"oneOf" cannot be enforced`) {
 			continue
 		} else if err != nil && !strings.Contains(err.Error(), "no text") {
@@ -158,7 +158,7 @@ func TestNumbersKeepTheirBounds(t *testing.T) {
 		low, high, divisor := number(), number(), pick(m, "0.01", "0.05", "1.5", "1", "10")
 		lowKey, highKey := pick(m, "minimum", "exclusiveMinimum"), pick(m, "maximum", "exclusiveMaximum")
 		schema := fmt.Sprintf(`{%q:%s,%q:%s,"multipleOf":%s}`, lowKey, low, highKey, high, divisor)
-		g, err := c.Compile(JSONSchema(schema))
+		g, err := c.Compile(ctx, JSONSchema(schema))
 		exact := func(text string) *big.Rat { n, _ := new(big.Rat).SetString(text); return n }
 		for range 200 {
 			text := number()
@@ -197,7 +197,7 @@ func TestPatternsMatchAsJavaScriptsDo(t *testing.T) {
 		m := newMaker(seed)
 		pattern := m.pattern(3)
 		reference := javaScriptPattern{regexp2.MustCompile("^(?:"+pattern+")$", regexp2.ECMAScript)}
-		g, err := c.Compile(Regex(pattern))
+		g, err := c.Compile(ctx, Regex(pattern))
 		for _, text := range texts {
 			if got := err == nil && m.allows(t, g.Start([]int32{endToken}), text); got != reference.MatchString(text) {
 				t.Fatalf("%s allows %q: %v (%v)", pattern, text, got, err)
@@ -262,7 +262,7 @@ func (m maker) phrase(depth int, rules map[string]language) (string, func() lang
 func TestGrammarsMatchTheirLanguages(t *testing.T) {
 	// These grammars are wildly ambiguous, so a long token would be too much to follow.
 	short := slices.IndexFunc(testWords, func(text string) bool { return len(text) > 16 })
-	c, texts, compiled := NewCompiler(testWords[:short], len(testWords)), shortTexts("a", "é"), 0
+	c, texts, compiled := NewCompiler(testWords[:short], len(testWords), Options{}), shortTexts("a", "é"), 0
 	for seed := range 500 {
 		m := newMaker(seed)
 		source, rules, bodies := "", map[string]language{}, map[string]func() language{}
@@ -278,7 +278,7 @@ func TestGrammarsMatchTheirLanguages(t *testing.T) {
 				grown = grown || len(rules[name]) > before
 			}
 		}
-		g, err := c.Compile(EBNF(source))
+		g, err := c.Compile(ctx, EBNF(source))
 		if err != nil && strings.Contains(err.Error(), "come back to itself") {
 			continue
 		} else if err == nil {

@@ -1,11 +1,9 @@
 package grammar
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
-	"testing/synctest"
 )
 
 func lines(n int, format string) string {
@@ -72,7 +70,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{EBNF("root ::= " + strings.Repeat("(", 600)), "500 levels"},
 		{EBNF(`root ::= "a"` + strings.Repeat("?", 600)), "500 levels"},
 	} {
-		if _, err := c.Compile(refusal.spec); err == nil || !strings.Contains(err.Error(), refusal.want) {
+		if _, err := c.Compile(ctx, refusal.spec); err == nil || !strings.Contains(err.Error(), refusal.want) {
 			t.Errorf("%.100v: got %v, want %q", refusal.spec, err, refusal.want)
 		}
 	}
@@ -97,34 +95,11 @@ var hostile = map[string]Spec{
 func TestHostileSourcesRunOutOfSteps(t *testing.T) {
 	c := newTestCompiler()
 	for name, spec := range hostile {
-		err := c.build(maxCompileSteps/50, errTooComplex, func(b *builder) { b.spec(spec) })
+		err := (&call{Compiler: c, ctx: ctx, account: new(account)}).build(maxCompileSteps/50, errTooComplex, func(b *builder) { b.spec(spec) })
 		if err == nil || !strings.Contains(err.Error(), errTooComplex.Error()) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
-}
-
-func TestCompilesWaitTheirTurn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := newTestCompiler()
-		for range maxCompilesAtOnce {
-			c.compiling <- struct{}{}
-		}
-		ended := make(chan error, 2)
-		for _, spec := range []Spec{Regex("("), Regex("a")} {
-			go func() {
-				_, err := c.Compile(spec)
-				ended <- err
-			}()
-		}
-		if synctest.Wait(); len(ended) != 0 {
-			t.Error("a compile did not wait")
-		}
-		<-c.compiling
-		if synctest.Wait(); len(ended) != 2 {
-			t.Error("a compile kept its place")
-		}
-	})
 }
 
 func BenchmarkHostileSources(b *testing.B) {
@@ -132,7 +107,7 @@ func BenchmarkHostileSources(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if _, err := newTestCompiler().Compile(spec); err == nil {
+				if _, err := newTestCompiler().Compile(ctx, spec); err == nil {
 					b.Log("it compiles")
 				}
 			}
@@ -149,15 +124,4 @@ func TestDoublingDefinitionsAreCheap(t *testing.T) {
 	} {
 		checkedMask(t, feed(t, start(t, c, *spec), text))
 	}
-}
-
-func TestTooManyReadingsEndTheRequest(t *testing.T) {
-	s := start(t, newTestCompiler(), EBNF(`root ::= (("a"{1,90} "a"{2,80}){1,70} ("a" root "a"){0,60}){1,50}`))
-	for range 1000 {
-		if _, err := s.Mask(); errors.Is(err, errTooAmbiguous) {
-			return
-		}
-		s = feed(t, s, "a")
-	}
-	t.Error("the cost of a token has no bound")
 }

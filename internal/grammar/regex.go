@@ -31,7 +31,7 @@ func (b *builder) pattern(source string, where anchoring) automaton {
 		fail("%s: %.60q", problem.Code, problem.Expr)
 	}
 	b.spend(4 * expandedSize(re))
-	return b.regexAutomaton(re.Simplify(), where, true)
+	return b.prune(b.regexAutomaton(re.Simplify(), where, true))
 }
 
 var (

@@ -9,6 +9,8 @@ type rules struct {
 	*builder
 	defined   map[string]*rule
 	recursive []*rule
+	// lastID starts as a hash of the source, since a rule that leads back to itself cannot be hashed.
+	lastID exprID
 }
 
 type rule struct {
@@ -16,7 +18,15 @@ type rule struct {
 	body, draft *expr
 }
 
-func newRules(b *builder) *rules { return &rules{builder: b, defined: map[string]*rule{}} }
+func newRules(b *builder, kind Kind, source string) *rules {
+	b.spend(len(source) / 16) // for parsing it
+	return &rules{builder: b, defined: map[string]*rule{}, lastID: hashID([]byte(string(kind) + source))}
+}
+
+func (rs *rules) newID() exprID {
+	rs.lastID = rs.lastID.nth(0)
+	return rs.lastID
+}
 
 func (rs *rules) define(name string, build func() *expr) *expr {
 	r := rs.defined[name]
@@ -26,7 +36,7 @@ func (rs *rules) define(name string, build func() *expr) *expr {
 		rs.defined[name] = r
 		r.body = build()
 	case r.body == nil && r.draft == nil:
-		r.draft = &expr{shape: shape{op: opRule}, id: newID(), draft: true}
+		r.draft = &expr{op: opRule, id: rs.newID(), draft: true}
 		rs.recursive = append(rs.recursive, r)
 	}
 	if r.draft != nil && r.body != never {
@@ -51,7 +61,7 @@ func (rs *rules) link(root *expr) *expr {
 			body, known := rs.substitute(r.body, finished, memo), finished[r.draft]
 			if body != never && (known == never || known.first != body.first || known.nullable != body.nullable) {
 				changed = true
-				finished[r.draft] = &expr{shape: shape{op: opRule}, id: newID(), first: body.first, nullable: body.nullable}
+				finished[r.draft] = &expr{op: opRule, id: rs.newID(), first: body.first, nullable: body.nullable}
 			} else if body != never {
 				known.x = body
 			}

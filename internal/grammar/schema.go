@@ -230,7 +230,7 @@ func (c *schemaCompiler) text(t term) *expr {
 	}
 	name := fmt.Sprintf("text %v %q", length, patterns)
 	c.spend(len(name) / 16)
-	return c.cached(name, func() *expr { return c.machine(c.matching(patterns), c.jsonChar, length.least, length.most) })
+	return c.once(name, func() *expr { return c.machine(c.matching(patterns), c.jsonChar, length.least, length.most) })
 }
 
 func (c *schemaCompiler) matching(patterns []string) automaton {

@@ -95,14 +95,14 @@ func ramble(t testing.TB, s State, random *rand.Rand, maskOf func(testing.TB, St
 		if token == endToken {
 			return document, true
 		}
-		s, _ = s.Next(token)
+		s, _ = s.next(token)
 		document += testWords[token]
 	}
 	return document, false
 }
 
 func plainMask(t testing.TB, s State) []uint32 {
-	mask, err := s.Mask()
+	mask, err := s.Mask(ctx)
 	if err != nil {
 		t.Fatal(err)
 	}

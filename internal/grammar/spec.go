@@ -105,7 +105,7 @@ func (s Spec) size(depth int) int {
 }
 
 func (b *builder) satisfiable(s Spec) *expr {
-	e := b.cached(s.key(), func() *expr { return b.spec(s) })
+	e := b.once(s.key(), func() *expr { return b.spec(s) })
 	if e == never {
 		fail("no text that the model can write satisfies it")
 	}
@@ -118,7 +118,7 @@ func (b *builder) spec(s Spec) *expr {
 	}
 	parts := make([]*expr, len(s.Parts))
 	for i, part := range s.Parts {
-		parts[i] = b.cached(part.key(), func() *expr { return b.spec(part) })
+		parts[i] = b.once(part.key(), func() *expr { return b.spec(part) })
 	}
 	switch s.Kind {
 	case specSchema:

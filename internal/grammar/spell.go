@@ -18,7 +18,7 @@ var utf8Forms = []struct {
 // utf8 spells characters as themselves.
 func (b *builder) utf8(set runeSet) *expr {
 	b.spend(len(set))
-	return b.cached("utf8 "+set.key(), func() *expr {
+	return b.once("utf8 "+set.key(), func() *expr {
 		var forms []*expr
 		for tail, form := range utf8Forms {
 			forms = append(forms, b.numeral(set.and(anyChar).and(runeSet{form.span}), tail+1, 6, func(place int, digit rune) byteSet {

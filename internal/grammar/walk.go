@@ -7,7 +7,7 @@ type walker struct {
 	*builder
 	cut     bool // the expression is only the beginning of a state
 	states  []walkState
-	numbers map[walkState]int32
+	numbers map[walkKey]int32
 	next    [][256]int32 // by state and byte
 }
 
@@ -15,6 +15,14 @@ type walkState struct {
 	rest   *expr
 	passed bool // the token may have run past the cut already
 }
+
+type walkKey struct {
+	rest   exprID
+	passed bool
+}
+
+// nodesPerStep is how many nodes of a trie take as long as a step.
+const nodesPerStep = 32
 
 // The entries of walker.next that are no state.
 const (
@@ -25,7 +33,7 @@ const (
 
 // walk returns the tokens that e may begin with, or nil if e is cut too short to tell.
 func (b *builder) walk(e *expr, cut bool) *tokenSet {
-	w := &walker{builder: b, cut: cut, states: make([]walkState, 1, 8), numbers: map[walkState]int32{}, next: make([][256]int32, 1, 8)}
+	w := &walker{builder: b, cut: cut, states: make([]walkState, 1, 8), numbers: map[walkKey]int32{}, next: make([][256]int32, 1, 8)}
 	start := w.number(walkState{rest: e})
 	tokens, ok := w.run(b.vocabulary.other, start, nil)
 	if !ok {
@@ -48,7 +56,10 @@ func (b *builder) walk(e *expr, cut bool) *tokenSet {
 func (w *walker) run(t trie, start int32, tokens []int32) (_ []int32, ok bool) {
 	path := make([]int32, w.vocabulary.longest+1) // the state at each depth
 	path[0] = start
-	for i := 0; i < len(t); {
+	for i, visits := 0, 1; i < len(t); visits++ {
+		if visits%(16*nodesPerStep) == 0 {
+			w.spend(16)
+		}
 		node := &t[i]
 		to := w.next[path[node.depth]][node.label]
 		switch {
@@ -84,11 +95,12 @@ func (w *walker) explore(from int32, c byte) {
 }
 
 func (w *walker) number(state walkState) int32 {
-	n, ok := w.numbers[state]
+	key := walkKey{state.rest.id, state.passed}
+	n, ok := w.numbers[key]
 	if !ok {
-		w.spend(16)
+		w.spend(32)
 		n = int32(len(w.states))
-		w.numbers[state], w.states, w.next = n, append(w.states, state), append(w.next, [256]int32{})
+		w.numbers[key], w.states, w.next = n, append(w.states, state), append(w.next, [256]int32{})
 	}
 	return n
 }
@@ -103,7 +115,7 @@ func (b *builder) plainRun(e *expr, cut bool) (chars int, known bool) {
 	var follow func(e, char *expr)
 	follow = func(e, char *expr) {
 		if char == empty || e == never {
-			if !slices.Contains(next, e) {
+			if !slices.ContainsFunc(next, func(other *expr) bool { return same(e, other) }) {
 				next = append(next, e)
 			}
 			return
@@ -115,16 +127,15 @@ func (b *builder) plainRun(e *expr, cut bool) (chars int, known bool) {
 			follow(x.to, y.to)
 		}
 	}
-	plain := b.utf8(plainChars)
 	for level := []*expr{e}; chars < maxPlainChars; chars++ {
 		next = nil
 		for _, e := range level {
-			if follow(e, plain); len(next) > maxWidth {
+			if follow(e, b.plainChar); len(next) > maxWidth {
 				return 0, false
 			}
 		}
 		switch {
-		case slices.Equal(next, level):
+		case slices.EqualFunc(next, level, same):
 			return maxPlainChars, true
 		case !slices.Contains(next, never):
 			level = next

@@ -41,7 +41,7 @@ func walk(t *rapid.T, state grammar.State) (text []string, ended bool) {
 	for range 400 {
 		var allowed []int32
 		for token := range int32(len(vocabulary)) {
-			if _, ok := state.Next(token); ok {
+			if _, err := state.Next(t.Context(), token); err == nil {
 				allowed = append(allowed, token)
 			}
 		}
@@ -49,21 +49,21 @@ func walk(t *rapid.T, state grammar.State) (text []string, ended bool) {
 		if token == endToken {
 			return text, true
 		}
-		state, _ = state.Next(token)
+		state = must(state.Next(t.Context(), token))
 		text = append(text, vocabulary[token])
 	}
 	return text, false
 }
 
 func TestWhatAGuideAllowsParsesToValidCalls(t *testing.T) {
-	compiler, calls := grammar.NewCompiler(vocabulary, len(vocabulary)), 0
+	compiler, calls := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{}), 0
 	rapid.Check(t, func(t *rapid.T) {
 		plan := Plan{
 			syntax: rapid.SampledFrom(syntaxes).Draw(t, "syntax"), tools: guidedTools, brackets: think,
 			opened: rapid.Bool().Draw(t, "opened"), forced: rapid.Bool().Draw(t, "forced"), single: rapid.Bool().Draw(t, "single"),
 		}
 		answer := rapid.SampledFrom([]grammar.Spec{{}, grammar.Choice("yes")}).Draw(t, "answer")
-		text, ended := walk(t, must(compiler.Compile(plan.Guide(answer))).Start([]int32{endToken}))
+		text, ended := walk(t, must(compiler.Compile(t.Context(), plan.Guide(answer))).Start([]int32{endToken}))
 		if !ended {
 			t.Skip("too long")
 		}
@@ -84,13 +84,13 @@ func TestWhatAGuideAllowsParsesToValidCalls(t *testing.T) {
 }
 
 func TestAGuideAllowsWhatModelsWrite(t *testing.T) {
-	compiler := grammar.NewCompiler(vocabulary, len(vocabulary))
+	compiler := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{})
 	allows := func(spec grammar.Spec, text string) bool {
-		state, ok := must(compiler.Compile(spec)).Start([]int32{endToken}), true
-		for i := 0; i < len(text) && ok; i++ {
-			state, ok = state.Next(int32(slices.Index(vocabulary, text[i:i+1])))
+		state, err := must(compiler.Compile(t.Context(), spec)).Start([]int32{endToken}), error(nil)
+		for i := 0; i < len(text) && err == nil; i++ {
+			state, err = state.Next(t.Context(), int32(slices.Index(vocabulary, text[i:i+1])))
 		}
-		return ok && state.CanEnd()
+		return err == nil && state.CanEnd()
 	}
 	tools := append([]tool{{name: "loose", parameters: []byte(`{"properties": {}, "additionalProperties": false}`)}}, guidedTools...)
 	for _, s := range syntaxes {

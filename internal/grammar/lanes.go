@@ -1,0 +1,202 @@
+package grammar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Work that is not cached runs in lanes, from one for short pieces to one for the longest. A lane
+// runs one piece at a time. A piece that outgrows its lane is dropped, and starts again in the next,
+// so short pieces never wait behind long ones, and a piece that waits holds no memory.
+
+const (
+	// freeSteps is what a call may do before it needs a lane.
+	freeSteps = 1000
+	// sliceSteps lie between two looks at the context and the clock. They take about a millisecond.
+	sliceSteps = 4000
+
+	// cpuShare is the share of the cores that the first lane gets while the model runs. The other
+	// lanes get as much together.
+	cpuShare = 1.0 / 16
+	// burst is how long a lane can save up its share.
+	burst = 200 * time.Millisecond
+)
+
+// laneSteps is the longest piece of each lane.
+var laneSteps = [...]int{30_000, 300_000, math.MaxInt}
+
+// A lane gives turns by start-time fair queuing, so a guide that has used it least goes first.
+type lane struct {
+	pacer *pacer
+
+	mu      sync.Mutex
+	taken   bool
+	now     int // the virtual time, in steps
+	waiting []*turn
+}
+
+type turn struct {
+	start   int
+	granted chan struct{}
+}
+
+// An account is the virtual time, in each lane, at which a request's last turn ended.
+type account [len(laneSteps)]int
+
+func (c *Compiler) openLanes(modelRuns func() bool) {
+	cores := cpuShare * float64(runtime.GOMAXPROCS(0))
+	slow := &pacer{cores: cores, modelRuns: modelRuns}
+	for i := range c.lanes {
+		c.lanes[i].pacer = slow
+	}
+	c.lanes[0].pacer = &pacer{cores: cores, modelRuns: modelRuns}
+}
+
+// enter waits for a turn, and reports false if ctx ends first.
+func (l *lane) enter(ctx context.Context, lastEnd *int) bool {
+	l.mu.Lock()
+	t := &turn{max(l.now, *lastEnd), make(chan struct{})}
+	if l.waiting = append(l.waiting, t); !l.taken {
+		l.grant()
+	}
+	l.mu.Unlock()
+	select {
+	case <-t.granted:
+		return true
+	case <-ctx.Done():
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := slices.Index(l.waiting, t); i >= 0 {
+		l.waiting = slices.Delete(l.waiting, i, i+1)
+	} else {
+		l.grant()
+	}
+	return false
+}
+
+func (l *lane) leave(lastEnd *int, steps int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	*lastEnd = l.now + steps
+	l.grant()
+}
+
+func (l *lane) grant() {
+	if l.taken = len(l.waiting) > 0; l.taken {
+		first := slices.MinFunc(l.waiting, func(x, y *turn) int { return cmp.Compare(x.start, y.start) })
+		l.waiting = slices.DeleteFunc(l.waiting, func(t *turn) bool { return t == first })
+		l.now = max(l.now, first.start)
+		close(first.granted)
+	}
+}
+
+// A pacer holds work to a number of cores while the model runs.
+type pacer struct {
+	cores     float64
+	modelRuns func() bool // or nil
+
+	mu  sync.Mutex
+	due time.Time // when the work so far will have been earned
+}
+
+// charge counts time worked, and returns how long to rest before working again.
+func (p *pacer) charge(worked time.Duration) time.Duration {
+	if p.modelRuns == nil || !p.modelRuns() {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if earliest := time.Now().Add(-burst - worked); p.due.Before(earliest) {
+		p.due = earliest
+	}
+	p.due = p.due.Add(time.Duration(float64(worked) / p.cores))
+	return time.Until(p.due)
+}
+
+// A call is the work behind one Compile, Next or Mask.
+type call struct {
+	*Compiler
+	ctx     context.Context
+	account *account
+	spent   int // steps outside the lanes
+}
+
+// errOutgrown ends an attempt that is too long for its lane.
+var errOutgrown = errors.New("the work has outgrown its lane")
+
+// build runs a piece of work that fails with exhausted after so many steps. The piece may be started
+// several times, so it must leave nothing behind until it ends.
+func (c *call) build(steps int, exhausted error, piece func(*builder)) error {
+	run := func(a *attempt) { piece(a.newBuilder(steps, exhausted)) }
+	err := errOutgrown
+	if c.spent < freeSteps {
+		a := &attempt{call: c, limit: freeSteps - c.spent}
+		err = a.run(run)
+		c.spent += a.done
+	}
+	for i := 0; errors.Is(err, errOutgrown); i++ {
+		lane := &c.lanes[i]
+		if !lane.enter(c.ctx, &c.account[i]) {
+			return context.Cause(c.ctx)
+		}
+		err = func() error {
+			a := &attempt{call: c, limit: laneSteps[i], pacer: lane.pacer, resumed: time.Now()}
+			defer func() {
+				a.pacer.charge(time.Since(a.resumed))
+				lane.leave(&c.account[i], a.done)
+			}()
+			return a.run(run)
+		}()
+	}
+	return err
+}
+
+// An attempt is one try at a piece of work, in one lane or in none.
+type attempt struct {
+	*call
+	done, limit, pauseAt int    // steps
+	pacer                *pacer // or nil
+	resumed              time.Time
+}
+
+func (a *attempt) run(piece func(*attempt)) error {
+	defer func() { a.steps.Add(int64(a.done)) }()
+	return catch(func() {
+		a.pause()
+		piece(a)
+	})
+}
+
+func (a *attempt) count(steps int) {
+	if a.done += steps; a.done > a.pauseAt {
+		a.pause()
+	}
+}
+
+// pause ends an attempt that cannot go on, and otherwise rests for as long as its pacer says.
+func (a *attempt) pause() {
+	if a.done > a.limit {
+		a.done = a.limit // some steps are paid in advance, and these were never taken
+		panic(interruption{errOutgrown})
+	}
+	if a.pacer != nil {
+		if rest := a.pacer.charge(time.Since(a.resumed)); rest > 0 {
+			select {
+			case <-time.After(rest):
+			case <-a.ctx.Done():
+			}
+		}
+		a.resumed = time.Now()
+	}
+	if a.ctx.Err() != nil {
+		panic(interruption{context.Cause(a.ctx)})
+	}
+	a.pauseAt = min(a.done+sliceSteps, a.limit)
+}
