@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/rand"
-	"encoding/json"
 	"log/slog"
 	"net"
 	"net/http"
@@ -23,11 +22,14 @@ type Call struct {
 	server  *Server
 	control *http.ResponseController
 	status  int // 0 until the header is written
-	// pending holds the JSON that encoder has written and Flush has not sent.
-	pending   bytes.Buffer
-	encoder   *json.Encoder
+	// pending holds what Flush has yet to send.
+	pending bytes.Buffer
+	// cutShort says that a part of something has been sent, whose rest failed.
+	cutShort  bool
 	streaming bool
 	usage     Usage
+	// decodingBytes is charged to the call until its requests are submitted.
+	decodingBytes int64
 }
 
 var (
@@ -37,9 +39,9 @@ var (
 )
 
 func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http.Request) {
-	c := &Call{ResponseWriter: w, Request: r, ID: r.Header.Get("X-Request-Id"), Arrived: time.Now(), server: s, control: http.NewResponseController(w)}
-	c.encoder = json.NewEncoder(&c.pending)
-	c.encoder.SetEscapeHTML(false)
+	ctx, refund := s.Memory().Open(r.Context())
+	defer refund()
+	c := &Call{ResponseWriter: w, Request: r.WithContext(ctx), ID: r.Header.Get("X-Request-Id"), Arrived: time.Now(), server: s, control: http.NewResponseController(w)}
 	if !plausibleID.MatchString(c.ID) {
 		c.ID = rand.Text()
 	}
@@ -56,7 +58,9 @@ func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http
 		failure = AsError(err)
 		c.fail(api, failure)
 	}
-	c.record(api, failure)
+	if c.record(api, failure); c.cutShort {
+		panic(http.ErrAbortHandler) // or the client would take the part for the whole
+	}
 }
 
 // admit checks who calls, and holds the call's connection until release.
@@ -93,9 +97,10 @@ func (c *Call) fail(api *API, failure *Error) {
 		c.Header().Set("Retry-After", "1")
 	}
 	c.pending.Reset()
-	if c.streaming {
+	if c.streaming && !c.cutShort {
 		_ = cmp.Or(c.Event(body), c.Flush())
 	} else if c.status == 0 {
+		c.Header().Del("Content-Encoding") // of the answer that failed
 		_ = c.writeJSON(failure.Status, body)
 	}
 }

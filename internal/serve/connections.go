@@ -7,15 +7,21 @@ import (
 	"net/http"
 	"sync"
 	"syscall"
+
+	"github.com/aloft/aloft/internal/budget"
 )
 
 // maxConnections holds where the limit of descriptors is higher still.
 const maxConnections = 1 << 16
 
+// minConnections holds however little memory there is.
+const minConnections = 512
+
 // connections shares the process's descriptors among all ports. When they run out, a new connection
 // replaces the one that has been idle longest. Some are never busy, so a probe always gets through.
 type connections struct {
-	maxOpen, maxBusy int
+	limit  int
+	memory *budget.Budget
 
 	mu         sync.Mutex
 	open, busy int
@@ -32,9 +38,17 @@ func connectionLimit() int {
 	return int(min(files.Cur-min(files.Cur/4, 1024), maxConnections))
 }
 
-func newConnections(limit int) *connections {
-	return &connections{maxOpen: limit, maxBusy: limit - (limit+7)/8}
+func newConnections(limit int, memory *budget.Budget) *connections {
+	return &connections{limit: limit, memory: memory}
 }
+
+// maxOpen also bounds the buffers and goroutines of connections, which no request is charged for.
+func (cs *connections) maxOpen() int {
+	_, bytes := cs.memory.Usage()
+	return min(cs.limit, max(int(bytes/CallBytes), minConnections))
+}
+
+func (cs *connections) maxBusy() int { return cs.maxOpen() * 7 / 8 }
 
 // closeLongestIdle reports whether there was one to close.
 func (cs *connections) closeLongestIdle() bool {
@@ -70,7 +84,7 @@ func (l countedListener) Accept() (net.Conn, error) {
 	l.all.mu.Lock()
 	conn.idle = l.all.idle.PushBack(conn)
 	l.all.open++
-	over := l.all.open > l.all.maxOpen
+	over := l.all.open > l.all.maxOpen()
 	l.all.mu.Unlock()
 	if over {
 		l.all.closeLongestIdle()
@@ -130,7 +144,7 @@ func HoldConnection(local net.Addr) (release func(), err error) {
 	case c.closed:
 		return nil, errClientLeft
 	case c.requests > 0:
-	case c.all.busy >= c.all.maxBusy:
+	case c.all.busy >= c.all.maxBusy():
 		return nil, Refuse(http.StatusTooManyRequests, "too_many_connections", "%d connections have open requests, which is the limit", c.all.busy)
 	default:
 		c.all.idle.Remove(c.idle)

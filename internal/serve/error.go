@@ -6,11 +6,15 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/executor"
 )
 
 // StatusClientLeft is nginx's status for a request that nobody waits for any more.
 const StatusClientLeft = 499
+
+// MemoryInUse is the code of a refusal by the budget that a later try may not get.
+const MemoryInUse = "memory_in_use"
 
 var (
 	errLoading    = Refuse(http.StatusServiceUnavailable, "loading", "the model is still loading")
@@ -49,7 +53,12 @@ func AsError(err error) *Error {
 	if refusal, ok := errors.AsType[*executor.FieldError](err); ok {
 		return Invalid("invalid_value", refusal.Field, "%s", refusal.Problem)
 	}
+	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
+		return Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the request %v", tooLarge)
+	}
 	switch {
+	case errors.Is(err, budget.ErrFull):
+		return Refuse(http.StatusTooManyRequests, MemoryInUse, "%v: try again when other requests have ended", budget.ErrFull)
 	case errors.Is(err, executor.ErrQueueFull):
 		return Refuse(http.StatusTooManyRequests, "rate_limit_exceeded", "%v", err)
 	case errors.Is(err, executor.ErrClosed):

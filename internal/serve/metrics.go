@@ -27,6 +27,11 @@ type metrics struct {
 func newMetrics(s *Server) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	gauge := func(name, help string, value func() int64) {
+		promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	gauge("aloft_request_memory_bytes", "Host memory that requests are charged for.", func() int64 { used, _ := s.Memory().Usage(); return used })
+	gauge("aloft_request_memory_limit_bytes", "Host memory that requests may hold together.", func() int64 { _, limit := s.Memory().Usage(); return limit })
 	ofModel := prometheus.WrapRegistererWith(prometheus.Labels{"model": s.config.ModelName}, registry)
 	ofModel.MustRegister(engineCollector{s})
 	counter := func(in prometheus.Registerer, name, help string, labels ...string) *prometheus.CounterVec {
@@ -46,7 +51,7 @@ func newMetrics(s *Server) *metrics {
 		requestTime:   seconds("aloft_request_duration_seconds", "Time from a request's arrival to its last token."),
 	}
 	// An alert on a counter's rise misses the first, unless the counter starts at 0.
-	for _, code := range []string{"internal_error", "rate_limit_exceeded", "too_many_connections", "invalid_api_key", errClientLeft.Code} {
+	for _, code := range []string{"internal_error", "rate_limit_exceeded", MemoryInUse, "too_many_connections", "invalid_api_key", errClientLeft.Code} {
 		m.errors.WithLabelValues(code)
 	}
 	return m

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/aloft/aloft/internal/budget"
 )
 
 // Port is a listener and its protocol, which Run starts, drains and closes.
@@ -42,12 +44,20 @@ func (s *Server) Register(collector prometheus.Collector) { s.metrics.registry.M
 // TLS returns a copy of the configuration for a port to use, or nil for plain text.
 func (s *Server) TLS() *tls.Config { return s.tls.Clone() }
 
+// Memory is the budget that the server's calls share.
+func (s *Server) Memory() *budget.Budget { return s.config.Memory }
+
 // Log is the server's.
 func (s *Server) Log() *slog.Logger { return s.config.Log }
 
 // Handle does for a request of another transport what the server does for one of HTTP: it logs and
 // counts it, and survives a panic. The handler's Call has no response to write to.
 func (s *Server) Handle(ctx context.Context, route, client string, handler Handler) (err error) {
+	if budget.Of(ctx) == nil { // or the transport has charged for its message already
+		var refund func()
+		ctx, refund = s.Memory().Open(ctx)
+		defer refund()
+	}
 	request := (&http.Request{Pattern: route, RemoteAddr: client}).WithContext(ctx)
 	c := &Call{Request: request, ID: rand.Text(), Arrived: time.Now(), server: s}
 	defer func() {

@@ -1,9 +1,10 @@
 package serve
 
 import (
-	"bytes"
 	"cmp"
+	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -22,22 +23,67 @@ func (c *Call) WriteHeader(status int) {
 func (c *Call) JSON(value any) error { return c.writeJSON(http.StatusOK, value) }
 
 func (c *Call) writeJSON(status int, value any) error {
-	if err := c.encoder.Encode(value); err != nil {
+	return c.send(status, "application/json", func(w io.Writer) error { return writeLine(w, value) })
+}
+
+func writeLine(w io.Writer, value any) error {
+	if err := WriteJSON(w, value); err != nil {
 		return err
 	}
-	c.Header().Set("Content-Type", "application/json")
-	c.Header().Set("Content-Length", strconv.Itoa(c.pending.Len()))
-	c.WriteHeader(status)
+	_, err := w.Write([]byte{'\n'})
+	return err
+}
+
+// Send sends what write writes as the whole response. A short one gets a Content-Length, and a long
+// one leaves as it is written.
+func (c *Call) Send(contentType string, write func(io.Writer) error) error {
+	return c.send(http.StatusOK, contentType, write)
+}
+
+func (c *Call) send(status int, contentType string, write func(io.Writer) error) error {
+	c.Header().Set("Content-Type", contentType)
+	if err := c.encode(status, write); err != nil {
+		return err
+	}
+	if c.status == 0 {
+		c.Header().Set("Content-Length", strconv.Itoa(c.pending.Len()))
+		c.WriteHeader(status)
+	}
 	return c.Flush()
 }
 
-// Binary sends data as the whole response.
-func (c *Call) Binary(contentType string, data []byte) error {
-	c.Header().Set("Content-Type", contentType)
-	c.Header().Set("Content-Length", strconv.Itoa(len(data)))
-	c.WriteHeader(http.StatusOK)
-	c.pending = *bytes.NewBuffer(data)
-	return c.Flush()
+// maxPendingBytes is how much of a response waits in memory.
+const maxPendingBytes = 16 << 10
+
+// encode adds what write writes to the pending bytes, and flushes them whenever they are many.
+func (c *Call) encode(status int, write func(io.Writer) error) error {
+	w := &responseWriter{call: c, status: status}
+	err := write(w)
+	c.cutShort = c.cutShort || err != nil && w.flushed
+	return cmp.Or(w.err, err)
+}
+
+type responseWriter struct {
+	call    *Call
+	status  int
+	flushed bool
+	err     error
+}
+
+func (w *responseWriter) Write(data []byte) (n int, err error) {
+	c := w.call
+	for part := range slices.Chunk(data, maxPendingBytes) {
+		if c.pending.Write(part); c.pending.Len() >= maxPendingBytes {
+			if w.flushed = true; c.status == 0 {
+				c.WriteHeader(w.status)
+			}
+			if w.err = c.Flush(); w.err != nil {
+				return n, w.err
+			}
+		}
+		n += len(part)
+	}
+	return n, nil
 }
 
 // StartEvents begins a response of server-sent events.
@@ -53,7 +99,7 @@ func (c *Call) StartEvents() error {
 // Event adds an event of JSON to those that the next Flush sends.
 func (c *Call) Event(value any) error {
 	c.pending.WriteString("data: ")
-	err := c.encoder.Encode(value)
+	err := c.encode(http.StatusOK, func(w io.Writer) error { return writeLine(w, value) })
 	c.pending.WriteByte('\n')
 	return err
 }

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/aloft/aloft/internal/budget"
 )
 
 // Config says how to serve. Errors call the fields by the names of their flags.
@@ -37,6 +39,9 @@ type Config struct {
 	DrainDelay, DrainTimeout time.Duration
 	// StallTimeout is how long a step may take before the engine counts as dead.
 	StallTimeout time.Duration
+
+	// Memory is what calls are charged to. Nil is the process's budget.
+	Memory *budget.Budget
 
 	Log *slog.Logger
 }
@@ -75,6 +80,7 @@ type API struct {
 // New returns a server that has only the probes and the metrics.
 func New(config Config) (*Server, error) {
 	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	config.Memory = cmp.Or(config.Memory, budget.Process())
 	switch {
 	case config.DrainDelay < 0 || config.DrainTimeout < 0:
 		return nil, errors.New("--drain-delay and --drain-timeout cannot be negative")
@@ -83,7 +89,7 @@ func New(config Config) (*Server, error) {
 	case (config.TLSCert == "") != (config.TLSKey == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	s := &Server{config: config, mux: http.NewServeMux(), connections: newConnections(cmp.Or(config.MaxConnections, connectionLimit()))}
+	s := &Server{config: config, mux: http.NewServeMux(), connections: newConnections(cmp.Or(config.MaxConnections, connectionLimit()), config.Memory)}
 	for _, key := range config.Keys {
 		// A key from a secret's file often ends in a newline, which no header can hold.
 		if key = strings.TrimSpace(key); key == "" {

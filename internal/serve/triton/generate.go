@@ -12,7 +12,7 @@ import (
 )
 
 func (s *Service) generate(c *serve.Call, name, version string) error {
-	r := &Request{Model: name, Version: version}
+	r := &Request{Model: name, Version: version, streamsOut: true}
 	if err := s.readFlat(c, r); err != nil {
 		return err
 	}
@@ -21,7 +21,7 @@ func (s *Service) generate(c *serve.Call, name, version string) error {
 
 // generateStream starts its events with the first response, so that a refusal still has its status.
 func (s *Service) generateStream(c *serve.Call, name, version string) error {
-	r := &Request{Model: name, Version: version, Decoupled: true}
+	r := &Request{Model: name, Version: version, Decoupled: true, streamsOut: true}
 	if err := s.readFlat(c, r); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +24,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
 )
@@ -39,7 +41,8 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 	gate := &gate{server: s.server}
 	options := []grpc.ServerOption{
 		grpc.UnaryInterceptor(gate.unary), grpc.StreamInterceptor(gate.stream),
-		grpc.MaxRecvMsgSize(s.maxMessageBytes), grpc.MaxHeaderListSize(serve.MaxHeaderBytes), grpc.ConnectionTimeout(serve.HeaderTimeout),
+		grpc.MaxRecvMsgSize(maxControlBytes), grpc.StaticStreamWindowSize(windowBytes), grpc.StaticConnWindowSize(serve.MaxBodyBytes),
+		grpc.MaxHeaderListSize(serve.MaxHeaderBytes), grpc.ConnectionTimeout(serve.HeaderTimeout),
 		// The library would hang up on a client that pings more often than every five minutes.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 	}
@@ -48,7 +51,7 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 	}
 	server := grpc.NewServer(options...)
 	closing, stopTaking := context.WithCancel(context.Background())
-	inference.RegisterGRPCInferenceServiceServer(server, rpc{Service: s, closing: closing})
+	server.RegisterService(inferenceService(), rpc{Service: s, closing: closing})
 	grpc_health_v1.RegisterHealthServer(server, health{server: s.server})
 	reflection.Register(server)
 
@@ -76,6 +79,18 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 			}
 		},
 	})
+}
+
+// inferenceService has ModelInfer as a stream, which is the same on the wire, so that its handler reads
+// the request itself and lasts until the response has left.
+func inferenceService() *grpc.ServiceDesc {
+	service := inference.GRPCInferenceService_ServiceDesc
+	service.Methods = slices.DeleteFunc(slices.Clone(service.Methods), func(m grpc.MethodDesc) bool { return m.MethodName == "ModelInfer" })
+	service.Streams = append(slices.Clone(service.Streams), grpc.StreamDesc{
+		StreamName: "ModelInfer", ServerStreams: true,
+		Handler: func(service any, transport grpc.ServerStream) error { return service.(rpc).inferOnce(transport) },
+	})
+	return &service
 }
 
 // gate is what every call passes: it checks the key, logs a refusal, ties the call to the server's life and gives errors their codes.
@@ -117,7 +132,16 @@ func (g *gate) unary(ctx context.Context, request any, info *grpc.UnaryServerInf
 }
 
 func (g *gate) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return g.pass(stream.Context(), info.FullMethod, false, func(ctx context.Context) error { return handler(service, gatedStream{stream, ctx}) })
+	return g.pass(stream.Context(), info.FullMethod, false, func(ctx context.Context) error {
+		// A connection can open any number of streams. Each of their messages has an account of its own.
+		own, refund := g.server.Memory().Open(ctx)
+		defer refund()
+		if err := budget.Charge(own, serve.CallBytes); err != nil {
+			client, _ := peer.FromContext(ctx)
+			return g.server.Handle(ctx, info.FullMethod, client.Addr.String(), func(*serve.Call) error { return err })
+		}
+		return handler(service, gatedStream{stream, ctx})
+	})
 }
 
 type gatedStream struct {
@@ -134,6 +158,7 @@ func header(ctx context.Context, name string) string {
 var codesByStatus = map[int]codes.Code{
 	http.StatusUnauthorized: codes.Unauthenticated, http.StatusNotFound: codes.NotFound, serve.StatusClientLeft: codes.Canceled,
 	http.StatusInternalServerError: codes.Internal, http.StatusNotImplemented: codes.Unimplemented, http.StatusServiceUnavailable: codes.Unavailable,
+	http.StatusTooManyRequests: codes.Unavailable, http.StatusRequestEntityTooLarge: codes.ResourceExhausted,
 }
 
 func asStatus(err error) error {

@@ -12,7 +12,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
@@ -24,12 +27,24 @@ const maxStreamRequests = 2 * serve.DefaultQueueSize
 
 var errClosing = serve.Refuse(http.StatusServiceUnavailable, "draining", "the server is stopping, and takes no more requests on this stream")
 
-func (s rpc) ModelInfer(ctx context.Context, message *inference.ModelInferRequest) (response *inference.ModelInferResponse, err error) {
-	err = s.infer(ctx, message, &Request{}, func(outputs []tensor.Tensor, _ bool) error {
-		response, err = responseTo(message, outputs)
+// inferOnce is ModelInfer.
+func (s rpc) inferOnce(transport grpc.ServerStream) error {
+	ctx, end := context.WithCancelCause(transport.Context())
+	defer end(nil)
+	message, err := s.receive(ctx)
+	if errors.Is(err, io.EOF) {
+		return status.Error(codes.Internal, "the call has no request")
+	} else if err != nil {
 		return err
+	}
+	stream := s.newStream(transport, end)
+	return s.infer(message, &Request{}, func(outputs []tensor.Tensor, _ bool) error {
+		response, err := responseTo(message, outputs)
+		if err != nil {
+			return err
+		}
+		return stream.write(response)
 	})
-	return response, err
 }
 
 // ModelStreamInfer runs a stream's requests side by side. They finish even if the client has closed
@@ -39,25 +54,24 @@ func (s rpc) ModelStreamInfer(transport inference.GRPCInferenceService_ModelStre
 	open.SetLimit(maxStreamRequests)
 	ctx, end := context.WithCancelCause(transport.Context())
 	defer end(nil)
-	stream := &stream{transport: transport, writeTimeout: s.writeTimeout, unread: time.AfterFunc(s.writeTimeout, func() { end(context.Canceled) })}
-	stream.unread.Stop()
+	stream := s.newStream(transport, end)
 	failWithStatus := strings.EqualFold(header(ctx, "triton_grpc_error"), "true")
 	closing, finished := s.closing.Done(), make(chan error, 1)
-	for messages := receive(ctx, transport, end); ; {
+	for messages := s.receiveAll(ctx, end); ; {
 		select {
 		case message, more := <-messages:
 			if !more {
 				return errors.Join(open.Wait(), context.Cause(ctx))
 			}
 			if closing == nil { // at once and not by a status, so that the client can go elsewhere and lose nothing
-				stream.report(message, s.infer(ctx, message, &Request{late: true}, stream.sender(message)))
+				stream.report(message, s.infer(message, &Request{late: true}, stream.sender(message)))
 				continue
 			}
 			// Waiting keeps the requests in order, so that a stop cannot overtake what it is to stop.
 			queued, signal := context.WithCancel(ctx)
 			open.Go(func() error {
 				defer signal()
-				if err := s.infer(ctx, message, &Request{Decoupled: true, Queued: signal}, stream.sender(message)); err != nil && failWithStatus {
+				if err := s.infer(message, &Request{Decoupled: true, Queued: signal}, stream.sender(message)); err != nil && failWithStatus {
 					end(err)
 				} else {
 					stream.report(message, err)
@@ -76,38 +90,45 @@ func (s rpc) ModelStreamInfer(transport inference.GRPCInferenceService_ModelStre
 	}
 }
 
-// receive reads in a goroutine, since only the end of the call interrupts a read.
-func receive(ctx context.Context, transport inference.GRPCInferenceService_ModelStreamInferServer, end func(error)) <-chan *inference.ModelInferRequest {
-	messages := make(chan *inference.ModelInferRequest)
+// receiveAll reads in a goroutine, since only the end of the call interrupts a read.
+func (s rpc) receiveAll(ctx context.Context, end func(error)) <-chan *incoming {
+	messages := make(chan *incoming)
 	go func() {
 		defer close(messages)
 		for ctx.Err() == nil {
-			message, err := transport.Recv()
+			message, err := s.receive(ctx)
 			if err != nil {
 				if !errors.Is(err, io.EOF) {
-					end(context.Canceled) // gRPC has told the client why
+					end(err)
 				}
 				return
 			}
 			select {
 			case messages <- message:
 			case <-ctx.Done():
+				message.release()
 			}
 		}
 	}()
 	return messages
 }
 
-// stream is the sending half of a ModelStreamInfer call.
+// stream is the sending half of a call.
 type stream struct {
 	sending      sync.Mutex
-	transport    inference.GRPCInferenceService_ModelStreamInferServer
+	transport    grpc.ServerStream
 	writeTimeout time.Duration
 	// unread runs during a write. It cancels the requests of a client that has stopped reading, which would hold up an unload.
 	unread *time.Timer
 }
 
-func (s *stream) sender(message *inference.ModelInferRequest) func([]tensor.Tensor, bool) error {
+func (s rpc) newStream(transport grpc.ServerStream, end func(error)) *stream {
+	unread := time.AfterFunc(s.writeTimeout, func() { end(context.Canceled) })
+	unread.Stop()
+	return &stream{transport: transport, writeTimeout: s.writeTimeout, unread: unread}
+}
+
+func (s *stream) sender(message *incoming) func([]tensor.Tensor, bool) error {
 	return func(outputs []tensor.Tensor, final bool) error {
 		response, err := responseTo(message, outputs)
 		if err != nil {
@@ -118,7 +139,7 @@ func (s *stream) sender(message *inference.ModelInferRequest) func([]tensor.Tens
 }
 
 // report tells the client of a request's error, if it has one.
-func (s *stream) report(message *inference.ModelInferRequest, err error) {
+func (s *stream) report(message *incoming, err error) {
 	if err == nil {
 		return
 	}
@@ -130,23 +151,38 @@ func (s *stream) send(response *inference.ModelInferResponse, final bool, failur
 	response.Parameters = map[string]*inference.InferParameter{
 		"triton_final_response": {ParameterChoice: &inference.InferParameter_BoolParam{BoolParam: final}},
 	}
+	return s.write(&inference.ModelStreamInferResponse{InferResponse: response, ErrorMessage: failure})
+}
+
+// write returns when all but a little of a message has left, so its request is charged for it until then.
+func (s *stream) write(message proto.Message) error {
 	s.sending.Lock()
 	defer s.sending.Unlock()
 	s.unread.Reset(s.writeTimeout)
 	defer s.unread.Stop()
-	if s.transport.Send(&inference.ModelStreamInferResponse{InferResponse: response, ErrorMessage: failure}) != nil {
+	long := proto.Size(message) > windowBytes
+	err := s.transport.SendMsg(message)
+	if err == nil && long {
+		// SendMsg only queues a message, but first waits for those before it. This one has no bytes at all.
+		err = s.transport.SendMsg(&grpc.PreparedMsg{})
+	}
+	if err != nil {
 		return context.Canceled
 	}
 	return nil
 }
 
-// infer completes a request from a message, and answers it.
-func (s rpc) infer(ctx context.Context, message *inference.ModelInferRequest, r *Request, send func([]tensor.Tensor, bool) error) error {
-	ctx, cancel := context.WithCancel(ctx) // which ends the other rows if one is refused
+// infer completes a request from a message, answers it, and refunds its account.
+func (s rpc) infer(message *incoming, r *Request, send func([]tensor.Tensor, bool) error) error {
+	defer message.release()
+	ctx, cancel := context.WithCancel(message.ctx) // which ends the rows if the answer fails
 	defer cancel()
 	method, _ := grpc.Method(ctx)
 	client, _ := peer.FromContext(ctx)
 	return s.server.Handle(ctx, method, client.Addr.String(), func(c *serve.Call) error {
+		if message.refusal != nil {
+			return serve.AsError(message.refusal)
+		}
 		release, err := serve.HoldConnection(client.LocalAddr)
 		if err != nil {
 			return err
@@ -199,7 +235,7 @@ func setContents(t *tensor.Tensor, contents *inference.InferTensorContents) erro
 	return nil
 }
 
-func responseTo(message *inference.ModelInferRequest, outputs []tensor.Tensor) (*inference.ModelInferResponse, error) {
+func responseTo(message *incoming, outputs []tensor.Tensor) (*inference.ModelInferResponse, error) {
 	response := &inference.ModelInferResponse{ModelName: message.ModelName, ModelVersion: version, Id: message.Id}
 	for _, t := range outputs {
 		data, err := t.AppendBinary(nil)

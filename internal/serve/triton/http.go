@@ -106,11 +106,11 @@ func readJSON(c *serve.Call, value any) error {
 	if err != nil || len(bytes.TrimSpace(body)) == 0 {
 		return err
 	}
-	return decodeJSON(body, value)
+	return decodeJSON(c, body, value)
 }
 
-func decodeJSON(body []byte, value any) error {
-	text, err := serve.JSONText(body)
+func decodeJSON(c *serve.Call, body []byte, value any) error {
+	text, err := c.JSONText(body)
 	if err != nil {
 		return err
 	}

@@ -8,12 +8,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net/http"
 	"strconv"
 	"strings"
 
 	"google.golang.org/grpc/encoding"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
@@ -54,14 +54,14 @@ func (s *Service) inferHTTP(c *serve.Call, name, version string) error {
 		return err
 	}
 	var wire inferRequest
-	r := &Request{Model: name, Version: version}
-	if err := s.decodeInfer(r, &wire, body, c.Request.Header.Get(jsonLength)); err != nil {
+	r := &Request{Model: name, Version: version, streamsOut: true}
+	if err := s.decodeInfer(c, r, &wire, body, c.Request.Header.Get(jsonLength)); err != nil {
 		return err
 	}
 	return s.Infer(c, r, func(outputs []tensor.Tensor, _ bool) error { return wire.answer(c, name, outputs) })
 }
 
-func (s *Service) decodeInfer(r *Request, wire *inferRequest, body []byte, length string) error {
+func (s *Service) decodeInfer(c *serve.Call, r *Request, wire *inferRequest, body []byte, length string) error {
 	end, err := strconv.Atoi(cmp.Or(length, strconv.Itoa(len(body))))
 	if err != nil || end < 0 || end > len(body) {
 		return serve.Invalid("invalid_value", jsonLength, "is %.40q, and the body has %d bytes", length, len(body))
@@ -69,7 +69,7 @@ func (s *Service) decodeInfer(r *Request, wire *inferRequest, body []byte, lengt
 	if end > serve.MaxBodyBytes { // only binary tensors may take more
 		return serve.TooLarge(serve.MaxBodyBytes)
 	}
-	if err := decodeJSON(body[:end], wire); err != nil {
+	if err := decodeJSON(c, body[:end], wire); err != nil {
 		return err
 	}
 	binary := bytes.NewBuffer(body[end:])
@@ -107,30 +107,46 @@ func (r *inferRequest) wantsBinary(name string) bool {
 	return r.Parameters.Binary
 }
 
-func (r *inferRequest) answer(c *serve.Call, model string, outputs []tensor.Tensor) (err error) {
+func (r *inferRequest) answer(c *serve.Call, model string, outputs []tensor.Tensor) error {
 	response := inferResponse{Model: model, Version: version, ID: r.ID, Outputs: []wireTensor[any]{}}
-	var binary []byte
-	contentType := "application/json"
+	var binary []tensor.Tensor
 	for _, t := range outputs {
 		out := wireTensor[any]{Name: t.Name, Type: t.Type, Shape: t.Shape}
-		if start := len(binary); r.wantsBinary(t.Name) {
-			if binary, err = t.AppendBinary(binary); err != nil {
-				return err
-			}
-			out.Parameters.Size, contentType = new(len(binary)-start), "application/octet-stream"
+		if r.wantsBinary(t.Name) {
+			out.Parameters.Size, binary = new(t.BinarySize()), append(binary, t)
 		} else {
 			out.Data = jsonArray(t)
 		}
 		response.Outputs = append(response.Outputs, out)
 	}
-	text, err := json.Marshal(response)
-	if err != nil {
-		return err
+	contentType := "application/json"
+	if binary != nil {
+		// The length of the JSON goes in a header, and the text may be too long to keep until then.
+		var length byteCount
+		if err := serve.WriteJSON(&length, &response); err != nil {
+			return err
+		}
+		c.Header().Set(jsonLength, strconv.Itoa(int(length)))
+		contentType = "application/octet-stream"
 	}
-	if contentType != "application/json" {
-		c.Header().Set(jsonLength, strconv.Itoa(len(text)))
-	}
-	return writeBody(c, contentType, append(text, binary...))
+	return writeBody(c, contentType, func(w io.Writer) error {
+		if err := serve.WriteJSON(w, &response); err != nil {
+			return err
+		}
+		for _, t := range binary {
+			if err := t.WriteBinary(w); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+type byteCount int
+
+func (n *byteCount) Write(data []byte) (int, error) {
+	*n += byteCount(len(data))
+	return len(data), nil
 }
 
 // jsonArray keeps an empty tensor from being null.
@@ -159,35 +175,30 @@ func readBody(c *serve.Call, limit int) ([]byte, error) {
 		return nil, serve.Invalid("invalid_value", "Content-Encoding", "is %.40q, and must be gzip or deflate", name)
 	}
 	if err == nil {
-		body, err = io.ReadAll(io.LimitReader(expanded, int64(limit)+1))
+		body, err = serve.ReadAll(c.Request.Context(), expanded, -1, limit)
 	}
 	if err != nil {
-		return nil, serve.Refuse(http.StatusBadRequest, "invalid_value", "the body cannot be decompressed: %v", err)
-	}
-	if len(body) > limit {
-		return nil, serve.TooLarge(limit)
+		return nil, serve.Unreadable(err, "invalid_value", "the body cannot be decompressed")
 	}
 	return body, nil
 }
 
+// compressorBytes is the state of one of Go's deflate writers.
+const compressorBytes = 1 << 20
+
 // writeBody compresses for a client that accepts exactly one of the two encodings, as Triton's do.
-func writeBody(c *serve.Call, contentType string, body []byte) error {
+func writeBody(c *serve.Call, contentType string, write func(io.Writer) error) error {
 	name := c.Request.Header.Get("Accept-Encoding")
 	compressor := encoding.GetCompressor(name)
-	if compressor == nil {
-		return c.Binary(contentType, body)
-	}
-	var compressed bytes.Buffer
-	w, err := compressor.Compress(&compressed)
-	if err != nil {
-		return err
-	}
-	if _, err := w.Write(body); err != nil {
-		return err
-	}
-	if err := w.Close(); err != nil {
-		return err
+	if compressor == nil || budget.Charge(c.Request.Context(), compressorBytes) != nil { // the client accepts plain text too
+		return c.Send(contentType, write)
 	}
 	c.Header().Set("Content-Encoding", name)
-	return c.Binary(contentType, compressed.Bytes())
+	return c.Send(contentType, func(w io.Writer) error {
+		compressed, err := compressor.Compress(w)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(write(compressed), compressed.Close())
+	})
 }

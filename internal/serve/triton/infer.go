@@ -25,6 +25,8 @@ type Request struct {
 	Queued func()
 	// late came after the port had closed, when only a stop is still heard.
 	late bool
+	// streamsOut is for a transport that writes tensors as it encodes them.
+	streamsOut bool
 }
 
 // Infer answers a request through send. Its errors are *serve.Error.
@@ -66,7 +68,11 @@ func (s *Service) answer(c *serve.Call, p *pipeline, r *Request, send trtllm.Sen
 	if err != nil {
 		return err
 	}
-	if done.rows = batch.Len(); !p.Generates() {
+	done.rows = batch.Len()
+	if err := batch.ChargeAnswer(c.Request.Context(), r.streamsOut); err != nil {
+		return err
+	}
+	if !p.Generates() {
 		return send(batch.Process(), true)
 	}
 	if batch.Streams() && !r.Decoupled {

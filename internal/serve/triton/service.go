@@ -133,7 +133,7 @@ func (s *Service) ready(name, wantedVersion string) error {
 // inProtocol gives an error the status that Triton would.
 func inProtocol(err error) *serve.Error {
 	failure := *serve.AsError(err)
-	if failure.Status == http.StatusTooManyRequests {
+	if failure.Status == http.StatusTooManyRequests && failure.Code != serve.MemoryInUse { // which Triton does not have
 		failure.Status = http.StatusServiceUnavailable
 	}
 	if errors.Is(err, context.DeadlineExceeded) {

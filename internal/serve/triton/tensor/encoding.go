@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/x448/float16"
 )
@@ -52,16 +53,41 @@ func (t *Tensor) unknownType() error {
 	return fmt.Errorf("has the datatype %.16q, which no input has", t.Type)
 }
 
-// AppendBinary appends the values in little-endian order, and each string after its length.
+// WriteBinary writes the values in little-endian order, and each string after its length.
+func (t Tensor) WriteBinary(w io.Writer) (err error) {
+	switch values := t.Values.(type) {
+	case Rows:
+		return values.writeBinary(w)
+	case []string:
+		var data []byte
+		for _, text := range values {
+			data = append(binary.LittleEndian.AppendUint32(data, uint32(len(text))), text...)
+		}
+		_, err = w.Write(data)
+		return err
+	}
+	return binary.Write(w, binary.LittleEndian, t.Values)
+}
+
+// BinarySize is how many bytes WriteBinary writes.
+func (t Tensor) BinarySize() (size int) {
+	switch values := t.Values.(type) {
+	case Rows:
+		return 4 * t.Len()
+	case []string:
+		for _, text := range values {
+			size += 4 + len(text)
+		}
+		return size
+	}
+	return binary.Size(t.Values)
+}
+
+// AppendBinary appends what WriteBinary writes.
 func (t Tensor) AppendBinary(data []byte) ([]byte, error) {
-	texts, isText := t.Values.([]string)
-	if !isText {
-		return binary.Append(data, binary.LittleEndian, t.Values)
-	}
-	for _, text := range texts {
-		data = append(binary.LittleEndian.AppendUint32(data, uint32(len(text))), text...)
-	}
-	return data, nil
+	buffer := bytes.NewBuffer(slices.Grow(data, t.BinarySize()))
+	err := t.WriteBinary(buffer)
+	return buffer.Bytes(), err
 }
 
 func fixedWidth[T Element](data []byte, count int) (any, error) {

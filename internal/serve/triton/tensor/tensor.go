@@ -42,7 +42,7 @@ type Tensor struct {
 	Name  string
 	Type  Type
 	Shape []int64
-	// Values is a slice of the Type's Element.
+	// Values is a slice of the Type's Element, or Rows.
 	Values any
 }
 
@@ -65,7 +65,12 @@ func Count(shape []int64) (int, error) {
 }
 
 // Len is the number of values.
-func (t Tensor) Len() int { return reflect.ValueOf(t.Values).Len() }
+func (t Tensor) Len() int {
+	if rows, ok := t.Values.(Rows); ok {
+		return len(rows) * int(t.Shape[len(t.Shape)-1])
+	}
+	return reflect.ValueOf(t.Values).Len()
+}
 
 // At returns a value by its place in row-major order.
 func (t Tensor) At(i int) any { return reflect.ValueOf(t.Values).Index(i).Interface() }
@@ -94,6 +99,13 @@ func Matrix[T Element](rows ...[]T) Tensor {
 // Stack joins one or more numeric tensors of one rank along a new first dimension. Where their
 // shapes differ it pads them with -1.
 func Stack(parts ...Tensor) Tensor {
+	if _, ok := parts[0].Values.(Rows); ok {
+		return stackRows(parts)
+	}
+	return stack(parts, -1)
+}
+
+func stack(parts []Tensor, padding any) Tensor {
 	shape := append([]int64{int64(len(parts))}, parts[0].Shape...)
 	if len(parts) == 1 {
 		return Tensor{Shape: shape, Values: parts[0].Values}
@@ -106,9 +118,8 @@ func Stack(parts ...Tensor) Tensor {
 		size *= int(shape[d+1])
 	}
 	values := reflect.MakeSlice(reflect.TypeOf(parts[0].Values), size, size)
-	padding := reflect.ValueOf(-1).Convert(values.Type().Elem())
 	if size > 0 {
-		values.Index(0).Set(padding)
+		values.Index(0).Set(reflect.ValueOf(padding).Convert(values.Type().Elem()))
 	}
 	for done := 1; done < size; done *= 2 { // since reflection is slow on single values
 		reflect.Copy(values.Slice(done, size), values.Slice(0, done))

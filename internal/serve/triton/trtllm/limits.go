@@ -1,6 +1,12 @@
 package trtllm
 
-import "github.com/aloft/aloft/internal/executor"
+import (
+	"context"
+	"errors"
+
+	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/executor"
+)
 
 // The engine's limits hold for each row, and these for all rows together. docs/triton.md lists them.
 const (
@@ -15,37 +21,77 @@ func (b *Batch) checkSize() error {
 	if b.model.Kind == Postprocessing {
 		return nil
 	}
-	sequences, pieces := 0, 0
+	sequences := 0
 	for _, r := range b.rows {
 		sequences += max(r.N, r.Width, 1)
-		pieces += r.sequences()
 	}
 	if sequences > maxSequences {
 		return invalid("the request", "asks for %d sequences in all, and the most is %d", sequences, maxSequences)
 	}
-	limit, width := maxAnswerBytes, (*row).generatedValues
+	limit := maxAnswerBytes
 	if b.model.Kind == Preprocessing {
-		limit, width = maxPreprocessedBytes, (*row).preprocessedValues
+		limit = maxPreprocessedBytes
 	}
-	if size := 4 * pieces * b.longest(width); size > limit {
-		return invalid("the request", "could have an answer of %d MiB, which is over the limit of %d MiB: ask for fewer or shorter rows", size>>20, limit>>20)
+	if built, logits := b.answerBytes(); built+logits > limit {
+		return invalid("the request", "could have an answer of %d MiB, which is over the limit of %d MiB: ask for fewer or shorter rows", (built+logits)>>20, limit>>20)
 	}
 	return nil
 }
 
-// generatedValues is about the most that one of the row's pieces can hold.
-func (r *row) generatedValues() int {
-	info, beams := &r.batch.engine.Info, max(r.Width, 1)
-	prompt := min(len(r.Prompt), info.MaxSeqLen) // the engine refuses a longer one, and says why
-	output := max(min(*r.MaxTokens, info.MaxSeqLen-prompt), 0)
-	values := beams * (prompt + output)
+const (
+	// builtCopies is how often a tensor exists while it is built: in rows, stacked, and as text.
+	builtCopies = 4
+	// messageCopies is how often it does in a transport that sends whole messages: as bytes, in the message, and compressed.
+	messageCopies = 3
+)
+
+// ChargeAnswer charges the account in ctx for the answer's tensors, beside the engine's results. Logits
+// stay in the engine's rows, so they cost nothing more where the transport streams them out.
+func (b *Batch) ChargeAnswer(ctx context.Context, streamsOut bool) error {
+	built, logits := b.answerBytes()
+	bytes := builtCopies * built
+	if !streamsOut {
+		bytes += messageCopies * (built + logits)
+	}
+	err := budget.Charge(ctx, int64(bytes))
+	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
+		return invalid("the request", "%v: ask for fewer or shorter rows", tooLarge)
+	}
+	return err
+}
+
+// answerBytes is about the most that the answer's tensors can hold, with each row as long as the longest.
+func (b *Batch) answerBytes() (built, logits int) {
+	pieces := 0
+	for _, r := range b.rows {
+		pieces += r.sequences()
+	}
+	switch b.model.Kind {
+	case Postprocessing:
+		return 0, 0 // its texts exist already
+	case Preprocessing:
+		return 4 * pieces * b.longest((*row).preprocessedValues), 0
+	}
+	tokens := b.longest(func(r *row) int { prompt, output := r.lengths(); return max(r.Width, 1) * (prompt + output) })
+	return 4 * pieces * tokens, 4 * pieces * b.longest((*row).logitRows) * b.engine.Info.Vocab
+}
+
+func (r *row) lengths() (prompt, output int) {
+	limit := r.batch.engine.Info.MaxSeqLen
+	prompt = min(len(r.Prompt), limit) // the engine refuses a longer one, and says why
+	return prompt, max(min(*r.MaxTokens, limit-prompt), 0)
+}
+
+// logitRows counts those in one of the row's pieces.
+func (r *row) logitRows() (rows int) {
+	prompt, output := r.lengths()
 	if r.PromptLogits {
-		values += prompt * info.Vocab
+		rows += prompt
 	}
 	if r.Logits {
-		values += beams * output * info.Vocab
+		rows += max(r.Width, 1) * output
 	}
-	return values
+	return rows
 }
 
 func (r *row) preprocessedValues() int {

@@ -31,9 +31,9 @@ var outputs = []output{
 	{both("cum_log_probs"), scored, perBeam(func(_ *piece, o *engine.Output) float32 { return float32(max(o.CumLogProb, -math.MaxFloat32)) })},
 	{both("output_log_probs"), scored, perToken(func(_ *piece, o *engine.Output) []float32 { return o.LogProbs })},
 	{both("context_logits"), func(p *piece) bool { return p.promptLogits != nil }, encoding{tensor.FP32, []int64{-1, -1},
-		func(p *piece) tensor.Tensor { return tensor.Matrix(p.promptLogits...) }}},
+		func(p *piece) tensor.Tensor { return tensor.SharedMatrix(p.promptLogits) }}},
 	{both("generation_logits"), func(p *piece) bool { return p.Logits }, encoding{tensor.FP32, []int64{-1, -1, -1}, func(p *piece) tensor.Tensor {
-		return tensor.Stack(each(p, func(_ *piece, o *engine.Output) tensor.Tensor { return tensor.Matrix(o.Logits...) })...)
+		return tensor.Stack(each(p, func(_ *piece, o *engine.Output) tensor.Tensor { return tensor.SharedMatrix(o.Logits) })...)
 	}}},
 	{both("batch_index"), func(p *piece) bool { return p.batch.Len() > 1 || slices.Contains(p.batch.wanted, "batch_index") },
 		count(func(p *piece) int { return p.index })},
