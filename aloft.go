@@ -74,7 +74,7 @@ func (m *Model) Complete(ctx context.Context, request Request) (Result, error) {
 }
 
 func (m *Model) submit(ctx context.Context, request *Request) (*engine.Stream, error) {
-	r, err := request.prompt(&m.engine.Text)
+	r, err := request.prompt(ctx, m.engine)
 	if err != nil {
 		return nil, err
 	}

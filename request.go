@@ -1,6 +1,7 @@
 package aloft
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -162,16 +163,16 @@ type Retention struct {
 }
 
 // prompt returns the engine's request, yet without settings.
-func (r *Request) prompt(text *engine.Text) (engine.Request, error) {
+func (r *Request) prompt(ctx context.Context, e *engine.Engine) (engine.Request, error) {
 	switch hasText, hasIDs, hasMessages := r.Prompt != "", len(r.PromptIDs) > 0, len(r.Messages) > 0; {
 	case hasMessages && !hasText && !hasIDs:
-		return r.chat(text)
+		return r.chat(ctx, e)
 	case hasMessages || hasText == hasIDs:
 		return engine.Request{}, errors.New("a request needs exactly one of Prompt, PromptIDs and Messages")
 	case len(r.Tools)+len(r.TemplateArgs) > 0 || r.ToolChoice != ToolChoice{}:
 		return engine.Request{}, errors.New("a request with Tools, ToolChoice or TemplateArgs needs Messages")
 	case hasText:
-		return text.PromptRequest(r.Prompt, true)
+		return e.PromptRequest(ctx, r.Prompt, true)
 	}
 	return engine.Request{Prompt: r.PromptIDs}, nil
 }

@@ -1,6 +1,7 @@
 package aloft
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 
@@ -37,7 +38,7 @@ type ToolCall struct {
 	Arguments string
 }
 
-func (r *Request) chat(text *engine.Text) (engine.Request, error) {
+func (r *Request) chat(ctx context.Context, e *engine.Engine) (engine.Request, error) {
 	conversation, err := engine.NewConversation(convert(r.Messages, Message.internal))
 	if err != nil {
 		return engine.Request{}, err
@@ -49,7 +50,7 @@ func (r *Request) chat(text *engine.Text) (engine.Request, error) {
 	if conversation.Args, err = json.Marshal(r.TemplateArgs); err != nil {
 		return engine.Request{}, fmt.Errorf("TemplateArgs: %w", err)
 	}
-	return text.ChatRequest(conversation, false)
+	return e.ChatRequest(ctx, conversation, e.WithinContext(false))
 }
 
 func (m Message) internal() engine.Message {

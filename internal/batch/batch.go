@@ -123,7 +123,7 @@ func start(ctx context.Context, e *engine.Engine, text []byte, defaults Defaults
 	if err != nil {
 		return engine.Request{}, nil, err
 	}
-	request, err := l.request(&e.Text)
+	request, err := l.request(ctx, e)
 	if err != nil {
 		return request, nil, err
 	}

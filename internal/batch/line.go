@@ -3,6 +3,7 @@ package batch
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -125,16 +126,16 @@ func DecodeSetting(value json.RawMessage, target any) error {
 	return err
 }
 
-func (l *line) request(text *engine.Text) (r engine.Request, err error) {
+func (l *line) request(ctx context.Context, e *engine.Engine) (r engine.Request, err error) {
 	switch prompt, ids, messages := l.Prompt != nil, l.PromptIDs != nil, l.Messages != nil; {
 	case messages && !prompt && !ids:
-		r, err = text.ChatRequest(l.conversation(), false)
+		r, err = e.ChatRequest(ctx, l.conversation(), e.WithinContext(false))
 	case messages || prompt == ids:
 		err = errors.New("expected exactly one of prompt, prompt_ids and messages")
 	case !reflect.ValueOf(l.chatOptions).IsZero():
 		err = errors.New("tools, tool_choice, parallel_tool_calls and chat_template_kwargs need messages")
 	case prompt:
-		r, err = text.PromptRequest(*l.Prompt, l.Raw)
+		r, err = e.PromptRequest(ctx, *l.Prompt, l.Raw)
 	default:
 		r.Prompt = l.PromptIDs
 	}

@@ -129,7 +129,7 @@ func readLines(path string, stdin io.Reader) ([]batch.Line, error) {
 }
 
 func (r *runCommand) runPrompt(text string) error {
-	request, err := r.engine.PromptRequest(text, r.Raw)
+	request, err := r.engine.PromptRequest(r.cmd.Context(), text, r.Raw)
 	if err == nil {
 		_, err = r.answer(request)
 	}

@@ -40,7 +40,7 @@ func (r *runCommand) chat() error {
 
 func (r *runCommand) turn(history []engine.Message, question string) ([]engine.Message, error) {
 	asked := append(slices.Clip(history), engine.Message{Role: "user", Content: question})
-	request, err := r.engine.MessagesRequest(asked)
+	request, err := r.engine.MessagesRequest(r.cmd.Context(), asked)
 	if err != nil {
 		return history, err
 	}

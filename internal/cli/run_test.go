@@ -171,7 +171,7 @@ func TestChatRemembersUntilCleared(t *testing.T) {
 	if len(turns) != 3 || !reflect.DeepEqual(turns[0], turns[2]) || !strings.Contains(stderr.String(), "the context holds 128") {
 		t.Fatalf("got %v and %q", turns, &stderr)
 	}
-	want, err := e.MessagesRequest([]engine.Message{
+	want, err := e.MessagesRequest(t.Context(), []engine.Message{
 		{Role: "user", Content: "one"}, {Role: "assistant", Content: turns[0]["text"].(string)}, {Role: "user", Content: "two"},
 	})
 	if err != nil || fmt.Sprint(turns[1]["prompt_ids"]) != fmt.Sprint(want.Prompt) {

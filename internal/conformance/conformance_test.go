@@ -86,9 +86,9 @@ func open(t *testing.T, a *answers) *engine.Engine {
 
 func testPrompts(t *testing.T, e *engine.Engine, cases []greedyCase) {
 	for i, c := range cases {
-		r, err := e.PromptRequest(c.Prompt, true)
+		r, err := e.PromptRequest(t.Context(), c.Prompt, true)
 		if c.Messages != nil {
-			r, err = e.MessagesRequest(c.Messages)
+			r, err = e.MessagesRequest(t.Context(), c.Messages)
 		}
 		check(t, err)
 		if !slices.Equal(r.Prompt, c.PromptIDs) {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"unicode/utf8"
@@ -15,24 +16,25 @@ var errNoTemplate = errors.New("the model has no chat template, so it takes a pr
 func (t *Text) HasChatTemplate() bool { return t.format != nil || t.templateErr != nil }
 
 // ChatRequest returns a request, yet without settings, for the next turn of a conversation. The
-// template writes any BOS itself, so addSpecial is rarely wanted. An error is an *executor.FieldError.
-func (t *Text) ChatRequest(conversation reply.Conversation, addSpecial bool) (Request, error) {
+// template writes any BOS itself, so AddSpecial is rarely wanted. Errors are as those of Tokenize.
+func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation, how Encoding) (Request, error) {
 	if t.format == nil {
 		return Request{}, refuse("messages", "cannot be used: %v", cmp.Or(t.templateErr, errNoTemplate))
 	}
-	text, plan, err := t.render(conversation)
+	text, plan, err := t.render(ctx, conversation)
 	if err != nil {
 		return Request{}, asFieldError(err)
 	}
-	prompt, err := t.Encode(text, addSpecial)
-	if err != nil {
-		return Request{}, refuse("messages", "cannot be used: %v", err)
-	}
-	return Request{Prompt: prompt, Reply: plan}, nil
+	prompt, err := t.Tokenize(ctx, "messages", text, how)
+	return Request{Prompt: prompt, Reply: plan}, err
 }
 
-func (t *Text) render(conversation reply.Conversation) (string, reply.Plan, error) {
-	defer takeTurn(len(conversation.Messages) + len(conversation.Tools) + len(conversation.Args))()
+func (t *Text) render(ctx context.Context, conversation reply.Conversation) (string, reply.Plan, error) {
+	end, err := takeTurn(ctx, len(conversation.Messages)+len(conversation.Tools)+len(conversation.Args))
+	if err != nil {
+		return "", reply.Plan{}, err
+	}
+	defer end()
 	return t.format.Prepare(conversation)
 }
 
@@ -69,19 +71,19 @@ func NewConversation(messages []Message) (c reply.Conversation, err error) {
 }
 
 // MessagesRequest is ChatRequest for a conversation without tools.
-func (t *Text) MessagesRequest(messages []Message) (Request, error) {
+func (e *Engine) MessagesRequest(ctx context.Context, messages []Message) (Request, error) {
 	conversation, err := NewConversation(messages)
 	if err != nil {
 		return Request{}, err
 	}
-	return t.ChatRequest(conversation, false)
+	return e.ChatRequest(ctx, conversation, e.WithinContext(false))
 }
 
 // PromptRequest takes text as a user's message, or as it is if raw or if the model has no template.
-func (t *Text) PromptRequest(text string, raw bool) (Request, error) {
-	if raw || !t.HasChatTemplate() {
-		prompt, err := t.Encode(text, true)
+func (e *Engine) PromptRequest(ctx context.Context, text string, raw bool) (Request, error) {
+	if raw || !e.HasChatTemplate() {
+		prompt, err := e.Tokenize(ctx, "prompt", text, e.WithinContext(true))
 		return Request{Prompt: prompt}, err
 	}
-	return t.MessagesRequest([]Message{{Role: "user", Content: text}})
+	return e.MessagesRequest(ctx, []Message{{Role: "user", Content: text}})
 }

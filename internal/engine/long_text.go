@@ -14,15 +14,17 @@ const (
 )
 
 // longTexts keeps a burst of requests from exhausting memory, since rendering or tokenizing a
-// text takes up to 60 times its size.
+// text takes many times its size.
 var longTexts = semaphore.NewWeighted(longTextBudget)
 
 // takeTurn waits until a text of so many bytes may be worked on, and returns the end of its turn.
-func takeTurn(bytes int) (end func()) {
+func takeTurn(ctx context.Context, bytes int) (end func(), err error) {
 	if bytes <= shortTextBytes {
-		return func() {}
+		return func() {}, nil
 	}
 	share := int64(min(bytes, longTextBudget))
-	_ = longTexts.Acquire(context.Background(), share) // only a context's end fails it
-	return func() { longTexts.Release(share) }
+	if err := longTexts.Acquire(ctx, share); err != nil {
+		return nil, err
+	}
+	return func() { longTexts.Release(share) }, nil
 }

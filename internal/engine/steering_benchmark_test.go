@@ -40,7 +40,7 @@ func openForGuides(b *testing.B) *Engine {
 }
 
 func asking(b *testing.B, e *Engine, question string, tokens int) Request {
-	r, err := e.PromptRequest(question, false)
+	r, err := e.PromptRequest(b.Context(), question, false)
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/aloft/aloft/internal/chat"
 	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/reply"
 	"github.com/aloft/aloft/internal/tokenizer"
 )
@@ -65,16 +67,51 @@ func (t *Text) keepEndTokensBelow(vocab int) {
 // EndTokens returns the tokens with which the model ends a sequence.
 func (t *Text) EndTokens() []int32 { return slices.Clone(t.endTokens) }
 
-// Encode returns the tokens of text. A prompt wants addSpecial, for the tokenizer's own BOS.
+// Encoding says whether a text gets the tokenizer's own BOS, and how many tokens it may have.
+type Encoding = tokenizer.Options
+
+// WithinContext returns the Encoding of a text that the model is to read whole.
+func (e *Engine) WithinContext(addSpecial bool) Encoding {
+	return Encoding{AddSpecial: addSpecial, MaxTokens: e.Info.MaxSeqLen}
+}
+
+// A TooLongError refuses the text of a field for having more tokens than the model's context.
+type TooLongError struct{ executor.FieldError }
+
+func (e *TooLongError) Unwrap() error { return &e.FieldError }
+
+// Tokenize returns the tokens of a client's text. It gives up early if they are too many, or if ctx
+// is done. Any error but the context's is or wraps an *executor.FieldError about field.
+func (t *Text) Tokenize(ctx context.Context, field, text string, how Encoding) ([]int32, error) {
+	ids, err := t.encode(ctx, text, how)
+	if _, tooLong := errors.AsType[*tokenizer.TooLongError](err); tooLong {
+		problem := fmt.Sprintf("has too many tokens: this model's maximum context length is %d tokens", how.MaxTokens)
+		return nil, &TooLongError{executor.FieldError{Field: field, Problem: problem}}
+	}
+	if err != nil && !errors.Is(err, ctx.Err()) {
+		return nil, refuse(field, "cannot be used: %v", err)
+	}
+	return ids, err
+}
+
+// Encode returns all the tokens of a text that is short, or that no client has sent.
 func (t *Text) Encode(text string, addSpecial bool) ([]int32, error) {
+	return t.encode(context.Background(), text, Encoding{AddSpecial: addSpecial})
+}
+
+func (t *Text) encode(ctx context.Context, text string, how Encoding) ([]int32, error) {
 	if t.Tokenizer == nil {
 		return nil, errNoTokenizer
 	}
 	if len(text) > MaxTextBytes {
 		return nil, fmt.Errorf("the text is longer than the limit of %s", size(MaxTextBytes))
 	}
-	defer takeTurn(len(text))()
-	return t.Tokenizer.Encode(text, addSpecial)
+	end, err := takeTurn(ctx, len(text))
+	if err != nil {
+		return nil, err
+	}
+	defer end()
+	return t.Tokenizer.Encode(ctx, text, how)
 }
 
 // Decode returns the text of ids.

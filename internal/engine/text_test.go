@@ -12,7 +12,7 @@ func TestEachPromptHasOneBOS(t *testing.T) {
 		true:  "<|begin_of_text|>ping",
 		false: "<|begin_of_text|><|turn|>user\nping<|end_of_turn|><|turn|>assistant\n",
 	} {
-		r, err := e.PromptRequest("ping", raw)
+		r, err := e.PromptRequest(t.Context(), "ping", raw)
 		if got := e.Tokenizer.Decode(r.Prompt, false); got != want || err != nil {
 			t.Errorf("got %q, %v; want %q", got, err, want)
 		}
@@ -21,19 +21,19 @@ func TestEachPromptHasOneBOS(t *testing.T) {
 
 func TestModelWithoutTemplateTakesPlainPrompts(t *testing.T) {
 	e := open(t, gpt2, Options{})
-	if r, err := e.PromptRequest("ping", false); err != nil || !slices.Equal(r.Prompt, encode(t, e, "ping")) {
+	if r, err := e.PromptRequest(t.Context(), "ping", false); err != nil || !slices.Equal(r.Prompt, encode(t, e, "ping")) {
 		t.Errorf("got %v, %v", r.Prompt, err)
 	}
-	_, err := e.MessagesRequest([]Message{{Role: "user", Content: "ping"}})
+	_, err := e.MessagesRequest(t.Context(), []Message{{Role: "user", Content: "ping"}})
 	wantError(t, err, "no chat template")
 }
 
 func TestBrokenTemplateFailsOnlyChats(t *testing.T) {
 	e := open(t, editedLlama(t, map[string]string{"chat_template.jinja": "{% for %}"}), Options{})
-	if _, err := e.PromptRequest("ping", true); err != nil {
+	if _, err := e.PromptRequest(t.Context(), "ping", true); err != nil {
 		t.Error(err)
 	}
-	_, err := e.PromptRequest("ping", false)
+	_, err := e.PromptRequest(t.Context(), "ping", false)
 	wantError(t, err, "template")
 }
 
@@ -54,11 +54,11 @@ func TestModelWithoutTokenizerTakesIDs(t *testing.T) {
 func TestBadTextIsRefused(t *testing.T) {
 	e := open(t, llama, Options{})
 	for _, raw := range []bool{false, true} {
-		_, err := e.PromptRequest("caf\xe9", raw)
+		_, err := e.PromptRequest(t.Context(), "caf\xe9", raw)
 		wantError(t, err, "UTF-8")
-		_, err = e.PromptRequest(strings.Repeat("a", MaxTextBytes+1), raw)
+		_, err = e.PromptRequest(t.Context(), strings.Repeat("a", MaxTextBytes+1), raw)
 		wantError(t, err, "16 MiB")
 	}
-	_, err := e.MessagesRequest([]Message{})
+	_, err := e.MessagesRequest(t.Context(), []Message{})
 	wantError(t, err, "messages")
 }

@@ -26,7 +26,7 @@ func TestARealModelWritesValidDocuments(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer e.Close()
-	question, err := e.PromptRequest("Write a tiny example in JSON, on one line.", false)
+	question, err := e.PromptRequest(t.Context(), "Write a tiny example in JSON, on one line.", false)
 	if err != nil {
 		t.Fatal(err)
 	}

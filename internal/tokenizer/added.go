@@ -36,24 +36,32 @@ func (t *Tokenizer) segments(text string) iter.Seq[segment] {
 	}
 }
 
-// addedTokens is a byte trie. Nodes have few children, so they are searched in
-// a line.
+// addedTokens finds added tokens in a text.
 type addedTokens struct {
-	token    *addedToken
-	labels   string
-	children []*addedTokens
+	root       trieNode
+	begins     [256]bool // the first bytes of the tokens
+	stripsLeft bool      // some token has LStrip
 }
 
-func (n *addedTokens) add(token addedToken) {
+// A trieNode has few children, so they are searched in a line.
+type trieNode struct {
+	token    *addedToken
+	labels   string
+	children []*trieNode
+}
+
+func (a *addedTokens) add(token addedToken) {
 	if token.Content == "" {
 		return
 	}
+	a.begins[token.Content[0]], a.stripsLeft = true, a.stripsLeft || token.LStrip
+	n := &a.root
 	for _, b := range []byte(token.Content) {
 		i := strings.IndexByte(n.labels, b)
 		if i < 0 {
 			i = len(n.labels)
 			n.labels += string([]byte{b})
-			n.children = append(n.children, new(addedTokens))
+			n.children = append(n.children, new(trieNode))
 		}
 		n = n.children[i]
 	}
@@ -61,7 +69,8 @@ func (n *addedTokens) add(token addedToken) {
 }
 
 // longest returns the longest token that text begins with, or nil.
-func (n *addedTokens) longest(text string) (found *addedToken) {
+func (a *addedTokens) longest(text string) (found *addedToken) {
+	n := &a.root
 	for at := range len(text) {
 		i := strings.IndexByte(n.labels, text[at])
 		if i < 0 {
@@ -74,8 +83,8 @@ func (n *addedTokens) longest(text string) (found *addedToken) {
 	return found
 }
 
-func (n *addedTokens) id(text string) (int32, bool) {
-	if token := n.longest(text); token != nil && token.Content == text {
+func (a *addedTokens) id(text string) (int32, bool) {
+	if token := a.longest(text); token != nil && token.Content == text {
 		return token.ID, true
 	}
 	return 0, false
@@ -83,10 +92,13 @@ func (n *addedTokens) id(text string) (int32, bool) {
 
 // cut yields the segments of text, taking the leftmost and then the longest
 // match. It reports whether yield wanted all of them.
-func (n *addedTokens) cut(text string, yield func(segment) bool) bool {
+func (a *addedTokens) cut(text string, yield func(segment) bool) bool {
 	done := 0
 	for at := 0; at < len(text); {
-		token := n.longest(text[at:])
+		var token *addedToken
+		if a.begins[text[at]] {
+			token = a.longest(text[at:])
+		}
 		if token == nil {
 			at++
 			continue

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"iter"
 	"strings"
 	"sync"
 	"unicode/utf8"
@@ -49,24 +50,29 @@ func (m *bpe) id(token string) int32 {
 	return noToken
 }
 
-// appendWord appends the tokens of one word to ids.
-func (m *bpe) appendWord(ids []int32, word string, work *merger) []int32 {
+// wholeWord returns the token of a word that needs no merging.
+func (m *bpe) wholeWord(word string) (id int32, ok bool) {
 	if m.ignoreMerges {
-		if id, ok := m.vocab[word]; ok {
-			return append(ids, id)
-		}
+		id, ok = m.vocab[word]
 	}
-	// A SentencePiece-style "word" is the whole text. Cutting it where no merge can
-	// cross changes no token, and gives pieces that the cache knows.
-	start := 0
-	if m.endsWord != nil {
-		for at, r := range word {
-			if string(r) == spaceMark && at > 0 && m.endsWord[lastRune(word[:at])] {
-				ids, start = m.appendMerged(ids, word[start:at], work), at
+	return id, ok
+}
+
+// parts cuts a word where no merge can cross. A SentencePiece-style "word" is the whole text, and
+// its parts are ones that the cache knows.
+func (m *bpe) parts(word string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		start := 0
+		for at := 1; m.endsWord != nil && at < len(word); at++ {
+			if strings.HasPrefix(word[at:], spaceMark) && m.endsWord[lastRune(word[:at])] {
+				if !yield(word[start:at]) {
+					return
+				}
+				start = at
 			}
 		}
+		yield(word[start:])
 	}
-	return m.appendMerged(ids, word[start:], work)
 }
 
 func (m *bpe) appendMerged(ids []int32, word string, work *merger) []int32 {

@@ -1,5 +1,10 @@
 package tokenizer
 
+import "iter"
+
+// mergeWindow is how many symbols of a long word are merged at once.
+const mergeWindow = 4096
+
 // A merger applies merges in O(n log n), since text without spaces makes words
 // of any length. Its buffers are reused from word to word.
 type merger struct {
@@ -52,6 +57,38 @@ func (w *merger) merge(tokens []int32, merges map[pair]merge) int {
 		kept++
 	}
 	return kept
+}
+
+// mergeWindows yields the tokens of ever longer prefixes of symbols, and last of the whole. Its
+// working memory is about a window's.
+//
+// A run of tokens is BPE's result exactly if each two neighbours, merged alone, stay as they are.
+// So a window that starts on an earlier token, and finds that token again, joins those before it.
+func (w *merger) mergeWindows(symbols []int32, merges map[pair]merge, window int) iter.Seq[[]int32] {
+	return func(yield func([]int32) bool) {
+		var tokens, scratch []int32
+		starts := []int32{0} // of each token among the symbols, and then the end of the last
+		for end := 0; end < len(symbols); {
+			end = min(end+window, len(symbols))
+			for back := 4; ; back *= 2 {
+				kept := max(len(tokens)-back, 0)
+				from := starts[kept]
+				scratch = append(scratch[:0], symbols[from:end]...)
+				n := w.merge(scratch, merges)
+				if kept > 0 && from+w.next[0] != starts[kept+1] {
+					continue
+				}
+				tokens, starts = append(tokens[:kept], scratch[:n]...), starts[:kept+1]
+				for i := int32(0); int(i) < len(scratch); i = w.next[i] {
+					starts = append(starts, from+w.next[i])
+				}
+				break
+			}
+			if !yield(tokens) {
+				return
+			}
+		}
+	}
 }
 
 // candidates is a min-heap of (rank, position), each packed into one integer.

@@ -33,6 +33,12 @@ func TestMergerFollowsTheDefinition(t *testing.T) {
 		}
 		tokens := rapid.SliceOfN(anyToken, 0, 200).Draw(t, "tokens")
 		want := mergeSlowly(slices.Clone(tokens), merges)
+		var last []int32
+		for last = range work.mergeWindows(tokens, merges, rapid.IntRange(1, 20).Draw(t, "window")) { //nolint:revive // only the last counts
+		}
+		if !slices.Equal(last, want) {
+			t.Fatalf("in windows got %v; want %v", last, want)
+		}
 		if got := tokens[:work.merge(tokens, merges)]; !slices.Equal(got, want) {
 			t.Fatalf("got %v; want %v", got, want)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/dlclark/regexp2/v2"
 )
 
-// A pattern calls found with the byte range of each match in text, in order.
-type pattern func(text string, found func(start, end int)) error
+// A pattern calls found with the byte range of each match in text, in order, until found returns false.
+type pattern func(text string, found func(start, end int) bool) error
 
 type patternSpec struct {
 	String string `json:"String"`
@@ -28,24 +28,25 @@ func (s patternSpec) compile() (pattern, error) {
 }
 
 func literalPattern(literal string) pattern {
-	return func(text string, found func(start, end int)) error {
+	return func(text string, found func(start, end int) bool) error {
 		for at := 0; ; {
 			i := strings.Index(text[at:], literal)
 			if i < 0 {
 				return nil
 			}
-			at += i + len(literal)
-			found(at-len(literal), at)
+			if at += i + len(literal); !found(at-len(literal), at) {
+				return nil
+			}
 		}
 	}
 }
 
 // runePattern matches each character of a class on its own.
 func runePattern(inClass func(rune) bool) pattern {
-	return func(text string, found func(start, end int)) error {
+	return func(text string, found func(start, end int) bool) error {
 		for at, r := range text {
-			if inClass(r) {
-				found(at, at+utf8.RuneLen(r))
+			if inClass(r) && !found(at, at+utf8.RuneLen(r)) {
+				break
 			}
 		}
 		return nil
@@ -60,7 +61,7 @@ func regexPattern(expr string) (pattern, error) {
 	if err != nil {
 		return nil, fmt.Errorf("pre-tokenizer pattern: %w", err)
 	}
-	return func(text string, found func(start, end int)) error {
+	return func(text string, found func(start, end int) bool) error {
 		runes := []rune(text)
 		runeAt, byteAt := 0, 0
 		advance := func(to int) int {
@@ -71,8 +72,7 @@ func regexPattern(expr string) (pattern, error) {
 		}
 		return re.FindRunesMatches(runes, 0, func(m regexp2.MatchView) bool {
 			index, length, _ := m.GroupRange(0)
-			found(advance(index), advance(index+length))
-			return true
+			return found(advance(index), advance(index+length))
 		})
 	}, nil
 }

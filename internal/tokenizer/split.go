@@ -1,17 +1,22 @@
 package tokenizer
 
 import (
+	"slices"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // gpt2Words is the pattern that a ByteLevel pre-tokenizer implies.
 const gpt2Words = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 
-// A splitter, the file's "pre-tokenizer", appends the words of text to words.
-// No token spans two words, and no word is empty. atStart says that nothing
-// precedes text in the whole input.
-type splitter func(words []string, text string, atStart bool) ([]string, error)
+// A sink takes the words of a text one by one, and stops their source with an error. No word is
+// empty. atStart says that nothing precedes the word in the whole input.
+type sink func(word string, atStart bool) error
+
+// A splitter, the file's "pre-tokenizer", returns a sink that cuts its input into words for next.
+// No token spans two words.
+type splitter func(next sink) sink
 
 type splitterSpec struct {
 	Type             string          `json:"type"`
@@ -125,49 +130,70 @@ func splitAt(p pattern, behavior string, invert bool) (splitter, error) {
 		return nil, unsupported("split behavior", behavior)
 	}
 	dropDelimiters := behavior == "Removed"
-	return func(words []string, text string, _ bool) ([]string, error) {
-		wordStart, done, wasDelimiter := 0, 0, false
-		span := func(end int, isDelimiter bool) {
-			switch {
-			case end == done:
-				return
-			case done > 0 && joins(wasDelimiter, isDelimiter):
-				words[len(words)-1] = text[wordStart:end]
-			case !isDelimiter || !dropDelimiters:
-				wordStart, words = done, append(words, text[done:end])
+	return func(next sink) sink {
+		c := &cutter{next: next, joins: joins, dropDelimiters: dropDelimiters}
+		found := func(start, end int) bool { return c.span(start, invert) && c.span(end, !invert) }
+		return func(text string, atStart bool) error {
+			if _, size := utf8.DecodeRuneInString(text); size == len(text) && !dropDelimiters {
+				return next(text, atStart) // one character is one word, whatever the pattern
 			}
-			done, wasDelimiter = end, isDelimiter
+			c.text, c.atStart, c.wordStart, c.done = text, atStart, 0, 0
+			if err := p(text, found); err != nil {
+				return err
+			}
+			if c.err == nil && c.span(len(text), invert) {
+				c.endWord()
+			}
+			return c.err
 		}
-		err := p(text, func(start, end int) {
-			span(start, invert)
-			span(end, !invert)
-		})
-		span(len(text), invert)
-		return words, err
 	}, nil
+}
+
+// A cutter joins the spans of a text, delimiters and others, into words.
+type cutter struct {
+	next           sink
+	joins          func(left, right bool) bool
+	dropDelimiters bool
+
+	text            string
+	atStart         bool
+	wordStart, done int
+	wasDelimiter    bool
+	err             error
+}
+
+// span takes the text up to end, and reports whether more is wanted.
+func (c *cutter) span(end int, isDelimiter bool) bool {
+	if end > c.done {
+		if !c.joins(c.wasDelimiter, isDelimiter) {
+			c.endWord()
+		}
+		c.done, c.wasDelimiter = end, isDelimiter
+	}
+	return c.err == nil
+}
+
+func (c *cutter) endWord() {
+	if c.done > c.wordStart && (!c.wasDelimiter || !c.dropDelimiters) {
+		c.err = c.next(c.text[c.wordStart:c.done], c.atStart && c.wordStart == 0)
+	}
+	c.wordStart = c.done
 }
 
 // rewrite is a splitter that changes each word and splits none.
 func rewrite(change func(text string, atStart bool) string) splitter {
-	return func(words []string, text string, atStart bool) ([]string, error) {
-		return append(words, change(text, atStart)), nil
+	return func(next sink) sink {
+		return func(text string, atStart bool) error { return next(change(text, atStart), atStart) }
 	}
 }
 
 // inSequence feeds each step the words of the step before.
 func inSequence(steps ...splitter) splitter {
-	return func(words []string, text string, atStart bool) ([]string, error) {
-		current, next := []string{text}, []string(nil)
-		for _, step := range steps {
-			for i, word := range current {
-				var err error
-				if next, err = step(next, word, atStart && i == 0); err != nil {
-					return nil, err
-				}
-			}
-			current, next = next, current[:0]
+	return func(next sink) sink {
+		for _, step := range slices.Backward(steps) {
+			next = step(next)
 		}
-		return append(words, current...), nil
+		return next
 	}
 }
 

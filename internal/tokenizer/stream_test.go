@@ -45,9 +45,9 @@ func TestStreamReleasesWholeCharactersAtOnce(t *testing.T) {
 func TestStreamKeepsSpaces(t *testing.T) {
 	for _, family := range []string{"llama2", "mistral"} {
 		tok := load(family)
-		ids := must(tok.Encode("we sail at dawn", false))
+		ids := must(encode(tok, "we sail at dawn", false))
 		for prompt, want := range map[string]string{"": "we sail at dawn", "Tomorrow": " we sail at dawn"} {
-			stream := tok.NewStream(must(tok.Encode(prompt, true)), true)
+			stream := tok.NewStream(must(encode(tok, prompt, true)), true)
 			if got := strings.Join(chunks(stream, ids), ""); got != want {
 				t.Errorf("%s: after %q got %q; want %q", family, prompt, got, want)
 			}
@@ -60,7 +60,7 @@ func TestStreamContinuesItsContext(t *testing.T) {
 		tok := load(family)
 		anyIDs := rapid.SliceOf(rapid.Int32Range(-1, int32(tok.Size())+1))
 		rapid.Check(t, func(t *rapid.T) {
-			context := must(tok.Encode(rapid.String().Draw(t, "prompt"), true))
+			context := must(encode(tok, rapid.String().Draw(t, "prompt"), true))
 			ids, skip := anyIDs.Draw(t, "ids"), rapid.Bool().Draw(t, "skipSpecial")
 			all := chunks(tok.NewStream(context, skip), ids)
 			if slices.ContainsFunc(all, func(chunk string) bool { return !utf8.ValidString(chunk) }) {
@@ -89,7 +89,7 @@ func TestBrokenBytesDecodeAsTheyWouldAllAtOnce(t *testing.T) {
 func TestSpecialTokenThatIsNormalizedIsSkipped(t *testing.T) {
 	data := strings.Replace(string(source("llama2")), `"normalized":true,"special":false`, `"normalized":true,"special":true`, 1)
 	tok := must(Parse([]byte(data)))
-	if got := tok.Decode(must(tok.Encode("ahoy <|user|>", true)), true); got != "ahoy" {
+	if got := tok.Decode(must(encode(tok, "ahoy <|user|>", true)), true); got != "ahoy" {
 		t.Errorf("got %q", got)
 	}
 }

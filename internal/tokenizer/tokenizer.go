@@ -15,7 +15,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -210,40 +209,6 @@ func (t *Tokenizer) token(id int32) token {
 		return token{}
 	}
 	return t.tokens[id]
-}
-
-// Encode returns the token ids of text, which must be valid UTF-8.
-//
-// With addSpecial it puts the tokenizer's own BOS or EOS around them. Pass false
-// for a rendered chat template, which has already written those.
-func (t *Tokenizer) Encode(text string, addSpecial bool) ([]int32, error) {
-	if !utf8.ValidString(text) {
-		return nil, errors.New("the text is not valid UTF-8")
-	}
-	ids := make([]int32, 0, len(text)/3+2)
-	if addSpecial {
-		ids = append(ids, t.frame.before...)
-	}
-	var work merger
-	atStart := true
-	for s := range t.segments(text) {
-		if s.added != nil {
-			ids = append(ids, s.added.ID)
-		} else {
-			words, err := t.split(nil, s.text, atStart)
-			if err != nil {
-				return nil, err
-			}
-			for _, word := range words {
-				ids = t.model.appendWord(ids, word, &work)
-			}
-		}
-		atStart = false
-	}
-	if addSpecial {
-		ids = append(ids, t.frame.after...)
-	}
-	return ids, nil
 }
 
 func unsupported(part, name string) error {

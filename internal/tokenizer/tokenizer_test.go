@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"os"
 	"path/filepath"
@@ -34,6 +35,10 @@ func must[T any](v T, err error) T {
 	return v
 }
 
+func encode(tok *Tokenizer, text string, addSpecial bool) ([]int32, error) {
+	return tok.Encode(context.Background(), text, Options{AddSpecial: addSpecial})
+}
+
 func load(family string) *Tokenizer { return must(Load(filepath.Join("testdata", family))) }
 
 func source(family string) []byte {
@@ -49,7 +54,7 @@ func answers(tb testing.TB, dir string) (all []answer) {
 
 func checkAnswers(t *testing.T, tok *Tokenizer, all []answer) {
 	for _, want := range all {
-		if got, err := tok.Encode(want.Text, true); err != nil || !slices.Equal(got, want.IDs) {
+		if got, err := encode(tok, want.Text, true); err != nil || !slices.Equal(got, want.IDs) {
 			t.Errorf("Encode(%q) = %v, %v; want %v", want.Text, got, err, want.IDs)
 		}
 		if got := tok.Decode(want.IDs, false); got != want.Decoded {
@@ -87,7 +92,7 @@ func TestOnlyAddSpecialAddsBOS(t *testing.T) {
 	for family, bosText := range map[string]string{"llama2": "<s>", "mistral": "<s>", "llama3": "<|begin_of_text|>"} {
 		tok := load(family)
 		bos, _ := tok.ID(bosText)
-		for _, ids := range [][]int32{must(tok.Encode("ping", true)), must(tok.Encode(bosText+"ping", false))} {
+		for _, ids := range [][]int32{must(encode(tok, "ping", true)), must(encode(tok, bosText+"ping", false))} {
 			if ids[0] != bos || slices.Contains(ids[1:], bos) {
 				t.Errorf("%s: %v should hold %d once, at its start", family, ids, bos)
 			}
@@ -120,7 +125,7 @@ func TestIDsWithoutTokensDecodeToNothing(t *testing.T) {
 }
 
 func TestInvalidUTF8IsRefused(t *testing.T) {
-	if _, err := load("gpt2").Encode("caf\xe9", true); err == nil || !strings.Contains(err.Error(), "UTF-8") {
+	if _, err := encode(load("gpt2"), "caf\xe9", true); err == nil || !strings.Contains(err.Error(), "UTF-8") {
 		t.Errorf("got error %v", err)
 	}
 }
@@ -198,7 +203,7 @@ func TestRoundTrip(t *testing.T) {
 		tok := load(family)
 		rapid.Check(t, func(t *rapid.T) {
 			text := rapid.String().Draw(t, "text")
-			if got := tok.Decode(must(tok.Encode(text, false)), false); got != text {
+			if got := tok.Decode(must(encode(tok, text, false)), false); got != text {
 				t.Fatalf("%s: got %q", family, got)
 			}
 		})
@@ -211,7 +216,7 @@ func TestLongRuns(t *testing.T) {
 		tok := load(family)
 		for _, unit := range []string{"a", " ", "\n", " \n", "7", "龘"} {
 			text := strings.Repeat(unit, 200_000) + "x"
-			ids, err := tok.Encode(text, false)
+			ids, err := encode(tok, text, false)
 			if err != nil || tok.Decode(ids, false) != text {
 				t.Errorf("%s: a run of %q did not come back: %v", family, unit, err)
 			}
@@ -226,7 +231,7 @@ func TestConcurrentUseWhileTheCacheTurnsOver(t *testing.T) {
 		group.Go(func() { checkAnswers(t, tok, all) })
 	}
 	for i := range maxCachedWords + 1 {
-		must(tok.Encode(strconv.Itoa(i), false))
+		must(encode(tok, strconv.Itoa(i), false))
 	}
 	group.Wait()
 	if n := len(tok.model.cache); n > maxCachedWords {
@@ -249,7 +254,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		ids, _ := tok.Encode(text, true)
+		ids, _ := encode(tok, text, true)
 		if slices.ContainsFunc(ids, func(id int32) bool { return id < 0 || int(id) >= tok.Size() }) {
 			t.Errorf("%v has an id outside the vocabulary of %d", ids, tok.Size())
 		}
@@ -264,7 +269,7 @@ func FuzzRoundTrip(f *testing.F) {
 	f.Add("it's 1234 a🦩龘b\r\n  <|eot_id|>")
 	f.Fuzz(func(t *testing.T, text string) {
 		for i, tok := range tokenizers {
-			if ids, err := tok.Encode(text, false); err == nil && tok.Decode(ids, false) != text {
+			if ids, err := encode(tok, text, false); err == nil && tok.Decode(ids, false) != text {
 				t.Errorf("%s: got %q", lossless[i], tok.Decode(ids, false))
 			}
 		}
@@ -284,7 +289,7 @@ func BenchmarkEncode(b *testing.B) {
 			b.SetBytes(int64(len(text)))
 			b.ReportAllocs()
 			for b.Loop() {
-				must(tok.Encode(text, true))
+				must(encode(tok, text, true))
 			}
 		})
 	}

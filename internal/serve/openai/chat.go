@@ -38,7 +38,7 @@ func (a api) chat(c *serve.Call) error {
 	if r.TopLogProbs > 0 && !r.LogProbs {
 		return invalid("top_logprobs", "needs logprobs to be true")
 	}
-	request, err := conversation.request(model, r.addSpecial)
+	request, err := conversation.request(c.Request.Context(), model, r.encoding(model))
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package openai
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"encoding/json"
 	"unicode/utf8"
 
@@ -71,7 +72,7 @@ func (a api) completions(c *serve.Call) (err error) {
 	r.LogProbs, r.TopLogProbs = r.topLogProbs != nil, valueOr(r.topLogProbs, 0)
 	r.PromptLogProbs = r.LogProbs && r.echo
 
-	ids, err := r.encode()
+	ids, err := r.encode(c.Request.Context())
 	if err != nil {
 		return err
 	}
@@ -107,15 +108,15 @@ func (r *completion) prepareEchoes(whole [][]int32, requests []engine.Request) e
 	return nil
 }
 
-func (r *completion) encode() ([][]int32, error) {
+func (r *completion) encode(ctx context.Context) ([][]int32, error) {
 	var encoded [][]int32
 	for _, ids := range r.prompts.ids {
 		encoded = append(encoded, ids)
 	}
 	for _, text := range r.prompts.texts {
-		ids, err := r.model.Encode(text, r.addSpecial)
+		ids, err := r.model.Tokenize(ctx, "prompt", text, r.encoding(r.model))
 		if err != nil {
-			return nil, invalid("prompt", "cannot be used: %v", err)
+			return nil, blameContext(err)
 		}
 		encoded = append(encoded, ids)
 	}

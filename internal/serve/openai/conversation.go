@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -38,12 +39,13 @@ func (c *conversation) fields() fields {
 }
 
 // request returns the engine's request, yet without settings.
-func (c *conversation) request(model *serve.Model, addSpecial bool) (engine.Request, error) {
+func (c *conversation) request(ctx context.Context, model *serve.Model, how engine.Encoding) (engine.Request, error) {
 	if err := c.prepareMessages(); err != nil {
 		return engine.Request{}, err
 	}
 	c.Choice.Single = !c.parallel
-	return model.ChatRequest(c.Conversation, addSpecial)
+	request, err := model.ChatRequest(ctx, c.Conversation, how)
+	return request, blameContext(err)
 }
 
 // prepareMessages refuses what a template would drop or misprint, and gives OpenAI's developer the

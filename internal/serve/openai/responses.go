@@ -2,6 +2,7 @@ package openai
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"strings"
 
@@ -38,7 +39,7 @@ func (a api) responses(c *serve.Call) error {
 	if err != nil {
 		return err
 	}
-	request, err := r.request(model)
+	request, err := r.request(c.Request.Context(), model)
 	if err != nil {
 		return inTermsOfResponses(err)
 	}
@@ -90,7 +91,7 @@ func (r *responseRequest) fields() fields {
 	})
 }
 
-func (r *responseRequest) request(model *serve.Model) ([]engine.Request, error) {
+func (r *responseRequest) request(ctx context.Context, model *serve.Model) ([]engine.Request, error) {
 	messages, err := readInput(r.echo.Instructions, r.input)
 	if err != nil {
 		return nil, err
@@ -111,7 +112,7 @@ func (r *responseRequest) request(model *serve.Model) ([]engine.Request, error) 
 	); err != nil {
 		return nil, err
 	}
-	request, err := c.request(model, false)
+	request, err := c.request(ctx, model, r.encoding(model))
 	if err != nil {
 		return nil, err
 	}

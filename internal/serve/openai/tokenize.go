@@ -1,8 +1,27 @@
 package openai
 
 import (
+	"errors"
+
+	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve"
 )
+
+// encoding holds a prompt to the model's context, unless its end is all that the model will read.
+func (p *params) encoding(model *serve.Model) engine.Encoding {
+	if p.truncate != nil {
+		return engine.Encoding{AddSpecial: p.addSpecial}
+	}
+	return model.WithinContext(p.addSpecial)
+}
+
+// blameContext gives a prompt that is too long the code that OpenAI's clients look for.
+func blameContext(err error) error {
+	if long, ok := errors.AsType[*engine.TooLongError](err); ok {
+		return serve.Invalid("context_length_exceeded", long.Field, "%s", long.Problem)
+	}
+	return err
+}
 
 // tokenize returns the ids that a completion's prompt, or a chat's messages, would have.
 func (a api) tokenize(c *serve.Call) error {
@@ -18,14 +37,14 @@ func (a api) tokenize(c *serve.Call) error {
 	case (prompt == nil) == (conversation.Messages == nil):
 		return invalid("prompt", "or messages is required, and not both")
 	case prompt == nil:
-		request, err := conversation.request(model, valueOr(addSpecial, false))
+		request, err := conversation.request(c.Request.Context(), model, engine.Encoding{AddSpecial: valueOr(addSpecial, false)})
 		if err != nil {
 			return err
 		}
 		ids = request.Prompt
 	default:
-		if ids, err = model.Encode(*prompt, valueOr(addSpecial, true)); err != nil {
-			return invalid("prompt", "cannot be used: %v", err)
+		if ids, err = model.Tokenize(c.Request.Context(), "prompt", *prompt, engine.Encoding{AddSpecial: valueOr(addSpecial, true)}); err != nil {
+			return err
 		}
 	}
 	return c.JSON(map[string]any{"tokens": append([]int32{}, ids...), "count": len(ids), "max_model_len": model.Info.MaxSeqLen})
