@@ -2,7 +2,9 @@
 //
 // [Open] loads a model. [Model.Generate] streams an answer, and [Model.Complete] returns it whole.
 // Call them from as many goroutines as you like: their requests run together, in one batch that they
-// join and leave at any step.
+// join and leave at any step. A request waits while others hold the host memory that it needs, and
+// one that could never fit is refused. While a model is open, Go's memory limit is set to what the
+// models leave of the container's or the machine's memory, unless the program or GOMEMLIMIT has set one.
 //
 // The structs may gain fields, so name the fields that you set.
 package aloft
@@ -50,6 +52,8 @@ func (m *Model) Close() error { return m.engine.Close() }
 // Leaving the loop, or the end of ctx, cancels the request. A slow loop delays no other request.
 func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
+		ctx, release := engine.WithAccount(ctx) // which covers the outputs that the loop has yet to take
+		defer release()
 		stream, err := m.submit(ctx, &request)
 		if err != nil {
 			yield(Output{}, err)

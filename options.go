@@ -51,8 +51,8 @@ type Options struct {
 	ChunkingPolicy string
 
 	// KVCacheFraction sizes the KV cache as a share of the memory that the model leaves free,
-	// KVCacheTokens in tokens, and MemoryLimit by a cap on the process's bytes on the device. The
-	// tightest wins.
+	// KVCacheTokens in tokens, and MemoryLimit by a cap on the process's bytes on the device, which on
+	// the CPU covers requests and their results too. The tightest wins.
 	KVCacheFraction float64
 	KVCacheTokens   int
 	MemoryLimit     int64
@@ -73,7 +73,7 @@ type Options struct {
 	// MaxLoRAs turns LoRA adapters on, and is how many of them can share a step. See [Model.LoadLoRA].
 	MaxLoRAs int
 	// MaxLoRARank is the highest rank of an adapter, by default 64. LoRACacheSize is the bytes of host
-	// memory for all of them, by default 4 GiB.
+	// memory for all of them, by default 4 GiB, or less on a host that has little.
 	MaxLoRARank   int
 	LoRACacheSize int64
 

@@ -35,6 +35,8 @@ func (e *TooLargeError) Error() string {
 type Budget struct {
 	mu          sync.Mutex
 	limit, used int64
+	// stuck is the part of used that waiting accounts hold.
+	stuck int64
 	// freed is closed when there may be more room. It is nil while nobody waits.
 	freed chan struct{}
 }
@@ -91,8 +93,7 @@ func (b *Budget) Open(ctx context.Context) (_ context.Context, release func()) {
 	return (&Account{budget: b}).open(ctx)
 }
 
-// OpenWaiting is Open for a caller that has no client to turn away: its charges wait for room. Two
-// accounts that wait while they hold bytes could wait for each other, so refund one charge before the next.
+// OpenWaiting is Open for a caller that has no client to turn away: its charges wait for room.
 func (b *Budget) OpenWaiting(ctx context.Context) (_ context.Context, release func()) {
 	return (&Account{budget: b, waits: true}).open(ctx)
 }
@@ -113,27 +114,41 @@ func Charge(ctx context.Context, bytes int64) error {
 	if a == nil {
 		return nil
 	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	b := a.budget
-	for ctx.Err() == nil {
-		b.mu.Lock()
-		err := a.check(bytes)
-		if err == nil {
-			a.add(bytes)
-		}
-		if !a.waits || !errors.Is(err, ErrFull) {
-			b.mu.Unlock()
-			return err
-		}
-		if b.freed == nil {
-			b.freed = make(chan struct{})
-		}
-		freed := b.freed
-		b.mu.Unlock()
-		select {
-		case <-freed:
-		case <-ctx.Done():
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	err := a.check(bytes)
+	for a.waits && errors.Is(err, ErrFull) {
+		if b.used == b.stuck+a.bytes { // All others wait too, so one has to overdraw.
+			err = nil
+		} else if err = a.wait(ctx); err == nil {
+			err = a.check(bytes)
 		}
 	}
+	if err == nil {
+		a.add(bytes)
+	}
+	return err
+}
+
+// wait gives up the budget's lock until there may be more room.
+func (a *Account) wait(ctx context.Context) error {
+	b := a.budget
+	if b.freed == nil {
+		b.freed = make(chan struct{})
+	}
+	freed, held := b.freed, a.bytes
+	b.stuck += held
+	b.mu.Unlock()
+	select {
+	case <-freed:
+	case <-ctx.Done():
+	}
+	b.mu.Lock()
+	b.stuck -= held
 	return context.Cause(ctx)
 }
 

@@ -3,8 +3,10 @@ package budget
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -85,5 +87,25 @@ func TestAWaitingAccountWaitsForRoomOrItsContext(t *testing.T) {
 		if err := <-errs; err != nil || used(b) != 50*mib {
 			t.Errorf("the one that stayed got %v, with %d bytes charged", err, used(b))
 		}
+	})
+}
+
+func TestWaitingAccountsDoNotWaitForEachOtherForEver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // which fails on a deadlock
+		b := New(100 * mib)
+		var callers sync.WaitGroup
+		for range 7 {
+			ctx, release := b.OpenWaiting(t.Context())
+			Of(ctx).Adjust(10 * mib)
+			callers.Go(func() {
+				defer release()
+				time.Sleep(time.Second)
+				if err := Charge(ctx, 20*mib); err != nil || used(b) > 90*mib {
+					t.Errorf("got %v, with %d bytes charged", err, used(b))
+				}
+				time.Sleep(time.Second)
+			})
+		}
+		callers.Wait()
 	})
 }

@@ -33,8 +33,10 @@ var Process = sync.OnceValue(func() *Budget {
 type Model struct {
 	// MappedBytes lie outside Go's heap, and may not be resident yet: on the CPU, the weights and the KV cache.
 	MappedBytes int64
-	// LimitBytes caps the whole process, unless it is 0.
+	// LimitBytes, unless it is 0, caps MappedBytes together with all that the models share.
 	LimitBytes int64
+	// ReservedBytes of the heap may be needed for work and caches that no one request is charged for.
+	ReservedBytes int64
 }
 
 var loaded struct {
@@ -61,16 +63,6 @@ func Attach(model Model) (detach func()) {
 			setHeapLimit(math.MaxInt64)
 		}
 	}
-}
-
-// MappedBytes sums that of the attached models.
-func MappedBytes() (bytes int64) {
-	loaded.Lock()
-	defer loaded.Unlock()
-	for _, model := range loaded.models {
-		bytes += model.MappedBytes
-	}
-	return bytes
 }
 
 func resize() {
@@ -100,14 +92,21 @@ type memory struct {
 
 // divide returns the limit of Go's heap, and the part of that which requests may hold.
 func (m memory) divide(models []*Model) (heap, requests int64) {
-	planned := int64(binaryBytes)
+	mapped, reserved := int64(0), int64(0)
 	for _, model := range models {
-		planned += model.MappedBytes
-		m.total = min(m.total, cmp.Or(model.LimitBytes, m.total))
+		mapped, reserved = mapped+model.MappedBytes, reserved+model.ReservedBytes
 	}
-	heap = int64(heapShare * float64(m.total-max(planned, m.outside)))
+	left := m.total - max(mapped+binaryBytes, m.outside)
+	for _, model := range models {
+		if model.LimitBytes > 0 {
+			left = min(left, model.LimitBytes-model.MappedBytes-binaryBytes)
+		}
+	}
+	heap = int64(heapShare * float64(left))
 	heap = min(heap, cmp.Or(m.usersLimit, heap))
-	requests = max(int64(requestShare*float64(heap-m.live)), leastBytes)
+	// What is reserved is rarely in use, so it doubles as room for garbage, and does not get the last quarter.
+	room := heap - m.live
+	requests = max(min(int64(requestShare*float64(room)), room-reserved), room/4, leastBytes)
 	if heap < m.live+2*leastBytes { // the limit cannot be kept, and trying would only collect without end
 		heap = 2 * (m.live + leastBytes)
 	}

@@ -16,7 +16,8 @@ func TestTheHeapGetsWhatTheModelsLeave(t *testing.T) {
 		wantHeap, wantRequests int64
 	}{
 		"a container":           {memory{total: 1024 * mib, outside: 300 * mib, live: 50 * mib}, []*Model{onCPU}, 450, 250},
-		"--memory-limit":        {memory{total: 1 << 40, live: 50 * mib}, []*Model{{476 * mib, 1024 * mib}}, 450, 250},
+		"--memory-limit":        {memory{total: 1 << 40, live: 50 * mib}, []*Model{onCPU, {MappedBytes: 476 * mib, LimitBytes: 1024 * mib}}, 450, 250},
+		"a reserve":             {memory{total: 1024 * mib, live: 50 * mib}, []*Model{{MappedBytes: 476 * mib, ReservedBytes: 200 * mib}}, 450, 200},
 		"two models":            {memory{total: 1500 * mib, live: 50 * mib}, []*Model{onCPU, onCPU}, 450, 250},
 		"a GPU's driver":        {memory{total: 2048 * mib, outside: 1548 * mib, live: 50 * mib}, []*Model{{}}, 450, 250},
 		"the user's heap limit": {memory{total: 1 << 40, live: 50 * mib, usersLimit: 450 * mib}, []*Model{onCPU}, 450, 250},
@@ -37,13 +38,13 @@ func TestTheHeapLimitFollowsTheModelsUnlessTheUserHasSetOne(t *testing.T) {
 	}
 	first := Attach(Model{MappedBytes: 100 * mib, LimitBytes: 512 * mib})
 	heap, requests := limits()
-	second := Attach(Model{MappedBytes: 100 * mib})
+	second := Attach(Model{MappedBytes: 200 * mib, LimitBytes: 512 * mib})
 	if lessHeap, lessRequests := limits(); heap > 412*mib || requests >= heap || lessHeap > heap-80*mib || lessRequests > requests-40*mib {
 		t.Errorf("one model leaves a heap of %d and %d for requests, and two %d and %d", heap, requests, lessHeap, lessRequests)
 	}
 	second()
 	first()
-	if heap, _ := limits(); heap != math.MaxInt64 || MappedBytes() != 0 {
+	if heap, _ := limits(); heap != math.MaxInt64 {
 		t.Errorf("without models the heap limit is %d", heap)
 	}
 

@@ -22,7 +22,7 @@ type LoRAOptions struct {
 	MaxLoRAs int
 	// MaxRank defaults to the highest of Adapters if only they are given.
 	MaxRank int
-	// CacheBytes bounds the adapters in host memory.
+	// CacheBytes bounds the adapters in host memory. The default is less on a host that has little.
 	CacheBytes int64
 }
 
@@ -60,6 +60,8 @@ type Adapters struct {
 	lora.Store
 	target lora.Target // zero if adapters are off
 	root   string
+	// firstBytes is the size of those that were loaded with the model.
+	firstBytes int64
 	// reading lets only one adapter at a time take memory that the store has not counted.
 	reading sync.Mutex
 }
@@ -80,6 +82,7 @@ func (a *Adapters) open(o LoRAOptions, architecture *model.Config, config *op.Co
 	for _, given := range o.Adapters {
 		adapter, err := a.target.ReadPEFT(given.Dir)
 		if err == nil {
+			a.firstBytes += lora.Bytes(adapter)
 			rank, err = max(rank, adapter.Rank()), a.Add(given.Name, adapter)
 		}
 		if err != nil {

@@ -30,11 +30,11 @@ func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation,
 }
 
 func (t *Text) render(ctx context.Context, conversation reply.Conversation) (string, reply.Plan, error) {
-	end, err := takeTurn(ctx, len(conversation.Messages)+len(conversation.Tools)+len(conversation.Args))
+	refund, err := borrow(ctx, "messages", renderCopies*(len(conversation.Messages)+len(conversation.Tools)+len(conversation.Args)))
 	if err != nil {
 		return "", reply.Plan{}, err
 	}
-	defer end()
+	defer refund()
 	return t.format.Prepare(conversation)
 }
 

@@ -32,7 +32,9 @@ type Engine struct {
 	runner       op.Runner
 	draftModel   *Engine // or nil
 	// grammars indexes the vocabulary when the first guide comes.
-	grammars  func() *grammar.Compiler
+	grammars func() *grammar.Compiler
+	// detach gives the model's memory back to the process's budget. It is nil in a draft model, which its target covers.
+	detach    func()
 	closeOnce sync.Once
 	closeErr  error
 }
@@ -87,6 +89,7 @@ func openFrom(ctx context.Context, o *Options, find func() (*source, error)) (_ 
 	if e.Executor == nil {
 		return nil, cmp.Or(e.Close(), ErrFollowed)
 	}
+	e.attach(o)
 	return e, nil
 }
 
@@ -208,6 +211,9 @@ func (e *Engine) close(cause error) error {
 		}
 		for _, backend := range e.backends {
 			e.closeErr = errors.Join(e.closeErr, backend.Close())
+		}
+		if e.detach != nil {
+			e.detach()
 		}
 		if e.job != nil {
 			e.closeErr = errors.Join(e.closeErr, e.job.Leave(cause))

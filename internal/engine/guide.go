@@ -68,7 +68,9 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 }
 
 func (e *Engine) newGrammarCompiler() *grammar.Compiler {
-	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{ModelRuns: func() bool { return e.Executor.Stalled() > 0 }})
+	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{
+		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Executor.Stalled() > 0 },
+	})
 }
 
 // guide compiles what the request's guide and its tools ask for, if anything, and makes its first mask.
@@ -84,6 +86,11 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (exec
 	case e.Tokenizer == nil:
 		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
 	}
+	refund, err := borrow(ctx, field, compilingBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer refund()
 	compiled, err := e.grammars().Compile(ctx, spec)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)

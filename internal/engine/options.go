@@ -67,7 +67,7 @@ type KVCacheOptions struct {
 	// Fraction is the cache's share of the memory that weights and scratch leave free.
 	Fraction float64
 	Tokens   int
-	// MemoryLimit caps the bytes that the whole process takes on the device.
+	// MemoryLimit caps the bytes that the whole process takes on the device. On the CPU that includes requests.
 	MemoryLimit int64
 	// HostBytes is the room in host memory for evicted blocks.
 	HostBytes      int64

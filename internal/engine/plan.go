@@ -86,7 +86,7 @@ type planner struct {
 
 // plan fills in config's pools, and lowers its MaxSeqLen to what they can hold.
 func (p *planner) plan(config *op.Config) (Plan, error) {
-	budget, limit := p.budget()
+	budget, limit := p.budget(config)
 	// More tokens than a full batch of full sequences would serve only as a record of old prompts.
 	wanted := cmp.Or(p.Tokens, max(config.Slots, p.device.maxBatchSize)*config.MaxSeqLen)
 	plan := Plan{WeightBytes: p.footprint.WeightBytes, ScratchBytes: p.footprint.ScratchBytes}
@@ -109,7 +109,7 @@ func (p *planner) plan(config *op.Config) (Plan, error) {
 }
 
 // budget returns the bytes that the device's pools may take, and words for what limits them.
-func (p *planner) budget() (bytes int64, limit string) {
+func (p *planner) budget(config *op.Config) (bytes int64, limit string) {
 	taken := p.footprint.WeightBytes + p.footprint.ScratchBytes + p.targetBytes
 	fraction := p.device.kvFraction
 	if p.Tokens > 0 || p.MemoryLimit > 0 {
@@ -133,7 +133,24 @@ func (p *planner) budget() (bytes int64, limit string) {
 			less += fmt.Sprintf(", less %s for the draft model", size(p.draftBytes))
 		}
 	}
+	if p.device.isHost {
+		free := p.freeBytes
+		if p.MemoryLimit > 0 {
+			free = min(free, p.MemoryLimit-p.draftBytes)
+		}
+		bytes = min(bytes, p.besideRequests(config, free-p.device.overheadBytes-taken))
+	}
 	return int64(cmp.Or(p.share, 1) * float64(bytes)), limit + less
+}
+
+// requestBytes is the least that a cache in host memory tries to leave to requests, beyond the process's overhead.
+const requestBytes = 256 << 20
+
+// besideRequests returns how much of the host's spare bytes the cache may take. Requests get theirs only
+// once the cache has as much, and one full context or the tokens that were asked for.
+func (p *planner) besideRequests(config *op.Config, spare int64) int64 {
+	_, needed := p.pools(config, min(max(p.Tokens, config.MaxSeqLen), maxCount)+config.BlockSize)
+	return max(spare-max(requestBytes, spare/16), requestBytes, needed)
 }
 
 // tokensWithin returns wanted, rounded up to whole blocks, or as many tokens as fit in budget.

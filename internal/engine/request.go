@@ -23,6 +23,9 @@ const (
 	MaxWordBytes = 1024
 )
 
+// MaxSaltBytes holds any key or hash. A salt is hashed for every sequence.
+const MaxSaltBytes = 4096
+
 // Request is a prompt, from one of Text's methods, and its settings.
 type Request struct {
 	Prompt []int32
@@ -38,42 +41,6 @@ type Request struct {
 	Guide grammar.Spec
 	// MaxDraftLen lowers Options.Speculation's, unless it is 0.
 	MaxDraftLen int
-}
-
-// Check returns the *executor.FieldError that Submit would, without running anything.
-func (e *Engine) Check(r Request) error {
-	request, err := e.translate(context.Background(), &r)
-	if err != nil {
-		return err
-	}
-	return r.reword(e.Executor.Check(request))
-}
-
-// Submit queues a request and returns at once, with the errors of executor.Submit. The request's
-// slices must stay unchanged while the stream is in use.
-func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
-	request, err := e.translate(ctx, &r)
-	if err != nil {
-		return nil, err
-	}
-	tokens, err := e.Executor.Submit(ctx, request)
-	if err != nil {
-		return nil, r.reword(err)
-	}
-	s := &Stream{tokens: tokens, prompt: r.Prompt, stopping: r.Stopping, plan: r.Reply}
-	if !r.NoText {
-		s.tokenizer = e.Tokenizer
-	}
-	return s, nil
-}
-
-// Complete submits a request and waits for its result.
-func (e *Engine) Complete(ctx context.Context, r Request) (Result, error) {
-	stream, err := e.Submit(ctx, r)
-	if err != nil {
-		return Result{}, err
-	}
-	return stream.Wait()
 }
 
 // translate fills in the defaults and turns text into tokens. It checks what the executor cannot see.
@@ -143,6 +110,8 @@ func (e *Engine) checkSettings(r *Request) error {
 		return refuse("repetition_penalty", "must be above 0")
 	case r.Timeout < 0:
 		return refuse("timeout", "cannot be negative")
+	case len(r.CacheSalt) > MaxSaltBytes:
+		return refuse("cache_salt", "has %d bytes, and the most is %d", len(r.CacheSalt), MaxSaltBytes)
 	case len(r.Stop) > 0 && (e.Tokenizer == nil || r.NoText):
 		return refuse("stop", "needs the output as text; use stop_word_ids")
 	case len(r.Stop) > 0 && r.Width > 1:

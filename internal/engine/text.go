@@ -81,8 +81,17 @@ type TooLongError struct{ executor.FieldError }
 func (e *TooLongError) Unwrap() error { return &e.FieldError }
 
 // Tokenize returns the tokens of a client's text. It gives up early if they are too many, or if ctx
-// is done. Any error but the context's is or wraps an *executor.FieldError about field.
+// is done. Any error but the context's and budget.ErrFull is or wraps an *executor.FieldError about field.
 func (t *Text) Tokenize(ctx context.Context, field, text string, how Encoding) ([]int32, error) {
+	read := min(len(text), MaxTextBytes)
+	if how.MaxTokens > 0 {
+		read = min(read, how.MaxTokens*maxTokenBytes)
+	}
+	refund, err := borrow(ctx, field, tokenizeCopies*read)
+	if err != nil {
+		return nil, err
+	}
+	defer refund()
 	ids, err := t.encode(ctx, text, how)
 	if _, tooLong := errors.AsType[*tokenizer.TooLongError](err); tooLong {
 		problem := fmt.Sprintf("has too many tokens: this model's maximum context length is %d tokens", how.MaxTokens)
@@ -106,11 +115,6 @@ func (t *Text) encode(ctx context.Context, text string, how Encoding) ([]int32, 
 	if len(text) > MaxTextBytes {
 		return nil, fmt.Errorf("the text is longer than the limit of %s", size(MaxTextBytes))
 	}
-	end, err := takeTurn(ctx, len(text))
-	if err != nil {
-		return nil, err
-	}
-	defer end()
 	return t.Tokenizer.Encode(ctx, text, how)
 }
 

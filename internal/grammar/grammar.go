@@ -124,6 +124,9 @@ type State struct {
 	rest    *expr
 }
 
+// Grammar returns the one that s is a state of.
+func (s State) Grammar() *Grammar { return s.request.grammar }
+
 // CanEnd reports whether the text so far is a whole document.
 func (s State) CanEnd() bool { return s.rest.nullable }
 

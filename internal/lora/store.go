@@ -42,12 +42,14 @@ type entry struct {
 	bytes int64
 }
 
-func newEntry(name string, adapter *op.Adapter) entry {
-	e := entry{name: name, Adapter: adapter}
+func newEntry(name string, adapter *op.Adapter) entry { return entry{name, adapter, Bytes(adapter)} }
+
+// Bytes is what an adapter takes of a Store.
+func Bytes(adapter *op.Adapter) (bytes int64) {
 	for _, term := range adapter.Terms {
-		e.bytes += int64(len(term.A) + len(term.B))
+		bytes += int64(len(term.A) + len(term.B))
 	}
-	return e
+	return bytes
 }
 
 func index(entries []entry, name string) int {

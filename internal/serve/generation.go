@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 )
@@ -32,23 +33,30 @@ type Output struct {
 	engine.Output
 }
 
-// Generate submits requests. If one is refused, the others end with the call.
+// What a list of requests is charged for each, beside the engine's charges: a goroutine that reads
+// it, and the tokens of each bad word, which exist before the engine can count them.
+const readerBytes, badWordBytes = 8 << 10, 256
+
+// Generate submits all of the requests or none.
 func (c *Call) Generate(model *Model, requests ...engine.Request) (*Generation, error) {
-	g := &Generation{call: c}
-	for _, request := range requests {
+	ctx, prompts, bytes := c.Request.Context(), 0, 0
+	for i := range requests {
 		if model.Parent != "" {
-			request.Adapter = model.Name
+			requests[i].Adapter = model.Name
 		}
-		stream, err := model.Submit(c.Request.Context(), request)
-		if err != nil {
-			return nil, err
-		}
-		g.Streams = append(g.Streams, stream)
+		prompts += len(requests[i].Prompt)
+		bytes += readerBytes + badWordBytes*len(requests[i].BadWords)
 	}
-	for _, request := range requests {
-		c.usage.Prompt += len(request.Prompt)
+	if err := budget.Charge(ctx, int64(bytes)); err != nil {
+		return nil, err
 	}
-	return g, nil
+	streams, err := model.SubmitAll(ctx, requests)
+	if err != nil {
+		return nil, err
+	}
+	budget.Of(ctx).Adjust(-c.decodingBytes)
+	c.decodingBytes, c.usage.Prompt = 0, c.usage.Prompt+prompts
+	return &Generation{Streams: streams, call: c}, nil
 }
 
 // Usage is the count so far.

@@ -139,7 +139,6 @@ func TestAFullQueueRefusesAndTheProbesPass(t *testing.T) {
 	if refused.Header.Get("Retry-After") != "1" || s.Metric("aloft_requests_waiting") != 2 || s.Metric("aloft_kv_usage_ratio") == 0 {
 		t.Errorf("got %v and\n%s", refused.Header, s.Get("/metrics").Text())
 	}
-	wantError(t, s.Post(completions, `{"prompt": ["a", "b", "c"]}`), http.StatusBadRequest, "invalid_value") // no retry would help
 	wantLiveAnd(t, s, "ok")
 	release()
 	for _, response := range admitted {

@@ -42,7 +42,8 @@ type response struct {
 	Object  string `json:"object"`
 	Created int64  `json:"created"`
 	Model   string `json:"model"`
-	Choices []any  `json:"choices"`
+	// Choices is a slice, or a serve.List.
+	Choices any `json:"choices"`
 	// Usage is left out if nil, and null if it holds a nil *usage.
 	Usage any `json:"usage,omitempty"`
 }
@@ -73,7 +74,7 @@ type answer struct {
 func (p *params) answer(c *serve.Call, model *serve.Model, requests []engine.Request, f format) error {
 	generation, err := c.Generate(model, requests...)
 	if err != nil {
-		return err
+		return p.blameGuide(err)
 	}
 	idPrefix, whole, chunk := f.names()
 	a := answer{p, c, generation, f, requests[0].NoText, response{ID: idPrefix + c.ID, Object: whole, Created: c.Arrived.Unix(), Model: model.Name}}
@@ -99,7 +100,7 @@ func (a *answer) sendChunks() error {
 			a.response.Usage = a.usage()
 		}
 		for _, choice := range a.format.chunks(piece) {
-			a.response.Choices = append(a.response.Choices[:0], choice)
+			a.response.Choices = []any{choice}
 			if err := a.call.Event(&a.response); err != nil {
 				return err
 			}
@@ -121,17 +122,23 @@ func (a *answer) sendWhole() error {
 	if err := a.generation.Each(func(*serve.Output) error { return nil }); err != nil {
 		return err
 	}
+	a.response.Choices, a.response.Usage = serve.List[any](a.wholeChoices), a.usage()
+	return a.call.JSON(&a.response)
+}
+
+// wholeChoices makes one at a time, since each repeats the prompt if that is echoed.
+func (a *answer) wholeChoices(yield func(any) bool) {
 	for request, result := range a.generation.Results {
 		if a.ranks() {
 			slices.SortStableFunc(result.Outputs, func(x, y engine.Output) int { return cmp.Compare(meanLogProb(&y), meanLogProb(&x)) })
 		}
 		for i, output := range result.Outputs[:a.choices()] {
 			output.Index = i
-			a.response.Choices = append(a.response.Choices, a.format.whole(a.piece(&serve.Output{Request: request, Output: output})))
+			if !yield(a.format.whole(a.piece(&serve.Output{Request: request, Output: output}))) {
+				return
+			}
 		}
 	}
-	a.response.Usage = a.usage()
-	return a.call.JSON(&a.response)
 }
 
 func meanLogProb(o *engine.Output) float64 { return o.CumLogProb / float64(max(len(o.Tokens), 1)) }

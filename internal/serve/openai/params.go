@@ -116,7 +116,7 @@ func (p *params) settle(model *serve.Model, prompts int) error {
 	if err := cmp.Or(within("n", p.n, 1, most), within("best_of", p.bestOf, p.choices(), most), within("truncate_prompt_tokens", p.truncate, 1, math.MaxInt32)); err != nil {
 		return err
 	}
-	switch queue := model.Info.MaxQueueSize; {
+	switch {
 	case p.maxCompletionTokens != nil && *p.maxCompletionTokens != *p.MaxTokens:
 		return invalid("max_completion_tokens", "differs from max_tokens, which is its older name")
 	case !p.stream && (p.includeUsage || p.usageInEach):
@@ -125,8 +125,6 @@ func (p *params) settle(model *serve.Model, prompts int) error {
 		return invalid("best_of", "cannot be streamed, since the best is known only at the end")
 	case prompts*p.candidates() > maxSequences:
 		return invalid("prompt", "asks for %d sequences in all, and the most is %d", prompts*p.candidates(), maxSequences)
-	case queue > 0 && prompts > queue:
-		return invalid("prompt", "has %d prompts, and the queue holds %d", prompts, queue)
 	}
 	return cmp.Or(p.checkSearch(), p.settleGuide())
 }
@@ -151,8 +149,8 @@ func (p *params) checkSearch() error {
 	return nil
 }
 
-// requests gives the settings to requests that have only their prompts, and checks them all. Errors
-// call the prompts by the name of field.
+// requests gives the settings to requests that have only their prompts. Errors call the prompts by the
+// name of field.
 func (p *params) requests(model *serve.Model, field string, requests ...engine.Request) ([]engine.Request, error) {
 	for i := range requests {
 		request, prompt := &requests[i], requests[i].Prompt
@@ -164,9 +162,6 @@ func (p *params) requests(model *serve.Model, field string, requests ...engine.R
 		}
 		request.Prompt, request.Settings, request.NoText = prompt, p.settings(), !p.detokenize || model.Tokenizer == nil
 		request.Defaults = engine.SamplingDefaults
-		if err := model.Check(*request); err != nil {
-			return nil, p.blameGuide(err)
-		}
 	}
 	return requests, nil
 }

@@ -45,7 +45,7 @@ func (a api) responses(c *serve.Call) error {
 	}
 	generation, err := c.Generate(model, request...)
 	if err != nil {
-		return err
+		return inTermsOfResponses(r.blameGuide(err))
 	}
 	r.echo.Temperature, r.echo.TopP, r.echo.MaxOutputTokens, r.echo.Parallel = r.Temperature, r.TopP, r.MaxTokens, r.conversation.parallel
 	w := newResponseWriter(c, generation, model.Name, r.echo)
