@@ -21,6 +21,9 @@ import (
 // MaxFileBytes is the size of the largest input.
 const MaxFileBytes = 1 << 30
 
+// ErrInterrupted is wrapped by the error of a line that had not finished when the run was cancelled.
+var ErrInterrupted = errors.New("interrupted before it had finished")
+
 // ReadText reads at most limit bytes of text, which is UTF-8 unless a byte-order mark says otherwise.
 func ReadText(r io.Reader, limit int64) ([]byte, error) {
 	tooLong := fmt.Errorf("the input is longer than the limit of %s", humanize.IBytes(uint64(limit)))
@@ -72,7 +75,7 @@ type outcome struct {
 }
 
 // Run yields a record or an error for each line, in order. A line's error names its number and stops
-// no other line.
+// no other line. After ctx has ended, it still yields the records of the lines that had finished.
 func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
@@ -81,6 +84,9 @@ func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) i
 		go submit(ctx, e, lines, &options, outcomes)
 		for _, line := range lines {
 			o := <-<-outcomes
+			if ctx.Err() != nil && (errors.Is(o.err, ctx.Err()) || errors.Is(o.err, context.Cause(ctx))) {
+				o.err = ErrInterrupted
+			}
 			if o.err != nil {
 				o.err = fmt.Errorf("line %d: %w", line.Number, o.err)
 			}

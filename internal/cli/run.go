@@ -178,33 +178,6 @@ func printStream(stdout, stderr io.Writer, stream *engine.Stream) error {
 	return err
 }
 
-func (r *runCommand) runLines(lines []batch.Line) error {
-	bars := newCountProgress(r.cmd.ErrOrStderr())
-	defer bars.close()
-	var done, failed int64
-	bars.update("requests", done, int64(len(lines)))
-	for record, err := range batch.Run(r.cmd.Context(), r.engine, lines, r.Options) {
-		stdout := bars.above(r.cmd.OutOrStdout())
-		if err == nil {
-			err = r.print(stdout, record)
-		} else if failed++; r.json {
-			err = printJSON(stdout, map[string]string{"error": err.Error()})
-		} else {
-			printError(bars.above(r.cmd.ErrOrStderr()), err)
-			err = nil
-		}
-		if err != nil {
-			return err
-		}
-		done++
-		bars.update("requests", done, int64(len(lines)))
-	}
-	if failed > 0 {
-		return fmt.Errorf("%d of %d requests failed", failed, done)
-	}
-	return nil
-}
-
 func (r *runCommand) print(w io.Writer, record batch.Record) error {
 	if r.json {
 		return printJSON(w, record)
