@@ -17,6 +17,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
 func needLaunchers(t *testing.T) {
@@ -204,4 +206,23 @@ func awaitReady(t *testing.T, stderr io.Reader) (url string) {
 	}
 	t.Fatalf("%s", log)
 	return ""
+}
+
+// MPICH passes SIGTERM on to every rank and then waits, as Slurm does.
+func TestAServerUnderALauncherDrains(t *testing.T) {
+	needLaunchers(t)
+	cmd := command(t, []string{"mpirun.mpich", "-n", "2"}, "serve "+tinyLlama+" --port 0 --device cpu --threads 1 --drain-delay 1s --drain-timeout 2m")
+	stderr, err := cmd.StderrPipe()
+	if err = cmp.Or(err, cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	client := servetest.NewClient(t, awaitReady(t, stderr))
+	stream := client.Post("/v1/completions", `{"prompt": "a", "max_tokens": 300, "ignore_eos": true, "stream": true}`)
+	terminate(t, cmd)
+	if events, done := stream.Events(); !done {
+		t.Errorf("the stream ends with %v", events[len(events)-1])
+	}
+	if err := cmd.Wait(); err != nil {
+		t.Error(err)
+	}
 }

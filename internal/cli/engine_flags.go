@@ -2,6 +2,9 @@ package cli
 
 import (
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -67,6 +70,8 @@ func addLayoutFlags(flags *pflag.FlagSet, o *engine.Options) {
 
 // follow runs a rank for the first process of an MPI launch, which alone takes requests.
 func follow(cmd *cobra.Command, e *engineFlags, model string) error {
+	// A launcher signals every process. Rank 0 needs the others while it drains, and ends them afterwards.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGTERM)
 	_, err := load(cmd, e, func(o engine.Options) (*engine.Engine, error) { return engine.Open(cmd.Context(), model, o) })
 	return err
 }
