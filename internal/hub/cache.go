@@ -24,7 +24,7 @@ var commitHash = regexp.MustCompile(`^[0-9a-f]{40}$`)
 // A cache is one repository's part of Hugging Face's cache:
 //
 //	models--OWNER--NAME/
-//		blobs/HASH               a file's contents; HASH.incomplete while it arrives
+//		blobs/HASH               a file's contents; HASH*.incomplete while it arrives
 //		snapshots/COMMIT/FILE    a link to its blob
 //		.no_exist/COMMIT/FILE    an empty mark that the commit has no such file
 //		refs/REVISION            the commit that a branch or tag last named

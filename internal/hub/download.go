@@ -2,10 +2,12 @@ package hub
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 
@@ -18,6 +20,7 @@ const parallelFiles = 4
 type download struct {
 	remote   *remote
 	snapshot snapshot
+	verify   bool
 
 	progressMu sync.Mutex
 	progress   func(Progress)
@@ -75,55 +78,89 @@ func (d *download) optionalFile(ctx context.Context, name string) error {
 	if !ok {
 		return err
 	}
-	if missing.certain {
+	if missing.certain && !d.snapshot.has(name) {
 		_ = d.snapshot.markAbsent(name) // only saves a request, and the cache may be read-only
 	}
 	return nil
 }
 
 func (d *download) file(ctx context.Context, name string) error {
-	if d.snapshot.has(name) {
+	cached := d.snapshot.has(name)
+	if cached && !d.verify {
 		return nil
 	}
 	info, err := d.remote.stat(ctx, d.snapshot.commit, name)
-	if err == nil {
-		err = d.blob(ctx, info)
-	}
 	if err != nil {
 		return fmt.Errorf("downloading %s: %w", name, err)
+	}
+	if cached {
+		if d.isSound(d.snapshot.path(name), info) {
+			return nil
+		}
+		d.remote.log.Warn(fmt.Sprintf("the cached %s differs from the hub's, and is replaced", name))
+	}
+	path := d.snapshot.cache.blob(info.hash)
+	if d.remote.noSymlinks {
+		path = d.snapshot.path(name)
+	}
+	if err := d.contents(ctx, info, path); err != nil {
+		return fmt.Errorf("downloading %s: %w", name, err)
+	}
+	if d.remote.noSymlinks {
+		return nil
 	}
 	return d.snapshot.link(name, info.hash)
 }
 
-// blob downloads a file's contents, unless another commit or process has.
-func (d *download) blob(ctx context.Context, info fileInfo) error {
+// isSound reports whether path has a file's size and, if the download verifies, its hash.
+func (d *download) isSound(path string, info fileInfo) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	if stat, err := file.Stat(); err != nil || stat.Size() != info.size {
+		return false
+	}
+	if !d.verify {
+		return true
+	}
+	hash := newHash(info)
+	_, err = io.Copy(hash, file)
+	return err == nil && hex.EncodeToString(hash.Sum(nil)) == info.hash
+}
+
+// contents downloads a file to path, unless another commit or process has.
+func (d *download) contents(ctx context.Context, info fileInfo, path string) error {
+	// The lock only saves a second download, so a file system that has no locks does without.
 	lock, err := d.snapshot.cache.lock(ctx, info.hash, func() {
 		d.remote.log.Info("waiting for another download of " + info.name)
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		defer func() { _ = lock.Close() }()
 	}
-	defer func() { _ = lock.Close() }()
-	path := d.snapshot.cache.blob(info.hash)
-	if exists(path) {
-		return nil
+	if d.isSound(path, info) || ctx.Err() != nil {
+		return ctx.Err()
 	}
 
-	part, err := openPartial(path, info, func(done int64) { d.report(Progress{info.name, done, info.size}) })
+	part, err := openPartial(d.snapshot.cache.blob(info.hash), info, func(done int64) { d.report(Progress{info.name, done, info.size}) })
 	if err != nil {
 		return err
 	}
 	defer part.close()
 	resumed := part.size > 0
-	err = d.fill(ctx, part)
+	err = d.fill(ctx, part, path)
 	if errors.Is(err, errCorrupt) && resumed { // the damage may lie in what an earlier run left
-		err = d.fill(ctx, part)
+		err = d.fill(ctx, part, path)
+	}
+	if err != nil && d.isSound(path, info) { // another machine finished first, and removed the partial file
+		return nil
 	}
 	return err
 }
 
-// fill completes part and publishes it.
-func (d *download) fill(ctx context.Context, part *partial) error {
+// fill completes part and publishes it at path.
+func (d *download) fill(ctx context.Context, part *partial, path string) error {
 	part.report(part.size)
 	furthest := part.size
 	err := d.remote.retry(ctx, func() (bool, error) {
@@ -135,7 +172,7 @@ func (d *download) fill(ctx context.Context, part *partial) error {
 	if err != nil {
 		return err
 	}
-	return part.finish()
+	return part.finish(path)
 }
 
 func (d *download) fetchRest(ctx context.Context, part *partial) error {

@@ -2,8 +2,7 @@
 // Hub, from which it downloads them into the cache that Python's huggingface_hub
 // uses. Each can use what the other has downloaded.
 //
-// It reads the variables HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN,
-// HF_TOKEN_PATH, HF_HUB_OFFLINE and HF_HUB_DOWNLOAD_TIMEOUT.
+// It reads huggingface_hub's environment variables, which docs/text.md lists.
 package hub
 
 import (
@@ -28,6 +27,9 @@ var repoName = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
 type Options struct {
 	// Revision is a branch, a tag or a commit.
 	Revision string
+
+	// Verify hashes the files that are cached already, and replaces those that differ from the hub's.
+	Verify bool
 
 	// Progress hears of each file that is being downloaded, from its start until
 	// Done equals Total. Files may interleave, but calls never overlap.
@@ -86,7 +88,7 @@ func resolve(ctx context.Context, env environment, repo string, opts Options) (s
 	cached, missing := cache.complete(revision)
 	if env.offline {
 		if missing != nil {
-			return "", fmt.Errorf("HF_HUB_OFFLINE is set and %w", missing)
+			return "", fmt.Errorf("TRANSFORMERS_OFFLINE or HF_HUB_OFFLINE is set and %w", missing)
 		}
 		return cached.dir(), nil
 	}
@@ -96,7 +98,7 @@ func resolve(ctx context.Context, env environment, repo string, opts Options) (s
 	if missing != nil {
 		config, err = remote.stat(ctx, revision, configFile)
 	} else {
-		quick, cancel := context.WithTimeout(ctx, updateCheckTimeout)
+		quick, cancel := context.WithTimeout(ctx, cmp.Or(env.metadataTimeout, updateCheckTimeout))
 		defer cancel()
 		if config, err = remote.statOnce(quick, revision, configFile); err != nil && ctx.Err() == nil {
 			log.Info(fmt.Sprintf("using the cached %s, which may be out of date: %v", repo, err))
@@ -111,7 +113,10 @@ func resolve(ctx context.Context, env environment, repo string, opts Options) (s
 	}
 
 	// Asking for the rest by commit keeps the files consistent if the branch moves.
-	d := &download{remote: remote, snapshot: snapshot{cache, config.commit}, progress: opts.Progress}
+	d := &download{remote: remote, snapshot: snapshot{cache, config.commit}, verify: opts.Verify}
+	if !env.noProgress {
+		d.progress = opts.Progress
+	}
 	if err := d.model(ctx, opts.Check); err != nil {
 		return "", err
 	}

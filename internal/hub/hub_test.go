@@ -15,7 +15,8 @@ import (
 func isolate(t *testing.T) {
 	for _, name := range []string{
 		"XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT", "HF_TOKEN", "HF_TOKEN_PATH",
-		"HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
+		"HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_HUB_ETAG_TIMEOUT", "HUGGINGFACE_HUB_CACHE", "HUGGING_FACE_HUB_TOKEN",
+		"TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_SYMLINKS", "HF_HUB_DISABLE_PROGRESS_BARS", "HF_HUB_DISABLE_IMPLICIT_TOKEN",
 	} {
 		t.Setenv(name, "")
 	}
@@ -82,24 +83,60 @@ func TestEnvironment(t *testing.T) {
 		{"HF_HOME", "", home + "/.cache/huggingface/hub", ""},
 		{"XDG_CACHE_HOME", "/xdg", "/xdg/huggingface/hub", ""},
 		{"HF_HOME", "~/hf", home + "/hf/hub", "saved"},
+		{"HF_HOME", "${HOME}/hf", home + "/hf/hub", "saved"},
+		{"HUGGINGFACE_HUB_CACHE", "$XDG_CACHE_HOME/$NEVER_SET", "/xdg/$NEVER_SET", "saved"},
 		{"HF_HUB_CACHE", "/models", "/models", "saved"},
+		{"HUGGING_FACE_HUB_TOKEN", "older", "/models", "older"},
 		{"HF_TOKEN", "given\n", "/models", "given"},
+		{"HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", "/models", ""},
 	} {
 		t.Setenv(step.name, step.value)
 		if env := must(readEnvironment()); env.cacheDir != step.cacheDir || env.token != step.token {
 			t.Errorf("%+v: got %q and %q", step, env.cacheDir, env.token)
 		}
 	}
-	for value, want := range map[string]bool{"1": true, "True": true, "YES": true, "0": false, "false": false} {
+	t.Setenv("TRANSFORMERS_OFFLINE", "1")
+	for value, want := range map[string]bool{"": true, "1": true, "True": true, "YES": true, "0": false, "false": false} {
 		if t.Setenv("HF_HUB_OFFLINE", value); must(readEnvironment()).offline != want {
 			t.Errorf("HF_HUB_OFFLINE=%s should mean %t", value, want)
 		}
 	}
-	for _, name := range []string{"HF_HUB_DOWNLOAD_TIMEOUT", "HF_ENDPOINT"} {
+	for _, name := range []string{"HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_ENDPOINT"} {
 		t.Setenv(name, "mirror.example")
 		_, err := readEnvironment()
 		wantError(t, err, name)
 	}
+}
+
+func TestVariablesThatChangeADownload(t *testing.T) {
+	h := newFakeHub(t, tinyModel())
+	isolate(t)
+	for name, value := range map[string]string{
+		"HF_ENDPOINT": h.URL, "HF_HUB_DISABLE_SYMLINKS": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_USER_AGENT_ORIGIN": "acme",
+	} {
+		t.Setenv(name, value)
+	}
+	h.env = must(readEnvironment())
+	h.setIntercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.UserAgent() != "aloft; origin/acme" {
+			t.Errorf("the user agent is %q", r.UserAgent())
+		}
+		return false
+	})
+	dir := h.wantModel(t, Options{Progress: func(p Progress) { t.Errorf("reported %v", p) }}, weights)
+	if file := must(os.Lstat(filepath.Join(dir, weightsFile))); !file.Mode().IsRegular() {
+		t.Errorf("the weights have the mode %v", file.Mode())
+	}
+
+	t.Setenv("HF_HUB_ETAG_TIMEOUT", "0.01")
+	h.env = must(readEnvironment())
+	h.env.retryDelay = 0
+	h.setIntercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		<-r.Context().Done()
+		return true
+	})
+	_, err := h.resolve(t, Options{Revision: "v2"})
+	wantError(t, err, "nothing arrived for 10ms (HF_HUB_ETAG_TIMEOUT")
 }
 
 func TestRevisions(t *testing.T) {

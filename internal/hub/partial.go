@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"crypto/rand"
 	"crypto/sha1" //nolint:gosec // Git names its objects by SHA-1
 	"crypto/sha256"
 	"encoding/hex"
@@ -8,14 +9,20 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 )
+
+// abandonedAfter is how long a partial file must have gone unwritten before a later download removes it.
+const abandonedAfter = time.Minute
 
 var errCorrupt = errors.New("the contents do not match their hash")
 
-// A partial is a blob that is still arriving. It is hashed as it is written, and
-// takes the blob's name only once the hash is right.
+// A partial is a blob that is still arriving. It is hashed as it is written, and is published only
+// once the hash is right. No other process ever writes to its file, so the hash holds even where locks
+// do not, as on Lustre, where they can be local to each machine.
 type partial struct {
 	info   fileInfo
 	blob   string
@@ -25,24 +32,55 @@ type partial struct {
 	report func(size int64)
 }
 
-// openPartial takes up what an earlier run left. The caller holds the blob's lock.
+// openPartial starts from a copy of the most that another run has left.
 func openPartial(blob string, info fileInfo, report func(size int64)) (*partial, error) {
 	if err := os.MkdirAll(filepath.Dir(blob), dirMode); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(blob+".incomplete", os.O_CREATE|os.O_RDWR|os.O_APPEND, fileMode)
+	others := partialFiles(blob)
+	file, err := os.OpenFile(blob+".aloft-"+rand.Text()+".incomplete", os.O_CREATE|os.O_EXCL|os.O_WRONLY|os.O_APPEND, fileMode)
 	if err != nil {
 		return nil, err
 	}
 	p := &partial{info: info, blob: blob, file: file, hash: newHash(info), report: report}
-	if p.size, err = io.Copy(p.hash, file); err == nil && p.size > info.size {
-		err = p.restart()
+	if err := p.copyLongest(others); err != nil {
+		return nil, errors.Join(err, file.Close(), os.Remove(file.Name()))
 	}
-	if err != nil {
-		p.close()
-		return nil, err
+	for path, other := range others {
+		if time.Since(other.ModTime()) > abandonedAfter {
+			_ = os.Remove(path) // it only takes room
+		}
 	}
 	return p, nil
+}
+
+// partialFiles finds those of running and killed downloads, and the one that a failed download leaves.
+func partialFiles(blob string) map[string]fs.FileInfo {
+	folder, hash := filepath.Split(blob)
+	names, _ := fs.Glob(os.DirFS(folder), hash+".aloft-*.incomplete") // the pattern is well formed
+	files := map[string]fs.FileInfo{}
+	for _, name := range append(names, hash+".incomplete") {
+		if file, err := os.Stat(folder + name); err == nil {
+			files[folder+name] = file
+		}
+	}
+	return files
+}
+
+func (p *partial) copyLongest(files map[string]fs.FileInfo) error {
+	longest, size := "", int64(0)
+	for path, file := range files {
+		if size < file.Size() && file.Size() <= p.info.size {
+			longest, size = path, file.Size()
+		}
+	}
+	source, err := os.Open(longest)
+	if err != nil {
+		return nil //nolint:nilerr // with nothing to resume, the download starts afresh
+	}
+	defer source.Close()
+	_, err = io.Copy(p, io.LimitReader(source, size))
+	return err
 }
 
 func newHash(info fileInfo) hash.Hash {
@@ -67,16 +105,26 @@ func (p *partial) restart() error {
 	return p.file.Truncate(0)
 }
 
-// finish publishes the blob, or empties the partial and returns errCorrupt.
-func (p *partial) finish() error {
+// finish publishes the file at path, or empties it and returns errCorrupt.
+func (p *partial) finish(path string) error {
 	if got := hex.EncodeToString(p.hash.Sum(nil)); got != p.info.hash {
 		return errors.Join(fmt.Errorf("%w: got %s, want %s", errCorrupt, got, p.info.hash), p.restart())
 	}
-	// A blob is never checked again, so it must be on the disk before it has its name.
-	if err := p.file.Sync(); err != nil {
+	// Only a pull checks a file again, so it must be on the disk before it has its name.
+	if err := errors.Join(p.file.Sync(), os.MkdirAll(filepath.Dir(path), dirMode)); err != nil {
 		return err
 	}
-	return os.Rename(p.file.Name(), p.blob)
+	if err := os.Rename(p.file.Name(), path); err != nil {
+		return err
+	}
+	for other := range partialFiles(p.blob) {
+		_ = os.Remove(other) // a download that is still writing it will find the blob instead
+	}
+	return nil
 }
 
-func (p *partial) close() { _ = p.file.Close() }
+// close leaves an unpublished file for the next run, under the name that Python resumes from too.
+func (p *partial) close() {
+	_ = p.file.Close()
+	_ = os.Rename(p.file.Name(), p.blob+".incomplete") // which fails after finish
+}

@@ -91,13 +91,17 @@ func (r *remote) statOnce(ctx context.Context, revision, name string) (fileInfo,
 func (r *remote) request(ctx context.Context, method, revision, name string, offset int64) (*http.Response, error) {
 	file := &url.URL{Path: name}
 	address := fmt.Sprintf("%s/%s/resolve/%s/%s", r.endpoint, r.repo, url.PathEscape(revision), file.EscapedPath())
-	ctx, watch := newWatchdog(ctx, r.stall)
+	limit, setting := r.stall, "HF_HUB_DOWNLOAD_TIMEOUT"
+	if method == http.MethodHead && r.metadataTimeout > 0 {
+		limit, setting = r.metadataTimeout, "HF_HUB_ETAG_TIMEOUT"
+	}
+	ctx, watch := newWatchdog(ctx, limit, setting)
 	req, err := http.NewRequestWithContext(ctx, method, address, http.NoBody)
 	if err != nil {
 		watch.stop()
 		return nil, err
 	}
-	req.Header.Set("User-Agent", "aloft")
+	req.Header.Set("User-Agent", r.userAgent)
 	req.Header.Set("Accept-Encoding", "identity") // sizes and offsets count the file's own bytes
 	if r.token != "" {
 		req.Header.Set("Authorization", "Bearer "+r.token)

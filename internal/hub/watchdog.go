@@ -17,10 +17,10 @@ type watchdog struct {
 	cancel context.CancelCauseFunc
 }
 
-func newWatchdog(ctx context.Context, limit time.Duration) (context.Context, *watchdog) {
+func newWatchdog(ctx context.Context, limit time.Duration, setting string) (context.Context, *watchdog) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(limit, func() {
-		cancel(fmt.Errorf("nothing arrived for %v (HF_HUB_DOWNLOAD_TIMEOUT sets the limit)", limit))
+		cancel(fmt.Errorf("nothing arrived for %v (%s sets the limit)", limit, setting))
 	})
 	return ctx, &watchdog{limit: limit, timer: timer, cancel: cancel}
 }
