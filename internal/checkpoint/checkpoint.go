@@ -1,12 +1,12 @@
 // Package checkpoint reads a Hugging Face model folder: its config, its generation defaults and its
-// safetensors files. It also reads TensorRT-LLM's checkpoints. What the tensors mean is the business
-// of package model.
+// weights, as safetensors or as torch.save writes them. It also reads TensorRT-LLM's checkpoints. What
+// the tensors mean is the business of package model.
 package checkpoint
 
 import (
 	"errors"
 	"fmt"
-	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +17,6 @@ import (
 const (
 	configFile     = "config.json"
 	generationFile = "generation_config.json"
-	weightsFile    = "model.safetensors"
-	indexFile      = "model.safetensors.index.json"
 )
 
 // Checkpoint is an open model folder, or a config without weights.
@@ -30,7 +28,7 @@ type Checkpoint struct {
 	Generation Generation
 	Mapping    Mapping
 
-	joined  map[string]*op.Tensor // from the shards of a TensorRT-LLM checkpoint
+	joined  map[string]*op.Tensor // from the shards of a TensorRT-LLM checkpoint, and nil for those of no known use
 	tensors map[string]storedTensor
 	files   []*os.File
 }
@@ -69,6 +67,30 @@ func (c *Checkpoint) Has(name string) bool {
 	return ok || c.joined[name] != nil
 }
 
+// Names lists the stored tensors in order.
+func (c *Checkpoint) Names() []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(c.tensors)), maps.Keys(c.joined))
+	slices.Sort(names)
+	return names
+}
+
+// IsZero reports whether a tensor is a vector of zeros.
+func (c *Checkpoint) IsZero(name string) bool {
+	const longest = 1 << 24
+	shape := c.tensors[name].Shape
+	if len(shape) != 1 || shape[0] > longest {
+		return false
+	}
+	t, err := c.Tensor(name, shape...)
+	if err != nil {
+		return false
+	}
+	stored, numbers := make([]byte, t.RowBytes()), make([]float32, t.Cols)
+	err = t.Source.ReadRows(stored, 0)
+	t.DType.Decode(numbers, stored)
+	return err == nil && !slices.ContainsFunc(numbers, func(x float32) bool { return x != 0 })
+}
+
 // Tensor returns a stored vector or matrix, which must have the given shape. A stack of matrices
 // comes as one. It can be read until the checkpoint is closed.
 func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
@@ -84,7 +106,7 @@ func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
 	}
 	dtype := elementFormats[stored.DType]
 	if !slices.Contains(numberFormats, dtype) {
-		return nil, fmt.Errorf("%s: tensor %s is %q, and only F32, F16 and BF16 are supported unless %s has a quantization_config for it",
+		return nil, fmt.Errorf("%s: tensor %s is %q, and only F64, F32, F16 and BF16 are supported unless %s has a quantization_config for it",
 			stored.file.Name(), name, stored.DType, configFile)
 	}
 	t := &op.Tensor{Name: name, DType: dtype, Rows: 1, Cols: shape[len(shape)-1]}
@@ -136,7 +158,7 @@ func (c *Checkpoint) openFolder(dir string) error {
 	if isTrtllm(c.Config) {
 		return c.openTrtllm()
 	}
-	shards, err := listShards(dir)
+	shards, err := listShards(dir, c.Config)
 	if err != nil {
 		return err
 	}
@@ -144,63 +166,6 @@ func (c *Checkpoint) openFolder(dir string) error {
 		if err := c.openShard(filepath.Join(dir, shard)); err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// listShards names a folder's weight files. As in transformers, a single file wins over an index.
-func listShards(dir string) ([]string, error) {
-	if _, err := os.Lstat(filepath.Join(dir, weightsFile)); err == nil {
-		return []string{weightsFile}, nil
-	}
-	var index struct {
-		Shards map[string]string `json:"weight_map"`
-	}
-	path := filepath.Join(dir, indexFile)
-	_, err := ReadJSON(path, &index)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has neither %s nor %s; weights in other formats must be converted to safetensors",
-			dir, weightsFile, indexFile)
-	}
-	if err != nil {
-		return nil, err
-	}
-	var shards []string
-	for _, shard := range index.Shards {
-		if !filepath.IsLocal(shard) {
-			return nil, fmt.Errorf("%s: shard %q lies outside the folder", path, shard)
-		}
-		shards = append(shards, shard)
-	}
-	if len(shards) == 0 {
-		return nil, fmt.Errorf("%s: weight_map names no shard", path)
-	}
-	slices.Sort(shards)
-	return slices.Compact(shards), nil
-}
-
-func (c *Checkpoint) openShard(path string) error {
-	file, err := os.Open(filepath.Clean(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%s: the weights file is missing", path)
-	}
-	if err != nil {
-		return err
-	}
-	c.files = append(c.files, file)
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	entries, err := readHeader(file, info.Size())
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	for name, entry := range entries {
-		if other, ok := c.tensors[name]; ok {
-			return fmt.Errorf("%s: tensor %q is also in %s", path, name, other.file.Name())
-		}
-		c.tensors[name] = storedTensor{entry, file}
 	}
 	return nil
 }

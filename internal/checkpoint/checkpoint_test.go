@@ -112,11 +112,15 @@ func TestOpenRefuses(t *testing.T) {
 		"expected a JSON object":              {configFile: "[]"},
 		"eos_token_id cannot be":              {configFile: `{"eos_token_id": "</s>"}`},
 		"top_k cannot be a JSON string":       {generationFile: `{"top_k": "5"}`},
-		"converted to safetensors":            {indexFile: ""},
+		"has no weights":                      {indexFile: ""},
 		"names no shard":                      {indexFile: `{}`},
 		"outside the folder":                  {indexFile: `{"weight_map": {"w": "../model.safetensors"}}`},
 		"is also in":                          {indexFile: `{"weight_map": {"v": "a", "w": "b"}}`, "a": oneTensor, "b": oneTensor},
 		"git lfs pull":                        {weightsFile: "version https://git-lfs.github.com/spec/v1\n"},
+		"its tensors end after":               {weightsFile: oneTensor + "5"},
+		"overlap or leave a gap":              {weightsFile: strings.Replace(oneTensor, "[0, 4]", "[1, 5]", 1) + "5"},
+		"has the variants":                    {indexFile: "", "model.a.safetensors": oneTensor, "pytorch_model.b.bin": "b"},
+		`"../w" lies outside`:                 {configFile: `{"transformers_weights": "../w"}`},
 		"damaged safetensors header":          {weightsFile: safetensors("{", "")},
 		"impossible data_offsets":             {weightsFile: strings.Replace(oneTensor, "[0, 4]", "[4, 0]", 1)},
 		"does not take 4 bytes":               {weightsFile: strings.Replace(oneTensor, "[1]", "[2]", 1)},
@@ -128,6 +132,25 @@ func TestOpenRefuses(t *testing.T) {
 	}
 }
 
+func TestWhichFileHoldsTheWeights(t *testing.T) {
+	holding := func(name string) string {
+		return safetensors(`{"`+name+`": {"dtype": "F32", "shape": [], "data_offsets": [0, 4]}}`, "1234")
+	}
+	const variantIndex = "model.safetensors.index.fp16.json"
+	pickle, shard := string(readFile(t, "archive.bin")), "model.fp16-00001-of-00001.safetensors"
+	for want, files := range map[string]map[string]string{
+		"safe":    {weightsFile: holding("safe"), "pytorch_model.bin": pickle},
+		"whole":   {weightsFile: "", "pytorch_model.bin": pickle, "model.fp16.safetensors": holding("variant")},
+		"variant": {weightsFile: "", "model.fp16.safetensors": holding("variant")},
+		"shard":   {weightsFile: "", variantIndex: `{"weight_map": {"shard": "` + shard + `"}}`, shard: holding("shard")},
+		"named":   {configFile: `{"transformers_weights": "other.safetensors"}`, "other.safetensors": holding("named")},
+	} {
+		if c := open(t, copyModel(t, "llama", files)); !c.Has(want) {
+			t.Errorf("got %v, want %s", c.Names(), want)
+		}
+	}
+}
+
 func TestBareConfig(t *testing.T) {
 	c := open(t, filepath.Join(modelsDir, "llama", configFile))
 	if !c.Random() || c.Has("lm_head.weight") || !slices.Equal(c.Generation.EndTokens, []int32{1}) {
@@ -136,7 +159,7 @@ func TestBareConfig(t *testing.T) {
 }
 
 func FuzzReadHeader(f *testing.F) {
-	f.Add([]byte(safetensors(`{"w": {"dtype": "BF16", "shape": [2, 1], "data_offsets": [1, 5]}}`, "12345")))
+	f.Add([]byte(safetensors(`{"w": {"dtype": "BF16", "shape": [2, 1], "data_offsets": [0, 4]}}`, "1234")))
 	f.Add([]byte(safetensors(`{"w": {"dtype": "F32", "shape": [4611686018427387904, 4], "data_offsets": [0, 0]}}`, "")))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		entries, _ := readHeader(bytes.NewReader(file), int64(len(file)))

@@ -7,21 +7,20 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Matrices lists a safetensors file that belongs to no model. A tensor that is not a matrix of
+// Matrices lists a file of weights that belongs to no model. A tensor that is not a matrix of
 // floating-point numbers is nil. The others can be read while the file is open.
 func Matrices(file *os.File) (map[string]*op.Tensor, error) {
-	info, err := file.Stat()
-	if err != nil {
+	tensors := map[string]storedTensor{}
+	if err := listTensors(file, tensors); err != nil {
 		return nil, err
 	}
-	entries, err := readHeader(file, info.Size())
-	matrices := make(map[string]*op.Tensor, len(entries))
-	for name, e := range entries {
+	matrices := make(map[string]*op.Tensor, len(tensors))
+	for name, stored := range tensors {
 		matrices[name] = nil
-		if dtype := elementFormats[e.DType]; slices.Contains(numberFormats, dtype) && len(e.Shape) == 2 {
-			t := &op.Tensor{Name: name, DType: dtype, Rows: e.Shape[0], Cols: e.Shape[1]}
-			t.Source, matrices[name] = storedTensor{e, file}.rows(t.RowBytes()), t
+		if dtype := elementFormats[stored.DType]; slices.Contains(numberFormats, dtype) && len(stored.Shape) == 2 {
+			t := &op.Tensor{Name: name, DType: dtype, Rows: stored.Shape[0], Cols: stored.Shape[1]}
+			t.Source, matrices[name] = stored.rows(t.RowBytes()), t
 		}
 	}
-	return matrices, err
+	return matrices, nil
 }

@@ -16,6 +16,7 @@ type joiner struct {
 }
 
 func (j *joiner) stage(stage int) {
+	defer j.keepUnread()
 	tp := j.Mapping.TP
 	if stage == 0 {
 		j.whole("model.embed_tokens", "transformer.vocab_embedding", j.Vocab, j.Width)
@@ -48,12 +49,24 @@ func (j *joiner) stage(stage int) {
 	}
 }
 
-// find returns a tensor of each shard, or nil after an error.
+// keepUnread lists what find has left in the shards, so that the model can judge it.
+func (j *joiner) keepUnread() {
+	for _, shard := range j.shards {
+		for name := range shard.tensors {
+			if _, joined := j.into[name]; !joined && name != "transformer.vocab_embedding.weight" { // a later stage may have a copy
+				j.into[name] = nil
+			}
+		}
+	}
+}
+
+// find takes a tensor from each shard, or returns nil after an error.
 func (j *joiner) find(name string, shape ...int) (all []*op.Tensor) {
 	for _, shard := range j.shards {
 		if j.err == nil {
 			all = append(all, nil)
 			all[len(all)-1], j.err = shard.Tensor(name+".weight", shape...)
+			delete(shard.tensors, name+".weight")
 		}
 		if j.err == nil && all[len(all)-1].DType != all[0].DType {
 			j.err = fmt.Errorf("%s: the shards of %s differ in precision", shard.Dir, name)
