@@ -104,6 +104,11 @@ TINY = {
             "rope-yarn-tuned": newer_rope(
                 "yarn", factor=4.0, beta_fast=8, truncate=False, mscale=2.0, mscale_all_dim=0.5, **{TRAINED: 1024}
             ),
+            "rope-yarn-other-keys": older_rope(
+                {"rope_type": "yarn", "factor": 4.0, TRAINED: 1024, "truncate": None}
+                | {"attn_factor": 0.878, "finetuned": True, "extrapolation_factor": 1},
+                rope_theta=1000.0,
+            ),
             "tie-contradicted": {"tie_word_embeddings": True},
         },
     ),
@@ -168,7 +173,7 @@ TINY = {
         },
     ),
     "starcoder2": Tiny("starcoder2", GQA | {"sliding_window": 8}),
-    "gemma": Tiny("gemma", GQA | {"head_dim": 16}),
+    "gemma": Tiny("gemma", GQA | {"head_dim": 16}, edits={"exact-gelu": {"hidden_act": "gelu_python"}}),
     "gemma2": Tiny(
         "gemma2",
         GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
@@ -206,6 +211,7 @@ TINY = {
     ),
     "qwen3-moe-stacked": Tiny("qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2}, as_published=False),
     "phi": Tiny("phi", GQA),
+    "phi-tied": Tiny("phi", GQA | {"tie_word_embeddings": True, "hidden_act": "gelu_accurate"}),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
     "gpt-bigcode": Tiny("gpt_bigcode", GPT),
     "gpt-bigcode-mha": Tiny("gpt_bigcode", GPT | {"multi_query": False}),

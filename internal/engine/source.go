@@ -64,10 +64,14 @@ func Fetch(ctx context.Context, name string, o Options) (path string, err error)
 		Progress: func(p hub.Progress) { o.report(p.File, p.Done, p.Total) },
 		Check: func(dir string) error {
 			bare, err := checkpoint.Open(filepath.Join(dir, "config.json"))
-			if err == nil {
-				_, err = model.Parse(bare.Config)
+			if err != nil {
+				return err
 			}
-			return err
+			config, err := model.Parse(bare.Config)
+			if err != nil {
+				return err
+			}
+			return config.CheckArchitecture()
 		},
 	})
 }

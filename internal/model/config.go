@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/aloft/aloft/internal/checkpoint"
@@ -23,9 +24,11 @@ type Config struct {
 	// MaxSeqLen is the most positions that the model can compute without Stretch.
 	MaxSeqLen int
 	Vocab     int
-	// DType is the precision in which the config says that the weights are stored.
+	// DType is the config's precision, or bfloat16 in place of a float16 that the family overflows.
 	DType     op.DType
 	Quantized Quantized
+
+	architectures []string
 
 	width, mlpWidth         int
 	heads, kvHeads, headDim int
@@ -71,6 +74,8 @@ type biases struct{ qkv, out, mlp, logits bool }
 
 // family reads the configs of one model_type.
 type family struct {
+	// architectures are the classes of transformers that it computes, with spaces between them.
+	architectures string
 	// defaults is a JSON object with the values that transformers gives to absent keys.
 	defaults string
 	read     func(*Config, *settings)
@@ -112,12 +117,15 @@ func Parse(configJSON []byte) (*Config, error) {
 	}
 	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
 	if f, ok := families[c.Family]; ok {
-		refuseOtherTasks(s)
+		c.readTask(s)
 		s.merge(s.object("text_config")) // a model that also sees images runs as its text model
 		s.setDefaults(f.defaults)
 		c.Vocab = s.size("vocab_size", maxVocab)
 		c.tied = get[bool](s, "tie_word_embeddings")
 		f.read(c, s)
+		if window, _ := strconv.Atoi(s.show("sliding_window")); window >= c.LongestSeqLen() {
+			s.disregard("sliding_window") // which hides nothing
+		}
 		s.refuseUnread(mathematicalKeys)
 	} else {
 		s.refuse("unknown architecture: model_type is %q, and the known ones are %s",
@@ -141,35 +149,38 @@ var mathematicalKeys = []string{
 	"use_bidirectional_attention", "use_qk_norm",
 }
 
-// refuseOtherTasks refuses classifiers and encoders, which share a model_type with language models.
-func refuseOtherTasks(s *settings) {
-	names := get[[]string](s, "architectures")
+// readTask refuses classifiers and encoders, which share a model_type with language models.
+func (c *Config) readTask(s *settings) {
+	c.architectures = get[[]string](s, "architectures")
 	generates := func(name string) bool {
 		return strings.HasSuffix(name, "ForCausalLM") || strings.HasSuffix(name, "LMHeadModel") ||
-			strings.HasSuffix(name, "ForConditionalGeneration")
+			strings.HasSuffix(name, "DoubleHeadsModel") || strings.HasSuffix(name, "ForConditionalGeneration")
 	}
-	if len(names) > 0 && !slices.ContainsFunc(names, generates) {
-		s.refuse("architecture %q does not generate text", names[0])
+	if len(c.architectures) > 0 && !slices.ContainsFunc(c.architectures, generates) {
+		s.refuse("architecture %q does not generate text", c.architectures[0])
 	}
 	if s.has("is_causal") && !get[bool](s, "is_causal") {
 		s.refuse("is_causal: false is not supported")
 	}
 }
 
+// dtypes has PyTorch's names. float64 is read as float32.
+var dtypes = map[string]op.DType{
+	"float32": op.F32, "float": op.F32, "float64": op.F32, "double": op.F32, "float16": op.F16, "half": op.F16, "bfloat16": op.BF16,
+}
+
 func readDType(s *settings) op.DType {
 	name := cmp.Or(get[string](s, "dtype"), get[string](s, "torch_dtype"), "float32")
-	for _, dtype := range []op.DType{op.F32, op.F16, op.BF16} {
-		if name == dtype.String() {
-			return dtype
-		}
+	if _, ok := dtypes[name]; !ok {
+		s.refuse("dtype %q is not supported", name)
 	}
-	s.refuse("dtype %q is not supported", name)
-	return op.F32
+	return cmp.Or(dtypes[name], op.F32)
 }
 
 var activations = map[string]op.Activation{
-	"silu": op.SiLU, "swish": op.SiLU, "relu": op.ReLU, "gelu": op.GELU,
+	"silu": op.SiLU, "swish": op.SiLU, "relu": op.ReLU, "gelu": op.GELU, "gelu_python": op.GELU,
 	"gelu_new": op.GELUTanh, "gelu_fast": op.GELUTanh, "gelu_pytorch_tanh": op.GELUTanh,
+	"gelu_python_tanh": op.GELUTanh, "gelu_accurate": op.GELUTanh,
 }
 
 func (c *Config) readActivation(s *settings, key string) {

@@ -46,6 +46,10 @@ func TestParse(t *testing.T) {
 		{"llama", `{}`, 4096, 320, op.BF16},
 		{"gpt2", `{}`, 256, 320, op.F16},
 		{"gemma3-vision", `{}`, 64, 48, op.BF16},
+		{"gemma2", `{"dtype": "float16"}`, 64, 48, op.BF16},
+		{"gemma3-vision", `{"dtype": null, "torch_dtype": "half"}`, 64, 48, op.BF16},
+		{"gemma3", `{"dtype": "float64"}`, 64, 48, op.F32},
+		{"llama", `{"sliding_window": 4096}`, 4096, 320, op.BF16},
 		{"gpt2", `{"dtype": null}`, 256, 320, op.F32},
 		{"llama", `{"dtype": null, "torch_dtype": "float16", "max_position_embeddings": 1e3}`, 1000, 320, op.F16},
 		{"llama", `{"rope_interleaved": false, "sliding_window": null, "unheard_of": 1}`, 4096, 320, op.BF16},
@@ -58,6 +62,15 @@ func TestParse(t *testing.T) {
 			t.Errorf("%+v: got %d positions, %d tokens, %v", c, got.MaxSeqLen, got.Vocab, got.DType)
 		}
 	}
+}
+
+func TestNumbersAsPythonWritesThem(t *testing.T) {
+	with := func(keys string) []byte {
+		return []byte(strings.TrimSuffix(string(edited(t, "qwen3-moe", "{}")), "}") + "," + keys + "}")
+	}
+	record(t, filepath.Join(modelsDir, "qwen3-moe"), with(`"limits": [-Infinity, NaN], "mlp_only_layers": [1.0], "alibi": 0.0`), model.Options{})
+	_, err := model.Parse(with(`"rms_norm_eps": NaN, "max_position_embeddings": Infinity`))
+	wantError(t, err, `rms_norm_eps is "NaN"`, `max_position_embeddings is "Infinity"`)
 }
 
 func TestParseNamesEveryReasonToRefuse(t *testing.T) {

@@ -39,7 +39,7 @@ func Record(c *Config, files *checkpoint.Checkpoint, options Options) (*op.Progr
 // be given their numbers. tied is what Tied said of the checkpoint.
 func Outline(c *Config, tied bool, options Options) (*op.Program, error) {
 	settled := *c
-	settled.tied = tied
+	settled.tied, settled.architectures = tied, nil // both were settled when the checkpoint was read
 	return Record(&settled, &checkpoint.Checkpoint{}, options)
 }
 

@@ -28,15 +28,19 @@ func (c *Config) readGemma2(s *settings, period int) {
 	c.readWindows(s, s.size("sliding_window", maxPositions), func(layer int) bool { return (layer+1)%period != 0 })
 	c.logitCap = s.positiveOr("final_logit_softcapping", 0)
 	c.setScoreScale(1 / math.Sqrt(s.positive("query_pre_attn_scalar")))
+	if c.DType == op.F16 { // as AWQ and GPTQ exports say, though the residual stream passes float16's range
+		c.DType = op.BF16
+	}
 }
 
 var gemma = family{
+	architectures: "GemmaForCausalLM",
 	defaults: `{"max_position_embeddings": 8192, "hidden_act": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6,
 		"rope_theta": 1e4, "num_key_value_heads": 16, "head_dim": 256, "tie_word_embeddings": true}`,
 	read: func(c *Config, s *settings) {
 		c.readGemma(s, "hidden_act")
 		c.readRope(s)
-		if c.activation == op.GELU { // what the first releases say, though they were trained with the tanh form
+		if get[string](s, "hidden_act") == "gelu" { // what the first releases say, though they were trained with the tanh form
 			c.activation = op.GELUTanh
 		}
 	},
@@ -47,6 +51,7 @@ const gemma2Defaults = `"hidden_size": 2304, "intermediate_size": 9216, "num_hid
 	"rms_norm_eps": 1e-6, "query_pre_attn_scalar": 256, "sliding_window": 4096, "tie_word_embeddings": true`
 
 var gemma2 = family{
+	architectures: "Gemma2ForCausalLM",
 	defaults: `{` + gemma2Defaults + `, "vocab_size": 256000, "max_position_embeddings": 8192, "rope_theta": 1e4,
 		"attn_logit_softcapping": 50, "final_logit_softcapping": 30}`,
 	read: func(c *Config, s *settings) {
@@ -57,6 +62,7 @@ var gemma2 = family{
 }
 
 var gemma3 = family{
+	architectures: "Gemma3ForCausalLM Gemma3ForConditionalGeneration",
 	defaults: `{` + gemma2Defaults + `, "vocab_size": 262208, "max_position_embeddings": 131072, "rope_theta": 1e6,
 		"rope_local_base_freq": 1e4, "sliding_window_pattern": 6}`,
 	read: func(c *Config, s *settings) {

@@ -40,6 +40,7 @@ func (c *Config) readGPT(s *settings, kvHeads int) {
 }
 
 var gpt2 = family{
+	architectures: "GPT2LMHeadModel GPT2DoubleHeadsModel",
 	defaults: `{"n_positions": 1024, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5,
 		"tie_word_embeddings": true}`,
 	read: func(c *Config, s *settings) {
@@ -54,6 +55,7 @@ var gpt2 = family{
 }
 
 var gptBigCode = family{
+	architectures: "GPTBigCodeForCausalLM GPTBigCodeLMHeadModel",
 	defaults: `{"n_positions": 1024, "activation_function": "gelu_pytorch_tanh", "layer_norm_epsilon": 1e-5,
 		"multi_query": true, "tie_word_embeddings": true}`,
 	read: func(c *Config, s *settings) {
@@ -67,7 +69,8 @@ var gptBigCode = family{
 }
 
 var gptJ = family{
-	defaults: `{"n_positions": 2048, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "rotary_dim": 64}`,
+	architectures: "GPTJForCausalLM",
+	defaults:      `{"n_positions": 2048, "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "rotary_dim": 64}`,
 	read: func(c *Config, s *settings) {
 		c.readGPT(s, 0)
 		c.parallelBranches, c.bias = true, biases{mlp: true, logits: true}
@@ -82,6 +85,7 @@ var gptJ = family{
 }
 
 var gptNeoX = family{
+	architectures: "GPTNeoXForCausalLM",
 	defaults: `{"max_position_embeddings": 2048, "hidden_act": "gelu", "layer_norm_eps": 1e-5, "rotary_emb_base": 1e4,
 		"rotary_pct": 0.25, "use_parallel_residual": true, "attention_bias": true}`,
 	read: func(c *Config, s *settings) {
@@ -112,6 +116,7 @@ var gptNeoX = family{
 }
 
 var phi = family{
+	architectures: "PhiForCausalLM",
 	defaults: `{"max_position_embeddings": 2048, "hidden_act": "gelu_new", "layer_norm_eps": 1e-5, "rope_theta": 1e4,
 		"partial_rotary_factor": 0.5}`,
 	read: func(c *Config, s *settings) {
@@ -128,6 +133,7 @@ var phi = family{
 }
 
 var opt = family{
+	architectures: "OPTForCausalLM",
 	defaults: `{"max_position_embeddings": 2048, "activation_function": "relu", "enable_bias": true,
 		"do_layer_norm_before": true, "layer_norm_elementwise_affine": true, "tie_word_embeddings": true}`,
 	read: func(c *Config, s *settings) {

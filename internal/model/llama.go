@@ -3,7 +3,11 @@ package model
 // Llama and its descendants: RoPE, grouped KV heads and, except in StarCoder2, RMS norm and a gated MLP.
 
 var llamaLayout = layout{
-	roots:  []string{"model.", "", "language_model.model.", "model.language_model."},
+	roots: []string{
+		"model.", "",
+		// Those of a model that also sees images, as the releases of transformers have saved it.
+		"language_model.", "language_model.model.", "language_model.model.model.", "model.language_model.", "model.language_model.model.",
+	},
 	tokens: "embed_tokens", finalNorm: "norm", output: "lm_head",
 
 	layer:         "layers.%d.",
@@ -37,7 +41,8 @@ func (c *Config) readAttentionBias(s *settings) {
 }
 
 var llama = family{
-	defaults: `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4}`,
+	architectures: "LlamaForCausalLM MistralForCausalLM",
+	defaults:      `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4}`,
 	read: func(c *Config, s *settings) {
 		c.readLlama(s)
 		c.readAttentionBias(s)
@@ -46,7 +51,8 @@ var llama = family{
 }
 
 var granite = family{
-	defaults: llama.defaults,
+	architectures: "GraniteForCausalLM",
+	defaults:      llama.defaults,
 	read: func(c *Config, s *settings) {
 		llama.read(c, s)
 		c.readGraniteScales(s)
@@ -64,6 +70,7 @@ func (c *Config) readGraniteScales(s *settings) {
 }
 
 var mistral = family{
+	architectures: "MistralForCausalLM MinistralForCausalLM LlamaForCausalLM",
 	defaults: `{"max_position_embeddings": 131072, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
 		"num_key_value_heads": 8, "sliding_window": 4096}`,
 	read: func(c *Config, s *settings) {
@@ -73,6 +80,7 @@ var mistral = family{
 }
 
 var phi3 = family{
+	architectures: "Phi3ForCausalLM",
 	defaults: `{"max_position_embeddings": 4096, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e4,
 		"original_max_position_embeddings": 4096}`,
 	read: func(c *Config, s *settings) {
@@ -101,15 +109,18 @@ const qwenDefaults = `"max_position_embeddings": 32768, "hidden_act": "silu", "r
 	"num_key_value_heads": 32, "sliding_window": 4096, "max_window_layers": 28`
 
 var qwen2 = family{
-	defaults: `{` + qwenDefaults + `}`,
+	architectures: "Qwen2ForCausalLM",
+	defaults:      `{` + qwenDefaults + `}`,
 	read: func(c *Config, s *settings) {
 		c.readQwen(s)
 		c.bias.qkv = true
+		s.disregard("attention_bias") // as transformers does, whose Qwen2 always has these
 	},
 }
 
 var qwen3 = family{
-	defaults: `{` + qwenDefaults + `, "head_dim": 128}`,
+	architectures: "Qwen3ForCausalLM",
+	defaults:      `{` + qwenDefaults + `, "head_dim": 128}`,
 	read: func(c *Config, s *settings) {
 		c.readQwen(s)
 		c.readAttentionBias(s)
@@ -118,6 +129,7 @@ var qwen3 = family{
 }
 
 var smolLM3 = family{
+	architectures: "SmolLM3ForCausalLM",
 	defaults: `{"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 2e6,
 		"num_key_value_heads": 4, "no_rope_layer_interval": 4, "tie_word_embeddings": true}`,
 	read: func(c *Config, s *settings) {
@@ -140,6 +152,7 @@ var smolLM3 = family{
 }
 
 var starCoder2 = family{
+	architectures: "Starcoder2ForCausalLM",
 	defaults: `{"max_position_embeddings": 4096, "hidden_act": "gelu_pytorch_tanh", "norm_epsilon": 1e-5,
 		"rope_theta": 1e4, "num_key_value_heads": 2, "use_bias": true, "tie_word_embeddings": true}`,
 	read: func(c *Config, s *settings) {

@@ -37,6 +37,7 @@ func (c *Config) readExperts(s *settings, usualExperts, width int, layouts ...ex
 }
 
 var mixtral = family{
+	architectures: "MixtralForCausalLM",
 	defaults: `{"max_position_embeddings": 131072, "hidden_act": "silu", "rms_norm_eps": 1e-5, "rope_theta": 1e6,
 		"num_key_value_heads": 8, "num_experts_per_tok": 2}`,
 	read: func(c *Config, s *settings) {
@@ -49,6 +50,7 @@ var mixtral = family{
 }
 
 var qwen3MoE = family{
+	architectures: "Qwen3MoeForCausalLM",
 	defaults: `{"max_position_embeddings": 32768, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
 		"num_key_value_heads": 4, "sliding_window": 4096, "num_experts_per_tok": 8, "moe_intermediate_size": 768,
 		"decoder_sparse_step": 1}`,
@@ -68,6 +70,7 @@ var qwen3MoE = family{
 }
 
 var graniteMoE = family{
+	architectures: "GraniteMoeForCausalLM",
 	defaults: `{"max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6, "rope_theta": 1e4,
 		"num_experts_per_tok": 2}`,
 	read: func(c *Config, s *settings) {

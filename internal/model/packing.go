@@ -132,6 +132,7 @@ func (m *module) numbers(suffix string, rows, cols int) *op.Tensor {
 
 // matrix finds one of the module's tensors, or after an error returns a placeholder.
 func (m *module) matrix(suffix string, rows, cols int, allowed ...op.DType) *op.Tensor {
+	m.asked[m.name+suffix] = true
 	if m.err == nil {
 		var t *op.Tensor
 		if t, m.err = m.files.Matrix(m.name+suffix, rows, cols, allowed...); m.err == nil {

@@ -57,8 +57,15 @@ func (c *Config) newRope(s, r *settings, base, share float64) *op.Rope {
 		s.refuse("RoPE type %q is not supported", kind)
 		return rope
 	}
-	r.refuseUnread(r.keys())
+	r.refuseUnread(mathematicalRopeKeys)
 	return rope
+}
+
+// mathematicalRopeKeys change RoPE in other families. Like transformers, aloft passes over any other key,
+// such as the attn_factor and finetuned of YaRN's first implementation.
+var mathematicalRopeKeys = []string{
+	"alpha", "interleaved", "llama_4_scaling_beta", "long_mscale", "mrope_interleaved", "mrope_section", "short_mscale",
+	"xdrope_section", fullAttention, slidingAttention,
 }
 
 const trainedLengthKey = "original_max_position_embeddings"
@@ -112,7 +119,7 @@ func scaleYaRN(rope *op.Rope, r *settings, trained int, factor, base float64) {
 		return pairs * math.Log(float64(trained)/(2*math.Pi*turns)) / math.Log(base)
 	}
 	first, last := pairThatTurns(r.positiveOr("beta_fast", 32)), pairThatTurns(r.positiveOr("beta_slow", 1))
-	if !r.has("truncate") || get[bool](r, "truncate") {
+	if r.values["truncate"] == nil || get[bool](r, "truncate") { // null is false
 		first, last = math.Floor(first), math.Ceil(last)
 	}
 	first, last = max(first, 0), min(last, 2*pairs-1)

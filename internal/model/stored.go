@@ -2,7 +2,6 @@ package model
 
 import (
 	"cmp"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 
@@ -39,9 +38,6 @@ func (f *finder) quantized(name string, inputs, outputs int) (_ formed, ok bool)
 		part.Stored = m.random(part)
 	} else {
 		part.Stored = m.stored(part.Quantization)
-	}
-	if extra := name + ".pre_quant_scale"; f.files.Has(extra) {
-		f.err = cmp.Or(f.err, fmt.Errorf("%s: tensor %s rescales a matrix's inputs, which is not supported", f.files.Dir, extra))
 	}
 	return part, true
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/op"
@@ -54,17 +53,22 @@ type finder struct {
 	files   *checkpoint.Checkpoint
 	options Options
 	seed    uint64
+	asked   map[string]bool // the names of the tensors that were looked up
 	err     error
 }
 
 func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*weights, error) {
-	f := &finder{Config: c, files: files, options: options}
+	f := &finder{Config: c, files: files, options: options, asked: map[string]bool{}}
 	names := &c.layout
 	root := names.roots[max(0, slices.IndexFunc(names.roots, func(root string) bool {
-		return files.Has(root + names.tokens + ".weight")
+		return files.Has(root+names.tokens+".weight") || files.Has(root+names.finalNorm+".weight")
 	}))]
 
-	w := &weights{tokens: named(table(f.tensor(root+names.tokens+".weight", randomMatrix, c.Vocab, c.width)), "tokens")}
+	tokens, output := root+names.tokens, f.outputName()
+	if c.tied && !files.Has(tokens+".weight") && files.Has(output+".weight") { // either may stand for both
+		tokens = output
+	}
+	w := &weights{tokens: named(table(f.tensor(tokens+".weight", randomMatrix, c.Vocab, c.width)), "tokens")}
 	if names.positions != "" {
 		stored := f.tensor(root+names.positions+".weight", randomMatrix, names.positionOffset+c.MaxSeqLen, c.width)
 		w.positions = named(table(sliceRows(stored, names.positionOffset, c.MaxSeqLen)), "positions")
@@ -74,9 +78,9 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 	}
 	w.finalNorm = f.norm(root, names.finalNorm, "final_norm")
 	w.finalNorm.gain = affine(w.finalNorm.gain, float32(c.logitScale), 0)
-	w.output = f.output(root, w.tokens)
+	w.output = f.output(output, w.tokens)
 	w.output.Quantization = cmp.Or(w.output.Quantization, options.Output)
-	return w, f.err
+	return w, f.checkWhole()
 }
 
 func table(t *op.Tensor) *op.Weight { return &op.Weight{Parts: []op.Part{{Matrix: t}}} }
@@ -165,25 +169,27 @@ func (f *finder) part(name string, biased bool, inputs, outputs int) formed {
 	return part
 }
 
+// outputName is where the files have the output matrix or its bias, if anywhere.
+func (f *finder) outputName() string {
+	names := []string{f.layout.output, "lm_head", "model.lm_head", "language_model.lm_head"}
+	return names[max(0, slices.IndexFunc(names, func(name string) bool { return f.hasMatrix(name) || f.files.Has(name+".bias") }))]
+}
+
 // output finds the output matrix. Like transformers, it believes the files over a config that ties
 // two matrices which differ.
-func (f *finder) output(root string, tokens *op.Weight) *op.Weight {
-	name := f.layout.output
-	if beside := strings.TrimSuffix(root, "model.") + name; f.hasMatrix(beside) {
-		name = beside
+func (f *finder) output(name string, tokens *op.Weight) *op.Weight {
+	part, same := formed{Part: tokens.Parts[0]}, f.tied
+	if !f.tied || f.hasMatrix(name) {
+		var quantized bool
+		if part, quantized = f.quantized(name, f.width, f.Vocab); !quantized {
+			part.Matrix = f.tensor(name+".weight", randomMatrix, f.Vocab, f.width)
+		}
+		same = f.tied && !quantized && f.equal(part.Matrix, tokens.Parts[0].Matrix)
 	}
-	tied := f.tied && !f.bias.logits
-	if tied && !f.hasMatrix(name) {
+	if same && !f.bias.logits {
 		return tokens
-	}
-	part, quantized := f.quantized(name, f.width, f.Vocab)
-	if !quantized {
-		part.Matrix = f.tensor(name+".weight", randomMatrix, f.Vocab, f.width)
 	}
 	own := join(part)
-	if tied && !quantized && f.equal(part.Matrix, tokens.Parts[0].Matrix) {
-		return tokens
-	}
 	if f.bias.logits {
 		own.Parts[0].Bias = f.tensor(name+".bias", randomMatrix, f.Vocab)
 	}
@@ -227,6 +233,7 @@ var randomMatrix = op.Distribution{Deviation: 0.02}
 
 // tensor finds a vector or a matrix. A bare config gets it from the distribution.
 func (f *finder) tensor(name string, random op.Distribution, shape ...int) *op.Tensor {
+	f.asked[name] = true
 	if !f.files.Random() && f.err == nil {
 		var t *op.Tensor
 		if t, f.err = f.files.Tensor(name, shape...); f.err == nil {

@@ -1,0 +1,88 @@
+package model
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A checkpoint whose config names the wrong family may still have all the tensors that the family asks for.
+// What gives it away is its architecture, or the tensors that are left.
+
+// leftovers matches the tensors that change no logit of a text model.
+var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
+	// Buffers that follow from the config.
+	`(inv_freq|original_inv_freq|cos_cached|sin_cached|position_ids|causal_mask|_extra_state)$`,
+	`(attn|attention)\.(bias|masked_bias|embed_positions|norm_factor)$`, `^(transformer\.)?bias$`,
+	// Towers for other inputs than text, and heads for other outputs than the next token.
+	`(vision_tower|vision_model|audio_tower|multi_modal_projector|mm_projector)\.`,
+	`^(score|classifier|qa_outputs|v_head|value_head|multiple_choice_head|medusa_head|(model\.)?mtp)\.`,
+	// Calibrations of attention and the KV cache.
+	`(q|k|v|kv|prob)_(scale|zero_point)$`, `kv_cache_scaling_factor$`,
+}, "|") + `)`)
+
+// bookkeeping matches what quantizers keep beside the codes: shapes, calibrations of activations, and the
+// zero points of symmetric schemes.
+var bookkeeping = regexp.MustCompile(
+	`\.(weight_shape|weight_zero_point|(input|output|act|activation)_(scale|zero_point)|input_scale_ub|\w+_quantizer\._amax)$`)
+
+// CheckArchitecture refuses a config whose architectures are all other than what its model_type implements.
+func (c *Config) CheckArchitecture() error {
+	implemented := strings.Fields(families[c.Family].architectures)
+	if len(c.architectures) == 0 || slices.ContainsFunc(c.architectures, func(name string) bool {
+		// Early Llamas say LLaMA, and FSDP puts its name before that of the class that it wraps.
+		return slices.ContainsFunc(implemented, func(own string) bool { return strings.EqualFold(strings.TrimPrefix(name, "FSDP"), own) })
+	}) {
+		return nil
+	}
+	return fmt.Errorf("config.json names the architecture %.100q, and its model_type %s runs as %s", c.architectures[0], c.Family, implemented[0])
+}
+
+// checkWhole gives the reasons to think that the model which was found is not the checkpoint's.
+func (f *finder) checkWhole() error {
+	var reasons []string
+	if err := f.CheckArchitecture(); err != nil {
+		reasons = append(reasons, err.Error())
+	}
+	if f.err != nil { // the search has not read the rest
+		if reasons == nil {
+			return f.err
+		}
+		return fmt.Errorf("%w; %s", f.err, reasons[0])
+	}
+	unread := slices.DeleteFunc(f.files.Names(), func(name string) bool {
+		return f.asked[name] || leftovers.MatchString(name) || f.Quantized.rules != nil && bookkeeping.MatchString(name) ||
+			strings.HasSuffix(name, ".bias") && f.files.IsZero(name) // GPTQ stores one for every matrix
+	})
+	if len(unread) > 0 {
+		reasons = append(reasons, fmt.Sprintf("a %s with this config.json would leave %d tensors unread, and so compute another model: %s",
+			f.Family, len(unread), samplesOf(unread)))
+	}
+	switch {
+	case reasons == nil:
+		return nil
+	case f.files.Random():
+		return errors.New(reasons[0])
+	}
+	return fmt.Errorf("%s: %s", f.files.Dir, strings.Join(reasons, "; "))
+}
+
+var index = regexp.MustCompile(`\.\d+\.`)
+
+// samplesOf lists a few names, which differ in more than the number of a layer or an expert.
+func samplesOf(names []string) string {
+	const most = 8
+	var samples []string
+	seen := map[string]bool{}
+	for _, name := range names {
+		if kind := index.ReplaceAllString(name, "."); !seen[kind] && len(samples) < most {
+			seen[kind], samples = true, append(samples, fmt.Sprintf("%.200q", name))
+		}
+	}
+	if len(samples) < len(names) {
+		samples = append(samples, "...")
+	}
+	return strings.Join(samples, ", ")
+}

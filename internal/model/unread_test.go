@@ -1,0 +1,137 @@
+package model_test
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/op/optest"
+	"github.com/aloft/aloft/internal/world"
+)
+
+// resaving says how a checkpoint is saved again.
+type resaving struct {
+	// from is replaced by to at the start of each name.
+	from, to string
+	// extra names vectors of two ones, and zeros of two zeros.
+	extra, zeros []string
+}
+
+// of returns a folder with the checkpoint at path.
+func (r resaving) of(t *testing.T, path string) string {
+	dir := t.TempDir()
+	check(t, os.CopyFS(dir, os.DirFS(path)))
+	path = filepath.Join(dir, "model.safetensors")
+	file := must(os.ReadFile(path))(t)
+	start := 8 + binary.LittleEndian.Uint64(file)
+	var stored map[string]any
+	check(t, json.Unmarshal(file[8:start], &stored))
+	delete(stored, "__metadata__")
+	header, data := map[string]any{}, file[start:]
+	for name, entry := range stored {
+		if rest, ok := strings.CutPrefix(name, r.from); ok {
+			name = r.to + rest
+		}
+		header[name] = entry
+	}
+	for value, names := range map[string][]string{"\x80\x3f\x80\x3f": r.extra, "\x00\x00\x00\x00": r.zeros} {
+		for _, name := range names {
+			header[name] = map[string]any{"dtype": "BF16", "shape": []int{2}, "data_offsets": []int{len(data), len(data) + len(value)}}
+			data = append(data, value...)
+		}
+	}
+	text := must(json.Marshal(header))(t)
+	check(t, os.WriteFile(path, append(append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), data...), 0o600))
+	return dir
+}
+
+func wantLogitsOf(t *testing.T, name, dir string) {
+	a := readAnswer(t, "testdata/"+name+".json")
+	for position, logits := range score(t, optest.Reference(), record(t, dir, nil, model.Options{}), op.F32, a.Tokens) {
+		for token, want := range a.logitsAt(position) {
+			if got := logits[token]; !(math.Abs(float64(got-want)) <= 1e-4) {
+				t.Fatalf("position %d, token %d: logit %v, transformers has %v", position, token, got, want)
+			}
+		}
+	}
+}
+
+func TestOtherWaysToSaveAModelGiveItsLogits(t *testing.T) {
+	for _, c := range []struct {
+		name string
+		resaving
+	}{
+		{"llama-tied", resaving{from: "model.embed_tokens", to: "lm_head"}},
+		{"gemma3-vision", resaving{from: "language_model.model.embed_tokens", to: "language_model.lm_head"}},
+		{"gemma3-vision", resaving{from: "language_model.model.", to: "model.language_model.model."}},
+		{"gpt-neox", resaving{from: "embed_out", to: "lm_head"}},
+		{"llama", resaving{to: "_orig_mod."}},
+		{"llama", resaving{to: "module._orig_mod."}},
+		{"llama", resaving{from: "model.layers.1.", to: "model.layers.1._checkpoint_wrapped_module._orig_mod."}},
+		{"llama", resaving{
+			extra: []string{"model.layers.0.self_attn.rotary_emb.inv_freq", "model.layers.1.self_attn.k_scale", "score.weight", "v_head.summary.bias"},
+			zeros: []string{"model.layers.0.mlp.up_proj.bias"},
+		}},
+		{"gpt2", resaving{from: "transformer.", extra: []string{"h.0.attn.bias", "h.0.attn.masked_bias"}}},
+	} {
+		t.Run(c.name, func(t *testing.T) { wantLogitsOf(t, c.name, c.of(t, filepath.Join(modelsDir, c.name))) })
+	}
+	t.Run("torch.save", func(t *testing.T) {
+		const dir = "../../testdata/saved/llama-tied"
+		wantLogitsOf(t, "llama-tied", dir)
+		if files := open(t, dir); !must(model.Tied(must(model.Parse(files.Config))(t), files))(t) {
+			t.Error("two names for one storage are not tied")
+		}
+	})
+}
+
+func TestACheckpointOfAnotherModelIsRefusedOnEveryRank(t *testing.T) {
+	const asLlama = `"model_type": "llama", "sliding_window": null, "architectures": `
+	for _, c := range []struct {
+		path, edit string
+		extra      []string
+		want       string
+	}{
+		{"models/qwen3", asLlama + `["BitnetForCausalLM"]`, nil, `"BitnetForCausalLM"|4 tensors unread|0.self_attn.k_norm.weight|0.self_attn.q_norm.weight`},
+		{"models/qwen2", asLlama + `["LlamaForCausalLM"]`, nil, `6 tensors unread|v_proj.bias`},
+		{"models/gemma", asLlama + `["GemmaForCausalLM"]`, nil, `"GemmaForCausalLM"|LlamaForCausalLM`}, // whose tensors are Llama's
+		{"models/phi3", asLlama + `["Phi3ForCausalLM"]`, nil, `"Phi3ForCausalLM"|q_proj.weight is missing`},
+		{"models/gemma3", `"num_hidden_layers": 2, "layer_types": null`, nil, `model.layers.2.`},
+		{"models/llama", ``, []string{"lm_head.bias"}, `lm_head.bias`},
+		{"models/llama", ``, []string{"model.layers.1.mlp.down_proj.weight_scale"}, `weight_scale`},
+		{"models/llama", ``, []string{"model.layers.1.mlp.down_proj.lora_A.weight"}, `lora_A`},
+		{"quantized/modelopt-fp8", ``, []string{"model.layers.0.mlp.down_proj.pre_quant_scale"}, `pre_quant_scale`},
+	} {
+		files := open(t, resaving{extra: c.extra}.of(t, filepath.Join(modelsDir, "..", c.path)))
+		var config map[string]any
+		check(t, json.Unmarshal(files.Config, &config))
+		check(t, json.Unmarshal([]byte("{"+c.edit+"}"), &config))
+		parsed := must(model.Parse(must(json.Marshal(config))(t)))(t)
+		layouts := []world.Layout{world.Single, {TP: 2, PP: 1, CP: 1}, {TP: 1, PP: 2, CP: 1}}
+		for _, layout := range layouts {
+			for index := 0; index < layout.Size() && parsed.CheckLayout(layout) == nil; index++ {
+				_, err := model.Record(parsed, files, model.Options{Rank: world.Rank{Layout: layout, Index: index}})
+				wantError(t, err, strings.Split(c.want, "|")...)
+			}
+		}
+	}
+}
+
+func TestOtherNamesOfAnArchitecture(t *testing.T) {
+	for _, list := range []string{`null`, `[]`, `["LLaMAForCausalLM"]`, `["FSDPLlamaForCausalLM"]`, `["MistralForCausalLM"]`} {
+		record(t, filepath.Join(modelsDir, "llama"), edited(t, "llama", `{"architectures": `+list+`}`), model.Options{})
+	}
+}
+
+// An engine's weights were checked when it was built, perhaps by a release that allowed any architecture.
+func TestAnOutlineTakesAnyArchitecture(t *testing.T) {
+	config := must(model.Parse(edited(t, "llama", `{"architectures": ["YiForCausalLM"]}`)))(t)
+	wantError(t, config.CheckArchitecture(), "YiForCausalLM")
+	must(model.Outline(config, false, model.Options{}))(t)
+}
