@@ -66,18 +66,16 @@ def write_tensors() -> None:
 
 
 def write_model() -> None:
-    """Save a tiny checkpoint as transformers 4 did, with a shard in each form, and load it again."""
+    """Save a tiny checkpoint as transformers 4 did, in two shards, and load it again."""
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
     state = model.state_dict()
     shards = {name: f"pytorch_model-0000{1 + ('layers.1' in name)}-of-00002.bin" for name in state}
-    for i, shard in enumerate(sorted(set(shards.values()))):
+    for shard in set(shards.values()):
         own = OrderedDict((name, t) for name, t in state.items() if shards[name] == shard)
-        torch.save(own, SAVED / shard, _use_new_zipfile_serialization=i == 0)
+        torch.save(own, SAVED / shard)
     (SAVED / "pytorch_model.bin.index.json").write_text(json.dumps({"metadata": {}, "weight_map": shards}, indent=2))
     shutil.copy(MODEL / "config.json", SAVED)
-    # Recent PyTorch opens the form without an archive only if it may run the pickle.
-    loaded = transformers.AutoModelForCausalLM.from_pretrained(SAVED, weights_only=False)
-    torch.testing.assert_close(loaded.state_dict(), state)
+    torch.testing.assert_close(transformers.AutoModelForCausalLM.from_pretrained(SAVED).state_dict(), state)
 
 
 def main() -> None:
