@@ -149,15 +149,16 @@ func (r *completion) whole(p *piece) any {
 }
 
 func (r *completion) logProbs(p *piece) *completionLogProbs {
-	list, words, prompt := newCompletionLogProbs(), vocabulary{r.model.Tokenizer}, p.stream.Prompt()
+	words, prompt := vocabulary{r.model.Tokenizer}, p.stream.Prompt()
+	list := newCompletionLogProbs(words)
 	if p.first {
 		if r.echo {
 			offset := words.newOffset(nil, r.skipSpecial, 0)
-			list.add(words, offset, executor.Scores{Tokens: prompt[:1]}) // nothing predicts the first token
-			list.add(words, offset, p.stream.PromptScores())
+			list.add(offset, executor.Scores{Tokens: prompt[:1]}) // nothing predicts the first token
+			list.add(offset, p.stream.PromptScores())
 		}
 		r.offsets[p.choice] = words.newOffset(prompt, r.skipSpecial, utf8.RuneCountInString(r.echoes[p.Request]))
 	}
-	list.add(words, r.offsets[p.choice], p.Scores)
+	list.add(r.offsets[p.choice], p.Scores)
 	return list
 }

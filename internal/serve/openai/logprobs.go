@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/tokenizer"
 )
 
@@ -68,41 +69,69 @@ func (t *textOffset) of(token int32) int {
 	return offset
 }
 
+// completionLogProbs spells its lists as they are written, since their text is many times the size of the scores.
 type completionLogProbs struct {
-	Tokens   []string             `json:"tokens"`
-	LogProbs []*float32           `json:"token_logprobs"`
-	Top      []map[string]float32 `json:"top_logprobs"`
-	Offsets  []int                `json:"text_offset"`
+	Tokens   serve.List[string]             `json:"tokens"`
+	LogProbs serve.List[*float32]           `json:"token_logprobs"`
+	Top      serve.List[map[string]float32] `json:"top_logprobs"`
+	Offsets  []int                          `json:"text_offset"`
+
+	runs []executor.Scores
 }
 
-func newCompletionLogProbs() *completionLogProbs {
-	return &completionLogProbs{[]string{}, []*float32{}, []map[string]float32{}, []int{}}
+// newCompletionLogProbs lists nulls for the tokens that have no score.
+func newCompletionLogProbs(words vocabulary) *completionLogProbs {
+	l := &completionLogProbs{Offsets: []int{}}
+	l.Tokens = perToken(&l.runs, func(scores *executor.Scores, i int) string { return words.spell(scores.Tokens[i]) })
+	l.LogProbs = perToken(&l.runs, func(scores *executor.Scores, i int) *float32 {
+		if i >= len(scores.LogProbs) {
+			return nil
+		}
+		return new(finite(scores.LogProbs[i]))
+	})
+	l.Top = perToken(&l.runs, words.alternatives)
+	return l
 }
 
-// add lists tokens, with nulls for those that have no score. A token is always among its alternatives.
-func (l *completionLogProbs) add(words vocabulary, offset *textOffset, scores executor.Scores) {
-	for i, token := range scores.Tokens {
-		var logProb *float32
-		var top map[string]float32
-		if i < len(scores.LogProbs) {
-			logProb = new(finite(scores.LogProbs[i]))
-			top = map[string]float32{words.spell(token): *logProb}
-		}
-		if i < len(scores.Top) {
-			for _, other := range scores.Top[i] {
-				spelling := words.spell(other.Token)
-				if held, taken := top[spelling]; !taken || other.LogProb > held {
-					top[spelling] = finite(other.LogProb)
-				}
-			}
-		}
-		l.Tokens, l.Offsets = append(l.Tokens, words.spell(token)), append(l.Offsets, offset.of(token))
-		l.LogProbs, l.Top = append(l.LogProbs, logProb), append(l.Top, top)
+func (l *completionLogProbs) add(offset *textOffset, scores executor.Scores) {
+	l.runs = append(l.runs, scores)
+	for _, token := range scores.Tokens {
+		l.Offsets = append(l.Offsets, offset.of(token))
 	}
 }
 
+// perToken has an item for each token that is in runs when the list is written.
+func perToken[T any](runs *[]executor.Scores, item func(scores *executor.Scores, i int) T) serve.List[T] {
+	return func(yield func(T) bool) {
+		for _, scores := range *runs {
+			for i := range scores.Tokens {
+				if !yield(item(&scores, i)) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// alternatives always has the token itself among them.
+func (v vocabulary) alternatives(scores *executor.Scores, i int) map[string]float32 {
+	if i >= len(scores.LogProbs) {
+		return nil
+	}
+	top := map[string]float32{v.spell(scores.Tokens[i]): finite(scores.LogProbs[i])}
+	if i < len(scores.Top) {
+		for _, other := range scores.Top[i] {
+			spelling := v.spell(other.Token)
+			if held, taken := top[spelling]; !taken || other.LogProb > held {
+				top[spelling] = finite(other.LogProb)
+			}
+		}
+	}
+	return top
+}
+
 type chatLogProbs struct {
-	Content []chatToken `json:"content"`
+	Content serve.List[chatToken] `json:"content"`
 }
 
 type chatToken struct {
@@ -120,16 +149,14 @@ func newChatLogProbs(words vocabulary, scores executor.Scores) *chatLogProbs {
 		}
 		return t
 	}
-	list := &chatLogProbs{Content: []chatToken{}}
-	for i, token := range scores.Tokens {
-		chosen := describe(token, scores.LogProbs[i])
+	return &chatLogProbs{perToken(&[]executor.Scores{scores}, func(scores *executor.Scores, i int) chatToken {
+		chosen := describe(scores.Tokens[i], scores.LogProbs[i])
 		chosen.Top = []chatToken{}
 		if i < len(scores.Top) {
 			for _, other := range scores.Top[i] {
 				chosen.Top = append(chosen.Top, describe(other.Token, other.LogProb))
 			}
 		}
-		list.Content = append(list.Content, chosen)
-	}
-	return list
+		return chosen
+	})}
 }

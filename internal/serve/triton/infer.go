@@ -64,7 +64,7 @@ func (s *Service) answer(c *serve.Call, p *pipeline, r *Request, send trtllm.Sen
 	if r.late {
 		return errClosing
 	}
-	batch, err := p.Read(p.weights.Engine, r.Inputs, r.Outputs)
+	batch, err := p.Read(c.Request.Context(), p.weights.Engine, r.Inputs, r.Outputs)
 	if err != nil {
 		return err
 	}

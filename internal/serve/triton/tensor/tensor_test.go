@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"reflect"
 	"testing"
+
+	"github.com/go-json-experiment/json"
+	"pgregory.net/rapid"
 )
 
 func TestStackPads(t *testing.T) {
@@ -42,6 +45,31 @@ func FuzzDecodeBinary(f *testing.F) {
 		lossy := tensor.Type == Bool || tensor.Type == FP32 // any byte but 0 is true, and a NaN may turn quiet
 		if err != nil || rows < 0 || float64(tensor.Len()) != float64(rows)*float64(width) || len(again) != len(data) || !lossy && string(again) != string(data) {
 			t.Errorf("%q became %v and then %q, %v", data, tensor, again, err)
+		}
+	})
+}
+
+func TestSharedRowsEncodeAsCopiedOnes(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		matrix := rapid.SliceOfN(rapid.SliceOfN(rapid.Float32(), 3, 3), 0, 3)
+		var shared, copied []Tensor
+		for _, beams := range rapid.SliceOfN(rapid.SliceOfN(matrix, 1, 3), 1, 3).Draw(t, "pieces") {
+			var sharedBeams, copiedBeams []Tensor
+			for _, rows := range beams {
+				sharedBeams, copiedBeams = append(sharedBeams, SharedMatrix(rows)), append(copiedBeams, Matrix(rows...))
+			}
+			shared, copied = append(shared, Stack(sharedBeams...)), append(copied, Stack(copiedBeams...))
+		}
+		describe := func(whole Tensor) string {
+			data, err := whole.AppendBinary(nil)
+			text, jsonErr := json.Marshal(whole.Values)
+			if err != nil || jsonErr != nil || len(data) != whole.BinarySize() {
+				t.Fatal(err, jsonErr, len(data))
+			}
+			return fmt.Sprint(whole.Shape, whole.Len(), data, string(text))
+		}
+		if got, want := describe(Stack(shared...)), describe(Stack(copied...)); got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	})
 }

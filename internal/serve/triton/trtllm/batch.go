@@ -2,6 +2,7 @@ package trtllm
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -29,7 +30,7 @@ func (k Kind) IsStop(given []tensor.Tensor) bool {
 }
 
 // Read checks a request's tensors against the table, and decodes and tokenizes them.
-func (m *Model) Read(e *engine.Engine, given []tensor.Tensor, wanted []string) (*Batch, error) {
+func (m *Model) Read(ctx context.Context, e *engine.Engine, given []tensor.Tensor, wanted []string) (*Batch, error) {
 	b := &Batch{model: m, engine: e, wanted: wanted}
 	if err := b.checkNames(given); err != nil {
 		return nil, err
@@ -40,7 +41,7 @@ func (m *Model) Read(e *engine.Engine, given []tensor.Tensor, wanted []string) (
 		}
 	}
 	for _, r := range b.rows {
-		if err := r.settle(); err != nil {
+		if err := r.settle(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -103,6 +104,15 @@ func (b *Batch) decode(t tensor.Tensor) error {
 		in.set(b.rows[i], t.Row(i))
 	}
 	return nil
+}
+
+// tokenize gives up at the length of the context, unless the tokens are all that the client wants.
+func (b *Batch) tokenize(ctx context.Context, name, text string, addSpecial bool) ([]int32, error) {
+	how := engine.Encoding{AddSpecial: addSpecial}
+	if b.model.Generates() {
+		how = b.engine.WithinContext(addSpecial)
+	}
+	return b.engine.Tokenize(ctx, name, text, how)
 }
 
 // Len is the number of rows.

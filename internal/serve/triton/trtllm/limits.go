@@ -53,6 +53,19 @@ func (b *Batch) ChargeAnswer(ctx context.Context, streamsOut bool) error {
 	if !streamsOut {
 		bytes += messageCopies * (built + logits)
 	}
+	return charge(ctx, bytes)
+}
+
+// chargeText charges for the text of tokens that a client has sent, which can be many times their size.
+func (b *Batch) chargeText(ctx context.Context, tokens []int32) error {
+	bytes := 0
+	for i := 0; i < len(tokens) && b.engine.Tokenizer != nil; i++ {
+		bytes += len(b.engine.Tokenizer.TokenBytes(tokens[i]))
+	}
+	return charge(ctx, (builtCopies+messageCopies)*bytes)
+}
+
+func charge(ctx context.Context, bytes int) error {
 	err := budget.Charge(ctx, int64(bytes))
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
 		return invalid("the request", "%v: ask for fewer or shorter rows", tooLarge)
@@ -68,7 +81,7 @@ func (b *Batch) answerBytes() (built, logits int) {
 	}
 	switch b.model.Kind {
 	case Postprocessing:
-		return 0, 0 // its texts exist already
+		return 0, 0 // chargeText has covered it
 	case Preprocessing:
 		return 4 * pieces * b.longest((*row).preprocessedValues), 0
 	}

@@ -2,11 +2,13 @@ package trtllm
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
@@ -56,16 +58,16 @@ func (b *Batch) newRow(index int) *row {
 	return r
 }
 
-func (r *row) settle() error {
+func (r *row) settle(ctx context.Context) error {
 	switch r.batch.model.Kind {
 	case Postprocessing:
-		return r.decodeBeams()
+		return r.decodeBeams(ctx)
 	case Tokens:
 		r.settleSampling()
 		return cmp.Or(r.readGuide(), r.readTokens(), r.readRetention(), r.readAdapter())
 	default:
 		r.settleSampling()
-		return cmp.Or(r.readGuide(), r.readText(), r.readAdapter())
+		return cmp.Or(r.readGuide(), r.readText(ctx), r.readAdapter())
 	}
 }
 
@@ -94,7 +96,9 @@ func (r *row) readTokens() (err error) {
 		r.Prompt = r.Prompt[:r.promptLength]
 	}
 	for token, weight := range r.bias {
-		r.addBias(int32(token), weight)
+		if r.addBias(int32(token), weight); len(r.LogitBias) > op.MaxBiases { // before the map outgrows its request
+			return invalid("embedding_bias", "is other than 0 for more than the limit of %d tokens", op.MaxBiases)
+		}
 	}
 	if r.StopWordIDs, err = splitWords(r.stopList); err != nil {
 		return invalid("stop_words_list", "%v", err)
@@ -105,27 +109,27 @@ func (r *row) readTokens() (err error) {
 	return nil
 }
 
-func (r *row) readText() (err error) {
-	model, e := r.batch.model, r.batch.engine
-	if r.Prompt, err = e.Encode(r.text, !model.BarePrompt); err != nil {
-		return invalid("the prompt", "cannot be used: %v", err)
+func (r *row) readText(ctx context.Context) (err error) {
+	model := r.batch.model
+	if r.Prompt, err = r.batch.tokenize(ctx, "the prompt", r.text, !model.BarePrompt); err != nil {
+		return err
 	}
-	if r.StopWordIDs, err = encodeWords(e, r.stopWords); err != nil {
-		return invalid("stop_words", "cannot be used: %v", err)
+	if r.StopWordIDs, err = r.batch.encodeWords(ctx, "stop_words", r.stopWords); err != nil {
+		return err
 	}
 	if model.Kind == BLS && r.Width <= 1 { // which also finds a word that is spelled in other tokens
 		r.Stop, r.StopWordIDs = slices.DeleteFunc(r.stopWords, func(word string) bool { return word == "" }), nil
 	}
-	if r.BadWordIDs, err = encodeWords(e, r.badWords); err != nil {
-		return invalid("bad_words", "cannot be used: %v", err)
+	if r.BadWordIDs, err = r.batch.encodeWords(ctx, "bad_words", r.badWords); err != nil {
+		return err
 	}
 	if len(r.biasWords) != len(r.biasWeights) {
 		return invalid("embedding_bias_weights", "has %d weights for %d words", len(r.biasWeights), len(r.biasWords))
 	}
 	for i, word := range r.biasWords {
-		tokens, err := e.Encode(word, false)
+		tokens, err := r.batch.tokenize(ctx, "embedding_bias_words", word, false)
 		if err != nil {
-			return invalid("embedding_bias_words", "cannot be used: %v", err)
+			return err
 		}
 		for _, token := range tokens {
 			r.addBias(token, r.biasWeights[i])
@@ -159,7 +163,7 @@ func (r *row) readRetention() error {
 	return nil
 }
 
-func (r *row) decodeBeams() error {
+func (r *row) decodeBeams(ctx context.Context) error {
 	e := r.batch.engine
 	if r.beams.Shape[0] != int64(len(r.beamLengths)) {
 		return invalid("SEQUENCE_LENGTH", "has %d lengths for %d beams", len(r.beamLengths), r.beams.Shape[0])
@@ -171,6 +175,9 @@ func (r *row) decodeBeams() error {
 		}
 		if at := slices.IndexFunc(ids[:length], func(id int32) bool { return id < 0 || int(id) >= e.Info.Vocab }); at >= 0 {
 			return invalid("TOKENS_BATCH", "has token id %d, and the vocabulary runs from 0 to %d", ids[at], e.Info.Vocab-1)
+		}
+		if err := r.batch.chargeText(ctx, ids[:length]); err != nil {
+			return err
 		}
 		text, err := e.Decode(ids[:length], !r.KeepSpecialTokens)
 		if err != nil {

@@ -1,10 +1,10 @@
 package trtllm
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
-	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
@@ -45,9 +45,9 @@ func joinWords(words [][]int32, length int) tensor.Tensor {
 }
 
 // encodeWords drops the empty words, with which clients pad their rows.
-func encodeWords(e *engine.Engine, texts []string) (words [][]int32, err error) {
+func (b *Batch) encodeWords(ctx context.Context, name string, texts []string) (words [][]int32, err error) {
 	for _, text := range texts {
-		word, err := e.Encode(text, false)
+		word, err := b.tokenize(ctx, name, text, false)
 		if err != nil {
 			return nil, err
 		}
