@@ -14,9 +14,12 @@ func newPull() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pull MODEL",
 		Short: "Download a model from the Hugging Face hub and print its folder",
-		Args:  modelAnd(0),
+		Long: `Download a model from the Hugging Face hub and print its folder.
+
+Files that are cached already are hashed, and replaced if they differ from the hub's.`,
+		Args: modelAnd(0),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path, err := load(cmd, &flags, func(o engine.Options) (string, error) { return engine.Fetch(cmd.Context(), args[0], o) })
+			path, err := load(cmd, &flags, func(o engine.Options) (string, error) { return engine.Pull(cmd.Context(), args[0], o) })
 			if err != nil {
 				return err
 			}

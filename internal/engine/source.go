@@ -58,8 +58,18 @@ func (i Image) source() (*source, error) {
 // Fetch returns the path of a model, which it downloads if name is one on the hub. It reads the
 // options Revision, Log and Progress.
 func Fetch(ctx context.Context, name string, o Options) (path string, err error) {
+	return fetch(ctx, name, o, false)
+}
+
+// Pull is Fetch that also hashes the files that are cached, and downloads the damaged ones again.
+func Pull(ctx context.Context, name string, o Options) (path string, err error) {
+	return fetch(ctx, name, o, true)
+}
+
+func fetch(ctx context.Context, name string, o Options, verify bool) (path string, err error) {
 	return hub.Resolve(ctx, name, hub.Options{
 		Revision: o.Revision,
+		Verify:   verify,
 		Log:      o.Log,
 		Progress: func(p hub.Progress) { o.report(p.File, p.Done, p.Total) },
 		Check: func(dir string) error {

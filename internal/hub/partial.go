@@ -76,7 +76,7 @@ func (p *partial) copyLongest(files map[string]fs.FileInfo) error {
 	}
 	source, err := os.Open(longest)
 	if err != nil {
-		return nil //nolint:nilerr // with nothing to resume, the download starts afresh
+		return nil // with nothing to resume, the download starts afresh
 	}
 	defer source.Close()
 	_, err = io.Copy(p, io.LimitReader(source, size))

@@ -59,7 +59,7 @@ func importSlots(file *elf.File, names ...string) (slots []uint64, err error) {
 		}
 	}
 	for _, section := range file.Sections {
-		if section.Type != elf.SHT_RELA {
+		if section.Type != elf.SHT_RELA { //nolint:misspell // relocations with addends
 			continue
 		}
 		relocations := make([]elf.Rela64, section.Size/uint64(binary.Size(elf.Rela64{})))
