@@ -75,7 +75,7 @@ func TestMistakesGetOneLine(t *testing.T) {
 		"run M":                                          "standard input is empty",
 		"run ./absent hi":                                "./absent",
 		"run M hi --top-p 2":                             "top_p is 2",
-		"run M hi --max-seq-len 8":                       "the context holds 8",
+		"run M hi --max-seq-len 8":                       "context length is 8 tokens",
 		"run M hi --kv-cache-tokens 32 --n 4":            "prompt has 15 tokens",
 		"run nobody/nothing hi --revision v9":            `revision "v9"`,
 		"pull nobody/nothing --revision v9":              `revision "v9"`,

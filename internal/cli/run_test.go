@@ -168,7 +168,7 @@ func TestChatRemembersUntilCleared(t *testing.T) {
 		t.Fatal(err)
 	}
 	turns := objects(t, stdout.String())
-	if len(turns) != 3 || !reflect.DeepEqual(turns[0], turns[2]) || !strings.Contains(stderr.String(), "the context holds 128") {
+	if len(turns) != 3 || !reflect.DeepEqual(turns[0], turns[2]) || !strings.Contains(stderr.String(), "context length is 128 tokens") {
 		t.Fatalf("got %v and %q", turns, &stderr)
 	}
 	want, err := e.MessagesRequest(t.Context(), []engine.Message{
