@@ -68,6 +68,14 @@ func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
 	}
 }
 
+// Unmap has the next Prepare map every block again, for a slot that knows none of them.
+func (t *Table) Unmap() {
+	t.writable = 0
+	for g := range t.lists {
+		t.lists[g].mapped = 0
+	}
+}
+
 // Advance is told the tokens that earlier steps compute. It publishes the blocks that they fill,
 // and gives back those that the windows have passed.
 func (c *Cache) Advance(t *Table, computed []int32) {

@@ -1,6 +1,10 @@
 package sched
 
-import "github.com/aloft/aloft/internal/op"
+import (
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
 
 // adapterPlace is the runner's room for one adapter. It is taken while a running request names it,
 // and keeps its adapter afterwards until another needs the room.
@@ -12,15 +16,9 @@ type adapterPlace struct {
 	taken     bool // as placeFor last saw it
 }
 
-// adapterPlaces is the scheduler's account of them. Place n is at index n-1.
-type adapterPlaces struct {
-	places []adapterPlace
-	starts int
-}
-
 // placeFor returns the place that has an adapter, or else the free one that was wanted longest ago, or else 0.
 func (s *Scheduler) placeFor(adapter *op.Adapter) (place int32) {
-	places := s.adapters.places
+	places := s.places
 	for i := range places {
 		if places[i].taken = false; places[i].key == adapter.Key {
 			return int32(i + 1)
@@ -40,33 +38,35 @@ func (s *Scheduler) placeFor(adapter *op.Adapter) (place int32) {
 }
 
 // awaitsPlace reports whether a waiting request must be passed over for want of a place. Behind the
-// first such request all with adapters wait too, so that the places drain and it cannot starve.
+// first such request, others may only join a place that it would have to wait for anyway.
 func (s *Scheduler) awaitsPlace(r *Request) bool {
 	if r.adapter == nil {
 		return false
 	}
-	s.line.lacksPlace = s.line.lacksPlace || s.placeFor(r.adapter) == 0
-	return s.line.lacksPlace
+	place, first := s.placeFor(r.adapter), s.line.lacksPlace
+	if first != nil {
+		return place == 0 || !slices.ContainsFunc(s.running, func(other *Request) bool { return other.place == place && !other.passed(first) })
+	}
+	if place == 0 {
+		s.line.lacksPlace = r
+		s.turnAway(r)
+	}
+	return place == 0
 }
 
-// takePlace reports whether a request that is about to start has the place that it may need.
-func (s *Scheduler) takePlace(r *Request) bool {
-	if r.adapter == nil {
-		return true
+// takePlace gives a request that starts the place that it may need.
+func (s *Scheduler) takePlace(r *Request) {
+	if r.adapter != nil {
+		r.place = s.placeFor(r.adapter)
+		p := &s.places[r.place-1]
+		*p = adapterPlace{key: r.adapter.Key, loaded: p.loaded && p.key == r.adapter.Key, lastStart: s.admissions}
 	}
-	if r.place = s.placeFor(r.adapter); r.place == 0 {
-		return false
-	}
-	p := &s.adapters.places[r.place-1]
-	s.adapters.starts++
-	*p = adapterPlace{key: r.adapter.Key, loaded: p.loaded && p.key == r.adapter.Key, lastStart: s.adapters.starts}
-	return true
 }
 
 // loadAdapter has the step bring a running request's adapter, unless an earlier one did.
 func (s *Scheduler) loadAdapter(r *Request) {
-	if r.place > 0 && !s.adapters.places[r.place-1].loaded {
-		s.adapters.places[r.place-1].loaded = true
+	if r.place > 0 && !s.places[r.place-1].loaded {
+		s.places[r.place-1].loaded = true
 		s.batch.Step.Loads = append(s.batch.Step.Loads, op.Load{Place: r.place, Adapter: r.adapter})
 	}
 }

@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/aloft/aloft/internal/kv"
@@ -92,13 +91,13 @@ func (s *Scheduler) spare(group int) int {
 	return s.config.Blocks[group] - s.reserved[group] - s.cache.Borrowed(group)
 }
 
-// pauseUntilFit sends the last requests back to the queue while a pool is overbooked.
+// pauseUntilFit preempts requests while a pool is overbooked.
 func (s *Scheduler) pauseUntilFit() {
 	for g := range s.groups {
 		for s.spare(g) < 0 {
-			last := len(s.running) - 1
-			r := s.running[last]
-			s.running = slices.Delete(s.running, last, last+1)
+			i := s.nextToPause()
+			r := s.running[i]
+			s.running = slices.Delete(s.running, i, i+1)
 			for _, q := range r.live {
 				s.vacate(q)
 			}
@@ -108,54 +107,16 @@ func (s *Scheduler) pauseUntilFit() {
 			s.batch.Paused = append(s.batch.Paused, r)
 		}
 	}
-	if len(s.batch.Paused) > 0 {
-		paused := func(q *Sequence) bool { return !q.Request.running }
-		s.generating, s.contexts = slices.DeleteFunc(s.generating, paused), slices.DeleteFunc(s.contexts, paused)
-	}
 }
 
-// canSetUp reports whether a waiting request has slots to go to, and all its tokens to put in them.
-func (s *Scheduler) canSetUp(r *Request) bool {
-	return len(r.live) <= len(s.freeSlots) && !slices.ContainsFunc(r.live, func(q *Sequence) bool { return q.inFlight > 0 })
-}
-
-// reusable is how many tokens of a waiting request may come from the cache: not those that need a
-// Score, nor any after the fork.
-func reusable(r *Request) int {
-	if len(r.live) > 1 || r.unscored < r.promptLen-1 {
-		return r.unscored
-	}
-	return len(r.live[0].Tokens) - 1
-}
-
-func (s *Scheduler) match(r *Request) int {
-	return s.cache.Match(&r.live[0].table, r.live[0].Tokens, reusable(r))
-}
-
-// admit starts a waiting request with its matched tokens, if its reservation fits.
-func (s *Scheduler) admit(r *Request, matched int) bool {
-	first := r.live[0]
-	for g := range s.groups {
-		if borrowed, growth := s.cache.Loan(&first.table, g, matched); s.need(r, g)-borrowed+growth > s.spare(g) {
-			return false
+// nextToPause returns the index of the latest request of the lowest priority, from the client that runs the most requests.
+func (s *Scheduler) nextToPause() int {
+	s.census()
+	chosen := len(s.running) - 1
+	for i := chosen; i >= 0 && s.running[i].priority == s.running[chosen].priority; i-- {
+		if s.running[i].client.requests > s.running[chosen].client.requests {
+			chosen = i
 		}
 	}
-	if !s.takePlace(r) {
-		return false
-	}
-	s.queue.remove(r)
-	place, _ := slices.BinarySearchFunc(s.running, r.priority-1, func(other *Request, below int) int {
-		return cmp.Compare(below, other.priority)
-	})
-	s.running = slices.Insert(s.running, place, r)
-	for _, q := range r.live {
-		last := len(s.freeSlots) - 1
-		q.slot, q.stale, s.freeSlots = s.freeSlots[last], true, s.freeSlots[:last]
-	}
-	s.cache.Attach(&first.table, matched)
-	first.computed, r.borrowed, r.running = matched, matched/s.config.BlockSize, true
-	s.forkIfDue(r)
-	s.reserve(r)
-	s.batch.Started = append(s.batch.Started, Start{r, matched})
-	return true
+	return chosen
 }

@@ -14,19 +14,19 @@ type chunk struct {
 type line struct {
 	running []*Sequence
 	waiting *Request
-	// passed counts the waiting requests that were left in the queue.
+	// passed counts the waiting requests that were left in the queue, in parts of wideLookahead.
 	passed int
-	// lacksPlace says that one of them has no place for its adapter.
-	lacksPlace bool
+	// The first of them that lacks slots or blocks, the first that lacks blocks, and the first that
+	// has no place for its adapter.
+	lacksRoom, lacksBlocks, lacksPlace *Request
+	// counted says that the census is up to date.
+	counted bool
 }
-
-// lookahead is how many waiting requests can be passed in one step.
-const lookahead = 32
 
 const anyLength = math.MaxInt
 
-// runContexts shares what is left of the step among contexts.
-func (s *Scheduler) runContexts() {
+// planContexts shares what is left of the step among contexts.
+func (s *Scheduler) planContexts() {
 	s.line = line{running: s.contexts, waiting: s.queue.first()}
 	if s.policy.Batching == Static || s.policy.Capacity == StaticBatch {
 		s.formBatch()
@@ -41,7 +41,14 @@ func (s *Scheduler) runContexts() {
 	} else {
 		s.dealInOrder()
 	}
+	s.line = line{}
+}
+
+func (s *Scheduler) runContexts() {
 	for _, c := range s.chunks {
+		if c.sequence.slot == noSlot { // a request that has just started took it
+			continue
+		}
 		s.run(c.sequence, c.count)
 		// A context that shrinks needs fewer blocks around its window.
 		c.sequence.Request.outdated = true
@@ -53,7 +60,12 @@ func (s *Scheduler) formBatch() {
 	if len(s.running) > 0 {
 		return
 	}
-	for r := s.queue.first(); r != nil && s.canSetUp(r) && s.admit(r, s.match(r)); r = s.queue.first() {
+	for r := s.queue.first(); r != nil && r.knowsItsTokens() && len(r.live) <= len(s.freeSlots) && !s.awaitsPlace(r); r = s.queue.first() {
+		matched := s.match(r)
+		if !s.blocksFit(r, matched) {
+			return
+		}
+		s.admit(r, matched)
 		s.contexts = append(s.contexts, r.live[0])
 	}
 }
@@ -113,29 +125,27 @@ func (s *Scheduler) nextContext(longest int) *Sequence {
 			}
 			continue
 		}
-		// A request that lacks room ends the line, so that smaller ones cannot starve it.
 		r := l.waiting
-		if l.waiting = nil; !s.canSetUp(r) {
-			continue
-		}
-		next, follower, matched := s.queue.after(r), r.follower, s.match(r)
-		if s.awaitsPlace(r) || len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
-			if l.passed++; l.passed < lookahead {
-				l.waiting = next
-			}
-		} else if s.admit(r, matched) {
+		next, follower := s.queue.after(r), r.follower
+		switch verdict, matched := s.judge(r, longest); verdict {
+		case start:
+			s.admit(r, matched)
 			if follower != nil && follower.queued != nil && (next == nil || next.priority < follower.priority) {
 				next = follower // which has just joined the queue, ahead of next
 			}
 			l.waiting = next
 			s.cache.Announce(&r.live[0].table)
 			return r.live[0]
+		case passWide:
+			l.passed++
+		case pass:
+			l.passed += wideLookahead / lookahead
+		case endLine:
+			next = nil
+		}
+		if l.waiting = next; l.passed >= wideLookahead {
+			l.waiting = nil
 		}
 	}
 	return nil
-}
-
-// soonCached reports whether a running context is about to compute the next block that r needs.
-func (s *Scheduler) soonCached(r *Request, matched int) bool {
-	return matched+s.config.BlockSize <= reusable(r) && s.cache.Announced(&r.live[0].table, matched)
 }

@@ -10,17 +10,16 @@ func (q *Sequence) Accept() { q.computed++ }
 
 // grantDrafts shortens the drafts to the tokens and blocks that nobody else needs.
 func (s *Scheduler) grantDrafts() {
-	left := max(s.budget-len(s.generating), 0)
 	for _, q := range s.generating {
 		if len(q.Drafts) == 0 {
 			continue
 		}
-		count := min(len(q.Drafts), left, q.Request.maxPositions-q.length())
+		count := min(len(q.Drafts), s.budget, q.Request.maxPositions-q.length())
 		if q.stale || q.inFlight > 0 || !s.reserveTo(q, q.length()+count) {
 			count = 0
 		}
 		q.Drafts = q.Drafts[:count]
-		left -= count
+		s.budget -= count
 	}
 }
 
@@ -51,5 +50,4 @@ func (s *Scheduler) runDrafts(q *Sequence) {
 	}
 	q.untold, q.Request.outdated = true, true
 	s.batch.Drafts += count
-	s.budget -= count
 }

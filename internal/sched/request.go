@@ -22,7 +22,7 @@ type Spec struct {
 	Adapter     *op.Adapter // or nil
 }
 
-// Request is sequences that share a prompt. They start, pause and resume together.
+// Request is sequences that share a prompt. They get and lose their blocks together.
 //
 // With several of them, the first computes all of the prompt but its last token. The others then
 // fork from it, and each runs that token itself to sample a successor.
@@ -47,8 +47,12 @@ type Request struct {
 	// follower joins the queue when this request leaves it, and follows is set in it until then.
 	follower *Request
 	follows  bool
-	adapter  *op.Adapter
-	place    int32 // of the adapter, while running
+	client   *client
+	// admission is the count of admissions at its latest. turnedAway is that of the first one since it
+	// has lacked room, or 0.
+	admission, turnedAway int
+	adapter               *op.Adapter
+	place                 int32 // of the adapter, while running
 
 	Sequences []Sequence
 	// Owner is the caller's.
@@ -69,7 +73,8 @@ type Sequence struct {
 	computed, inFlight int
 	// reservedTo is the length that the request's reservation allows for.
 	reservedTo int
-	slot       int32
+	slot       int32 // or noSlot
+	held       bool
 	// stale says that the slot needs a Setup, and untold that it lacks only the last token.
 	stale, untold bool
 	table         kv.Table
@@ -93,6 +98,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		beams:        spec.Samplings[0].Report.Beam,
 		priority:     spec.Priority,
 		adapter:      spec.Adapter,
+		client:       new(client),
 		reserved:     make([]int, len(s.groups)),
 		Sequences:    make([]Sequence, len(spec.Samplings)),
 	}
@@ -102,7 +108,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 	for i := range r.Sequences {
 		tokens := append(make([]int32, 0, r.promptLen+min(spec.MaxTokens, outputRoom)), spec.Prompt...)
 		r.Sequences[i] = Sequence{
-			Request: r, Index: i, Tokens: tokens,
+			Request: r, Index: i, Tokens: tokens, slot: noSlot, stale: true,
 			table:    s.cache.NewTable(tokens, spec.cacheSalt(), spec.Retention),
 			sampling: &spec.Samplings[i],
 		}
@@ -112,8 +118,11 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 }
 
 // Follow keeps a request out of the queue until leader has left it. A list of requests that follow one
-// another thus takes turns with the others in the queue. Both must be added before the next step.
-func (r *Request) Follow(leader *Request) { leader.follower, r.follows = r, true }
+// another thus takes turns with the others in the queue, and counts as one when slots are shared out.
+// Both must be added before the next step.
+func (r *Request) Follow(leader *Request) {
+	leader.follower, r.follows, r.client = r, true, leader.client
+}
 
 // maxPositions leaves out the last token, which is sampled and never run.
 func maxPositions(promptLen, maxTokens int) int { return promptLen + max(maxTokens-1, 0) }
@@ -163,6 +172,9 @@ func (q *Sequence) pending() int {
 		return 0
 	}
 }
+
+// ready reports whether the sequence could run in a slot. A Setup has to wait for the last token.
+func (q *Sequence) ready() bool { return q.pending() > 0 && !q.held && (!q.stale || q.inFlight == 0) }
 
 // settled is the tokens that are both computed and known to the host.
 func (q *Sequence) settled() []int32 { return q.Tokens[:min(q.computed, len(q.Tokens))] }

@@ -19,17 +19,19 @@ type Scheduler struct {
 
 	queue queue
 	// running is by falling priority, and in the order of admission within one.
-	running   []*Request
-	freeSlots []int32
-	reserved  []int // blocks, by group
-	adapters  adapterPlaces
+	running    []*Request
+	freeSlots  []int32
+	reserved   []int          // blocks, by group
+	places     []adapterPlace // place n is at index n-1
+	clients    []*client      // as of the last census
+	admissions int
 	// contextsNext says whose turn it is under Separate batching.
 	contextsNext bool
 
 	// The rest serves the step being built.
 	batch  *Batch
 	budget int // tokens
-	// generating and contexts are the running sequences that have tokens pending.
+	// generating and contexts are the running sequences that can run.
 	generating, contexts []*Sequence
 	line                 line
 	chunks               []chunk
@@ -69,7 +71,7 @@ type Start struct {
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
 func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
 	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
-	s.adapters.places = make([]adapterPlace, config.Adapters)
+	s.places = make([]adapterPlace, config.Adapters)
 	for slot := range config.Slots {
 		s.freeSlots = append(s.freeSlots, int32(config.Slots-1-slot))
 	}
@@ -84,30 +86,40 @@ func (s *Scheduler) Add(r *Request) {
 }
 
 // Next fills batch with the step to follow those already built. When it has no rows, nothing can
-// run until a step commits or a request is added. At most one earlier step may be uncommitted,
-// and none that has Drafts.
+// run until a step commits, a request is added or a sequence resumes. At most one earlier step may
+// be uncommitted, and none that has Drafts.
 func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 	batch.Reset()
 	s.batch, s.budget = batch, s.config.MaxTokens
 	s.cache.Begin(&batch.Step, now)
 
-	s.review()
-	s.pauseUntilFit()
+	lackSlots := s.review()
+	if s.pauseUntilFit(); lackSlots || len(batch.Paused) > 0 {
+		s.shareSlots()
+		lacksSlot := func(q *Sequence) bool { return q.slot == noSlot || !q.ready() }
+		s.generating, s.contexts = slices.DeleteFunc(s.generating, lacksSlot), slices.DeleteFunc(s.contexts, lacksSlot)
+	}
+	// All is planned before any row is written, since a request that starts may take a slot from another.
 	if s.policy.Batching != Separate {
+		s.planGeneration()
+		s.planContexts()
 		s.runGeneration()
 		s.runContexts()
 		return
 	}
 	if s.contextsNext || len(s.generating) == 0 {
+		s.planContexts()
 		s.runContexts()
 	}
 	if s.contextsNext = len(batch.Sequences) == 0; s.contextsNext {
+		s.planGeneration()
 		s.runGeneration()
 	}
 }
 
-// review brings the running requests up to date with the last step, and lists what they can run.
-func (s *Scheduler) review() {
+// review brings the running requests up to date with the last step, and lists what they can run. It
+// reports whether any sequence lacks a slot.
+func (s *Scheduler) review() (lackSlots bool) {
 	s.generating, s.contexts = emptied(s.generating), emptied(s.contexts)
 	s.running = slices.DeleteFunc(s.running, func(r *Request) bool {
 		for _, q := range slices.Backward(r.live) { // since Stop deletes from it
@@ -126,6 +138,7 @@ func (s *Scheduler) review() {
 			s.reserve(r)
 		}
 		for _, q := range r.live {
+			lackSlots = lackSlots || q.slot == noSlot
 			if pending := q.pending(); pending == 1 && q.computed >= r.promptLen {
 				s.generating = append(s.generating, q)
 			} else if pending > 0 {
@@ -134,6 +147,7 @@ func (s *Scheduler) review() {
 		}
 		return false
 	})
+	return lackSlots
 }
 
 func (s *Scheduler) forkIfDue(r *Request) {
@@ -188,14 +202,22 @@ func (s *Scheduler) Stop(q *Sequence) {
 func (s *Scheduler) vacate(q *Sequence) {
 	s.cache.Advance(&q.table, q.settled())
 	s.cache.Release(&q.table)
-	s.freeSlots = append(s.freeSlots, q.slot)
-	q.computed, q.draftedTo = 0, 0
+	s.freeSlot(q)
+	q.computed, q.draftedTo, q.held = 0, 0, false
+}
+
+func (s *Scheduler) planGeneration() {
+	s.generating = slices.Delete(s.generating, min(len(s.generating), s.budget), len(s.generating))
+	s.budget -= len(s.generating)
+	s.grantDrafts()
 }
 
 func (s *Scheduler) runGeneration() {
-	s.batch.GenerationRows = min(len(s.generating), s.budget)
-	s.grantDrafts()
-	for _, q := range s.generating[:s.batch.GenerationRows] {
+	for _, q := range s.generating {
+		if q.slot == noSlot { // a request that has just started took it
+			continue
+		}
+		s.batch.GenerationRows++
 		// Another rank may have sampled the last token, and a step tells a slot all that it lacks or nothing.
 		q.untold = q.untold || len(q.Drafts) > 0
 		if s.run(q, 1); len(q.Drafts) > 0 {
@@ -230,5 +252,4 @@ func (s *Scheduler) run(q *Sequence, count int) {
 	}
 	s.batch.Sequences = append(s.batch.Sequences, q)
 	q.computed = end
-	s.budget -= count
 }

@@ -13,16 +13,19 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// TestScripts pins the policies as text. The files in testdata have three commands:
+// TestScripts pins the policies as text. The files in testdata have these commands:
 //
 //	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [adapters=0] [batching=] [capacity=] [chunking=]
 //	run [steps=all] [blocks]
-//	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [adapter=] [keep=PRIORITY] [for=SECONDS]
+//	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [adapter=] [keep=PRIORITY] [for=SECONDS] [follows]
+//	hold name=NAME
+//	resume name=NAME
 //	sleep seconds=N
 //
 // A block has 4 tokens. run queues the requests on its lines, of which those with the same text
 // start alike, and prints a line for each step. A row is NAME[start:end], with * if it samples, and
-// with its slot's new blocks if asked. Each step commits before the next is built.
+// with its slot's new blocks if asked. Each step commits before the next is built. A request that follows
+// is in one list with that of the line before. hold runs a step, and takes back the rows of a request.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s script
@@ -32,6 +35,17 @@ func TestScripts(t *testing.T) {
 				s = newScript(t, d)
 			case "sleep":
 				s.now += time.Duration(arg(t, d, "seconds", 0)) * time.Second
+			case "hold":
+				s.holding = arg(t, d, "name", "")
+				return s.run(1, false)
+			case "resume":
+				for _, r := range s.running {
+					for _, q := range r.live {
+						if r.Owner == arg(t, d, "name", "") {
+							q.Resume()
+						}
+					}
+				}
 			case "run":
 				for line := range strings.Lines(d.Input) {
 					s.add(t, strings.TrimSpace(line))
@@ -61,7 +75,9 @@ func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
 
 type script struct {
 	*Scheduler
-	now time.Duration
+	now     time.Duration
+	last    *Request
+	holding string
 }
 
 func arg[T any](t *testing.T, d *datadriven.TestData, name string, value T) T {
@@ -103,7 +119,10 @@ func (s *script) add(t *testing.T, line string) {
 		t.Fatalf("%s can never fit", name)
 	}
 	r := s.NewRequest(spec)
-	r.Owner = name
+	if r.Owner = name; d.HasArg("follows") {
+		r.Follow(s.last)
+	}
+	s.last = r
 	s.Add(r)
 }
 
@@ -116,12 +135,15 @@ func (s *script) run(steps int, showBlocks bool) string {
 		}
 		fmt.Fprintln(&text, describe(&batch, showBlocks))
 		for i, q := range batch.Sequences {
-			if batch.Step.Rows[i].Sample {
+			if q.Request.Owner == s.holding {
+				s.Hold(q)
+			} else if batch.Step.Rows[i].Sample {
 				q.Commit()
 				q.Append(0)
 			}
 		}
 	}
+	s.holding = ""
 	return text.String()
 }
 

@@ -1,0 +1,163 @@
+package sched
+
+import "slices"
+
+// A running sequence needs a slot only to run. It can give one up and keep its blocks, and a Setup
+// later puts it into any other. So slots are shared out evenly among clients when they are short, at
+// no cost in recomputed tokens.
+
+const noSlot = -1
+
+// maxLead is how many tokens a sequence may get ahead of a sibling that has no slot.
+const maxLead = 32
+
+// client is one request, or a list of them.
+type client struct {
+	slots int
+	// As of the last census: its running requests, their priority and the slots that they could use.
+	requests, priority, wanted int
+}
+
+func (s *Scheduler) census() {
+	for _, c := range s.clients {
+		c.requests, c.wanted = 0, 0
+	}
+	s.clients = emptied(s.clients)
+	for _, r := range s.running {
+		c := r.client
+		if c.requests++; c.requests == 1 {
+			s.clients, c.priority = append(s.clients, c), r.priority
+		}
+		c.wanted += r.wanted()
+	}
+}
+
+// wanted is how many slots the request could use.
+func (r *Request) wanted() (slots int) {
+	for _, q := range r.live {
+		if !q.held {
+			slots++
+		}
+	}
+	return slots
+}
+
+// Hold takes back a sequence's row in the latest step, whose choices the caller will drop without a
+// Commit. The sequence runs its last token again after Resume, and has no slot until then.
+func (s *Scheduler) Hold(q *Sequence) {
+	q.inFlight--
+	q.computed, q.held = len(q.Tokens)-1, true
+	s.freeSlot(q)
+}
+
+// Held reports whether the sequence waits for Resume.
+func (q *Sequence) Held() bool { return q.held }
+
+// Resume ends a Hold, if there is one.
+func (q *Sequence) Resume() { q.held = false }
+
+func (s *Scheduler) freeSlot(q *Sequence) {
+	if q.slot != noSlot {
+		s.freeSlots, q.slot, q.stale = append(s.freeSlots, q.slot), noSlot, true
+		q.table.Unmap()
+		q.Request.client.slots--
+	}
+}
+
+// takeFreeSlot reports whether there was one.
+func (s *Scheduler) takeFreeSlot(q *Sequence) bool {
+	last := len(s.freeSlots) - 1
+	if last >= 0 {
+		q.slot, s.freeSlots = s.freeSlots[last], s.freeSlots[:last]
+		q.Request.client.slots++
+	}
+	return last >= 0
+}
+
+// widest returns the client with the most slots, if that has at least two more than c, or else nil.
+func (s *Scheduler) widest(c *client) (widest *client) {
+	most := c.slots + 1
+	for _, other := range s.clients {
+		if other.slots > most {
+			widest, most = other, other.slots
+		}
+	}
+	return widest
+}
+
+// takeSlot gives q a free slot or one of the widest client's, and reports whether it could.
+func (s *Scheduler) takeSlot(q *Sequence) bool {
+	if s.takeFreeSlot(q) {
+		return true
+	}
+	widest := s.widest(q.Request.client)
+	if widest == nil {
+		return false
+	}
+	for _, r := range slices.Backward(s.running) {
+		for _, other := range slices.Backward(r.live) {
+			if r.client == widest && other.slot != noSlot {
+				s.freeSlot(other)
+				return s.takeFreeSlot(q)
+			}
+		}
+	}
+	return false
+}
+
+// shareSlots finds slots for the running sequences that want one, ahead of all waiting requests.
+func (s *Scheduler) shareSlots() {
+	s.census()
+	for _, r := range s.running {
+		for _, q := range r.live {
+			if q.slot == noSlot && !q.held && !s.takeSlot(q) {
+				s.takeTurns(r)
+				break
+			}
+		}
+	}
+}
+
+// takeTurns passes a request's slots from sequences that have nothing to run, or are well ahead, to the others.
+func (s *Scheduler) takeTurns(r *Request) {
+	siblings := r.live
+	for _, q := range r.live {
+		for q.slot == noSlot && q.ready() && len(siblings) > 0 {
+			if other := siblings[0]; other.slot != noSlot && (other.pending() == 0 || other.computed >= q.computed+maxLead) {
+				s.freeSlot(other)
+				s.takeFreeSlot(q)
+			}
+			siblings = siblings[1:]
+		}
+	}
+}
+
+// earnsSlot reports whether a waiting request may start though no slot is free. It may if its client
+// would then want no more than an even share, or if only requests that passed it are in its way.
+func (s *Scheduler) earnsSlot(r *Request) bool {
+	if s.widest(r.client) == nil {
+		return false
+	}
+	share := r.client.wanted + len(r.live)
+	total := share
+	for _, c := range s.clients {
+		if c != r.client && c.priority > r.priority {
+			total += c.wanted
+		} else if c != r.client {
+			total += min(c.wanted, share)
+		}
+	}
+	if total <= s.config.Slots {
+		return true
+	}
+	if s.line.lacksRoom != nil {
+		return false
+	}
+	total = 0
+	for _, other := range s.running {
+		if !other.passed(r) {
+			total += other.wanted()
+		}
+	}
+	return total < s.config.Slots
+}
