@@ -14,7 +14,8 @@ import (
 // layers lists the project's folders from the bottom up. A package may import only those of earlier
 // rows, and others in its own folder. Tests may import anything.
 var layers = []string{
-	"internal/op internal/budget internal/native internal/hub internal/tokenizer internal/chat internal/grammar internal/gputest",
+	"internal/budget",
+	"internal/op internal/native internal/hub internal/tokenizer internal/chat internal/grammar internal/gputest",
 	"internal/reply internal/sample internal/kv internal/checkpoint internal/world gpu",
 	"internal/op/optest internal/sched internal/model internal/enginefile internal/backend/cpu internal/backend/cuda internal/topo",
 	"internal/executor internal/lora",
