@@ -41,6 +41,21 @@ TIDE = {
         },
     },
 }
+MOON = {
+    "type": "function",
+    "function": {
+        "name": "moon",
+        "description": "Phases",
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "days": {"type": "array", "description": "When", "items": {"type": "string"}},
+                "unit": {"type": "string", "description": "How", "enum": ["percent", "name"], "default": "name"},
+            },
+            "required": ["days"],
+        },
+    },
+}
 ARGUMENTS = {"z": 2.0, "a": "Cork <é>", "when": {"days": [1, 9007199254740993], "none": {}}, "big": 1234567.5}
 CALL = {"id": "call12345", "type": "function", "function": {"name": "tide", "arguments": ARGUMENTS}}
 
@@ -51,6 +66,7 @@ def say(role: str, content: Any, **fields: Any) -> dict[str, Any]:
 
 CONVERSATIONS: dict[str, dict[str, Any]] = {
     "single": {"messages": [say("user", "ping")]},
+    "system": {"messages": [say("system", "Be brief."), say("user", "ping", name=None)]},
     "turns": {
         "messages": [
             say("system", "Be brief."),
@@ -63,6 +79,7 @@ CONVERSATIONS: dict[str, dict[str, Any]] = {
     "finished": {"messages": [say("user", "ping"), say("assistant", "pong")], "add_generation_prompt": False},
     "late_system": {"messages": [say("user", "ping"), say("system", "Be brief.")]},
     "tools": {"messages": [say("user", "Tides?")], "tools": [TIDE]},
+    "system_and_tools": {"messages": [say("system", "Be brief."), say("user", "Tides?")], "tools": [TIDE, MOON]},
     "tool_result": {
         "messages": [
             say("user", "Tides?"),
@@ -77,7 +94,7 @@ CONVERSATIONS: dict[str, dict[str, Any]] = {
             say("assistant", "", reasoning_content="Two ports.", tool_calls=[CALL, CALL | {"id": "call67890"}]),
             say("tool", "4.2 m", tool_call_id="call12345"),
             say("tool", '{"m": 6}', tool_call_id="call67890"),
-            say("assistant", "Brest is higher."),
+            say("assistant", "Brest is higher.", reasoning="6 > 4.2"),
             say("user", "Why?"),
         ],
         "tools": [TIDE],
@@ -86,7 +103,7 @@ CONVERSATIONS: dict[str, dict[str, Any]] = {
 
 
 def render(template: str, conversation: dict[str, Any]) -> str | None:
-    """Return the prompt, or None if the template refuses the conversation."""
+    """Return the prompt, or None if the template refuses the conversation or breaks on it."""
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **SPECIAL_TOKENS)
     try:
         prompt = tokenizer.apply_chat_template(
@@ -97,22 +114,9 @@ def render(template: str, conversation: dict[str, Any]) -> str | None:
             tokenize=False,
             **conversation.get("args", {}),
         )
-    except TemplateError as error:
-        if type(error) is not TemplateError:  # only raise_exception gives the base class
-            raise
+    except (TemplateError, TypeError, ValueError, AttributeError):
         return None
     return str(prompt)
-
-
-def render_all(path: Path, conversations: dict[str, dict[str, Any]]) -> dict[str, str | None]:
-    """Leave out the conversations on which the template breaks, as they have no right answer."""
-    prompts = {}
-    for name, conversation in conversations.items():
-        try:
-            prompts[name] = render(path.read_text(encoding="utf-8"), conversation)
-        except (TemplateError, TypeError) as error:
-            print(f"{path.name}, {name}: {error}", file=sys.stderr)
-    return prompts
 
 
 def main() -> None:
@@ -120,7 +124,10 @@ def main() -> None:
     folder = Path(sys.argv[1]) if sys.argv[1:] else default
     conversations = {name: {"add_generation_prompt": True, **c} for name, c in CONVERSATIONS.items()}
     with mock.patch("transformers.utils.chat_template_utils.datetime", now=lambda: NOW):
-        prompts = {path.name: render_all(path, conversations) for path in sorted(folder.glob("*.jinja"))}
+        prompts = {
+            path.name: {name: render(path.read_text(encoding="utf-8"), c) for name, c in conversations.items()}
+            for path in sorted(folder.glob("*.jinja"))
+        }
     answers = {
         "now": NOW.isoformat(),
         "special_tokens": SPECIAL_TOKENS,

@@ -3,14 +3,16 @@
 package chat
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"strings"
 	"time"
 
-	"github.com/ardanlabs/jinja"
+	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/chat/jinja"
 )
 
 // A Conversation is what a template is given. Its parts stay JSON because key
@@ -26,59 +28,89 @@ type Conversation struct {
 
 // A Template renders conversations. It is safe for concurrent use.
 type Template struct {
-	plain       *jinja.Template
-	withTools   *jinja.Template // a checkpoint may have a second template for tool use
-	source      string          // of plain
-	tokens      SpecialTokens
-	onlyStrings bool // content may not be a list of parts
-	now         func() time.Time
+	plain     *program
+	withTools *program // a checkpoint may have a second template for tool use
+	tokens    SpecialTokens
+	now       func() time.Time
+}
+
+// A program is one parsed Jinja source.
+type program struct {
+	*jinja.Template
+	source string
+	// takesParts holds the roles whose content may be a list of parts.
+	takesParts map[string]bool
 }
 
 // Parse compiles a template, which can read tokens as bos_token and so on. A
 // template is a program: take it from a checkpoint, never from a request.
 func Parse(source string, tokens SpecialTokens) (*Template, error) {
-	compiled, err := compile(source)
-	if err != nil {
+	t := &Template{tokens: tokens, now: time.Now}
+	var err error
+	if t.plain, err = t.compile(source, nil); err != nil {
 		return nil, err
 	}
-	t := &Template{plain: compiled, withTools: compiled, source: source, tokens: tokens, now: time.Now}
-	t.onlyStrings = !t.printsParts()
+	t.withTools = t.plain
 	return t, nil
 }
 
-// Mentions reports whether the template's source holds text.
-func (t *Template) Mentions(text string) bool { return strings.Contains(t.source, text) }
+// compile takes the tools with which the program is tried.
+func (t *Template) compile(source string, tools json.RawMessage) (*program, error) {
+	parsed, err := jinja.Parse(source)
+	if err != nil {
+		return nil, fmt.Errorf("chat template: %w", err)
+	}
+	p := &program{Template: parsed, source: source}
+	p.takesParts = t.rolesThatTakeParts(p, tools)
+	return p, nil
+}
 
-// Render returns the prompt for c. The template writes any BOS itself, so encode
-// the prompt without adding special tokens.
-func (t *Template) Render(c Conversation) (prompt string, err error) {
-	variables, err := t.variables(c)
+// Mentions reports whether the template's source holds text.
+func (t *Template) Mentions(text string) bool {
+	return strings.Contains(t.plain.source, text) || strings.Contains(t.withTools.source, text)
+}
+
+// Render returns the prompt for c. The template writes any BOS itself, so encode the prompt without
+// adding special tokens. It charges its memory to the account in ctx, and stops if ctx ends.
+func (t *Template) Render(ctx context.Context, c Conversation) (string, error) {
+	p := t.withTools
+	if len(c.Tools) == 0 || string(bytes.TrimSpace(c.Tools)) == "null" {
+		p = t.plain
+	}
+	return t.render(ctx, p, c, p.takesParts)
+}
+
+func (t *Template) render(ctx context.Context, p *program, c Conversation, takesParts map[string]bool) (string, error) {
+	size := parsedBytes(c.Messages) + parsedBytes(c.Tools) + parsedBytes(c.Args)
+	if size > freeBytes {
+		if err := budget.Charge(ctx, size); err != nil {
+			return "", err
+		}
+		defer budget.Of(ctx).Adjust(-size)
+	}
+	variables, err := t.variables(c, takesParts)
 	if err != nil {
 		return "", err
 	}
-	template := t.plain
-	if !variables["tools"].IsNone() {
-		template = t.withTools
-	}
-	defer recoverAs(&err)
-	if prompt, err = template.RenderValues(variables); err != nil {
+	prompt, err := p.Render(ctx, variables, t.now())
+	if err != nil {
 		return "", fmt.Errorf("chat template: %w", err)
 	}
 	return prompt, nil
 }
 
-func (t *Template) variables(c Conversation) (map[string]jinja.Value, error) {
-	messages, err := parseObjects("messages", c.Messages)
+// freeBytes of values need no charge, so that an ordinary conversation never waits for the budget.
+const freeBytes = 64 << 10
+
+// parsedBytes estimates what the values in data take beside their text. One of these marks comes before each.
+func parsedBytes(data []byte) int64 {
+	return 128 * int64(bytes.Count(data, []byte(","))+bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")))
+}
+
+func (t *Template) variables(c Conversation, takesParts map[string]bool) (*jinja.Dict, error) {
+	messages, err := parseMessages(c.Messages, takesParts)
 	if err != nil {
 		return nil, err
-	}
-	if !messages.IsTruthy() {
-		return nil, errors.New("messages is empty")
-	}
-	if t.onlyStrings {
-		if err := joinParts(messages); err != nil {
-			return nil, err
-		}
 	}
 	tools, err := parseObjects("tools", c.Tools)
 	if err != nil {
@@ -88,52 +120,56 @@ func (t *Template) variables(c Conversation) (map[string]jinja.Value, error) {
 	if err != nil {
 		return nil, fmt.Errorf("template arguments: %w", err)
 	}
-	if !args.IsDict() && !args.IsNone() {
+
+	variables := new(jinja.Dict)
+	variables.Set("documents", nil)
+	for name, text := range t.tokens {
+		variables.Set(name, text)
+	}
+	if object, ok := args.(*jinja.Dict); ok {
+		for name, value := range object.All() {
+			variables.Set(name, value)
+		}
+	} else if args != nil {
 		return nil, errors.New("template arguments must be an object")
 	}
-
-	variables := map[string]jinja.Value{"documents": jinja.None()}
-	for name, text := range t.tokens {
-		variables[name] = jinja.NewString(text)
-	}
-	reserved := functions(t.now())
-	reserved["messages"], reserved["tools"] = messages, tools
-	reserved["add_generation_prompt"] = jinja.NewBool(c.AddGenerationPrompt)
-	if args.IsDict() {
-		for _, name := range args.AsDict().Keys {
-			if _, taken := reserved[name]; taken {
-				return nil, fmt.Errorf("template argument %q is reserved", name)
-			}
+	for _, own := range []struct {
+		name  string
+		value jinja.Value
+	}{{"messages", messages}, {"tools", tools}, {"add_generation_prompt", c.AddGenerationPrompt}} {
+		if _, given := variables.Get(own.name); given {
+			return nil, fmt.Errorf("template argument %q is reserved", own.name)
 		}
-		maps.Copy(variables, args.AsDict().Data)
+		variables.Set(own.name, own.value)
 	}
-	maps.Copy(variables, reserved)
 	return variables, nil
 }
 
-// parseObjects reads a list of objects, or nothing.
-func parseObjects(name string, data json.RawMessage) (jinja.Value, error) {
-	list, err := parseJSON(data)
-	switch {
-	case err != nil:
-		return list, fmt.Errorf("%s: %w", name, err)
-	case list.IsNone():
-		return list, nil
-	case !list.IsList():
-		return list, fmt.Errorf("%s must be a list", name)
+// parseJSON reads no data at all as None.
+func parseJSON(data json.RawMessage) (jinja.Value, error) {
+	if len(data) == 0 {
+		return nil, nil
 	}
-	for i, item := range list.AsList().Items {
-		if !item.IsDict() {
-			return list, fmt.Errorf("%s[%d] must be an object", name, i)
+	return jinja.FromJSON(data)
+}
+
+// parseObjects reads a list of objects, or None.
+func parseObjects(name string, data json.RawMessage) (jinja.Value, error) {
+	value, err := parseJSON(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if value == nil {
+		return nil, nil
+	}
+	list, ok := value.(*jinja.List)
+	if !ok {
+		return nil, fmt.Errorf("%s must be a list", name)
+	}
+	for i, item := range list.Items() {
+		if _, ok := item.(*jinja.Dict); !ok {
+			return nil, fmt.Errorf("%s[%d] must be an object", name, i)
 		}
 	}
 	return list, nil
-}
-
-// recoverAs turns a panic into an error. The Jinja library panics on some values
-// of an unexpected type, and those come from requests.
-func recoverAs(err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("chat template: %v", r)
-	}
 }

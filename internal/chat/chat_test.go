@@ -1,7 +1,9 @@
 package chat
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +12,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/aloft/aloft/internal/budget"
 )
 
 var ping = Conversation{Messages: json.RawMessage(`[{"role":"user","content":"ping"}]`)}
@@ -26,15 +30,7 @@ func render(source string, c Conversation) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return t.Render(c)
-}
-
-// knownDifferences lists the published templates that write tools otherwise here.
-var knownDifferences = map[string]string{
-	"meetkai-functionary-medium-v3.1.jinja": "Python escapes HTML in a string that is added to a | safe one",
-	"meetkai-functionary-medium-v3.2.jinja": "the operator ~ writes 1.0 as 1",
-	"GigaChat3-10B-A1.8B.jinja":             "the operator ~ writes 1.0 as 1",
-	"GigaChat3.1-10B-A1.8B.jinja":           "the operator ~ writes 1.0 as 1",
+	return t.Render(context.Background(), c)
 }
 
 // checkAnswers compares with what transformers rendered; see scripts/chat_answers.py.
@@ -46,7 +42,7 @@ func checkAnswers(t *testing.T, dir string) {
 			Messages, Tools, Args json.RawMessage
 			AddGenerationPrompt   bool `json:"add_generation_prompt"`
 		}
-		Prompts map[string]map[string]*string // nil where the template refused
+		Prompts map[string]map[string]*string // nil where the template failed
 	}
 	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(dir, "answers.json"))), &answers); err != nil || len(answers.Prompts) == 0 {
 		t.Fatalf("no answers in %s: %v", dir, err)
@@ -58,11 +54,8 @@ func checkAnswers(t *testing.T, dir string) {
 				if parseErr != nil {
 					t.Fatal(parseErr)
 				}
-				if reason, ok := knownDifferences[file]; ok && answers.Conversations[name].Tools != nil {
-					t.Skip(reason)
-				}
 				template.now = func() time.Time { return answers.Now }
-				got, err := template.Render(Conversation(answers.Conversations[name]))
+				got, err := template.Render(t.Context(), Conversation(answers.Conversations[name]))
 				switch {
 				case want == nil && err == nil:
 					t.Errorf("got %q; want an error", got)
@@ -91,7 +84,7 @@ func TestMatchesTransformersOnPublishedTemplates(t *testing.T) {
 }
 
 func TestBadConversations(t *testing.T) {
-	deep := strings.Repeat("[", maxNesting) + strings.Repeat("]", maxNesting)
+	deep := strings.Repeat("[", 128) + strings.Repeat("]", 128)
 	for _, c := range []struct{ messages, tools, args, want string }{
 		{messages: ``, want: "messages is empty"},
 		{messages: `[]`, want: "messages is empty"},
@@ -104,7 +97,7 @@ func TestBadConversations(t *testing.T) {
 		{messages: `[{}]`, tools: `{}`, want: "tools must be a list"},
 		{messages: `[{}]`, args: `[]`, want: "arguments must be an object"},
 		{messages: `[{}]`, args: `{"messages":[]}`, want: `"messages" is reserved`},
-		{messages: `[{}]`, args: `{"_enter":1}`, want: `"_enter" is reserved`},
+		{messages: `[{"n":[` + strings.Repeat("0,", 1<<20) + `0]}]`, want: "more than 1048576 keys and values"},
 	} {
 		_, err := render("x", Conversation{Messages: []byte(c.messages), Tools: []byte(c.tools), Args: []byte(c.args)})
 		if err == nil || !strings.Contains(err.Error(), c.want) {
@@ -125,30 +118,6 @@ func TestIndentingCannotMultiplyARequestWithoutBound(t *testing.T) {
 	}
 }
 
-func TestBadTemplates(t *testing.T) {
-	for source, want := range map[string]string{
-		`{{ raise_exception("roles must alternate") }}`:             "roles must alternate",
-		`{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}`:           "macros call each other",
-		`{% set a = [] %}{% set _ = a.append(a) %}{{ a | tojson }}`: "nested more than",
-		`{{ "a" * -1 }}`:           "negative",
-		`{{ messages | sparkle }}`: `"sparkle"`,
-		`{% include "other" %}`:    "include",
-		"ok\n{{ messages":          "line 2",
-		strings.Repeat("x", 1<<20): "over the limit",
-	} {
-		if _, err := render(source, ping); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%.60s: got error %v; want %q", source, err, want)
-		}
-	}
-}
-
-func TestErrorsKeepTheirLineNumbers(t *testing.T) {
-	_, err := Parse("{% if true -%}\n\n  {# a\nnote #}\n{{ 'a\\n' }}\n{% bogus %}{% endif %}", nil)
-	if err == nil || !strings.Contains(err.Error(), "line 6") {
-		t.Errorf("got error %v; want one on line 6", err)
-	}
-}
-
 func TestContentParts(t *testing.T) {
 	parts := Conversation{Messages: []byte(`[{"content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]}]`)}
 	for source, want := range map[string]string{
@@ -163,12 +132,45 @@ func TestContentParts(t *testing.T) {
 	}
 }
 
+func TestPartsAreJoinedForTheRolesThatTakeOnlyStrings(t *testing.T) {
+	const source = `{% for m in messages %}{% if m.role == "user" %}{{ m.content | map(attribute="text") | join("+") }}{% else %}{{ m.content }}{% endif %}|{% endfor %}`
+	const parts = `"content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]`
+	got, err := render(source, Conversation{Messages: []byte(`[{"role": "system", ` + parts + `}, {"role": "user", ` + parts + `}, {"role": "tool", ` + parts + `}]`)})
+	if want := "a\nb|a+b|a\nb|"; got != want {
+		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestMessagesAreNormalizedAsInTransformers(t *testing.T) {
+	got, err := render(`{{ messages }}`, Conversation{Messages: []byte(`[{"role": "a", "name": null, "reasoning": "r"}, {"reasoning_content": "c", "thinking": "t"}]`)})
+	if want := `[{'thinking': 'r', 'role': 'a', 'reasoning': 'r', 'reasoning_content': 'r'}, {'thinking': 't', 'reasoning_content': 'c'}]`; got != want {
+		t.Errorf("got %s, %v; want %s", got, err, want)
+	}
+}
+
+func TestRenderingIsChargedToTheRequest(t *testing.T) {
+	// 2 KB of schema become 12 MB of spaces, and 600 KB of empty objects become 20 MB of values.
+	indented := `[{"enum": ` + strings.Repeat("[", 60) + strings.Repeat("0,", 1000) + "0" + strings.Repeat("]", 60) + "}]"
+	for tools, fits := range map[string]bool{`[{}]`: true, indented: false, "[" + strings.Repeat("{},", 200_000) + "{}]": false} {
+		memory := budget.New(8 << 20)
+		ctx, release := memory.Open(t.Context())
+		_, err := must(Parse(`{{ tools[0] | tojson(indent=200) }}`, nil)).Render(ctx, Conversation{Messages: ping.Messages, Tools: []byte(tools)})
+		if _, tooLarge := errors.AsType[*budget.TooLargeError](err); fits && err != nil || !fits && !tooLarge {
+			t.Errorf("%.20s: got error %v", tools, err)
+		}
+		if used, _ := memory.Usage(); used != 0 {
+			t.Errorf("%.20s: %d bytes stay charged", tools, used)
+		}
+		release()
+	}
+}
+
 func TestConcurrentRenderingsShareNothing(t *testing.T) {
-	template := must(Parse(`{% macro f(n) %}{{ f(n - 1) if n else messages.pop().content }}{% endmacro %}{{ f(400) }}`, nil))
+	template := must(Parse(`{% macro f(n) %}{{ f(n - 1) if n else messages[0].content }}{% endmacro %}{{ f(400) }}`, nil))
 	var group sync.WaitGroup
 	for range 8 {
 		group.Go(func() {
-			if got, err := template.Render(ping); got != "ping" {
+			if got, err := template.Render(t.Context(), ping); got != "ping" {
 				t.Errorf("got %q, %v", got, err)
 			}
 		})
@@ -185,7 +187,7 @@ func TestAnyTextAndNumberSurviveToJSON(t *testing.T) {
 		template := must(Parse("{{ messages[0] | tojson"+options+" }}", nil))
 		rapid.Check(t, func(t *rapid.T) {
 			want := message{rapid.String().Draw(t, "content"), rapid.Float64().Draw(t, "weight")}
-			text := must(template.Render(Conversation{Messages: must(json.Marshal([]message{want}))}))
+			text := must(template.Render(t.Context(), Conversation{Messages: must(json.Marshal([]message{want}))}))
 			var got message
 			if err := json.Unmarshal([]byte(text), &got); err != nil || got != want {
 				t.Fatalf("%s reads back as %v, %v", text, got, err)
@@ -199,23 +201,12 @@ func FuzzMessages(f *testing.F) {
 	template := must(Parse("{{ messages | tojson }}", nil))
 	f.Add([]byte(`[{"z":1.0,"a":[null,true,-0,1e-7,"\ud83e\udda9\ud800"],"z":{}}]`))
 	f.Fuzz(func(t *testing.T, messages []byte) {
-		first, err := template.Render(Conversation{Messages: messages})
+		first, err := template.Render(t.Context(), Conversation{Messages: messages})
 		if err != nil {
 			return
 		}
-		if second, err := template.Render(Conversation{Messages: []byte(first)}); second != first {
+		if second, err := template.Render(t.Context(), Conversation{Messages: []byte(first)}); second != first {
 			t.Errorf("%s became %s, %v", first, second, err)
-		}
-	})
-}
-
-// Rewriting must leave a template's text alone, whatever surrounds it.
-func FuzzStringLiterals(f *testing.F) {
-	f.Add(`}} it's | tojson {% macro "\ #}`)
-	f.Fuzz(func(t *testing.T, text string) {
-		want := newlines.Replace(text)
-		if got, err := render("{{ '"+intoLiteral.Replace(text)+"' }}", ping); got != want {
-			t.Errorf("got %q, %v; want %q", got, err, want)
 		}
 	})
 }

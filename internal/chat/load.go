@@ -13,118 +13,94 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// SpecialTokens holds the texts of a checkpoint's special tokens under their
-// names in tokenizer_config.json, such as "eos_token".
-type SpecialTokens map[string]string
-
-// EOS returns the token that ends a text or a turn, or "" if there is none.
-func (s SpecialTokens) EOS() string { return s["eos_token"] }
-
-var specialTokenNames = []string{
-	"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token",
-}
-
-// LoadSpecialTokens reads the special tokens of the checkpoint in dir, whether or
-// not it has a template.
-func LoadSpecialTokens(dir string) (SpecialTokens, error) {
-	tokens := SpecialTokens{}
-	// Older checkpoints name some tokens only in the first file.
-	for _, file := range []string{"special_tokens_map.json", "tokenizer_config.json"} {
-		var fields map[string]json.RawMessage
-		if err := readJSON(filepath.Join(dir, file), &fields); err != nil {
-			return nil, err
-		}
-		for _, name := range specialTokenNames {
-			if fields[name] == nil {
-				continue
-			}
-			var text tokenText
-			if err := json.Unmarshal(fields[name], &text); err != nil {
-				return nil, fmt.Errorf("%s: %s is not a token", filepath.Join(dir, file), name)
-			}
-			if text != "" {
-				tokens[name] = string(text)
-			}
-		}
-	}
-	return tokens, nil
-}
-
-// Load reads the template of the checkpoint in dir: chat_template.jinja, or else
-// the one in tokenizer_config.json. It returns nil, nil if there is none.
+// Load reads the template of the checkpoint in dir. It returns nil, nil if there is none.
 func Load(dir string) (*Template, error) {
-	sources, path, err := readSources(dir)
-	if err != nil || sources == (templateSources{}) {
+	sources, err := readSources(dir)
+	if err != nil || len(sources) == 0 {
 		return nil, err
+	}
+	plain, withTools := sources["default"], sources["tool_use"]
+	if plain.text == "" {
+		return nil, fmt.Errorf(`%s: there is no chat template named "default"`, cmp.Or(plain.path, withTools.path))
 	}
 	tokens, err := LoadSpecialTokens(dir)
 	if err != nil {
 		return nil, err
 	}
-	t, err := Parse(sources.plain, tokens)
-	if err == nil && sources.withTools != "" {
-		t.withTools, err = compile(sources.withTools)
-	}
+	t, err := Parse(plain.text, tokens)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", plain.path, err)
+	}
+	if withTools.text != "" {
+		if t.withTools, err = t.compile(withTools.text, []byte(trialTools)); err != nil {
+			return nil, fmt.Errorf("%s: %w", withTools.path, err)
+		}
 	}
 	return t, nil
 }
 
-type templateSources struct{ plain, withTools string }
+type source struct{ path, text string }
 
-// readSources also returns the path of the file that they came from.
-func readSources(dir string) (templateSources, string, error) {
-	path := filepath.Join(dir, "chat_template.jinja")
-	plain, err := readText(path)
-	if err != nil {
-		return templateSources{}, path, err
-	}
-	if plain != nil {
-		if len(plain) == 0 {
-			return templateSources{}, path, fmt.Errorf("%s is empty", path)
+// readSources returns the templates by name, from the first place that has any: files of their own, the
+// tokenizer's settings, or the file that multimodal processors used to save.
+func readSources(dir string) (map[string]source, error) {
+	sources := map[string]source{}
+	for _, file := range [][2]string{
+		{"default", "chat_template.jinja"},
+		{"tool_use", "additional_chat_templates/tool_use.jinja"},
+	} {
+		name, path := file[0], filepath.Join(dir, file[1])
+		switch text, err := readText(path); {
+		case err != nil:
+			return nil, err
+		case text == nil:
+		case len(text) == 0:
+			return nil, fmt.Errorf("%s is empty", path)
+		default:
+			sources[name] = source{path, string(text)}
 		}
-		withTools, err := readText(filepath.Join(dir, "additional_chat_templates", "tool_use.jinja"))
-		return templateSources{string(plain), string(withTools)}, path, err
 	}
-	var config struct {
-		Sources templateSources `json:"chat_template"`
+	for _, file := range []string{"tokenizer_config.json", "chat_template.json"} {
+		if sources["default"].path != "" {
+			break
+		}
+		var config struct {
+			Templates namedTemplates `json:"chat_template"`
+		}
+		path := filepath.Join(dir, file)
+		if err := readJSON(path, &config); err != nil {
+			return nil, err
+		}
+		if len(config.Templates) > 0 {
+			sources["default"] = source{path, config.Templates["default"]}
+			sources["tool_use"] = cmp.Or(sources["tool_use"], source{path, config.Templates["tool_use"]})
+		}
 	}
-	path = filepath.Join(dir, "tokenizer_config.json")
-	err = readJSON(path, &config)
-	return config.Sources, path, err
+	return sources, nil
 }
 
-// UnmarshalJSON reads one template, or a list of named ones.
-func (s *templateSources) UnmarshalJSON(data []byte) error {
-	if data[0] != '[' {
-		return json.Unmarshal(data, &s.plain)
-	}
-	var list []struct{ Name, Template string }
-	if err := json.Unmarshal(data, &list); err != nil {
+// namedTemplates is written as one template, as a list of names and templates, or as an object.
+type namedTemplates map[string]string
+
+func (t *namedTemplates) UnmarshalJSON(data []byte) error {
+	*t = namedTemplates{}
+	switch data[0] {
+	case '"':
+		var text string
+		err := json.Unmarshal(data, &text)
+		if text != "" {
+			(*t)["default"] = text
+		}
+		return err
+	case '[':
+		var list []struct{ Name, Template string }
+		err := json.Unmarshal(data, &list)
+		for _, entry := range list {
+			(*t)[entry.Name] = entry.Template
+		}
 		return err
 	}
-	named := map[string]string{}
-	for _, entry := range list {
-		named[entry.Name] = entry.Template
-	}
-	if s.plain, s.withTools = named["default"], named["tool_use"]; s.plain == "" {
-		return errors.New(`chat_template lists no template named "default"`)
-	}
-	return nil
-}
-
-// A tokenText is written as a string, or as an object with the text in "content".
-type tokenText string
-
-func (t *tokenText) UnmarshalJSON(data []byte) error {
-	if data[0] != '{' {
-		return json.Unmarshal(data, (*string)(t))
-	}
-	var token struct{ Content string }
-	err := json.Unmarshal(data, &token)
-	*t = tokenText(token.Content)
-	return err
+	return json.Unmarshal(data, (*map[string]string)(t))
 }
 
 // readJSON leaves v alone if there is no such file.

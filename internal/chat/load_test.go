@@ -34,8 +34,13 @@ func TestLoad(t *testing.T) {
 		"string": {files{config: `{"chat_template":"{{ bos_token }}a","bos_token":"<s>"}`}, "<s>a", "<s>a"},
 		"list": {files{config: `{"chat_template":[
 			{"name":"rag","template":"c"},{"name":"default","template":"a"},{"name":"tool_use","template":"b"}]}`}, "a", "b"},
-		"file before config": {files{config: `{"chat_template":"old"}`, "chat_template.jinja": "a\n"}, "a", "a"},
-		"two files":          {files{"chat_template.jinja": "a", "additional_chat_templates/tool_use.jinja": "b"}, "a", "b"},
+		"file before config":             {files{config: `{"chat_template":"old"}`, "chat_template.jinja": "a\n"}, "a", "a"},
+		"two files":                      {files{"chat_template.jinja": "a", "additional_chat_templates/tool_use.jinja": "b"}, "a", "b"},
+		"object":                         {files{config: `{"chat_template":{"default":"a","tool_use":"b"}}`}, "a", "b"},
+		"processor's file alone":         {files{"chat_template.json": `{"chat_template":"a"}`, config: `{"chat_template":null}`}, "a", "a"},
+		"config before processor's file": {files{"chat_template.json": `{"chat_template":"old"}`, config: `{"chat_template":"a"}`}, "a", "a"},
+		"a model's own tokens": {files{config: `{"chat_template":"{{ boi_token }}{{ image_token }}{{ add_bos_token }}",
+			"boi_token":"<b>","add_bos_token":true,"extra_special_tokens":{"image_token":"<i>"}}`}, "<b><i>", "<b><i>"},
 		"saved on Windows": {files{
 			config:                "\ufeff{\r\n\"eos_token\": \"</s>\"}\r\n",
 			"chat_template.jinja": "\ufeff{% if true %}\r\na\r\n{% endif %}\r\n{{ eos_token }}\r\n",
@@ -45,8 +50,8 @@ func TestLoad(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		plain := must(template.Render(ping))
-		withTools := must(template.Render(Conversation{Messages: ping.Messages, Tools: []byte(`[{}]`)}))
+		plain := must(template.Render(t.Context(), ping))
+		withTools := must(template.Render(t.Context(), Conversation{Messages: ping.Messages, Tools: []byte(`[{}]`)}))
 		if plain != c.plain || withTools != c.withTools {
 			t.Errorf("%s: got %q and %q; want %q and %q", name, plain, withTools, c.plain, c.withTools)
 		}
@@ -67,6 +72,7 @@ func TestLoadNamesTheBadFile(t *testing.T) {
 		{config, ``, "unexpected end"},
 		{config, `{"chat_template":[{"name":"rag","template":"c"}]}`, `"default"`},
 		{config, `{"chat_template":"a","eos_token":2}`, "eos_token"},
+		{"chat_template.json", `{"chat_template":"{% bogus %}"}`, "bogus"},
 		{"chat_template.jinja", "", "is empty"},
 		{"chat_template.jinja", "{% if x %}\n{{ x", "line 2"},
 	} {
@@ -77,12 +83,16 @@ func TestLoadNamesTheBadFile(t *testing.T) {
 	}
 }
 
+// The wanted tokens are those of AutoTokenizer.special_tokens_map.
 func TestLoadSpecialTokens(t *testing.T) {
-	got := must(LoadSpecialTokens(files{
-		"special_tokens_map.json": `{"bos_token":"<s>","eos_token":"old"}`,
-		config:                    `{"eos_token":{"content":"</s>","lstrip":false},"pad_token":null,"add_bos_token":true}`,
-	}.write(t)))
-	if want := (SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"}); !maps.Equal(got, want) || got.EOS() != "</s>" {
-		t.Errorf("got %v; want %v", got, want)
+	const fields = `"eos_token":{"__type":"AddedToken","content":"</s>"},"pad_token":null,"add_bos_token":true,"extra_special_tokens":["<x>"]`
+	for text, want := range map[string]SpecialTokens{
+		`{` + fields + `}`:                           {"bos_token": "<s>", "eos_token": "<old>"},
+		`{` + fields + `,"added_tokens_decoder":{}}`: {"eos_token": "</s>"},
+	} {
+		got := must(LoadSpecialTokens(files{"special_tokens_map.json": `{"bos_token":"<s>","eos_token":"<old>"}`, config: text}.write(t)))
+		if !maps.Equal(got, want) || got.EOS() != want["eos_token"] {
+			t.Errorf("%s: got %v; want %v", text, got, want)
+		}
 	}
 }

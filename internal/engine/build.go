@@ -39,7 +39,7 @@ const generationFile = "generation_config.json"
 // textFiles are what an engine takes over from its checkpoint as they are.
 var textFiles = []string{
 	enginefile.TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", generationFile,
-	"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
+	"chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja",
 }
 
 // Build writes a checkpoint as an engine. dir appears whole or not at all, and may be an earlier

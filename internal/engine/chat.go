@@ -7,6 +7,7 @@ import (
 	"errors"
 	"unicode/utf8"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/reply"
 )
 
@@ -23,26 +24,30 @@ func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation,
 	}
 	text, plan, err := t.render(ctx, conversation)
 	if err != nil {
-		return Request{}, asFieldError(err)
+		return Request{}, err
 	}
 	prompt, err := t.Tokenize(ctx, "messages", text, how)
 	return Request{Prompt: prompt, Reply: plan}, err
 }
 
 func (t *Text) render(ctx context.Context, conversation reply.Conversation) (string, reply.Plan, error) {
+	ctx, release := WithAccount(ctx)
+	defer release()
 	refund, err := borrow(ctx, "messages", renderCopies*(len(conversation.Messages)+len(conversation.Tools)+len(conversation.Args)))
 	if err != nil {
 		return "", reply.Plan{}, err
 	}
 	defer refund()
-	return t.format.Prepare(conversation)
-}
-
-func asFieldError(err error) error {
-	if refusal, ok := errors.AsType[*reply.Error](err); ok {
-		return refuse(refusal.Field, "%s", refusal.Problem)
+	text, plan, err := t.format.Prepare(ctx, conversation)
+	switch refusal, refused := errors.AsType[*reply.Error](err); {
+	case refused && ctx.Err() != nil:
+		err = context.Cause(ctx)
+	case errors.Is(err, budget.ErrFull):
+		err = budget.ErrFull
+	case refused:
+		err = refuse(refusal.Field, "%s", refusal.Problem)
 	}
-	return err
+	return text, plan, err
 }
 
 // Message is one turn of a conversation.

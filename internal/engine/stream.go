@@ -19,7 +19,7 @@ type Output struct {
 	reply.Reply
 	// Stop is the stop string that ended the sequence, if one did.
 	Stop string
-	// called is whether the sequence has called a tool, now or earlier.
+	// called is whether the sequence has called a tool, now or earlier, and left no call unfinished.
 	called bool
 }
 
@@ -158,9 +158,9 @@ func (q *sequence) advance(tokens executor.Output) Output {
 		}
 	}
 	if q.stopped {
-		q.parser.End("")
+		q.parser.End("", false)
 	} else if tokens.Finish != executor.NotFinished {
-		q.parser.End(q.finder.flush() + q.decoder.Flush())
+		q.parser.End(q.finder.flush()+q.decoder.Flush(), tokens.Finish != executor.EndToken && tokens.Finish != executor.StopWord)
 	}
 	output.Reply, output.called = q.parser.Take(), q.parser.Called()
 	return output

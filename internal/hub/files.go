@@ -26,6 +26,7 @@ var optionalFiles = []string{
 	"tokenizer_config.json",
 	"special_tokens_map.json",
 	"chat_template.jinja",
+	"chat_template.json",
 	"additional_chat_templates/tool_use.jinja",
 }
 

@@ -1,7 +1,9 @@
 package reply
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -23,51 +25,60 @@ type Format struct {
 
 // printing is what a template does with earlier calls and their results.
 type printing struct {
-	printsCalls bool
-	// dropsResults is for one that passes over a tool's turn in silence.
-	dropsResults bool
+	// ignoresCalls and dropsResults are for one that passes over them in silence. One that fails on them
+	// is given them all the same, since no other text would be what the model was trained on.
+	ignoresCalls, dropsResults bool
+	// stringArguments is for one that fails unless a call's arguments are a string.
+	stringArguments bool
 }
 
 const (
 	trialName     = "trial_function"
 	trialArgument = "trial_argument"
-	trialValue    = "a trial of calls"
 	trialPurpose  = "a trial of tools"
 	trialResult   = "a trial of results"
 
 	trialTools = `[{"type": "function", "function": {"name": "` + trialName + `", "description": "` + trialPurpose + `",
 		"parameters": {"type": "object", "properties": {"` + trialArgument + `": {"type": "string", "description": "any"}}, "required": []}}}]`
-	trialCall   = `{"id": "trial0001", "type": "function", "function": {"name": "` + trialName + `", "arguments": {"` + trialArgument + `": "` + trialValue + `"}}}`
 	trialAnswer = `, {"role": "tool", "tool_call_id": "trial0001", "content": "` + trialResult + `"}`
 )
 
+var trialCall = Call{ID: "trial0001", Name: trialName, Arguments: `{"` + trialArgument + `": "any"}`}
+
 // Detect finds the format by trial: it has the template render a call, and looks at what comes out.
 func Detect(template *chat.Template) *Format {
-	try := func(tools, calls, after string) (prompt string, ok bool) {
-		messages := `[{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": [` + calls + `]}` + after + `]`
-		prompt, err := template.Render(chat.Conversation{Messages: json.RawMessage(messages), Tools: json.RawMessage(tools)})
-		return prompt, err == nil
-	}
-	printingOf := func(tools string) printing {
-		called, _ := try(tools, trialCall, "")
-		answered, ok := try(tools, trialCall, trialAnswer)
-		return printing{printsCalls: strings.Contains(called, trialValue), dropsResults: ok && !strings.Contains(answered, trialResult)}
-	}
-	f := &Format{
-		template:     template,
-		syntax:       llama, // plain JSON, which any model can be held to
-		withTools:    printingOf(trialTools),
-		withoutTools: printingOf(""),
-	}
-	_, f.parallel = try(trialTools, trialCall+","+trialCall, "")
-	withTools, _ := try(trialTools, trialCall, "")
-	if i := slices.IndexFunc(syntaxes, func(s *syntax) bool { return s.sign.MatchString(withTools) }); i >= 0 {
-		f.syntax, f.native = syntaxes[i], strings.Contains(withTools, trialPurpose)
+	f := &Format{template: template, syntax: llama} // plain JSON, which any model can be held to
+	f.withTools, f.withoutTools = f.printingWith(trialTools), f.printingWith("")
+	_, f.parallel = f.try(f.withTools, trialTools, "", trialCall, trialCall)
+	called, _ := f.try(f.withTools, trialTools, "", trialCall)
+	if i := slices.IndexFunc(syntaxes, func(s *syntax) bool { return s.sign.MatchString(called) }); i >= 0 {
+		f.syntax, f.native = syntaxes[i], strings.Contains(called, trialPurpose)
 	}
 	if i := slices.IndexFunc(reasoningBrackets, func(b brackets) bool { return template.Mentions(b.open) || template.Mentions(b.close) }); i >= 0 {
 		f.brackets = reasoningBrackets[i]
 	}
 	return f
+}
+
+// try renders a question, a turn with the calls, and the messages in after.
+func (f *Format) try(p printing, tools, after string, calls ...Call) (prompt string, ok bool) {
+	messages := fmt.Appendf(nil, `[{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": %s}%s]`, f.listCalls(calls, p), after)
+	prompt, err := f.template.Render(context.Background(), chat.Conversation{Messages: messages, Tools: json.RawMessage(tools)})
+	return prompt, err == nil
+}
+
+func (f *Format) printingWith(tools string) (p printing) {
+	const echo = "trial_echo" // shows if the template prints any part of the call
+	call := Call{ID: trialCall.ID, Name: trialName + echo, Arguments: `{"` + echo + `": "` + echo + `"}`}
+	called, ok := f.try(p, tools, "", call)
+	if !ok {
+		called, ok = f.try(printing{stringArguments: true}, tools, "", call)
+		p.stringArguments = ok
+	}
+	answered, takesResults := f.try(p, tools, trialAnswer, call)
+	p.dropsResults = takesResults && !strings.Contains(answered, trialResult)
+	p.ignoresCalls = !strings.Contains(called+answered, echo) && (ok || !f.template.Mentions("tool_calls"))
+	return p
 }
 
 // Conversation is a template's input, with messages and tools as OpenAI's clients write them.
@@ -77,7 +88,7 @@ type Conversation struct {
 }
 
 // Prepare returns the prompt of a conversation and the plan of its reply, or an *Error.
-func (f *Format) Prepare(c Conversation) (prompt string, plan Plan, err error) {
+func (f *Format) Prepare(ctx context.Context, c Conversation) (prompt string, plan Plan, err error) {
 	if plan, err = f.planCalls(c.Tools, c.Choice); err != nil {
 		return "", Plan{}, err
 	}
@@ -85,11 +96,12 @@ func (f *Format) Prepare(c Conversation) (prompt string, plan Plan, err error) {
 	if len(plan.tools) == 0 {
 		c.Tools, template = nil, f.withoutTools // a model that is shown tools will try them
 	}
-	if c.Messages, err = f.replay(c.Messages, template); err != nil {
+	messages, err := f.replay(c.Messages, template)
+	if err != nil {
 		return "", Plan{}, err
 	}
-	if prompt, err = f.template.Render(c.Conversation); err != nil {
-		return "", Plan{}, refuse("messages", "cannot be used: %v", err)
+	if prompt, err = f.render(ctx, c.Conversation, messages); err != nil {
+		return "", Plan{}, err
 	}
 	// A template may open the reasoning itself, or close it to switch it off.
 	if end := strings.TrimRight(prompt, spaces); f.brackets.open != "" && !strings.HasSuffix(end, f.brackets.close) {

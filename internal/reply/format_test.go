@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -97,9 +98,10 @@ func TestPublishedFormatsAreDetected(t *testing.T) {
 
 // asSentBack rewrites messages as the openai package replays them.
 func asSentBack(messages json.RawMessage) json.RawMessage {
-	var list []map[string]json.RawMessage
+	var list []message
 	_ = json.Unmarshal(messages, &list)
-	for _, message := range list {
+	for i := range list {
+		message := list[i].object
 		if string(message["role"]) != `"assistant"` {
 			continue
 		}
@@ -114,15 +116,16 @@ func asSentBack(messages json.RawMessage) json.RawMessage {
 			sent = append(sent, map[string]any{"id": call.ID, "function": function, "type": "function", "index": i})
 		}
 		message["tool_calls"], message["refusal"] = must(json.Marshal(sent)), []byte("null")
+		list[i].keys = append(list[i].keys, "tool_calls", "refusal")
 		if string(message["content"]) == `""` {
 			message["content"] = []byte("null")
 		}
 	}
-	return must(json.Marshal(list))
+	return encodeMessages(list)
 }
 
-// checkPrompts compares with what transformers rendered (see scripts/chat_answers.py), for each
-// template that has a known format. The tool's schema has keys out of order, anyOf, const and "<&".
+// checkPrompts compares with what transformers rendered (see scripts/chat_answers.py). Where a replay rule
+// or a description of the tools changes the prompt, it checks that the model sees all that was sent.
 func checkPrompts(t *testing.T, dir string) {
 	var answers struct {
 		Conversations map[string]struct {
@@ -134,23 +137,35 @@ func checkPrompts(t *testing.T, dir string) {
 	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(dir, "answers.json"))), &answers); err != nil {
 		t.Fatal(err)
 	}
-	today := regexp.MustCompile(`\d\d \w{3} \d{4}|\d{4}-\d\d-\d\d`)
-	compared := 0
+	today := regexp.MustCompile(`\d\d \w{3} \d{4}|\d{4}-\d\d-\d\d|\w+ \d\d, \d{4}`)
+	equal, changed := 0, 0
 	for file, prompts := range answers.Prompts {
 		format := detect(filepath.Join(dir, file))
 		for name, want := range prompts {
-			if !format.native {
-				continue
-			}
 			c := Conversation{Conversation: chat.Conversation(answers.Conversations[name])}
-			c.Messages = asSentBack(c.Messages)
-			got, _, err := format.Prepare(c)
-			if compared++; (want == nil) != (err != nil) || want != nil && today.ReplaceAllString(got, "") != today.ReplaceAllString(*want, "") {
-				t.Errorf("%s, %s: got %q, %v\nwant %q", file, name, got, err, must(json.Marshal(want)))
+			if c.Messages = asSentBack(c.Messages); c.Tools != nil {
+				c.Choice.Mode = "required"
+			}
+			got, _, err := format.Prepare(t.Context(), c)
+			var seen []string
+			if want != nil && c.Tools != nil && !strings.Contains(*want, "Depth") {
+				seen = []string{toolsHeading, "Depth"}
+			}
+			if strings.Contains(string(c.Messages), "tool_call_id") && format.withTools != (printing{}) {
+				seen = append(seen, "9007199254740993", "4.2 m")
+			}
+			switch {
+			case want == nil && err != nil, want != nil && err == nil && today.ReplaceAllString(got, "") == today.ReplaceAllString(*want, "") && seen == nil:
+				equal++
+			case seen != nil && !slices.ContainsFunc(seen, func(text string) bool { return !strings.Contains(got, text) }):
+				changed++
+				t.Logf("%s, %s: %+v, described %v", file, name, format.withTools, seen[0] == toolsHeading)
+			default:
+				t.Errorf("%s, %s: got %q, %v\nwant %s", file, name, got, err, must(json.Marshal(want)))
 			}
 		}
 	}
-	if t.Log(compared, "prompts"); compared == 0 {
+	if t.Logf("%d outcomes are equal, and %d changed by rule", equal, changed); equal == 0 {
 		t.Error("nothing was compared")
 	}
 }
@@ -173,10 +188,71 @@ func TestReplay(t *testing.T) {
 		{droppingTemplate, called("null", "a", `{}`), `assistant:{"name": "tide", "parameters": {}}\|user:4 m`},
 	} {
 		for _, mode := range []string{"none", "required"} {
-			prompt, _, err := detect(c.template).Prepare(conversation(c.messages, tideTools, Choice{Mode: mode}))
+			prompt, _, err := detect(c.template).Prepare(t.Context(), conversation(c.messages, tideTools, Choice{Mode: mode}))
 			match := regexp.MustCompile(c.want).FindStringSubmatch(prompt)
 			if match == nil || len(match) == 3 && match[1] != match[2] {
 				t.Errorf("%s: got %q, %v; want %s", mode, prompt, err, c.want)
+			}
+		}
+	}
+}
+
+func TestACallIsInTheTemplatesOwnTextOrFails(t *testing.T) {
+	const messages = `[` + ask + `, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": "{\"z\":1}"}}]}]`
+	for printed, want := range map[string]string{
+		`', '.join(call.function.arguments)`:  "<z>",
+		`'(' + call.function.arguments + ')'`: `<({"z":1})>`,
+		`call.function.nothing.at_all`:        "has no attribute or item 'nothing'",
+		`raise_exception('no calls')`:         "no calls",
+	} {
+		template := `{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}<{{ ` + printed + ` }}>{% endfor %}{% endfor %}`
+		prompt, _, err := detect(template).Prepare(t.Context(), conversation(messages, "", Choice{}))
+		if got := fmt.Sprint(prompt, err); !strings.Contains(got, want) || strings.Contains(got, "parameters") {
+			t.Errorf("%s: got %s, want %s", printed, got, want)
+		}
+	}
+}
+
+func TestAMessageKeepsTheOrderOfItsKeys(t *testing.T) {
+	const messages = `[{"role": "user", "name": "é", "content": "<"}]`
+	if got, _, err := detect(`{{ messages | tojson }}`).Prepare(t.Context(), conversation(messages, "", Choice{})); got != messages {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestToolsAlwaysReachTheModel(t *testing.T) {
+	const (
+		tools = `[{"type": "function", "function": {"name": "delete_account"}},
+			{"type":"function","function":{"name":"lookup_forecast","description":"Pr\u00e9vision","parameters":{"type":"object"}}}]`
+		description = toolsHeading + `
+{"name": "delete_account"}
+{"name": "lookup_forecast", "description": "Prévision", "parameters": {"type": "object"}}
+
+To call one, answer in this form:
+{"name": "NAME", "parameters": {"PARAMETER": VALUE}}
+
+`
+		system     = `{"role": "system", "content": "!"}`
+		withSystem = `{% if messages[0].role == "system" and not quiet %}{{ tools | map(attribute="function.description") | join }}|{% endif %}` + plainTemplate
+	)
+	for _, c := range []struct{ template, messages, args, want string }{
+		{plainTemplate, system + "," + ask + "," + ask, "", "!|" + description + "?|?|"},
+		{plainTemplate, system, "", description + "!|"},
+		{`{{ messages[0].content | map(attribute="text") | join }}`, `{"role": "user", "content": [{"type": "text", "text": "?"}]}`, "", description + "?"},
+		{withSystem, system + "," + ask, "", "Prévision|!|?|"},
+		{withSystem, ask, "", description + "?|"},
+		{withSystem, system + "," + ask, `{"quiet": true}`, "!|" + description + "?|"},
+		{`{{ messages[-1].content }}`, ask + "," + ask, "", "tools cannot be shown to the model: its chat template prints neither them nor the first user message"},
+	} {
+		for _, choice := range []Choice{{Mode: "required"}, {Name: "lookup_forecast"}} {
+			asked := conversation("["+c.messages+"]", tools, choice)
+			asked.Args = []byte(c.args)
+			got, _, err := detect(c.template).Prepare(t.Context(), asked)
+			if err != nil {
+				got = err.Error()
+			}
+			if got != c.want {
+				t.Errorf("%s, %s:\n got %q\nwant %q", c.template, c.messages, got, c.want)
 			}
 		}
 	}
@@ -191,7 +267,7 @@ func TestThePromptSaysWhereReasoningStarts(t *testing.T) {
 	} {
 		asked := conversation("["+ask+"]", "", Choice{})
 		asked.Args = []byte(c.args)
-		_, plan, err := detect(c.template).Prepare(asked)
+		_, plan, err := detect(c.template).Prepare(t.Context(), asked)
 		if got := parse(plan, c.text).outline(); got != c.want || err != nil {
 			t.Errorf("%+v: got %q, %v", c, got, err)
 		}
@@ -228,7 +304,7 @@ func TestBadConversationsAreRefusedByName(t *testing.T) {
 		{messages: `{"tool_calls": [{"id": 1}]}`, want: "messages[0].tool_calls[0].id must be"},
 		{messages: `{"tool_calls": [{"id": "a"}]}`, want: "messages[0].tool_calls[0].function must be"},
 	} {
-		_, _, err := detect(plainTemplate).Prepare(conversation("["+c.messages+"]", c.tools, c.choice))
+		_, _, err := detect(plainTemplate).Prepare(t.Context(), conversation("["+c.messages+"]", c.tools, c.choice))
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
@@ -240,7 +316,7 @@ func FuzzPrepare(f *testing.F) {
 	f.Add(`[{"role": "assistant", "content": null, "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": "{}"}}]}]`, tideTools)
 	f.Fuzz(func(t *testing.T, messages, tools string) {
 		for _, format := range formats {
-			_, _, err := format.Prepare(conversation(messages, tools, Choice{}))
+			_, _, err := format.Prepare(t.Context(), conversation(messages, tools, Choice{}))
 			if _, named := errors.AsType[*Error](err); err != nil && !named {
 				t.Errorf("%v names no field", err)
 			}

@@ -21,7 +21,7 @@ func (p *Plan) Guide(answer grammar.Spec) grammar.Spec {
 		body = grammar.AnyOf(answer, p.onlyCalls())
 	case !answer.IsZero():
 		body = answer
-	case slices.ContainsFunc(p.tools, func(t tool) bool { return t.strict }):
+	case p.guidesCalls():
 		body = p.callsInText()
 	default:
 		return answer
@@ -34,6 +34,11 @@ func (p *Plan) Guide(answer grammar.Spec) grammar.Spec {
 		reasoning = grammar.Optional(grammar.Sequence(grammar.Literal(p.brackets.open), reasoning))
 	}
 	return grammar.Sequence(reasoning, body)
+}
+
+// guidesCalls reports whether the calls are held to a guide even if the answer has none.
+func (p *Plan) guidesCalls() bool {
+	return p.forced || slices.ContainsFunc(p.tools, func(t tool) bool { return t.strict })
 }
 
 func (p *Plan) onlyCalls() grammar.Spec {

@@ -1,7 +1,6 @@
 package reply
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/json"
@@ -13,56 +12,55 @@ import (
 
 // replay turns messages as clients send them back into what templates expect: no nulls, arguments as
 // objects, and ids that the template takes.
-func (f *Format) replay(text json.RawMessage, template printing) (json.RawMessage, error) {
-	var messages []object
-	if json.Unmarshal(text, &messages) != nil || slices.ContainsFunc(messages, func(m object) bool { return m == nil }) {
+func (f *Format) replay(text json.RawMessage, template printing) ([]message, error) {
+	var messages []message
+	if json.Unmarshal(text, &messages) != nil || slices.ContainsFunc(messages, func(m message) bool { return m.object == nil }) {
 		return nil, refuse("messages", "must be an array of objects")
 	}
-	for i, message := range messages {
-		field := fmt.Sprintf("messages[%d]", i)
-		calls, err := parseCalls(field+".tool_calls", message["tool_calls"])
-		if err := cmp.Or(err, checkRole(field+".role", message)); err != nil {
+	for i := range messages {
+		if err := f.replayMessage(fmt.Sprintf("messages[%d]", i), &messages[i], template); err != nil {
 			return nil, err
 		}
-		var role, content, answered string
-		delete(message, "tool_calls")
-		switch isText := message.read("content", &content); {
-		case len(calls) == 0:
-		case template.printsCalls:
-			message["tool_calls"] = f.listCalls(calls)
-		case !isText:
-			return nil, refuse(field+".content", "must be a string beside tool calls, for this chat template")
-		case content == "":
-			message["content"] = quote(f.syntax.write(calls))
-		default:
-			message["content"] = quote(content + "\n" + f.syntax.write(calls))
-		}
-		if message["content"] == nil {
-			message["content"] = quote("")
-		}
-		if message.read("tool_call_id", &answered) && answered != "" {
-			message["tool_call_id"] = quote(f.syntax.id(answered))
-		}
-		if message.read("role", &role) && role == "tool" && template.dropsResults {
-			message["role"] = quote("user")
-		}
-		if message["reasoning"] != nil && message["reasoning_content"] == nil { // vLLM's name for it
-			message["reasoning_content"] = message["reasoning"]
-		}
 	}
-	text, err := json.Marshal(messages)
-	if err != nil {
-		return nil, refuse("messages", "cannot be used: %v", err)
+	return messages, nil
+}
+
+func (f *Format) replayMessage(field string, m *message, template printing) error {
+	calls, err := parseCalls(field+".tool_calls", m.object["tool_calls"])
+	if err := cmp.Or(err, checkRole(field+".role", m.object)); err != nil {
+		return err
 	}
-	return text, nil
+	var content, answered string
+	delete(m.object, "tool_calls")
+	switch isText := m.read("content", &content); {
+	case len(calls) == 0:
+	case !template.ignoresCalls:
+		m.object["tool_calls"] = f.listCalls(calls, template)
+	case !isText:
+		return refuse(field+".content", "must be a string beside tool calls, for this chat template")
+	case content == "":
+		m.object["content"] = quote(f.syntax.write(calls))
+	default:
+		m.object["content"] = quote(content + "\n" + f.syntax.write(calls))
+	}
+	if m.object["content"] == nil {
+		m.object["content"] = quote("")
+	}
+	if m.read("tool_call_id", &answered) && answered != "" {
+		m.object["tool_call_id"] = quote(f.syntax.id(answered))
+	}
+	if m.read("role", &m.role) && m.role == "tool" && template.dropsResults {
+		m.object["role"] = quote("user")
+	}
+	return nil
 }
 
 var usualRole = regexp.MustCompile(`(?i)^\W*(system|user|assistant|tool)\W*$`)
 
 // checkRole refuses what many templates would drop in silence. A model may have roles of its own.
-func checkRole(field string, message object) error {
+func checkRole(field string, m object) error {
 	var role string
-	if !message.read("role", &role) || role == "" {
+	if !m.read("role", &role) || role == "" {
 		return refuse(field, "must be a string such as user")
 	}
 	if match := usualRole.FindStringSubmatch(role); match != nil && role != strings.ToLower(match[1]) {
@@ -102,17 +100,17 @@ func argumentsText(value json.RawMessage) string {
 
 // listCalls writes just the members that a model was trained on, in their order, since some templates
 // print a call whole.
-func (f *Format) listCalls(calls []Call) json.RawMessage {
+func (f *Format) listCalls(calls []Call, template printing) json.RawMessage {
 	list := make([][]byte, len(calls))
 	for i, call := range calls {
 		arguments := json.RawMessage(call.Arguments)
-		if !json.Valid(arguments) { // the model's own mistake must not end the conversation
+		if template.stringArguments || !json.Valid(arguments) { // the model's own mistake must not end the conversation
 			arguments = quote(call.Arguments)
 		}
 		list[i] = fmt.Appendf(nil, `{"id": %s, "type": "function", "function": {"name": %s, "arguments": %s}}`,
 			quote(f.syntax.id(call.ID)), quote(call.Name), arguments)
 	}
-	return fmt.Appendf(nil, "[%s]", bytes.Join(list, []byte(",")))
+	return enclose("[", list, "]")
 }
 
 var shortID = regexp.MustCompile(`^[[:alnum:]]{9}$`)

@@ -11,6 +11,9 @@ type Parser struct {
 	state state
 
 	reasons, done bool
+	cut           bool // the reply has ended at the limit of tokens
+	inCall        bool // the arguments of the latest call are not whole yet
+	tail          reasoningTail
 	object        nesting
 	// scanned is how much of the unread input the object has followed.
 	scanned   int
@@ -48,17 +51,17 @@ func (p *Parser) Push(text string) {
 	}
 }
 
-// End adds the last text, and lets go of all that was held back.
-func (p *Parser) End(text string) {
-	p.pending, p.ended = append(p.pending, text...), true
+// End adds the last text, and lets go of all that was held back. cut says that the reply ran out of tokens.
+func (p *Parser) End(text string, cut bool) {
+	p.pending, p.ended, p.cut = append(p.pending, text...), true, cut
 	p.run()
 }
 
 // Done reports whether the reply has made the one call that it may. Further text is dropped.
 func (p *Parser) Done() bool { return p.done }
 
-// Called reports whether the reply has begun a call.
-func (p *Parser) Called() bool { return p.callCount > 0 }
+// Called reports whether the reply has calls, and all of them are whole.
+func (p *Parser) Called() bool { return p.callCount > 0 && !p.inCall }
 
 // Take returns what is new since it was last called.
 func (p *Parser) Take() Reply {
@@ -99,20 +102,6 @@ func (p *Parser) afterSpaces(next state) state {
 	}
 }
 
-func (p *Parser) atStart() state {
-	opens := p.accept(p.plan.brackets.open)
-	p.reasons = opens == yes
-	return branch(opens, p.afterSpaces(p.inReasoning), p.atAnswer)
-}
-
-func (p *Parser) inReasoning() state {
-	if !p.copyUntil(p.plan.brackets.close, &p.reasoning) {
-		return nil
-	}
-	p.reasons = false
-	return p.afterSpaces(p.atAnswer)
-}
-
 func (p *Parser) atAnswer() state {
 	switch {
 	case p.plan.syntax == nil:
@@ -133,7 +122,7 @@ func (p *Parser) inText() state {
 	switch {
 	case p.copyUntil(p.plan.syntax.marker, &p.text):
 		return p.atGroup
-	case p.ended && !p.Called():
+	case p.ended && p.callCount == 0:
 		return p.inPlainText // for the last spaces
 	}
 	return nil

@@ -35,16 +35,16 @@ func (p *Parser) notACall() state {
 func (p *Parser) inName() state {
 	head := p.unread()[:min(len(p.unread()), maxHeadBytes)]
 	brace := bytes.IndexByte(head, '{')
-	switch {
-	case brace >= 0 && p.beginsCall(namedHead, head[:brace+1]):
-		return p.inArguments
-	case brace >= 0 || len(head) == maxHeadBytes || p.ended:
+	if name := p.toolIn(namedHead, head[:brace+1]); name != "" {
+		return p.atArguments(name, brace)
+	}
+	if brace >= 0 || len(head) == maxHeadBytes || p.ended {
 		return p.notACall
 	}
 	return nil
 }
 
-// inObject streams a call whose name comes first. Any other is known only when its object ends.
+// inObject finds the arguments of a call whose name comes first. Any other is known only when its object ends.
 func (p *Parser) inObject() state {
 	for text := p.unread(); p.scanned < len(text); {
 		length, ended := p.object.read(text[p.scanned : p.scanned+1])
@@ -52,8 +52,10 @@ func (p *Parser) inObject() state {
 		switch head := text[:p.scanned]; {
 		case ended:
 			return p.wholeCall(head)
-		case p.object.depth == 2 && len(head) <= maxHeadBytes && bytes.HasSuffix(head, []byte("{")) && p.beginsCall(objectHead, head):
-			return p.inArguments
+		case p.object.depth == 2 && len(head) <= maxHeadBytes && bytes.HasSuffix(head, []byte("{")):
+			if name := p.toolIn(objectHead, head); name != "" {
+				return p.atArguments(name, len(head)-1)
+			}
 		}
 	}
 	if p.ended {
@@ -72,20 +74,44 @@ func (p *Parser) wholeCall(text []byte) state {
 	if !given {
 		arguments = members["parameters"]
 	}
+	if arguments = []byte(argumentsText(arguments)); !isObject(arguments) {
+		return p.notACall
+	}
 	p.begin(name, len(text))
-	p.arguments.WriteString(argumentsText(arguments))
+	p.arguments.Write(arguments)
 	p.done = p.plan.single
 	return p.afterCall
 }
 
-// beginsCall begins one if head names a tool, and leaves the arguments' brace unread.
-func (p *Parser) beginsCall(pattern *regexp.Regexp, head []byte) bool {
-	match := pattern.FindSubmatch(head)
-	if match == nil || !p.plan.offers(string(match[1])) {
-		return false
+func isObject(text []byte) bool {
+	return json.Valid(text) && bytes.HasPrefix(bytes.TrimLeft(text, spaces), []byte("{"))
+}
+
+// toolIn returns the name in the head of a call if it is that of a tool, and otherwise "".
+func (p *Parser) toolIn(pattern *regexp.Regexp, head []byte) string {
+	if match := pattern.FindSubmatch(head); match != nil && p.plan.offers(string(match[1])) {
+		return string(match[1])
 	}
-	p.begin(string(match[1]), len(head)-1)
-	return true
+	return ""
+}
+
+// atArguments waits for arguments, which begin at start in the unread input, to prove to be JSON. What a
+// stream has sent cannot be taken back, so only arguments that a guide vouches for are passed on at once.
+func (p *Parser) atArguments(name string, start int) state {
+	p.object, p.scanned = nesting{}, start
+	return func() state {
+		length, ended := p.object.read(p.unread()[p.scanned:])
+		p.scanned += length
+		switch {
+		case p.plan.guidesCalls(), ended && isObject(p.unread()[start:p.scanned]), !ended && p.cut:
+			p.begin(name, start)
+			p.inCall = true
+			return p.inArguments
+		case ended || p.ended:
+			return p.notACall
+		}
+		return nil
+	}
 }
 
 // begin drops the markup of a call, which runs for length more bytes.
@@ -114,7 +140,7 @@ func (p *Parser) inArguments() state {
 	if p.arguments.Write(p.take()); !ended {
 		return nil
 	}
-	if p.done = p.plan.single; p.plan.syntax.inObject() {
+	if p.done, p.inCall = p.plan.single, false; p.plan.syntax.inObject() {
 		return p.afterArguments
 	}
 	return p.afterCall

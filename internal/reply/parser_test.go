@@ -16,7 +16,8 @@ var (
 	offered = []tool{{name: "tide"}, {name: "moon.phase"}}
 )
 
-// parse pushes the pieces, and joins what is taken after each as a client would.
+// parse pushes the pieces, and joins what is taken after each as a client would. A last piece that is
+// outOfTokens cuts the reply short.
 func parse(plan Plan, pieces ...string) (whole Reply) {
 	parser := plan.NewParser("id")
 	take := func() {
@@ -30,11 +31,13 @@ func parse(plan Plan, pieces ...string) (whole Reply) {
 			}
 		}
 	}
+	cut := false
 	for _, piece := range pieces {
+		piece, cut = strings.CutSuffix(piece, outOfTokens)
 		parser.Push(piece)
 		take()
 	}
-	parser.End("")
+	parser.End("", cut)
 	take()
 	return whole
 }
@@ -50,7 +53,7 @@ func (r Reply) outline() string {
 	return text
 }
 
-const asWritten = "as written"
+const asWritten, outOfTokens = "as written", "✂"
 
 var (
 	thinking    = Plan{brackets: think}
@@ -60,6 +63,8 @@ var (
 	withMistral = Plan{brackets: reasoningBrackets[1], syntax: mistral, tools: offered}
 	withOneCall = Plan{syntax: hermes, tools: offered, single: true}
 )
+
+const tideCall = "<tool_call>\n" + `{"name": "tide", "arguments": {"a": "é"}}` + "\n</tool_call>"
 
 var replies = []struct {
 	plan       Plan
@@ -79,8 +84,25 @@ var replies = []struct {
 	{withHermes, `<tool_call>{"arguments": {"name": {}}, "name": "tide"}</tool_call><tool_call>{"name": "moon.phase"}`, `→tide{"name": {}}→moon.phase{}`},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": "{\"a\": 1}"}</tool_call>`, `→tide{"a": 1}`},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": 1}</tool_call>on`, `on→tide{"a": 1}`},
-	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": {</tool_call>on`, `on→tide{"a": {`},
-	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "Co`, `→tide{"a": "Co`},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": {</tool_call>on`, asWritten},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "Co✂`, `→tide{"a": "Co`},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "Co`, asWritten},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": {'a': 1,}}</tool_call>`, asWritten},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": "a=1"}</tool_call>`, asWritten},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": [1]}</tool_call>`, asWritten},
+	{withOneCall, `<tool_call>{"name": "tide", "arguments": {a}}</tool_call><tool_call>{"name": "tide"}`, `<tool_call>{"name": "tide", "arguments": {a}}</tool_call>→tide{}`},
+	{withMistral, `[TOOL_CALLS]tide[ARGS]{"a": None}`, asWritten},
+
+	// The reasoning is never closed.
+	{withHermes, "<think>Look.\n" + tideCall + "\n" + tideCall + "\n", `(Look.)→tide{"a": "é"}→tide{"a": "é"}`},
+	{withHermes, "<think>Use <tool_call>, as " + tideCall + ". So:" + tideCall, "(Use <tool_call>, as " + tideCall + `. So:)→tide{"a": "é"}`},
+	{withMistral, `[THINK]a[TOOL_CALLS]tide[ARGS]{}`, "(a)→tide{}"},
+	{Plan{brackets: think, opened: true, syntax: hermes, tools: offered, single: true}, tideCall + tideCall, `→tide{"a": "é"}`},
+	{withHermes, "<think>a " + tideCall + " or not", "(a " + tideCall + " or not)"},
+	{withHermes, "<think>a " + tideCall + "✂", "(a " + tideCall + ")"},
+	{withHermes, `<think>a <tool_call>{"name": "tide", "arguments": {"a`, `(a <tool_call>{"name": "tide", "arguments": {"a)`},
+	{withHermes, "<think>a " + tideCall + "\n</think>b", "(a " + tideCall + ")b"},
+
 	{withHermes, `a <tool_call>{"name": "ti`, asWritten},
 	{withHermes, `<tool_call> {"name": "rm", "arguments": {}} </tool_call> `, asWritten},
 	{withHermes, strings.Repeat(" ", maxSpaces+1) + `<tool_call>{"name": "tide"}`, " →tide{}"},
@@ -117,13 +139,16 @@ func TestReplies(t *testing.T) {
 }
 
 func TestAPartComesAsSoonAsItIsKnown(t *testing.T) {
-	parser := withHermes.NewParser("id")
+	strict := Plan{brackets: think, syntax: hermes, tools: []tool{{name: "tide", strict: true}}}
+	parser := strict.NewParser("id")
 	for _, step := range []struct {
 		token string
 		want  Reply
 	}{
 		{"<think>", Reply{ReasoningTokens: 1}},
 		{"Hm ", Reply{Reasoning: "Hm", ReasoningTokens: 1}},
+		{"<tool_call>", Reply{ReasoningTokens: 1}},
+		{"?", Reply{Reasoning: " <tool_call>?", ReasoningTokens: 1}},
 		{"</think>", Reply{ReasoningTokens: 1}},
 		{"a <", Reply{Text: "a"}},
 		{"b <tool", Reply{Text: " <b"}},
@@ -135,6 +160,16 @@ func TestAPartComesAsSoonAsItIsKnown(t *testing.T) {
 		if got := parser.Take(); !reflect.DeepEqual(got, step.want) {
 			t.Errorf("after %q: got %+v, want %+v", step.token, got, step.want)
 		}
+	}
+}
+
+func TestACallThatIsStoppedMidwayIsNotFinished(t *testing.T) {
+	parser := (&Plan{syntax: llama, tools: offered, forced: true}).NewParser("id")
+	if parser.Push(`{"name": "tide", "parameters": {}}`); !parser.Called() {
+		t.Error("a whole call does not count")
+	}
+	if parser.End(`; {"name": "tide", "parameters": {"a`, false); parser.Called() {
+		t.Errorf("%+v counts as whole", parser.Take())
 	}
 }
 
@@ -162,19 +197,25 @@ func TestWrittenCallsAreReadBack(t *testing.T) {
 	})
 }
 
-// However a reply is cut, it gives the same parts, and one with no call or reasoning loses nothing.
+// However a reply is cut, it gives the same parts, its arguments are JSON, and one with no call or
+// reasoning loses nothing.
 func FuzzParser(f *testing.F) {
 	for _, c := range replies {
-		f.Add(c.text)
+		f.Add(strings.TrimSuffix(c.text, outOfTokens))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if !utf8.ValidString(text) {
+		if !utf8.ValidString(text) || strings.Contains(text, outOfTokens) {
 			t.Skip("tokens are decoded to whole characters")
 		}
 		for _, plan := range []Plan{withHermes, withLlama, withList, withMistral, withOneCall} {
 			whole := parse(plan, text)
 			if cut := parse(plan, strings.Split(text, "")...); !reflect.DeepEqual(cut, whole) {
 				t.Errorf("whole %+v\n  cut %+v", whole, cut)
+			}
+			for _, call := range whole.Calls {
+				if !json.Valid([]byte(call.Arguments)) {
+					t.Errorf("got the arguments %s", call.Arguments)
+				}
 			}
 			reasons := plan.brackets.open != "" && strings.Contains(text, plan.brackets.open)
 			if len(whole.Calls) == 0 && !reasons && whole.Text != text || !utf8.ValidString(whole.outline()) {

@@ -18,15 +18,20 @@ type Call struct {
 	// Index counts the calls of a reply from 0.
 	Index    int
 	ID, Name string
-	// Arguments is the JSON that the model wrote.
+	// Arguments is the JSON object that the model wrote. It is valid unless the reply was cut short in it.
 	Arguments string
 }
 
 // Error refuses a part of a conversation, which it names as OpenAI's chat API does.
-type Error struct{ Field, Problem string }
+type Error struct {
+	Field, Problem string
+	cause          error // why the template was not rendered, if it was not
+}
 
 func (e *Error) Error() string { return e.Field + " " + e.Problem }
 
+func (e *Error) Unwrap() error { return e.cause }
+
 func refuse(field, problem string, args ...any) error {
-	return &Error{field, fmt.Sprintf(problem, args...)}
+	return &Error{Field: field, Problem: fmt.Sprintf(problem, args...)}
 }

@@ -95,6 +95,20 @@ func TestWhatEndsOrBarsCalls(t *testing.T) {
 	expect(t, barred, "choices.0.finish_reason", "stop", "choices.0.message.tool_calls", "null")
 }
 
+func TestACallEndsReasoningThatWasNeverClosed(t *testing.T) {
+	s, script := scripted(t, "hermes", "<think>", "Look.\n", "<tool_call>", `{"name": "tide", "arguments": {"port": "Cork"}}`, "</tool_call>")
+	expect(t, s.both(chat, "%s, %s, %s", hello, tools, script), "choices.0.finish_reason", "tool_calls",
+		"choices.0.message.reasoning_content", "Look.", "choices.0.message.tool_calls.0.function.arguments", `{"port": "Cork"}`)
+	expect(t, s.both(chat, `%s, %s, %s, "max_tokens": 5`, hello, tools, script), "choices.0.finish_reason", "length", "choices.0.message.tool_calls", "null")
+}
+
+func TestArgumentsThatAreNotJSONStayInTheText(t *testing.T) {
+	const call = `{"name": "tide", "arguments": {"port": Cork}}`
+	s, script := scripted(t, "hermes", "<tool_call>", call, "</tool_call>")
+	expect(t, s.both(chat, "%s, %s, %s", hello, tools, script), "choices.0.finish_reason", "stop",
+		"choices.0.message.content", "<tool_call>"+call+"</tool_call>", "choices.0.message.tool_calls", "null")
+}
+
 func TestTheOpenAIPackageParsesStreamsAndReplays(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it starts Python")
