@@ -38,8 +38,7 @@ type Template struct {
 type program struct {
 	*jinja.Template
 	source string
-	// takesParts holds the roles whose content may be a list of parts.
-	takesParts map[string]bool
+	forms  contentForms
 }
 
 // Parse compiles a template, which can read tokens as bos_token and so on. A
@@ -61,7 +60,7 @@ func (t *Template) compile(source string, tools json.RawMessage) (*program, erro
 		return nil, fmt.Errorf("chat template: %w", err)
 	}
 	p := &program{Template: parsed, source: source}
-	p.takesParts = t.rolesThatTakeParts(p, tools)
+	p.forms = t.tryForms(p, tools)
 	return p, nil
 }
 
@@ -77,10 +76,10 @@ func (t *Template) Render(ctx context.Context, c Conversation) (string, error) {
 	if len(c.Tools) == 0 || string(bytes.TrimSpace(c.Tools)) == "null" {
 		p = t.plain
 	}
-	return t.render(ctx, p, c, p.takesParts)
+	return t.render(ctx, p, c, p.forms)
 }
 
-func (t *Template) render(ctx context.Context, p *program, c Conversation, takesParts map[string]bool) (string, error) {
+func (t *Template) render(ctx context.Context, p *program, c Conversation, forms contentForms) (string, error) {
 	size := parsedBytes(c.Messages) + parsedBytes(c.Tools) + parsedBytes(c.Args)
 	if size > freeBytes {
 		if err := budget.Charge(ctx, size); err != nil {
@@ -88,7 +87,7 @@ func (t *Template) render(ctx context.Context, p *program, c Conversation, takes
 		}
 		defer budget.Of(ctx).Adjust(-size)
 	}
-	variables, err := t.variables(c, takesParts)
+	variables, err := t.variables(c, forms)
 	if err != nil {
 		return "", err
 	}
@@ -107,8 +106,8 @@ func parsedBytes(data []byte) int64 {
 	return 128 * int64(bytes.Count(data, []byte(","))+bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")))
 }
 
-func (t *Template) variables(c Conversation, takesParts map[string]bool) (*jinja.Dict, error) {
-	messages, err := parseMessages(c.Messages, takesParts)
+func (t *Template) variables(c Conversation, forms contentForms) (*jinja.Dict, error) {
+	messages, err := parseMessages(c.Messages, forms)
 	if err != nil {
 		return nil, err
 	}

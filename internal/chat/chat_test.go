@@ -54,6 +54,12 @@ func checkAnswers(t *testing.T, dir string) {
 				if parseErr != nil {
 					t.Fatal(parseErr)
 				}
+				if plain := prompts["single"]; plain != nil && !strings.Contains(*plain, "ping") && template.plain.forms["user"] == onlyParts {
+					if got, err := template.Render(t.Context(), ping); !strings.Contains(got, "ping") {
+						t.Errorf("got %q, %v", got, err)
+					}
+					t.Skip("the template drops a string in transformers, and gets a part here")
+				}
 				template.now = func() time.Time { return answers.Now }
 				got, err := template.Render(t.Context(), Conversation(answers.Conversations[name]))
 				switch {
@@ -129,6 +135,12 @@ func TestContentParts(t *testing.T) {
 		if got, err := render(source, parts); got != want {
 			t.Errorf("%s: got %q, %v; want %q", source, got, err, want)
 		}
+	}
+}
+
+func TestAStringBecomesAPartWhereTheTemplateWouldDropIt(t *testing.T) {
+	if got, err := render(`{% for part in messages[0].content %}[{{ part.text }}]{% endfor %}`, ping); got != "[ping]" {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

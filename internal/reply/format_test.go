@@ -140,6 +140,9 @@ func checkPrompts(t *testing.T, dir string) {
 	today := regexp.MustCompile(`\d\d \w{3} \d{4}|\d{4}-\d\d-\d\d|\w+ \d\d, \d{4}`)
 	equal, changed := 0, 0
 	for file, prompts := range answers.Prompts {
+		if plain := prompts["single"]; plain != nil && !strings.Contains(*plain, "ping") {
+			continue // the template takes only parts, which the tests of package chat cover
+		}
 		format := detect(filepath.Join(dir, file))
 		for name, want := range prompts {
 			c := Conversation{Conversation: chat.Conversation(answers.Conversations[name])}
