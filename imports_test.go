@@ -30,7 +30,7 @@ var layers = []string{
 // confined holds the folders that must know less than their row allows, and all that they may import.
 var confined = map[string]string{
 	"internal/sched":        "internal/op internal/kv",
-	"internal/executor":     "internal/op internal/budget internal/kv internal/sched",
+	"internal/executor":     "internal/op internal/budget internal/sample internal/kv internal/sched",
 	"internal/model":        "internal/op internal/checkpoint internal/world",
 	"internal/backend/cpu":  "internal/op internal/budget internal/sample",
 	"internal/backend/cuda": "internal/op internal/sample internal/native",

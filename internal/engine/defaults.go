@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -162,25 +163,25 @@ type suppressing struct {
 
 func (s suppressing) Complete() bool { return s.Guide != nil && s.Guide.Complete() }
 
-func (s suppressing) Next(token int32) (executor.Guide, bool) {
-	next, allowed := suppressing{nil, s.later, s.later}, true
+func (s suppressing) Next(ctx context.Context, token int32) (_ executor.Guide, err error) {
+	next := suppressing{nil, s.later, s.later}
 	if s.Guide != nil {
-		next.Guide, allowed = s.Guide.Next(token)
+		next.Guide, err = s.Guide.Next(ctx, token)
 	}
-	return next, allowed && s.now.Allows(token)
+	return next, err
 }
 
-func (s suppressing) Mask() (op.Mask, error) {
+func (s suppressing) Mask() op.Mask {
 	if s.Guide == nil {
-		return s.now, nil
+		return s.now
 	}
-	mask, err := s.Guide.Mask()
-	if err != nil || s.now == nil {
-		return mask, err
+	mask := s.Guide.Mask()
+	if s.now == nil {
+		return mask
 	}
 	both := slices.Clone(mask[:min(len(mask), len(s.now))])
 	for i := range both {
 		both[i] &= s.now[i]
 	}
-	return both, nil
+	return both
 }

@@ -69,7 +69,7 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 
 func (e *Engine) newGrammarCompiler() *grammar.Compiler {
 	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{
-		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Executor.Stalled() > 0 },
+		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Stalled() > 0 },
 	})
 }
 
@@ -101,36 +101,42 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (exec
 	if err != nil {
 		return nil, refuse(field, "cannot be used: %v", err)
 	}
-	start := guide{State: compiled.Start(endTokens), field: field}
-	_, err = start.Mask()
-	return start, err
+	return guide{field: field}.at(ctx, compiled.Start(endTokens))
 }
 
 // guide is an executor.Guide whose errors name the request's field.
 type guide struct {
-	grammar.State
+	state grammar.State
+	mask  op.Mask
 	field string
-	lost  bool // a token was not allowed
 }
 
-var errLost = errors.New("the output has left it")
+func (g guide) Mask() op.Mask  { return g.mask }
+func (g guide) Complete() bool { return g.state.MustEnd() }
 
-func (g guide) Complete() bool { return g.MustEnd() }
-
-func (g guide) Next(token int32) (executor.Guide, bool) {
-	next, err := g.State.Next(context.Background(), token)
-	return guide{next, g.field, g.lost || err != nil}, err == nil
+func (g guide) Next(ctx context.Context, token int32) (executor.Guide, error) {
+	next, err := g.state.Next(ctx, token)
+	if err != nil {
+		return nil, g.explain(ctx, err)
+	}
+	return g.at(ctx, next)
 }
 
-func (g guide) Mask() (op.Mask, error) {
-	mask, err := g.State.Mask(context.Background())
-	if g.lost {
-		err = errLost
-	} else if err != nil && g.MustEnd() {
-		return op.Mask{0}, nil // a request without end tokens
+// at returns g in another state, with the mask of that.
+func (g guide) at(ctx context.Context, state grammar.State) (executor.Guide, error) {
+	mask, err := state.Mask(ctx)
+	if errors.Is(err, grammar.ErrNoToken) && state.MustEnd() {
+		mask, err = op.Mask{0}, nil // a request without end tokens
 	}
 	if err != nil {
-		return nil, refuse(g.field, "cannot be followed: %v", err)
+		return nil, g.explain(ctx, err)
 	}
-	return mask, nil
+	return guide{state, mask, g.field}, nil
+}
+
+func (g guide) explain(ctx context.Context, err error) error {
+	if errors.Is(err, context.Cause(ctx)) {
+		return err
+	}
+	return refuse(g.field, "cannot be followed: %v", err)
 }

@@ -1,11 +1,19 @@
 package engine
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
+	"time"
+	"unicode/utf8"
 
+	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/grammar"
+	"github.com/aloft/aloft/internal/world"
 )
 
 const tideSchema = `{"type": "object", "properties": {"port": {"enum": ["Cork", "Brest"]}, "high": {"type": "boolean"}},
@@ -63,4 +71,106 @@ func TestBadGuidesAreRefusedByName(t *testing.T) {
 		wantError(t, e.Check(r), want...)
 	}
 	wantError(t, open(t, gemma, Options{}).Check(Request{Prompt: []int32{5}, Guide: grammar.JSON()}), "guide", "no tokenizer.json")
+}
+
+func TestAGuideThatContradictsBadWordsIsTheRequestsFault(t *testing.T) {
+	e := open(t, llama, Options{})
+	for _, choice := range []string{"x", "1x"} { // before the first token, and after it
+		r := guided(1, Guiding{Choice: []string{choice}})
+		r.BadWords = []string{"x"}
+		_, err := e.Complete(t.Context(), r)
+		if refusal, ok := errors.AsType[*executor.FieldError](err); !ok || refusal.Field != "bad_words" {
+			t.Errorf("%q: got %v", choice, err)
+		}
+	}
+}
+
+// tardy has a guide at hand only after every third token. The others come when two more steps have run, or none can.
+type tardy struct {
+	executor.Guide
+	executor *executor.Executor
+}
+
+func (g tardy) Next(ctx context.Context, token int32) (_ executor.Guide, err error) {
+	for due := g.executor.Stats().Steps + 2; token%3 != 0; {
+		if time.Sleep(200 * time.Microsecond); ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if g.executor.Stats().Steps >= due || g.executor.Stalled() == 0 {
+			break
+		}
+	}
+	g.Guide, err = g.Guide.Next(ctx, token)
+	return g, err
+}
+
+func TestLateMasksAndSharedSlotsChangeNoAnswer(t *testing.T) {
+	for name, o := range map[string]Options{
+		"one rank":    {},
+		"four ranks":  {Layout: world.Layout{TP: 2, PP: 2}},
+		"lookup":      {Speculation: Speculation{Lookup: true}},
+		"draft model": {Speculation: Speculation{Model: llama}},
+		"reference":   {Layout: world.Layout{PP: 2}, Speculation: Speculation{Lookup: true}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if name == "reference" {
+				useReference(t)
+			}
+			o.MaxBatchSize, o.DType = 4, "float32"
+			e := open(t, llama, o)
+			held, wide, beams := guided(1, Guiding{Regex: `(([a-d]|xyz) ){16}`}), seeded(2, 1, exactly(50, randomPrompt(2, 20))), exactly(9, randomPrompt(3, 5))
+			held.N, held.LogProbs, held.FrequencyPenalty, wide.N, beams.Width = 3, true, 0.1, 4, 3
+			requests := []Request{held, wide, beams, exactly(5, randomPrompt(4, 3))}
+
+			var streams []*executor.Stream
+			for _, r := range requests {
+				request, err := e.translate(t.Context(), &r)
+				if err != nil {
+					t.Fatal(err)
+				} else if request.Guide != nil {
+					request.Guide = tardy{request.Guide, e.Executor}
+				}
+				stream, err := e.Executor.Submit(t.Context(), request)
+				if err != nil {
+					t.Fatal(err)
+				}
+				streams = append(streams, stream)
+			}
+			var results []executor.Result
+			for _, stream := range streams {
+				result, err := stream.Wait()
+				if results = append(results, result); err != nil {
+					t.Fatal(err)
+				}
+			}
+			for i, r := range requests {
+				for n, want := range complete(t, e, r).Outputs {
+					if got := results[i].Outputs[n]; !slices.Equal(got.Tokens, want.Tokens) || !slices.Equal(got.LogProbs, want.LogProbs) {
+						t.Errorf("request %d, sequence %d: got %v, and alone %v", i, n, got.Scores, want.Scores)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestACountOfWordsHoldsARealModelEveryTime(t *testing.T) {
+	e := openReal(t, smolLM, Speculation{})
+	r := seeded(1, 1, asking(t, e, "Describe a harbour at length, as a JSON string.", 1000))
+	r.JSONSchema = `{"type": "string", "pattern": "^(\\S+\\s*){1,50}$", "maxLength": 300}`
+	r.LogitBias = map[int32]float64{}
+	for id := range int32(e.Tokenizer.Size()) { // so that the string runs to its limits
+		if strings.Contains(string(e.Tokenizer.TokenBytes(id)), `"`) {
+			r.LogitBias[id] = -30
+		}
+	}
+	first := complete(t, e, r).Outputs[0]
+	var text string
+	if err := json.Unmarshal([]byte(first.Text), &text); err != nil || len(strings.Fields(text)) > 50 || utf8.RuneCountInString(text) > 300 {
+		t.Errorf("got %q: %v", first.Text, err)
+	}
+	for range 2 {
+		if again := complete(t, e, r).Outputs[0]; again.Text != first.Text {
+			t.Errorf("got %q, and at first %q", again.Text, first.Text)
+		}
+	}
 }

@@ -85,10 +85,13 @@ type guideStates map[*grammar.Grammar]int
 // chargeGuide charges for a grammar once, and for the states of as many of its sequences as can run at a time.
 func (e *Engine) chargeGuide(ctx context.Context, r *executor.Request, charged guideStates) error {
 	g, ok := r.Guide.(guide)
+	if narrowed, isNarrowed := r.Guide.(suppressing); isNarrowed {
+		g, ok = narrowed.Guide.(guide)
+	}
 	if !ok {
 		return nil
 	}
-	compiled, bytes := g.Grammar(), 0
+	compiled, bytes := g.state.Grammar(), 0
 	before := charged[compiled]
 	if before == 0 {
 		bytes = compiled.Bytes()

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"context"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"testing"
@@ -21,7 +23,7 @@ afternoon the ferry leaves for the ilands, carrying mail, groceries and a few to
 wether and twice as long in a storm. When the sun sets, the keeper of the lighthouse climbs the stairs and checks the lamp. He has
 done this every evening for thirty years, and he has never missed a single nite.`
 
-func openReal(b *testing.B, model string, s Speculation) *Engine {
+func openReal(b testing.TB, model string, s Speculation) *Engine {
 	if os.Getenv("ALOFT_TEST_MODELS") == "" {
 		b.Skip("set ALOFT_TEST_MODELS to download " + model)
 	}
@@ -39,7 +41,7 @@ func openForGuides(b *testing.B) *Engine {
 	})
 }
 
-func asking(b *testing.B, e *Engine, question string, tokens int) Request {
+func asking(b testing.TB, e *Engine, question string, tokens int) Request {
 	r, err := e.PromptRequest(b.Context(), question, false)
 	if err != nil {
 		b.Fatal(err)
@@ -112,5 +114,49 @@ func BenchmarkGuide(b *testing.B) {
 			}
 			reportMedian(b, ratios, "relative-throughput")
 		})
+	}
+}
+
+// BenchmarkBystander times 16 tokens beside requests of 8 sequences with a costly guide, over the same
+// beside as many without a guide. The goal is at most 1.5.
+func BenchmarkBystander(b *testing.B) {
+	e := openForGuides(b)
+	for _, c := range []struct {
+		name    string
+		guiding Guiding
+	}{
+		{"many-states", Guiding{Regex: `[a-z ]*[aeiou][a-z ]{24}\x01`}},
+		{"many-readings", Guiding{EBNF: `root ::= ([a-z ]{1,9} root? [a-z ]{2,8})+ "\x01"`}},
+	} {
+		for _, neighbours := range []int{1, 10} {
+			beside := func(guiding Guiding) time.Duration {
+				ctx, cancel := context.WithCancel(b.Context())
+				defer eventuallyIdle(e)
+				defer cancel()
+				for range neighbours {
+					r := seeded(rand.Uint64(), 1, asking(b, e, "Tell me about the sea.", 100))
+					r.N, r.MinTokens, r.Guiding = 8, 100, guiding
+					if _, err := e.Submit(ctx, r); err != nil {
+						b.Fatal(err)
+					}
+				}
+				complete(b, e, exactly(4, randomPrompt(1, 9))) // until the neighbours are under way
+				stats := complete(b, e, exactly(16, randomPrompt(2, 9))).Stats
+				return stats.Finished.Sub(stats.Arrived)
+			}
+			b.Run(fmt.Sprintf("%s/neighbours=%d", c.name, neighbours), func(b *testing.B) {
+				var ratios []float64
+				for b.Loop() {
+					ratios = append(ratios, float64(beside(c.guiding))/float64(beside(Guiding{})))
+				}
+				reportMedian(b, ratios, "slowdown")
+			})
+		}
+	}
+}
+
+func eventuallyIdle(e *Engine) {
+	for len(e.Requests()) > 0 || e.Stalled() > 0 {
+		time.Sleep(time.Millisecond)
 	}
 }

@@ -15,6 +15,7 @@ func (l *loop) commit(f *flight, scores []op.Score) {
 	for _, row := range contexts {
 		step.ContextTokens += int(row.Count)
 	}
+	l.noteStepTime(step)
 	l.totals.LastStep = step
 	l.totals.Steps++
 	l.totals.ContextTokens += int64(step.ContextTokens)
@@ -23,22 +24,23 @@ func (l *loop) commit(f *flight, scores []op.Score) {
 	}
 
 	for i, row := range f.Step.Rows {
-		q := f.Sequences[i]
-		if choices(row) > 0 {
+		q, prompt, chosen := f.Sequences[i], scores[:int(row.Scored)-choices(row)], choices(row)
+		if f.Step.Masked {
+			chosen -= f.late[i]
+		}
+		if chosen > 0 {
 			q.Commit()
 		}
 		if j := q.Request.Owner.(*job); j.unfinished > 0 {
 			j.mu.Lock()
-			l.commitRow(j, q, row, scores[:row.Scored], step.Committed)
+			l.commitRow(j, q, prompt, scores[len(prompt):][:chosen], step.Committed)
 			j.mu.Unlock()
 		}
 		scores = scores[row.Scored:]
 	}
 }
 
-func (l *loop) commitRow(j *job, q *sched.Sequence, row op.Row, scores []op.Score, now time.Time) {
-	split := len(scores) - choices(row)
-	prompt, chosen := scores[:split], scores[split:]
+func (l *loop) commitRow(j *job, q *sched.Sequence, prompt, chosen []op.Score, now time.Time) {
 	if j.search == nil && j.result.Outputs[q.Index].Finish != NotFinished {
 		chosen = nil // the sequence has run one step too far
 	}
@@ -101,18 +103,20 @@ func (l *loop) commitTokens(j *job, q *sched.Sequence, scores []op.Score, now ti
 			l.finish(j, q.Index, reason, now)
 			return
 		}
-		if !accepted {
-			return
+		if j.followers != nil {
+			j.followers[q.Index].advance(accepted)
 		}
+		if !accepted {
+			break
+		}
+	}
+	if j.followers != nil {
+		j.followers[q.Index].follow()
 	}
 }
 
 func (l *loop) noToken(j *job, q *sched.Sequence, score *op.Score, now time.Time) {
-	err := ErrNoToken
-	if j.guides != nil {
-		err = whyNoToken(j.guides[q.Index])
-	}
-	if err != nil {
+	if err := l.whyNoToken(j, q); err != nil {
 		l.finishAll(j, Failed, err, now)
 		return
 	}
@@ -122,7 +126,7 @@ func (l *loop) noToken(j *job, q *sched.Sequence, score *op.Score, now time.Time
 
 func (l *loop) commitBeam(j *job, q *sched.Sequence, score *op.Score, now time.Time) {
 	if score.Token == op.NoToken {
-		l.finishAll(j, Failed, ErrNoToken, now)
+		l.finishAll(j, Failed, l.whyNoToken(j, q), now)
 		return
 	}
 	j.recordPromptEnd(score)
@@ -175,6 +179,12 @@ func (l *loop) finish(j *job, index int, reason FinishReason, now time.Time) {
 		return
 	}
 	output.Finish = reason
+	if j.followers != nil {
+		j.followers[index].stop()
+	}
+	if j.drafters != nil && j.drafters[index].prefill != nil {
+		j.drafters[index].prefill.Cancel()
+	}
 	l.scheduler.Stop(&j.request.Sequences[index])
 	if j.unfinished--; j.unfinished == 0 {
 		l.end(j, now)

@@ -47,6 +47,8 @@ type fakeDevice struct {
 	model  fakeModel
 	// failAt is the number of the step that fails with errFault, if not 0.
 	failAt int
+	// ahead is how much of the next step has run before its Wait.
+	ahead time.Duration
 
 	device, host [][]uint64 // cells, by group
 	slots        []fakeSlot
@@ -55,6 +57,7 @@ type fakeDevice struct {
 	masks        []op.Mask // of the running step
 	// overlappedMasks counts the masked steps that were submitted behind another.
 	overlappedMasks int
+	lateMasks       int
 	sampler         sample.Sampler
 	result          op.Result
 }
@@ -120,13 +123,16 @@ func (d *fakeDevice) Mask(masks []op.Mask) error {
 	if !last.unmasked || len(masks) != last.step.Scored() {
 		return fmt.Errorf("no step waits for %d masks", len(masks))
 	}
+	if slices.ContainsFunc(masks, func(mask op.Mask) bool { return len(mask) > 0 && &mask[0] == &nothing[0] }) {
+		d.lateMasks++
+	}
 	last.masks, last.unmasked = masks, false
 	return nil
 }
 
 func (d *fakeDevice) Wait() (*op.Result, error) {
 	d.spoilResult()
-	time.Sleep(stepTime)
+	time.Sleep(stepTime - d.ahead)
 	if d.steps++; d.steps == d.failAt {
 		return nil, errFault
 	}

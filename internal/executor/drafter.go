@@ -27,6 +27,9 @@ type drafter struct {
 	plan   plan
 	// expected is what the request's own drafts say comes next. It is empty once they have been wrong.
 	expected []int32
+	// modelHas is how many of the sequence's tokens the draft model has been given. prefill is its work on many.
+	modelHas int
+	prefill  *Stream
 }
 
 // record counts a source's accepted and rejected drafts, with most weight on the latest.
@@ -69,7 +72,7 @@ func (d *drafter) worthwhile(s source, evidence, cost float64, most int) plan {
 func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 	j, q := d.job, d.sequence
 	most := min(j.maxDraftLen, j.maxTokens-len(q.Output())-1)
-	if most <= 0 || j.result.Outputs[q.Index].Finish != NotFinished {
+	if most <= 0 || j.result.Outputs[q.Index].Finish != NotFinished || q.Held() {
 		return best
 	}
 	if len(d.expected) > 0 {
@@ -81,7 +84,7 @@ func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 			best.from = from
 		}
 	}
-	if s.Model != nil {
+	if s.Model != nil && (d.prefill == nil || d.prefill.ended()) {
 		p := d.worthwhile(fromModel, modelEvidence, cost+s.ModelCost, most)
 		if p.gain -= recomputedTokens * cost * s.ModelCost; p.gain > best.gain {
 			return p
@@ -95,10 +98,11 @@ func (d *drafter) offer(tokens []int32, vocab int) {
 	if i := slices.IndexFunc(tokens, func(token int32) bool { return int(token) >= vocab }); i >= 0 {
 		tokens = tokens[:i]
 	}
-	if guides := d.job.guides; guides != nil {
-		tokens = allowed(guides[d.sequence.Index], tokens)
+	q := d.sequence
+	if q.Drafts = tokens; d.job.followers != nil {
+		q.Drafts = tokens[:d.job.followers[q.Index].follow()]
 	}
-	if d.sequence.Drafts = tokens; len(tokens) == 0 {
+	if len(q.Drafts) == 0 {
 		d.records[d.source].misses++
 	}
 }

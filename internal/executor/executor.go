@@ -24,7 +24,7 @@ var (
 	// ErrClosed ends the requests that are open at Close, and refuses later ones.
 	ErrClosed = errors.New("the model is closed")
 	// ErrNoToken fails one request and leaves the others running.
-	ErrNoToken = errors.New("no token can be chosen: the logits are not finite, or every token that could come next is banned")
+	ErrNoToken = errors.New("no token can be chosen: the logits are not finite")
 )
 
 // Executor shares one runner among requests. Its methods may be called from any goroutine.
@@ -34,14 +34,18 @@ type Executor struct {
 	// mail wakes an idle loop.
 	mail chan struct{}
 	done chan struct{}
+	// tasks compute guides, and signal taskNews when they have joined tasksDone.
+	tasks    sync.WaitGroup
+	taskNews chan struct{}
 
 	// mu is never held across a call to the runner or the scheduler.
-	mu     sync.Mutex
-	inbox  []message
-	open   map[uint64]*Stream
-	lastID uint64
-	err    error
-	stats  Stats
+	mu        sync.Mutex
+	inbox     []message
+	tasksDone []*task
+	open      map[uint64]*Stream
+	lastID    uint64
+	err       error
+	stats     Stats
 	// placesTaken counts the requests in the queue as MaxQueue does, with a list as one.
 	placesTaken int
 	// busySince is the last commit or the end of the last idle spell. It is zero while idle.
@@ -74,6 +78,7 @@ func newExecutor(config Config, cache *kv.Cache) *Executor {
 		config:    config,
 		scheduler: sched.New(config.Policy, config.Runner, config.Groups, cache),
 		mail:      make(chan struct{}, 1),
+		taskNews:  make(chan struct{}, 1),
 		done:      make(chan struct{}),
 		open:      map[uint64]*Stream{},
 		stats:     Stats{KV: cache.AppendStats(nil)},

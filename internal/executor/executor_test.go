@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -134,7 +135,7 @@ func TestNoTokenFailsOneRequest(t *testing.T) {
 		neighbour := submit(t, e, Request{Prompt: []int32{0}, MaxTokens: 20})
 		// After 0 and 1, no token is new.
 		result, err := submit(t, e, Request{Prompt: []int32{0}, MaxTokens: 20, Sampling: Sampling{NoRepeatNGram: 1}}).Wait()
-		if got := result.Outputs[0]; !errors.Is(err, ErrNoToken) || got.Finish != Failed || !slices.Equal(got.Tokens, []int32{1}) {
+		if got := result.Outputs[0]; fmt.Sprint(err) != "no_repeat_ngram_size bans every token at position 1 of the output" || got.Finish != Failed || !slices.Equal(got.Tokens, []int32{1}) {
 			t.Errorf("got %+v and error %v", got, err)
 		}
 		if got := wait(t, neighbour).Outputs[0]; len(got.Tokens) != 20 {

@@ -1,9 +1,14 @@
 package executor
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -12,15 +17,40 @@ import (
 type hashGuide struct {
 	hash  uint64
 	vocab int
+	// Three guides in four take up to slowest to make, and the fourth is at hand.
+	slowest time.Duration
 }
 
-func (g hashGuide) allowed() op.Mask { return op.Mask{uint32(g.hash>>8|g.hash>>32) & (1<<g.vocab - 1)} }
+func (g hashGuide) Mask() op.Mask  { return op.Mask{uint32(g.hash>>8|g.hash>>32) & (1<<g.vocab - 1)} }
+func (g hashGuide) Complete() bool { return g.hash%2 == 0 }
 
-func (g hashGuide) Mask() (op.Mask, error) { return g.allowed(), nil }
-func (g hashGuide) Complete() bool         { return g.hash%2 == 0 }
+func (g hashGuide) Next(ctx context.Context, token int32) (Guide, error) {
+	if !g.Mask().Allows(token) {
+		panic("Next is given a token that the mask bans")
+	}
+	if g.hash = mix(g.hash, token); g.slowest == 0 || g.hash>>4%4 == 0 {
+		return g, nil
+	}
+	return g, work(ctx, 1+time.Duration(g.hash>>8)%g.slowest)
+}
 
-func (g hashGuide) Next(token int32) (Guide, bool) {
-	return hashGuide{mix(g.hash, token), g.vocab}, g.allowed().Allows(token)
+func work(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// slowGuide allows all of 32 tokens, and takes a time to find that out.
+type slowGuide time.Duration
+
+func (slowGuide) Mask() op.Mask  { return op.Mask{1<<32 - 1} }
+func (slowGuide) Complete() bool { return false }
+
+func (g slowGuide) Next(ctx context.Context, _ int32) (Guide, error) {
+	return g, work(ctx, time.Duration(g))
 }
 
 // spelling allows its tokens one after another, and then only endToken. It fails at a token 0.
@@ -31,14 +61,14 @@ const endToken = 31
 func (s spelling) due() int32     { return append(slices.Clip(s), endToken)[0] }
 func (s spelling) Complete() bool { return len(s) == 0 }
 
-func (s spelling) Mask() (op.Mask, error) {
-	if s.due() == 0 {
+func (s spelling) Mask() op.Mask { return op.Mask{1 << s.due()} }
+
+func (s spelling) Next(context.Context, int32) (Guide, error) {
+	if s = s[min(len(s), 1):]; s.due() == 0 {
 		return nil, errFault
 	}
-	return op.Mask{1 << s.due()}, nil
+	return s, nil
 }
-
-func (s spelling) Next(token int32) (Guide, bool) { return s[min(len(s), 1):], token == s.due() }
 
 func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
@@ -49,23 +79,108 @@ func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 			badWords  [][]int32
 			want      []int32
 			finish    FinishReason
-			err       error
+			err       string
+			nGram     int
 		}{
 			"nothing banned":        {guide: spelling{4, 5, 6}, want: []int32{4, 5, 6, endToken}, finish: EndToken},
 			"min_tokens":            {guide: spelling{4, 5, 6}, minTokens: 9, want: []int32{4, 5, 6}, finish: StopWord},
-			"a bad word on the way": {guide: spelling{4, 5, 6}, badWords: [][]int32{{5, 6}}, want: []int32{4, 5}, finish: Failed, err: ErrNoToken},
-			"a guide that fails":    {guide: spelling{4, 0}, want: []int32{4}, finish: Failed, err: errFault},
+			"a bad word on the way": {guide: spelling{4, 5, 6}, badWords: [][]int32{{5, 6}}, want: []int32{4, 5}, finish: Failed, err: "bad_words bans every token that the guide allows at position 2 of the output"},
+			"a repeat":              {guide: spelling{7, 8, 7, 8}, nGram: 2, want: []int32{7, 8, 7}, finish: Failed, err: "no_repeat_ngram_size bans every token that the guide allows at position 3 of the output"},
+			"a guide that fails":    {guide: spelling{4, 0}, want: []int32{4}, finish: Failed, err: errFault.Error()},
 		} {
 			result, err := submit(t, e, Request{
 				Prompt: prompt(2, 5), MaxTokens: 20, Guide: c.guide,
-				EndTokens: []int32{endToken}, MinTokens: c.minTokens, Sampling: Sampling{BadWords: c.badWords},
+				EndTokens: []int32{endToken}, MinTokens: c.minTokens, Sampling: Sampling{BadWords: c.badWords, NoRepeatNGram: c.nGram},
 			}).Wait()
-			if got := result.Outputs[0]; !slices.Equal(got.Tokens, c.want) || got.Finish != c.finish || !errors.Is(err, c.err) {
+			if got := result.Outputs[0]; !slices.Equal(got.Tokens, c.want) || got.Finish != c.finish || fmt.Sprint(err) != cmp.Or(c.err, "<nil>") {
 				t.Errorf("%s: got %v, %v and error %v", name, got.Tokens, got.Finish, err)
 			}
 		}
 		if got := wait(t, bystander).Outputs[0]; len(got.Tokens) != 100 {
 			t.Errorf("the request beside them got %+v", got)
+		}
+	})
+}
+
+func TestAGuideThatIsBannedFromTheStartIsRefused(t *testing.T) {
+	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+		_, err := e.Submit(t.Context(), Request{Prompt: prompt(1, 5), MaxTokens: 9, Guide: spelling{4}, Sampling: Sampling{BadWords: [][]int32{{4}}}})
+		if refusal, ok := errors.AsType[*FieldError](err); !ok || refusal.Field != "bad_words" {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+// pipelined is a device that starts on a step's forward pass before it has the masks, as real ones do.
+type pipelined struct {
+	*fakeDevice
+	submitted []time.Time
+	free      time.Time
+}
+
+func (p *pipelined) Submit(step *op.Step) error {
+	p.submitted = append(p.submitted, time.Now())
+	return p.fakeDevice.Submit(step)
+}
+
+func (p *pipelined) Wait() (*op.Result, error) {
+	began := slices.MaxFunc([]time.Time{p.submitted[0], p.free}, time.Time.Compare)
+	p.ahead, p.submitted = time.Since(began), p.submitted[1:]
+	defer func() { p.free = time.Now() }()
+	return p.fakeDevice.Wait()
+}
+
+func onPipelinedDevice(t *testing.T, config Config, model fakeModel, test func(*testing.T, *Executor)) {
+	synctest.Test(t, func(t *testing.T) {
+		test(t, start(t, &pipelined{fakeDevice: newFakeDevice(config, model)}, config))
+	})
+}
+
+func took(r Result) time.Duration { return r.Stats.Finished.Sub(r.Stats.Arrived) }
+
+// Ten neighbours have five times as many sequences as there are slots.
+func TestASlowGuideDelaysOnlyItself(t *testing.T) {
+	for _, neighbours := range []int{1, 10} {
+		onPipelinedDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+			slow := Request{Prompt: prompt(1, 5), MaxTokens: 6, N: 8, Guide: slowGuide(steps(20)), Sampling: Sampling{Temperature: 1}}
+			streams := make([]*Stream, neighbours)
+			for i := range streams {
+				streams[i] = submit(t, e, slow)
+			}
+			time.Sleep(steps(30.5))
+			if got := took(generate(t, e, Request{Prompt: prompt(2, 5), MaxTokens: 16})); got > steps(19) {
+				t.Errorf("beside %d, a bystander's 16 tokens took %v", neighbours, got)
+			}
+			slow.Guide = slowGuide(1)
+			want := generate(t, e, slow).Outputs
+			for _, stream := range streams {
+				for i, got := range wait(t, stream).Outputs {
+					if !slices.Equal(got.Tokens, want[i].Tokens) {
+						t.Errorf("got %v, and with quick masks %v", got.Tokens, want[i].Tokens)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestAQuickGuideOverlapsTheForwardPass(t *testing.T) {
+	onPipelinedDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 50, Guide: slowGuide(steps(0.4))}); took(got) != steps(50) {
+			t.Errorf("50 tokens took %v, in %d steps", took(got), e.Stats().Steps)
+		}
+	})
+}
+
+func TestAMaskIsGivenUpWithItsRequest(t *testing.T) {
+	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+		began := time.Now()
+		r := Request{Prompt: prompt(1, 5), MaxTokens: 9, Guide: slowGuide(time.Hour), Deadline: began.Add(steps(10))}
+		if got := generate(t, e, r).Outputs[0]; got.Finish != TimedOut || len(got.Tokens) != 1 {
+			t.Errorf("got %+v", got)
+		}
+		if e.tasks.Wait(); time.Since(began) != steps(10) {
+			t.Errorf("the work ended after %v", time.Since(began))
 		}
 	})
 }

@@ -21,8 +21,11 @@ type job struct {
 	// unfinished counts the outputs without a Finish.
 	unfinished int
 
-	// guides and drafters are by sequence, or nil.
-	guides        []Guide
+	// bans are the settings of the first sequence, whose bans all share.
+	bans *op.Sampling
+	// followers and drafters are by sequence, or nil.
+	followers     []follower
+	drafting      bool
 	drafters      []drafter
 	maxDraftLen   int
 	forDraftModel *Request
@@ -44,6 +47,8 @@ func (e *Executor) newJob(r *Request) *job {
 		report:     r.Report,
 		request:    e.scheduler.NewRequest(spec),
 		executor:   e,
+		bans:       &spec.Samplings[0],
+		drafting:   r.drafting,
 		unfinished: max(r.N, 1),
 	}
 	j.report.LogProbs = r.Report.LogProbs || r.Report.TopLogProbs > 0
@@ -58,14 +63,14 @@ func (e *Executor) newJob(r *Request) *job {
 		j.search = newBeamSearch(r.Beam, j)
 	}
 	if r.Guide != nil {
-		j.guides = slices.Repeat([]Guide{r.Guide}, j.unfinished)
+		j.followers = newFollowers(j, r.Guide)
 	}
 	e.config.Speculation.speculate(j, r)
 	return j
 }
 
 // steered reports whether the host has a say in the job's steps, by masks or drafts.
-func (j *job) steered() bool { return j.guides != nil || j.drafters != nil }
+func (j *job) steered() bool { return j.followers != nil || j.drafters != nil }
 
 // watch has the end of ctx and the deadline reported to the loop, at no cost to it until then.
 func (j *job) watch(ctx context.Context, deadline time.Time) {
@@ -120,9 +125,6 @@ func (j *job) recordToken(q *sched.Sequence, score *op.Score, now time.Time) Fin
 		output.CumLogProb += float64(score.LogProb)
 	}
 	j.countToken(now)
-	if reason == NotFinished && j.guides != nil {
-		j.guides[q.Index], _ = j.guides[q.Index].Next(score.Token)
-	}
 	return reason
 }
 

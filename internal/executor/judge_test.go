@@ -17,7 +17,7 @@ func (s *simulation) judge(c *client, seen map[string]int64) error {
 		return nil
 	case errors.As(c.err, &refusal) && (refusal.Field == "prompt" || refusal.Field == "max_tokens"), errors.Is(c.err, errFault) && c.result.Outputs == nil:
 		return nil
-	case errors.Is(c.err, ErrNoToken):
+	case errors.Is(c.err, ErrNoToken), refusal != nil && slices.Contains([]string{"guide", "min_tokens"}, refusal.Field):
 		seen["no token"]++
 	case c.err != nil && !errors.Is(c.err, errFault) && (!errors.Is(c.err, context.Canceled) || c.interruption != cancelContext):
 		return c.err
@@ -49,7 +49,7 @@ func (s *simulation) judge(c *client, seen map[string]int64) error {
 			return fmt.Errorf("sequence %d ended with %v, and alone with %v: %w", i, got.Finish, want.Finish, err)
 		}
 	}
-	if errors.Is(c.err, ErrNoToken) && finite {
+	if (errors.Is(c.err, ErrNoToken) || refusal != nil) && finite {
 		return fmt.Errorf("the logits are finite, but: %w", c.err)
 	}
 	return nil

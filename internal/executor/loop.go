@@ -22,7 +22,10 @@ type loop struct {
 	oldest, inFlight int
 	messages         []message
 	// steered counts the open jobs that have guides or drafters. Without any, no step looks for them.
-	steered int
+	steered   int
+	collected []*task
+	// stepTime is the shortest that a recent step has taken.
+	stepTime time.Duration
 
 	// What publish has yet to show: totals, changes in the number of requests by stage, and ended requests.
 	totals Stats
@@ -38,15 +41,20 @@ type flight struct {
 	// unmasked says that the step waits for masks.
 	unmasked bool
 	masks    []op.Mask
-	// drafters are those of the rows that choose a token.
-	drafters []*drafter
+	// late counts, for each row of a masked step, the choices at its end that lacked their masks.
+	late []int
+	// followers and drafters are those of the rows that choose a token.
+	followers []*follower
+	drafters  []*drafter
 }
 
 // land lets go of a committed step's requests, which an idle loop would otherwise keep in memory.
 func (f *flight) land() {
 	f.Reset()
+	clear(f.masks)
+	clear(f.followers)
 	clear(f.drafters)
-	f.drafters = f.drafters[:0]
+	f.late, f.followers, f.drafters = f.late[:0], f.followers[:0], f.drafters[:0]
 }
 
 func newLoop(runner op.Runner, config Config) *loop {
@@ -70,12 +78,13 @@ func (l *loop) run() {
 		l.refuseAll(fmt.Errorf("the device failed: %w", err))
 	}
 	l.failAll()
+	l.tasks.Wait()
 	for ; err == nil && l.inFlight > 0; l.inFlight-- {
 		_, err = l.runner.Wait()
 	}
 }
 
-// turn keeps the runner supplied, and then commits the oldest step or sleeps until there is mail.
+// turn keeps the runner supplied, and then commits the oldest step or sleeps until there is news.
 func (l *loop) turn() error {
 	for l.inFlight < len(l.flights) && (l.inFlight == 0 || !l.holdsBack(&l.flights[l.oldest])) {
 		f := &l.flights[(l.oldest+l.inFlight)%len(l.flights)]
@@ -97,7 +106,10 @@ func (l *loop) turn() error {
 	}
 	l.publish()
 	if l.inFlight == 0 {
-		<-l.mail
+		select {
+		case <-l.mail:
+		case <-l.taskNews:
+		}
 		return nil
 	}
 	result, err := l.runner.Wait()
@@ -119,7 +131,9 @@ func (l *loop) noteSteering(f *flight) {
 	for i := 0; l.steered > 0 && i < len(f.Sequences); i++ {
 		if q := f.Sequences[i]; choices(f.Step.Rows[i]) > 0 {
 			j := q.Request.Owner.(*job)
-			f.Step.Masked = f.Step.Masked || j.guides != nil
+			if j.followers != nil {
+				f.Step.Masked, f.followers = true, append(f.followers, &j.followers[q.Index])
+			}
 			if j.drafters != nil {
 				f.drafters = append(f.drafters, &j.drafters[q.Index])
 			}
@@ -146,6 +160,7 @@ func (l *loop) readMail() bool {
 		}
 	}
 	clear(l.messages)
+	l.collectGuides()
 	return open
 }
 

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"context"
 	"fmt"
 	"reflect"
 	"slices"
@@ -67,7 +68,7 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 	r := &o.request
 	for guide := r.Guide; output.Finish == NotFinished; {
 		if guide != nil {
-			o.mask, _ = guide.Mask()
+			o.mask = guide.Mask()
 		}
 		token := o.score(&output.Scores, slices.Concat(r.Prompt, output.Tokens), op.NoToken, settings, r.Report)
 		length := len(output.Tokens)
@@ -86,7 +87,7 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 		case length == maxTokens:
 			output.Finish = Length
 		case guide != nil:
-			guide, _ = guide.Next(token)
+			guide, _ = guide.Next(context.Background(), token)
 		}
 	}
 	return output

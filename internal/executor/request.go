@@ -47,7 +47,7 @@ type Request struct {
 	MinTokens int
 
 	// Guide holds every sequence to a grammar. One that is left with no token to choose ends with
-	// StopWord if its text is complete, and otherwise fails the request.
+	// StopWord if its text is complete, and otherwise fails the request with a *FieldError.
 	Guide Guide
 	// Drafts guess at the start of the output, and MaxDraftLen lowers the limit on drafts in a row.
 	Drafts      []int32 // draft_ids
@@ -65,6 +65,8 @@ type Request struct {
 
 	// firstIndex is the first sequence's index in the choice of random numbers.
 	firstIndex int
+	// drafting says that the tokens are another model's drafts.
+	drafting bool
 }
 
 // Sampling says how tokens are chosen. The zero value is greedy. Package op defines the arithmetic.

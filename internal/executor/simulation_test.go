@@ -36,7 +36,7 @@ func TestSimulation(t *testing.T) {
 	t.Log(seen)
 	for _, event := range []string{
 		"pauses", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
-		"overlapped masks", "accepted drafts", "rejected drafts", "drafts of a model",
+		"overlapped masks", "late masks", "more sequences than slots", "accepted drafts", "rejected drafts", "drafts of a model",
 		EndToken.String(), StopWord.String(), Length.String(), TimedOut.String(), Cancelled.String(),
 	} {
 		if ran >= 300 && seen[event] == 0 {
@@ -85,6 +85,9 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	s := &simulation{T: t, config: d.config()}
 	s.model = hashModel(s.config.Vocab, pick[uint64](d, 0, 0, 0, 150))
 	s.config.OnStep = func(step StepStats) {
+		if s.runningSequences() > s.config.Runner.Slots {
+			seen["more sequences than slots"]++
+		}
 		if s.config.Policy.Batching == sched.Separate && step.GenerationRows > 0 && step.ContextRows > 0 {
 			t.Errorf("a step mixes context and generation: %+v", step)
 		}
@@ -125,7 +128,18 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 		s.checkAtRest(clients, seen)
 	}
 	s.executor.Close()
+	seen["late masks"] += int64(device.lateMasks)
 	seen["overlapped masks"] += int64(device.overlappedMasks)
+}
+
+// runningSequences is for the loop's goroutine.
+func (s *simulation) runningSequences() (count int) {
+	for _, stream := range s.executor.openStreams() {
+		if stage := stream.result.Stats.Stage; stage == InContext || stage == Generating {
+			count += stream.job.unfinished
+		}
+	}
+	return count
 }
 
 // startDraftModel runs a model that mostly agrees with the target, within other limits.

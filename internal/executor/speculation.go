@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 )
 
 // Speculation says how sequences guess their next tokens, which one step then checks together. A
@@ -27,6 +28,8 @@ const (
 	defaultDraftLen = 16
 	// stepCost is the share by which any drafts slow a step, since it overlaps no other and is no graph.
 	stepCost = 0.1
+	// draftPatience bounds the wait for the guides that drafts start from. The device is idle meanwhile.
+	draftPatience = 500 * time.Microsecond
 )
 
 // plan reports whether drafts would pay for the sequences of a step, and leaves each its plan. The
@@ -51,7 +54,7 @@ func (s *Speculation) speculate(j *job, r *Request) {
 		j.drafters = append(j.drafters, drafter{job: j, sequence: &j.request.Sequences[i], expected: expected})
 	}
 	if s.Model != nil {
-		j.forDraftModel = &Request{Sampling: r.Sampling, CacheSalt: r.CacheSalt}
+		j.forDraftModel = &Request{Sampling: r.Sampling, CacheSalt: r.CacheSalt, drafting: true}
 		own := &j.forDraftModel.Sampling
 		own.LogitBias, own.BadWords = maps.Clone(own.LogitBias), cloneWords(own.BadWords)
 		own.TopPDecay, own.TopPResetID = 0, nil // the draft model takes the output so far for a prompt
@@ -70,15 +73,18 @@ func (l *loop) draft(f *flight) error {
 	if !s.plan(f) {
 		return nil
 	}
+	l.awaitGuides(f.followers, min(l.stepTime/2, draftPatience))
 	asked := map[*drafter]*Stream{}
 	for _, d := range f.drafters {
 		p, q := d.plan, d.sequence
 		switch d.source = p.source; {
-		case p.count == 0:
+		case p.count == 0 || len(q.Drafts) > 0 || d.job.followers != nil && len(d.job.followers[q.Index].known) == 0:
 		case p.source == fromRequest:
 			d.offer(append(q.Drafts[:0], d.expected[:p.count]...), l.config.Vocab)
 		case p.source == fromLookup:
 			d.offer(appendFrom(q.Drafts[:0], q.Tokens, p.from, p.count), l.config.Vocab)
+		case len(q.Tokens)-d.modelHas > s.Model.config.Runner.MaxTokens:
+			d.prefill = d.ask(s.Model, 0) // more than a step's work, which the batch must not wait for
 		default:
 			asked[d] = d.ask(s.Model, p.count)
 		}
@@ -106,9 +112,18 @@ func (l *loop) draft(f *flight) error {
 func (d *drafter) ask(model *Executor, count int) *Stream {
 	r, q := *d.job.forDraftModel, d.sequence
 	r.Prompt, r.MaxTokens, r.firstIndex = q.Tokens, count, q.Index
-	if d.job.guides != nil {
-		r.Guide, r.EndTokens = d.job.guides[q.Index], d.job.endTokens
+	if d.modelHas = len(q.Tokens); d.job.followers != nil {
+		r.Guide, r.EndTokens = d.job.followers[q.Index].known[0], d.job.endTokens
 	}
 	stream, _ := model.Submit(context.Background(), r)
 	return stream
+}
+
+func (s *Stream) ended() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
 }

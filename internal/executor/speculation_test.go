@@ -157,3 +157,31 @@ func TestTheLoopRunsAheadWhileNothingMatches(t *testing.T) {
 		}
 	})
 }
+
+// The draft model needs 50 steps for the long prompt, and each mask of the slow guide takes as long.
+func TestTheBatchDoesNotWaitForADraftModelsSlowWork(t *testing.T) {
+	for name, neighbour := range map[string]Request{
+		"a long prompt": {Prompt: prompt(1, 200), MaxTokens: 50},
+		"a slow guide":  {Prompt: prompt(1, 3), MaxTokens: 5, Guide: slowGuide(steps(50))},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			small := testConfig(vocab)
+			small.Runner.MaxTokens = 4
+			config := speculating(Speculation{Model: start(t, newFakeDevice(small, hashModel(vocab, 0)), small), MaxDraftLen: 2, Ridge: 100})
+			var last time.Time
+			config.OnStep = func(step StepStats) {
+				if gap := step.Committed.Sub(last); !last.IsZero() && gap > steps(25) {
+					t.Errorf("beside %s, %v passed between two steps", name, gap)
+				}
+				last = step.Committed
+			}
+			e := start(t, newFakeDevice(config, hashModel(vocab, 0)), config)
+			submit(t, e, neighbour)
+			if got := generate(t, e, Request{Prompt: prompt(2, 3), MaxTokens: 200}).Stats; got.AcceptedDraftTokens == 0 {
+				t.Errorf("beside %s, no draft was accepted", name)
+			}
+			e.Close()
+			time.Sleep(patience) // for the draft model's last steps
+		})
+	}
+}

@@ -43,7 +43,7 @@ func (e *Executor) Check(r Request) error {
 	if r.MinTokens > r.MaxTokens {
 		return refuse("min_tokens", "is %d, which is more than max_tokens, %d", r.MinTokens, r.MaxTokens)
 	}
-	return cmp.Or(e.checkRoom(&r), e.checkLogits(&r), e.checkCost(&r))
+	return cmp.Or(e.checkRoom(&r), e.checkLogits(&r), e.checkCost(&r), e.checkFirstToken(&r))
 }
 
 func (e *Executor) checkPrompt(r *Request) error {

@@ -83,7 +83,7 @@ func (d dice) request(c *Config, texts [][]int32) Request {
 		r.Beam = Beam{Width: d.between(2, min(5, c.Runner.Slots)), LengthPenalty: pick(d, 0.0, 1), EarlyStopping: EarlyStopping(d.IntN(3)), DiversityRate: pick(d, 0, 0.3)}
 		r.N, r.Sampling.FrequencyPenalty, r.MinTokens = min(r.N, r.Beam.Width), 0, 0
 	} else if d.oneIn(4) {
-		r.Guide, r.Report.PromptLogits = hashGuide{d.Uint64(), c.Vocab}, false // which could hold a NaN that harms nothing
+		r.Guide, r.Report.PromptLogits = hashGuide{d.Uint64(), c.Vocab, pick(d, 0, d.moment(1), d.moment(8))}, false // which could hold a NaN that harms nothing
 	}
 	r.MaxDraftLen = pick(d, 0, 0, 0, 2)
 	return r

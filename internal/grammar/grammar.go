@@ -155,7 +155,8 @@ func (s State) Next(ctx context.Context, token int32) (State, error) {
 	return State{s.request, rest}, nil
 }
 
-var errNoToken = errors.New("the guide allows no token here: the request's end tokens are missing, or are needed as text")
+// ErrNoToken is Mask's error where it would allow nothing.
+var ErrNoToken = errors.New("the guide allows no token here: the request's end tokens are missing, or are needed as text")
 
 // Mask returns the tokens that Next allows: token t is bit t%32 of word t/32. The caller must not
 // change it. At least one bit is set, so a request without end tokens has to stop at MustEnd.

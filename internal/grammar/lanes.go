@@ -42,9 +42,12 @@ type lane struct {
 }
 
 type turn struct {
-	start   int
+	arrived int  // in virtual time
+	lastEnd *int // of the request's turns, of which it may wait for several at once
 	granted chan struct{}
 }
+
+func (t *turn) start() int { return max(t.arrived, *t.lastEnd) }
 
 // An account is the virtual time, in each lane, at which a request's last turn ended.
 type account [len(laneSteps)]int
@@ -61,7 +64,7 @@ func (c *Compiler) openLanes(modelRuns func() bool) {
 // enter waits for a turn, and reports false if ctx ends first.
 func (l *lane) enter(ctx context.Context, lastEnd *int) bool {
 	l.mu.Lock()
-	t := &turn{max(l.now, *lastEnd), make(chan struct{})}
+	t := &turn{l.now, lastEnd, make(chan struct{})}
 	if l.waiting = append(l.waiting, t); !l.taken {
 		l.grant()
 	}
@@ -90,9 +93,9 @@ func (l *lane) leave(lastEnd *int, steps int) {
 
 func (l *lane) grant() {
 	if l.taken = len(l.waiting) > 0; l.taken {
-		first := slices.MinFunc(l.waiting, func(x, y *turn) int { return cmp.Compare(x.start, y.start) })
+		first := slices.MinFunc(l.waiting, func(x, y *turn) int { return cmp.Compare(x.start(), y.start()) })
 		l.waiting = slices.DeleteFunc(l.waiting, func(t *turn) bool { return t == first })
-		l.now = max(l.now, first.start)
+		l.now = max(l.now, first.start())
 		close(first.granted)
 	}
 }

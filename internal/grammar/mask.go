@@ -151,7 +151,7 @@ func (r *request) withEnd(tokens *tokenSet, canEnd bool) ([]uint32, error) {
 		}
 	}
 	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
-		return nil, errNoToken
+		return nil, ErrNoToken
 	}
 	return store(&r.cache, &r.cache.endings, key, r.share(mask).bits, len(r.endKey)), nil
 }

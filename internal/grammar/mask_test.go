@@ -39,7 +39,7 @@ func TestEndTokens(t *testing.T) {
 	if s, _ = s.next(endToken); has(checkedMask(t, s), 'a') || !s.MustEnd() {
 		t.Error("the text goes on after its end")
 	}
-	if _, err := feed(t, g.Start(nil), "aa").Mask(ctx); !errors.Is(err, errNoToken) {
+	if _, err := feed(t, g.Start(nil), "aa").Mask(ctx); !errors.Is(err, ErrNoToken) {
 		t.Errorf("with no end token: %v", err)
 	}
 }
