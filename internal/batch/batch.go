@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/engine"
 )
 
@@ -46,8 +47,13 @@ type Line struct {
 }
 
 // Read splits the input into lines. Their faults come to light as they run.
-func Read(r io.Reader) ([]Line, error) {
-	text, err := ReadText(r, MaxFileBytes)
+func Read(r io.Reader) ([]Line, error) { return ReadWithin(r, 0) }
+
+// ReadWithin is Read for a process with a memory limit, or 0. The input stays in memory beside the model,
+// so it may take a quarter of that or of the host's memory.
+func ReadWithin(r io.Reader, memoryLimit int64) ([]Line, error) {
+	total, _ := budget.HostMemory()
+	text, err := ReadText(r, min(MaxFileBytes, cmp.Or(total/4, MaxFileBytes), cmp.Or(memoryLimit/4, MaxFileBytes)))
 	var lines []Line
 	number := 0
 	for line := range bytes.Lines(text) {
@@ -72,6 +78,8 @@ type Options struct {
 type outcome struct {
 	record Record
 	err    error
+	// refund ends the line's charges to the budget.
+	refund func()
 }
 
 // Run yields a record or an error for each line, in order. A line's error names its number and stops
@@ -93,19 +101,22 @@ func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) i
 			if !yield(o.record, o.err) {
 				return
 			}
+			o.refund()
 		}
 	}
 }
 
 // submit keeps enough requests open to fill the batch, and never so many that the queue refuses one.
-// A slow request holds back the printing of later ones, and not their running.
+// A slow request holds back the printing of later ones, and not their running, until their
+// results fill the budget.
 func submit(ctx context.Context, e *engine.Engine, lines []Line, options *Options, outcomes chan<- chan outcome) {
 	open := make(chan struct{}, cmp.Or(e.Info.MaxQueueSize, 4*e.Info.MaxBatchSize))
 	for _, line := range lines {
 		done := make(chan outcome, 1)
 		outcomes <- done
 		open <- struct{}{}
-		request, stream, err := start(ctx, e, line.Text, options.Defaults)
+		lineCtx, refund := withAccount(ctx)
+		request, stream, err := start(lineCtx, e, line.Text, options.Defaults)
 		go func() {
 			var result engine.Result
 			if err == nil {
@@ -113,16 +124,29 @@ func submit(ctx context.Context, e *engine.Engine, lines []Line, options *Option
 			}
 			<-open
 			if err != nil {
-				done <- outcome{err: err}
+				done <- outcome{err: err, refund: refund}
 				return
 			}
-			done <- outcome{record: NewRecord(request, result, options.Stats)}
+			done <- outcome{record: NewRecord(request, result, options.Stats), refund: refund}
 		}()
 	}
 }
 
+// withAccount gives a line an account that lasts until refund, or the end of ctx.
+func withAccount(ctx context.Context) (_ context.Context, refund func()) {
+	ctx, release := engine.WithAccount(ctx)
+	stop := context.AfterFunc(ctx, release)
+	return ctx, func() {
+		stop()
+		release()
+	}
+}
+
+// lineCopies is how often a line's text exists while it is decoded, beside the input.
+const lineCopies = 4
+
 func start(ctx context.Context, e *engine.Engine, text []byte, defaults Defaults) (engine.Request, *engine.Stream, error) {
-	if err := ctx.Err(); err != nil {
+	if err := budget.Charge(ctx, lineCopies*int64(len(text))); err != nil { // which also sees that ctx has ended
 		return engine.Request{}, nil, err
 	}
 	l, err := parseLine(text, defaults)

@@ -27,7 +27,7 @@ var ErrFull = errors.New("the memory for requests is in use")
 type TooLargeError struct{ NeedBytes, MostBytes int64 }
 
 func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("needs %s of host memory, and one request may take %s", humanize.IBytes(uint64(e.NeedBytes)), humanize.IBytes(uint64(e.MostBytes)))
+	return fmt.Sprintf("the request needs %s of host memory, and one request may take %s", humanize.IBytes(uint64(e.NeedBytes)), humanize.IBytes(uint64(e.MostBytes)))
 }
 
 // Budget is the bytes that all requests may hold together. It is safe for concurrent use, as are

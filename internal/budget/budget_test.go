@@ -46,7 +46,7 @@ func TestWhatCanNeverFitIsToldSoHoweverFullTheBudgetIs(t *testing.T) {
 	if err := Charge(ctx, 65*mib); !errors.Is(err, ErrFull) {
 		t.Errorf("the most that one request may take got %v", err)
 	}
-	if err := Charge(ctx, 70*mib); err == nil || err.Error() != "needs 80 MiB of host memory, and one request may take 75 MiB" || used(b) != 60*mib {
+	if err := Charge(ctx, 70*mib); err == nil || err.Error() != "the request needs 80 MiB of host memory, and one request may take 75 MiB" || used(b) != 60*mib {
 		t.Errorf("more got %v, with %d bytes charged", err, used(b))
 	}
 }

@@ -3,8 +3,9 @@
 package cli
 
 import (
+	"bufio"
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/serve"
 )
 
 // Main runs a command line and returns its exit status.
@@ -84,8 +86,11 @@ func printError(w io.Writer, err error) {
 }
 
 // printJSON writes value as one line.
+// printJSON writes a short line at once, and a long one, as of logits, without building it in memory.
 func printJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	line := bufio.NewWriterSize(w, 64<<10)
+	if err := serve.WriteJSON(line, value); err != nil {
+		return err
+	}
+	return cmp.Or(line.WriteByte('\n'), line.Flush())
 }

@@ -101,7 +101,7 @@ func (r *runCommand) readInput(prompt []string) (work func() error, err error) {
 	case r.input != "" && len(prompt) > 0:
 		return nil, errors.New("give a PROMPT or --input, and not both")
 	case r.input != "":
-		lines, err := readLines(r.input, stdin)
+		lines, err := readLines(r.input, stdin, r.flags.KVCache.MemoryLimit)
 		return func() error { return r.runLines(lines) }, err
 	case len(prompt) > 0:
 		return func() error { return r.runPrompt(prompt[0]) }, nil
@@ -116,16 +116,16 @@ func (r *runCommand) readInput(prompt []string) (work func() error, err error) {
 	return func() error { return r.runPrompt(piped) }, err
 }
 
-func readLines(path string, stdin io.Reader) ([]batch.Line, error) {
+func readLines(path string, stdin io.Reader, memoryLimit int64) ([]batch.Line, error) {
 	if path == "-" {
-		return batch.Read(stdin)
+		return batch.ReadWithin(stdin, memoryLimit)
 	}
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return batch.Read(file)
+	return batch.ReadWithin(file, memoryLimit)
 }
 
 func (r *runCommand) runPrompt(text string) error {

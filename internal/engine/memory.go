@@ -74,7 +74,7 @@ func borrow(ctx context.Context, field string, bytes int) (refund func(), err er
 func charge(ctx context.Context, field string, bytes int) error {
 	err := budget.Charge(ctx, int64(bytes))
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
-		return refuse(field, "cannot be held: the request %v", tooLarge)
+		return refuse(field, "cannot be held: %v", tooLarge)
 	}
 	return err
 }

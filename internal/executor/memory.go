@@ -81,7 +81,7 @@ func (e *Executor) charge(ctx context.Context, requests []Request) (int64, error
 		} else if sum.scores > sum.tokens {
 			field = "logprobs"
 		}
-		return 0, refuse(field, "cannot be held: the request %v; lower max_tokens or n, or shorten the prompt", tooLarge)
+		return 0, refuse(field, "cannot be held: %v; lower max_tokens or n, or shorten the prompt", tooLarge)
 	}
 	return bytes, err
 }

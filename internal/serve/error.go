@@ -54,7 +54,7 @@ func AsError(err error) *Error {
 		return Invalid("invalid_value", refusal.Field, "%s", refusal.Problem)
 	}
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
-		return Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the request %v", tooLarge)
+		return Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "%v", tooLarge)
 	}
 	switch {
 	case errors.Is(err, budget.ErrFull):

@@ -68,7 +68,7 @@ func (b *Batch) chargeText(ctx context.Context, tokens []int32) error {
 func charge(ctx context.Context, bytes int) error {
 	err := budget.Charge(ctx, int64(bytes))
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
-		return invalid("the request", "%v: ask for fewer or shorter rows", tooLarge)
+		return invalid("the answer", "cannot be held: %v; ask for fewer or shorter rows", tooLarge)
 	}
 	return err
 }
