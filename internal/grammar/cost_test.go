@@ -147,3 +147,10 @@ func TestWorkStopsWithItsContext(t *testing.T) {
 		checkedMask(t, s)
 	}
 }
+
+func TestTheLimitsHoldWhatTheManualSays(t *testing.T) {
+	c := newTestCompiler()
+	feed(t, start(t, c, JSON()), strings.Repeat(`{"a":[`, 500))
+	feed(t, start(t, c, JSONSchema(`{"enum":[`+lines(30_000, `"%d of %d",`)+`""]}`)), `"7 of 8"`)
+	plainMask(t, feed(t, start(t, c, JSONSchema(`{"properties":{`+lines(2000, `"%d of %d":true,`)+`"":true}}`)), `{"7 of 8":1,"`))
+}

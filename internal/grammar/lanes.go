@@ -26,18 +26,22 @@ const (
 	cpuShare = 1.0 / 16
 	// burst is how long a lane can save up its share.
 	burst = 200 * time.Millisecond
+	// slowestStep bounds the time that is charged. The rest was spent waiting for a core on a busy host.
+	slowestStep = 2 * time.Microsecond
 )
 
 // laneSteps is the longest piece of each lane.
 var laneSteps = [...]int{30_000, 300_000, math.MaxInt}
 
-// A lane gives turns by start-time fair queuing, so a guide that has used it least goes first.
+// A lane gives turns by start-time fair queuing, so a guide that has used it least goes first. One that
+// has not used it lately is ahead by a short piece, and so passes all that keep it busy.
 type lane struct {
 	pacer *pacer
 
 	mu      sync.Mutex
 	taken   bool
 	now     int // the virtual time, in steps
+	current int // the start of the turn that is under way
 	waiting []*turn
 }
 
@@ -64,7 +68,7 @@ func (c *Compiler) openLanes(modelRuns func() bool) {
 // enter waits for a turn, and reports false if ctx ends first.
 func (l *lane) enter(ctx context.Context, lastEnd *int) bool {
 	l.mu.Lock()
-	t := &turn{l.now, lastEnd, make(chan struct{})}
+	t := &turn{l.now - laneSteps[0], lastEnd, make(chan struct{})}
 	if l.waiting = append(l.waiting, t); !l.taken {
 		l.grant()
 	}
@@ -87,7 +91,9 @@ func (l *lane) enter(ctx context.Context, lastEnd *int) bool {
 func (l *lane) leave(lastEnd *int, steps int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	*lastEnd = l.now + steps
+	*lastEnd = l.current + steps
+	// A stream of newcomers must not stop the clock. At half speed, it cannot outrun the steady users either.
+	l.now += steps / (2 * (len(l.waiting) + 1))
 	l.grant()
 }
 
@@ -95,7 +101,8 @@ func (l *lane) grant() {
 	if l.taken = len(l.waiting) > 0; l.taken {
 		first := slices.MinFunc(l.waiting, func(x, y *turn) int { return cmp.Compare(x.start(), y.start()) })
 		l.waiting = slices.DeleteFunc(l.waiting, func(t *turn) bool { return t == first })
-		l.now = max(l.now, first.start())
+		l.current = first.start()
+		l.now = max(l.now, l.current)
 		close(first.granted)
 	}
 }
@@ -152,7 +159,7 @@ func (c *call) build(steps int, exhausted error, piece func(*builder)) error {
 		err = func() error {
 			a := &attempt{call: c, limit: laneSteps[i], pacer: lane.pacer, resumed: time.Now()}
 			defer func() {
-				a.pacer.charge(time.Since(a.resumed))
+				a.pacer.charge(a.worked())
 				lane.leave(&c.account[i], a.done)
 			}()
 			return a.run(run)
@@ -167,6 +174,7 @@ type attempt struct {
 	done, limit, pauseAt int    // steps
 	pacer                *pacer // or nil
 	resumed              time.Time
+	charged              time.Duration
 }
 
 func (a *attempt) run(piece func(*attempt)) error {
@@ -183,6 +191,13 @@ func (a *attempt) count(steps int) {
 	}
 }
 
+// worked returns the time to charge since the attempt last resumed.
+func (a *attempt) worked() time.Duration {
+	worked := min(time.Since(a.resumed), time.Duration(a.done)*slowestStep-a.charged)
+	a.charged += worked
+	return max(worked, 0)
+}
+
 // pause ends an attempt that cannot go on, and otherwise rests for as long as its pacer says.
 func (a *attempt) pause() {
 	if a.done > a.limit {
@@ -190,7 +205,7 @@ func (a *attempt) pause() {
 		panic(interruption{errOutgrown})
 	}
 	if a.pacer != nil {
-		if rest := a.pacer.charge(time.Since(a.resumed)); rest > 0 {
+		if rest := a.pacer.charge(a.worked()); rest > 0 {
 			select {
 			case <-time.After(rest):
 			case <-a.ctx.Done():

@@ -57,7 +57,7 @@ func besideSlowGuides(t *testing.T, modelRuns bool, f func(t *testing.T, u *user
 }
 
 func TestSlowGuidesGetAnEighthOfTheCoresWhileTheModelRuns(t *testing.T) {
-	for modelRuns, want := range map[bool][2]float64{true: {0.2, 0.26}, false: {1, 3}} {
+	for modelRuns, want := range map[bool][2]float64{true: {0.2, 0.26}, false: {1, 3.1}} {
 		besideSlowGuides(t, modelRuns, func(t *testing.T, u *user) {
 			before := u.worked.Load()
 			time.Sleep(10 * time.Second)
@@ -73,10 +73,33 @@ func TestAQuickGuideDoesNotWaitForARound(t *testing.T) {
 	besideSlowGuides(t, true, func(t *testing.T, u *user) {
 		for range 20 {
 			began := time.Now()
-			if err := u.work(ctx, 1); err != nil || time.Since(began) > 200*time.Millisecond {
+			if err := u.work(ctx, 1); err != nil || time.Since(began) > 150*time.Millisecond {
 				t.Errorf("a millisecond of work took %v: %v", time.Since(began), err)
 			}
 			time.Sleep(300 * time.Millisecond)
 		}
+	})
+}
+
+func TestNewcomersStarveNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, worked := newTestCompiler(), new(atomic.Int64)
+		flood, stop := context.WithTimeout(ctx, time.Minute)
+		var group sync.WaitGroup
+		for range 4 {
+			group.Go(func() {
+				for (&user{Compiler: c, worked: worked}).work(flood, 5) == nil {
+					runtime.Gosched()
+				}
+			})
+		}
+		regular := &user{Compiler: c, worked: worked}
+		for range 100 {
+			if err := regular.work(flood, 5); err != nil {
+				t.Fatal(err)
+			}
+		}
+		stop()
+		group.Wait()
 	})
 }
