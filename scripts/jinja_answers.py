@@ -9,6 +9,7 @@ Made with transformers 5.27.1 and jinja2 3.1.6 on Python 3.11.
 """
 
 import argparse
+import copy
 import json
 import random
 import re
@@ -17,10 +18,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from unittest import mock
 
-from jinja_generator import VARIABLES, generate
+from jinja_generator import TESTDATA, VARIABLES, generate
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal/chat/jinja/testdata"
 NOW = datetime(2026, 3, 7, 9, 5, 4, 321, tzinfo=UTC)
 # Python prints an object's address, which no test can expect.
 ADDRESS = re.compile(r"(?i)at(.|%20)0x[0-9a-f]{6}")
@@ -29,8 +29,8 @@ ADDRESS = re.compile(r"(?i)at(.|%20)0x[0-9a-f]{6}")
 def render(source: str) -> str | None:
     """Return the text, or None if the template fails."""
     try:
-        return str(_compile_jinja_template(source).render(**VARIABLES))
-    except Exception:  # noqa: BLE001 - a template can raise whatever Python can
+        return str(_compile_jinja_template(source).render(**copy.deepcopy(VARIABLES)))
+    except Exception:  # a template can raise whatever Python can
         return None
 
 
@@ -42,7 +42,7 @@ def constructs() -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=1500)
+    parser.add_argument("--count", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--output", type=Path, default=TESTDATA / "answers.json")
     args = parser.parse_args()

@@ -54,10 +54,12 @@ func (f *Format) describeTools(ctx context.Context, c chat.Conversation) (string
 	}
 	trial := c
 	trial.Tools = json.RawMessage(trialTools)
-	switch prompt, err := f.template.Render(ctx, trial); {
-	case errors.Is(err, budget.ErrFull):
+	prompt, err := f.template.Render(ctx, trial)
+	if _, tooLarge := errors.AsType[*budget.TooLargeError](err); tooLarge || errors.Is(err, budget.ErrFull) {
 		return "", err
-	case err != nil, strings.Contains(prompt, trialPurpose): // if only the trial fails, the template reads the tools
+	}
+	// If the trial fails and the real tools do not, the template reads them.
+	if ignoresTools := err == nil && !strings.Contains(prompt, trialPurpose); !ignoresTools {
 		return "", nil
 	}
 	list, err := toolList.Render(ctx, chat.Conversation{Messages: json.RawMessage(`[{}]`), Tools: c.Tools})

@@ -12,7 +12,7 @@ import (
 // must not be changed once another value holds it.
 type Dict struct {
 	keys, values []Value
-	index        map[any]int // by hashKey, once there are more than smallDict keys
+	index        map[any]int // by hashKey; nil while the keys are a few strings
 	measure
 }
 
@@ -39,7 +39,7 @@ func (d *Dict) Set(key, value Value) {
 	}
 	d.include(key)
 	d.keys, d.values = append(d.keys, key), append(d.values, value)
-	if d.Len() > smallDict {
+	if d.index != nil || d.Len() > smallDict || !is[string](key) {
 		if d.index == nil {
 			d.index = map[any]int{}
 		}
@@ -63,7 +63,7 @@ func (d *Dict) All() iter.Seq2[Value, Value] {
 func (d *Dict) find(key Value) int {
 	hash := hashKey(key)
 	if d.index == nil {
-		return slices.IndexFunc(d.keys, func(k Value) bool { return hashKey(k) == hash })
+		return slices.Index(d.keys, hash)
 	}
 	if i, ok := d.index[hash]; ok {
 		return i

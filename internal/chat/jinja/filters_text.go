@@ -144,8 +144,9 @@ func (r *run) chunks(line string, atHyphens bool) (chunks [][]rune) {
 		return at(i) == '-' && letter(i-1) && (letter(i-2) || at(i-2) == '-' && letter(i-3)) &&
 			letter(i+1) && (letter(i+2) || at(i+2) == '-' && letter(i+3))
 	}
-	for start, end := 0, 0; start < len(text); start = end {
-		if end = start + 1; atHyphens && dash(start) > 0 {
+	for start := 0; start < len(text); {
+		end := start + 1
+		if atHyphens && dash(start) > 0 {
 			end = start + dash(start)
 		} else {
 			for end < len(text) && space(end) == space(start) && (!atHyphens || dash(end) == 0 && (end-1 == start || !hyphen(end-1))) {
@@ -154,7 +155,7 @@ func (r *run) chunks(line string, atHyphens bool) (chunks [][]rune) {
 		}
 		r.step(end - start)
 		r.allocate(valueBytes)
-		chunks = append(chunks, text[start:end])
+		chunks, start = append(chunks, text[start:end]), end
 	}
 	return chunks
 }

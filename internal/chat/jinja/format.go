@@ -75,7 +75,7 @@ func percentSpec(flags, width, precision, verb string, next func() Value) spec {
 	}
 	if strings.Contains(flags, "-") {
 		s.align = "<"
-	} else if strings.Contains(flags, "0") && !strings.Contains("srac", verb) {
+	} else if strings.Contains(flags, "0") && !strings.ContainsAny(verb, "srac") {
 		s.fill, s.align = "0", "="
 	}
 	return s

@@ -1,10 +1,6 @@
 package jinja
 
-import (
-	"strings"
-
-	"github.com/ncruces/go-strftime"
-)
+import "strings"
 
 // The tables of builtins are filled by init functions, since their entries refer back to them.
 var globals = map[string]Value{}
@@ -21,12 +17,7 @@ func init() {
 			fail("%.1000s", r.toString(a.values[0]))
 			return nil
 		}),
-		"strftime_now": define("format", func(r *run, _ Value, a arguments) Value {
-			// Python's datetime.now has no time zone.
-			layout := strings.NewReplacer("%%", "%%", "%z", "", "%Z", "").Replace(asText(a.values[0]))
-			r.allocate(16 * len(layout))
-			return strftime.Format(layout, r.now)
-		}),
+		"strftime_now": define("format", formatNow),
 	} {
 		globals[name] = &function{name: name, builtin: b}
 	}

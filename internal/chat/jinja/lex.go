@@ -208,7 +208,7 @@ func (l *lexer) unescape(sequence string) string {
 	case letter >= utf8.RuneSelf: // Jinja writes such a character as an escape before it reads the escapes
 		r, _ := utf8.DecodeRuneInString(sequence[1:])
 		return escapeRune(r)
-	case !strings.Contains(`abfnrtv\xuUN`, sequence[1:2]):
+	case !strings.ContainsAny(sequence[1:2], `abfnrtv\xuUN`):
 		return sequence
 	}
 	r, _, _, err := strconv.UnquoteChar(sequence, 0)

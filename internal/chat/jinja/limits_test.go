@@ -37,6 +37,7 @@ func TestAFailureNamesItsLineAndCause(t *testing.T) {
 		"\n{{ raise_exception('roles must alternate') }}":       "line 2: roles must alternate",
 		"{% if false %}\n{% elif {}.a.b %}{% endif %}":          "line 2: the dict has no attribute or item 'a'",
 		"{% macro f() %}\n{{ 1 }}{% endmacro %}\n{{ f() + 1 }}": "line 3: the operator + does not apply to str and int",
+		"{{ strftime_now('%Q') }}":                              `does not support "%Q"`,
 		"{{ [].append(1) }}":                                    "list.append is not allowed",
 		"{{ 'a'['encode']() }}":                                 "encode is not supported",
 	} {

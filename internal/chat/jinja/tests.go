@@ -1,7 +1,5 @@
 package jinja
 
-import "slices"
-
 // tests are Jinja's, which follow the word "is".
 var tests map[string]*builtin
 
@@ -37,7 +35,7 @@ func init() {
 	for _, names := range [][]string{
 		{"==", "eq", "equalto"}, {"!=", "ne"}, {"<", "lt", "lessthan"}, {"<=", "le"}, {">", "gt", "greaterthan"}, {">=", "ge"},
 	} {
-		for name := range slices.Values(names) {
+		for _, name := range names {
 			tests[name] = define("other /", func(r *run, v Value, a arguments) Value { return r.compare(names[0], v, a.values[0]) })
 		}
 	}
