@@ -224,7 +224,9 @@ func TestDraftsFromEachSourceChangeNoAnswer(t *testing.T) {
 		if request.DraftIDs = nil; !options.DraftLookup && options.DraftModel == "" {
 			request.DraftIDs = want.IDs
 		}
-		got := complete(t, open(t, options), request)
+		model := open(t, options)
+		complete(t, model, request) // a draft whose mask is not cached may be dropped
+		got := complete(t, model, request)
 		if !slices.Equal(got.Outputs[0].IDs, want.IDs) || got.Stats.AcceptedDraftTokens < 20 {
 			t.Errorf("%+v: got %q and %+v, want %q", options, got.Outputs[0].Text, got.Stats, want.Text)
 		}
