@@ -41,9 +41,9 @@ func TestHarnessMeasuresEachKindOfCase(t *testing.T) {
 func TestHarnessBuildsAShapeWithRandomWeights(t *testing.T) {
 	l := newLab(t)
 	const test = " aloft test --output-dir=out --perf-log-formats csv --perf-log-formats yaml -k 'test_perf[shape-cpp-plugin-float16-build_only]'"
-	l.run(`cp "$LLM_MODELS_ROOT/qwen3-moe/config.json" shape.json; LLM_MODELS_ROOT=. SKIP_CLEANUP_ENGINES=1`+test, 0, "weights: random")
+	l.run(`cp "$LLM_MODELS_ROOT/qwen3-moe/config.json" shape.json; LLM_MODELS_ROOT=. SKIP_CLEANUP_ENGINES=1`+test, 0, "weights: random, in the shape of ", "shape.json")
 	l.run("LLM_MODELS_ROOT=."+test+" --workspace=w --save-workspace && ls w/shapes/* w/engines/* out/workspace/engines/* && test ! -e out/workspace/shapes", 0)
-	if weights := l.column("out/perf_script_test_results.csv", "weights"); !slices.Equal(weights, slices.Repeat([]string{"random"}, 6)) {
+	if weights := l.column("out/perf_script_test_results.csv", "weights"); len(weights) != 6 || len(slices.Compact(weights)) != 1 || !strings.HasSuffix(weights[0], "shape.json") {
 		t.Errorf("two runs of three measures have the weights %v", weights)
 	}
 	l.run("cd out; ls perf_script_test_results.yaml results.xml report.html session_properties.csv session_data.yml gpu_monitoring.csv", 0)
@@ -89,6 +89,28 @@ func TestHarnessGate(t *testing.T) {
 	l.run(test+"--binary noisy --against old --max-rounds 6", 2, "so far, inference_time is", "too noisy to decide", "or --threshold")
 	l.run(test+"--binary noisy --baseline base.csv --max-rounds 4 --threshold 50%", 2, "--threshold counts only with", "its threshold in base.csv")
 	l.run(test+"--binary noisy --baseline base.csv --update-baseline", 0, "a smaller regression will pass")
+}
+
+func TestHarnessJoinsNoBaselineOfAnotherShape(t *testing.T) {
+	l := newLab(t)
+	l.write("steady", steadyBuild(1))
+	as := func(model string) string {
+		return `cp "$LLM_MODELS_ROOT/` + model + `/config.json" big.json; LLM_MODELS_ROOT=. aloft test --binary steady --max-rounds 4 ` +
+			"'" + strings.Replace(quickCase, "llama", "big", 1) + "' --baseline "
+	}
+	l.run(as("llama")+"base.csv --update-baseline; cp "+results+" results.csv", 0)
+	for _, file := range []string{"base.csv", "results.csv"} {
+		l.run(as("llama")+file, 0)
+		l.run(as("llama-tied")+file, 2, "has no row for big-bench", "width:48", `only in "llama layers:2 width:32 heads:4/2x16 mlp:64 vocab:320`)
+	}
+
+	// The first release's files have no shape. They join any, and its results take further rows.
+	l.run(`sed 's/,[^,]*\r$/\r/' base.csv > first.csv; sed 's/,[^,]*\r$/\r/' results.csv > `+results+"; ! grep layers: first.csv "+results, 0)
+	l.run(as("llama-tied")+"first.csv", 0)
+	l.run("cp "+results+" appended.csv; "+as("llama-tied")+"appended.csv", 0)
+
+	l.run(as("llama-tied")+"base.csv --update-baseline", 0)
+	l.run(as("llama-tied")+"base.csv && "+as("llama")+"base.csv", 0)
 }
 
 func TestHarnessShardsShareABaseline(t *testing.T) {

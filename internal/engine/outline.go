@@ -67,6 +67,9 @@ func OutlineOf(config []byte, o Options) (*Outline, error) {
 	return &Outline{s}, cmp.Or(s.fitContext(&o), s.settleQuantization(&o))
 }
 
+// Summary is that of model.Config.
+func (m *Outline) Summary() string { return m.source.architecture.Summary() }
+
 // CheckLayout says why the model cannot be divided in that way, if it cannot.
 func (m *Outline) CheckLayout(l world.Layout) error { return m.source.architecture.CheckLayout(l) }
 

@@ -73,7 +73,7 @@ func (r *run) measure(ctx context.Context, p *perf.Case, c *report.Case) (stages
 		rows, err := r.Gate.Repeat(p.Name, func() ([]perf.Value, error) { return perf.MeasureAt(ctx, r.Remote, p.Name) }, nil)
 		return [][]*gate.Row{nil, rows}, err
 	}
-	c.Weights = p.Weights()
+	c.Weights, r.Gate.Shape = p.Weights(), p.Shape()
 	own, built, err := p.Build(ctx, child.Aloft{Path: r.Binary, Log: &r.log}, &r.space, "candidate")
 	if err != nil {
 		return nil, err
@@ -115,7 +115,11 @@ func (r *run) judge(name perf.Name, stages [][]*gate.Row, c *report.Case) error 
 	}
 	for _, rows := range stages {
 		if !slices.ContainsFunc(rows, func(row *gate.Row) bool { return row.Base > 0 }) {
-			missing = errors.Join(missing, fmt.Errorf("%s has no row for %s: --update-baseline adds it", r.BaselineFile, rows[0].Run))
+			wanted := rows[0].Run.String()
+			if other := rows[0].OtherShape; other != "" {
+				wanted += fmt.Sprintf(" in the shape %q, only in %q", rows[0].Shape, other)
+			}
+			missing = errors.Join(missing, fmt.Errorf("%s has no row for %s: --update-baseline adds it", r.BaselineFile, wanted))
 		} else if lead := gate.Lead(rows); lead != nil && lead.Verdict == gate.Undecided {
 			threshold := "--threshold"
 			if r.Against == "" {

@@ -61,6 +61,17 @@ func (c *Config) Shape() Shape {
 	return Shape{len(c.layers), c.heads, c.kvHeads, c.headDim, c.width, c.mlpWidth}
 }
 
+// Summary names the family and the sizes that decide a model's speed. Baselines of aloft test store it, so
+// its form must not change.
+func (c *Config) Summary() string {
+	text := fmt.Sprintf("%s layers:%d width:%d heads:%d/%dx%d mlp:%d vocab:%d",
+		c.Family, len(c.layers), c.width, c.heads, c.kvHeads, c.headDim, c.mlpWidth, c.Vocab)
+	if m := c.mixture; m.experts > 0 {
+		text += fmt.Sprintf(" experts:%d/%dx%d", m.chosen, m.experts, m.width)
+	}
+	return text
+}
+
 // layerConfig is what may differ between layers.
 type layerConfig struct {
 	window     int      // 0 for full attention

@@ -17,8 +17,8 @@ import (
 	"github.com/aloft/aloft/internal/harness/sheet"
 )
 
-// baselineColumns are those of the original's base_perf.csv.
-var baselineColumns = []string{"network_name", "perf_case_name", "test_name", "threshold", "absolute_threshold", "metric_type", "perf_metric", "device_subtype"}
+// baselineColumns are those of the original's base_perf.csv, and then ours.
+var baselineColumns = []string{"network_name", "perf_case_name", "test_name", "threshold", "absolute_threshold", "metric_type", "perf_metric", "device_subtype", "shape"}
 
 // otherNames has what later versions of the original call our measures.
 var otherNames = map[string]string{"total_output_throughput": "token_throughput", "inter_token_time": "output_token_time"}
@@ -41,6 +41,7 @@ type Machine struct{ Prefix, Hardware string }
 type storedRow struct {
 	Machine
 	index                        int
+	shape                        string // empty in the original's files, and in those of earlier releases
 	amount, threshold, allowance float64
 }
 
@@ -86,7 +87,7 @@ func (b *Baseline) read(cells []string) error {
 	if match == nil {
 		return fmt.Errorf("perf_case_name or test_name must be like test_perf_metric_inference_time[...], and is %.80q", id)
 	}
-	row := storedRow{Machine: Machine{match[1], cell("device_subtype")}, index: len(b.rows) - 1}
+	row := storedRow{Machine: Machine{match[1], cell("device_subtype")}, index: len(b.rows) - 1, shape: cell("shape")}
 	for _, number := range []struct {
 		column string
 		field  *float64
@@ -132,10 +133,12 @@ func (b *Baseline) kinship(row storedRow) (rank int) {
 	return rank
 }
 
-// find returns the last of the nearest rows.
+// find returns the last of the nearest rows, among those that are not known to be of another shape.
 func (b *Baseline) find(r *Row) (best storedRow, found bool) {
 	for _, row := range b.stored[r.Name()] {
-		if !found || b.kinship(row) >= b.kinship(best) {
+		if row.shape != "" && r.Shape != "" && row.shape != r.Shape {
+			r.OtherShape = row.shape
+		} else if !found || b.kinship(row) >= b.kinship(best) {
 			best, found = row, true
 		}
 	}
@@ -148,7 +151,7 @@ func (b *Baseline) apply(r *Row) {
 	}
 }
 
-// Cells returns the row by the original's columns, which baselines and results share.
+// Cells returns the row by the columns that baselines and results share.
 func (r *Row) Cells(m Machine) map[string]string {
 	threshold, id := r.Threshold, r.Run.File()+r.Name()
 	if r.HigherIsBetter {
@@ -160,7 +163,7 @@ func (r *Row) Cells(m Machine) map[string]string {
 	return map[string]string{
 		"network_name": r.Run.String(), "perf_case_name": id, "turtle_case_name": id, "test_name": r.Name(), "network_hash": r.Name(),
 		"threshold": sheet.Number(threshold), "absolute_threshold": sheet.Number(r.Allowance),
-		"metric_type": strings.ToUpper(r.Measure.Name), "perf_metric": sheet.Number(r.Amount()), "device_subtype": m.Hardware,
+		"metric_type": strings.ToUpper(r.Measure.Name), "perf_metric": sheet.Number(r.Amount()), "device_subtype": m.Hardware, "shape": r.Shape,
 	}
 }
 

@@ -30,6 +30,8 @@ type Gate struct {
 	// Baseline, unless nil, is compared with or, under Update, is what the spread is measured for.
 	Baseline *Baseline
 	Update   bool
+	// Shape is that of the model which is being measured, or empty if it is not known.
+	Shape string
 	// Unsettled, unless nil, is told the first compared row after each look that calls for more rounds.
 	Unsettled func(lead *Row)
 }
@@ -39,7 +41,7 @@ type Source func() ([]perf.Value, error)
 
 // Once judges what is measured only once, such as a build. reference may be nil.
 func (g *Gate) Once(run perf.Name, candidate, reference []perf.Value) []*Row {
-	t := table{run: run, threshold: DefaultThreshold}
+	t := table{run: run, shape: g.Shape, threshold: DefaultThreshold}
 	t.add(candidate, reference)
 	judge(g.compared(t.rows), 0)
 	return t.rows
@@ -48,7 +50,7 @@ func (g *Gate) Once(run perf.Name, candidate, reference []perf.Value) []*Row {
 // Repeat measures until the run's first compared row is decided and no other looks bad, or any has
 // regressed. reference may be nil. With an error, it returns the rounds that came before.
 func (g *Gate) Repeat(run perf.Name, candidate, reference Source) ([]*Row, error) {
-	t, looks := table{run: run, threshold: DefaultThreshold}, g.looks()
+	t, looks := table{run: run, shape: g.Shape, threshold: DefaultThreshold}, g.looks()
 	if reference != nil {
 		t.threshold = g.Threshold
 	}
@@ -129,6 +131,7 @@ func (g *Gate) setThresholds(rows []*Row) {
 // table gathers the rounds of one run.
 type table struct {
 	run       perf.Name
+	shape     string
 	threshold float64
 	rows      []*Row
 }
@@ -153,7 +156,7 @@ func (t *table) add(candidate, reference []perf.Value) {
 	for _, v := range candidate {
 		i := slices.IndexFunc(t.rows, func(r *Row) bool { return r.Measure == v.Measure })
 		if i < 0 {
-			i, t.rows = len(t.rows), append(t.rows, &Row{Measure: v.Measure, Run: t.run, Command: v.Command, Threshold: t.threshold, Allowance: v.Slack})
+			i, t.rows = len(t.rows), append(t.rows, &Row{Measure: v.Measure, Run: t.run, Shape: t.shape, Command: v.Command, Threshold: t.threshold, Allowance: v.Slack})
 		}
 		r := t.rows[i]
 		j := slices.IndexFunc(reference, func(other perf.Value) bool { return other.Measure == v.Measure })

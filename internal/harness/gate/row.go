@@ -23,6 +23,8 @@ type Row struct {
 	*perf.Measure
 	Run     perf.Name
 	Command string
+	// Shape is Gate.Shape. OtherShape is that of a stored row which has the same name and does not join.
+	Shape, OtherShape string
 	// Samples has an amount for each round.
 	Samples []float64
 	// A change counts once it passes Threshold times the new amount, plus Allowance.

@@ -138,7 +138,15 @@ func (n Name) length() Length {
 func (n Name) batch() int { return append(slices.Clone(n.Batches), n.MaxBatch)[0] }
 
 // Weights says where they come from.
-func (c *Case) Weights() string { return cmp.Or(c.model.dir, "random") }
+func (c *Case) Weights() string {
+	if c.model.file != "" {
+		return "random, in the shape of " + c.model.file
+	}
+	return cmp.Or(c.model.dir, "random")
+}
+
+// Shape has the model's family and sizes, which its name does not settle.
+func (c *Case) Shape() string { return c.outline.Summary() }
 
 // Room is what a machine offers.
 type Room struct {

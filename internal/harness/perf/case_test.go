@@ -135,10 +135,14 @@ func TestWeightsComeFromTheModelsRoot(t *testing.T) {
 	t.Setenv("LLM_MODELS_ROOT", root)
 	tiny := os.DirFS("../../../testdata/models/gpt2")
 	if err := errors.Join(os.CopyFS(filepath.Join(root, "gpt2-medium"), tiny), os.CopyFS(filepath.Join(root, "own"), tiny),
+		os.CopyFS(filepath.Join(root, "pickled"), os.DirFS("../../../testdata/saved/llama-tied")),
 		os.Link(filepath.Join(root, "own", "config.json"), filepath.Join(root, "shape.json")), os.Mkdir(filepath.Join(root, "llama_7b"), 0o700)); err != nil {
 		t.Fatal(err)
 	}
-	for model, want := range map[string]string{"gpt_350m": root + "/gpt2-medium", "own": root + "/own", "shape": "random", "llama_7b": "random"} {
+	for model, want := range map[string]string{
+		"gpt_350m": root + "/gpt2-medium", "own": root + "/own", "pickled": root + "/pickled",
+		"shape": "random, in the shape of " + root + "/shape.json", "llama_7b": "random",
+	} {
 		if c, err := NewCase(mustParse(t, model+"-bench-float16-input_output_len:8,8")); err != nil || c.Weights() != want {
 			t.Errorf("%s: %v, or its weights are not %s", model, err, want)
 		}

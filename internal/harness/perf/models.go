@@ -55,6 +55,8 @@ type model struct {
 	// dir is a checkpoint. Without one, config is a shape for random weights.
 	dir    string
 	config []byte
+	// file is where config was read from, and is empty for a shape of models.yml.
+	file string
 	// quantization is the quant label that makes random weights like the named ones.
 	quantization string
 }
@@ -78,13 +80,16 @@ func findModel(name string) (model, error) {
 		}
 		if path := filepath.Join(root, name+".json"); input.Exists(path) {
 			config, err := input.Read(path)
-			return model{config: []byte(config.Text)}, err
+			return model{config: []byte(config.Text), file: path}, err
 		}
 	}
 	return findShape(strings.ToLower(name))
 }
 
-func isWeights(file os.DirEntry) bool { return filepath.Ext(file.Name()) == ".safetensors" }
+func isWeights(file os.DirEntry) bool {
+	isPickle, _ := filepath.Match("pytorch_model*.bin", file.Name())
+	return isPickle || filepath.Ext(file.Name()) == ".safetensors"
+}
 
 func findShape(name string) (model, error) {
 	base, quantization := baseName(name)

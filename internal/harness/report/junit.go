@@ -48,6 +48,9 @@ func (w *Writer) junit() ([]byte, error) {
 		case Skipped, Excused:
 			j.Skipped = note
 		}
+		if c.Weights != "" {
+			j.Output += "\nweights: " + c.Weights
+		}
 		for _, r := range c.Rows {
 			j.Output += "\n" + r.Run.String() + ": " + r.String()
 		}

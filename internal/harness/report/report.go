@@ -55,7 +55,7 @@ type Case struct {
 	// Start is zero for a test that was not run.
 	Start, End time.Time `json:"-"`
 
-	// The rest belongs to perf cases. Weights is "random" or a folder.
+	// The rest belongs to perf cases. Weights is a folder, or says that they are random and of which shape.
 	Weights string           `json:"weights,omitempty"`
 	Warning string           `json:"warning,omitempty"`
 	State   State            `json:"-"`

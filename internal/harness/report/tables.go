@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/goccy/go-yaml"
+	"github.com/google/renameio/v2"
 
 	"github.com/aloft/aloft/gpu"
 	"github.com/aloft/aloft/internal/harness/gate"
@@ -27,7 +28,7 @@ const resultsName, resultsAlias = "perf_scripts_test_results", "perf_script_test
 var (
 	descriptionColumns = strings.Fields("network_name network_hash sm_clk mem_clk gpu_idx device_subtype hostname")
 	resultColumns      = strings.Fields(`perf_case_name test_name original_test_name perf_metric total_time__sec start_timestamp end_timestamp
-		state command threshold absolute_threshold metric_type turtle_case_name raw_result unit weights base_metric verdict`)
+		state command threshold absolute_threshold metric_type turtle_case_name raw_result unit weights base_metric verdict shape`)
 	sampleColumns = strings.Fields(`gpu_id timestamp gpu_clock__MHz memory_clock__MHz graphics_clock__MHz gpu_utilization__pct
 		memory_utilization__pct encoder_utilization__pct decoder_utilization__pct gpu_temperature__C memory_temperature__C fan_speed__pct
 		perf_state power_draw__W process_num memory_used__MiB`)
@@ -98,6 +99,9 @@ func (w *Writer) appendSamples(c Case) error {
 func (w *Writer) appendCSV(name string, columns []string, rows []map[string]string) error {
 	table := [][]string{columns}
 	if info, err := os.Stat(filepath.Join(w.Dir, name)); err == nil && info.Size() > 0 {
+		if err := widenHeader(filepath.Join(w.Dir, name), columns); err != nil {
+			return err
+		}
 		table = nil
 	}
 	for _, row := range rows {
@@ -109,6 +113,19 @@ func (w *Writer) appendCSV(name string, columns []string, rows []map[string]stri
 	}
 	var text bytes.Buffer
 	return errors.Join(sheet.Write(&text, table...), w.append(name, text.Bytes()))
+}
+
+// widenHeader adds the last columns to a file that was started before they existed.
+func widenHeader(path string, columns []string) error {
+	text, err := os.ReadFile(filepath.Clean(path))
+	if err != nil {
+		return err
+	}
+	header, rows, _ := strings.Cut(string(text), "\r\n")
+	if whole := strings.Join(columns, ","); strings.HasPrefix(whole, header+",") {
+		return renameio.WriteFile(path, []byte(whole+"\r\n"+rows), 0o666)
+	}
+	return nil
 }
 
 // append makes one write, so that a kill leaves no half of a case.
