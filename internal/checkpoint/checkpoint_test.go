@@ -112,6 +112,7 @@ func TestOpenRefuses(t *testing.T) {
 		"expected a JSON object":              {configFile: "[]"},
 		"eos_token_id cannot be":              {configFile: `{"eos_token_id": "</s>"}`},
 		"top_k cannot be a JSON string":       {generationFile: `{"top_k": "5"}`},
+		"top_p cannot be NaN":                 {generationFile: `{"top_p": NaN}`},
 		"has no weights":                      {indexFile: ""},
 		"names no shard":                      {indexFile: `{}`},
 		"outside the folder":                  {indexFile: `{"weight_map": {"w": "../model.safetensors"}}`},

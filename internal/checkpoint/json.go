@@ -51,6 +51,9 @@ func DecodeJSON(text []byte, v any) error {
 		if mismatch.Field == "" {
 			return fmt.Errorf("expected a JSON object, not a JSON %s", mismatch.Value)
 		}
+		if before := text[:min(int(mismatch.Offset), len(text))]; bytes.HasSuffix(before, []byte(`"NaN"`)) || bytes.HasSuffix(before, []byte(`Infinity"`)) {
+			return fmt.Errorf("%s cannot be NaN or infinite", mismatch.Field)
+		}
 		return fmt.Errorf("%s cannot be a JSON %s", mismatch.Field, mismatch.Value)
 	}
 	return err

@@ -13,7 +13,7 @@ import (
 // A pickle is a program for Python's stack machine. unpickle follows it only as far as building inert
 // data: where Python would import a name or call it, the result merely says so.
 
-// Limits on a pickle. A state dict takes about 30 opcodes and 150 bytes for each tensor.
+// Limits on a pickle. A state dict takes about 32 opcodes and 130 bytes for each tensor.
 const (
 	maxPickleBytes   = 32 << 20
 	maxPickleOpcodes = 1 << 21

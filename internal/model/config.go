@@ -129,10 +129,11 @@ func Parse(configJSON []byte) (*Config, error) {
 	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
 	if f, ok := families[c.Family]; ok {
 		c.readTask(s)
-		s.merge(s.object("text_config")) // a model that also sees images runs as its text model
+		c.tied = get[bool](s, "tie_word_embeddings") // which text_config does not overrule
+		s.merge(s.object("text_config"))             // a model that also sees images runs as its text model
 		s.setDefaults(f.defaults)
 		c.Vocab = s.size("vocab_size", maxVocab)
-		c.tied = get[bool](s, "tie_word_embeddings")
+		c.tied = c.tied || get[bool](s, "tie_word_embeddings")
 		f.read(c, s)
 		if window, _ := strconv.Atoi(s.show("sliding_window")); window >= c.LongestSeqLen() {
 			s.disregard("sliding_window") // which hides nothing

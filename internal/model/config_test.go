@@ -49,6 +49,7 @@ func TestParse(t *testing.T) {
 		{"gemma2", `{"dtype": "float16"}`, 64, 48, op.BF16},
 		{"gemma3-vision", `{"dtype": null, "torch_dtype": "half"}`, 64, 48, op.BF16},
 		{"gemma3", `{"dtype": "float64"}`, 64, 48, op.F32},
+		{"gemma3", `{"sliding_window_pattern": null}`, 64, 48, op.BF16},
 		{"llama", `{"sliding_window": 4096}`, 4096, 320, op.BF16},
 		{"gpt2", `{"dtype": null}`, 256, 320, op.F32},
 		{"llama", `{"dtype": null, "torch_dtype": "float16", "max_position_embeddings": 1e3}`, 1000, 320, op.F16},

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"math"
 	"reflect"
 
@@ -64,9 +65,9 @@ var gemma2 = family{
 var gemma3 = family{
 	architectures: "Gemma3ForCausalLM Gemma3ForConditionalGeneration",
 	defaults: `{` + gemma2Defaults + `, "vocab_size": 262208, "max_position_embeddings": 131072, "rope_theta": 1e6,
-		"rope_local_base_freq": 1e4, "sliding_window_pattern": 6}`,
+		"rope_local_base_freq": 1e4}`,
 	read: func(c *Config, s *settings) {
-		c.readGemma2(s, s.size("sliding_window_pattern", maxLayers))
+		c.readGemma2(s, cmp.Or(s.count("sliding_window_pattern", maxLayers), 6))
 		c.layout.qNorm, c.layout.kNorm = "self_attn.q_norm", "self_attn.k_norm"
 
 		byLayerType := s.object("rope_parameters")

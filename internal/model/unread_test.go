@@ -123,6 +123,18 @@ func TestACheckpointOfAnotherModelIsRefusedOnEveryRank(t *testing.T) {
 	}
 }
 
+func TestAModelThatSeesImagesIsTiedByItsOwnConfig(t *testing.T) {
+	files := open(t, filepath.Join(modelsDir, "gemma3-vision"))
+	var config struct {
+		Text map[string]any `json:"text_config"`
+	}
+	check(t, json.Unmarshal(files.Config, &config))
+	config.Text["tie_word_embeddings"] = false
+	if !must(model.Tied(must(model.Parse(edited(t, "gemma3-vision", string(must(json.Marshal(config))(t)))))(t), files))(t) {
+		t.Error("it is not tied")
+	}
+}
+
 func TestOtherNamesOfAnArchitecture(t *testing.T) {
 	for _, list := range []string{`null`, `[]`, `["LLaMAForCausalLM"]`, `["FSDPLlamaForCausalLM"]`, `["MistralForCausalLM"]`} {
 		record(t, filepath.Join(modelsDir, "llama"), edited(t, "llama", `{"architectures": `+list+`}`), model.Options{})
