@@ -45,7 +45,13 @@ joined = [(c.message.role, c.message.content, c.finish_reason) for c in snapshot
 choices = client.chat.completions.create(**sampled).choices
 assert joined == [("assistant", c.message.content, c.finish_reason) for c in choices]
 
-text: dict[str, Any] = {"model": model, "prompt": "we sail", "max_tokens": 9, "seed": 1, "extra_body": {"ignore_eos": True}}
+text: dict[str, Any] = {
+    "model": model,
+    "prompt": "we sail",
+    "max_tokens": 9,
+    "seed": 1,
+    "extra_body": {"ignore_eos": True},
+}
 whole = typed(client.completions.create(**text, logprobs=1))
 assert (whole.choices[0].finish_reason, len(whole.choices[0].logprobs.tokens)) == ("length", 9)
 chunks = list(client.completions.create(**text, stream=True, stream_options={"include_usage": True}))
