@@ -108,6 +108,9 @@ type Stats struct {
 	PeakBytes int64 // of device memory
 	// Busy is how long the device has spent on the steps waited for.
 	Busy time.Duration
+	// MoELayers counts the runs of an MoE layer on at least one token, in the steps waited for.
+	// ExpertsRead sums the distinct experts that each of those runs routed a token to.
+	MoELayers, ExpertsRead int64
 	// Ops is empty without Config.Profile.
 	Ops []OpStats
 }

@@ -219,12 +219,13 @@ func (r *runner) Wait() (*op.Result, error) {
 	return &r.result, nil
 }
 
-// Stats covers the ranks of this process: the sum of their memory, the longest of their busy times,
-// and the ops of the sampler or, if that is elsewhere, of rank 0.
+// Stats covers the ranks of this process: the sums of their memory and MoE counts, the longest of
+// their busy times, and the ops of the sampler or, if that is elsewhere, of rank 0.
 func (r *runner) Stats() (all op.Stats) {
 	for rank, runner := range r.runners {
 		stats := runner.Stats()
 		all.PeakBytes, all.Busy = all.PeakBytes+stats.PeakBytes, max(all.Busy, stats.Busy)
+		all.MoELayers, all.ExpertsRead = all.MoELayers+stats.MoELayers, all.ExpertsRead+stats.ExpertsRead
 		if rank == 0 || rank == r.world.Sampler() && len(stats.Ops) > 0 {
 			all.Ops = stats.Ops
 		}

@@ -32,6 +32,9 @@ type routing struct {
 
 type routingShape struct{ experts, chosen, width, hidden int }
 
+// expertUse counts runs of MoE layers, and sums the distinct experts that each run read.
+type expertUse struct{ layers, experts int64 }
+
 // route is a token's way through one expert.
 type route struct {
 	expert, row int
@@ -76,6 +79,7 @@ func (e *moe) run() {
 	share := atLeast(claimNumbers / (e.Chosen * e.in.width))
 	pool.run(e.chooseTask, tokens, share)
 	e.sort(e.routes[:tokens*e.Chosen])
+	e.countExperts(tokens)
 	pool.run(e.gatherTask, tokens, share)
 	e.up.run(&e.hidden, &e.routed, e.starts)
 	e.down.run(&e.routed, &e.hidden, e.starts)
@@ -136,6 +140,19 @@ func (e *moe) sort(routes []route) {
 	}
 	for i, r := range routes {
 		routes[i].row += e.starts[r.expert]
+	}
+}
+
+func (e *moe) countExperts(tokens int) {
+	if tokens == 0 {
+		return
+	}
+	use := &e.m.expertUse
+	use.layers++
+	for expert := range e.Experts {
+		if e.starts[expert+1] > e.starts[expert] {
+			use.experts++
+		}
 	}
 }
 

@@ -69,6 +69,29 @@ func TestAProfileCountsOnlyTheChosenExperts(t *testing.T) {
 	}
 }
 
+func TestStatsSumTheDistinctExpertsOfEachStep(t *testing.T) {
+	program, moe, config := mixtureProgram(op.Unquantized)
+	r, s := compile(t, newBackend(t, Options{}), program, config), startStep(config, op.Report{})
+	topK, all := int64(moe.Chosen), int64(len(moe.Experts))
+	for _, c := range []struct {
+		row             op.Row
+		layers, experts int64
+	}{
+		{op.Row{Count: 1, Scored: 1}, 1, topK},
+		{op.Row{Count: 5}, 1, topK}, // the layer runs only on scored tokens, and there are none
+		{op.Row{Count: 40, Scored: 40}, 2, topK + all},
+	} {
+		s.Rows = append(s.Rows, c.row)
+		if _, err := step(r, s); err != nil {
+			t.Fatal(err)
+		}
+		if got := r.Stats(); got.MoELayers != c.layers || got.ExpertsRead != c.experts {
+			t.Errorf("after %+v: %d experts in %d layers, want %d in %d", c.row, got.ExpertsRead, got.MoELayers, c.experts, c.layers)
+		}
+		s.Reset()
+	}
+}
+
 func TestExpertsAllocateNothing(t *testing.T) {
 	program, _, config := mixtureProgram(op.FormatInt4)
 	r, s := compile(t, newBackend(t, Options{Threads: 2}), program, config), startStep(config, op.Report{})

@@ -30,6 +30,7 @@ type machine struct {
 	adapters    adapters
 	pass        pass
 	masks       stepMasks
+	expertUse   expertUse // of the step that is running
 	courier     op.Courier
 	linkErr     error // of the first collective that failed
 	// operand is the input of the product that is running, in its kernels' form.

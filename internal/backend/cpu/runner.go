@@ -24,10 +24,11 @@ type runner struct {
 
 // flight is a step from its Submit to its Wait.
 type flight struct {
-	step   *op.Step
-	result op.Result
-	err    error
-	busy   time.Duration
+	step      *op.Step
+	result    op.Result
+	err       error
+	busy      time.Duration
+	expertUse expertUse
 }
 
 func newRunner(m *machine) *runner {
@@ -42,6 +43,7 @@ func newRunner(m *machine) *runner {
 			}
 			r.masks.await() // even unused, lest a later step take them for its own
 			f.err, f.busy = err, time.Since(start)
+			f.expertUse, r.expertUse = r.expertUse, expertUse{}
 			r.done <- f
 			// The workers may hold every processor, and the waiter must not wait for the next step too.
 			runtime.Gosched()
@@ -78,6 +80,8 @@ func (r *runner) Wait() (*op.Result, error) {
 	r.statsLock.Lock()
 	defer r.statsLock.Unlock()
 	r.stats.Busy += f.busy
+	r.stats.MoELayers += f.expertUse.layers
+	r.stats.ExpertsRead += f.expertUse.experts
 	return &f.result, nil
 }
 
