@@ -1,14 +1,11 @@
 package bench
 
-import (
-	"fmt"
-	"math/rand/v2"
-)
+import "fmt"
 
 // These bound a case, whose requests are all made before its clock starts.
 const maxCaseTokens, maxRequests = 1 << 30, 10_000_000
 
-// Case is a load of requests with exact lengths.
+// Case is a load of requests. InputLen and OutputLen are means, which the Mix may spread.
 type Case struct {
 	InputLen  int `json:"input_len"`
 	OutputLen int `json:"output_len"`
@@ -17,12 +14,21 @@ type Case struct {
 	Concurrency int `json:"concurrency"`
 	// Rate makes requests arrive at random, this many a second on average. 0 holds none back.
 	Rate float64 `json:"rate,omitempty"`
+	Mix
+	// Limits say which requests count towards goodput.
+	Limits Limits `json:"-"`
 	// Dataset replaces the random prompts and their lengths.
 	Dataset *Dataset `json:"dataset,omitempty"`
 }
 
 func (c Case) String() string {
 	load := fmt.Sprintf("%d/%d", c.InputLen, c.OutputLen)
+	if c.RangeRatio > 0 {
+		load += fmt.Sprintf(" ±%.3g%%", 100*c.RangeRatio)
+	}
+	if c.PrefixLen > 0 {
+		load += fmt.Sprintf(" after a shared prefix of %d", c.PrefixLen)
+	}
 	if c.Dataset != nil {
 		load = c.Dataset.Name
 	}
@@ -41,7 +47,7 @@ func (c Case) open() int {
 }
 
 // Cases joins lists of equal length into cases. A list of one value serves them all.
-func Cases(inputLens, outputLens, requests, concurrencies []int) ([]Case, error) {
+func Cases(inputLens, outputLens, requests, concurrencies []int, mix Mix) ([]Case, error) {
 	cases := make([]Case, max(len(inputLens), len(outputLens), len(requests), len(concurrencies)))
 	for _, list := range []struct {
 		flag        string
@@ -65,34 +71,5 @@ func Cases(inputLens, outputLens, requests, concurrencies []int) ([]Case, error)
 			*list.field(&cases[i]) = value
 		}
 	}
-	for _, c := range cases {
-		if c.Requests*c.InputLen > maxCaseTokens {
-			return nil, fmt.Errorf("%d requests of %d tokens pass the limit of %d in a case", c.Requests, c.InputLen, maxCaseTokens)
-		}
-	}
-	return cases, nil
-}
-
-// Task is one request of a case.
-type Task struct {
-	// The prompt is IDs, or Text if there are none.
-	IDs       []int32
-	Text      string
-	OutputLen int
-}
-
-// tasks returns a case's requests: its dataset's, or random prompts that the seed fixes.
-func (c Case) tasks(vocab int, seed uint64) []Task {
-	if c.Dataset != nil {
-		return c.Dataset.Tasks[:c.Requests]
-	}
-	random := rand.New(rand.NewPCG(seed, 0))
-	tasks := make([]Task, c.Requests)
-	for i := range tasks {
-		tasks[i] = Task{IDs: make([]int32, c.InputLen), OutputLen: c.OutputLen}
-		for j := range tasks[i].IDs {
-			tasks[i].IDs[j] = random.Int32N(int32(vocab))
-		}
-	}
-	return tasks
+	return cases, mix.apply(cases)
 }

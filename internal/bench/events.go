@@ -19,6 +19,7 @@ const (
 // chunk is what a measurement needs of a streamed completion's event.
 type chunk struct {
 	Choices []struct {
+		Index        int    `json:"index"`
 		Text         string `json:"text"`
 		FinishReason string `json:"finish_reason"`
 	} `json:"choices"`
@@ -37,7 +38,7 @@ type chunk struct {
 func (s *Sample) read(events io.Reader, start time.Time) error {
 	lines := bufio.NewScanner(events)
 	lines.Buffer(nil, maxEventBytes)
-	running, counted := max(s.Sequences, 1), false
+	running, counted, timer := max(s.Sequences, 1), false, newGapTimer()
 	for lines.Scan() {
 		data, isData := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
 		if data = bytes.TrimSpace(data); !isData || len(data) == 0 || string(data) == "[DONE]" {
@@ -53,6 +54,7 @@ func (s *Sample) read(events io.Reader, start time.Time) error {
 				if s.Last = time.Since(start); s.First == 0 {
 					s.First = s.Last
 				}
+				timer.output(choice.Index, s.Last)
 			}
 			if choice.FinishReason != "" {
 				running--
@@ -62,6 +64,7 @@ func (s *Sample) read(events io.Reader, start time.Time) error {
 			s.InputTokens, s.CachedTokens, s.OutputTokens, counted = c.Usage.Prompt, c.Usage.Details.Cached, c.Usage.Completion, true
 		}
 	}
+	s.Gaps = timer.gaps
 	switch {
 	case lines.Err() != nil:
 		return lines.Err()

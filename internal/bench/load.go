@@ -2,7 +2,6 @@ package bench
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"sync"
 	"time"
 )
@@ -28,15 +27,5 @@ func drive(c Case, send sender) (Measures, error) {
 		})
 	}
 	waiting.Wait()
-	return Measure(samples, time.Since(start)), cmp.Or(errs...)
-}
-
-// arrivals returns when each request is due, which is the same in every run: at the start, or as a
-// Poisson process at the case's rate.
-func (c Case) arrivals() []time.Duration {
-	due, random := make([]time.Duration, c.Requests), rand.New(rand.NewPCG(0, 0))
-	for i := 1; i < len(due) && c.Rate > 0; i++ {
-		due[i] = due[i-1] + time.Duration(random.ExpFloat64()/c.Rate*float64(time.Second))
-	}
-	return due
+	return Measure(samples, time.Since(start), c.Limits), cmp.Or(errs...)
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestCases(t *testing.T) {
-	got, err := Cases([]int{128, 2048}, []int{64}, []int{10, 20}, []int{0})
+	got, err := Cases([]int{128, 2048}, []int{64}, []int{10, 20}, []int{0}, Mix{})
 	if want := []Case{{InputLen: 128, OutputLen: 64, Requests: 10}, {InputLen: 2048, OutputLen: 64, Requests: 20}}; err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
@@ -26,7 +26,7 @@ func TestCases(t *testing.T) {
 		"--concurrency is -1":                         {one, one, one, {-1}},
 		"pass the limit":                              {{1 << 20}, one, {1 << 20}, one},
 	} {
-		if _, err := Cases(lists[0], lists[1], lists[2], lists[3]); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Cases(lists[0], lists[1], lists[2], lists[3], Mix{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

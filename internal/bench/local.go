@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"strconv"
 	"time"
 
 	"github.com/aloft/aloft/internal/engine"
@@ -13,7 +15,7 @@ import (
 // processStart is as near to the start of the process as Go code comes.
 var processStart = time.Now()
 
-// warmUpTokens is enough output for a warm-up to run full generation steps.
+// warmUpTokens is enough output for a warm-up to run full decode steps.
 const warmUpTokens = 4
 
 // Local runs cases on an engine in this process.
@@ -25,16 +27,18 @@ type Local struct {
 	steps    stepTimer
 	// startup runs from the start of the process to its first token.
 	startup time.Duration
+	// runs salts the prefix cache, so that no run reuses what an earlier one computed.
+	runs int
 }
 
-// Open loads a model with prefix reuse off. Requests are greedy unless settings say otherwise.
+// Open loads a model. Requests are greedy unless settings say otherwise.
 func Open(ctx context.Context, model string, options engine.Options, settings engine.Settings, adapters Adapters) (*Local, error) {
 	l := &Local{model: model, settings: settings, adapters: adapters}
 	if err := l.adapters.settle(&options.LoRA); err != nil {
 		return nil, err
 	}
 	l.settings.IgnoreEOS = true
-	options.KVCache.NoReuse, options.NoSamplingDefaults, options.OnStep = true, true, l.steps.observe
+	options.NoSamplingDefaults, options.OnStep = true, l.steps.observe
 	var err error
 	if l.engine, err = engine.Open(ctx, model, options); err != nil {
 		return nil, err
@@ -59,20 +63,26 @@ func (l *Local) Check(cases ...Case) error {
 				return err
 			}
 		}
-		if limit := l.engine.Info.MaxSeqLen; c.InputLen+c.OutputLen > limit {
-			return fmt.Errorf("--input-len %d and --output-len %d pass the context of %d tokens", c.InputLen, c.OutputLen, limit)
+		if prompt, output := c.longest(); prompt+output > l.engine.Info.MaxSeqLen {
+			return fmt.Errorf("--input-len %d and --output-len %d make requests of up to %d tokens, which pass the context of %d tokens",
+				c.InputLen, c.OutputLen, prompt+output, l.engine.Info.MaxSeqLen)
 		}
 	}
 	return nil
 }
 
+// WriteWorkload writes the requests that Run sends for a checked case, as JSON Lines.
+func (l *Local) WriteWorkload(w io.Writer, c Case) error { return c.writeWorkload(w, l.tasks(c)) }
+
+func (l *Local) tasks(c Case) []Task { return c.tasks(l.engine.Info.Vocab, c.Seed) }
+
 // Run warms up and measures one case. If requests fail, the report counts them and the error is the
 // first one's.
 func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 	info := l.engine.Info
-	// The warm-up runs the case's batch size, and about one step's worth of context.
+	// The warm-up runs the case's batch size, and about one step's worth of prefill.
 	batch := min(c.open(), info.MaxBatchSize)
-	first := c.tasks(info.Vocab, 0)[0]
+	first := l.tasks(c)[0]
 	inputLen := min(len(first.IDs), (info.MaxNumTokens+batch-1)/batch)
 	// What fails here fails again below, where it is counted.
 	_, _ = l.drive(ctx, Case{InputLen: inputLen, OutputLen: min(first.OutputLen, warmUpTokens), Requests: batch})
@@ -93,25 +103,35 @@ func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 		Hardware:            Hardware{Name: info.Hardware.Name, Detail: info.Hardware.Detail, MemoryBytes: info.Hardware.TotalBytes},
 		Profile:             newProfile(before.Ops, after.Ops, info.Ceilings),
 	}
+	if layers := after.MoELayers - before.MoELayers; layers > 0 {
+		report.ExpertsPerStep = float64(after.ExpertsRead-before.ExpertsRead) / float64(layers)
+	}
 	report.StepBatch, report.Step = l.steps.take()
 	return report, err
 }
 
 func (l *Local) drive(ctx context.Context, c Case) (Measures, error) {
-	tasks := c.tasks(l.engine.Info.Vocab, 0)
+	l.runs++
+	tasks, salt := l.tasks(c), strconv.Itoa(l.runs)
 	return drive(c, func(i int, start time.Time) func() (Sample, error) {
 		request := l.request(tasks[i].IDs, tasks[i].OutputLen)
-		request.Adapter = l.adapters.of(i)
+		request.Adapter, request.CacheSalt = l.adapters.of(i), salt
 		stream, err := l.engine.Submit(ctx, request)
 		return func() (Sample, error) {
 			if err != nil {
 				return Sample{}, err
 			}
+			timer := newGapTimer()
+			for output := range stream.Outputs() { // Wait repeats any error
+				if len(output.Tokens) > 0 {
+					timer.output(output.Index, time.Since(start))
+				}
+			}
 			result, err := stream.Wait()
 			s := result.Stats
 			return Sample{
-				Sent: s.Arrived.Sub(start), First: s.FirstToken.Sub(start), Last: s.LastToken.Sub(start),
-				InputTokens: s.PromptTokens, OutputTokens: s.GeneratedTokens, Sequences: l.sequences(),
+				Sent: s.Arrived.Sub(start), First: s.FirstToken.Sub(start), Last: s.LastToken.Sub(start), Gaps: timer.gaps,
+				InputTokens: s.PromptTokens, CachedTokens: s.ReusedTokens, OutputTokens: s.GeneratedTokens, Sequences: l.sequences(),
 			}, err
 		}
 	})

@@ -12,13 +12,39 @@ import (
 type Sample struct {
 	// Sent is when the request was handed over, First and Last are when those tokens arrived.
 	Sent, First, Last time.Duration
+	// Gaps has the time between every two outputs of a sequence. An output may hold several tokens.
+	Gaps []time.Duration
 	// The counts are of the tokens that the model read and produced, whatever was asked for.
 	InputTokens, OutputTokens int
-	// CachedTokens is the part of InputTokens that a server found in its cache.
+	// CachedTokens is the part of InputTokens that the prefix cache supplied.
 	CachedTokens int
 	// Sequences is how many shared OutputTokens, side by side. 0 means one.
 	Sequences int
 	Failed    bool
+}
+
+// tpot returns the mean time between a sequence's tokens, and false if it had fewer than two.
+func (s Sample) tpot() (time.Duration, bool) {
+	length := s.OutputTokens / max(s.Sequences, 1)
+	if length < 2 {
+		return 0, false
+	}
+	return (s.Last - s.First) / time.Duration(length-1), true
+}
+
+// gapTimer collects the Gaps of a request.
+type gapTimer struct {
+	latest map[int]time.Duration // by sequence
+	gaps   []time.Duration
+}
+
+func newGapTimer() *gapTimer { return &gapTimer{latest: map[int]time.Duration{}} }
+
+func (t *gapTimer) output(sequence int, now time.Duration) {
+	if before, ok := t.latest[sequence]; ok {
+		t.gaps = append(t.gaps, now-before)
+	}
+	t.latest[sequence] = now
 }
 
 // Measures sums up the samples of a run. Failed requests count only towards Failed and the duration.
@@ -36,12 +62,17 @@ type Measures struct {
 	TTFT Spread `json:"ttft_ms"`
 	// TPOT is each request's mean time between tokens.
 	TPOT Spread `json:"tpot_ms"`
+	// ITL is the inter-token latency: the Gaps of all requests together. It shows the stalls that TPOT averages away.
+	ITL Spread `json:"itl_ms"`
+	// E2EL is the end-to-end latency, from sending a request to its last token.
+	E2EL    Spread   `json:"e2el_ms"`
+	Goodput *Goodput `json:"goodput,omitempty"`
 }
 
 // Measure sums up a run that took wall from its first request to its last token.
-func Measure(samples []Sample, wall time.Duration) Measures {
-	m := Measures{DurationS: wall.Seconds()}
-	var ttft, tpot []time.Duration
+func Measure(samples []Sample, wall time.Duration, limits Limits) Measures {
+	m := Measures{DurationS: wall.Seconds(), Goodput: limits.goodput(samples, wall)}
+	var ttft, tpot, itl, e2el []time.Duration
 	for _, s := range samples {
 		if s.Failed {
 			m.Failed++
@@ -52,16 +83,17 @@ func Measure(samples []Sample, wall time.Duration) Measures {
 		m.CachedTokens += s.CachedTokens
 		m.OutputTokens += s.OutputTokens
 		if s.OutputTokens > 0 {
-			ttft = append(ttft, s.First-s.Sent)
+			ttft, e2el = append(ttft, s.First-s.Sent), append(e2el, s.Last-s.Sent)
 		}
-		if length := s.OutputTokens / max(s.Sequences, 1); length > 1 {
-			tpot = append(tpot, (s.Last-s.First)/time.Duration(length-1))
+		if mean, ok := s.tpot(); ok {
+			tpot = append(tpot, mean)
 		}
+		itl = append(itl, s.Gaps...)
 	}
 	m.RequestsPerS = perSecond(float64(m.Completed), wall)
 	m.InputTokensPerS = perSecond(float64(m.InputTokens), wall)
 	m.OutputTokensPerS = perSecond(float64(m.OutputTokens), wall)
-	m.TTFT, m.TPOT = NewSpread(ttft), NewSpread(tpot)
+	m.TTFT, m.TPOT, m.ITL, m.E2EL = NewSpread(ttft), NewSpread(tpot), NewSpread(itl), NewSpread(e2el)
 	return m
 }
 

@@ -50,7 +50,7 @@ type RemoteReport struct {
 // String lays the report out for a person.
 func (r RemoteReport) String() string {
 	return fmt.Sprintf("%s at %s: %s\n%.1f output tokens/s, %.1f input tokens/s over %.2f s; %d failed; %d of %d input tokens cached\n%s",
-		r.Model, r.URL, r.Case, r.OutputTokensPerS, r.InputTokensPerS, r.DurationS, r.Failed, r.CachedTokens, r.InputTokens, r.timeTable())
+		r.Model, r.URL, r.Case, r.OutputTokensPerS, r.InputTokensPerS, r.DurationS, r.Failed, r.CachedTokens, r.InputTokens, r.latencies())
 }
 
 // Dial finds the server's model, unless the options name one.
@@ -95,7 +95,7 @@ func (r *Remote) Run(ctx context.Context, c Case) (RemoteReport, error) {
 }
 
 func (r *Remote) drive(ctx context.Context, c Case) (Measures, error) {
-	// The prompts differ from run to run, or the server would find them in its prefix cache.
+	// The token ids differ from run to run, or the server would find them in its prefix cache.
 	var bodies [][]byte
 	for _, task := range c.tasks(CommonVocab, rand.Uint64()) {
 		body, err := r.request(task)

@@ -66,8 +66,17 @@ func TestTokensAreTimedByTheirChunksAndNotByTheUsage(t *testing.T) {
 	if err != nil || s.First > between[0] || s.Last < between[0] || s.Last > between[1] {
 		t.Errorf("got %+v, %v around %v", s, err, between)
 	}
-	if got, want := Measure([]Sample{s}, time.Second).TPOT.Mean, milliseconds((s.Last-s.First)/8); got != want {
+	if got, want := Measure([]Sample{s}, time.Second, Limits{}).TPOT.Mean, milliseconds((s.Last-s.First)/8); got != want {
 		t.Errorf("each later token took %v, want %v", got, want)
+	}
+}
+
+func TestEachSequenceHasItsOwnGaps(t *testing.T) {
+	second := strings.NewReplacer(`{"text"`, `{"index": 1, "text"`).Replace
+	s := Sample{Sequences: 2}
+	err := s.read(strings.NewReader(someText+second(someText)+someText+second(lastText)+lastText+nineTokens), time.Now())
+	if err != nil || len(s.Gaps) != 3 {
+		t.Errorf("sequences of 3 and 2 chunks have the gaps %v, %v", s.Gaps, err)
 	}
 }
 

@@ -17,13 +17,15 @@ type Report struct {
 	Case
 	Adapters
 	Measures
-	// Step is the time from commit to commit, over the steps with no context and StepBatch generating
+	// Step is the time from commit to commit, over the steps with no prefill and StepBatch decoding
 	// rows, which is the most that such a step had.
 	Step                Spread `json:"step_ms"`
 	StepBatch           int    `json:"step_batch"`
 	Pauses              int64  `json:"pauses"`
 	DraftTokens         int64  `json:"draft_tokens"`
 	AcceptedDraftTokens int64  `json:"accepted_draft_tokens"`
+	// ExpertsPerStep is how many distinct experts an MoE layer read in a step, on average over the run.
+	ExpertsPerStep float64 `json:"experts_per_step,omitempty"`
 	// DeviceBusy is the share of the run that the device spent on steps.
 	DeviceBusy float64 `json:"device_busy"`
 	// StartupS runs from the start of the process to its first token.
@@ -51,13 +53,19 @@ func (r Report) String() string {
 	fmt.Fprintf(&s, "%s; %s, quantization %s, KV cache %s\n", r.Hardware.Name, r.Engine.DType, r.Engine.Quantization, r.Engine.KVCacheDType)
 	fmt.Fprintf(&s, "%.1f output tokens/s, %.1f input tokens/s over %.2f s; device busy %.1f%%; %d failed, %d pauses\n",
 		r.OutputTokensPerS, r.InputTokensPerS, r.DurationS, 100*r.DeviceBusy, r.Failed, r.Pauses)
+	if r.PrefixLen > 0 {
+		fmt.Fprintf(&s, "%d of %d input tokens cached\n", r.CachedTokens, r.InputTokens)
+	}
+	if r.ExpertsPerStep > 0 {
+		fmt.Fprintf(&s, "%.1f distinct experts a step in each MoE layer\n", r.ExpertsPerStep)
+	}
 	if r.DraftTokens > 0 {
 		fmt.Fprintf(&s, "%d of %d drafts accepted\n", r.AcceptedDraftTokens, r.DraftTokens)
 	}
 	fmt.Fprintf(&s, "first token %.2f s after start; peak memory %s on the device, %s resident\n",
 		r.StartupS, humanize.IBytes(uint64(r.PeakDeviceBytes)), humanize.IBytes(uint64(r.PeakResidentBytes)))
 
-	s.WriteString(r.timeTable(namedSpread{fmt.Sprintf("step at batch %d", r.StepBatch), r.Step}))
+	s.WriteString(r.latencies(namedSpread{fmt.Sprintf("step at batch %d", r.StepBatch), r.Step}))
 	if r.Profile != nil {
 		s.WriteString(r.Profile.String())
 	}
@@ -69,14 +77,21 @@ type namedSpread struct {
 	Spread
 }
 
-func (m Measures) timeTable(more ...namedSpread) string {
+// latencies lays out the table of times, and the goodput if there were limits.
+func (m Measures) latencies(more ...namedSpread) string {
 	times := newTable("ms", "mean", "p50", "p99")
-	for _, row := range append([]namedSpread{{"first token", m.TTFT}, {"each later token", m.TPOT}}, more...) {
+	rows := []namedSpread{{"first token", m.TTFT}, {"each later token", m.TPOT}, {"inter-token latency", m.ITL}, {"end to end", m.E2EL}}
+	for _, row := range append(rows, more...) {
 		if row.Count > 0 {
 			times.AppendRow(table.Row{row.name, fixed(row.Mean, 3), fixed(row.P50, 3), fixed(row.P99, 3)})
 		}
 	}
-	return times.Render() + "\n"
+	layout := times.Render() + "\n"
+	if g := m.Goodput; g != nil {
+		layout += fmt.Sprintf("goodput %.2f requests/s, %.1f output tokens/s: %d of %d requests kept the limits\n",
+			g.RequestsPerS, g.OutputTokensPerS, g.Requests, m.Completed+m.Failed)
+	}
+	return layout
 }
 
 // String lays the profile out for a person.

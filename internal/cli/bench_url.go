@@ -59,7 +59,7 @@ func (b *benchCommand) requestFields(flags *pflag.FlagSet) (map[string]any, erro
 		name := strings.ReplaceAll(flag.Name, "-", "_")
 		if value, ok := settings[name]; ok {
 			fields[name] = value
-		} else if ofEngine.Lookup(flag.Name) != nil || flag.Name == "profile" || strings.Contains(flag.Name, "lora") {
+		} else if ofEngine.Lookup(flag.Name) != nil || flag.Name == "profile" || flag.Name == "save-workload" || strings.Contains(flag.Name, "lora") {
 			err = fmt.Errorf("--%s is for a model in this process, and cannot change the server at --url", flag.Name)
 		}
 	})
