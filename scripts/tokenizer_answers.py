@@ -1,10 +1,10 @@
-"""Record what Hugging Face `tokenizers` does, for the tests of internal/tokenizer.
+"""Record what transformers' AutoTokenizer does, for the tests of internal/tokenizer.
 
-With no arguments, train a small tokenizer in the configuration of each real family and
-write it to internal/tokenizer/testdata with its answers. Given folders that each hold a
-tokenizer.json, write answers.json there instead.
+With no arguments, write the answers of the small tokenizers in internal/tokenizer/testdata,
+one in the configuration of each real family, and train any that is missing. Given the
+folders of checkpoints, write answers.json there instead.
 
-Needs tokenizers 0.23; release 1.0 has another API.
+Needs transformers 5.27 and tokenizers 0.23.
 """
 
 import json
@@ -16,6 +16,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
+from transformers import AutoTokenizer, TokenizersBackend
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -37,6 +38,14 @@ HARD_TEXTS = [
     "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
     "the                               License",
     "camelCaseHTTPServer snake_case",
+]
+
+# Characters from Unicode 10 to 17, and runs of marks too long for its stream-safe format.
+UNICODE_TEXTS = [
+    "a\U0002ebf0b \U00010d4a\U00010d70's \u1c89x a\U00010940b 一\U0002ebf0\U000323b0二",
+    "1\U00010d40\U00010d412 3\U00011de0\U00011de14 a\u2e43b\u2e4ac\u1b4ed",
+    "e\u0301\U0001f9a9 \U00011935\U00011930 \U00011938 \u32ff a\u0345\u1df6\u0334\u0301 \U000105d2\u0307",
+    "a" + "\u0315\u0301\u0323" * 14 + "b \u034f \u1112\u1161\u11ab",
 ]
 
 LLAMA3_WORDS = (
@@ -194,53 +203,66 @@ FAMILIES: list[Callable[[], Tokenizer]] = [
 ]
 
 
-def texts(tokenizer: Tokenizer, splices: int) -> list[str]:
-    """The hard texts, then random splices of them with added tokens and spaces."""
-    rng = random.Random(1)
-    added = [token.content for _, token in sorted(tokenizer.get_added_tokens_decoder().items())]
+def texts(tokenizer: Any, splices: int, rng: random.Random) -> list[str]:
+    """Random splices of the hard texts with added tokens and spaces."""
+    added = [token.content for _, token in sorted(tokenizer.added_tokens_decoder.items())]
+    added = [text for text in added if text != "<FILL_ME>"]  # with which Code Llama's class makes two texts of one
 
     def piece() -> str:
-        text = rng.choice(HARD_TEXTS)
+        text = rng.choice(HARD_TEXTS + UNICODE_TEXTS)
         start = rng.randint(0, len(text))
         part = text[start : start + rng.randint(1, 14)]
         return rng.choice([part, part, rng.choice(added or [part]), rng.choice([" ", "  ", "\n"])])
 
-    return HARD_TEXTS + ["".join(piece() for _ in range(rng.randint(1, 7))) for _ in range(splices)]
+    return ["".join(piece() for _ in range(rng.randint(1, 7))) for _ in range(splices)]
 
 
-def write_answers(folder: Path, splices: int) -> None:
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    lines = []
-    for text in texts(tokenizer, splices):
-        ids = tokenizer.encode(text).ids
-        answer = {
-            "text": text,
-            "ids": ids,
-            "decoded": tokenizer.decode(ids, skip_special_tokens=False),
-            "decoded_without_special": tokenizer.decode(ids, skip_special_tokens=True),
-        }
-        lines.append(json.dumps(answer, ensure_ascii=False, separators=(",", ":")))
-    (folder / "answers.json").write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
+def decoded(tokenizer: Any, ids: list[int]) -> dict[str, Any]:
+    return {
+        "ids": ids,
+        "decoded": tokenizer.decode(ids, skip_special_tokens=False),
+        "decoded_without_special": tokenizer.decode(ids, skip_special_tokens=True),
+    }
 
 
-def write_family(family: Callable[[], Tokenizer]) -> None:
+def answers(tokenizer: Any, fixed: Sequence[str], splices: int, rng: random.Random) -> list[dict[str, Any]]:
+    """The ids of texts, and then the text of ids that no text gives: a text's, with some left out."""
+    whole = [
+        {"text": text, **decoded(tokenizer, tokenizer(text).input_ids)}
+        for text in [*fixed, *texts(tokenizer, splices, rng)]
+    ]
+    cut = [[token for token in answer["ids"] if rng.random() < 0.7] for answer in whole[::5]]
+    return whole + [decoded(tokenizer, ids) for ids in cut]
+
+
+def write_lines(path: Path, values: Sequence[Any]) -> None:
+    lines = [json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values]
+    path.write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
+
+
+def write_answers(folder: Path, tokenizer: Any, splices: int) -> None:
+    write_lines(folder / "answers.json", answers(tokenizer, HARD_TEXTS + UNICODE_TEXTS, splices, random.Random(1)))
+
+
+def write_family(family: Callable[[], Tokenizer], folder: Path) -> None:
     spec = json.loads(family().to_str())
     if family is gpt2:
         del spec["model"]["type"]
         spec["model"]["merges"] = [" ".join(pair) for pair in spec["model"]["merges"]]
-    folder = ROOT / "internal/tokenizer/testdata" / family.__name__
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True)
     compact = json.dumps(spec, ensure_ascii=False, separators=(",", ":"))
     (folder / "tokenizer.json").write_text(compact + "\n", encoding="utf-8")
-    write_answers(folder, splices=100)
 
 
 def main() -> None:
-    for folder in sys.argv[1:]:
-        write_answers(Path(folder), splices=2000)
+    for name in sys.argv[1:]:
+        write_answers(Path(name), AutoTokenizer.from_pretrained(name), splices=2000)
     if not sys.argv[1:]:
         for family in FAMILIES:
-            write_family(family)
+            folder = ROOT / "internal/tokenizer/testdata" / family.__name__
+            if not folder.exists():  # training breaks ties at random
+                write_family(family, folder)
+            write_answers(folder, TokenizersBackend.from_pretrained(folder), splices=80)
 
 
 if __name__ == "__main__":

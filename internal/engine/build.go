@@ -9,10 +9,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/enginefile"
 	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/tokenizer"
 	"github.com/aloft/aloft/internal/world"
 )
 
@@ -36,11 +38,10 @@ type Built struct {
 
 const generationFile = "generation_config.json"
 
-// textFiles are what an engine takes over from its checkpoint as they are.
-var textFiles = []string{
-	enginefile.TokenizerFile, "tokenizer_config.json", "special_tokens_map.json", generationFile,
-	"chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja",
-}
+// textFiles are what an engine takes over from its checkpoint as they are, beside the vocabulary.
+var textFiles = slices.Concat(tokenizer.SettingsFiles, []string{
+	generationFile, "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja",
+})
 
 // Build writes a checkpoint as an engine. dir appears whole or not at all, and may be an earlier
 // engine, which is then replaced.
@@ -66,7 +67,7 @@ func Build(ctx context.Context, name, dir string, o BuildOptions) (Built, error)
 	if err := b.plan(); err != nil {
 		return Built{}, err
 	}
-	err = enginefile.Publish(dir, textFiles, func(partial string) error { return b.write(ctx, partial) })
+	err = enginefile.Publish(dir, slices.Concat(textFiles, slices.Concat(tokenizer.VocabularyChoices...)), func(partial string) error { return b.write(ctx, partial) })
 	return Built{dir, b.Layout, b.config.Model.DType, s.quantization(&o.Options), b.bytes}, err
 }
 
@@ -91,9 +92,10 @@ func (b *build) plan() error {
 		return err
 	}
 	if text.Tokenizer == nil {
-		b.Log.Warn("the model has no tokenizer.json, so the engine takes only token ids: --tokenizer names a folder with one")
+		b.Log.Warn("the model has no tokenizer, so the engine takes only token ids: --tokenizer names a folder with one")
 	}
 	b.describe()
+	b.config.TokenizerModel = text.model
 	formats := devices["cuda"].weightFormats(&b.Options) // which every device can load
 	header := enginefile.Header{Layout: b.Layout, Tied: tied, DType: b.config.Model.DType, Quantization: b.Quantization, GroupSize: formats.Layers.GroupSize}
 	if err := checkpoint.DecodeJSON(b.files.Config, &header.Model); err != nil {
@@ -157,7 +159,11 @@ func (b *build) write(ctx context.Context, dir string) error {
 // copyText takes the text files from --tokenizer or the checkpoint. The generation defaults belong to
 // the model, so they come from --tokenizer only if it has none.
 func (b *build) copyText(dir string) error {
-	for _, name := range textFiles {
+	var vocabulary []string
+	if from := cmp.Or(b.Tokenizer, b.files.Dir); from != "" {
+		vocabulary = tokenizer.VocabularyFiles(from)
+	}
+	for _, name := range slices.Concat(vocabulary, textFiles) {
 		folders := []string{cmp.Or(b.Tokenizer, b.files.Dir)}
 		if name == generationFile {
 			folders = []string{b.files.Dir, b.Tokenizer}
@@ -172,8 +178,8 @@ func (b *build) copyText(dir string) error {
 		if err := cmp.Or(os.MkdirAll(filepath.Dir(to), 0o777), os.WriteFile(to, data, 0o666)); err != nil {
 			return err
 		}
-		if name == enginefile.TokenizerFile {
-			b.config.Format.SetTokenizer(data)
+		if slices.Contains(vocabulary, name) {
+			b.config.Format.SetVocabulary(name, data)
 		}
 	}
 	return nil

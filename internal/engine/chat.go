@@ -27,7 +27,7 @@ func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation,
 		return Request{}, err
 	}
 	prompt, err := t.Tokenize(ctx, "messages", text, how)
-	return Request{Prompt: prompt, Reply: plan}, err
+	return Request{Prompt: prompt, Reply: plan, isChat: true}, err
 }
 
 func (t *Text) render(ctx context.Context, conversation reply.Conversation) (string, reply.Plan, error) {

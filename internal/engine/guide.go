@@ -91,6 +91,10 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (exec
 		return nil, err
 	}
 	defer refund()
+	starts := e.openingOf(r)
+	if starts != nil {
+		spec = grammar.Sequence(grammar.Choice(" "), spec)
+	}
 	compiled, err := e.grammars().Compile(ctx, spec)
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
@@ -101,20 +105,27 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (exec
 	if err != nil {
 		return nil, refuse(field, "cannot be used: %v", err)
 	}
+	if starts != nil {
+		return guide{field: field}.open(ctx, compiled.Start(endTokens), starts)
+	}
 	return guide{field: field}.at(ctx, compiled.Start(endTokens))
 }
 
 // guide is an executor.Guide whose errors name the request's field.
 type guide struct {
-	state grammar.State
-	mask  op.Mask
-	field string
+	state   grammar.State
+	mask    op.Mask
+	field   string
+	opening *opening // nil unless the next token may lose a space
 }
 
 func (g guide) Mask() op.Mask  { return g.mask }
 func (g guide) Complete() bool { return g.state.MustEnd() }
 
 func (g guide) Next(ctx context.Context, token int32) (executor.Guide, error) {
+	if g.opening != nil && g.opening.changed.Allows(token) {
+		g.state = g.opening.beforeSpace
+	}
 	next, err := g.state.Next(ctx, token)
 	if err != nil {
 		return nil, g.explain(ctx, err)
@@ -131,7 +142,7 @@ func (g guide) at(ctx context.Context, state grammar.State) (executor.Guide, err
 	if err != nil {
 		return nil, g.explain(ctx, err)
 	}
-	return guide{state, mask, g.field}, nil
+	return guide{state: state, mask: mask, field: g.field}, nil
 }
 
 func (g guide) explain(ctx context.Context, err error) error {

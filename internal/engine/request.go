@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -41,6 +40,8 @@ type Request struct {
 	Guide grammar.Spec
 	// MaxDraftLen lowers Options.Speculation's, unless it is 0.
 	MaxDraftLen int
+
+	isChat bool
 }
 
 // translate fills in the defaults and turns text into tokens. It checks what the executor cannot see.
@@ -83,16 +84,11 @@ func (e *Engine) translate(ctx context.Context, r *Request) (executor.Request, e
 			kv.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: time.Duration(keep.Duration)})
 	}
 	for _, word := range r.BadWords {
-		word = strings.TrimPrefix(word, " ")
-		for _, spelling := range []string{word, " " + word} {
-			ids, err := e.Encode(spelling, false)
-			if err != nil {
-				return request, refuse("bad_words", "cannot be used: %v", err)
-			}
-			if len(ids) > 0 {
-				request.Sampling.BadWords = append(request.Sampling.BadWords, ids)
-			}
+		spellings, err := e.spellings(word)
+		if err != nil {
+			return request, refuse("bad_words", "cannot be used: %v", err)
 		}
+		request.Sampling.BadWords = append(request.Sampling.BadWords, spellings...)
 	}
 	if request.Guide, err = e.guide(ctx, r, request.EndTokens); err != nil {
 		return request, err

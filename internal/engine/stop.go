@@ -1,51 +1,100 @@
 package engine
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // stopFinder cuts a stream of text at the first stop string to be completed. It holds back text
 // that may be the start of one, so that no part of a stop string reaches the caller.
+//
+// A special token that the text leaves out counts for the stop strings that spell all of it.
+// The others, such as "end" beside <|end_header_id|>, see the text without it.
 type stopFinder struct {
-	stops []string
-	// keep leaves the stop string at the end of the text.
-	keep bool
-	held string
+	stops   []string
+	held    string
+	skipped []skippedToken
 }
 
-// push takes the next piece of text, and returns what is now safe to show and the stop string that
-// the piece completed, if any. Unless mayStop, the piece can only begin one.
-func (f *stopFinder) push(piece string, mayStop bool) (text, found string) {
-	text = f.held + piece
-	end := len(text) + 1
-	for _, stop := range f.stops {
-		from := max(len(f.held)-len(stop)+1, 0) // the held text may contain one that came too early
-		i := from + strings.Index(text[from:], stop)
-		if mayStop && i >= from && (i+len(stop) < end || i+len(stop) == end && len(stop) > len(found)) {
-			found, end = stop, i+len(stop)
-		}
-	}
-	if found != "" {
-		f.held = ""
-		if f.keep {
-			return text[:end], found
-		}
-		return text[:end-len(found)], found
-	}
+// A skippedToken stood before the byte at of the held text.
+type skippedToken struct {
+	at   int
+	text string
+}
 
-	safe := len(text)
+// A stopMatch is a stop string, and the part of it that is in the text.
+type stopMatch struct{ stop, text string }
+
+// push takes the next piece of text. It returns what is now safe to show and the stop string that the
+// piece completed, if any, which follows that. Unless mayStop, the piece can only begin one.
+func (f *stopFinder) push(piece string, mayStop bool) (text string, found stopMatch) {
+	f.held += piece
+	return f.search(piece, "", mayStop)
+}
+
+// skip is push for the text of a special token that is left out.
+func (f *stopFinder) skip(token string, mayStop bool) (text string, found stopMatch) {
+	if !slices.ContainsFunc(f.stops, func(stop string) bool { return strings.Contains(stop, token) }) {
+		return "", stopMatch{}
+	}
+	f.skipped = append(f.skipped[max(len(f.skipped)-MaxWordBytes, 0):], skippedToken{len(f.held), token})
+	return f.search(token, token, mayStop)
+}
+
+// search looks for the stop strings that end in the last piece, among those that contain token.
+func (f *stopFinder) search(piece, token string, mayStop bool) (text string, found stopMatch) {
+	safe, start, end := len(f.held), 0, len(f.held)+1
 	for _, stop := range f.stops {
-		for i := max(len(text)-len(stop)+1, 0); i < safe; i++ {
-			if strings.HasPrefix(stop, text[i:]) {
-				safe = i
+		view := f.viewOf(stop)
+		from := max(len(view)-len(piece)-len(stop)+1, 0) // the held text may contain one that came too early
+		if i := from + strings.Index(view[from:], stop); mayStop && i >= from && strings.Contains(stop, token) {
+			if to := f.inHeld(stop, i+len(stop)); to < end || to == end && len(stop) > len(found.stop) {
+				found.stop, start, end = stop, f.inHeld(stop, i), to
+			}
+		}
+		for i := max(len(view)-len(stop)+1, 0); i < len(view); i++ {
+			if strings.HasPrefix(stop, view[i:]) {
+				safe = min(safe, f.inHeld(stop, i))
+				break
 			}
 		}
 	}
-	f.held = text[safe:]
-	return text[:safe], ""
+	if found.stop != "" {
+		text = f.flush()
+		return text[:start], stopMatch{found.stop, text[start:end]}
+	}
+	text, f.held = f.held[:safe], f.held[safe:]
+	for i := range f.skipped {
+		f.skipped[i].at -= safe
+	}
+	f.skipped = slices.DeleteFunc(f.skipped, func(token skippedToken) bool { return token.at < 0 })
+	return text, found
+}
+
+// viewOf returns the held text with the skipped tokens that count for stop.
+func (f *stopFinder) viewOf(stop string) string {
+	view := f.held
+	for _, token := range slices.Backward(f.skipped) {
+		if strings.Contains(stop, token.text) {
+			view = view[:token.at] + token.text + view[token.at:]
+		}
+	}
+	return view
+}
+
+// inHeld turns an offset in viewOf(stop) into one in the held text.
+func (f *stopFinder) inHeld(stop string, offset int) int {
+	for _, token := range f.skipped {
+		if offset > token.at && strings.Contains(stop, token.text) {
+			offset = max(offset-len(token.text), token.at)
+		}
+	}
+	return offset
 }
 
 // flush returns the text held back, once no more can follow.
 func (f *stopFinder) flush() string {
 	text := f.held
-	f.held = ""
+	f.held, f.skipped = "", nil
 	return text
 }

@@ -17,8 +17,9 @@ import (
 type Output struct {
 	executor.Output
 	reply.Reply
-	// Stop is the stop string that ended the sequence, if one did.
-	Stop string
+	// Stop is the stop string that ended the sequence, if one did. Cut is what that took off the
+	// text, where its special tokens may be left out.
+	Stop, Cut string
 	// called is whether the sequence has called a tool, now or earlier, and left no call unfinished.
 	called bool
 }
@@ -45,13 +46,24 @@ type Result struct {
 // Stream is a submitted request. It is for one goroutine, apart from Cancel.
 type Stream struct {
 	tokens    *executor.Stream
-	tokenizer *tokenizer.Tokenizer // nil for no text
+	tokenizer *tokenizer.Tokenizer // or nil
+	noText    bool
+	context   []int32 // the tokens whose text the output continues
 	prompt    []int32
 	stopping  Stopping
 	plan      reply.Plan
 	// callSalt gives a call the same id in Outputs and in Wait.
 	callSalt string
 	read     bool
+}
+
+// newStream returns a request's stream, yet without tokens.
+func (t *Text) newStream(r *Request) *Stream {
+	s := &Stream{tokenizer: t.Tokenizer, noText: r.NoText, prompt: r.Prompt, stopping: r.Stopping, plan: r.Reply}
+	if !r.isChat { // a reply is a text of its own
+		s.context = r.Prompt
+	}
+	return s
 }
 
 // Outputs yields what is new in each sequence as it comes. Each sequence's last Output, and no other,
@@ -114,6 +126,7 @@ func (s *Stream) Cancel() { s.tokens.Cancel() }
 // tokens are grouped, so a stream joins to its result.
 type sequence struct {
 	*Stopping
+	tokenizer  *tokenizer.Tokenizer
 	decoder    *tokenizer.Stream
 	finder     stopFinder
 	parser     *reply.Parser
@@ -122,11 +135,21 @@ type sequence struct {
 	stopped    bool
 }
 
+// NewDecoder returns one that makes of a sequence's tokens the text that the stream parses, or nil
+// if there is no tokenizer.
+func (s *Stream) NewDecoder() *tokenizer.Stream {
+	if s.tokenizer == nil {
+		return nil
+	}
+	decoder := s.tokenizer.NewStream(s.context, !s.stopping.KeepSpecialTokens)
+	decoder.Show(s.plan.Markers()...)
+	return decoder
+}
+
 func (s *Stream) newSequence(index int) *sequence {
-	q := &sequence{Stopping: &s.stopping, finder: stopFinder{stops: s.stopping.Stop, keep: s.stopping.IncludeStop}}
-	if s.tokenizer != nil {
-		q.decoder = s.tokenizer.NewStream(s.prompt, !s.stopping.KeepSpecialTokens)
-		q.decoder.Show(s.plan.Markers()...)
+	q := &sequence{Stopping: &s.stopping, tokenizer: s.tokenizer, finder: stopFinder{stops: s.stopping.Stop}}
+	if s.tokenizer != nil && !s.noText {
+		q.decoder = s.NewDecoder()
 		s.callSalt = cmp.Or(s.callSalt, rand.Text()[:16])
 		q.parser = s.plan.NewParser(fmt.Sprintf("call_%s_%d_", s.callSalt, index))
 	}
@@ -148,9 +171,12 @@ func (q *sequence) advance(tokens executor.Output) Output {
 		if tokens.Finish == executor.EndToken && i == len(tokens.Tokens)-1 && !q.IncludeStop {
 			break
 		}
-		var piece string
-		piece, output.Stop = q.finder.push(q.decoder.Push(token), q.length >= q.MinTokens)
-		q.parser.Push(piece)
+		text, found := q.decode(token)
+		if q.IncludeStop {
+			text, found.text = text+found.text, ""
+		}
+		output.Stop, output.Cut = found.stop, found.text
+		q.parser.Push(text)
 		if q.stopped = output.Stop != "" || q.parser.Done(); q.stopped {
 			output.Scores = firstScores(tokens.Scores, i+1)
 			output.CumLogProb, output.Finish = q.cumLogProb, executor.StopWord
@@ -164,6 +190,14 @@ func (q *sequence) advance(tokens executor.Output) Output {
 	}
 	output.Reply, output.called = q.parser.Take(), q.parser.Called()
 	return output
+}
+
+func (q *sequence) decode(token int32) (string, stopMatch) {
+	mayStop := q.length >= q.MinTokens
+	if q.decoder.Skips(token) {
+		return q.finder.skip(string(q.tokenizer.TokenBytes(token)), mayStop)
+	}
+	return q.finder.push(q.decoder.Push(token), mayStop)
 }
 
 func firstScores(s executor.Scores, n int) executor.Scores {

@@ -139,7 +139,7 @@ func TestEveryEndTokenEnds(t *testing.T) {
 		if got := streamed(t, e, r)[0]; got.Text != "" || got.FinishReason() != "stop" || len(got.Tokens) != 1 {
 			t.Errorf("%s: got %+v", name, got)
 		}
-		r.IgnoreEOS = true
+		r.IgnoreEOS, r.KeepSpecialTokens = true, true
 		if got := streamed(t, e, r)[0]; got.Text != "&'(" || got.FinishReason() != "length" {
 			t.Errorf("%s, ignored: got %+v", name, got)
 		}

@@ -43,10 +43,7 @@ func (e *Engine) SubmitAll(ctx context.Context, requests []Request) ([]*Stream, 
 		if err := e.chargeGuide(ctx, &translated[i], guides); err != nil {
 			return nil, err
 		}
-		streams[i] = &Stream{prompt: r.Prompt, stopping: r.Stopping, plan: r.Reply}
-		if !r.NoText {
-			streams[i].tokenizer = e.Tokenizer
-		}
+		streams[i] = e.newStream(&r)
 	}
 	tokens, err := e.Executor.SubmitAll(ctx, translated)
 	if err != nil {

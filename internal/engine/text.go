@@ -5,8 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
+	"strings"
+	"sync"
 
 	"github.com/aloft/aloft/internal/chat"
 	"github.com/aloft/aloft/internal/checkpoint"
@@ -18,15 +19,17 @@ import (
 // MaxTextBytes is the size of the longest text that is tokenized: millions of tokens.
 const MaxTextBytes = 16 << 20
 
-var errNoTokenizer = errors.New("the model has no tokenizer.json, so it takes and gives only token ids")
+var errNoTokenizer = errors.New("the model has no tokenizer.json or other vocabulary, so it takes and gives only token ids")
 
 // Text is a checkpoint's way from text to tokens and back.
 type Text struct {
 	// Tokenizer is nil if the checkpoint has none.
 	Tokenizer *tokenizer.Tokenizer
 
-	endTokens []int32
-	format    *reply.Format // of the chat template, or nil
+	model      tokenizer.Model // that the Tokenizer was built for
+	wordStarts func() *wordStarts
+	endTokens  []int32
+	format     *reply.Format // of the chat template, or nil
 	// templateErr waits for the first chat, since plain prompts can do without a template.
 	templateErr error
 }
@@ -38,14 +41,19 @@ func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
 	if dir == "" {
 		return t, nil
 	}
-	loaded, err := tokenizer.Load(dir)
-	if errors.Is(err, fs.ErrNotExist) && other == "" {
+	model, err := tokenizer.ModelIn(dir, files.Config)
+	if err != nil {
+		return t, err
+	}
+	loaded, err := tokenizer.Load(dir, model)
+	if errors.Is(err, tokenizer.ErrNone) && other == "" {
 		return t, nil
 	}
 	if err != nil {
 		return t, err
 	}
-	t.Tokenizer = loaded
+	t.Tokenizer, t.model = loaded, model
+	t.wordStarts = sync.OnceValue(func() *wordStarts { return findWordStarts(loaded) })
 	var template *chat.Template
 	if template, t.templateErr = chat.Load(dir); template != nil {
 		t.format = reply.Detect(template)
@@ -116,6 +124,36 @@ func (t *Text) encode(ctx context.Context, text string, how Encoding) ([]int32, 
 		return nil, fmt.Errorf("the text is longer than the limit of %s", size(MaxTextBytes))
 	}
 	return t.Tokenizer.Encode(ctx, text, how)
+}
+
+// spellings returns the tokens of a word with a space before it and without.
+func (t *Text) spellings(word string) (all [][]int32, err error) {
+	word = strings.TrimPrefix(word, " ")
+	for _, text := range []string{word, " " + word} {
+		ids, err := t.Encode(text, false)
+		if err != nil {
+			return nil, err
+		}
+		if len(ids) > 0 {
+			all = append(all, ids)
+		}
+	}
+	if ids := t.Unspaced(word); ids != nil {
+		all = append(all, ids)
+	}
+	return slices.CompactFunc(all, slices.Equal), nil
+}
+
+// Unspaced returns the tokens that a short word has inside a text, if they are not those of Encode.
+// That is so with tokenizers that put a space before every text.
+func (t *Text) Unspaced(word string) []int32 {
+	alone, _ := t.Encode(word, false) // a word that cannot be encoded has no other tokens either
+	lineBreak, _ := t.Encode("\n", false)
+	ids, _ := t.Encode("\n"+word, false)
+	if n := len(lineBreak); len(ids) > n && slices.Equal(ids[:n], lineBreak) && !slices.Equal(ids[n:], alone) {
+		return ids[n:]
+	}
+	return nil
 }
 
 // Decode returns the text of ids.

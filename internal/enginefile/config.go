@@ -23,6 +23,7 @@ type Config struct {
 	Format  *Format    `json:"aloft"`
 	Model   Pretrained `json:"pretrained_config"`
 	Limits  Limits     `json:"build_config"`
+	TokenizerModel
 }
 
 // Format marks an engine as aloft's.
@@ -30,8 +31,9 @@ type Format struct {
 	Version int `json:"format_version"`
 	// Checksums has that of each rank's index, so that files of different builds cannot be mixed.
 	Checksums []uint32 `json:"rank_checksums"`
-	// Tokenizer is the checksum of the TokenizerFile, or nil.
-	Tokenizer *uint32 `json:"tokenizer_checksum,omitempty"`
+	// Tokenizer is the checksum of tokenizer.json, or nil. Vocabulary has those of the files that stand for it.
+	Tokenizer  *uint32           `json:"tokenizer_checksum,omitempty"`
+	Vocabulary map[string]uint32 `json:"vocabulary_checksums,omitempty"`
 }
 
 // Pretrained describes the model. Opening an engine needs only its Mapping.

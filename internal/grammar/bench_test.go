@@ -17,7 +17,7 @@ func benchTokenizer(b *testing.B) *tokenizer.Tokenizer {
 	if dir == "" {
 		b.Skip("set ALOFT_BENCH_TOKENIZER to a folder with a tokenizer.json")
 	}
-	t, err := tokenizer.Load(dir)
+	t, err := tokenizer.Load(dir, tokenizer.Model{})
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -34,12 +34,25 @@ func (d *download) model(ctx context.Context, check func(dir string) error) erro
 	if err := forEach(ctx, optionalFiles, d.optionalFile); err != nil {
 		return err
 	}
+	if err := d.vocabulary(ctx); err != nil {
+		return err
+	}
 	if check != nil {
 		if err := check(d.snapshot.dir()); err != nil {
 			return err
 		}
 	}
 	return d.weights(ctx)
+}
+
+// vocabulary fetches the first form of the tokenizer's vocabulary that the repository has, if any.
+func (d *download) vocabulary(ctx context.Context) error {
+	for _, names := range vocabularyChoices {
+		if err := forEach(ctx, names, d.optionalFile); err != nil || d.snapshot.has(names[0]) {
+			return err
+		}
+	}
+	return nil
 }
 
 // weights fetches the first form of the weights that the repository has.

@@ -22,13 +22,17 @@ const (
 var optionalFiles = []string{
 	"generation_config.json",
 	"hf_quant_config.json",
-	"tokenizer.json",
 	"tokenizer_config.json",
 	"special_tokens_map.json",
+	"added_tokens.json",
 	"chat_template.jinja",
 	"chat_template.json",
 	"additional_chat_templates/tool_use.jinja",
 }
+
+// vocabularyChoices has the sets of files that can hold a tokenizer's vocabulary. The first set
+// whose first file exists counts.
+var vocabularyChoices = [][]string{{"tokenizer.json"}, {"tekken.json"}, {"tokenizer.model"}, {"tiktoken.model"}, {"vocab.json", "merges.txt"}}
 
 // weightsChoices names the files that may hold a snapshot's weights or their index. As in transformers,
 // the first that exists counts: safetensors win over PyTorch's files, and a single file wins over an

@@ -7,17 +7,6 @@ import (
 	"unicode/utf8"
 )
 
-// An addedToken is matched whole, before the text is split into words.
-type addedToken struct {
-	ID         int32  `json:"id"`
-	Content    string `json:"content"`
-	Special    bool   `json:"special"`
-	Normalized bool   `json:"normalized"`  // matched after normalization
-	SingleWord bool   `json:"single_word"` // not matched inside a word
-	LStrip     bool   `json:"lstrip"`      // swallows the space on its left
-	RStrip     bool   `json:"rstrip"`      // swallows the space on its right
-}
-
 // A segment is either one added token or the plain text between two.
 type segment struct {
 	text  string
@@ -38,9 +27,10 @@ func (t *Tokenizer) segments(text string) iter.Seq[segment] {
 
 // addedTokens finds added tokens in a text.
 type addedTokens struct {
-	root       trieNode
-	begins     [256]bool // the first bytes of the tokens
-	stripsLeft bool      // some token has LStrip
+	root         trieNode
+	begins       [256]bool // the first bytes of the tokens
+	stripsLeft   bool      // some token has LStrip
+	splitSpecial bool      // special tokens are passed over
 }
 
 // A trieNode has few children, so they are searched in a line.
@@ -105,7 +95,7 @@ func (a *addedTokens) cut(text string, yield func(segment) bool) bool {
 		}
 		start, end := at, at+len(token.Content)
 		at = end
-		if token.SingleWord && touchesWord(text[:start], text[end:]) {
+		if token.Special && a.splitSpecial || token.SingleWord && touchesWord(text[:start], text[end:]) {
 			continue
 		}
 		gap := text[done:max(done, start)]
@@ -127,10 +117,4 @@ func (a *addedTokens) cut(text string, yield func(segment) bool) bool {
 func touchesWord(before, after string) bool {
 	right, _ := utf8.DecodeRuneInString(after)
 	return isWord(lastRune(before)) || isWord(right)
-}
-
-// isWord is \w as Unicode defines it for regular expressions.
-func isWord(r rune) bool {
-	return unicode.In(r, unicode.L, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc,
-		unicode.Other_Alphabetic, unicode.Join_Control)
 }

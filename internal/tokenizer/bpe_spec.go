@@ -10,16 +10,27 @@ import (
 
 // modelSpec is the "model" section of tokenizer.json.
 type modelSpec struct {
-	Type         string          `json:"type"`
-	Vocab        json.RawMessage `json:"vocab"` // its form depends on Type
-	Merges       []mergeSpec     `json:"merges"`
-	UnkToken     string          `json:"unk_token"`
-	FuseUnk      bool            `json:"fuse_unk"`
-	ByteFallback bool            `json:"byte_fallback"`
-	IgnoreMerges bool            `json:"ignore_merges"`
-	Dropout      float64         `json:"dropout"`
-	Prefix       string          `json:"continuing_subword_prefix"`
-	Suffix       string          `json:"end_of_word_suffix"`
+	Type         string      `json:"type"`
+	Vocab        vocabSpec   `json:"vocab"`
+	Merges       []mergeSpec `json:"merges"`
+	UnkToken     string      `json:"unk_token"`
+	FuseUnk      bool        `json:"fuse_unk"`
+	ByteFallback bool        `json:"byte_fallback"`
+	IgnoreMerges bool        `json:"ignore_merges"`
+	Dropout      float64     `json:"dropout"`
+	Prefix       string      `json:"continuing_subword_prefix"`
+	Suffix       string      `json:"end_of_word_suffix"`
+}
+
+// A vocabSpec has the id of each token.
+type vocabSpec map[string]int32
+
+// UnmarshalJSON passes over Unigram's list, so that such a model is refused by its name.
+func (v *vocabSpec) UnmarshalJSON(data []byte) error {
+	if data[0] == '[' {
+		return nil
+	}
+	return json.Unmarshal(data, (*map[string]int32)(v))
 }
 
 // A mergeSpec is written ["a", "b"], or "a b" in older files.
@@ -52,18 +63,16 @@ func (s *modelSpec) check() error {
 }
 
 func (s *modelSpec) compile() (*bpe, error) {
-	if err := s.check(); err != nil {
-		return nil, err
+	if len(s.Vocab) == 0 {
+		return nil, errors.New("the vocabulary has no tokens")
 	}
 	m := &bpe{
+		vocab:        s.Vocab,
 		merges:       make(map[pair]merge, len(s.Merges)),
 		fuseUnknown:  s.FuseUnk,
 		ignoreMerges: s.IgnoreMerges,
 		unknown:      noToken,
 		cache:        make(map[string][]int32),
-	}
-	if err := json.Unmarshal(s.Vocab, &m.vocab); err != nil {
-		return nil, fmt.Errorf("vocabulary: %w", err)
 	}
 	for rank, parts := range s.Merges {
 		if len(parts) != 2 {

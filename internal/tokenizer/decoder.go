@@ -9,8 +9,10 @@ import (
 // A decoder is the file's decoding steps, reduced to a form that streams: each
 // token has fixed bytes, and only a text's first token is treated differently.
 type decoder struct {
-	spell     func(token string) string
-	trimFirst func(spelled string) string // takes off the space that encoding put in front
+	spell        func(token string) string
+	trimFirst    func(spelled string) string // takes off the space that encoding put in front
+	byteFallback bool
+	cleansUp     bool // of the spaces before punctuation
 }
 
 type decoderSpec struct {
@@ -42,6 +44,7 @@ func (s *decoderSpec) compile() (decoder, error) {
 		return decoder{}, errors.New(`there is no "decoder" section, so tokens cannot be turned back into text`)
 	}
 	var spell, trimFirst []func(string) string
+	byteFallback := false
 	fused := false // the tokens have been joined, so a step sees the whole text
 	for _, step := range s.steps() {
 		if fused && step.Type != "Strip" && step.Type != "Fuse" {
@@ -51,7 +54,7 @@ func (s *decoderSpec) compile() (decoder, error) {
 		case "ByteLevel":
 			spell, fused = append(spell, fromByteLevel), true
 		case "ByteFallback":
-			spell = append(spell, fromByteToken)
+			spell, byteFallback = append(spell, fromByteToken), true
 		case "Fuse":
 			fused = true
 		case "Replace":
@@ -74,7 +77,7 @@ func (s *decoderSpec) compile() (decoder, error) {
 			return decoder{}, unsupported("decoder", step.Type)
 		}
 	}
-	return decoder{spell: chain(spell), trimFirst: chain(trimFirst)}, nil
+	return decoder{spell: chain(spell), trimFirst: chain(trimFirst), byteFallback: byteFallback}, nil
 }
 
 // fromByteToken turns a token such as <0xE2> into its byte.

@@ -97,7 +97,7 @@ func (e *encoder) encode(text string, o Options) error {
 	}
 	e.maxTokens = o.MaxTokens - len(frame.after)
 	e.ids = append(make([]int32, 0, min(len(text)/3+2, o.MaxTokens)), frame.before...)
-	split, atStart := e.split(e.addWord), true
+	split, atStart := e.split(e.addWord), e.keepsStart(text)
 	err := e.check()
 	for s := range e.segments(text) {
 		if s.added != nil {
@@ -113,6 +113,13 @@ func (e *encoder) encode(text string, o Options) error {
 	}
 	e.ids = append(e.ids, frame.after...)
 	return err
+}
+
+// keepsStart reports whether the normalizer leaves a text its first character. Otherwise no word
+// counts as the first.
+func (t *Tokenizer) keepsStart(text string) bool {
+	_, size := utf8.DecodeRuneInString(text)
+	return t.normalize(text[:size]+"a") != t.normalize("a")
 }
 
 // addWord is the end of the pre-tokenizer's chain.

@@ -13,6 +13,7 @@ type normalizerSpec struct {
 	Type        string            `json:"type"`
 	Normalizers []*normalizerSpec `json:"normalizers"`
 	Prepend     string            `json:"prepend"`
+	CharsMap    []byte            `json:"precompiled_charsmap"`
 	replaceSpec
 }
 
@@ -22,13 +23,15 @@ func (s *normalizerSpec) compile() (normalizer, error) {
 	}
 	switch s.Type {
 	case "NFC":
-		return norm.NFC.String, nil
+		return normalForm(norm.NFC), nil
 	case "NFD":
-		return norm.NFD.String, nil
+		return normalForm(norm.NFD), nil
 	case "NFKC":
-		return norm.NFKC.String, nil
+		return normalForm(norm.NFKC), nil
 	case "NFKD":
-		return norm.NFKD.String, nil
+		return normalForm(norm.NFKD), nil
+	case "Precompiled":
+		return parseCharsMap(s.CharsMap)
 	case "Replace":
 		return s.replacer()
 	case "Prepend":
@@ -58,10 +61,25 @@ type replaceSpec struct {
 }
 
 func (s replaceSpec) replacer() (func(string) string, error) {
-	if s.Pattern.String == "" {
-		return nil, unsupported("Replace with the regular expression", s.Pattern.Regex)
+	if s.Pattern.String != "" {
+		return func(text string) string { return strings.ReplaceAll(text, s.Pattern.String, s.Content) }, nil
 	}
-	return func(text string) string { return strings.ReplaceAll(text, s.Pattern.String, s.Content) }, nil
+	find, err := s.Pattern.compile()
+	return func(text string) string {
+		var out strings.Builder
+		done := 0
+		find(text, func(start, end int) bool {
+			out.WriteString(text[done:start])
+			out.WriteString(s.Content)
+			done = end
+			return true
+		})
+		if out.Len() == 0 {
+			return text[done:]
+		}
+		out.WriteString(text[done:])
+		return out.String()
+	}, err
 }
 
 func chain(steps []func(string) string) func(string) string {

@@ -3,7 +3,6 @@ package tokenizer
 import (
 	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 )
 
@@ -43,6 +42,8 @@ func (s metaspaceSpec) prepends(atStart bool) bool {
 
 func orTrue(b *bool) bool { return b == nil || *b }
 
+func isTrue(b *bool) bool { return b != nil && *b }
+
 func (s *splitterSpec) compile() (splitter, error) {
 	if s == nil {
 		return inSequence(), nil
@@ -60,11 +61,11 @@ func (s *splitterSpec) compile() (splitter, error) {
 		return splitAt(p, s.Behavior, s.Invert)
 	case "Digits":
 		if s.IndividualDigits {
-			return splitAt(runePattern(unicode.IsNumber), "Isolated", false)
+			return splitAt(runePattern(digits), "Isolated", false)
 		}
-		return splitAt(runePattern(unicode.IsNumber), "Contiguous", false)
+		return splitAt(runePattern(digits), "Contiguous", false)
 	case "Punctuation":
-		return splitAt(runePattern(isPunctuation), s.Behavior, false)
+		return splitAt(runePattern(punctuation), s.Behavior, false)
 	case "Sequence":
 		steps := make([]splitter, len(s.Pretokenizers))
 		for i, spec := range s.Pretokenizers {
@@ -84,8 +85,7 @@ func (s *splitterSpec) byteLevel() (splitter, error) {
 		steps = append(steps, rewrite(func(text string, _ bool) string { return withPrefix(text, " ") }))
 	}
 	if orTrue(s.UseRegex) {
-		words := splitterSpec{Type: "Split", Pattern: patternSpec{Regex: gpt2Words}, Behavior: "Isolated"}
-		split, err := words.compile()
+		split, err := isolate(gpt2Words).compile()
 		if err != nil {
 			return nil, err
 		}
@@ -138,9 +138,7 @@ func splitAt(p pattern, behavior string, invert bool) (splitter, error) {
 				return next(text, atStart) // one character is one word, whatever the pattern
 			}
 			c.text, c.atStart, c.wordStart, c.done = text, atStart, 0, 0
-			if err := p(text, found); err != nil {
-				return err
-			}
+			p(text, found)
 			if c.err == nil && c.span(len(text), invert) {
 				c.endWord()
 			}
@@ -202,9 +200,4 @@ func withPrefix(text, prefix string) string {
 		return text
 	}
 	return prefix + text
-}
-
-// isPunctuation counts ASCII's symbols, such as $ and +, as punctuation too.
-func isPunctuation(r rune) bool {
-	return unicode.IsPunct(r) || r <= unicode.MaxASCII && unicode.IsSymbol(r)
 }

@@ -1,5 +1,5 @@
-// Package tokenizer turns text into token ids and back, as a checkpoint's
-// tokenizer.json describes.
+// Package tokenizer turns text into token ids and back, as transformers'
+// AutoTokenizer does with a checkpoint's files.
 //
 // It reads byte-level BPE (GPT-2, Llama 3, Qwen) and SentencePiece-style BPE
 // with byte fallback (Llama 2, Mistral, Gemma). A file that uses any other part
@@ -7,17 +7,8 @@
 package tokenizer
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
-	"os"
-	"path/filepath"
-	"slices"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // maxSize bounds the tables that a file can make us allocate. The largest
@@ -39,8 +30,11 @@ type Tokenizer struct {
 }
 
 type token struct {
-	bytes   []byte
-	special bool
+	bytes       []byte
+	special     bool
+	skipped     bool // by skipSpecial
+	isByte      bool // a byte-fallback token
+	stripsRight bool
 }
 
 // file is tokenizer.json. Its padding and truncation are not read: they shape
@@ -54,71 +48,20 @@ type file struct {
 	Decoder       *decoderSpec       `json:"decoder"`
 }
 
-// Load reads tokenizer.json from a checkpoint's folder, and adds the tokens that only its
-// tokenizer_config.json lists.
-func Load(dir string) (*Tokenizer, error) {
-	path := filepath.Join(dir, "tokenizer.json")
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	t, err := Parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	path = filepath.Join(dir, "tokenizer_config.json")
-	if err := t.addConfigured(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return t, nil
-}
-
-// addConfigured follows transformers, which serves checkpoints whose tokenizer.json is older than
-// their template's tokens. A token that tokenizer.json has placed elsewhere, or whose id it has
-// given to another, is left out.
-func (t *Tokenizer) addConfigured(path string) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	var config struct {
-		Added map[int32]addedToken `json:"added_tokens_decoder"`
-	}
-	if err := decodeJSON(data, &config); err != nil {
-		return err
-	}
-	for _, id := range slices.Sorted(maps.Keys(config.Added)) {
-		a := config.Added[id]
-		if _, known := t.ID(a.Content); !known && t.TokenBytes(id) == nil {
-			a.ID = id
-			if err := t.add(a); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func decodeJSON(data []byte, v any) error {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(data, v)
-}
-
-// Parse builds a Tokenizer from the contents of a tokenizer.json.
-func Parse(data []byte) (*Tokenizer, error) {
-	var f file
-	err := decodeJSON(data, &f)
-	if err != nil {
+func parseFile(data []byte) (*file, error) {
+	f := new(file)
+	if err := decodeJSON(data, f); err != nil {
 		return nil, err
 	}
 	if f.Model == nil {
 		return nil, errors.New(`there is no "model" section`)
 	}
+	return f, f.Model.check()
+}
 
-	t := new(Tokenizer)
+// compile takes its added tokens from the list. With splitSpecial, a special token in a text is plain text.
+func (f *file) compile(added *addedList, splitSpecial bool) (t *Tokenizer, err error) {
+	t = &Tokenizer{rawAdded: &addedTokens{splitSpecial: splitSpecial}, normalizedAdded: &addedTokens{splitSpecial: splitSpecial}}
 	if t.model, err = f.Model.compile(); err != nil {
 		return nil, err
 	}
@@ -134,7 +77,7 @@ func Parse(data []byte) (*Tokenizer, error) {
 	if t.frame, err = f.PostProcessor.compile(); err != nil {
 		return nil, err
 	}
-	if err := t.addVocabulary(f.AddedTokens); err != nil {
+	if err := t.addVocabulary(added.sorted()); err != nil {
 		return nil, err
 	}
 	if err := t.frame.check(t.Size()); err != nil {
@@ -147,36 +90,34 @@ func Parse(data []byte) (*Tokenizer, error) {
 func (t *Tokenizer) addVocabulary(added []addedToken) error {
 	t.tokens = make([]token, 0, len(t.model.vocab)+len(added))
 	for text, id := range t.model.vocab {
-		if err := t.define(id, text, false); err != nil {
+		if err := t.define(id, text); err != nil {
 			return err
 		}
 	}
-	t.rawAdded, t.normalizedAdded = new(addedTokens), new(addedTokens)
 	for _, a := range added {
-		if err := t.add(a); err != nil {
+		matcher, saved := t.rawAdded, a.Content
+		if a.Normalized {
+			matcher, a.Content = t.normalizedAdded, t.normalize(a.Content)
+		}
+		matcher.add(a)
+		if err := t.define(a.ID, a.Content); err != nil {
 			return err
 		}
+		t.tokens[a.ID].stripsRight = a.RStrip
+		// Hugging Face's tokenizers knows the tokens to skip by their text before normalization.
+		t.tokens[a.ID].special, t.tokens[a.ID].skipped = a.Special, a.Special && a.Content == saved
 	}
 	return nil
 }
 
-func (t *Tokenizer) add(a addedToken) error {
-	matcher := t.rawAdded
-	if a.Normalized {
-		matcher, a.Content = t.normalizedAdded, t.normalize(a.Content)
-	}
-	matcher.add(a)
-	return t.define(a.ID, a.Content, a.Special)
-}
-
-func (t *Tokenizer) define(id int32, text string, special bool) error {
+func (t *Tokenizer) define(id int32, text string) error {
 	if id < 0 || id >= maxSize {
 		return fmt.Errorf("token %q has id %d, outside 0 to %d", text, id, maxSize-1)
 	}
 	if missing := int(id) + 1 - len(t.tokens); missing > 0 {
 		t.tokens = append(t.tokens, make([]token, missing)...)
 	}
-	t.tokens[id] = token{bytes: []byte(t.decoder.spell(text)), special: special}
+	t.tokens[id] = token{bytes: []byte(t.decoder.spell(text)), isByte: t.decoder.byteFallback && fromByteToken(text) != text}
 	return nil
 }
 
@@ -189,10 +130,10 @@ func (t *Tokenizer) Size() int { return len(t.tokens) }
 // caller must not change the result.
 func (t *Tokenizer) TokenBytes(id int32) []byte { return t.token(id).bytes }
 
-// IsSpecial reports whether id is a control token, which skipSpecial drops.
+// IsSpecial reports whether id is a control token.
 func (t *Tokenizer) IsSpecial(id int32) bool { return t.token(id).special }
 
-// ID returns the id of the token that tokenizer.json spells as text.
+// ID returns the id of the token that the vocabulary spells as text.
 func (t *Tokenizer) ID(text string) (id int32, ok bool) {
 	if id, ok = t.rawAdded.id(text); ok {
 		return id, true

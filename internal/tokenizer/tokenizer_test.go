@@ -19,10 +19,10 @@ import (
 // lossless lists the families whose decoding gives back exactly the text.
 var lossless = []string{"gpt2", "smollm2", "llama3", "deepseek"}
 
-// An answer is what Hugging Face's tokenizers made of a text; see
+// An answer is what transformers made of a text, or of ids alone; see
 // scripts/tokenizer_answers.py.
 type answer struct {
-	Text                  string  `json:"text"`
+	Text                  *string `json:"text"`
 	IDs                   []int32 `json:"ids"`
 	Decoded               string  `json:"decoded"`
 	DecodedWithoutSpecial string  `json:"decoded_without_special"`
@@ -39,7 +39,22 @@ func encode(tok *Tokenizer, text string, addSpecial bool) ([]int32, error) {
 	return tok.Encode(context.Background(), text, Options{AddSpecial: addSpecial})
 }
 
-func load(family string) *Tokenizer { return must(Load(filepath.Join("testdata", family))) }
+func loadFolder(dir string) (*Tokenizer, error) {
+	model, err := ModelIn(dir, nil)
+	if err != nil {
+		return nil, err
+	}
+	return Load(dir, model)
+}
+
+func load(family string) *Tokenizer { return must(loadFolder(filepath.Join("testdata", family))) }
+
+// parse builds the tokenizer of a tokenizer.json that has no other files beside it.
+func parse(data []byte) (*Tokenizer, error) {
+	return build(File, [][]byte{data}, noSettings(), Model{})
+}
+
+func noSettings() *settings { return &settings{Added: map[int32]addedToken{}} }
 
 func source(family string) []byte {
 	return must(os.ReadFile(filepath.Join("testdata", family, "tokenizer.json")))
@@ -54,8 +69,10 @@ func answers(tb testing.TB, dir string) (all []answer) {
 
 func checkAnswers(t *testing.T, tok *Tokenizer, all []answer) {
 	for _, want := range all {
-		if got, err := encode(tok, want.Text, true); err != nil || !slices.Equal(got, want.IDs) {
-			t.Errorf("Encode(%q) = %v, %v; want %v", want.Text, got, err, want.IDs)
+		if want.Text != nil {
+			if got, err := encode(tok, *want.Text, true); err != nil || !slices.Equal(got, want.IDs) {
+				t.Errorf("Encode(%q) = %v, %v; want %v", *want.Text, got, err, want.IDs)
+			}
 		}
 		if got := tok.Decode(want.IDs, false); got != want.Decoded {
 			t.Errorf("Decode(%v) = %q; want %q", want.IDs, got, want.Decoded)
@@ -68,8 +85,8 @@ func checkAnswers(t *testing.T, tok *Tokenizer, all []answer) {
 
 func checkFolders(t *testing.T, parent string) {
 	for _, entry := range must(os.ReadDir(parent)) {
-		if dir := filepath.Join(parent, entry.Name()); entry.IsDir() && entry.Name() != "fuzz" && entry.Name() != "rapid" {
-			t.Run(entry.Name(), func(t *testing.T) { checkAnswers(t, must(Load(dir)), answers(t, dir)) })
+		if dir := filepath.Join(parent, entry.Name()); entry.IsDir() && !slices.Contains([]string{"fuzz", "rapid", "other"}, entry.Name()) {
+			t.Run(entry.Name(), func(t *testing.T) { checkAnswers(t, must(loadFolder(dir)), answers(t, dir)) })
 		}
 	}
 }
@@ -132,7 +149,8 @@ func TestInvalidUTF8IsRefused(t *testing.T) {
 
 func TestBadFilesAreRefusedByName(t *testing.T) {
 	for _, c := range []struct{ family, old, replacement, want string }{
-		{"qwen", `"NFC"`, `"Precompiled"`, `normalizer "Precompiled"`},
+		{"qwen", `"NFC"`, `"BertNormalizer"`, `normalizer "BertNormalizer"`},
+		{"qwen", `"NFC"`, `"Precompiled"`, "cut short"},
 		{"qwen", `"Split"`, `"UnicodeScripts"`, `pre-tokenizer "UnicodeScripts"`},
 		{"qwen", `"Isolated"`, `"Sideways"`, `behavior "Sideways"`},
 		{"qwen", `(?i:`, `(((?i:`, "pre-tokenizer pattern"},
@@ -152,36 +170,12 @@ func TestBadFilesAreRefusedByName(t *testing.T) {
 		{"llama2", `{"type":"ByteFallback"}`, `{"type":"WordPiece"}`, `decoder "WordPiece"`},
 		{"llama2", `{"type":"Fuse"}`, `{"type":"Fuse"},{"type":"ByteFallback"}`, `decoder "ByteFallback"`},
 		{"llama2", `"stop":0`, `"stop":1`, `"Strip"`},
-		{"llama2", `{"String":" "}`, `{"Regex":" +"}`, `" +"`},
+		{"llama2", `{"String":" "}`, `{"Regex":"[a-z&&[aeiou]]"}`, "intersection"},
 	} {
-		_, err := Parse(bytes.Replace(source(c.family), []byte(c.old), []byte(c.replacement), 1))
+		_, err := parse(bytes.Replace(source(c.family), []byte(c.old), []byte(c.replacement), 1))
 		if err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s with %s: got error %v; want one naming %s", c.family, c.replacement, err, c.want)
 		}
-	}
-}
-
-func TestTokensThatOnlyTheConfigLists(t *testing.T) {
-	dir := t.TempDir()
-	if err := os.CopyFS(dir, os.DirFS("../../testdata/models/llama")); err != nil {
-		t.Fatal(err)
-	}
-	loadWith := func(added string) (*Tokenizer, error) {
-		config := "\uFEFF" + `{"added_tokens_decoder": {` + added + `}}`
-		if err := os.WriteFile(filepath.Join(dir, "tokenizer_config.json"), []byte(config), 0o600); err != nil {
-			t.Fatal(err)
-		}
-		return Load(dir)
-	}
-	// The ids, and the text without special tokens, are those of transformers' AutoTokenizer.
-	checkAnswers(t, must(loadWith(`"320": {"content": "<think>"}, "321": {"content": "<|end|>", "special": true}`)), []answer{
-		{"a<think>b<|end|>", []int32{0, 68, 320, 69, 321}, "<|begin_of_text|>a<think>b<|end|>", "a<think>b"},
-	})
-	checkAnswers(t, must(loadWith(`"68": {"content": "<think>"}, "320": {"content": "b"}`)), []answer{
-		{"ab", []int32{0, 68, 69}, "<|begin_of_text|>ab", "ab"},
-	})
-	if _, err := loadWith(`"-1": {"content": "<think>"}`); err == nil || !strings.Contains(err.Error(), "tokenizer_config.json") {
-		t.Errorf("got error %v", err)
 	}
 }
 
@@ -194,7 +188,7 @@ func TestFilesSavedOnWindows(t *testing.T) {
 		must(unicode.UTF8BOM.NewEncoder().Bytes(indented.Bytes())),
 		must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(indented.Bytes())),
 	} {
-		checkAnswers(t, must(Parse(data)), answers(t, "testdata/llama2"))
+		checkAnswers(t, must(parse(data)), answers(t, "testdata/llama2"))
 	}
 }
 
@@ -250,11 +244,14 @@ func FuzzParse(f *testing.F) {
 		"model":{"vocab":{"a":0,"b":1,"ab":2,"?":3,"<0xC3>":4},"merges":["a b"],"unk_token":"?","byte_fallback":true}}`),
 		"ab  xé aab")
 	f.Fuzz(func(t *testing.T, data []byte, text string) {
-		tok, err := Parse(data)
+		tok, err := parse(data)
 		if err != nil {
 			return
 		}
 		ids, _ := encode(tok, text, true)
+		if ids != nil && !slices.IsSorted(offsets(tok.Places(text, ids, true))) {
+			t.Errorf("the offsets of %v fall", ids)
+		}
 		if slices.ContainsFunc(ids, func(id int32) bool { return id < 0 || int(id) >= tok.Size() }) {
 			t.Errorf("%v has an id outside the vocabulary of %d", ids, tok.Size())
 		}
@@ -285,7 +282,7 @@ func BenchmarkEncode(b *testing.B) {
 			continue
 		}
 		b.Run(entry.Name(), func(b *testing.B) {
-			tok := must(Load(filepath.Join(parent, entry.Name())))
+			tok := must(loadFolder(filepath.Join(parent, entry.Name())))
 			b.SetBytes(int64(len(text)))
 			b.ReportAllocs()
 			for b.Loop() {
@@ -296,8 +293,8 @@ func BenchmarkEncode(b *testing.B) {
 }
 
 func BenchmarkParse(b *testing.B) {
-	data := must(os.ReadFile(filepath.Join(publishedTokenizers(b), "llama3", "tokenizer.json")))
+	data := must(os.ReadFile(filepath.Join(publishedTokenizers(b), "gpt2", "tokenizer.json")))
 	for b.Loop() {
-		must(Parse(data))
+		must(parse(data))
 	}
 }

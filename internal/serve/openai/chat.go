@@ -10,11 +10,12 @@ import (
 // chatCompletion is a request to /v1/chat/completions, and the format of its answer.
 type chatCompletion struct {
 	params
-	words vocabulary
+	words    vocabulary
+	decoders decoders
 }
 
 func (a api) chat(c *serve.Call) error {
-	r, conversation := &chatCompletion{params: newParams()}, newConversation()
+	r, conversation := &chatCompletion{params: newParams(), decoders: decoders{}}, newConversation()
 	model, err := a.read(c, r.fields().with(conversation.fields()).with(serviceFields()).with(fields{
 		"logprobs":     &r.LogProbs,
 		"top_logprobs": &r.TopLogProbs,
@@ -107,7 +108,7 @@ func (r *chatCompletion) chunks(p *piece) (choices []any) {
 func (r *chatCompletion) scored(p *piece) *chatChoice {
 	choice := &chatChoice{Index: p.choice, TokenIDs: p.tokenIDs}
 	if r.LogProbs {
-		choice.LogProbs = newChatLogProbs(r.words, p.Scores)
+		choice.LogProbs = newChatLogProbs(r.words, r.decoders.run(p))
 	}
 	return choice
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/tokenizer"
 )
 
 const (
@@ -25,10 +26,16 @@ type completion struct {
 	echo        bool
 	topLogProbs *int
 
-	model *serve.Model
-	// echoes has the text of each prompt, and offsets the place of each choice's next token.
-	echoes  []string
-	offsets map[int]*textOffset
+	model    *serve.Model
+	echoes   []echo // by prompt
+	decoders decoders
+}
+
+// An echo is the text that a choice starts with. places is set if log-probabilities are wanted.
+type echo struct {
+	text   string
+	chars  int
+	places []tokenizer.Place
 }
 
 // prompts holds either texts or runs of token ids.
@@ -50,7 +57,7 @@ func (p *prompts) UnmarshalJSON(text []byte) error {
 }
 
 func (a api) completions(c *serve.Call) (err error) {
-	r := &completion{params: newParams(), offsets: map[int]*textOffset{}}
+	r := &completion{params: newParams(), decoders: decoders{}}
 	r.addSpecial = true
 	r.model, err = a.read(c, r.fields().with(fields{
 		"prompt":   &r.prompts,
@@ -91,7 +98,7 @@ func (a api) completions(c *serve.Call) (err error) {
 
 // prepareEchoes keeps a prompt's own text where the model reads all of it, and decodes the others.
 func (r *completion) prepareEchoes(whole [][]int32, requests []engine.Request) error {
-	r.echoes = make([]string, len(requests))
+	r.echoes = make([]echo, len(requests))
 	tokens := 0
 	for i := 0; i < len(requests) && r.echo; i++ {
 		prompt := requests[i].Prompt
@@ -99,11 +106,19 @@ func (r *completion) prepareEchoes(whole [][]int32, requests []engine.Request) e
 		case tokens > maxEchoTokens:
 			return invalid("echo", "would repeat more than the limit of %d tokens", maxEchoTokens)
 		case requests[i].NoText:
+			r.echoes[i].places = places(nil, prompt)
 		case r.prompts.texts != nil && len(prompt) == len(whole[i]):
-			r.echoes[i] = r.prompts.texts[i]
+			r.echoes[i].text = r.prompts.texts[i]
+			if r.LogProbs {
+				r.echoes[i].places = r.model.Tokenizer.Places(r.prompts.texts[i], prompt, r.addSpecial)
+			}
 		default:
-			r.echoes[i] = r.model.Tokenizer.Decode(prompt, r.skipSpecial)
+			r.echoes[i].text = r.model.Tokenizer.Decode(prompt, r.skipSpecial)
+			if r.LogProbs {
+				r.echoes[i].places = places(r.model.Tokenizer.NewStream(nil, r.skipSpecial), prompt)
+			}
 		}
+		r.echoes[i].chars = utf8.RuneCountInString(r.echoes[i].text)
 	}
 	return nil
 }
@@ -140,7 +155,7 @@ func (r *completion) chunks(p *piece) []any { return []any{r.whole(p)} }
 func (r *completion) whole(p *piece) any {
 	choice := &completionChoice{Index: p.choice, Text: p.Text, TokenIDs: p.tokenIDs, FinishReason: p.finishReason()}
 	if p.first {
-		choice.Text = r.echoes[p.Request] + p.Text
+		choice.Text = r.echoes[p.Request].text + p.Text
 	}
 	if r.LogProbs {
 		choice.LogProbs = r.logProbs(p)
@@ -149,16 +164,11 @@ func (r *completion) whole(p *piece) any {
 }
 
 func (r *completion) logProbs(p *piece) *completionLogProbs {
-	words, prompt := vocabulary{r.model.Tokenizer}, p.stream.Prompt()
-	list := newCompletionLogProbs(words)
-	if p.first {
-		if r.echo {
-			offset := words.newOffset(nil, r.skipSpecial, 0)
-			list.add(offset, executor.Scores{Tokens: prompt[:1]}) // nothing predicts the first token
-			list.add(offset, p.stream.PromptScores())
-		}
-		r.offsets[p.choice] = words.newOffset(prompt, r.skipSpecial, utf8.RuneCountInString(r.echoes[p.Request]))
+	list, echo := newCompletionLogProbs(vocabulary{r.model.Tokenizer}), &r.echoes[p.Request]
+	if p.first && r.echo {
+		list.add(run{executor.Scores{Tokens: p.stream.Prompt()[:1]}, echo.places}, 0) // nothing predicts the first token
+		list.add(run{p.stream.PromptScores(), echo.places[1:]}, 0)
 	}
-	list.add(r.offsets[p.choice], p.Scores)
+	list.add(r.decoders.run(p), echo.chars)
 	return list
 }

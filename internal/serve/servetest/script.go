@@ -2,6 +2,7 @@ package servetest
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -44,15 +45,23 @@ func NewScript(tb testing.TB, root, template string, pieces ...string) Script {
 	var tokenizer map[string]any
 	check(json.Unmarshal(text, &tokenizer))
 	added, _ := tokenizer["added_tokens"].([]any)
-	for i, piece := range pieces {
-		id := int32(scriptVocab - 1 - i)
-		added = append(added, map[string]any{"id": id, "content": piece, "special": specialPiece.MatchString(piece)})
-		s.LogitBias[id] = float64(100 * (1 + len(pieces) - i))
-	}
 	// The pieces take the ids of the last merges.
 	model, _ := tokenizer["model"].(map[string]any)
+	vocab, _ := model["vocab"].(map[string]any)
+	maps.DeleteFunc(vocab, func(_ string, id any) bool { return id.(float64) >= float64(scriptVocab-len(pieces)) })
+	for i, piece := range pieces {
+		id := int32(scriptVocab - 1 - i)
+		content := piece
+		for vocab[content] != nil { // no two tokens may have one text, so the decoder drops this mark
+			content += "\x00"
+		}
+		vocab[content], added = id, append(added, map[string]any{"id": id, "content": content, "special": specialPiece.MatchString(piece)})
+		s.LogitBias[id] = float64(100 * (1 + len(pieces) - i))
+	}
 	merges, _ := model["merges"].([]any)
 	tokenizer["added_tokens"], model["merges"] = added, merges[:len(merges)-len(pieces)]
+	unmark := map[string]any{"type": "Replace", "pattern": map[string]any{"String": "\x00"}, "content": ""}
+	tokenizer["decoder"] = map[string]any{"type": "Sequence", "decoders": []any{unmark, tokenizer["decoder"]}}
 	text, err = json.Marshal(tokenizer)
 	check(err)
 	check(os.WriteFile(path, text, 0o600))

@@ -20,7 +20,7 @@ type piece struct {
 func (r *row) newPiece(outputs ...engine.Output) *piece {
 	for i := range outputs {
 		o := &outputs[i]
-		o.Text += o.Stop
+		o.Text += o.Cut
 		if n := len(o.Tokens) - 1; o.Finish == executor.EndToken && n >= 0 {
 			o.Tokens, o.LogProbs, o.Logits = o.Tokens[:n], o.LogProbs[:min(n, len(o.LogProbs))], o.Logits[:min(n, len(o.Logits))]
 		}

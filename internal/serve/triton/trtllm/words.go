@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/aloft/aloft/internal/engine"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
@@ -44,7 +45,8 @@ func joinWords(words [][]int32, length int) tensor.Tensor {
 	return tensor.Matrix(tokens, ends)
 }
 
-// encodeWords drops the empty words, with which clients pad their rows.
+// encodeWords drops the empty words, with which clients pad their rows. For a model that generates,
+// a word also counts without the space that a tokenizer may put before it.
 func (b *Batch) encodeWords(ctx context.Context, name string, texts []string) (words [][]int32, err error) {
 	for _, text := range texts {
 		word, err := b.tokenize(ctx, name, text, false)
@@ -53,6 +55,11 @@ func (b *Batch) encodeWords(ctx context.Context, name string, texts []string) (w
 		}
 		if len(word) > 0 {
 			words = append(words, word)
+		}
+		if b.model.Generates() && len(text) <= engine.MaxWordBytes {
+			if unspaced := b.engine.Unspaced(text); unspaced != nil {
+				words = append(words, unspaced)
+			}
 		}
 	}
 	return words, nil
