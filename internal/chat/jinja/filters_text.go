@@ -49,11 +49,7 @@ func formatText(r *run, v Value, a arguments) Value {
 }
 
 func indent(r *run, v Value, a arguments) Value {
-	margin, first, blank := a.values[0], isTrue(a.values[1]), isTrue(a.values[2])
-	if isMarkup(margin) && !isMarkup(v) {
-		fail("indenting plain text with a string that is marked safe is not supported")
-	}
-	prefix := indentation(margin)
+	prefix, first, blank := indentation(a.values[0], v), isTrue(a.values[1]), isTrue(a.values[2])
 	var b builder
 	for i, line := range r.splitLines(asText(v)+"\n", false) {
 		if i > 0 {

@@ -98,7 +98,7 @@ func toJSON(r *run, v Value, a arguments) Value {
 	ensureASCII, indent, separators, sortKeys := a.values[0], a.values[1], a.values[2], a.values[3]
 	w := jsonWriter{run: r, ascii: isTrue(ensureASCII), sortKeys: isTrue(sortKeys), comma: ", ", colon: ": "}
 	if indent != nil && !isText(v) {
-		w.comma, w.newline, w.indentUnit = ",", "\n", indentation(indent)
+		w.comma, w.newline, w.indentUnit = ",", "\n", indentation(indent, v)
 	}
 	if separators != nil {
 		pair := r.unpack(separators, 2)
@@ -110,8 +110,11 @@ func toJSON(r *run, v Value, a arguments) Value {
 	return w.String()
 }
 
-// indentation takes a string, or a number of spaces.
-func indentation(width Value) string {
+// indentation takes a string, or a number of spaces, by which to indent v.
+func indentation(width, v Value) string {
+	if isMarkup(width) && !isMarkup(v) {
+		fail("indenting plain text with a string that is marked safe is not supported")
+	}
 	if isText(width) {
 		return toString(width)
 	}
