@@ -45,7 +45,7 @@ func TestAListTakesOnePlaceInTheQueueAndTakesTurns(t *testing.T) {
 				before++
 			}
 		}
-		if before > 3 || e.placesTaken != 0 || e.Stats().GeneratedTokens != 20+2*98 {
+		if e.Close(); before > 3 || e.placesTaken != 0 || e.Stats().GeneratedTokens != 20+2*98 {
 			t.Errorf("%d requests started before the bystander, %d places are left taken, and the totals are %+v", before, e.placesTaken, e.Stats())
 		}
 	})
