@@ -23,8 +23,8 @@ const (
 	streamed = `"max_tokens": 4, "stream": true`
 )
 
-func startWithin(t *testing.T, bytes int64, o engine.Options) *servetest.Server {
-	return servetest.Start(t, llama, servetest.Options{Config: serve.Config{Memory: budget.New(bytes)}, Engine: o})
+func startWithin(t *testing.T, bytes int64) *servetest.Server {
+	return servetest.Start(t, llama, servetest.Options{Config: serve.Config{Memory: budget.New(bytes)}})
 }
 
 func wantRefunded(t *testing.T, s *servetest.Server) {
@@ -36,7 +36,7 @@ func wantRefunded(t *testing.T, s *servetest.Server) {
 func ids(count int) string { return "[" + strings.Repeat("7,", count-1) + "7]" }
 
 func TestWhatCanNeverFitIsRefusedBeforeItRuns(t *testing.T) {
-	s := startWithin(t, 16*mib, engine.Options{})
+	s := startWithin(t, 16*mib)
 	wantError(t, s.Post(completions, `{"prompt": "a", "user": "%s"}`, strings.Repeat("u", 4*mib)), http.StatusRequestEntityTooLarge, "request_too_large")
 	wantError(t, s.Post("/v1/chat/completions", `{"messages": [%s{}]}`, strings.Repeat("{},", 50_000)), http.StatusRequestEntityTooLarge, "request_too_large")
 	wantError(t, s.Post("/tokenize", `{"prompt": "%s"}`, strings.Repeat("a ", mib/2)), http.StatusBadRequest, "invalid_value")
@@ -71,7 +71,7 @@ func TestAFloodOfLargeRequestsStaysWithinTheBudgetAndLetsSmallOnesIn(t *testing.
 		"prompts": func(int) string { return `"n": 64, "echo": true, "logprobs": 20, "prompt": ` + ids(2000) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := startWithin(t, limit, engine.Options{})
+			s := startWithin(t, limit)
 			s.Hold()
 			s.Post(completions, `{%s, %s}`, body(0), streamed) // which builds all that is built once
 			before, first, admitted := liveHeap(), s.Metric(inUse), 1
@@ -93,7 +93,7 @@ func TestAFloodOfLargeRequestsStaysWithinTheBudgetAndLetsSmallOnesIn(t *testing.
 }
 
 func TestClientsThatLeaveAreRefunded(t *testing.T) {
-	s := startWithin(t, 64*mib, engine.Options{})
+	s := startWithin(t, 64*mib)
 	sending := dial(t, s, fmt.Sprintf("POST %s HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", completions, 4*mib, strings.Repeat(" ", 1000)))
 	servetest.Eventually(t, "the body is being read", func() bool { return s.Metric(inUse) > serve.CallBytes })
 	if charged := s.Metric(inUse); charged > 2*serve.CallBytes {
@@ -120,7 +120,7 @@ func TestListsOfPromptsTakeOnePlaceEachInTheQueue(t *testing.T) {
 }
 
 func TestALargeAnswerIsNeverWholeInMemory(t *testing.T) {
-	s := startWithin(t, 32*mib, engine.Options{})
+	s := startWithin(t, 32*mib)
 	before := liveHeap()
 	response, err := s.HTTP.Post(s.URL+completions, "", strings.NewReader(`{"n": 24, "echo": true, "logprobs": 20, "max_tokens": 1, "prompt": `+ids(2000)+`}`))
 	if err != nil {

@@ -66,7 +66,7 @@ func TestSharedRowsEncodeAsCopiedOnes(t *testing.T) {
 			if err != nil || jsonErr != nil || len(data) != whole.BinarySize() {
 				t.Fatal(err, jsonErr, len(data))
 			}
-			return fmt.Sprint(whole.Shape, whole.Len(), data, string(text))
+			return fmt.Sprintf("%v %d %x %s", whole.Shape, whole.Len(), data, text)
 		}
 		if got, want := describe(Stack(shared...)), describe(Stack(copied...)); got != want {
 			t.Errorf("got %s, want %s", got, want)
