@@ -206,7 +206,7 @@ FAMILIES: list[Callable[[], Tokenizer]] = [
 def texts(tokenizer: Any, splices: int, rng: random.Random) -> list[str]:
     """Random splices of the hard texts with added tokens and spaces."""
     added = [token.content for _, token in sorted(tokenizer.added_tokens_decoder.items())]
-    added = [text for text in added if text != "<FILL_ME>"]  # with which Code Llama's class makes two texts of one
+    added = [text for text in added if text != "<FILL_ME>"]  # which changes Code Llama's tokenizer for good
 
     def piece() -> str:
         text = rng.choice(HARD_TEXTS + UNICODE_TEXTS)

@@ -91,6 +91,9 @@ def case(vocabulary: str, model_type: str, **settings: Any) -> Files:
     return files | {"tokenizer_config.json": settings} if settings else files
 
 
+INFILLING = case("llama2", "llama", tokenizer_class="CodeLlamaTokenizer")
+
+
 def chosen_cases() -> list[Files]:
     strips = {"2": {"content": "</s>", "special": True, "rstrip": True}}
     corrupt = {"clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": True}
@@ -100,8 +103,9 @@ def chosen_cases() -> list[Files]:
         case("llama2", "llama", tokenizer_class="LlamaTokenizer", add_prefix_space=False),
         case("llama2", "phi3", tokenizer_class="LlamaTokenizer", added_tokens_decoder=strips),
         case("llama2", "llama", added_tokens_decoder={"1": {"content": "<s>", "special": True, "normalized": True}}),
-        case("llama2", "llama", tokenizer_class="CodeLlamaTokenizer"),
+        INFILLING,
         case("smollm2", "llama", tokenizer_class="GPT2Tokenizer"),
+        case("smollm2", "gpt2", eos_token={"__type": "AddedToken", "content": "<|endoftext|>", "lstrip": True}),
         case("smollm2", "granite", tokenizer_class="GPT2Tokenizer"),
         case("deepseek", "llama", tokenizer_class="LlamaTokenizerFast"),
         case("deepseek", "qwen2", tokenizer_class="LlamaTokenizerFast"),
@@ -163,7 +167,10 @@ def record(files: Files, rng: random.Random) -> dict[str, Any]:
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     if tokenizer.vocab_size < 10:
         raise ValueError("the class does not read the files, and has a placeholder vocabulary")
-    return {"files": files, "answers": answers(tokenizer, TEXTS, 4, rng)}
+    recorded = answers(tokenizer, TEXTS, 4, rng)
+    if files == INFILLING:  # last, since it changes the tokenizer
+        recorded += answers(tokenizer, ["def f(<FILL_ME>", "def f(<FILL_ME>):\n  x"], 0, rng)[:2]
+    return {"files": files, "answers": recorded}
 
 
 def main() -> None:

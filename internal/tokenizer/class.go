@@ -17,7 +17,7 @@ type class struct {
 	tokens []namedToken
 	// resetsFrame drops the post-processor, and resetsSpecial the flags of the special tokens.
 	resetsFrame, resetsSpecial bool
-	addsBOS                    bool
+	addsBOS, infills           bool
 }
 
 const (
@@ -46,7 +46,7 @@ var classes = map[string]class{
 	"Qwen2Tokenizer":   {pipeline: qwenPipeline(qwen2Words), tokens: qwenTokens, resetsSpecial: true},
 	"Qwen3_5Tokenizer": {pipeline: qwenPipeline(qwen3Words), tokens: qwenTokens},
 	"LlamaTokenizer":   {pipeline: llamaPipeline, tokens: llamaTokens},
-	"CodeLlamaTokenizer": {pipeline: codeLlamaPipeline, resetsFrame: true, addsBOS: true, tokens: append(slices.Clip(llamaTokens),
+	"CodeLlamaTokenizer": {pipeline: codeLlamaPipeline, resetsFrame: true, addsBOS: true, infills: true, tokens: append(slices.Clip(llamaTokens),
 		named("prefix_token", "▁<PRE>"), named("middle_token", "▁<MID>"), named("suffix_token", "▁<SUF>"),
 		named("eot_token", "▁<EOT>"), named("fill_token", "<FILL_ME>"))},
 	"GemmaTokenizer": {pipeline: gemmaPipeline, tokens: []namedToken{

@@ -44,13 +44,16 @@ func (t *Tokenizer) Encode(ctx context.Context, text string, o Options) ([]int32
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the text is not valid UTF-8")
 	}
-	e := &encoder{Tokenizer: t, ctx: ctx}
 	if o.MaxTokens <= 0 || o.MaxTokens > math.MaxInt32 {
 		o.MaxTokens = math.MaxInt32
+	}
+	if t.infilling != nil && strings.Contains(text, t.infilling.mark) {
+		return t.encodeAroundMark(ctx, text, o)
 	}
 	// Normalizers and patterns copy all of a text before its first word is known. So a text that is
 	// likely too long is first tried in growing prefixes.
 	var err error
+	e := &encoder{Tokenizer: t, ctx: ctx}
 	probe := Options{MaxTokens: o.MaxTokens + cutSlack}
 	for n := ordinaryTokenBytes * probe.MaxTokens; err == nil && n < len(text)/2; n *= 4 {
 		err = e.encode(t.prefix(text, n), probe)
@@ -91,10 +94,7 @@ type encoder struct {
 }
 
 func (e *encoder) encode(text string, o Options) error {
-	var frame frame
-	if o.AddSpecial {
-		frame = e.frame
-	}
+	frame := e.frameIf(o.AddSpecial)
 	e.maxTokens = o.MaxTokens - len(frame.after)
 	e.ids = append(make([]int32, 0, min(len(text)/3+2, o.MaxTokens)), frame.before...)
 	split, atStart := e.split(e.addWord), e.keepsStart(text)

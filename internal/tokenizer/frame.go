@@ -12,6 +12,13 @@ type frame struct{ before, after []int32 }
 // Opening returns the special tokens that Encode can put before a text, such as BOS.
 func (t *Tokenizer) Opening() []int32 { return slices.Clone(t.frame.before) }
 
+func (t *Tokenizer) frameIf(addSpecial bool) frame {
+	if addSpecial {
+		return t.frame
+	}
+	return frame{}
+}
+
 type postProcessorSpec struct {
 	Type       string               `json:"type"`
 	Processors []*postProcessorSpec `json:"processors"`

@@ -119,6 +119,9 @@ func build(name string, contents [][]byte, s *settings, model Model) (*Tokenizer
 			after:  s.idIf(s.AddEOS, "eos_token", added),
 		}
 	}
+	if c.infills {
+		t.infilling = newInfilling(s, added)
+	}
 	t.decoder.cleansUp = s.CleanUp && s.CleanUpBPE
 	return t, nil
 }

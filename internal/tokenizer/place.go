@@ -42,10 +42,7 @@ func (s *Stream) Place(id int32) Place {
 // The tokens spell the text except where encoding has added a space, normalized a character,
 // swallowed space or lacked a token. So the two are walked side by side, and each of those is passed over.
 func (t *Tokenizer) Places(text string, ids []int32, addSpecial bool) []Place {
-	var frame frame
-	if addSpecial {
-		frame = t.frame
-	}
+	frame := t.frameIf(addSpecial)
 	var spelled []byte
 	starts := make([]int, len(ids))
 	for i, id := range ids {

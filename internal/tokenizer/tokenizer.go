@@ -24,6 +24,7 @@ type Tokenizer struct {
 	split           splitter
 	model           *bpe
 	frame           frame
+	infilling       *infilling // or nil
 
 	decoder decoder
 	tokens  []token // by id

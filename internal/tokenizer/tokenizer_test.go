@@ -298,3 +298,19 @@ func BenchmarkParse(b *testing.B) {
 		must(parse(data))
 	}
 }
+
+// BenchmarkRefuse gives 8 MiB of one character to a model with a context of 8,192 tokens.
+func BenchmarkRefuse(b *testing.B) {
+	tok := must(loadFolder(filepath.Join(publishedTokenizers(b), "SmolLM2-135M-Instruct")))
+	for name, unit := range map[string]string{"digits": "7", "letters": "a", "spaces": " "} {
+		text := strings.Repeat(unit, 8<<20)
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := tok.Encode(b.Context(), text, Options{MaxTokens: 8192}); err == nil {
+					b.Fatal("the text was taken")
+				}
+			}
+		})
+	}
+}
