@@ -1,9 +1,16 @@
 package tokenizer
 
-import "iter"
+import (
+	"iter"
+	"slices"
+)
 
-// mergeWindow is how many symbols of a long word are merged at once.
-const mergeWindow = 4096
+const (
+	// mergeWindow is how many symbols of a long word are merged at once.
+	mergeWindow = 4096
+	// overlap is how many tokens of one window are at first merged again with the next.
+	overlap = 4
+)
 
 // A merger applies merges in O(n log n), since text without spaces makes words
 // of any length. Its buffers are reused from word to word.
@@ -66,20 +73,23 @@ func (w *merger) merge(tokens []int32, merges map[pair]merge) int {
 // So a window that starts on an earlier token, and finds that token again, joins those before it.
 func (w *merger) mergeWindows(symbols []int32, merges map[pair]merge, window int) iter.Seq[[]int32] {
 	return func(yield func([]int32) bool) {
-		var tokens, scratch []int32
+		var tokens, input, merged []int32
 		starts := []int32{0} // of each token among the symbols, and then the end of the last
 		for end := 0; end < len(symbols); {
-			end = min(end+window, len(symbols))
-			for back := 4; ; back *= 2 {
+			end = min(max(int(starts[max(len(tokens)-overlap, 0)])+window, end+window/2+1), len(symbols))
+			for back := overlap; ; back *= 2 {
 				kept := max(len(tokens)-back, 0)
 				from := starts[kept]
-				scratch = append(scratch[:0], symbols[from:end]...)
-				n := w.merge(scratch, merges)
+				if !slices.Equal(input, symbols[from:end]) { // in a run of one character, each window is like the last
+					input = symbols[from:end]
+					merged = append(merged[:0], input...)
+					merged = merged[:w.merge(merged, merges)]
+				}
 				if kept > 0 && from+w.next[0] != starts[kept+1] {
 					continue
 				}
-				tokens, starts = append(tokens[:kept], scratch[:n]...), starts[:kept+1]
-				for i := int32(0); int(i) < len(scratch); i = w.next[i] {
+				tokens, starts = append(tokens[:kept], merged...), starts[:kept+1]
+				for i := int32(0); int(i) < len(input); i = w.next[i] {
 					starts = append(starts, from+w.next[i])
 				}
 				break
