@@ -38,10 +38,11 @@ func TestMaxTokensIsExact(t *testing.T) {
 	for _, family := range []string{"smollm2", "llama3", "llama2", "added_token_flags", "split_behaviors"} {
 		tok := load(family)
 		rapid.Check(t, func(t *rapid.T) {
-			var text string
+			var runs []string
 			for range rapid.IntRange(1, 3).Draw(t, "runs") {
-				text += strings.Repeat(units.Draw(t, "unit"), rapid.SampledFrom([]int{1, 2, 40, 6000}).Draw(t, "count"))
+				runs = append(runs, strings.Repeat(units.Draw(t, "unit"), rapid.SampledFrom([]int{1, 2, 40, 6000}).Draw(t, "count")))
 			}
+			text := strings.Join(runs, "")
 			want := must(encode(tok, text, true))
 			if got, err := tok.Encode(t.Context(), text, Options{true, len(want)}); err != nil || !slices.Equal(got, want) {
 				t.Fatalf("%s: a text that just fits gave %d of %d tokens and %v", family, len(got), len(want), err)

@@ -59,7 +59,7 @@ type Model struct {
 
 // ModelIn reads the config.json in dir. If that names no model_type, it reads config instead, which may be nil.
 func ModelIn(dir string, config []byte) (m Model, err error) {
-	if _, err = folder(dir).readJSON("config.json", &m); err == nil && m.Type == "" && config != nil {
+	if err = folder(dir).readJSON("config.json", &m); err == nil && m.Type == "" && config != nil {
 		err = decodeJSON(config, &m)
 	}
 	return m, err
@@ -161,21 +161,21 @@ func readVocabulary(name string, contents [][]byte, s *settings, model Model) (f
 
 type folder string
 
-// readJSON reports whether the file exists.
-func (f folder) readJSON(name string, targets ...any) (bool, error) {
+// readJSON leaves the targets alone if the file is absent.
+func (f folder) readJSON(name string, targets ...any) error {
 	path := filepath.Join(string(f), name)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return nil
 	} else if err != nil {
-		return false, err
+		return err
 	}
 	for _, target := range targets {
 		if err := decodeJSON(data, target); err != nil {
-			return false, fmt.Errorf("%s: %w", path, err)
+			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
-	return true, nil
+	return nil
 }
 
 func decodeText(data []byte) ([]byte, error) {

@@ -91,6 +91,7 @@ func TestBadFoldersAreRefusedByCause(t *testing.T) {
 		"merges.txt":                              {vocabFile: `{"a": 0}`},
 		`"b"], needs a token`:                     {vocabFile: `{"a": 0}`, mergesFile: "a b"},
 		`tokenizer class "Own"`:                   {vocabFile: `{"a": 0}`, mergesFile: "", settingsFile: remote},
+		"merges.txt is empty":                     {vocabFile: `{"a": 0}`, mergesFile: "#version: 0.2\n"},
 		"damaged":                                 {sentencePieceFile: pieces[:len(pieces)/2]},
 		"not BPE":                                 {sentencePieceFile: "\n\x03\n\x01a\x1a\x00"},
 		"line 1 is not":                           {sentencePieceFile: "version https://git-lfs.github.com/spec/v1\n"},

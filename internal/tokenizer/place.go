@@ -100,10 +100,10 @@ func (t *Tokenizer) match(text string, spelled []byte) (textBytes, spelledBytes 
 			return len(unit), len(changed)
 		}
 	}
-	switch {
-	case spelled[0] == text[0]:
+	switch spelled[0] {
+	case text[0]:
 		return 1, 1
-	case spelled[0] == ' ':
+	case ' ':
 		return 0, 1
 	}
 	return 1, 0

@@ -32,10 +32,13 @@ func readVocabAndMerges(vocab, merges []byte) (*file, error) {
 	if err = cmp.Or(err, decodeJSON(vocab, &model.Vocab)); err != nil {
 		return nil, err
 	}
-	for line := range strings.Lines(string(merges)) {
-		if line = strings.Trim(line, " \t\r\n"); line != "" && !strings.HasPrefix(line, "#version") {
+	for line := range strings.FieldsFuncSeq(string(merges), func(r rune) bool { return r == '\n' || r == '\r' }) {
+		if line = strings.Trim(line, " \t"); line != "" && !strings.HasPrefix(line, "#version") {
 			model.Merges = append(model.Merges, strings.Split(line, " "))
 		}
+	}
+	if model.Merges == nil {
+		return nil, fmt.Errorf("its %s is empty", mergesFile)
 	}
 	return &file{Model: model}, nil
 }

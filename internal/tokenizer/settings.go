@@ -51,7 +51,7 @@ func named(name, content string) namedToken { return namedToken{name, specialTok
 
 func readSettings(dir folder) (*settings, error) {
 	s := new(settings)
-	if _, err := dir.readJSON(settingsFile, s, &tokenMembers{s, false}); err != nil {
+	if err := dir.readJSON(settingsFile, s, &tokenMembers{s, false}); err != nil {
 		return nil, err
 	}
 	if len(s.extra) == 0 && !s.namesExtra && s.additional != nil {
@@ -62,8 +62,8 @@ func readSettings(dir folder) (*settings, error) {
 	}
 
 	var ids map[string]int32
-	_, mapErr := dir.readJSON(specialTokensFile, &tokenMembers{s, true})
-	_, addedErr := dir.readJSON(addedTokensFile, &ids)
+	mapErr := dir.readJSON(specialTokensFile, &tokenMembers{s, true})
+	addedErr := dir.readJSON(addedTokensFile, &ids)
 	s.Added = make(map[int32]addedToken, len(ids))
 	// transformers compares texts here before it has read the tagged objects.
 	isSpecial := contents(slices.DeleteFunc(append(s.withNames()[:len(standardNames)], s.extra...), func(t addedToken) bool { return t.tagged }))
