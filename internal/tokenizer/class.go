@@ -24,8 +24,8 @@ const (
 	genericClass = "TokenizersBackend"
 	endOfText    = "<|endoftext|>"
 
-	qwen2Words = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-	qwen3Words = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	qwen2Words  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	qwen35Words = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
 	// tekkenWords is the pattern that some of Mistral's tokenizer.json files should have had.
 	tekkenWords = `[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+` +
 		`|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*` +
@@ -44,7 +44,7 @@ var classes = map[string]class{
 	"CodeGenTokenizer": {pipeline: gpt2Pipeline, tokens: gpt2Tokens},
 	"GPTNeoXTokenizer": {pipeline: neoXPipeline, tokens: append(slices.Clip(gpt2Tokens), named("pad_token", "<|padding|>")), resetsFrame: true},
 	"Qwen2Tokenizer":   {pipeline: qwenPipeline(qwen2Words), tokens: qwenTokens, resetsSpecial: true},
-	"Qwen3_5Tokenizer": {pipeline: qwenPipeline(qwen3Words), tokens: qwenTokens},
+	"Qwen3_5Tokenizer": {pipeline: qwenPipeline(qwen35Words), tokens: qwenTokens},
 	"LlamaTokenizer":   {pipeline: llamaPipeline, tokens: llamaTokens},
 	"CodeLlamaTokenizer": {pipeline: codeLlamaPipeline, resetsFrame: true, addsBOS: true, infills: true, tokens: append(slices.Clip(llamaTokens),
 		named("prefix_token", "▁<PRE>"), named("middle_token", "▁<MID>"), named("suffix_token", "▁<SUF>"),
