@@ -26,6 +26,9 @@ type Conversation struct {
 	AddGenerationPrompt bool
 }
 
+// SpecialTokens holds the texts of a tokenizer's special tokens under their names, such as "eos_token".
+type SpecialTokens map[string]string
+
 // A Template renders conversations. It is safe for concurrent use.
 type Template struct {
 	plain     *program

@@ -14,7 +14,7 @@ import (
 )
 
 // Load reads the template of the checkpoint in dir. It returns nil, nil if there is none.
-func Load(dir string) (*Template, error) {
+func Load(dir string, tokens SpecialTokens) (*Template, error) {
 	sources, err := readSources(dir)
 	if err != nil || len(sources) == 0 {
 		return nil, err
@@ -22,10 +22,6 @@ func Load(dir string) (*Template, error) {
 	plain, withTools := sources["default"], sources["tool_use"]
 	if plain.text == "" {
 		return nil, fmt.Errorf(`%s: there is no chat template named "default"`, cmp.Or(plain.path, withTools.path))
-	}
-	tokens, err := LoadSpecialTokens(dir)
-	if err != nil {
-		return nil, err
 	}
 	t, err := Parse(plain.text, tokens)
 	if err != nil {

@@ -1,7 +1,6 @@
 package chat
 
 import (
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,7 +30,7 @@ func TestLoad(t *testing.T) {
 		files            files
 		plain, withTools string
 	}{
-		"string": {files{config: `{"chat_template":"{{ bos_token }}a","bos_token":"<s>"}`}, "<s>a", "<s>a"},
+		"string": {files{config: `{"chat_template":"{{ bos_token }}a"}`}, "<s>a", "<s>a"},
 		"list": {files{config: `{"chat_template":[
 			{"name":"rag","template":"c"},{"name":"default","template":"a"},{"name":"tool_use","template":"b"}]}`}, "a", "b"},
 		"file before config":             {files{config: `{"chat_template":"old"}`, "chat_template.jinja": "a\n"}, "a", "a"},
@@ -39,14 +38,12 @@ func TestLoad(t *testing.T) {
 		"object":                         {files{config: `{"chat_template":{"default":"a","tool_use":"b"}}`}, "a", "b"},
 		"processor's file alone":         {files{"chat_template.json": `{"chat_template":"a"}`, config: `{"chat_template":null}`}, "a", "a"},
 		"config before processor's file": {files{"chat_template.json": `{"chat_template":"old"}`, config: `{"chat_template":"a"}`}, "a", "a"},
-		"a model's own tokens": {files{config: `{"chat_template":"{{ boi_token }}{{ image_token }}{{ add_bos_token }}",
-			"boi_token":"<b>","add_bos_token":true,"extra_special_tokens":{"image_token":"<i>"}}`}, "<b><i>", "<b><i>"},
 		"saved on Windows": {files{
 			config:                "\ufeff{\r\n\"eos_token\": \"</s>\"}\r\n",
 			"chat_template.jinja": "\ufeff{% if true %}\r\na\r\n{% endif %}\r\n{{ eos_token }}\r\n",
 		}, "a\n</s>", "a\n</s>"},
 	} {
-		template, err := Load(c.files.write(t))
+		template, err := Load(c.files.write(t), SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"})
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
@@ -60,7 +57,7 @@ func TestLoad(t *testing.T) {
 
 func TestLoadWithoutTemplate(t *testing.T) {
 	for _, f := range []files{{}, {config: `{}`}, {config: `{"chat_template":null}`}} {
-		if template, err := Load(f.write(t)); template != nil || err != nil {
+		if template, err := Load(f.write(t), nil); template != nil || err != nil {
 			t.Errorf("%v: got %v, %v", f, template, err)
 		}
 	}
@@ -71,28 +68,13 @@ func TestLoadNamesTheBadFile(t *testing.T) {
 		{config, `{"chat_template":`, "unexpected end"},
 		{config, ``, "unexpected end"},
 		{config, `{"chat_template":[{"name":"rag","template":"c"}]}`, `"default"`},
-		{config, `{"chat_template":"a","eos_token":2}`, "eos_token"},
 		{"chat_template.json", `{"chat_template":"{% bogus %}"}`, "bogus"},
 		{"chat_template.jinja", "", "is empty"},
 		{"chat_template.jinja", "{% if x %}\n{{ x", "line 2"},
 	} {
-		_, err := Load(files{c.file: c.text}.write(t))
+		_, err := Load(files{c.file: c.text}.write(t), nil)
 		if err == nil || !strings.Contains(err.Error(), c.file) || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: got error %v; want one naming %s and %s", c.text, err, c.file, c.want)
-		}
-	}
-}
-
-// The wanted tokens are those of AutoTokenizer.special_tokens_map.
-func TestLoadSpecialTokens(t *testing.T) {
-	const fields = `"eos_token":{"__type":"AddedToken","content":"</s>"},"pad_token":null,"add_bos_token":true,"extra_special_tokens":["<x>"]`
-	for text, want := range map[string]SpecialTokens{
-		`{` + fields + `}`:                           {"bos_token": "<s>", "eos_token": "<old>"},
-		`{` + fields + `,"added_tokens_decoder":{}}`: {"eos_token": "</s>"},
-	} {
-		got := must(LoadSpecialTokens(files{"special_tokens_map.json": `{"bos_token":"<s>","eos_token":"<old>"}`, config: text}.write(t)))
-		if !maps.Equal(got, want) || got.EOS() != want["eos_token"] {
-			t.Errorf("%s: got %v; want %v", text, got, want)
 		}
 	}
 }

@@ -54,17 +54,17 @@ func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
 	}
 	t.Tokenizer, t.model = loaded, model
 	t.wordStarts = sync.OnceValue(func() *wordStarts { return findWordStarts(loaded) })
+	special := loaded.NamedTokens()
 	var template *chat.Template
-	if template, t.templateErr = chat.Load(dir); template != nil {
+	if template, t.templateErr = chat.Load(dir, special); template != nil {
 		t.format = reply.Detect(template)
 	}
 
 	// Some fine-tunes name their end of turn only in the tokenizer's settings.
-	special, err := chat.LoadSpecialTokens(dir)
-	if id, ok := loaded.ID(special.EOS()); ok && !slices.Contains(t.endTokens, id) {
+	if id, ok := loaded.ID(special["eos_token"]); ok && !slices.Contains(t.endTokens, id) {
 		t.endTokens = append(slices.Clip(t.endTokens), id)
 	}
-	return t, err
+	return t, nil
 }
 
 // keepEndTokensBelow drops the end tokens that the model cannot write, as a config's defaults may hold.

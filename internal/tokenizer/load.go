@@ -122,7 +122,7 @@ func build(name string, contents [][]byte, s *settings, model Model) (*Tokenizer
 	if c.infills {
 		t.infilling = newInfilling(s, added)
 	}
-	t.decoder.cleansUp = s.CleanUp && s.CleanUpBPE
+	t.decoder.cleansUp, t.named = s.CleanUp && s.CleanUpBPE, s.textsByName()
 	return t, nil
 }
 

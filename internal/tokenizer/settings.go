@@ -171,6 +171,16 @@ func (s *settings) token(name string) addedToken {
 	return addedToken{}
 }
 
+func (s *settings) textsByName() map[string]string {
+	texts := map[string]string{}
+	for _, token := range s.named {
+		if token.Content != "" {
+			texts[token.name] = token.Content
+		}
+	}
+	return texts
+}
+
 // setDefaults takes the tokens whose names the files do not mention.
 func (s *settings) setDefaults(tokens ...namedToken) {
 	tokens = slices.DeleteFunc(slices.Clone(tokens), func(t namedToken) bool { return s.index(t.name) >= 0 })

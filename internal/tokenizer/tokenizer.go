@@ -9,6 +9,7 @@ package tokenizer
 import (
 	"errors"
 	"fmt"
+	"maps"
 )
 
 // maxSize bounds the tables that a file can make us allocate. The largest
@@ -28,7 +29,12 @@ type Tokenizer struct {
 
 	decoder decoder
 	tokens  []token // by id
+	named   map[string]string
 }
+
+// NamedTokens returns the texts of the special tokens that have a role, under names such as "eos_token".
+// It is special_tokens_map in transformers.
+func (t *Tokenizer) NamedTokens() map[string]string { return maps.Clone(t.named) }
 
 type token struct {
 	bytes       []byte
