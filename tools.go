@@ -34,7 +34,7 @@ type ToolChoice struct {
 type ToolCall struct {
 	Index    int
 	ID, Name string
-	// Arguments is JSON as the model wrote it. Only a strict or forced call is sure to be valid.
+	// Arguments is a JSON object as the model wrote it. It is valid unless the reply was cut short in it.
 	Arguments string
 }
 
