@@ -123,7 +123,7 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 	if e.Text, err = loadText(s.files, o.Tokenizer); err != nil {
 		return err
 	}
-	program, err := e.assignRanks(s, o)
+	program, err := e.assignRanks(ctx, s, o)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -12,6 +13,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/topo"
 	"github.com/aloft/aloft/internal/world"
@@ -25,7 +27,7 @@ var ErrFollowed = errors.New("this process ran its rank for rank 0, which has cl
 func Follows() bool { return world.Follows() }
 
 // assignRanks opens the devices of this process's ranks and records their programs. It returns the first.
-func (e *Engine) assignRanks(s *source, o *Options) (first *op.Program, err error) {
+func (e *Engine) assignRanks(ctx context.Context, s *source, o *Options) (first *op.Program, err error) {
 	cards, err := o.chooseCards(e.world.Layout)
 	if err != nil {
 		return nil, err
@@ -53,6 +55,11 @@ func (e *Engine) assignRanks(s *source, o *Options) (first *op.Program, err erro
 		program, err := s.record(rank, devices[o.Device].weightFormats(o))
 		if err != nil {
 			return nil, err
+		}
+		if kvDTypes[o.KVCacheDType] == op.FP8 {
+			if err := model.ScaleKVCache(ctx, program); err != nil {
+				return nil, fmt.Errorf("--kv-cache-dtype fp8: %w", err)
+			}
 		}
 		place := "the CPU"
 		if o.Device == "cuda" {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
@@ -27,7 +28,10 @@ func writeSafetensors(t *testing.T, path string, tensors map[string]dense) {
 			shape = shape[1:]
 		}
 		data, _ = binary.Append(data, binary.LittleEndian, slices.Concat(rows...))
-		header[name+".weight"] = map[string]any{"dtype": "F32", "shape": shape, "data_offsets": []int{start, len(data)}}
+		if !strings.HasSuffix(name, ".bias") {
+			name += ".weight"
+		}
+		header[name] = map[string]any{"dtype": "F32", "shape": shape, "data_offsets": []int{start, len(data)}}
 	}
 	text, _ := json.Marshal(header)
 	writeFile(t, path, slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data))

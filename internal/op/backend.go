@@ -54,7 +54,7 @@ const (
 type Config struct {
 	// DType is the precision of activations. A back end may keep more.
 	DType DType
-	// KVDType is the precision of the cache. FP8 is stored without a scale.
+	// KVDType is the precision of the cache.
 	KVDType DType
 
 	Slots     int // also the most rows in a step

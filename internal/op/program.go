@@ -1,5 +1,7 @@
 package op
 
+import "math"
+
 // Program is a recorded model, from an Embed to an Output, or one rank's share of that. Every Value
 // is written by one op, before any op reads it.
 type Program struct {
@@ -111,6 +113,17 @@ type Attention struct {
 	Scale, SoftCap float32
 	HeadNorm       *HeadNorm // or nil
 	Rope           *Rope     // or nil
+	// An FP8 cache holds k / 2^KeyExponent and v / 2^ValueExponent, saturating at ±MaxFP8. Other
+	// caches ignore these. With an FP8 cache, a back end may also round each head of q to FP8.
+	KeyExponent, ValueExponent int
+}
+
+// CacheScales returns what a cache of some type divides k and v by.
+func (o *Attention) CacheScales(kv DType) (key, value float32) {
+	if kv != FP8 {
+		return 1, 1
+	}
+	return float32(math.Ldexp(1, o.KeyExponent)), float32(math.Ldexp(1, o.ValueExponent))
 }
 
 // HeadNorm is an RMS norm of each head of q and k, before the rotation.

@@ -21,6 +21,8 @@ type attention struct {
 	out, qkv     *value
 	rope         *ropeTable // or nil
 	qGain, kGain *vector    // or nil
+	// The cache holds k and v divided by these. The queries take the keys' scale in their stead.
+	keyScale, valueScale float32
 
 	// sharing is the number of query heads for each KV head, and tileTokens that of tokens in a tile.
 	sharing, tileTokens   int
@@ -36,6 +38,7 @@ func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
 	if o.HeadNorm != nil {
 		a.qGain, a.kGain = m.vector(o.HeadNorm.QGain), m.vector(o.HeadNorm.KGain)
 	}
+	a.keyScale, a.valueScale = o.CacheScales(a.cache.dtype)
 	a.sharing = o.Heads / a.cache.KVHeads
 	a.tileTokens = max(tileQueries/a.sharing, 1)
 	a.writeTask, a.attendTask = a.write, a.attend
@@ -104,6 +107,10 @@ func (a *attention) write(worker, from, to int) {
 		for head := range c.KVHeads {
 			a.positionedHead(pair[:c.dim], token, a.Heads+head, a.kGain)
 			a.head(pair[c.dim:], token, a.Heads+c.KVHeads+head)
+			if c.dtype == op.FP8 {
+				a.m.Affine(pair[:c.dim], pair[:c.dim], 1/a.keyScale, 0)
+				a.m.Affine(pair[c.dim:], pair[c.dim:], 1/a.valueScale, 0)
+			}
 			a.m.Narrow[c.dtype](narrow, pair)
 			c.store(a.m.slots[at.slot].tables[a.Group], a.Layer, head, int(at.position), narrow[:size], narrow[size:][:size])
 		}

@@ -63,7 +63,7 @@ func (f *flash) run() {
 	for query := range f.states {
 		q := f.queries.row(query)
 		f.positionedHead(q, f.token+query/f.sharing, f.kvHead*f.sharing+query%f.sharing, f.qGain)
-		f.m.Affine(q, q, f.Scale, 0)
+		f.m.Affine(q, q, f.Scale*f.keyScale, 0)
 		f.states[query] = kernel.NewSoftmax()
 	}
 	clear(f.mix.numbers)
@@ -79,7 +79,7 @@ func (f *flash) run() {
 	dim := f.cache.HeadDim
 	for query := range f.states {
 		out := f.out.row(f.token + query/f.sharing)[(f.kvHead*f.sharing+query%f.sharing)*dim:][:dim]
-		f.m.Affine(out, f.mix.row(query), 1/f.states[query].Total(), 0)
+		f.m.Affine(out, f.mix.row(query), f.valueScale/f.states[query].Total(), 0)
 	}
 }
 

@@ -88,7 +88,9 @@ func attentionCases(options Options) []testCase {
 		{"attention/nan_in_recycled_blocks", recycledNaN(0)},
 	}
 	for _, kv := range options.KVDTypes {
-		cases = append(cases, testCase{fmt.Sprintf("attention/%v_cache_nan_in_recycled_blocks", kv), recycledNaN(kv)})
+		cases = append(cases, testCase{fmt.Sprintf("attention/%v_cache_nan_in_recycled_blocks", kv), recycledNaN(kv)},
+			testCase{fmt.Sprintf("attention/%v_cache_large_keys_and_tiny_values", kv), scaledCache(kv, 12, -10)},
+			testCase{fmt.Sprintf("attention/%v_cache_tiny_keys_and_large_values", kv), scaledCache(kv, -10, 10)})
 	}
 	for _, c := range specs {
 		name := fmt.Sprintf("attention/%s_head%d_group%d_block%d", c.name, c.dim, c.group, c.blockSize)
@@ -108,8 +110,9 @@ func (c attentionCase) build(tr *trial) {
 	}
 	if c.kvDType == op.FP8 {
 		if c.rotated > 0 {
-			tr.fp8Noise = 0.09
+			tr.fp8Noise = 0.18 // for q too
 		}
+		makeQueriesExactInFP8(table, c.heads)
 		// Some of v lies past MaxFP8.
 		for _, row := range table {
 			for col := c.qkvWidth() - c.kv*c.dim; col < len(row); col++ {
@@ -120,6 +123,34 @@ func (c attentionCase) build(tr *trial) {
 	tr.expose(tr.attend(tr.lookUp(table), c.heads, 1.5))
 	tr.litter(3, tr.randomTokens(c.blockSize))
 	tr.everyPhase(c.context, c.crowd)
+}
+
+// makeQueriesExactInFP8 keeps the tolerance tight whether or not a back end rounds q.
+func makeQueriesExactInFP8(table matrix, h heads) {
+	for _, row := range table {
+		matrix{row[:h.width()]}.round(op.FP8)
+	}
+}
+
+// scaledCache has k and v outside FP8's range, but for the op's exponents.
+func scaledCache(kvDType op.DType, keyExponent, valueExponent int) func(*trial) {
+	return func(tr *trial) {
+		h := heads{kv: 2, group: 2, dim: 64}
+		table := tr.embeddings(h.width(), h.qkvWidth())
+		makeQueriesExactInFP8(table, h)
+		for _, row := range table {
+			for col, x := range row {
+				exponent := []int{-keyExponent, -keyExponent, keyExponent, valueExponent}[col/(h.kv*h.dim)]
+				row[col] = float32(math.Ldexp(float64(x), exponent))
+			}
+		}
+		tr.slack, tr.config.KVDType = attentionSlack, kvDType
+		out := tr.attend(tr.lookUp(table), h, 1.5)
+		o := tr.program.Ops[len(tr.program.Ops)-1].(*op.Attention)
+		o.KeyExponent, o.ValueExponent = keyExponent, valueExponent
+		tr.expose(out)
+		tr.everyPhase(150, 5)
+	}
 }
 
 func overflowingScores(tr *trial) {
@@ -136,6 +167,7 @@ func recycledNaN(kvDType op.DType) func(*trial) {
 	return func(tr *trial) {
 		h := heads{kv: 2, group: 2, dim: 64, window: 40}
 		table := tr.embeddings(h.width(), h.qkvWidth())
+		makeQueriesExactInFP8(table, h)
 		poison(table[0])
 		tr.slack = attentionSlack
 		if kvDType != 0 {

@@ -49,7 +49,14 @@ func (r *runner) prepareHeads(o *op.Attention, qkv []float32, position int32) {
 		}
 	}
 	matrix{qkv[:o.Out.Width+g.KVHeads*g.HeadDim]}.round(r.precision)
-	matrix{qkv[o.Out.Width:]}.round(r.config.KVDType)
+	keyScale, valueScale := o.CacheScales(r.config.KVDType)
+	for i, x := range qkv[o.Out.Width:] {
+		scale := keyScale
+		if i >= g.KVHeads*g.HeadDim {
+			scale = valueScale
+		}
+		qkv[o.Out.Width+i] = r.config.KVDType.Round(x/scale) * scale
+	}
 }
 
 func rotate(head []float32, rope *op.Rope, position int32) {

@@ -1,0 +1,195 @@
+package model
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// ScaleKVCache gives each attention layer the scales of an FP8 KV cache, and refuses a model that such a
+// cache would ruin.
+//
+// The scales need no calibration data. Keys and values are projections of a norm's output, whose length
+// is fixed, so the weights bound them for every input. That bound is mapped to the top of FP8's range.
+// Usual values lie about √width below it, and FP8 keeps its full precision down to 2⁻¹⁴ of it.
+func ScaleKVCache(ctx context.Context, p *op.Program) error {
+	writer := map[*op.Value]op.Op{}
+	for _, o := range p.Ops {
+		for _, v := range o.Writes() {
+			writer[v] = o
+		}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, o := range p.Ops {
+		a, ok := o.(*op.Attention)
+		if !ok {
+			continue
+		}
+		qkv, firstPart := a.QKV, 0
+		if toHeads, ok := writer[qkv].(*op.Collective); ok {
+			qkv, firstPart = toHeads.In, 3*p.Place.Share
+		}
+		linear := writer[qkv].(*op.Linear)
+		layer := projections{linear.Weight.Decoded(op.F32).Parts[firstPart:][:3], writer[linear.In].(*op.Norm)}
+		group.Go(func() error {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			return layer.scale(a, p.Groups[a.Group].HeadDim)
+		})
+	}
+	return group.Wait()
+}
+
+// projections are a layer's q, k and v, and the norm that they read.
+type projections struct {
+	parts []op.Part
+	norm  *op.Norm
+}
+
+// channel describes one output of a projection: offset + spread × (a coordinate of the normalized input).
+type channel struct{ offset, spread float64 }
+
+func (p projections) scale(a *op.Attention, headDim int) error {
+	keys, err := p.channels(p.parts[1])
+	if err != nil {
+		return err
+	}
+	values, err := p.channels(p.parts[2])
+	if err != nil {
+		return err
+	}
+	keyBound := p.bound(keys)
+	if a.HeadNorm != nil {
+		gain, err := readVector(a.HeadNorm.KGain, headDim)
+		if err != nil {
+			return err
+		}
+		keyBound = math.Sqrt(float64(headDim)) * float64(max(slices.Max(gain), -slices.Min(gain)))
+	} else if slices.ContainsFunc(keys, func(k channel) bool { return math.Abs(k.offset) > biasFactor*k.spread }) {
+		if err := p.checkKeyBiases(a, keys, headDim); err != nil {
+			return err
+		}
+	}
+	if a.Rope != nil {
+		keyBound *= math.Sqrt2 * float64(a.Rope.Gain)
+	}
+	a.KeyExponent, a.ValueExponent = exponentFor(keyBound), exponentFor(p.bound(values))
+	return nil
+}
+
+func (p projections) bound(channels []channel) (bound float64) {
+	for _, c := range channels {
+		bound = max(bound, math.Abs(c.offset)+c.spread*math.Sqrt(float64(p.norm.Out.Width)))
+	}
+	return bound
+}
+
+// exponentFor gives a power of two, which adds no rounding of its own. The headroom is for quantization
+// and adapters.
+func exponentFor(bound float64) int {
+	const headroom, limit = 1.25, 60
+	_, exponent := math.Frexp(headroom * bound / op.MaxFP8)
+	return min(max(exponent, -limit), limit)
+}
+
+// FP8 rounds a key to 4 bits whatever its scale. If a large bias takes those up, little is left for the
+// part that tells one token from another. A head is ruined when that moves its attention logits by more
+// than mostScoreError, and by biasFactor times as much as without the bias.
+const (
+	mostScoreError = 1
+	biasFactor     = 4
+)
+
+func (p projections) checkKeyBiases(a *op.Attention, keys []channel, headDim int) error {
+	const rounding = 0.026 // FP8's relative error, as a root mean square
+	queries, err := p.channels(p.parts[0])
+	if err != nil {
+		return err
+	}
+	for head := range a.Heads {
+		kvHead := head / (a.Heads * headDim / len(keys))
+		var fromBias, fromRest float64
+		for i, k := range keys[kvHead*headDim:][:headDim] {
+			q := queries[head*headDim+i]
+			weight := math.Hypot(q.offset, q.spread) * float64(a.Scale) * rounding
+			fromBias, fromRest = math.Hypot(fromBias, weight*k.offset), math.Hypot(fromRest, weight*k.spread)
+		}
+		if fromBias > mostScoreError && fromBias > biasFactor*fromRest {
+			layer, _, _ := strings.Cut(p.parts[1].Matrix.Name, ".qkv")
+			return fmt.Errorf("the keys of %s have biases so large that FP8 would move attention logits by about %.1f: keep this model's cache in 16 bits",
+				layer, fromBias)
+		}
+	}
+	return nil
+}
+
+// channels reads a projection's weights a few rows at a time.
+func (p projections) channels(part op.Part) ([]channel, error) {
+	matrix := part.Matrix
+	gain, err := readVector(p.norm.Gain, matrix.Cols)
+	if err != nil {
+		return nil, err
+	}
+	shift, err := readVector(p.norm.Bias, matrix.Cols)
+	if err != nil {
+		return nil, err
+	}
+	bias, err := readVector(part.Bias, matrix.Rows)
+	if err != nil {
+		return nil, err
+	}
+	describe := func(row []float32) channel {
+		var offset, squares float64
+		for i, w := range row {
+			scaled := float64(w) * float64(gain[i])
+			offset, squares = offset+float64(w*shift[i]), squares+scaled*scaled
+		}
+		return channel{offset, math.Sqrt(squares)}
+	}
+	if matrix.Source == nil {
+		row, _ := readVector(matrix, matrix.Cols) // which reads nothing
+		return slices.Repeat([]channel{{spread: describe(row).spread}}, matrix.Rows), nil
+	}
+
+	const rowsAtOnce = 64
+	channels := make([]channel, 0, matrix.Rows)
+	raw, row := make([]byte, rowsAtOnce*matrix.RowBytes()), make([]float32, matrix.Cols)
+	for first := 0; first < matrix.Rows; first += rowsAtOnce {
+		rows := raw[:min(rowsAtOnce, matrix.Rows-first)*matrix.RowBytes()]
+		if err := matrix.Source.ReadRows(rows, first); err != nil {
+			return nil, fmt.Errorf("reading %s: %w", matrix.Name, err)
+		}
+		for encoded := range slices.Chunk(rows, matrix.RowBytes()) {
+			matrix.DType.Decode(row, encoded)
+			c := describe(row)
+			c.offset += float64(bias[len(channels)])
+			channels = append(channels, c)
+		}
+	}
+	return channels, nil
+}
+
+// readVector returns zeros for nil, and for a random tensor the usual magnitude of its numbers.
+func readVector(t *op.Tensor, length int) ([]float32, error) {
+	switch {
+	case t == nil:
+		return make([]float32, length), nil
+	case t.Source == nil:
+		return slices.Repeat([]float32{float32(math.Hypot(float64(t.Random.Mean), float64(t.Random.Deviation)))}, length), nil
+	}
+	raw, numbers := make([]byte, t.RowBytes()), make([]float32, length)
+	if err := t.Source.ReadRows(raw, 0); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", t.Name, err)
+	}
+	t.DType.Decode(numbers, raw)
+	return numbers, nil
+}
