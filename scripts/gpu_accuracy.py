@@ -148,13 +148,15 @@ def columns_of(prompt_length: int, is_longest: bool) -> Iterator[tuple[str, slic
 def compare(exact: Any, precision: Precision, records: list[Json]) -> dict[str, torch.Tensor]:
     """Return, for each column and for all, the positions' mean squared errors: aloft's, PyTorch's and between them."""
     rounded = RoundedModel(exact, precision)
+    fp8_queries = exact.device.type == "cuda" and torch.cuda.get_device_capability() == (9, 0)  # in prefill
     errors = defaultdict(list)
     for record in records:
         prompt = record["prompt_ids"]
         tokens = torch.tensor(prompt + record["output_ids"][:-1], device=exact.device)
         # The prompt's last row of logits is also the first of the output's.
         rows = record["context_logits"][: len(prompt) - 1] + record["generation_logits"]
-        ours, theirs, truth = torch.tensor(rows, device=exact.device), rounded(tokens), logits(exact, tokens)
+        ours, truth = torch.tensor(rows, device=exact.device), logits(exact, tokens)
+        theirs = rounded(tokens, len(prompt) if fp8_queries else 0)
         squared = torch.stack([ours - truth, theirs - truth, ours - theirs]).square().mean(-1)
         errors["all"].append(squared)
         for column, positions in columns_of(len(prompt), record is records[0]):

@@ -34,6 +34,12 @@ def round_rows_to_fp8(rows: torch.Tensor) -> torch.Tensor:
     return round_to_fp8(rows / scale) * scale
 
 
+def round_heads_to_fp8(heads: torch.Tensor) -> torch.Tensor:
+    """Round each head under the power of two that puts its largest number between 128 and 256."""
+    scale = (heads.float().abs().amax(-1, keepdim=True).clamp(min=2**-50).log2().floor() - 7).exp2()
+    return (round_to_fp8(heads / scale) * scale).to(heads.dtype)
+
+
 def round_groups(matrix: torch.Tensor, bits: int) -> torch.Tensor:
     """Round each group of a row to integers, with a zero point and the clip of least squared error."""
     rows, columns = matrix.shape
@@ -57,16 +63,21 @@ def fp8_product(matrix: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor
 
 
 class FP8Cache(torch.overrides.TorchFunctionMode):
-    """While active, attention sees its keys and values in FP8."""
+    """While active, attention sees its keys and values in FP8, and so many of its first queries too."""
 
-    used = False
+    def __init__(self, rounded_queries: int) -> None:
+        super().__init__()
+        self.rounded_queries = rounded_queries
+        self.used = False
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if function is torch.nn.functional.scaled_dot_product_attention:
             self.used = True
-            args = (args[0], round_to_fp8(args[1]), round_to_fp8(args[2]), *args[3:])
+            queries = args[0].clone()
+            queries[..., : self.rounded_queries, :] = round_heads_to_fp8(queries[..., : self.rounded_queries, :])
+            args = (queries, round_to_fp8(args[1]), round_to_fp8(args[2]), *args[3:])
         return function(*args, **(kwargs or {}))
 
 
@@ -94,11 +105,11 @@ class RoundedModel:
             case "int8" | "int4" as name if not is_output or matrix.is_cpu:
                 matrix.copy_(round_groups(matrix, bits=int(name[-1])))
 
-    def __call__(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Return the logits after each token of one sequence."""
+    def __call__(self, tokens: torch.Tensor, prefill: int | None = None) -> torch.Tensor:
+        """Return the logits after each token of one sequence, of which the first so many, or all, are a prompt."""
         if self.precision.kv_cache_dtype != "fp8":
             return logits(self.model, tokens)
-        with FP8Cache() as cache:
+        with FP8Cache(len(tokens) if prefill is None else prefill) as cache:
             result = logits(self.model, tokens)
         if not cache.used:
             raise RuntimeError("the model does not call scaled_dot_product_attention, so its cache was not rounded")

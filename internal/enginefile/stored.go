@@ -56,7 +56,7 @@ func (r *Rank) quantizationOf(w *op.Weight) (op.Quantization, error) {
 	if !ok {
 		return op.Quantization{}, nil
 	}
-	for _, format := range []op.Format{op.FormatFP8, op.FormatInt8, op.FormatInt4, op.FormatFP8Groups} {
+	for _, format := range []op.Format{op.FormatFP8, op.FormatInt8, op.FormatInt4, op.FormatFP8Groups, op.FormatFP8Blocks} {
 		sized := slices.Contains(op.GroupSizes, listed.GroupSize)
 		if format == op.FormatFP8 {
 			sized = listed.GroupSize == 0

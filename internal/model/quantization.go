@@ -82,7 +82,7 @@ func (q *Quantized) assign(s *settings, matches func(string) bool, sc *scheme) {
 		s.refuse("groups of %d inputs are not supported, only multiples of %d", sc.blockCols, least)
 	}
 	format := sc.format
-	if format == op.FormatFP8Groups {
+	if format.GroupedFP8() {
 		format = op.FormatFP8
 	}
 	if q.Format == op.Unquantized || format.Bits() < q.Format.Bits() {
@@ -118,7 +118,7 @@ func (q *Quantized) remark(text string) {
 func (q *Quantized) readCache(s *settings, keys ...string) {
 	for _, key := range keys {
 		if s.has(key) {
-			q.remark("the checkpoint's scales for the KV cache are not used: it follows --kv-cache-dtype, whose fp8 has none")
+			q.remark("the KV cache follows --kv-cache-dtype, whose fp8 takes scales from the weights that cannot saturate, in place of the calibrated ones")
 		}
 	}
 }
@@ -129,7 +129,7 @@ func (q *Quantized) fp8Scheme(blockRows, blockCols int, roundsInputs, perToken b
 	switch {
 	case !roundsInputs:
 	case blockCols > 0:
-		q.remark(inputsAreKept)
+		sc.format = op.FormatFP8Blocks
 	case !perToken:
 		q.remark("each token's inputs get an FP8 scale of their own, in place of one for the whole tensor")
 		fallthrough

@@ -66,7 +66,7 @@ func TestCodesStayCodes(t *testing.T) {
 		{"compressed-w8a8", 2, "int8/128 int8/32 int8/128 int8/32 none"},
 		{"compressed-fp8", 2, "fp8 fp8 fp8 fp8 none"},
 		{"compressed-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},
-		{"fp8-blocks-experts", 1, "fp8-groups/32 fp8-groups/32 none fp8-groups/32 fp8-groups/32 none"},
+		{"fp8-blocks-experts", 1, "fp8-blocks/32 fp8-blocks/32 none fp8-blocks/32 fp8-blocks/32 none"},
 		{"modelopt-fp8", 1, "fp8 fp8 fp8 fp8 none"},
 		{"modelopt-fp8-channels", 1, "fp8 fp8 fp8 fp8 none"},
 		{"modelopt-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},

@@ -29,6 +29,9 @@ const (
 	// FormatFP8Groups is FP8 codes in groups, each with a scale, and leaves the product's input as it
 	// is. Nothing quantizes to it, so its parts are always Stored.
 	FormatFP8Groups
+	// FormatFP8Blocks is stored as FormatFP8Groups is, and lets a back end round the product's input as
+	// FormatFP8 does. It is the block-scaled FP8 of DeepSeek and Qwen3.
+	FormatFP8Blocks
 )
 
 // GroupSizes are the values of GroupSize that back ends take.
@@ -38,14 +41,17 @@ var GroupSizes = []int{32, 64, 128}
 const DefaultGroupSize = 64
 
 func (f Format) String() string {
-	return [...]string{"none", "fp8", "int8", "int4", "fp8-groups"}[f]
+	return [...]string{"none", "fp8", "int8", "int4", "fp8-groups", "fp8-blocks"}[f]
 }
 
 // Bits is the width of one code, or 0 for Unquantized.
-func (f Format) Bits() int { return [...]int{0, 8, 8, 4, 8}[f] }
+func (f Format) Bits() int { return [...]int{0, 8, 8, 4, 8, 8}[f] }
 
 // Integer reports whether the codes are integers, which have zero points.
 func (f Format) Integer() bool { return f == FormatInt8 || f == FormatInt4 }
+
+// GroupedFP8 reports whether the codes are FP8, with a scale for each group.
+func (f Format) GroupedFP8() bool { return f == FormatFP8Groups || f == FormatFP8Blocks }
 
 // FP8Scale returns the scale that maps the largest magnitude in row to MaxFP8.
 func FP8Scale(row []float32) float32 {

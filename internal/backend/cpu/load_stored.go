@@ -13,7 +13,7 @@ import (
 // loadable decodes what the kernels cannot hold: FP8 in groups, and in float32 a scale's 24 bits.
 func (m *machine) loadable(w *op.Weight) *op.Weight {
 	wide := slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Stored != nil && p.Stored.Scales.DType == op.F32 })
-	if format := w.Quantization.Format; format == op.FormatFP8Groups || format.Integer() && wide && m.config.DType == op.F32 {
+	if format := w.Quantization.Format; format.GroupedFP8() || format.Integer() && wide && m.config.DType == op.F32 {
 		return w.Decoded(m.config.DType)
 	}
 	return w

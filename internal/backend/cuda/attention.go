@@ -18,9 +18,10 @@ type attention struct {
 }
 
 type layerParams struct {
-	qkv, out, cache, tables, angles, qGain, kGain cu.Ptr
-	epsilon                                       float32
-	tableStride                                   int32
+	qkv, out, cache, tables, angles, qGain, kGain            cu.Ptr
+	epsilon                                                  float32
+	tableStride                                              int32
+	keyScale, valueScale, inverseKeyScale, inverseValueScale float32
 }
 
 type writeKVParams struct {
@@ -50,6 +51,8 @@ func (p *plan) lowerAttention(o *op.Attention) {
 		qkv: p.buffers.of[o.QKV].start, out: p.buffers.place(o.Out).start,
 		cache: c.layer(o.Layer), tables: c.tables, tableStride: int32(c.tableStride),
 	}}
+	a.layer.keyScale, a.layer.valueScale = o.CacheScales(p.config.KVDType)
+	a.layer.inverseKeyScale, a.layer.inverseValueScale = 1/a.layer.keyScale, 1/a.layer.valueScale
 	shared := constants{
 		"HEADS": o.Heads, "KV_HEADS": c.KVHeads, "HEAD_DIM": c.HeadDim, "DIM": c.dim, "WINDOW": c.Window,
 		"BLOCK_SIZE": p.config.BlockSize, "KV_FP8": p.config.KVDType == op.FP8, "SCALE": o.Scale, "SOFT_CAP": o.SoftCap,
@@ -77,15 +80,15 @@ func (a *attention) needContext(p *plan, shared constants) {
 	spec := kernelSpec{file: "context_attention.cu", entry: "context_attention"}
 	if p.hopper {
 		tile *= 2
-		dtype := p.config.DType
+		values := p.config.DType
 		if p.config.KVDType == op.FP8 {
-			dtype = op.F16
+			values = op.F16
 		}
-		spec.prelude = wgmma{name: "wgmma_scores", n: tile, dtype: dtype}.source() +
-			wgmma{name: "wgmma_values", n: dim, dtype: dtype, aInRegisters: true, transposeB: true}.source()
+		spec.prelude = wgmma{name: "wgmma_scores", n: tile, dtype: p.config.KVDType}.source() +
+			wgmma{name: "wgmma_values", n: dim, dtype: values, aInRegisters: true, transposeB: true}.source()
 	}
 	const mostSlots = 8
-	fixedBytes, slotBytes := 2*queriesInSpan*dim+16*mostSlots, 2*tile*dim
+	fixedBytes, slotBytes := 2*queriesInSpan*dim+16*mostSlots+4*queriesInSpan, 2*tile*dim
 	slots := min((p.sharedBytes-fixedBytes)/slotBytes, mostSlots)
 	a.contextSharedBytes = fixedBytes + slots*slotBytes
 	spec.sharedBytes = a.contextSharedBytes

@@ -92,6 +92,23 @@ func TestKernelsCompile(t *testing.T) {
 	}
 }
 
+func TestBlockScaledKernelsCompile(t *testing.T) {
+	nvrtc := openNVRTC(t)
+	program := recordShape(t, []byte(`{"model_type": "qwen3", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
+		"intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 8,
+		"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}`), op.Unquantized)
+	compiled := 0
+	for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_90a").kernels {
+		if strings.Contains(spec.prelude, fmt.Sprintf("FORMAT %d", op.FormatFP8Blocks)) && !strings.Contains(spec.prelude, "GATED 1") {
+			checkCompiles(t, nvrtc, cards["sm_90a"], spec)
+			compiled++
+		}
+	}
+	if compiled == 0 {
+		t.Error("no kernel multiplies the blocks as they are")
+	}
+}
+
 // The head's size decides how context attention spends its registers and its slots.
 func TestContextAttentionCompilesForOtherHeads(t *testing.T) {
 	nvrtc := openNVRTC(t)

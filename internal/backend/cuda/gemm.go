@@ -5,11 +5,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-const (
-	pipelineThreads = 384 // one warpgroup loads and two compute
-	// splitSumBytes bounds the raw sums of a split product. More would not stay in L2.
-	splitSumBytes = 32 << 20
-)
+const pipelineThreads = 384 // one warpgroup loads and two compute
 
 // gemmEnding is the twin of Ending in kernels/gemm.cu.
 type gemmEnding int32
@@ -23,119 +19,122 @@ const (
 type gemmMaps struct{ weights, in, out, sums cu.TensorMap }
 
 type gemmParams struct {
-	weightMap, inMap, outMap                cu.TensorMap
-	weights, in, sums                       cu.Ptr
-	rowScales, tokenScales, bias            cu.Ptr
-	rows, cells, stripBytes, inStride       int32
-	firstToken, tokens, splits, splitTokens int32
-	ending                                  gemmEnding
-	_                                       [44]byte
+	weightMap, inMap, outMap cu.TensorMap
+	routing
+	weights, in, out                           cu.Ptr
+	rowScales, tokenScales, bias               cu.Ptr
+	rows, cells, stripBytes, inStride, outputs int32
+	firstToken, tokens, splits, splitTokens    int32
+	ending                                     gemmEnding
+	_                                          [16]byte
 }
 
-// gemmVariant is the gemm kernel for tiles of some number of tokens.
+// tiling is how the gemm kernel cuts the tokens and shares the GPU.
+type tiling struct {
+	// A tile has at most tile tokens, and a multiple of multiple.
+	tile, multiple int
+	// cluster blocks share the loads of a tile's tokens, and resident ones share a multiprocessor.
+	cluster, resident int
+}
+
+// gemmVariant is the gemm kernel for one tiling.
 type gemmVariant struct {
-	tile, cluster, threads, sharedBytes int
-	kernel                              kernel[gemmParams]
-	maps                                *gemmMaps // encoded at the first launch
+	tiling
+	threads, sharedBytes int
+	// stagedTokens is how many pass through shared memory at a time on their way out.
+	stagedTokens int
+	kernel       kernel[gemmParams]
+	maps         *gemmMaps // encoded at the first launch
 }
 
-func (pr *product) needGemms() {
-	p := pr.plan
-	tiles := []int{16, 32, 64}
+func (p *plan) needGemm(l layout, e ending, t tiling, kind constants) gemmVariant {
+	const barrierBytes, tokenScaleBytes, driverBytes = 512, 2048, 1024
+	v := gemmVariant{tiling: t, threads: pipelineThreads, stagedTokens: min(t.tile, 64)}
+	spec, stagingBytes := kernelSpec{file: "gemm.cu", entry: "gemm"}, 0
+	// With more than two widths that take A in registers, the assembler serializes every wgmma.
+	wgmmaMultiple := t.multiple
+	if l.hasGroups() {
+		wgmmaMultiple = max(t.multiple, t.tile/2)
+	}
 	if p.hopper {
-		tiles = append(tiles, 128, 192, 256)
-	}
-	for _, tile := range tiles {
-		v := gemmVariant{tile: tile, cluster: 1, threads: pipelineThreads}
-		spec := kernelSpec{file: "gemm.cu", entry: "gemm"}
-		const barrierBytes, tokenScaleBytes = 512, 2048
-		stagingBytes, e := 0, ending{}
-		if p.hopper {
-			if tile >= 64 {
-				v.cluster = 2
-			}
-			if tile <= 128 {
-				v.threads = 320
-			}
-			stagingBytes, e = 2*min(tile, 128)*128, pr.ending
-			spec.prelude = wgmma{name: "wgmma_product", n: tile, dtype: pr.operandType(), aInRegisters: pr.hasGroups()}.source()
+		if t.tile <= 128 {
+			v.threads = 320
 		}
-		slotBytes := roundUp(tile*128+tileRows/stripRows*pr.cellBytes(), 1024)
-		fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
-		slots := min((p.sharedBytes-fixedBytes)/slotBytes, barrierBytes/16)
-		v.sharedBytes = slots*slotBytes + fixedBytes
-		spec.sharedBytes = v.sharedBytes
-		v.kernel = need[gemmParams](p, spec, pr.layout.constants().with(e.constants()).with(constants{
-			"TILE": tile, "SLOTS": slots, "CLUSTER": v.cluster, "STAGING_BYTES": stagingBytes,
-			"A_IN_REGISTERS": pr.hasGroups(),
-		}))
-		pr.gemms = append(pr.gemms, v)
-		if tile >= p.maxRows() {
-			return
+		stagingBytes = 2 * min(t.tile, 128) * 128
+		if l.hasBlockScales() && t.tile > 128 { // to leave room for a fourth slot
+			v.stagedTokens, stagingBytes = 32, 2*96*128
+		}
+		for n := wgmmaMultiple; n <= t.tile; n += wgmmaMultiple {
+			spec.prelude += wgmma{name: "wgmma_product", n: n, dtype: p.operandType(l), aInRegisters: l.hasGroups()}.source()
 		}
 	}
+	slotBytes := roundUp(t.tile*128+tileRows/stripRows*(l.cellBytes()+l.cellScaleBytes()), 1024)
+	fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
+	// The driver takes some shared memory for each block, and sharedBytes allows for one.
+	slots := min(((p.sharedBytes+driverBytes)/t.resident-driverBytes-fixedBytes)/slotBytes, barrierBytes/16)
+	v.sharedBytes = slots*slotBytes + fixedBytes
+	spec.sharedBytes = v.sharedBytes
+	v.kernel = need[gemmParams](p, spec, l.constants().with(e.constants()).with(kind).with(constants{
+		"TILE": t.tile, "TOKEN_MULTIPLE": t.multiple, "WGMMA_MULTIPLE": wgmmaMultiple, "SLOTS": slots, "CLUSTER": t.cluster, "RESIDENT_BLOCKS": t.resident,
+		"STAGING_BYTES": stagingBytes, "STAGED_TOKENS": v.stagedTokens, "A_IN_REGISTERS": l.hasGroups(),
+	}))
+	return v
 }
 
-func (pr *product) launchGemm(ps *pass, first, tokens int, sums cu.Ptr) (left rawSums) {
-	v, splits := pr.chooseGemm(tokens)
-	params := gemmParams{
-		weights: pr.start, in: pr.in.start, sums: sums, rowScales: pr.rowScales, tokenScales: pr.in.scales, bias: pr.bias,
-		rows: int32(pr.rows), cells: int32(pr.cells()), stripBytes: int32(pr.stripBytes()), inStride: int32(pr.in.rowBytes),
-		firstToken: int32(first), tokens: int32(tokens), splits: int32(splits),
-	}
-	if pr.plan.hopper {
-		if v.maps == nil {
-			v.maps = pr.encodeMaps(ps, v)
-		}
-		params.weightMap, params.inMap, params.outMap = v.maps.weights, v.maps.in, v.maps.out
-	}
-	switch {
-	case pr.logits || !pr.plan.hopper:
-		left = rawSums{sums, splits, tokens, pr.rows}
-	case splits > 1:
-		left = rawSums{sums, splits, roundUp(tokens, v.tile), pr.outputs}
-		params.ending, params.outMap = storeResult, v.maps.sums
-	case pr.residual:
-		params.ending = addToResidual
-	default:
-		params.ending = storeResult
-	}
-	params.splitTokens = int32(left.splitTokens)
-	blocks, _ := pr.spread(v, tokens, splits)
+// residentClusters is how many run on the GPU at once.
+func (h hardware) residentClusters(v *gemmVariant) int {
+	return h.multiprocessors / v.cluster * v.resident
+}
+
+func (v *gemmVariant) launch(ps *pass, blocks int, params gemmParams) {
 	v.kernel.launch(ps.stream, cu.Grid{X: blocks, Threads: v.threads, SharedBytes: v.sharedBytes}, params)
-	return left
 }
 
-func (pr *product) encodeMaps(ps *pass, v *gemmVariant) *gemmMaps {
-	p := pr.plan
-	maps := &gemmMaps{
-		// A box is at most 256 elements wide, so it takes large ones to span a cell.
-		weights: ps.tensorMap(cu.Boxes{
-			Start: pr.start, Element: cu.Uint64, Rows: pr.rows / stripRows, Cols: pr.stripBytes() / 8, RowBytes: pr.stripBytes(),
-			BoxRows: tileRows / stripRows, BoxCols: pr.cellBytes() / 8,
-		}),
-		in: ps.tensorMap(cu.Boxes{
-			Start: pr.in.start, Element: cu.Uint8, Rows: p.maxRows(), Cols: pr.in.rowBytes, RowBytes: pr.in.rowBytes,
-			BoxRows: v.tile / v.cluster, BoxCols: 128, Swizzle: cu.Swizzle128,
-		}),
+func (p *plan) operandType(l layout) op.DType {
+	if l.isFP8() {
+		return op.FP8
 	}
-	if pr.logits {
-		return maps
+	return p.config.DType
+}
+
+// gemmParams fills in the two operands.
+func (m *matrix) gemmParams(in buffer) gemmParams {
+	return gemmParams{
+		weights: m.start, in: in.start, rowScales: m.rowScales, tokenScales: in.scales, bias: m.bias,
+		rows: int32(m.rows), cells: int32(m.cells()), stripBytes: int32(m.stripBytes()), inStride: int32(in.rowBytes),
 	}
-	out := cu.Boxes{
-		Start: pr.out.start, Element: cu.Float16, Rows: p.maxRows(), Cols: pr.outputs, RowBytes: pr.out.rowBytes,
-		BoxRows: min(v.tile, 64), BoxCols: 64, Swizzle: cu.Swizzle128,
+}
+
+// boxes describes to TMA one cell of each of a tile's strips, or their block scales. A box is at most
+// 256 elements wide, so it takes large ones to span a cell.
+func (m *matrix) boxes() cu.Boxes {
+	bytes := m.cellBytes()
+	if m.hasBlockScales() {
+		bytes = m.cellScaleBytes()
+	}
+	return cu.Boxes{
+		Start: m.start, Element: cu.Uint64, Rows: m.stacked * m.rows / stripRows, Cols: m.stripBytes() / 8, RowBytes: m.stripBytes(),
+		BoxRows: tileRows / stripRows, BoxCols: bytes / 8,
+	}
+}
+
+func inputBoxes(in buffer, rows, boxRows int) cu.Boxes {
+	return cu.Boxes{
+		Start: in.start, Element: cu.Uint8, Rows: rows, Cols: in.rowBytes, RowBytes: in.rowBytes,
+		BoxRows: boxRows, BoxCols: 128, Swizzle: cu.Swizzle128,
+	}
+}
+
+func (p *plan) outputBoxes(out buffer, rows, boxRows int, gated bool) cu.Boxes {
+	boxes := cu.Boxes{
+		Start: out.start, Element: cu.Float16, Rows: rows, Cols: out.rowBytes / 2, RowBytes: out.rowBytes,
+		BoxRows: boxRows, BoxCols: 64, Swizzle: cu.Swizzle128,
 	}
 	if p.config.DType == op.BF16 {
-		out.Element = cu.BFloat16
+		boxes.Element = cu.BFloat16
 	}
-	if pr.gated {
-		out.BoxCols, out.Swizzle = 32, cu.Swizzle64
+	if gated {
+		boxes.BoxCols, boxes.Swizzle = 32, cu.Swizzle64
 	}
-	maps.out = ps.tensorMap(out)
-	if pr.mayLeaveSums() {
-		out.Start, out.Rows = p.workspace.sums, p.workspace.sumBytes/pr.out.rowBytes
-		maps.sums = ps.tensorMap(out)
-	}
-	return maps
+	return boxes
 }

@@ -8,7 +8,7 @@ const maxSplits = 8
 // The multiprocessors left over start on the next kernel.
 func (pr *product) spread(v *gemmVariant, tokens, splits int) (blocks, waves int) {
 	clusters := ceilDiv(pr.rows, tileRows*v.cluster) * ceilDiv(tokens, v.tile) * splits
-	waves = ceilDiv(clusters, pr.plan.multiprocessors/v.cluster)
+	waves = ceilDiv(clusters, pr.plan.residentClusters(v))
 	return v.cluster * ceilDiv(clusters, waves), waves
 }
 
@@ -21,6 +21,9 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 		blockLoadRate    = 60e3
 		unpackTime       = 0.29
 		unpackPerToken   = 0.0007
+
+		// sharingCost is how much longer it takes when two blocks share a multiprocessor.
+		sharingCost = 1.6
 
 		tileEndTime = 1
 		memoryRate  = 3.1e6
@@ -36,7 +39,10 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 	if pr.hasGroups() {
 		cell = max(cell, unpackTime+unpackPerToken*float64(v.tile))
 	}
-	idle := 1 - float64(blocks)/float64(pr.plan.multiprocessors)
+	if blocks > pr.plan.multiprocessors {
+		cell *= sharingCost
+	}
+	idle := max(1-float64(blocks)/float64(pr.plan.multiprocessors), 0)
 	reading := float64(pr.bytes()) / (memoryRate * (1 - fewBlocksLoss*idle))
 	reading *= 1 + rereadCost*float64(ceilDiv(tokens, v.tile)-1)
 	time := max(float64(waves*ceilDiv(pr.cells(), splits))*cell, reading) + float64(waves)*tileEndTime

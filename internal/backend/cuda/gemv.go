@@ -34,7 +34,7 @@ func (l layout) gemvStaticBytes() int {
 // is faster than leaving room for the next kernel's.
 func (l layout) gemvMemory(h hardware, tokens int) (slots, sharedBytes int) {
 	warps := gemvThreads / 32
-	roundBytes := warps * l.cellsAtOnce() * l.cellBytes()
+	roundBytes := warps * l.cellsAtOnce() * (l.cellBytes() + l.cellScaleBytes())
 	tokenBytes := l.gemvInputStride() + 2*warps*stripRows*4
 	slots = (h.sharedBytes - l.gemvStaticBytes() - tokens*tokenBytes) / roundBytes
 	slots = min(max(slots, gemvMinSlots), gemvMaxSlots)
@@ -50,7 +50,7 @@ func (p *plan) fitGemv(program *op.Program) int {
 	tokens := gemvMaxTokens
 	for _, o := range program.Ops {
 		for w := productWeight(o); w != nil && tokens > 0; tokens-- {
-			if _, bytes := layoutOf(w).gemvMemory(p.hardware, tokens); bytes <= p.sharedBytes-layoutOf(w).gemvStaticBytes() {
+			if _, bytes := p.layoutOf(w).gemvMemory(p.hardware, tokens); bytes <= p.sharedBytes-p.layoutOf(w).gemvStaticBytes() {
 				break
 			}
 		}
@@ -61,7 +61,7 @@ func (p *plan) fitGemv(program *op.Program) int {
 func (pr *product) needGemv() {
 	spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - pr.gemvStaticBytes()}
 	pr.gemv = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
-		"COLS": pr.cols, "OUTPUTS": pr.outputs, "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
+		"COLS": pr.cols, "OUTPUTS": pr.outputs, "CELLS": pr.cells(), "STRIP_BYTES": pr.stripBytes(), "INPUT_STRIDE": pr.gemvInputStride(),
 		"THREADS": gemvThreads, "NORM": pr.norm.kind, "RESIDUAL": pr.residual, "LOGITS": pr.logits,
 	}))
 }

@@ -25,9 +25,11 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	}
 	stored, rowBytes := *part.Stored, 0
 	if m.Format.Integer() {
-		stored.Scales = inFloat16(stored.Scales, 1)
+		stored.Scales = scalesIn(op.F16, stored.Scales, 1)
+	} else if m.hasBlockScales() {
+		stored.Scales = scalesIn(op.F32, stored.Scales, 1)
 	} else if m.hasGroups() {
-		stored.Scales = inFloat16(stored.Scales, fp8ScaleFactor)
+		stored.Scales = scalesIn(op.F16, stored.Scales, fp8ScaleFactor)
 		stored.Zeros = &op.Tensor{DType: op.Byte, Cols: stored.Scales.Cols, Source: op.SourceFunc(func(dst []byte, _ int) error {
 			clear(dst)
 			return nil
@@ -60,24 +62,25 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 // out of that format's subnormal range.
 const fp8ScaleFactor = 256
 
-func inFloat16(scales *op.Tensor, factor float32) *op.Tensor {
-	if scales.DType == op.F16 && factor == 1 {
+// scalesIn returns scales times factor, in another type.
+func scalesIn(dtype op.DType, scales *op.Tensor, factor float32) *op.Tensor {
+	if scales.DType == dtype && factor == 1 {
 		return scales
 	}
 	narrow := *scales
-	narrow.DType, narrow.Source = op.F16, op.SourceFunc(func(dst []byte, first int) error {
-		numbers := make([]float32, len(dst)/op.F16.Size())
+	narrow.DType, narrow.Source = dtype, op.SourceFunc(func(dst []byte, first int) error {
+		numbers := make([]float32, len(dst)/dtype.Size())
 		raw := make([]byte, len(numbers)*scales.DType.Size())
 		if err := scales.Source.ReadRows(raw, first); err != nil {
 			return err
 		}
 		scales.DType.Decode(numbers, raw)
 		for i, scale := range numbers {
-			if numbers[i] *= factor; math.IsInf(float64(op.F16.Round(numbers[i])), 0) {
-				return fmt.Errorf("a scale of %v is too large for a GPU, which takes them in float16", scale)
+			if numbers[i] *= factor; math.IsInf(float64(dtype.Round(numbers[i])), 0) {
+				return fmt.Errorf("a scale of %v is too large for a GPU, which takes them in %v", scale, dtype)
 			}
 		}
-		op.F16.Encode(dst, numbers)
+		dtype.Encode(dst, numbers)
 		return nil
 	})
 	return &narrow

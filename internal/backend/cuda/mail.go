@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"slices"
+
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 )
 
@@ -43,13 +45,17 @@ func post[T any](m *mail, to cu.Ptr, items ...T) cu.Ptr {
 
 func (m *mail) bytes() int { return len(cu.Bytes(m.segments)) + len(m.data) }
 
-// deliver queues the writes. They pass through box, which must stay unchanged until they are done.
-func (m *mail) deliver(stream *cu.Stream, scatter kernel[scatterParams], box cu.Pinned) {
-	if len(m.segments) == 0 {
-		return
+// deliver queues the writes, in one launch unless they are very many.
+func (m *mail) deliver(stream *cu.Stream, scatter kernel[scatterParams], s *staging) {
+	const segmentsAtOnce = 2048 // of up to 1 KiB each, which leaves half of the smallest staging buffer
+	for segments := range slices.Chunk(m.segments, segmentsAtOnce) {
+		first, last := segments[0], segments[len(segments)-1]
+		data := m.data[4*first.firstWord : 4*(last.firstWord+last.words)]
+		memory := s.take(stream, len(cu.Bytes(segments))+len(data))
+		header := copy(memory, cu.Bytes(segments))
+		copy(memory[header:], data)
+		stream.Fence()
+		scatter.launch(stream, cu.Grid{X: len(segments), Threads: scatterThreads},
+			scatterParams{memory.Ptr(), memory.Ptr().Add(header - 4*int(first.firstWord))})
 	}
-	header := copy(box, cu.Bytes(m.segments))
-	copy(box[header:], m.data)
-	stream.Fence()
-	scatter.launch(stream, cu.Grid{X: len(m.segments), Threads: scatterThreads}, scatterParams{box.Ptr(), box.Ptr().Add(header)})
 }

@@ -18,13 +18,21 @@ const (
 	stripRows    = 16  // of a cell
 	tileRows     = 128 // of a gemm tile
 	codeCellCols = 64
+	fp8CellCols  = 128
 )
 
-func layoutOf(w *op.Weight) layout {
-	return layout{HeldAs(w), roundUp(w.Rows(), tileRows), w.Cols()}
+func (h hardware) layoutOf(w *op.Weight) layout {
+	l := layout{HeldAs(w), roundUp(w.Rows(), tileRows), w.Cols()}
+	// Only Hopper's kernels multiply block-scaled FP8 as it is, and only with a scale for a whole cell.
+	if l.hasBlockScales() && (!h.hopper || l.GroupSize != fp8CellCols) {
+		l.Format = op.FormatFP8Groups
+	}
+	return l
 }
 
-func (l layout) isFP8() bool { return l.Format == op.FormatFP8 }
+// isFP8 says that both operands are.
+func (l layout) isFP8() bool          { return l.Format == op.FormatFP8 || l.hasBlockScales() }
+func (l layout) hasBlockScales() bool { return l.Format == op.FormatFP8Blocks }
 
 // hasGroups says that the kernels unpack the codes to 16 bits, under a scale for each group.
 func (l layout) hasGroups() bool { return l.Format.Integer() || l.Format == op.FormatFP8Groups }
@@ -57,8 +65,18 @@ func (l layout) cellBytes() int {
 	return stripRows * (codeCellCols*l.Format.Bits()/8 + l.groupsInCell()*groupBytes)
 }
 
-func (l layout) stripBytes() int { return l.cells() * l.cellBytes() }
-func (l layout) bytes() int      { return l.rows / stripRows * l.stripBytes() }
+// cellScaleBytes is what a cell has at the end of its strip.
+func (l layout) cellScaleBytes() int {
+	if l.hasBlockScales() {
+		return 4 * stripRows
+	}
+	return 0
+}
+
+func (l layout) stripBytes() int {
+	return l.cells()*l.cellBytes() + roundUp(l.cells()*l.cellScaleBytes(), 256)
+}
+func (l layout) bytes() int { return l.rows / stripRows * l.stripBytes() }
 
 func (l layout) constants() constants {
 	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize}
@@ -71,10 +89,11 @@ func (l layout) String() string {
 	return fmt.Sprintf("%dx%d %v", l.cols, l.rows, l.Format)
 }
 
-// matrix is a weight on the device. Its row scales and bias are float32 in the order of its rows,
+// matrix is a weight on the device, or several of one layout that are stacked by rows. Its row scales and bias are float32 in the order of its rows,
 // or 0 if it has none.
 type matrix struct {
 	layout
+	stacked                int
 	start, rowScales, bias cu.Ptr
 }
 
@@ -85,34 +104,38 @@ type matrixKey struct {
 
 // matrix places a weight, once, and notes how to load it.
 func (p *plan) matrix(w *op.Weight, gated bool) *matrix {
-	if m, ok := p.matrices[matrixKey{w, gated}]; ok {
-		return m
+	key := matrixKey{w, gated}
+	if p.matrices[key] == nil {
+		p.matrices[key] = p.stack([]*op.Weight{w}, gated)
 	}
-	m := &matrix{layout: layoutOf(w)}
-	p.matrices[matrixKey{w, gated}] = m
-	if m.Quantization != w.Quantization {
-		w = w.Decoded(p.config.DType)
-	}
-	m.start = p.memory.weights(m.bytes())
+	return p.matrices[key]
+}
+
+// stack places weights of one layout as one matrix, and notes how to load them.
+func (p *plan) stack(weights []*op.Weight, gated bool) *matrix {
+	m := &matrix{layout: p.layoutOf(weights[0]), stacked: len(weights)}
+	m.start = p.memory.weights(m.stacked * m.bytes())
 	if m.isFP8() {
-		m.rowScales = p.memory.weights(4 * m.rows)
+		m.rowScales = p.memory.weights(4 * m.stacked * m.rows)
 	}
-	if w.HasBias() {
-		m.bias = p.memory.weights(4 * m.rows)
+	if weights[0].HasBias() {
+		m.bias = p.memory.weights(4 * m.stacked * m.rows)
 	}
-	at := placement{}
-	for _, part := range w.Parts {
-		if gated {
-			at.interleaved = 1
+	for i, w := range weights {
+		if HeldAs(w) != w.Quantization {
+			w = w.Decoded(p.config.DType)
 		}
-		p.loadPart(part, m, at)
-		if part.Bias != nil {
-			p.loadVector(part.Bias, m.bias, at)
-		}
-		if gated {
-			at.first += stripRows / 2
-		} else {
-			at.first += int32(part.Matrix.Rows)
+		at := placement{int32(i * m.rows), flag(gated)}
+		for _, part := range w.Parts {
+			p.loadPart(part, m, at)
+			if part.Bias != nil {
+				p.loadVector(part.Bias, m.bias, at)
+			}
+			if gated {
+				at.first += stripRows / 2
+			} else {
+				at.first += int32(part.Matrix.Rows)
+			}
 		}
 	}
 	return m

@@ -50,6 +50,11 @@ type buffer struct {
 	scales cu.Ptr
 }
 
+func (a *arena) fp8Rows(rows, width int) buffer {
+	rowBytes := roundUp(width, 16)
+	return buffer{a.scratch(rows * rowBytes), rowBytes, a.scratch(4 * rows)}
+}
+
 // buffers gives each value a place, and passes it on after the value's last reader.
 type buffers struct {
 	memory *arena
@@ -71,12 +76,16 @@ func newBuffers(memory *arena, rows int, ops []op.Op) *buffers {
 	return b
 }
 
+// paddedWidth makes a row whole 16 bytes, as kernels load it. Only a router's scores need that, and
+// the router's own padding fills theirs.
+func paddedWidth(v *op.Value) int { return roundUp(v.Width, 8) }
+
 // place gives v a buffer.
 func (b *buffers) place(v *op.Value) buffer { return b.placeApart(v, buffer{}) }
 
 // placeApart gives v a buffer other than busy, which a fused kernel reads after its value's last op.
 func (b *buffers) placeApart(v *op.Value, busy buffer) buffer {
-	rowBytes := 2 * v.Width
+	rowBytes := 2 * paddedWidth(v)
 	if i := slices.IndexFunc(b.free, func(free buffer) bool { return free.rowBytes == rowBytes && free != busy }); i >= 0 {
 		b.of[v] = b.free[i]
 		b.free = slices.Delete(b.free, i, i+1)
@@ -92,10 +101,15 @@ func (b *buffers) inherit(heir, v *op.Value) {
 	delete(b.of, v)
 }
 
-// done records that an op has read its values.
+// done frees the values that no op after o reads.
 func (b *buffers) done(o op.Op) {
 	for _, v := range o.Reads() {
 		if b.readers[v]--; b.readers[v] == 0 {
+			b.release(v)
+		}
+	}
+	for _, v := range o.Writes() {
+		if b.readers[v] == 0 {
 			b.release(v)
 		}
 	}
@@ -113,8 +127,7 @@ func (b *buffers) release(v *op.Value) {
 // only reader, so one serves the whole program.
 func (b *buffers) quantized(width int) buffer {
 	if _, ok := b.fp8[width]; !ok {
-		rowBytes := roundUp(width, 16)
-		b.fp8[width] = buffer{b.memory.scratch(b.rows * rowBytes), rowBytes, b.memory.scratch(4 * b.rows)}
+		b.fp8[width] = b.memory.fp8Rows(b.rows, width)
 	}
 	return b.fp8[width]
 }

@@ -9,119 +9,163 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-const routeThreads = 1024
+const (
+	routeThreads = 1024
+	// routedInBlock is the number of tokens that one block routes, a warp for each.
+	routedInBlock = routeThreads / 32
+	// expertUseBytes holds op.Stats.MoELayers and ExpertsRead, which routing counts.
+	expertUseBytes = 16
+)
 
-// mixture runs an op.MoE as four launches: route, up, down and mix. The routes never leave the device,
-// and the launches depend only on the number of tokens, so a graph can hold them.
-type mixture struct {
+// moe runs an op.MoE up to its experts' outputs, which the rowPass after it combines. The routing
+// never leaves the device, and the launches depend only on the number of tokens, so a graph can hold
+// them. kernels/routes.cuh describes the buffers.
+type moe struct {
 	*op.MoE
-	*mixtureScratch
-	scores, out buffer
-	// residual adds the result to out.
-	residual bool
-	up, down *groupedProduct
+	*moeScratch
+	params   routeParams
+	up, down *groupedGEMM
 
-	route [len(groupedShapes)]kernel[routeParams]
-	mix   kernel[mixParams]
+	routeAndDispatch, route, dispatch kernel[routeParams]
+	quantize                          kernel[quantizeRoutesParams]
 }
 
 // routing is the twin of Routing in kernels/routes.cuh.
-type routing struct{ routes, order, tiles, tileCount cu.Ptr }
+type routing struct{ routes, tiles, tileCount cu.Ptr }
 
-// mixtureScratch is the memory that the layers of one shape share. Its buffers have a row for each route.
-type mixtureScratch struct {
+// moeScratch is the memory that the layers of one shape share.
+type moeScratch struct {
 	routing
-	hidden, results buffer
-	// These are the inputs of FP8 products, if there are any.
-	quantizedIn, quantizedHidden buffer
+	shape             moeShape
+	counts, firstRows cu.Ptr
+	// rows is how many each buffer has.
+	rows int
+	// downIn is hidden, or its copy in FP8. results reuses the memory of upIn.
+	upIn, hidden, downIn, results buffer
 }
 
-type mixtureShape struct{ experts, chosen, width, hidden int }
+type moeShape struct {
+	experts, topK int
+	up, down      layout
+}
 
 type routeParams struct {
-	scores cu.Ptr
 	routing
-	tokens int32
+	scores, in, out, outScales, counts, firstRows, use cu.Ptr
+	tokens, outStride, tileRows, rowMultiple           int32
 }
 
-type mixParams struct {
-	routes, results, out cu.Ptr
-	octets, residual     int32
+type quantizeRoutesParams struct {
+	routes, in, out, outScales cu.Ptr
+	routeCount, outStride      int32
 }
 
 func (p *plan) lowerMoE(o *op.MoE) {
-	m := &mixture{MoE: o, scores: p.buffers.of[o.Scores], out: p.buffers.place(o.Out)}
-	m.mixtureScratch = p.mixtureScratch(mixtureShape{len(o.Experts), o.Chosen, o.In.Width, o.Experts[0].Down.Cols()})
-
+	if len(p.moes) == 0 {
+		p.expertUse = p.memory.state(expertUseBytes)
+	}
 	var ups, downs []*op.Weight
 	for _, e := range o.Experts {
 		ups, downs = append(ups, e.Up), append(downs, e.Down)
 	}
-	m.up = p.newGroupedProduct(ups, ending{o.Activation, true}, m.routing, m.hidden)
-	m.up.readFrom(p, p.buffers.of[o.In], o.Chosen, &m.quantizedIn, p.maxRows())
-	m.down = p.newGroupedProduct(downs, ending{}, m.routing, m.results)
-	m.down.readFrom(p, m.hidden, 1, &m.quantizedHidden, p.maxRows()*o.Chosen)
-
-	c := constants{"EXPERTS": len(o.Experts), "CHOSEN": o.Chosen, "NORMALIZED": o.Normalized}
-	for i, shape := range groupedShapes {
-		c["TILE"] = shape.tile
-		m.route[i] = need[routeParams](p, kernelSpec{file: "route.cu", entry: "route"}, c)
+	up, down := p.stack(ups, true), p.stack(downs, false)
+	s := p.moeScratch(moeShape{len(o.Experts), o.Chosen, up.layout, down.layout})
+	m := &moe{
+		MoE: o, moeScratch: s,
+		up:   p.newGroupedGEMM(up, ending{o.Activation, true}, true, s, s.upIn, s.hidden),
+		down: p.newGroupedGEMM(down, ending{}, false, s, s.downIn, s.results),
+		params: routeParams{
+			routing: s.routing, scores: p.buffers.of[o.Scores].start, in: p.buffers.of[o.In].start, out: s.upIn.start,
+			outScales: s.upIn.scales, counts: s.counts, firstRows: s.firstRows, use: p.expertUse, outStride: int32(s.upIn.rowBytes),
+		},
 	}
-	m.mix = need[mixParams](p, kernelSpec{file: "route.cu", entry: "mix"}, c)
+	routeKernel := func(entry string) kernel[routeParams] {
+		return need[routeParams](p, kernelSpec{file: "route.cu", entry: entry}, constants{
+			"EXPERTS": len(o.Experts), "TOP_K": o.Chosen, "NORMALIZED": o.Normalized,
+			"WIDTH": o.In.Width, "QUANTIZE": up.isFP8(), "DISPATCH_THREADS": rowThreads(o.In.Width),
+		})
+	}
+	m.routeAndDispatch, m.route, m.dispatch = routeKernel("route_and_dispatch"), routeKernel("route"), routeKernel("dispatch")
+	if down.isFP8() {
+		threads, rows := m.quantizeBlock()
+		m.quantize = need[quantizeRoutesParams](p, kernelSpec{file: "quantize_routes.cu", entry: "quantize_routes"},
+			constants{"WIDTH": down.cols, "THREADS": threads, "ROWS_IN_BLOCK": rows})
+	}
 	p.stages = append(p.stages, m)
+	p.buffers.place(o.Out)
+	p.newRowPass(o.Out).experts = m
 }
 
-func (p *plan) mixtureScratch(shape mixtureShape) *mixtureScratch {
-	if p.mixtures[shape] == nil {
-		const routeBytes, tileBytes = 12, 16
-		routes := p.maxRows() * shape.chosen
-		rows := func(width int) buffer {
-			return buffer{start: p.memory.scratch(routes * 2 * width), rowBytes: 2 * width}
-		}
-		p.mixtures[shape] = &mixtureScratch{
-			routing: routing{
-				routes: p.memory.scratch(routeBytes * routes), order: p.memory.scratch(4 * routes),
-				tiles: p.memory.scratch(tileBytes * groupedShapes[0].mostTiles(routes, shape.experts)), tileCount: p.memory.scratch(4),
-			},
-			hidden: rows(shape.hidden), results: rows(shape.width),
-		}
+func (p *plan) moeScratch(shape moeShape) *moeScratch {
+	if s := p.moes[shape]; s != nil {
+		return s
 	}
-	return p.mixtures[shape]
-}
-
-// openMixture returns the last stage if it is a mixture that computes v for one reader.
-func (p *plan) openMixture(v *op.Value) *mixture {
-	if m, ok := p.stages[len(p.stages)-1].(*mixture); ok && m.Out == v && p.buffers.readers[v] == 1 {
-		return m
+	const routeBytes, tileBytes = 16, 16
+	routes, tiles, s := p.maxRows()*shape.topK, 0, &moeScratch{}
+	for _, t := range p.expertTilings(shape.up) {
+		tiles, s.rows = max(tiles, t.mostTiles(routes, shape.experts)), max(s.rows, t.mostRows(routes, shape.experts))
 	}
-	return nil
+	s.routing = routing{p.memory.scratch(routeBytes * routes), p.memory.scratch(tileBytes * tiles), p.memory.scratch(4)}
+	s.counts, s.firstRows = p.memory.state(4*(shape.experts+1)), p.memory.scratch(4*shape.experts)
+	plain := func(width int) buffer {
+		return buffer{start: p.memory.scratch(s.rows * 2 * width), rowBytes: 2 * width}
+	}
+	s.results, s.hidden = plain(shape.up.cols), plain(shape.down.cols)
+	s.upIn, s.downIn = s.results, s.hidden
+	if shape.up.isFP8() {
+		s.upIn.rowBytes, s.upIn.scales = roundUp(shape.up.cols, 16), p.memory.scratch(4*s.rows)
+	}
+	if shape.down.isFP8() {
+		s.downIn = p.memory.fp8Rows(s.rows, shape.down.cols)
+	}
+	s.shape, p.moes[shape] = shape, s
+	return s
 }
 
-func (m *mixture) launch(ps *pass) {
+// quantizeBlock returns the threads for a row of hidden activations, and the rows for a block.
+func (m *moe) quantizeBlock() (threads, rows int) {
+	const widestForAWarp = 2048
+	if m.down.cols <= widestForAWarp {
+		return 32, 4
+	}
+	return rowThreads(m.down.cols), 1
+}
+
+func (m *moe) launch(ps *pass) {
 	tokens := ps.rows[m.In.Rows]
 	if tokens == 0 {
 		return
 	}
-	routes, shape := tokens*m.Chosen, chooseGroupedShape(tokens*m.Chosen, len(m.Experts))
-	m.route[shape].launch(ps.stream, cu.Grid{X: 1, Threads: routeThreads}, routeParams{m.scores.start, m.routing, int32(tokens)})
-	ps.account("route", tokens*m.scores.rowBytes, 0)
+	routes := tokens * m.Chosen
+	variant := m.up.choose(routes)
+	tiling, params := m.up.variants[variant].tiling, m.params
+	params.tokens, params.tileRows, params.rowMultiple = int32(tokens), int32(tiling.tile), int32(tiling.multiple)
+	if tokens <= routedInBlock {
+		m.routeAndDispatch.launch(ps.stream, cu.Grid{X: tokens, Threads: routeThreads}, params)
+	} else {
+		m.route.launch(ps.stream, cu.Grid{X: ceilDiv(tokens, routedInBlock), Threads: routeThreads}, params)
+		ps.account("route", 2*tokens*len(m.Experts), 0)
+		m.dispatch.launch(ps.stream, cu.Grid{X: tokens, Threads: rowThreads(m.In.Width)}, params)
+	}
+	ps.account("dispatch", 2*tokens*m.In.Width+routes*m.upIn.rowBytes, 0)
 
-	m.up.launch(ps, shape, routes, m.ExpectedActive(tokens))
-	m.down.launch(ps, shape, routes, m.ExpectedActive(tokens))
-
-	octets := m.Out.Width / 8
-	m.mix.launch(ps.stream, cu.Grid{X: tokens, Threads: min(roundUp(octets, 32), 512)},
-		mixParams{m.routes, m.results.start, m.out.start, int32(octets), flag(m.residual)})
-	ps.account("mix experts", (routes+tokens)*m.out.rowBytes, 0)
+	m.up.launch(ps, variant, routes, m.ExpectedActive(tokens))
+	if m.down.isFP8() {
+		threads, rows := m.quantizeBlock()
+		m.quantize.launch(ps.stream, cu.Grid{X: ceilDiv(routes, rows), Threads: threads * rows},
+			quantizeRoutesParams{m.routes, m.hidden.start, m.downIn.start, m.downIn.scales, int32(routes), int32(m.downIn.rowBytes)})
+		ps.account("quantize routes", routes*(m.hidden.rowBytes+m.downIn.rowBytes), 0)
+	}
+	m.down.launch(ps, variant, routes, m.ExpectedActive(tokens))
 }
 
 func checkMoE(o *op.MoE, h hardware) error {
 	first := o.Experts[0]
-	if width := first.Down.Cols(); len(o.Experts)%8 != 0 || width%8 != 0 {
-		return fmt.Errorf("a layer has %d experts of width %d, and a GPU needs multiples of 8 for both", len(o.Experts), width)
+	if width := first.Down.Cols(); width%8 != 0 {
+		return fmt.Errorf("a layer's experts have a width of %d, and a GPU needs multiples of 8", width)
 	}
 	for _, e := range o.Experts {
-		if layoutOf(e.Up) != layoutOf(first.Up) || layoutOf(e.Down) != layoutOf(first.Down) {
+		if h.layoutOf(e.Up) != h.layoutOf(first.Up) || h.layoutOf(e.Down) != h.layoutOf(first.Down) {
 			return errors.New("a GPU needs all the experts of a layer in one format")
 		}
 	}

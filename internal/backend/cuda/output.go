@@ -48,7 +48,7 @@ func (o *output) launch(ps *pass) {
 		o.computeLogits(ps, 0, min(logitRows, scored))
 	}
 	if !ps.masked {
-		o.score(ps, o.plan.lists.scored)
+		o.score(ps, func(first, _ int) cu.Ptr { return o.plan.lists.scored.Add(first * scoredBytes) })
 	}
 }
 
@@ -62,8 +62,12 @@ func (o *output) computeLogits(ps *pass, first, rows int) {
 	}
 }
 
-// score works through a list of scored positions, whose first tile has its logits already.
-func (o *output) score(ps *pass, list cu.Ptr) {
+// maskWords is the length of a mask that covers the vocabulary.
+func (o *output) maskWords() int { return ceilDiv(o.outputs, 32) }
+
+// score works through the scored positions, whose first tile has its logits already. list returns the
+// address of some of their entries.
+func (o *output) score(ps *pass, list func(first, rows int) cu.Ptr) {
 	slots, scored := o.plan.slots, ps.rows[op.ScoredTokens]
 	for first := 0; first < scored; first += logitRows {
 		rows := min(logitRows, scored-first)
@@ -71,7 +75,7 @@ func (o *output) score(ps *pass, list cu.Ptr) {
 			o.computeLogits(ps, first, rows)
 		}
 		o.sample.launch(ps.stream, cu.Grid{X: rows, Threads: sampleThreads}, sampleParams{
-			list.Add(first * scoredBytes), slots.settings, slots.history, o.out.start, o.adjusted,
+			list(first, rows), slots.settings, slots.history, o.out.start, o.adjusted,
 			settingsStride, int32(slots.historyStride), int32(o.rows), int32(o.outputs),
 		})
 		ps.account("sample", rows*o.out.rowBytes, 0)

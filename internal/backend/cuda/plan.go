@@ -21,13 +21,14 @@ type plan struct {
 	matrices map[matrixKey]*matrix
 	loads    []tensorLoad
 	angles   map[*op.Rope]*ropeAngles
-	mixtures map[mixtureShape]*mixtureScratch
+	moes     map[moeShape]*moeScratch
 
 	slots     slots
 	lists     stepLists
 	caches    []*cache
 	adapters  *adapters
 	workspace workspace
+	expertUse cu.Ptr
 	// gemvTokens is the most tokens that products give to the gemv kernel.
 	gemvTokens int
 
@@ -74,7 +75,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 		memory:    arena{base: base},
 		matrices:  map[matrixKey]*matrix{},
 		angles:    map[*op.Rope]*ropeAngles{},
-		mixtures:  map[mixtureShape]*mixtureScratch{},
+		moes:      map[moeShape]*moeScratch{},
 	}
 }
 
@@ -172,8 +173,17 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 			return fmt.Errorf("the head size is %d, and a GPU takes at most %d", group.HeadDim, maxHeadDim)
 		}
 	}
-	// Backwards, so that a mixture speaks of its experts before its router does of a width.
+	// A router's scores may have any width, since only routing reads them.
+	isScores := map[*op.Value]bool{}
 	for _, o := range slices.Backward(program.Ops) {
+		if o, ok := o.(*op.MoE); ok {
+			isScores[o.Scores] = true
+		}
+		for _, v := range o.Writes() {
+			if v.Width%8 != 0 && !isScores[v] {
+				return fmt.Errorf("the model has a width of %d, and a GPU needs multiples of 8", v.Width)
+			}
+		}
 		if err := checkOp(o, program, h); err != nil {
 			return err
 		}
@@ -182,11 +192,6 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 }
 
 func checkOp(o op.Op, program *op.Program, h hardware) error {
-	for _, v := range o.Writes() {
-		if v.Width%8 != 0 {
-			return fmt.Errorf("the model has a width of %d, and a GPU needs multiples of 8", v.Width)
-		}
-	}
 	if w := productWeight(o); w != nil {
 		return checkWeight(w, h)
 	}

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -40,16 +41,22 @@ func TestLayersFuse(t *testing.T) {
 }
 
 func TestScratchDoesNotGrowWithDepth(t *testing.T) {
-	scratch := func(layers int) (bytes int) {
-		config := serverConfig(op.BF16, op.BF16)
-		config.Blocks = []int{0}
-		for _, region := range mustLower(t, llama8B(t, op.Unquantized, layers), config, "sm_90a").memory.regions {
-			bytes += region.bytes * int(flag(region.scratch))
+	for _, family := range []string{"llama", "gpt_neox", "gemma2", "mixtral"} {
+		scratch := func(layers int, card string) (bytes int) {
+			program := recordShape(t, fmt.Appendf(nil, `{"model_type": %q, "num_hidden_layers": %d, "hidden_size": 512, "intermediate_size": 1024,
+				"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 512}`, family, layers), op.Unquantized)
+			config := serverConfig(op.BF16, op.BF16)
+			config.Blocks = make([]int, len(program.Groups))
+			for _, region := range mustLower(t, program, config, card).memory.regions {
+				bytes += region.bytes * int(flag(region.scratch))
+			}
+			return bytes
 		}
-		return bytes
-	}
-	if shallow, deep := scratch(3), scratch(32); shallow != deep {
-		t.Errorf("3 layers take %d bytes of scratch, and 32 take %d", shallow, deep)
+		for card := range cards {
+			if shallow, deep := scratch(4, card), scratch(32, card); shallow != deep {
+				t.Errorf("%s on %s: 4 layers take %d bytes of scratch, and 32 take %d", family, card, shallow, deep)
+			}
+		}
 	}
 }
 

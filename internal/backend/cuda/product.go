@@ -81,6 +81,7 @@ func (p *plan) lowerLinear(o *op.Linear) {
 func (p *plan) addProduct(o *op.Linear) *product {
 	pr := p.newProduct("linear", o.In, o.Weight, ending{o.Activation, o.Gated})
 	pr.out = p.buffers.placeApart(o.Out, pr.source)
+	pr.outputs = paddedWidth(o.Out)
 	if pr.mayLeaveSums() {
 		bytes := p.sumBytes() * pr.rows * roundUp(p.maxRows(), 256)
 		if p.hopper {
@@ -144,15 +145,8 @@ func (pr *product) launchBLAS(ps *pass, first, tokens int, sums cu.Ptr) rawSums 
 	}
 	stride := pr.in.rowBytes / pr.inputBytes()
 	ps.blas.Multiply(cu.Product{
-		DType: pr.operandType(), Tokens: tokens, Rows: pr.rows, Cols: stride,
+		DType: pr.plan.operandType(pr.layout), Tokens: tokens, Rows: pr.rows, Cols: stride,
 		WeightStride: pr.cells() * 128 / pr.inputBytes(), InStride: stride,
 	}, sums, pr.in.start.Add(first*pr.in.rowBytes), weights)
 	return rawSums{sums, 1, tokens, pr.rows}
-}
-
-func (pr *product) operandType() op.DType {
-	if pr.isFP8() {
-		return op.FP8
-	}
-	return pr.plan.config.DType
 }

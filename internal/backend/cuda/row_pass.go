@@ -14,6 +14,9 @@ type rowPass struct {
 
 	// producer is the product whose output is in, or nil.
 	producer *product
+	// experts, unless nil, are combined into in, and with residual added to what it holds.
+	experts  *moe
+	residual bool
 	in       buffer
 	// add is added to in, and the result goes to sum.
 	add, sum buffer
@@ -23,7 +26,7 @@ type rowPass struct {
 	// readByGemv says that out's only reader is a product whose gemv kernel starts from in.
 	readByGemv bool
 
-	finishing, plain kernel[rowPassParams]
+	finishing, combining, plain kernel[rowPassParams]
 }
 
 // norm is an op.Norm's settings on the device.
@@ -46,11 +49,11 @@ type normParams struct {
 }
 
 type rowPassParams struct {
-	sums             sumsParams
-	in, add, sum     cu.Ptr
-	norm             normParams
-	out, tokenScales cu.Ptr
-	outStride        int32
+	sums                 sumsParams
+	routes, in, add, sum cu.Ptr
+	norm                 normParams
+	out, tokenScales     cu.Ptr
+	outStride            int32
 }
 
 // rawSums is what a product leaves to be finished: [splits][splitTokens][stride]. The zero value
@@ -85,16 +88,15 @@ func (p *plan) openRowPass(v *op.Value) *rowPass {
 }
 
 func (p *plan) lowerNorm(o *op.Norm) {
-	// A product or a mixture adds its result straight into the residual stream, if nothing else needs either.
+	// A product or an MoE layer adds its result straight into the residual stream, if nothing else needs either.
 	r := p.openRowPass(o.Add)
 	followsProduct := r != nil && r.producer != nil && r.norm.kind == noNorm
 	if followsProduct && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
 		r.in = p.buffers.of[o.In]
 		r.producer.out, r.producer.residual = r.in, true
 		p.buffers.inherit(o.Sum, o.In)
-	} else if m := p.openMixture(o.Add); m != nil && p.buffers.readers[o.In] == 1 {
-		r = p.newRowPass(o.In)
-		m.out, m.residual = r.in, true
+	} else if r != nil && r.experts != nil && r.norm.kind == noNorm && p.buffers.readers[o.In] == 1 {
+		r.in, r.residual = p.buffers.of[o.In], true
 		p.buffers.inherit(o.Sum, o.In)
 	} else {
 		r = p.newRowPass(o.In)
@@ -129,44 +131,64 @@ func (p *plan) prepareInput(pr *product, v *op.Value) {
 func (r *rowPass) quantizes() bool { return r.out.scales != 0 }
 func (r *rowPass) hasOutput() bool { return r.out.rowBytes > 0 }
 
-// threads gives each at least two octets, so that enough loads are in flight.
-func (r *rowPass) threads() int {
-	octets := r.value.Width / 8
+// rowThreads gives each at least two octets of a row, so that enough loads are in flight.
+func rowThreads(width int) int {
+	octets := ceilDiv(width, 8)
 	share := max(ceilDiv(octets, 512), 2)
 	return roundUp(ceilDiv(octets, share), 32)
 }
 
-func (r *rowPass) needKernels() {
-	variant := func(finish, add bool, e ending) kernel[rowPassParams] {
-		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
-			"WIDTH": r.value.Width, "THREADS": r.threads(), "FINISH": finish, "ADD": add, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
-		}))
+// threads is higher with experts, where one octet takes a load for each route.
+func (r *rowPass) threads() int {
+	if r.experts != nil {
+		return min(roundUp(r.value.Width/8, 32), 512)
 	}
-	if r.hasOutput() {
-		r.plain = variant(false, r.add.rowBytes > 0, ending{})
+	return rowThreads(r.value.Width)
+}
+
+func (r *rowPass) needKernels() {
+	variant := func(add bool, e ending, source constants) kernel[rowPassParams] {
+		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
+			"WIDTH": paddedWidth(r.value), "THREADS": r.threads(), "FINISH": false, "TOP_K": 0,
+			"ADD": add, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
+		}).with(source))
+	}
+	if r.experts != nil {
+		r.combining = variant(r.residual, ending{}, constants{"TOP_K": r.experts.Chosen})
+	} else if r.hasOutput() {
+		r.plain = variant(r.add.rowBytes > 0, ending{}, nil)
 	}
 	if r.producer != nil && r.producer.mayLeaveSums() {
-		r.finishing = variant(true, r.producer.residual, r.producer.ending)
+		r.finishing = variant(r.producer.residual, r.producer.ending, constants{"FINISH": true})
 	}
 }
 
 func (r *rowPass) launch(ps *pass) {
 	tokens, sums := ps.rows[r.value.Rows], ps.sums
 	ps.sums = rawSums{}
-	if tokens == 0 || sums.splits == 0 && (!r.hasOutput() || r.readByGemv && tokens <= r.plan.gemvTokens) {
+	if tokens == 0 {
 		return
 	}
 	k, params := r.plain, rowPassParams{
 		in: r.in.start, add: r.add.start, sum: r.sum.start, norm: r.norm.params,
 		out: r.out.start, tokenScales: r.out.scales, outStride: int32(r.out.rowBytes),
 	}
+	needsOutput := r.hasOutput() && (!r.readByGemv || tokens > r.plan.gemvTokens)
 	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
-	if r.norm.kind == noNorm {
-		name = "quantize"
-	}
-	if pr := r.producer; sums.splits > 0 {
+	switch m := r.experts; {
+	case m != nil:
+		k, name, rowBytes = r.combining, "combine", rowBytes+m.Chosen*m.results.rowBytes
+		params.routes, params.in, params.add, params.sum = m.routes, m.results.start, r.in.start, r.in.start
+		if !needsOutput {
+			params.out = 0
+		}
+	case sums.splits > 0:
 		k, name, rowBytes = r.finishing, "finish product", rowBytes+sums.splits*sums.stride*r.plan.sumBytes()
-		params.sums, params.add, params.sum = pr.sumsParams(sums), r.in.start, r.in.start
+		params.sums, params.add, params.sum = r.producer.sumsParams(sums), r.in.start, r.in.start
+	case !needsOutput:
+		return
+	case r.norm.kind == noNorm:
+		name = "quantize"
 	}
 	k.launch(ps.stream, cu.Grid{X: tokens, Threads: r.threads()}, params)
 	ps.account(name, tokens*rowBytes, 0)

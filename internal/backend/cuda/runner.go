@@ -3,6 +3,7 @@ package cuda
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -18,7 +19,7 @@ import (
 type runner struct {
 	device  *cu.Device
 	memory  cu.Ptr
-	pinned  []cu.Pinned // the host pools, and all that the frames have had
+	pinned  []cu.Pinned // the host pools and the frames
 	plan    *plan
 	encoder *encoder
 	pass    pass
@@ -81,11 +82,11 @@ func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) err
 	r.encoder = newEncoder(r.plan)
 	for i, blocks := range config.HostBlocks {
 		if c := r.plan.caches[i]; c.poolBytes(blocks) > 0 {
-			pinned, err := r.device.Pin(c.poolBytes(blocks))
+			pinned, err := r.pin(c.poolBytes(blocks))
 			if err != nil {
 				return err
 			}
-			r.pinned, c.host = append(r.pinned, pinned), pool{pinned.Ptr(), blocks}
+			c.host = pool{pinned.Ptr(), blocks}
 		}
 	}
 	return nil
@@ -106,8 +107,16 @@ func (r *runner) openStream() error {
 	for i := range r.frames {
 		f := &r.frames[i]
 		f.start, f.end = stream.NewEvent(), stream.NewEvent()
-		r.makeRoom(&f.mailbox, 1<<20)
-		r.makeRoom(&f.results, scoreBytes(0)*r.plan.maxRows())
+		if f.staging.memory, err = r.pin(r.plan.stagingBytes()); err != nil {
+			return err
+		}
+		if f.results, err = r.pin(r.plan.resultBytes()); err != nil {
+			return err
+		}
+		if f.expertUse, err = r.pin(expertUseBytes); err != nil {
+			return err
+		}
+		clear(f.expertUse)
 	}
 	stream.Fill(r.memory, 0, r.plan.memory.size)
 	for rope, place := range r.plan.angles {
@@ -116,15 +125,13 @@ func (r *runner) openStream() error {
 	return stream.Wait()
 }
 
-// makeRoom grows a frame's buffer, which no step is using. The old one stays until Close: freeing it
-// would wait for the device, and so perhaps for another rank.
-func (r *runner) makeRoom(buffer *cu.Pinned, bytes int) {
-	if len(*buffer) >= bytes {
-		return
+// pin takes host memory for as long as the runner lives. Only its start may call this.
+func (r *runner) pin(bytes int) (cu.Pinned, error) {
+	pinned, err := r.device.Pin(bytes)
+	if err == nil {
+		r.pinned = append(r.pinned, pinned)
 	}
-	larger, err := r.device.Pin(2 * bytes)
-	r.pass.stream.Fail(err)
-	*buffer, r.pinned = larger, append(r.pinned, larger)
+	return pinned, err
 }
 
 func (r *runner) captureGraphs() {
@@ -168,9 +175,8 @@ func (r *runner) queue(step *op.Step, f *frame) {
 	ps.masked = step.Masked
 	r.pass.peers.heed(stream)
 	r.encoder.encodeSlots(step)
-	r.makeRoom(&f.results, r.encoder.resultBytes(step.Rows))
 	r.encoder.encodeRows(step.Rows, g.batch, ps, f)
-	if r.makeRoom(&f.mailbox, r.encoder.mail.bytes()); stream.Err() != nil {
+	if f.staging.used = 0; stream.Err() != nil {
 		return
 	}
 	if r.plan.config.Profile {
@@ -182,7 +188,7 @@ func (r *runner) queue(step *op.Step, f *frame) {
 	for _, move := range step.Moves {
 		r.plan.caches[move.Group].launchMove(stream, move)
 	}
-	r.encoder.mail.deliver(stream, r.plan.lists.scatter, f.mailbox)
+	r.encoder.mail.deliver(stream, r.plan.lists.scatter, &f.staging)
 	ps.account("set up step", r.encoder.mail.bytes(), 0)
 	if g.batch > 0 {
 		stream.Replay(g.Graph)
@@ -195,7 +201,14 @@ func (r *runner) queue(step *op.Step, f *frame) {
 	if g.batch > 0 {
 		r.plan.output.downloadLogits(ps, 0, g.batch)
 	}
-	stream.Record(f.end)
+	r.endStep(f)
+}
+
+func (r *runner) endStep(f *frame) {
+	if len(r.plan.moes) > 0 {
+		r.pass.stream.Download(f.expertUse, r.plan.expertUse)
+	}
+	r.pass.stream.Record(f.end)
 }
 
 // Wait implements op.Runner.
@@ -210,6 +223,8 @@ func (r *runner) Wait() (*op.Result, error) {
 		r.statsMutex.Lock()
 		defer r.statsMutex.Unlock()
 		r.stats.Busy += stream.Between(f.start, f.end)
+		r.stats.MoELayers = int64(binary.LittleEndian.Uint64(f.expertUse))
+		r.stats.ExpertsRead = int64(binary.LittleEndian.Uint64(f.expertUse[8:]))
 		f.profile.collect(stream, f.start, &r.stats)
 		return r.fault()
 	})

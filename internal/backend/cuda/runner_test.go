@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"math"
 	"os"
 	"os/exec"
@@ -55,6 +56,62 @@ func TestProfileCoversEveryProduct(t *testing.T) {
 	}
 	if attention := flops - 2*weights; attention != 2*4*4096 {
 		t.Errorf("%d FLOPs besides the products", attention)
+	}
+}
+
+func TestStatsCountTheExpertsRead(t *testing.T) {
+	r, err := openCard(t, Options{}).Compile(t.Context(), qwen30B(t, op.FormatFP8), serverConfig(op.BF16, op.BF16))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	for range 3 {
+		if err := run(r, oneToken(0)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if stats := r.Stats(); stats.MoELayers != 3*2 || stats.ExpertsRead != 3*2*8 {
+		t.Errorf("%d experts in %d layers", stats.ExpertsRead, stats.MoELayers)
+	}
+}
+
+// Pinning memory in mid-step can deadlock with another GPU's collective. This step's tokens, masks and
+// scores each overflow what a usual one needs.
+func TestTheLargestStepPinsNothing(t *testing.T) {
+	const slots, length = 1200, 2000
+	config := serverConfig(op.BF16, op.BF16)
+	config.Blocks = []int{slots}
+	compiled, err := openCard(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 1), config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer compiled.Close()
+	r := compiled.(*runner)
+	step, masks, pinned := &op.Step{Masked: true}, make([]op.Mask, slots), len(r.pinned)
+	for slot := range int32(slots) {
+		// The bad word leaves one of the two allowed tokens, if the slot's tokens and settings have arrived.
+		setup := op.Setup{Slot: slot, Tokens: make([]int32, length), Sampling: op.Sampling{
+			BadWords: [][]int32{{slot, 5000}}, Report: op.Report{Top: op.MaxTop},
+		}}
+		setup.Tokens[0] = slot
+		step.Setups, step.Mappings = append(step.Setups, setup), append(step.Mappings, op.Mapping{Slot: slot, Block: slot})
+		step.Rows = append(step.Rows, op.Row{Slot: slot, Count: 1, Scored: 1, Sample: true})
+		masks[slot] = make(op.Mask, r.plan.output.maskWords())
+		for _, token := range []int32{5000, 6000 + slot} {
+			masks[slot][token/32] |= 1 << (token % 32)
+		}
+	}
+	if err := cmp.Or(r.Submit(step), r.Mask(masks)); err != nil {
+		t.Fatal(err)
+	}
+	result, err := r.Wait()
+	if err != nil || len(r.pinned) != pinned {
+		t.Fatalf("%d buffers were pinned during the step, and its error is %v", len(r.pinned)-pinned, err)
+	}
+	for slot, score := range result.Scores {
+		if int(score.Token) != 6000+slot || len(score.Top) == 0 {
+			t.Fatalf("slot %d chose %d, with %d candidates", slot, score.Token, len(score.Top))
+		}
 	}
 }
 

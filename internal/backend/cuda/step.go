@@ -92,14 +92,6 @@ func (e *encoder) encodeSlots(step *op.Step) {
 	}
 }
 
-// resultBytes is the room that the scores of rows need.
-func (e *encoder) resultBytes(rows []op.Row) (bytes int) {
-	for _, row := range rows {
-		bytes += int(row.Scored) * scoreBytes(e.reports[row.Slot].Top)
-	}
-	return bytes
-}
-
 // encodeRows adds the rows to the mail and sets ps up for them, padded to batch unless that is 0.
 // It notes in f where the scores will be.
 func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
@@ -159,9 +151,10 @@ func padded[T any](items []T, length int) []T {
 
 // frame is the host's side of one step in flight.
 type frame struct {
-	mailbox, results, masks cu.Pinned
-	start, end              cu.Event
-	profile                 stepProfile
+	staging            staging
+	results, expertUse cu.Pinned
+	start, end         cu.Event
+	profile            stepProfile
 	// offsets in results, and logits, have an entry for each score.
 	offsets []int
 	logits  [][]float32
@@ -177,5 +170,6 @@ func (f *frame) decode(scores []op.Score) []op.Score {
 		}
 		scores = append(scores, score)
 	}
+	clear(f.logits) // so that an idle runner does not keep them
 	return scores
 }

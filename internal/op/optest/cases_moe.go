@@ -46,6 +46,9 @@ func moeCases(options Options) []testCase {
 		{name: "two_of_eight", width: 72, mixture: few, steps: everyCount},
 		{name: "shares_of_all_scores", width: 136, mixture: mixture{experts: 40, chosen: 5, hidden: 8}, steps: ragged},
 		{name: "one_after_pick", width: 40, mixture: mixture{experts: 8, chosen: 1, hidden: 136}, picked: true, steps: ragged},
+		{name: "two_of_four", width: 72, mixture: mixture{experts: 4, chosen: 2, hidden: 40, normalized: true}, steps: everyCount},
+		{name: "six_of_sixty_one", width: 72, mixture: mixture{experts: 61, chosen: 6, hidden: 24}, steps: everyCount},
+		{name: "one_of_one", width: 40, mixture: mixture{experts: 1, chosen: 1, hidden: 24}, steps: ragged},
 		{name: "ties_crowd_the_first", width: 40, mixture: few, steps: everyCount, rescore: func(token int, scores []float32) {
 			clear(scores)
 			scores[token%len(scores)] = 1
@@ -65,9 +68,12 @@ func moeCases(options Options) []testCase {
 		specs = append(specs, moeCase{name: format.String(), width: 136, mixture: mixture{8, 3, 72, true, format}, steps: ragged})
 	}
 	if options.Large {
-		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, mixture: mixture{128, 8, 64, true, op.Unquantized}, steps: everyCount})
+		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, mixture: mixture{128, 8, 64, true, op.Unquantized}, steps: everyCount},
+			moeCase{name: "large_32_of_1024", width: 1024, mixture: mixture{op.MaxExperts, op.MaxChosen, 8, true, op.Unquantized}, steps: ragged})
 		for _, format := range options.everyFormat() {
-			specs = append(specs, moeCase{name: "large_" + formatName(format), width: 1088, mixture: mixture{8, 2, 576, true, format}, steps: ragged})
+			specs = append(specs, moeCase{name: "large_" + formatName(format), width: 1088, mixture: mixture{8, 2, 576, true, format}, steps: ragged},
+				moeCase{name: "large_many_tokens_" + formatName(format), width: 328, mixture: mixture{5, 3, 200, true, format}, steps: everyCount},
+				moeCase{name: "large_wide_experts_" + formatName(format), width: 136, mixture: mixture{3, 2, 2120, true, format}, steps: ragged})
 		}
 	}
 	// With every expert chosen, the rounding of a score cannot change the choice.

@@ -20,6 +20,8 @@ type storedCase struct {
 	experts bool
 	// tiny has scales that float16 cannot hold, and inputs that make up for them.
 	tiny, large bool
+	// wide has enough inputs for split-K, and scales that differ widely, some zero and some negative.
+	wide bool
 }
 
 func storedCases(options Options) (cases []testCase) {
@@ -34,9 +36,17 @@ func storedCases(options Options) (cases []testCase) {
 		{Quantization: in(op.FormatInt8, 64), scaleType: op.F32},
 		{Quantization: in(op.FormatFP8Groups, 128), scaleType: op.F32, normed: true},
 		{Quantization: in(op.FormatFP8Groups, 32), scaleType: op.BF16, experts: true},
+		{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.F32, experts: true},
+		{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.F16, normed: true},
+		{Quantization: in(op.FormatFP8Blocks, 64), scaleType: op.F32},
+	}
+	if options.Large {
+		specs = append(specs,
+			storedCase{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.BF16, wide: true},
+			storedCase{Quantization: in(op.FormatInt4, 64), scaleType: op.F16, wide: true})
 	}
 	for _, c := range specs {
-		if c.Format != op.FormatFP8Groups && !slices.Contains(options.Formats, c.Format) {
+		if !c.Format.GroupedFP8() && !slices.Contains(options.Formats, c.Format) {
 			continue
 		}
 		c.large = options.Large
@@ -53,8 +63,11 @@ func storedCases(options Options) (cases []testCase) {
 }
 
 func (c storedCase) build(tr *trial) {
-	const inputs, outputs = 200, 72
-	gain := 1.0
+	const outputs = 72
+	inputs, gain := 200, 1.0
+	if c.wide {
+		inputs, tr.fp8Noise = 4360, 0.004 // for the short sums of FP8 tensor cores
+	}
 	if c.tiny && tr.config.DType != op.F16 {
 		gain = 0x1p20
 	}
@@ -67,8 +80,13 @@ func (c storedCase) build(tr *trial) {
 		o.In, _ = tr.norm(op.Norm{In: tr.lookUp(tr.embeddings(outputs, inputs)), Gain: tr.gain(op.F32, inputs), Epsilon: 1e-5})
 		o.Activation, o.Gated = op.SiLU, true
 		tr.slack *= 2
+		c.allowRoundedInputs(tr)
 	} else {
-		o.In = tr.embed(op.Embed{Tokens: weightOf(tr.tensor(op.BF16, tr.embeddings(2*outputs, inputs)), unquantized), Scale: float32(gain)})
+		table := tr.embeddings(2*outputs, inputs)
+		if c.Format == op.FormatFP8Blocks {
+			makeExactInFP8(table)
+		}
+		o.In = tr.embed(op.Embed{Tokens: weightOf(tr.tensor(op.BF16, table), unquantized), Scale: float32(gain)})
 	}
 	tr.expose(tr.linear(o))
 	if tr.raggedRows(); c.large {
@@ -87,7 +105,27 @@ func (c storedCase) buildExperts(tr *trial) {
 	tr.record(o)
 	tr.expose(o.Out)
 	tr.slack *= 3
-	tr.raggedRows()
+	c.allowRoundedInputs(tr)
+	if tr.raggedRows(); c.large {
+		tr.everyTokenCount()
+	}
+}
+
+func (c storedCase) allowRoundedInputs(tr *trial) {
+	if c.Format == op.FormatFP8Blocks {
+		tr.fp8Noise = 0.15
+	}
+}
+
+// makeExactInFP8 gives rows that stay as they are when they are rounded to FP8 under their own scales.
+func makeExactInFP8(rows matrix) {
+	const scale = 0x1p-6
+	for i, row := range rows {
+		for col, x := range row {
+			row[col] = op.FP8.Round(x/scale) * scale
+		}
+		row[i%len(row)] = op.MaxFP8 * scale
+	}
 }
 
 func (c storedCase) weight(tr *trial, gain float64, inputs int, outputs ...int) *op.Weight {
@@ -102,9 +140,25 @@ func (c storedCase) weight(tr *trial, gain float64, inputs int, outputs ...int) 
 	for _, rows := range outputs {
 		stored := tr.stored(c.Quantization, c.scaleType, rows, order.Cols(inputs), gain)
 		stored.Order = order
+		if c.wide && c.Format.GroupedFP8() {
+			stored.Scales = tr.scattered(stored.Scales)
+		}
 		w.Parts = append(w.Parts, op.Part{Matrix: &op.Tensor{Name: "stored", DType: op.BF16, Rows: rows, Cols: inputs}, Stored: stored})
 	}
 	return w
+}
+
+// scattered returns scales of which neighbours differ by large factors, or in sign, or are zero.
+func (r *recorder) scattered(scales *op.Tensor) *op.Tensor {
+	factors := []float32{1, 1, 4, 0x1p-5, 0x1p-12, -1, 0}
+	rows, _ := readTensor(scales) // from memory
+	for _, row := range rows {
+		for i := range row {
+			row[i] *= factors[r.random.IntN(len(factors))]
+		}
+	}
+	clear(rows[1])
+	return r.tensor(scales.DType, rows)
 }
 
 // stored draws every code and zero point that the format has, under scales that give the product a gain.

@@ -128,7 +128,8 @@ func (s *Stream) Upload(to Ptr, from []byte) {
 	s.call("cuMemcpyHtoDAsync_v2", to, from, len(from), s.handle)
 }
 
-// Download waits for the stream's work and copies from the device to memory that is not pinned.
+// Download queues a copy from the device. Unless the memory is pinned, it waits for that and for the
+// stream's work before it.
 func (s *Stream) Download(to []byte, from Ptr) {
 	s.call("cuMemcpyDtoHAsync_v2", to, from, len(to), s.handle)
 }

@@ -136,6 +136,12 @@ struct Octet {
 
   DEVICE uint2 pack_fp8() const { return {FP8::pack(x[0], x[1], x[2], x[3]), FP8::pack(x[4], x[5], x[6], x[7])}; }
 
+  DEVICE float largest() const {
+    float largest = 0;
+    UNROLL for (int i = 0; i < 8; i++) largest = fmaxf(largest, fabsf(x[i]));
+    return largest;
+  }
+
   DEVICE float dot(const Octet& other) const {
     float sum = 0;
     UNROLL for (int i = 0; i < 8; i++) sum += x[i] * other.x[i];
@@ -198,6 +204,7 @@ template <int THREADS_IN_BLOCK, class T, class Op>
 DEVICE T block_reduce(T x, Op op) {
   __shared__ T of_warp[THREADS_IN_BLOCK / 32];
   x = warp_reduce(x, op);
+  if constexpr (THREADS_IN_BLOCK == 32) return x;
   sync_threads<THREADS_IN_BLOCK>();
   if (lane_index() == 0) of_warp[threadIdx.x / 32] = x;
   sync_threads<THREADS_IN_BLOCK>();
@@ -205,6 +212,16 @@ DEVICE T block_reduce(T x, Op op) {
   x = of_warp[0];
   UNROLL for (int warp = 1; warp < THREADS_IN_BLOCK / 32; warp++) x = op(x, of_warp[warp]);
   return x;
+}
+
+// Reports whether this block is the last of so many to get here, and so sees what they all wrote.
+// The counter is zero before the first and after the last.
+DEVICE bool finishes_last(u32* finished, int blocks) {
+  __threadfence();
+  __syncthreads();
+  const bool last = __syncthreads_or(threadIdx.x == 0 && atomicInc(finished, blocks - 1) == blocks - 1);
+  __threadfence();
+  return last;
 }
 
 // With dependent launch a kernel starts while earlier ones still run. Until it has waited, it may

@@ -5,6 +5,9 @@
 // Tiles lie on absolute positions and a masked score adds an exact zero, so a token's result does
 // not depend on how its row was cut.
 //
+// With FP8_SCORES, the queries are rounded to FP8, each under a scale of its own, and multiplied by the
+// cached keys as they are. The values of an FP8 cache are always widened to float16.
+//
 // Constants: TILE (positions), SLOTS, and those of kv.cuh.
 #include "hopper.cuh"
 #include "kv.cuh"
@@ -23,13 +26,16 @@ struct Params {
   int span_count;
 };
 
+constexpr bool FP8_SCORES = HOPPER && KV_FP8;
 constexpr int QUERIES = 128, CONSUMER_WARPS = 8;
 using Pipeline = Ring<TILE * DIM * 2>;
+// Of the keys (part 0) and the values (part 1), those from here on are widened. The others are copied.
+constexpr int FIRST_WIDENED = !KV_FP8 ? 2 : FP8_SCORES ? 1 : 0;
 
-// A matrix in shared memory is cut into swizzled panels of 64 columns.
+// A matrix in shared memory is cut into swizzled panels of eight 16-byte chunks.
 template <int ROWS>
-DEVICE u32 place(int row, int octet) {
-  return octet / 8 * ROWS * 128 + swizzled(row, octet % 8);
+DEVICE u32 place(int row, int chunk) {
+  return chunk / 8 * ROWS * 128 + swizzled(row, chunk % 8);
 }
 
 // Deals the work out forwards and backwards in turn, which evens out a sorted list.
@@ -67,11 +73,12 @@ struct Gatherer {
     chunk = KV_FP8 ? in_pair / 8 * 4 + lane % 4 : lane % CHUNKS_IN_ROW;
   }
 
-  // Where a load goes in the slot, or its second half once widened. Stepping the swizzle
+  // Where a load goes in the slot, or one half of it once widened. Stepping the swizzle
   // on from the first load's place saves registers.
+  template <bool WIDENED>
   DEVICE u32 destination(int load, int half = 0) const {
     const int rows = load * ROWS_AT_ONCE;
-    const u32 first = place<TILE>(first_row, KV_FP8 ? 2 * chunk : chunk);
+    const u32 first = place<TILE>(first_row, WIDENED ? 2 * chunk : chunk);
     return pipeline.buffer() + (first ^ (rows % 8 ^ half) * 16) + rows * 128;
   }
 
@@ -97,28 +104,25 @@ struct Gatherer {
     }
   }
 
-  DEVICE void copy(const Span& span, int tile, const Keys& keys) {
-    UNROLL for (int part = 0; part < 2; part++, pipeline.advance()) {
-      pipeline.wait_until_empty();
-      for_each_load(span, tile, keys, part,
-                    [&](int i, const u8* from, bool present) { copy_async(destination(i), from, present); });
-      pipeline.filled().arrive_after_copies();
-    }
-  }
-
-  // FP8 passes through registers. Keys and values load together, so that a tile waits for memory once.
-  DEVICE void widen(const Span& span, int tile, const Keys& keys) {
+  // Parts from FIRST_WIDENED on pass through registers. They load first, so that a tile waits for memory once.
+  DEVICE void fill_slots(const Span& span, int tile, const Keys& keys) {
     uint4 loaded[2][LOADS];
-    UNROLL for (int part = 0; part < 2; part++)
+    UNROLL for (int part = FIRST_WIDENED; part < 2; part++)
       for_each_load(span, tile, keys, part, [&](int i, const u8* from, bool present) {
         loaded[part][i] = present ? __ldcg(reinterpret_cast<const uint4*>(from)) : uint4{};
       });
     UNROLL for (int part = 0; part < 2; part++, pipeline.advance()) {
       pipeline.wait_until_empty();
+      if (part < FIRST_WIDENED) {
+        for_each_load(span, tile, keys, part,
+                      [&](int i, const u8* from, bool present) { copy_async(destination<false>(i), from, present); });
+        pipeline.filled().arrive_after_copies();
+        continue;
+      }
       UNROLL for (int i = 0; i < LOADS; i++) {
         const uint4 v = loaded[part][i];
-        store_shared(destination(i, 0), FP8::to_f16(uint2{v.x, v.y}));
-        store_shared(destination(i, 1), FP8::to_f16(uint2{v.z, v.w}));
+        store_shared(destination<true>(i, 0), FP8::to_f16(uint2{v.x, v.y}));
+        store_shared(destination<true>(i, 1), FP8::to_f16(uint2{v.z, v.w}));
       }
       fence_for_async_readers();
       pipeline.filled().arrive();
@@ -133,8 +137,7 @@ struct Gatherer {
       UNROLL for (int i = 0; i < BLOCKS; i++)
         keys[i] = layer.key_row(blocks[i], kv_head, position(tile, i * LOADS_IN_BLOCK)) + chunk * 16;
       find_blocks(blocks, span, tile + TILE);
-      if constexpr (KV_FP8) widen(span, tile, keys);
-      else copy(span, tile, keys);
+      fill_slots(span, tile, keys);
     }
   }
 };
@@ -143,7 +146,7 @@ struct Gatherer {
 DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 keys) {
 #if HOPPER
   begin_wgmma();
-  UNROLL for (int step = 0; step < DIM / 16; step++)
+  UNROLL for (int step = 0; step < DIM / (FP8_SCORES ? 32 : 16); step++)
     wgmma_scores(scores, tile_descriptor(queries + warp / 4 * 64 * 128) + (step / 4 * QUERIES * 8 + step % 4 * 2),
                  tile_descriptor(keys) + (step / 4 * TILE * 8 + step % 4 * 2), step > 0);
   commit_wgmma();
@@ -200,12 +203,13 @@ struct Slot {
 
 // The gatherers fence what they widen, but never learn when their copies land.
 DEVICE void fence_copies() {
-  if constexpr (!KV_FP8) fence_for_async_readers();
+  if constexpr (FIRST_WIDENED > 0) fence_for_async_readers();
 }
 
 // The running softmax of a lane's two queries, lane/4 and 8 further among its warp's.
 struct Softmax {
   int position[2];
+  float query_scale[2];
   float sums[DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
 
   DEVICE void mask(float (&scores)[TILE / 2], int tile) const {
@@ -217,18 +221,19 @@ struct Softmax {
 
   // Turns a tile's scores into weights. It leaves the sums alone, which wgmma may be writing.
   DEVICE void weigh(float (&scores)[TILE / 2], const Span& span, int tile) {
-    UNROLL for (float& score : scores) score = capped(score);
+    if constexpr (SOFT_CAP != 0)
+      UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = capped(scores[i] * query_scale[i / 2 % 2]);
     if (tile + TILE > span.position + 1 || tile < first_visible(span.end() - 1)) mask(scores, tile);
     UNROLL for (int query = 0; query < 2; query++) {
       float top = highest[query];
       UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = warp_reduce<4>(top, Max{});
-      const float offset = -top * EXPONENT;
-      decay[query] = weight_of(highest[query], top);
+      const float exponent = SOFT_CAP ? EXPONENT : EXPONENT * query_scale[query], offset = -top * exponent;
+      decay[query] = fast_exp2((highest[query] - top) * exponent);
       highest[query] = top;
       total[query] *= decay[query];
       UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) {
-        UNROLL for (int j = i; j < i + 2; j++) scores[j] = fast_exp2(scores[j] * EXPONENT + offset);
+        UNROLL for (int j = i; j < i + 2; j++) scores[j] = fast_exp2(scores[j] * exponent + offset);
         total[query] += scores[i] + scores[i + 1];
       }
     }
@@ -294,26 +299,48 @@ DEVICE void for_each_query_octet(int warp, Visit visit) {
   }
 }
 
-DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 queries, int warp, Pipeline& pipeline) {
-  const int lane = lane_index(), first_head = kv_head * GROUP;
-  auto token_of = [&](int query) { return min(query / GROUP, span.count - 1); };
-  uint4 prepared[OCTETS / 2];
+// Leaves a warp's queries in shared memory, and with FP8_SCORES their scales, which are powers of two.
+DEVICE void prepare_queries(const Layer& layer, const Span& span, int kv_head, u32 queries, float* scales, int warp) {
+  uint4 prepared[OCTETS / 2];  // with FP8_SCORES, the codes and then the scale
   for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
-    prepared[round] =
-        prepare_octet(layer, span.token + min(token, span.count - 1), first_head + head, octet, false).pack<Operand>();
+    const Octet q = prepare_octet(layer, span.token + min(token, span.count - 1), kv_head * GROUP + head, octet, false);
+    if constexpr (FP8_SCORES) {
+      const float largest = fmaxf(warp_reduce<OCTETS>(q.largest(), Max{}), 0x1p-50f);
+      const u32 scale = (__float_as_uint(largest) & 0x7f800000) - (7 << 23);
+      const uint2 codes = (q * __uint_as_float((254 << 23) - scale)).pack_fp8();
+      prepared[round] = {codes.x, codes.y, scale};
+    } else {
+      prepared[round] = q.pack<Operand>();
+    }
   });
   for_each_query_octet(warp, [&](int round, int query, int, int, int octet) {
-    store_shared(queries + place<QUERIES>(query, octet), prepared[round]);
+    const uint4 q = prepared[round];
+    if constexpr (FP8_SCORES) {
+      store_shared(queries + place<QUERIES>(query, octet / 2) + octet % 2 * 8, uint2{q.x, q.y});
+      scales[query] = __uint_as_float(q.z);
+    } else {
+      store_shared(queries + place<QUERIES>(query, octet), q);
+    }
   });
   fence_for_async_readers();
   sync_warpgroup(warp / 4);
+}
 
-  Softmax softmax{{span.position + token_of(warp * 16 + lane / 4), span.position + token_of(warp * 16 + 8 + lane / 4)}};
+DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 queries, float* scales, int warp,
+                   Pipeline& pipeline) {
+  const int lane = lane_index(), first_head = kv_head * GROUP;
+  prepare_queries(layer, span, kv_head, queries, scales, warp);
+  Softmax softmax;
+  UNROLL for (int i = 0; i < 2; i++) {
+    const int query = warp * 16 + i * 8 + lane / 4;
+    softmax.position[i] = span.position + min(query / GROUP, span.count - 1);
+    softmax.query_scale[i] = FP8_SCORES ? scales[query] : 1;
+  }
   sum_tiles(softmax, span, queries, warp, pipeline);
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
   UNROLL for (int query = 0; query < 2; query++) {
-    const float inverse = 1 / warp_reduce<4>(softmax.total[query], Sum{});
+    const float inverse = layer.output_scale(warp_reduce<4>(softmax.total[query], Sum{}));
     UNROLL for (int octet = 0; octet < OCTETS; octet++) {
       const float* pair = softmax.sums + octet * 4 + query * 2;
       store_shared(queries + place<QUERIES>(warp * 16 + query * 8 + lane / 4, octet) + lane % 4 * 4,
@@ -331,9 +358,10 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __grid_constant__ Params p) {
-  extern __shared__ __align__(1024) u8 shared[];  // the queries, the ring, barriers
+  extern __shared__ __align__(1024) u8 shared[];  // the queries, the ring, barriers, the queries' scales
   const u32 queries = shared_address(shared), ring = queries + QUERIES * DIM * 2;
   Pipeline pipeline{ring, ring + SLOTS * Pipeline::BYTES, SLOTS};
+  float* scales = reinterpret_cast<float*>(shared + QUERIES * DIM * 2 + SLOTS * (Pipeline::BYTES + 16));
   pipeline.init(128, CONSUMER_WARPS);
   __syncthreads();
   let_next_kernel_start();
@@ -341,12 +369,14 @@ extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __g
 
   const int warp = warp_index() - 4;
   if (warp < 0) {
-    give_up_registers<KV_FP8 ? 88 : 72>();
+    give_up_registers<72>();
     Gatherer gatherer(p.layer, pipeline);
     for_each_span(p, [&](const Span& span, int kv_head) { gatherer.gather(span, kv_head); });
     finish_copies();
   } else {
-    take_registers<KV_FP8 ? 208 : 216>();
-    for_each_span(p, [&](const Span& span, int kv_head) { attend(p.layer, span, kv_head, queries, warp, pipeline); });
+    take_registers<216>();
+    for_each_span(p, [&](const Span& span, int kv_head) {
+      attend(p.layer, span, kv_head, queries, scales, warp, pipeline);
+    });
   }
 }

@@ -1,32 +1,41 @@
-// The form of gemm.cu for sm_90a: bulk copies and wgmma.
+// The form of gemm.cu for sm_90a: TMA and wgmma.
 
 // Weights and inputs have a loading thread each, because only the inputs must wait for the kernel
 // before. The weights fill the ring meanwhile.
 DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
-  const u64 policy = p.tokens <= TILE ? read_once_policy() : ordinary_policy();
+  const u64 read_once = read_once_policy(), ordinary = ordinary_policy();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
-    arrive_expecting(filled, WEIGHT_BYTES);
+    const u64 policy = tile.reads_weights_once ? read_once : ordinary;
+    const int first_strip = tile.weight_row / 16;
+    arrive_expecting(filled, WEIGHT_BYTES + SCALE_BYTES);
     if constexpr (HAS_GROUPS) {
-      load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), tile.row / 16, filled, policy);
+      load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), first_strip, filled, policy);
     } else {
       // These cells are large enough for a copy each, which starts sooner than one through a tensor map.
-      // The last cluster may have a block too many, which repeats the last tile and stores nothing.
-      const u8* from = p.weights + u64(min(tile.row, p.rows - TILE_ROWS) / 16) * p.strip_bytes + cell * CELL_BYTES;
+      const u8* from = p.weights + u64(first_strip) * p.strip_bytes + cell * CELL_BYTES;
       UNROLL for (int strip = 0; strip < CONSUMER_WARPS; strip++)
         load_bytes(slot + IN_BYTES + strip * CELL_BYTES, from + strip * p.strip_bytes, CELL_BYTES, filled, policy);
     }
+    if constexpr (HAS_BLOCK_SCALES)
+      load_box(slot + IN_BYTES + WEIGHT_BYTES, p.weight_map, cell_scales_offset(p.cells, cell) / 8, first_strip, filled,
+               ordinary);
   });
 }
 
+// A dense tile is one box for each block of the cluster. An expert's is as many as its rows need.
 DEVICE void load_inputs(const Params& p, const Pipeline& pipeline) {
-  const int share = blockIdx.x % CLUSTER * (TILE / CLUSTER);
+  constexpr int BOX_TOKENS = GROUPED ? TOKEN_MULTIPLE : TILE / CLUSTER;
   prefetch_map(p.in_map);
   wait_for_earlier_kernels();
   produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
-    const int token = p.first_token + tile.token + share;
-    arrive_expecting(filled, IN_BYTES);
-    if constexpr (CLUSTER > 1) broadcast_box(slot + share * 128, p.in_map, cell * 128, token, filled, CLUSTER);
-    else load_box(slot, p.in_map, cell * 128, token, filled, ordinary_policy());
+    const int tokens = GROUPED ? tile.tokens : TILE;
+    arrive_expecting(filled, tokens * 128);
+    UNROLL for (int round = 0; round < TILE; round += CLUSTER * BOX_TOKENS) {
+      const int first = round + blockIdx.x % CLUSTER * BOX_TOKENS, token = p.first_token + tile.token + first;
+      if (GROUPED && first >= tokens) break;
+      if constexpr (CLUSTER > 1) broadcast_box(slot + first * 128, p.in_map, cell * 128, token, filled, CLUSTER);
+      else load_box(slot + first * 128, p.in_map, cell * 128, token, filled, ordinary_policy());
+    }
   });
 }
 
@@ -38,24 +47,50 @@ DEVICE void release(Barrier emptied) {
   }
 }
 
+// In bfloat16, the low byte of a number with no other bits is linear in its value, from the subnormals
+// into the first binade. So a mask makes a 4-bit code a number, and one FMA applies its scale and zero
+// point: half the instructions of load_cell, which bound the GEMM. The weights come out SHRINK times
+// too small, to keep the scales in range.
+constexpr bool SHRINKS_INT4 = FORMAT == FORMAT_INT4 && BF16;
+constexpr float SHRINK = 0x1p32f;
+
+DEVICE void load_shrunk_int4(u32 (&a)[4][4], u32 cell) {
+  constexpr u32 LOW_UNIT = 0x72007200, HIGH_UNIT = 0x70007000;  // 2^133 and 2^129, over SHRINK
+  const Codes codes(cell);
+  UNROLL for (int index = 0; index < 16; index++) {
+    const int step = index / 4, i = index % 4, pair = Codes::pair(step, i);
+    const u32 group = codes.groups[step / Codes::STEPS_IN_GROUP][i % 2], scale = firsts(group, group);
+    const u32 offset = Act::multiply(seconds(group, group), Act::multiply(scale, LOW_UNIT | 0x80008000));
+    const u32 masked = codes.word(step, i) >> pair / 2 * 8 & (pair % 2 ? 0x00f000f0 : 0x000f000f);
+    a[step][i] = Act::fma(masked, Act::multiply(scale, pair % 2 ? HIGH_UNIT : LOW_UNIT), offset);
+  }
+}
+
+// Starts c += weights · tokens for the cell in a slot, or c = that for a tile's first.
+template <int SUMS>
+DEVICE void start_cell(float (&c)[SUMS], u32 (&a)[4][4], u32 slot, int warp, bool first) {
+  const u32 weights = slot + IN_BYTES;
+  const u64 in = tile_descriptor(slot);
+  if constexpr (SHRINKS_INT4) load_shrunk_int4(a, weights + warp * CELL_BYTES);
+  else if constexpr (HAS_GROUPS) load_cell(a, weights + warp * CELL_BYTES);
+  begin_wgmma();
+  UNROLL for (int step = 0; step < 4; step++) {
+#if A_IN_REGISTERS
+    wgmma_product(c, a[step], in + 2 * step, !first || step > 0);
+#else
+    wgmma_product(c, tile_descriptor(weights + warp / 4 * 4 * CELL_BYTES) + 2 * step, in + 2 * step, !first || step > 0);
+#endif
+  }
+  commit_wgmma();
+}
+
 // Keeps one cell's wgmma running while the next is waited for and unpacked.
-DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline& pipeline) {
+template <int SUMS>
+DEVICE void multiply_overlapped(float (&c)[SUMS], const Tile& tile, int warp, Pipeline& pipeline) {
   Barrier previous;
   auto multiply_cell = [&](u32(&a)[4][4], bool first) {
     pipeline.wait_until_filled();
-    const u32 weights = pipeline.buffer() + IN_BYTES;
-    const u64 in = tile_descriptor(pipeline.buffer());
-    if constexpr (HAS_GROUPS) load_cell(a, weights + warp * CELL_BYTES);
-    begin_wgmma();
-    UNROLL for (int step = 0; step < 4; step++) {
-#if A_IN_REGISTERS
-      wgmma_product(c, a[step], in + 2 * step, !first || step > 0);
-#else
-      wgmma_product(c, tile_descriptor(weights + warp / 4 * 4 * CELL_BYTES) + 2 * step, in + 2 * step,
-                    !first || step > 0);
-#endif
-    }
-    commit_wgmma();
+    start_cell(c, a, pipeline.buffer(), warp, first);
     wait_for_wgmma<1>();
     if (!first) release(previous);
     previous = pipeline.emptied();
@@ -69,12 +104,40 @@ DEVICE void multiply(float (&c)[TILE / 2], const Tile& tile, int warp, Pipeline&
   wait_for_wgmma<0>();
   pin(c);
   release(previous);
+  if constexpr (SHRINKS_INT4) UNROLL for (float& sum : c) sum *= SHRINK;
+}
+
+// With block scales, the sums are kept in units of the current cell's scale, and converted in place
+// between two cells. That needs no second set of accumulators, so tiles keep their full size. The
+// other warpgroup has the tensor cores meanwhile.
+template <int SUMS>
+DEVICE void multiply_rescaling(float (&c)[SUMS], const Tile& tile, int warp, Pipeline& pipeline) {
+  auto next_scales = [&] {
+    pipeline.wait_until_filled();
+    return load_cell_scales(pipeline.buffer() + IN_BYTES + WEIGHT_BYTES + warp * CELL_SCALE_BYTES);
+  };
+  u32 unused[4][4];
+  float2 scales = next_scales();
+  for (int cell = tile.first_cell; cell < tile.end_cell; cell++) {
+    const Barrier emptied = pipeline.emptied();
+    start_cell(c, unused, pipeline.buffer(), warp, cell == tile.first_cell);
+    pipeline.advance();
+    const float2 next = cell + 1 < tile.end_cell ? next_scales() : float2{1, 1};
+    const float factors[2] = {__fdividef(scales.x, next.x), __fdividef(scales.y, next.y)};
+    scales = next;
+    wait_for_wgmma<0>();
+    pin(c);
+    release(emptied);
+    UNROLL for (int i = 0; i < SUMS; i++) c[i] *= factors[i / 2 % 2];
+    pin(c);
+  }
 }
 
 // Finishes a warpgroup's half of each tile. The sums are [row][token], so they pass through shared
-// memory, up to 64 tokens at a time, and a bulk copy stores them while the next tile is multiplied.
+// memory, some tokens at a time, and TMA stores them while the next tile is multiplied.
 struct Finisher {
-  static constexpr int TOKENS = TILE < 64 ? TILE : 64, ROW_BYTES = GATED ? 64 : 128;
+  static constexpr int TOKENS = STAGED_TOKENS, BOX_TOKENS = GROUPED ? TOKEN_MULTIPLE : TOKENS;
+  static constexpr int ROW_BYTES = GATED ? 64 : 128;
   static constexpr int BUFFERS = STAGING_BYTES / 2 / (TOKENS * ROW_BYTES);
   u32 staging;
   float* token_scales;  // [256], in shared memory
@@ -84,41 +147,43 @@ struct Finisher {
   // Loads what the tile will need, before the multiplication so that nobody waits for it.
   DEVICE void prepare(const Params& p, const Tile& tile) {
     UNROLL for (int i = 0; i < 2; i++) {
-      const int row = min(tile.row + warp * 16 + i * 8 + lane_index() / 4, p.rows - 1);
+      const int row = tile.weight_row + warp * 16 + i * 8 + lane_index() / 4;
       bias[i] = p.bias && tile.split == 0 ? p.bias[row] : 0;
       if constexpr (IS_FP8) {
         row_scale[i] = p.row_scales[row];
-        own_token_scale[i] = p.token_scales[min(tile.token + i * 128 + int(threadIdx.x) % 128, p.tokens - 1)];
+        own_token_scale[i] = p.token_scales[tile.token + min(i * 128 + int(threadIdx.x) % 128, tile.tokens - 1)];
       }
     }
   }
 
   // Two neighbouring tokens' outputs for the upper or lower eight rows of the warp.
-  DEVICE float2 linear(const float (&c)[TILE / 2], int token, int half) const {
+  DEVICE float2 linear(const float* c, int token, int half) const {
     const float x = c[token / 2 + half * 2], y = c[token / 2 + half * 2 + 1];
     if constexpr (!IS_FP8) return {x + bias[half], y + bias[half]};
     const float2 scale = *reinterpret_cast<const float2*>(token_scales + token + lane_index() % 4 * 2);
     return {x * row_scale[half] * scale.x + bias[half], y * row_scale[half] * scale.y + bias[half]};
   }
 
-  DEVICE u32 output(const float (&c)[TILE / 2], int token, int half) const {
+  DEVICE u32 output(const float* c, int token, int half) const {
     const float2 y = linear(c, token, half);
     if constexpr (!GATED) return Act::pack(activate(y.x), activate(y.y));
     const float2 up = linear(c, token, 1);
     return Act::pack(activate(y.x) * up.x, activate(y.y) * up.y);
   }
 
-  DEVICE void store(const Params& p, const Tile& tile, const float (&c)[TILE / 2]) {
+  template <int SUMS>
+  DEVICE void store(const Params& p, const Tile& tile, const float (&c)[SUMS]) {
     const bool leader = threadIdx.x % 128 == 0;
     const int row = lane_index() % 16, column = (tile.row + warp / 4 * 64) / (GATED ? 2 : 1);
     if constexpr (IS_FP8) {
       UNROLL for (int i = 0; i < 2; i++) token_scales[i * 128 + threadIdx.x % 128] = own_token_scale[i];
     }
-    UNROLL for (int first = 0; first < TILE; first += TOKENS) {
+    UNROLL for (int first = 0; first < 2 * SUMS; first += TOKENS) {
+      const int tokens = min(2 * SUMS - first, TOKENS);
       const u32 buffer = staging + stored++ % BUFFERS * TOKENS * ROW_BYTES;
       if (leader) wait_for_box_sources<BUFFERS - 1>();
       sync_warpgroup(warp / 4);
-      UNROLL for (int token = 0; token < TOKENS; token += 16) {
+      UNROLL for (int token = 0; token < tokens; token += 16) {
         UNROLL for (int half = 0; half < (GATED ? 1 : 2); half++) {
           // Rows of 64 bytes take the 64-byte swizzle.
           const u32 offset =
@@ -129,44 +194,64 @@ struct Finisher {
       }
       fence_for_async_readers();
       sync_warpgroup(warp / 4);
-      if (leader)
-        store_box(p.out_map, column, tile.split * p.split_tokens + tile.token + first, buffer,
-                  p.ending == ADD_TO_RESIDUAL);
+      if (!leader) continue;
+      UNROLL for (int box = 0; box < tokens; box += BOX_TOKENS) {
+        if (GROUPED && first + box >= tile.tokens) break;
+        store_box(p.out_map, column, tile.split * p.split_tokens + tile.token + first + box, buffer + box * ROW_BYTES,
+                  !GROUPED && p.ending == ADD_TO_RESIDUAL);
+      }
+      end_box_group();
     }
   }
 };
 
+// Takes the narrowest wgmma that covers the tile's tokens.
+template <int TOKENS = WGMMA_MULTIPLE>
+DEVICE void compute(const Params& p, const Tile& tile, int tokens, int warp, Pipeline& pipeline, Finisher& finisher) {
+  if constexpr (TOKENS < TILE) {
+    if (tokens > TOKENS) return compute<TOKENS + WGMMA_MULTIPLE>(p, tile, tokens, warp, pipeline, finisher);
+  }
+  float c[TOKENS / 2];
+  // The first wgmma ignores what the sums hold, but undefined ones would keep registers in every branch.
+  if constexpr (GROUPED) UNROLL for (float& sum : c) sum = 0;
+  if constexpr (HAS_BLOCK_SCALES) multiply_rescaling(c, tile, warp, pipeline);
+  else multiply_overlapped(c, tile, warp, pipeline);
+  if (!GROUPED && p.ending == RAW_SUMS) store_raw(p, tile, warp, c);
+  else finisher.store(p, tile, c);
+}
+
 // Small tiles leave registers for the pass that follows, so that it can start early.
 constexpr bool NEEDS_ALL_REGISTERS = TILE > 128;
+constexpr int LOADER_REGISTERS = GROUPED || HAS_BLOCK_SCALES ? 56 : 40;
+constexpr int THREAD_BOUND = NEEDS_ALL_REGISTERS ? 384 : RESIDENT_BLOCKS > 1 ? 320 : 512;
 
-extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(NEEDS_ALL_REGISTERS ? 384 : 512, 1)
+extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THREAD_BOUND, RESIDENT_BLOCKS)
     gemm(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the ring, staging, token scales, barriers
   constexpr int STAGING = SLOTS * Pipeline::BYTES, SCALES = STAGING + STAGING_BYTES, BARRIERS = SCALES + 2048;
   Pipeline pipeline{shared_address(shared), shared_address(shared) + BARRIERS, SLOTS};
-  if (HAS_GROUPS && threadIdx.x == 256) prefetch_map(p.weight_map);
+  if ((HAS_GROUPS || HAS_BLOCK_SCALES) && threadIdx.x == 256) prefetch_map(p.weight_map);
   pipeline.init(2, CONSUMER_WARPS * CLUSTER);
   fence_for_async_readers();
   if constexpr (CLUSTER > 1) sync_cluster();
   else __syncthreads();
-  let_next_kernel_start();
+  let_next_kernel_start_after_routing();
 
   const int warp = warp_index();
   if (warp >= CONSUMER_WARPS) {
-    if constexpr (NEEDS_ALL_REGISTERS) give_up_registers<40>();
+    if constexpr (NEEDS_ALL_REGISTERS) give_up_registers<LOADER_REGISTERS>();
     if (threadIdx.x == 256) load_weights(p, pipeline);
     if (threadIdx.x == 288) load_inputs(p, pipeline);
   } else {
-    if constexpr (NEEDS_ALL_REGISTERS) take_registers<232>();
+    if constexpr (NEEDS_ALL_REGISTERS) take_registers<(504 - LOADER_REGISTERS) / 2>();
     Finisher finisher{shared_address(shared) + STAGING + warp / 4 * (STAGING_BYTES / 2),
                       reinterpret_cast<float*>(shared + SCALES) + warp / 4 * 256, warp};
     wait_for_earlier_kernels();
     for_each_tile(p, [&](const Tile& tile) {
-      float c[TILE / 2];
+      // The shuffle tells the compiler that a whole warp takes the same wgmma.
+      const int tokens = GROUPED ? __shfl_sync(ALL_LANES, tile.tokens, 0) : TILE;
       finisher.prepare(p, tile);
-      multiply(c, tile, warp, pipeline);
-      if (p.ending == RAW_SUMS) store_raw(p, tile, warp, c);
-      else finisher.store(p, tile, c);
+      compute(p, tile, tokens, warp, pipeline, finisher);
       __syncwarp();
     });
     wait_for_box_sources<0>();

@@ -3,16 +3,34 @@
 DEVICE void fill_slot(const Params& p, const Tile& tile, int cell, u32 slot, Barrier filled) {
   for (int chunk = threadIdx.x; chunk < IN_BYTES / 16; chunk += 128) {
     const int token = tile.token + chunk / 8, byte = cell * 128 + chunk % 8 * 16;
-    const bool present = token < p.tokens && byte < p.in_stride;
+    const bool present = chunk / 8 < tile.tokens && byte < p.in_stride;
     copy_async(slot + swizzled(chunk / 8, chunk % 8),
                p.in + (present ? u64(p.first_token + token) * p.in_stride + byte : 0), present);
   }
   for (int chunk = threadIdx.x; chunk < WEIGHT_BYTES / 16; chunk += 128) {
     const int strip = chunk / (CELL_BYTES / 16);
-    copy_cell_chunk(slot + IN_BYTES + strip * CELL_BYTES, p.weights + u64(tile.row / 16 + strip) * p.strip_bytes,
+    copy_cell_chunk(slot + IN_BYTES + strip * CELL_BYTES, p.weights + u64(tile.weight_row / 16 + strip) * p.strip_bytes,
                     p.strip_bytes, cell, chunk % (CELL_BYTES / 16));
   }
   filled.arrive_after_copies();
+}
+
+// The experts' epilogue. Dense GEMMs leave theirs to row_pass.cu, as cuBLASLt must.
+DEVICE void store_finished(const Params& p, const Tile& tile, int warp, const float (&c)[TILE / 2]) {
+  const int row = lane_index() / 4, column = (tile.row + warp * 16) / (GATED ? 2 : 1) + row;
+  const float* row_scales = p.row_scales + tile.weight_row + warp * 16 + row;
+  UNROLL for (int i = 0; i < TILE / 4; i++) {
+    const int token = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+    if (token >= tile.tokens || column >= p.outputs) continue;
+    float upper = c[i / 2 * 4 + i % 2], lower = c[i / 2 * 4 + i % 2 + 2];
+    if constexpr (IS_FP8) {
+      const float token_scale = p.token_scales[tile.token + token];
+      upper *= token_scale * row_scales[0], lower *= token_scale * row_scales[8];
+    }
+    u16* out = static_cast<u16*>(p.out) + u64(tile.token + token) * p.outputs + column;
+    out[0] = Act::narrow(GATED ? activate(upper) * lower : upper);
+    if (!GATED && column + 8 < p.outputs) out[8] = Act::narrow(lower);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant__ Params p) {
@@ -20,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
   Pipeline pipeline{shared_address(shared), shared_address(shared) + SLOTS * Pipeline::BYTES, SLOTS};
   pipeline.init(128, CONSUMER_WARPS);
   __syncthreads();
-  let_next_kernel_start();
+  let_next_kernel_start_after_routing();
   wait_for_earlier_kernels();
 
   const int warp = warp_index() - 4;
@@ -40,7 +58,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
       __syncwarp();
       if (lane_index() == 0) pipeline.emptied().arrive();
     }
-    store_raw(p, tile, warp, c);
+    if constexpr (GROUPED) store_finished(p, tile, warp, c);
+    else store_raw(p, tile, warp, c);
     __syncwarp();
   });
 }

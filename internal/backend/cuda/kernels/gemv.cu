@@ -4,7 +4,7 @@
 // A block takes a strip at a time. One warp streams it through a ring, which it starts to fill
 // before the previous kernel has ended, and the others each multiply a share of every slot.
 //
-// Constants: COLS, OUTPUTS, STRIP_BYTES (of 16 rows), THREADS, INPUT_STRIDE, NORM, RESIDUAL,
+// Constants: COLS, OUTPUTS, CELLS, STRIP_BYTES (of 16 rows), THREADS, INPUT_STRIDE, NORM, RESIDUAL,
 // LOGITS, and those of weights.cuh and activation.cuh.
 #include "activation.cuh"
 #include "row.cuh"
@@ -21,20 +21,23 @@ struct Params {
 
 constexpr int WARPS = THREADS / 32, MAX_TOKENS = 4, MAX_SLOTS = 16;
 constexpr int STRIPS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
-constexpr int CELLS = STRIP_BYTES / CELL_BYTES;
 constexpr int CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
-using Pipeline = Ring<CELLS_IN_SLOT * CELL_BYTES>;
+constexpr int SLOT_SCALES = CELLS_IN_SLOT * CELL_BYTES;  // where a slot has its block scales
+using Pipeline = Ring<SLOT_SCALES + CELLS_IN_SLOT * CELL_SCALE_BYTES>;
 
 DEVICE void load_weights(const Params& p, Pipeline pipeline) {
   if (HOPPER && lane_index() > 0) return;
   for (int strip = blockIdx.x; strip < STRIPS; strip += gridDim.x) {
     const u8* from = p.weights + u64(strip) * STRIP_BYTES;
     for (int first = 0; first < CELLS; first += CELLS_IN_SLOT, pipeline.advance()) {
-      const int bytes = min(CELLS - first, CELLS_IN_SLOT) * CELL_BYTES;
+      const int cells = min(CELLS - first, CELLS_IN_SLOT), bytes = cells * CELL_BYTES;
       pipeline.wait_until_empty();
 #if HOPPER
-      arrive_expecting(pipeline.filled(), bytes);
+      arrive_expecting(pipeline.filled(), bytes + cells * CELL_SCALE_BYTES);
       load_bytes(pipeline.buffer(), from + first * CELL_BYTES, bytes, pipeline.filled(), read_once_policy());
+      if constexpr (HAS_BLOCK_SCALES)
+        load_bytes(pipeline.buffer() + SLOT_SCALES, from + cell_scales_offset(CELLS, first), cells * CELL_SCALE_BYTES,
+                   pipeline.filled(), read_once_policy());
 #else
       for (int chunk = lane_index(); chunk < bytes / 16; chunk += 32) {
         const int cell = chunk / (CELL_BYTES / 16);
@@ -81,7 +84,7 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
   sync_threads<THREADS>();
 }
 
-DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input, u32 input_sums) {
+DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 cell_scales, u32 input, u32 input_sums) {
   u32 b[2][4];
   UNROLL for (int i = 0; i < 2; i++) load_matrices(b[i], input + i * 64);
   auto multiply = [&](float* sums, const u32(&a)[4], int step) {
@@ -103,6 +106,13 @@ DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 input, u32 input_sums) {
         c[i] += (sums[i] - scale_and_zero.y * __uint_as_float(i % 2 ? inputs.y : inputs.x)) * scale_and_zero.x;
       }
     }
+  } else if constexpr (HAS_BLOCK_SCALES) {
+    u32 a[4][4];
+    load_cell(a, cell);
+    const float2 scales = load_cell_scales(cell_scales);
+    float sums[4] = {};
+    UNROLL for (int step = 0; step < 4; step++) multiply(sums, a[step], step);
+    UNROLL for (int i = 0; i < 4; i++) c[i] += sums[i] * (i < 2 ? scales.x : scales.y);
   } else {
     u32 a[4][4];
     load_cell(a, cell);
@@ -163,7 +173,8 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
       if (CELLS % CELLS_IN_SLOT == 0 || first + warp * CELLS_AT_ONCE < CELLS) {
         UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) {
           const int cell = warp * CELLS_AT_ONCE + i;
-          multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES, own_input + (first + cell) * 128,
+          multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES,
+                        pipeline.buffer() + SLOT_SCALES + cell * CELL_SCALE_BYTES, own_input + (first + cell) * 128,
                         shared_address(group_sums[(first + cell) * GROUPS_IN_CELL] + lane % 2 * 2));
         }
       }

@@ -175,7 +175,7 @@ struct Merger {
   DEVICE void add(const Partial& partial, int octet) {
     add(Octet::load(partial.sum + octet * 8), partial.highest, partial.total);
   }
-  DEVICE uint4 result() const { return (sum * (1 / total)).pack(); }
+  DEVICE uint4 result(const Layer& layer) const { return (sum * layer.output_scale(total)).pack(); }
 };
 
 // Calls visit(index, octet, is real) for the octets of `count` heads, by whole warps.
@@ -183,15 +183,6 @@ template <class Visit>
 DEVICE void for_each_octet(int count, Visit visit) {
   for (int i = threadIdx.x; i - lane_index() < count * OCTETS; i += blockDim.x)
     visit(min(i / OCTETS, count - 1), i % OCTETS, i < count * OCTETS);
-}
-
-// Reports whether this block is the last of its row's pieces to get here.
-DEVICE bool finishes_last(u32* finished, int pieces) {
-  __threadfence();
-  __syncthreads();
-  const bool last = __syncthreads_or(threadIdx.x == 0 && atomicInc(finished, pieces - 1) == pieces - 1);
-  __threadfence();
-  return last;
 }
 
 extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attention(const __grid_constant__ Params p) {
@@ -254,7 +245,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     }
     for (int from = 0; from < warps; from++) merger.add(partials_of(from)[head], octet);
     if (!real) return;
-    if (piece.count == 1) return store_output(layer, piece.token, first_head + head, octet, merger.result());
+    if (piece.count == 1) return store_output(layer, piece.token, first_head + head, octet, merger.result(layer));
     Partial& to = partial(piece.index, head);
     merger.sum.store(to.sum + octet * 8);
     to.highest = merger.highest;
@@ -267,6 +258,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     Merger merger;
 #pragma unroll 8
     for (int index = 0; index < piece.count; index++) merger.add(partial(index, head), octet);
-    if (real) store_output(layer, piece.token, first_head + head, octet, merger.result());
+    if (real) store_output(layer, piece.token, first_head + head, octet, merger.result(layer));
   });
 }

@@ -81,10 +81,11 @@ DEVICE void store_box(const TensorMap& map, int column, int row, u32 from, bool 
   if (add) asm volatile("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.bulk_group" BOX);
   else asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group" BOX);
 #undef BOX
-  asm volatile("cp.async.bulk.commit_group;");
 }
 
-// Waits until all but PENDING of this thread's store_box calls have read their source.
+DEVICE void end_box_group() { asm volatile("cp.async.bulk.commit_group;"); }
+
+// Waits until all but PENDING of this thread's groups of store_box calls have read their source.
 template <int PENDING>
 DEVICE void wait_for_box_sources() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory");

@@ -29,6 +29,10 @@ struct Layer {
   const float *q_gain, *k_gain;
   float epsilon;
   int table_stride;
+  // An FP8 cache holds k and v divided by these. The queries take the keys' scale in their stead.
+  float key_scale, value_scale, inverse_key_scale, inverse_value_scale;
+
+  DEVICE float output_scale(float total_weight) const { return (KV_FP8 ? value_scale : 1) / total_weight; }
 
   DEVICE int block_of(int slot, int position) const {
     return __ldg(tables + slot * table_stride + u32(position) / BLOCK_SIZE);
@@ -101,7 +105,9 @@ DEVICE Octet prepare_octet(const Layer& layer, int token, int head, int octet, b
     y.x[i] = a * cos - b * sin;
     y.x[i + 1] = b * cos + a * sin;
   }
-  return is_value ? plain : y;
+  if (is_value) y = plain;
+  if constexpr (!KV_FP8) return y;
+  return y * (is_value ? layer.inverse_value_scale : head < HEADS ? layer.key_scale : layer.inverse_key_scale);
 }
 
 // Writes an octet to a row of the cache, and returns it as attention will read it.

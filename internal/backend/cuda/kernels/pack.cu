@@ -102,12 +102,34 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
   }
 }
 
+// A stored row of block-scaled FP8 is its float32 scales and then its codes. A block whose scale is
+// negligible beside the row's largest becomes zeros, since the GEMM divides by the scales.
+DEVICE void pack_blocks(const Params& p, int place) {
+  constexpr float NEGLIGIBLE = 0x1p-40f;
+  const int cells = ceil_div(p.cols, CELL_COLS);
+  const float* scales = static_cast<const float*>(p.rows) + u64(blockIdx.x) * (cells + ceil_div(p.cols, 4));
+  const u8* codes = reinterpret_cast<const u8*>(scales + cells);
+  float largest = 0;
+  for (int cell = threadIdx.x; cell < cells; cell += THREADS) largest = fmaxf(largest, fabsf(scales[cell]));
+  p.row_scales[place] = largest = block_reduce<THREADS>(largest, Max{});
+  auto is_negligible = [&](int cell) { return fabsf(scales[cell]) <= largest * NEGLIGIBLE; };
+
+  u8* strip = p.to + u64(place / 16) * p.strip_bytes;
+  for (int cell = threadIdx.x; cell < cells; cell += THREADS)
+    reinterpret_cast<float*>(strip + cell_scales_offset(cells, cell))[cell_scale_index(place % 16)] =
+        is_negligible(cell) ? 1 : scales[cell] / largest;
+  for (int i = threadIdx.x; i < p.cols; i += THREADS)
+    p.to[chunk_offset(place, i / 16, p.strip_bytes) + i % 16] = is_negligible(i / CELL_COLS) ? 0 : codes[i];
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
   const int place = place_of(p, p.first_row + blockIdx.x);
   auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.strip_bytes) + byte % 16; };
   if constexpr (HAS_GROUPS) {
     for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
       pack_group(p, p.to + u64(place / 16) * p.strip_bytes, place % 16, begin);
+  } else if constexpr (HAS_BLOCK_SCALES) {
+    pack_blocks(p, place);
   } else if constexpr (IS_FP8) {
     if (p.dtype == STORED) {
       const StoredRow stored(p);

@@ -1,4 +1,4 @@
-// One token's activations, spread over the registers of a block.
+// One token's activations, spread over the registers of a block, or of any one warp.
 #pragma once
 #include "shared_memory.cuh"
 
@@ -14,11 +14,13 @@ struct Row {
   static constexpr int OCTETS = ROW_WIDTH / 8, SHARE = ceil_div(OCTETS, ROW_THREADS);
   uint4 packed[SHARE];
 
+  static DEVICE int thread() { return ROW_THREADS == 32 ? lane_index() : threadIdx.x; }
+
   // Calls visit(index, column) for each octet of this thread's share.
   template <class Visit>
   static DEVICE void each_place(Visit visit) {
     UNROLL for (int i = 0; i < SHARE; i++) {
-      const int octet = i * ROW_THREADS + threadIdx.x;
+      const int octet = i * ROW_THREADS + thread();
       if (OCTETS % ROW_THREADS == 0 || octet < OCTETS) visit(i, octet * 8);
     }
   }
@@ -69,16 +71,23 @@ struct Row {
     });
   }
 
-  // Stores the row as FP8, padded with zeros to whole 16 bytes, and returns its scale.
-  DEVICE float quantize(void* to) {
+  DEVICE float fp8_scale() {
     float largest = 0;
-    each([&](uint4& v, int) {
-      const Octet y = Octet::unpack(v);
-      UNROLL for (int i = 0; i < 8; i++) largest = fmaxf(largest, fabsf(y.x[i]));
-    });
-    const float scale = FP8::scale_for(block_reduce<ROW_THREADS>(largest, Max{})), inverse = 1 / scale;
+    each([&](uint4& v, int) { largest = fmaxf(largest, Octet::unpack(v).largest()); });
+    return FP8::scale_for(block_reduce<ROW_THREADS>(largest, Max{}));
+  }
+
+  // Pads the row with zeros to whole 16 bytes.
+  DEVICE void store_fp8(void* to, float scale) {
+    const float inverse = 1 / scale;
     each([&](uint4& v, int column) { static_cast<uint2*>(to)[column / 8] = (Octet::unpack(v) * inverse).pack_fp8(); });
-    if (OCTETS % 2 && threadIdx.x == 0) static_cast<uint2*>(to)[OCTETS] = {};
+    if (OCTETS % 2 && thread() == 0) static_cast<uint2*>(to)[OCTETS] = {};
+  }
+
+  // Stores the row as FP8, and returns its scale.
+  DEVICE float quantize(void* to) {
+    const float scale = fp8_scale();
+    store_fp8(to, scale);
     return scale;
   }
 };

@@ -1,17 +1,21 @@
-// All that happens to a token between two products, in one pass: finish the sums of the first, add
-// to the residual stream, normalize, and quantize for the second. One block for each token.
+// All that happens to a token between two GEMMs, in one pass: finish the split-K partials of the first
+// or combine its experts, add to the residual stream, normalize, and quantize for the second. One
+// block for each token.
 //
-// Constants: WIDTH, THREADS, FINISH, ADD, NORM (a NormKind), QUANTIZE, and those of activation.cuh.
+// Constants: WIDTH, THREADS, FINISH, TOP_K (0 unless it combines), ADD, NORM (a NormKind), QUANTIZE, and
+// those of activation.cuh.
 #include "activation.cuh"
+#include "routes.cuh"
 #include "row.cuh"
 #include "sums.cuh"
 
 struct Params {
   Sums sums;  // which the row is made from, with FINISH
+  const Route* routes;  // with TOP_K: the rows of `in` to combine
   const u16 *in, *add;
   u16* sum;  // gets the row before the norm, unless null
   Norm norm;
-  u8* out;
+  u8* out;  // null if the pass ends with sum
   float* token_scales;
   int out_stride;
 };
@@ -24,6 +28,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   decltype(row)::Gain gain;
   let_next_kernel_start();
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
+  Route routes[TOP_K ? TOP_K : 1];
+  UNROLL for (int i = 0; i < TOP_K; i++) routes[i] = load_routed(p.routes[token * TOP_K + i]);
   wait_for_earlier_kernels();
 
   if constexpr (ADD) addend.load(p.add + start);
@@ -34,11 +40,19 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
       if constexpr (GATED) y = y * p.sums.total(token, 2 * column + 8);
       v = y.pack();
     });
+  } else if constexpr (TOP_K > 0) {
+    row.each([&](uint4& v, int column) {
+      Octet y{};
+      UNROLL for (const Route& route : routes)
+        y = y + Octet::unpack(*reinterpret_cast<const uint4*>(p.in + u64(route.row) * WIDTH + column)) * route.weight;
+      v = y.pack();
+    });
   } else {
     row.load(p.in + start);
   }
   if constexpr (ADD) row.add(addend);
   if (p.sum) row.store(p.sum + start);
+  if (!p.out) return;
   if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm, gain);
 
   u8* out = p.out + u64(token) * p.out_stride;

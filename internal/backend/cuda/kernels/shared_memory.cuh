@@ -24,6 +24,10 @@ DEVICE void store_shared(u32 to, uint4 v) {
   asm volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
+DEVICE void store_shared(u32 to, uint2 v) {
+  asm volatile("st.shared.v2.u32 [%0], {%1,%2};" ::"r"(to), "r"(v.x), "r"(v.y));
+}
+
 DEVICE void store_shared(u32 to, u32 v) { asm volatile("st.shared.u32 [%0], %1;" ::"r"(to), "r"(v)); }
 
 // Loads four 8×8 matrices. Lane l names row l%8 of matrix l/8.

@@ -5,15 +5,18 @@
 // numbers is a swizzled tile. One with groups has its codes, integers or FP8, in the order in which
 // the lanes need them, and then a scale and a zero point for each row.
 //
+// Block-scaled FP8, which only Hopper keeps in that form, is FP8 whose strips end with 16 scales for
+// each of their cells. These are relative to the row's own scale, and never zero.
+//
 // Without HOPPER, 16-bit and FP8 matrices are plainly row-major instead, as cuBLASLt needs.
 //
 // Constants: FORMAT (an op.Format) and GROUP_SIZE.
 #pragma once
 #include "hopper.cuh"
 
-enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4, FORMAT_FP8_GROUPS };
+enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4, FORMAT_FP8_GROUPS, FORMAT_FP8_BLOCKS };
 
-constexpr bool IS_FP8 = FORMAT == FORMAT_FP8;
+constexpr bool HAS_BLOCK_SCALES = FORMAT == FORMAT_FP8_BLOCKS, IS_FP8 = FORMAT == FORMAT_FP8 || HAS_BLOCK_SCALES;
 constexpr bool HAS_GROUPS = FORMAT == FORMAT_INT8 || FORMAT == FORMAT_INT4 || FORMAT == FORMAT_FP8_GROUPS;
 constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
 constexpr int CELL_COLS = 128 / INPUT_BYTES;
@@ -21,6 +24,17 @@ constexpr int CELLS_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to a multi
 constexpr int CODE_BYTES = FORMAT == FORMAT_INT4 ? 512 : 1024;
 constexpr int GROUPS_IN_CELL = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
 constexpr int CELL_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_CELL * 64 : 2048;
+constexpr int CELL_SCALE_BYTES = HAS_BLOCK_SCALES ? 64 : 0;
+
+// Where a cell's block scales lie in a strip of so many cells.
+DEVICE int cell_scales_offset(int cells, int cell) { return cells * CELL_BYTES + cell * CELL_SCALE_BYTES; }
+DEVICE int cell_scale_index(int row) { return row % 8 * 2 + row / 8; }
+
+// Loads the block scales of a lane's two rows from shared memory.
+DEVICE float2 load_cell_scales(u32 scales) {
+  const uint2 both = load_shared_half(scales + 4 * cell_scale_index(lane_index() / 4));
+  return {__uint_as_float(both.x), __uint_as_float(both.y)};
+}
 
 // Where 16 bytes of a row lie in a 16-bit or FP8 matrix.
 DEVICE u64 chunk_offset(int row, int chunk, int strip_bytes) {

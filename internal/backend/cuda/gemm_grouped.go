@@ -1,0 +1,86 @@
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// groupedGEMM multiplies the row of each route by the matrix of its expert.
+type groupedGEMM struct {
+	*matrix
+	*moeScratch
+	plan     *plan
+	name     string
+	gated    bool
+	in, out  buffer
+	variants []gemmVariant
+}
+
+// expertTilings are those of both GEMMs of a layer, by rising size. A tile costs only as much as the
+// rows that it has, so few sizes suffice.
+func (p *plan) expertTilings(l layout) []tiling {
+	if !p.hopper {
+		return []tiling{{tile: 16, multiple: 16, cluster: 1, resident: 1}, {tile: 64, multiple: 16, cluster: 1, resident: 1}}
+	}
+	// Quantized experts are read so soon that it pays to halve the ring, and let the second GEMM's
+	// blocks load their weights while the first still runs.
+	resident := 2
+	if l.Format == op.Unquantized {
+		resident = 1
+	}
+	return []tiling{
+		{tile: 16, multiple: 16, cluster: 1, resident: resident},
+		{tile: 64, multiple: 16, cluster: 1, resident: 1},
+		{tile: 256, multiple: 32, cluster: 2, resident: 1},
+	}
+}
+
+// mostTiles is reached when as many experts as possible have one route more than whole tiles.
+func (t tiling) mostTiles(routes, experts int) int {
+	active := min(routes, experts)
+	return active + (routes-active)/t.tile
+}
+
+// mostRows includes the padding.
+func (t tiling) mostRows(routes, experts int) int {
+	return routes + min(routes, experts)*(t.multiple-1)
+}
+
+func (p *plan) newGroupedGEMM(m *matrix, e ending, followsRouting bool, s *moeScratch, in, out buffer) *groupedGEMM {
+	g := &groupedGEMM{matrix: m, moeScratch: s, plan: p, name: fmt.Sprint("experts ", m.layout), gated: e.gated, in: in, out: out}
+	for _, t := range p.expertTilings(m.layout) {
+		g.variants = append(g.variants, p.needGemm(m.layout, e, t, constants{"GROUPED": true, "FOLLOWS_ROUTING": followsRouting}))
+	}
+	return g
+}
+
+// choose returns the first variant whose tile should hold most experts' routes, which real routers
+// spread unevenly.
+func (g *groupedGEMM) choose(routes int) int {
+	for i, v := range g.variants {
+		if 2*routes <= g.shape.experts*v.tile {
+			return i
+		}
+	}
+	return len(g.variants) - 1
+}
+
+// launch accounts for the weights of active experts, since the host does not learn which were chosen.
+func (g *groupedGEMM) launch(ps *pass, variant, routes int, active float64) {
+	p, v, outputs := g.plan, &g.variants[variant], g.out.rowBytes/2
+	params := g.gemmParams(g.in)
+	params.routing, params.out, params.outputs = g.routing, g.out.start, int32(outputs)
+	if p.hopper {
+		if v.maps == nil {
+			v.maps = &gemmMaps{
+				weights: ps.tensorMap(g.boxes()), in: ps.tensorMap(inputBoxes(g.in, g.moeScratch.rows, v.multiple)),
+				out: ps.tensorMap(p.outputBoxes(g.out, g.moeScratch.rows, v.multiple, g.gated)),
+			}
+		}
+		params.weightMap, params.inMap, params.outMap = v.maps.weights, v.maps.in, v.maps.out
+	}
+	clusters := v.mostTiles(routes, g.shape.experts) * ceilDiv(g.layout.rows, tileRows*v.cluster)
+	v.launch(ps, v.cluster*min(clusters, p.residentClusters(v)), params)
+	ps.account(g.name, int(active*float64(g.bytes()))+routes*(g.in.rowBytes+g.out.rowBytes), 2*routes*g.layout.rows*g.cols)
+}
