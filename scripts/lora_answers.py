@@ -10,7 +10,7 @@ import base64
 import json
 import shutil
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,12 @@ LOGITS_KEPT = 32  # of each position: as many as the models are wide, so no erro
 
 @dataclass
 class Adapter:
-    """A checkpoint, the arguments of a LoraConfig, and the precision to save in."""
+    """A checkpoint, the arguments of a LoraConfig, the precision to save in, and the arguments to save with."""
 
     checkpoint: str
     config: dict[str, Any]
     dtype: torch.dtype = torch.bfloat16
+    saving: dict[str, bool] = field(default_factory=dict)
 
 
 def all_linear(checkpoint: str) -> Adapter:
@@ -60,6 +61,10 @@ CASES = {
     ),
     "gemma3-vision": Adapter("gemma3-vision", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "v_proj"]}),
     "mixtral": Adapter("mixtral", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "o_proj"]}),
+    "pickled-with-embeddings": Adapter(
+        "qwen3", {"r": 2, "lora_alpha": 6}, saving={"safe_serialization": False, "save_embedding_layers": True}
+    ),
+    "modules-to-save": Adapter("llama-tied", {"r": 2, "lora_alpha": 6, "modules_to_save": ["embed_tokens", "lm_head"]}),
 } | {m: all_linear(m) for m in ["gpt2", "gpt-bigcode", "gpt-bigcode-mha", "gpt-neox", "granite", "opt", "phi3"]}
 
 
@@ -80,7 +85,7 @@ def write_adapter(name: str, adapter: Adapter) -> None:
     config: Any = model.peft_config["default"]
     config.base_model_name_or_path = adapter.checkpoint
     config.target_modules = sorted(config.target_modules)
-    model.save_pretrained(str(ADAPTERS / name), save_embedding_layers=False)
+    model.save_pretrained(str(ADAPTERS / name), **{"save_embedding_layers": False} | adapter.saving)
     (ADAPTERS / name / "README.md").unlink()
 
 

@@ -62,6 +62,8 @@ type Adapters struct {
 	root   string
 	// firstBytes is the size of those that were loaded with the model.
 	firstBytes int64
+	// releaseFiles closes the model's, from which later adapters need the embeddings.
+	releaseFiles func()
 	// reading lets only one adapter at a time take memory that the store has not counted.
 	reading sync.Mutex
 }
@@ -69,11 +71,16 @@ type Adapters struct {
 var errAdaptersOff = errors.New("adapters are off: --max-loras turns them on")
 
 // open loads the first adapters, and gives config its places.
-func (a *Adapters) open(o LoRAOptions, architecture *model.Config, config *op.Config) error {
+func (a *Adapters) open(options *Options, s *source, config *op.Config) error {
+	o := options.LoRA
 	if !o.On() {
 		return nil
 	}
-	a.target = lora.Target{Model: architecture, DType: config.DType, MaxRank: cmp.Or(o.MaxRank, op.MaxAdapterRank)}
+	embeddings, err := s.embeddings(options)
+	if err != nil {
+		return err
+	}
+	a.target = lora.Target{Model: s.architecture, DType: config.DType, MaxRank: cmp.Or(o.MaxRank, op.MaxAdapterRank), Embeddings: embeddings}
 	a.root, a.MaxBytes = o.Root, cmp.Or(o.CacheBytes, defaultLoRACacheBytes)
 	places, rank := min(len(o.Adapters), defaultLoRAs), 0
 	if places == 0 || o.Root != "" || o.MaxLoRAs > 0 { // others may follow
@@ -91,7 +98,18 @@ func (a *Adapters) open(o LoRAOptions, architecture *model.Config, config *op.Co
 	}
 	a.target.MaxRank = cmp.Or(o.MaxRank, rank)
 	config.Adapters, config.AdapterRank = min(places, config.Slots), a.target.MaxRank
+	if s.images != nil { // which are the caller's again once the model has loaded
+		a.target.Embeddings = model.Embeddings{}
+	} else {
+		a.releaseFiles = s.keepOpen()
+	}
 	return nil
+}
+
+func (a *Adapters) close() {
+	if a.releaseFiles != nil {
+		a.releaseFiles()
+	}
 }
 
 // Target returns what an adapter must fit.

@@ -221,6 +221,9 @@ func trtllmCheckpoint(t *testing.T, tensors map[string]dense, moreConfig string)
 				shard[fmt.Sprintf("transformer.layers.%d.%s", i, name)] = m
 			}
 		}
+		if extra := tensors["extra"]; extra != nil && rank == 6 {
+			shard["transformer.layers.0.attention.q_layernorm"] = extra
+		}
 		writeSafetensors(t, filepath.Join(dir, fmt.Sprintf("rank%d.safetensors", rank)), shard)
 	}
 	return dir
@@ -240,4 +243,7 @@ func TestTrtllmCheckpoints(t *testing.T) {
 		_, err := Open(t.Context(), trtllmCheckpoint(t, tensors, config), Options{})
 		wantError(t, err, want)
 	}
+	tensors["extra"] = tensors["model.norm"]
+	_, err := Open(t.Context(), trtllmCheckpoint(t, tensors, ""), Options{})
+	wantError(t, err, "unread", "q_layernorm")
 }

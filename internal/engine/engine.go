@@ -136,7 +136,7 @@ func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 // start plans the ranks' memory, compiles them and starts the loop. program is rank 0's.
 func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *Options) error {
 	config := devices[o.Device].config(s, o)
-	if err := e.Adapters.open(o.LoRA, s.architecture, &config); err != nil {
+	if err := e.Adapters.open(o, s, &config); err != nil {
 		return err
 	}
 	needs, err := e.world.Needs(config)
@@ -206,6 +206,7 @@ func (e *Engine) close(cause error) error {
 		if e.runner != nil {
 			e.closeErr = e.runner.Close()
 		}
+		e.Adapters.close()
 		if e.draftModel != nil {
 			e.closeErr = errors.Join(e.closeErr, e.draftModel.Close())
 		}

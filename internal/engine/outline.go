@@ -108,7 +108,7 @@ func (m *Outline) rehearse(o Options, footprintOf func(*op.Program, op.Config) (
 	}
 	device := devices[o.Device]
 	r.Config = device.config(m.source, &o)
-	if err := new(Adapters).open(o.LoRA, m.source.architecture, &r.Config); err != nil {
+	if err := new(Adapters).open(&o, m.source, &r.Config); err != nil {
 		return r, err
 	}
 	var needs []world.Need

@@ -25,6 +25,7 @@ type source struct {
 	// files has no tensors in an engine. It and architecture are set by load.
 	files        *checkpoint.Checkpoint
 	architecture *model.Config
+	kept         bool
 
 	// The rest belongs to an engine. Without images, the ranks' files lie in dir.
 	built     *enginefile.Config
@@ -195,7 +196,39 @@ func (s *source) record(rank world.Rank, formats model.Options) (*op.Program, er
 	return program, file.Bind(program)
 }
 
+// embeddings finds what the copies in an adapter are compared with. Of an engine it sees only the ranks
+// that this process has opened.
+func (s *source) embeddings(o *Options) (found model.Embeddings, err error) {
+	ranks := []world.Rank{{Layout: world.Single}}
+	if s.built != nil {
+		ranks = nil
+		for index := range s.ranks {
+			ranks = append(ranks, world.Rank{Layout: s.built.Model.Mapping.Layout, Index: index})
+		}
+	}
+	for _, rank := range ranks {
+		program, err := s.record(rank, devices[o.Device].weightFormats(o))
+		if err != nil {
+			return found, err
+		}
+		found.Find(program)
+	}
+	return found, nil
+}
+
+// keepOpen makes close do nothing, and returns what closes the files in its place.
+func (s *source) keepOpen() (release func()) {
+	s.kept = true
+	return s.closeFiles
+}
+
 func (s *source) close() {
+	if !s.kept {
+		s.closeFiles()
+	}
+}
+
+func (s *source) closeFiles() {
 	if s.files != nil {
 		s.files.Close()
 	}

@@ -19,6 +19,8 @@ type Target struct {
 	Model   *model.Config
 	DType   op.DType
 	MaxRank int
+	// Embeddings are what an adapter's own copies must equal.
+	Embeddings model.Embeddings
 }
 
 // builder collects the terms of an adapter.

@@ -32,7 +32,7 @@ func must[T any](value T, err error) T {
 }
 
 func target(checkpoint string) Target {
-	return Target{must(model.Parse(must(os.ReadFile("../../testdata/models/" + checkpoint + "/config.json")))), op.F16, 32}
+	return Target{Model: must(model.Parse(must(os.ReadFile("../../testdata/models/" + checkpoint + "/config.json")))), DType: op.F16, MaxRank: 32}
 }
 
 func wantError(t *testing.T, err error, want string) {
@@ -70,7 +70,6 @@ func TestWhatChangesTheMathematicsIsRefusedByName(t *testing.T) {
 	for keys, want := range map[string]string{
 		`"use_dora": true`:                          "use_dora",
 		`"lora_bias": true`:                         "lora_bias",
-		`"modules_to_save": ["lm_head"]`:            "modules_to_save",
 		`"alora_invocation_tokens": [5]`:            "alora_invocation_tokens",
 		`"layer_replication": [[0, 1]]`:             "layer_replication",
 		`"trainable_token_indices": [1]`:            "trainable_token_indices",
@@ -103,6 +102,7 @@ func TestTensorsThatDoNotFitAreRefusedByName(t *testing.T) {
 		"of F32, F16 or BF16":                                       renaming(`"F32"`, `"I32"`, 1),
 		"the module has 64 inputs and 32 outputs":                   renaming("q_proj", "o_proj", -1),
 		"is given twice":                                            renaming("model.layers.1.self_attn.q_proj", "layers.0.self_attn.q_proj", -1),
+		`lora_A.weight" is given twice`:                             renaming("1.self_attn.q_proj.lora_A", "0.self_attn.q_proj.lora_A.default", 1),
 		"no tensor for the language model":                          renaming("model.layers", "vision_tower.layers", -1),
 		"cut short":                                                 func(file []byte) []byte { return file[:len(file)-1] },
 		"not finite":                                                func(file []byte) []byte { return append(file[:len(file)-2], 0xff, 0x7f) },
@@ -116,7 +116,7 @@ func TestTensorsThatDoNotFitAreRefusedByName(t *testing.T) {
 	dir := edited(t, "llama-qv", configFile, slices.Clone)
 	weights := filepath.Join(dir, weightsFile)
 	_, err = target("llama").ReadPEFT(must(dir, os.Remove(weights)))
-	wantError(t, err, "must be converted to safetensors")
+	wantError(t, err, "neither adapter_model.safetensors nor adapter_model.bin")
 	_, err = target("llama").ReadPEFT(must(dir, syscall.Mkfifo(weights, 0o600)))
 	wantError(t, err, "not a plain file")
 }
@@ -343,4 +343,13 @@ func FuzzUnpack(f *testing.F) {
 			checkShapes(t, llama, adapter)
 		}
 	})
+}
+
+func TestATaskKeepsItsWeights(t *testing.T) {
+	s, first, second := &Store{MaxBytes: 1 << 20}, must(target("llama").Random(1, 1)), must(target("llama").Random(1, 2))
+	must(0, errors.Join(s.AddTask(7, first), s.AddTask(7, first)))
+	wantError(t, s.AddTask(7, second), "task 7 has other weights")
+	if s.FindTask(7) != first {
+		t.Error("the task has changed")
+	}
 }

@@ -21,6 +21,7 @@ import (
 const (
 	configFile     = "adapter_config.json"
 	weightsFile    = "adapter_model.safetensors"
+	pickledFile    = "adapter_model.bin"
 	maxConfigBytes = 1 << 20
 )
 
@@ -72,7 +73,11 @@ func (t Target) readPEFT(open opener, dir string) (*op.Adapter, error) {
 	path := filepath.Join(dir, weightsFile)
 	file, err := open.regular(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s is missing; weights in other formats must be converted to safetensors", path)
+		path = filepath.Join(dir, pickledFile)
+		file, err = open.regular(path)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has neither %s nor %s", dir, weightsFile, pickledFile)
 	} else if err != nil {
 		return nil, err
 	}
@@ -122,10 +127,16 @@ func (t Target) readWeights(config *peftConfig, file *os.File) (*op.Adapter, err
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		switch match := factorName.FindStringSubmatch(name); {
 		case visionName.MatchString(name):
+		case copyName.MatchString(name):
+			if err := t.checkCopy(name, tensors[name]); err != nil {
+				return nil, err
+			}
 		case match == nil || modules[match[1]].Parts == nil:
 			return nil, fmt.Errorf("tensor %.200q is not supported: only lora_A and lora_B of this model's attention and dense MLP layers are", name)
 		case found[match[1]] == nil:
 			found[match[1]] = factors{match[2]: tensors[name]}
+		case found[match[1]][match[2]] != nil:
+			return nil, fmt.Errorf("tensor %.200q is given twice", name)
 		default:
 			found[match[1]][match[2]] = tensors[name]
 		}
@@ -154,17 +165,17 @@ func (d builder) addFactors(config *peftConfig, name string, m model.Module, a, 
 	if err = cmp.Or(d.checkRank(a.Rows), err); err != nil {
 		return err
 	}
-	down, downErr := readNumbers(a)
-	up, upErr := readNumbers(b)
+	down, downErr := readNumbers(a, 0, a.Rows)
+	up, upErr := readNumbers(b, 0, b.Rows)
 	if err := cmp.Or(downErr, upErr); err != nil {
 		return err
 	}
 	return d.add(m, scale, down, up)
 }
 
-func readNumbers(t *op.Tensor) ([]float32, error) {
-	stored, numbers := make([]byte, t.Rows*t.RowBytes()), make([]float32, t.Rows*t.Cols)
-	err := t.Source.ReadRows(stored, 0)
+func readNumbers(t *op.Tensor, first, rows int) ([]float32, error) {
+	stored, numbers := make([]byte, rows*t.RowBytes()), make([]float32, rows*t.Cols)
+	err := t.Source.ReadRows(stored, first)
 	t.DType.Decode(numbers, stored)
 	return numbers, err
 }

@@ -28,11 +28,12 @@ type peftConfig struct {
 	Start        any      `json:"init_lora_weights"`
 }
 
-// settledKeys are peftConfig's, and those that change nothing once training is over. Any other is
-// refused unless it is off, since each release of PEFT adds kinds of LoRA.
+// settledKeys are peftConfig's, those that change nothing once training is over, and modules_to_save, whose
+// tensors are judged themselves. Any other is refused unless it is off, since each release of PEFT
+// adds kinds of LoRA.
 var settledKeys = strings.Fields(`
 	peft_type task_type r lora_alpha use_rslora rank_pattern alpha_pattern bias init_lora_weights
-	target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out ensure_weight_tying
+	target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out ensure_weight_tying modules_to_save
 	base_model_name_or_path revision auto_mapping peft_version inference_mode runtime_config
 	lora_dropout megatron_core qalora_group_size eva_config loftq_config corda_config lora_ga_config`)
 

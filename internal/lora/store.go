@@ -125,14 +125,17 @@ func (s *Store) Names() (names []string) {
 	return names
 }
 
-// AddTask keeps an adapter for a task, in place of any earlier one. A task whose number is an
-// adapter's name has that adapter, and cannot be given another.
+// AddTask keeps an adapter for a task. A task that is still kept cannot be given another, nor can one
+// whose number is an adapter's name.
 func (s *Store) AddTask(id uint64, adapter *op.Adapter) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	name := strconv.FormatUint(id, 10)
 	if index(s.named, name) >= 0 {
 		return fmt.Errorf("an adapter is loaded as %q already", name)
+	}
+	if i := index(s.tasks, name); i >= 0 && s.tasks[i].Key != adapter.Key { // whoever sent it would get another model's answers
+		return fmt.Errorf("task %d has other weights already: choose another lora_task_id", id)
 	}
 	s.tasks = slices.DeleteFunc(s.tasks, func(e entry) bool { return e.name == name })
 	return s.insert(&s.tasks, newEntry(name, adapter))

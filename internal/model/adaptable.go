@@ -89,3 +89,24 @@ func (m matrix) adaptableParts() []op.Part {
 	}
 	return parts
 }
+
+// Embeddings is a model's token embedding and its output matrix. One that cannot be read as numbers is nil.
+type Embeddings struct{ Input, Output *op.Tensor }
+
+// Find takes those that a program has.
+func (e *Embeddings) Find(p *op.Program) {
+	numbers := func(w *op.Weight) *op.Tensor {
+		if part := w.Parts[0]; part.Stored == nil && part.Matrix.Source != nil {
+			return part.Matrix
+		}
+		return nil
+	}
+	for _, o := range p.Ops {
+		switch o := o.(type) {
+		case *op.Embed:
+			e.Input = numbers(o.Tokens)
+		case *op.Output:
+			e.Output = numbers(o.Weight)
+		}
+	}
+}
