@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/binary"
 	"encoding/json"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -45,6 +46,14 @@ func TestGemmaTakesFloat16OnlyWhenAsked(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestAnAdapterBesideTheWeightsIsPointedOut(t *testing.T) {
+	var log strings.Builder
+	open(t, editedLlama(t, map[string]string{"adapter_config.json": "{}"}), Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
+	if !strings.Contains(log.String(), "holds an adapter, which is not applied") {
+		t.Errorf("the log is %s", &log)
 	}
 }
 

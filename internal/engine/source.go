@@ -92,6 +92,10 @@ func fetchSource(ctx context.Context, name string, o Options) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Merged models often keep the adapter's files too, so only the user can know whether it is still needed.
+	if _, err := os.Stat(filepath.Join(path, "adapter_config.json")); err == nil && !o.LoRA.On() {
+		o.Log.Warn(fmt.Sprintf("%s also holds an adapter, which is not applied: unless it is merged already, add --lora NAME=%[1]s", path))
+	}
 	return sourceAt(path)
 }
 
