@@ -133,15 +133,15 @@ func TestOtherRoundingThanTheCheckpointsIsLogged(t *testing.T) {
 		"awq":                   nil,
 		"compressed-fp8":        nil,
 		"compressed-w8a8":       {"inputs of the quantized matrices"},
-		"compressed-fp8-blocks": {"scales for the KV cache"},
-		"modelopt-fp8":          {"scales for the KV cache", "FP8 scale of their own"},
+		"compressed-fp8-blocks": {"in place of the calibrated ones"},
+		"modelopt-fp8":          {"in place of the calibrated ones", "FP8 scale of their own"},
 	} {
 		var log strings.Builder
 		e, err := Open(t.Context(), filepath.Join(quantized, name), Options{Device: "cpu", KVCacheDType: "fp8", Log: slog.New(slog.NewTextHandler(&log, nil))})
 		if err != nil || e.Close() != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		for _, remark := range []string{"inputs of the quantized matrices", "scales for the KV cache", "FP8 scale of their own"} {
+		for _, remark := range []string{"inputs of the quantized matrices", "in place of the calibrated ones", "FP8 scale of their own"} {
 			if strings.Contains(log.String(), remark) != slices.Contains(want, remark) {
 				t.Errorf("%s: want %q in\n%s", name, want, &log)
 			}
