@@ -92,6 +92,25 @@ func TestKernelsCompile(t *testing.T) {
 	}
 }
 
+// Qwen2.5-7B's down projection has an input that 99 KiB cannot stage.
+func TestGemvTakesAnyWidthOnTheSmallestGPU(t *testing.T) {
+	nvrtc := openNVRTC(t)
+	for _, format := range []op.Format{op.Unquantized, op.FormatFP8, op.FormatInt4} {
+		program := recordShape(t, []byte(`{"model_type": "qwen2", "num_hidden_layers": 1, "hidden_size": 3584, "vocab_size": 1024,
+			"intermediate_size": 18944, "num_attention_heads": 28, "num_key_value_heads": 4}`), format)
+		unstaged := 0
+		for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_89").kernels {
+			if spec.entry == "gemv" && strings.Contains(spec.prelude, "STAGED 0") && strings.Contains(spec.prelude, "COLS 18944") {
+				checkCompiles(t, nvrtc, cards["sm_89"], spec)
+				unstaged++
+			}
+		}
+		if unstaged != 1 {
+			t.Errorf("%v: the down projection has %d gemv kernels that read their input from L2", format, unstaged)
+		}
+	}
+}
+
 func TestBlockScaledKernelsCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
 	program := recordShape(t, []byte(`{"model_type": "qwen3", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,

@@ -29,8 +29,6 @@ type plan struct {
 	adapters  *adapters
 	workspace workspace
 	expertUse cu.Ptr
-	// gemvTokens is the most tokens that products give to the gemv kernel.
-	gemvTokens int
 
 	place       op.Place
 	stages      []stage
@@ -89,7 +87,6 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 	p := newPlan(config, h, base)
 	p.place = program.Place
 	p.buffers = newBuffers(&p.memory, p.maxRows(), program.Ops)
-	p.gemvTokens = p.fitGemv(program)
 	p.slots, p.lists, p.adapters = p.newSlots(), p.newStepLists(), p.newAdapters(program)
 	for i, group := range program.Groups {
 		p.caches = append(p.caches, p.newCache(group, config.Blocks[i]))

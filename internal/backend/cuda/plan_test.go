@@ -30,7 +30,7 @@ func TestLayersFuse(t *testing.T) {
 		case *product:
 			residuals, norms = residuals+int(flag(s.residual)), norms+int(flag(s.norm.kind != noNorm))
 		case *rowPass:
-			if s.hasOutput() && !s.readByGemv {
+			if s.hasOutput() && s.gemvTokens == 0 {
 				t.Errorf("a pass over %d numbers launches at batch 1", s.value.Width)
 			}
 		}

@@ -16,7 +16,7 @@ type product struct {
 	outputs int
 	ending
 
-	// The gemv kernel reads source and applies norm. The others read in, which a rowPass has made.
+	// The staged gemv kernel reads source and applies norm. The others read in, which a rowPass has made.
 	source, in buffer
 	norm       norm
 	out        buffer
@@ -25,9 +25,9 @@ type product struct {
 	// adapted says that an expand follows.
 	adapted bool
 
-	gemv   kernel[gemvParams]
-	gemms  []gemmVariant
-	unpack kernel[unpackParams]
+	stagedGemv, unstagedGemv gemvVariant
+	gemms                    []gemmVariant
+	unpack                   kernel[unpackParams]
 }
 
 // ending is what turns sums into outputs.
@@ -106,9 +106,7 @@ func (h hardware) sumBytes() int {
 func (pr *product) mayLeaveSums() bool { return !pr.plan.hopper || pr.ending == ending{} }
 
 func (pr *product) needKernels() {
-	if pr.plan.gemvTokens > 0 {
-		pr.needGemv()
-	}
+	pr.needGemvs()
 	pr.needGemms()
 	if !pr.plan.hopper && pr.hasGroups() {
 		pr.unpack = need[unpackParams](pr.plan, kernelSpec{file: "unpack.cu", entry: "unpack"}, pr.layout.constants())
@@ -124,7 +122,7 @@ func (pr *product) launch(ps *pass) {
 // multiply queues the product of some of the step's tokens. Raw sums go to sums.
 func (pr *product) multiply(ps *pass, first, tokens int, sums cu.Ptr) (left rawSums) {
 	switch p := pr.plan; {
-	case ps.rows[pr.rowSet] <= p.gemvTokens:
+	case ps.rows[pr.rowSet] <= p.gemvTokens():
 		pr.launchGemv(ps, tokens)
 	case p.hopper || p.config.Deterministic || tokens <= pr.gemms[len(pr.gemms)-1].tile:
 		left = pr.launchGemm(ps, first, tokens, sums)

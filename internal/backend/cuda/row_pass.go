@@ -23,8 +23,8 @@ type rowPass struct {
 	norm     norm
 	// out gets the normalized or quantized row.
 	out buffer
-	// readByGemv says that out's only reader is a product whose gemv kernel starts from in.
-	readByGemv bool
+	// Up to gemvTokens, out's only reader is a gemv kernel that starts from in, and does not need it.
+	gemvTokens int
 
 	finishing, combining, plain kernel[rowPassParams]
 }
@@ -125,7 +125,7 @@ func (p *plan) prepareInput(pr *product, v *op.Value) {
 		pr.in = p.buffers.quantized(v.Width)
 		r.out = pr.in
 	}
-	pr.source, pr.norm, r.readByGemv = r.in, r.norm, true
+	pr.source, pr.norm, r.gemvTokens = r.in, r.norm, pr.stagedTokens()
 }
 
 func (r *rowPass) quantizes() bool { return r.out.scales != 0 }
@@ -173,7 +173,7 @@ func (r *rowPass) launch(ps *pass) {
 		in: r.in.start, add: r.add.start, sum: r.sum.start, norm: r.norm.params,
 		out: r.out.start, tokenScales: r.out.scales, outStride: int32(r.out.rowBytes),
 	}
-	needsOutput := r.hasOutput() && (!r.readByGemv || tokens > r.plan.gemvTokens)
+	needsOutput := r.hasOutput() && tokens > r.gemvTokens
 	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
 	switch m := r.experts; {
 	case m != nil:

@@ -55,7 +55,22 @@ func linearCases(options Options) []testCase {
 	for _, c := range specs {
 		cases = append(cases, testCase{"linear/" + c.name, c.build})
 	}
+	for _, format := range options.everyFormat() {
+		if options.Large {
+			c := linearCase{inputs: 60_008, parts: []int{24}, dtype: op.BF16, quantization: quantization(format), biased: true}
+			cases = append(cases, testCase{"linear/large_" + formatName(format) + "_few_tokens_of_60008", c.buildFewTokens})
+		}
+	}
 	return cases
+}
+
+// buildFewTokens is for inputs of which a GPU's shared memory holds only some.
+func (c linearCase) buildFewTokens(tr *trial) {
+	c.record(tr)
+	for count := 1; count <= 4; count++ {
+		tr.start(count).run(count)
+		tr.submit("%d tokens", count)
+	}
 }
 
 func largeLinearCases(options Options) (specs []linearCase) {

@@ -4,15 +4,18 @@
 // A block takes a strip at a time. One warp streams it through a ring, which it starts to fill
 // before the previous kernel has ended, and the others each multiply a share of every slot.
 //
-// Constants: COLS, OUTPUTS, CELLS, STRIP_BYTES (of 16 rows), THREADS, INPUT_STRIDE, NORM, RESIDUAL,
-// LOGITS, and those of weights.cuh and activation.cuh.
+// An input that is too wide to be STAGED in shared memory is prepared by row_pass.cu instead, and each
+// warp loads its operands from L2 while it waits for the weights.
+//
+// Constants: COLS, OUTPUTS, CELLS, STRIP_BYTES (of 16 rows), THREADS, STAGED, INPUT_STRIDE, NORM,
+// RESIDUAL, LOGITS, and those of weights.cuh and activation.cuh.
 #include "activation.cuh"
 #include "row.cuh"
 #include "weights.cuh"
 
 struct Params {
   const u8* weights;
-  const float *row_scales, *bias;
+  const float *row_scales, *token_scales, *bias;
   const u16* in;
   Norm norm;
   void* out;
@@ -52,7 +55,8 @@ DEVICE void load_weights(const Params& p, Pipeline pipeline) {
 }
 
 // The sum of each group of a token's inputs, for INT4.
-constexpr int GROUPS = FORMAT == FORMAT_INT4 ? CELLS * GROUPS_IN_CELL : 1, OCTETS_IN_GROUP = 8 / GROUPS_IN_CELL;
+constexpr bool SUMS_GROUPS = FORMAT == FORMAT_INT4 && STAGED;
+constexpr int GROUPS = SUMS_GROUPS ? CELLS * GROUPS_IN_CELL : 1, OCTETS_IN_GROUP = 8 / GROUPS_IN_CELL;
 __shared__ __align__(16) float group_sums[GROUPS][MAX_TOKENS];
 
 DEVICE void sum_groups(const Row<COLS, THREADS>& row, int token) {
@@ -84,13 +88,21 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
   sync_threads<THREADS>();
 }
 
-DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 cell_scales, u32 input, u32 input_sums) {
-  u32 b[2][4];
-  UNROLL for (int i = 0; i < 2; i++) load_matrices(b[i], input + i * 64);
+// Loads from global memory what two ldmatrix load from a staged cell of the input.
+DEVICE void load_unstaged(u32 (&b)[2][4], const Params& p, int cell) {
+  constexpr int WORDS = ceil_div(COLS * INPUT_BYTES, 16) * 4;
+  const u32* row = reinterpret_cast<const u32*>(p.in) + min(lane_index() / 4, p.tokens - 1) * WORDS;
+  UNROLL for (int i = 0; i < 8; i++) {
+    const int word = cell * 32 + i * 4 + lane_index() % 4;
+    b[i / 4][i % 4] = word < WORDS ? row[word] : 0;
+  }
+}
+
+DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 cell_scales, const u32 (&b)[2][4], u32 input_sums) {
   auto multiply = [&](float* sums, const u32(&a)[4], int step) {
     Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]);
   };
-  if constexpr (FORMAT == FORMAT_INT4) {
+  if constexpr (SUMS_GROUPS) {
     // Unpacking is the limit here, so the zero point and the scale are applied to a group's sum.
     const Codes codes(cell);
     UNROLL for (int group = 0; group < GROUPS_IN_CELL; group++) {
@@ -162,20 +174,30 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
   __syncthreads();
   let_next_kernel_start();
   if (warp == WARPS) return load_weights(p, pipeline);
-  prepare_input(p, input, token_scales);
+  if constexpr (STAGED) {
+    prepare_input(p, input, token_scales);
+  } else {
+    wait_for_earlier_kernels();
+    if (IS_FP8 && threadIdx.x < p.tokens) token_scales[threadIdx.x] = p.token_scales[threadIdx.x];
+  }
 
   const u32 own_input = shared_address(input) + min(lane % 8, p.tokens - 1) * INPUT_STRIDE + lane / 8 * 16;
   for (int strip = blockIdx.x, turn = 0; strip < STRIPS; strip += gridDim.x, turn ^= 1) {
     const Finisher finisher(p, strip);
     float c[4] = {};
     for (int first = 0; first < CELLS; first += CELLS_IN_SLOT, pipeline.advance()) {
+      u32 b[CELLS_AT_ONCE][2][4];
+      if constexpr (!STAGED)
+        UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) load_unstaged(b[i], p, first + warp * CELLS_AT_ONCE + i);
       pipeline.wait_until_filled();
       if (CELLS % CELLS_IN_SLOT == 0 || first + warp * CELLS_AT_ONCE < CELLS) {
         UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) {
           const int cell = warp * CELLS_AT_ONCE + i;
+          if constexpr (STAGED)
+            UNROLL for (int j = 0; j < 2; j++) load_matrices(b[i][j], own_input + (first + cell) * 128 + j * 64);
           multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES,
-                        pipeline.buffer() + SLOT_SCALES + cell * CELL_SCALE_BYTES, own_input + (first + cell) * 128,
-                        shared_address(group_sums[(first + cell) * GROUPS_IN_CELL] + lane % 2 * 2));
+                        pipeline.buffer() + SLOT_SCALES + cell * CELL_SCALE_BYTES, b[i],
+                        shared_address(group_sums[SUMS_GROUPS ? (first + cell) * GROUPS_IN_CELL : 0] + lane % 2 * 2));
         }
       }
       __syncwarp();
