@@ -12,7 +12,7 @@ build() { go build -trimpath -ldflags '-s -w' "$@"; }
 for platform in linux-amd64 linux-arm64 darwin-arm64; do
   folder=$work/aloft-$platform
   CGO_ENABLED=0 GOOS=${platform%-*} GOARCH=${platform#*-} build -o "$folder/aloft" ./cmd/aloft
-  cp -r LICENSE README.md docs deploy "$folder"
+  cp -r LICENSE README.md CHANGELOG.md docs deploy "$folder"
   # The manual links to these.
   cp -r --parents example_test.go internal/harness/{lists,perf/models.yml,functional/definitions} "$folder"
 done
