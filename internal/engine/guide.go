@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"reflect"
+	"runtime"
 
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/grammar"
@@ -67,14 +69,33 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 	return spec, field, nil
 }
 
+// guideCores is how many of the host's cores guides may take while the model runs. On the CPU they take
+// them from the model. Beside a GPU they need only leave enough for the loop and the server.
+func guideCores(deviceName string) float64 {
+	cores := float64(runtime.GOMAXPROCS(0))
+	if devices[deviceName].isHost {
+		return cores / 8
+	}
+	return cores / 2
+}
+
 func (e *Engine) newGrammarCompiler() *grammar.Compiler {
 	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{
-		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Stalled() > 0 },
+		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Stalled() > 0 }, Cores: guideCores(e.Info.Device),
 	})
 }
 
-// guide compiles what the request's guide and its tools ask for, if anything, and makes its first mask.
-func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (executor.Guide, error) {
+// guideSource is all that a guide is made from.
+type guideSource struct {
+	spec      grammar.Spec
+	field     string
+	endTokens []int32
+	starts    *wordStarts // or nil
+}
+
+// guide returns what the request's guide and its tools ask for, if anything. Requests that share the last
+// one's guide also share its turns at the compiler, so a long list does not crowd out other clients.
+func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32, last *lastTranslated) (executor.Guide, error) {
 	spec, field, err := r.spec()
 	if field != "" {
 		spec = grammar.Named(field, spec)
@@ -86,12 +107,21 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (exec
 	case e.Tokenizer == nil:
 		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
 	}
+	if source := (guideSource{spec, field, endTokens, e.openingOf(r)}); !reflect.DeepEqual(source, last.source) {
+		last.source = source
+		last.guide, err = e.compileGuide(ctx, source)
+	}
+	return last.guide, err
+}
+
+// compileGuide also makes the guide's first mask.
+func (e *Engine) compileGuide(ctx context.Context, source guideSource) (executor.Guide, error) {
+	spec, field, starts := source.spec, source.field, source.starts
 	refund, err := borrow(ctx, field, compilingBytes)
 	if err != nil {
 		return nil, err
 	}
 	defer refund()
-	starts := e.openingOf(r)
 	if starts != nil {
 		spec = grammar.Sequence(grammar.Choice(" "), spec)
 	}
@@ -106,9 +136,9 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32) (exec
 		return nil, refuse(field, "cannot be used: %v", err)
 	}
 	if starts != nil {
-		return guide{field: field}.open(ctx, compiled.Start(endTokens), starts)
+		return guide{field: field}.open(ctx, compiled.Start(source.endTokens), starts)
 	}
-	return guide{field: field}.at(ctx, compiled.Start(endTokens))
+	return guide{field: field}.at(ctx, compiled.Start(source.endTokens))
 }
 
 // guide is an executor.Guide whose errors name the request's field.

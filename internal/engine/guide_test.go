@@ -123,7 +123,7 @@ func TestLateMasksAndSharedSlotsChangeNoAnswer(t *testing.T) {
 
 			var streams []*executor.Stream
 			for _, r := range requests {
-				request, err := e.translate(t.Context(), &r)
+				request, err := e.translate(t.Context(), &r, new(lastTranslated))
 				if err != nil {
 					t.Fatal(err)
 				} else if request.Guide != nil {

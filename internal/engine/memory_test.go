@@ -12,6 +12,7 @@ import (
 	"weak"
 
 	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/grammar"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/reply"
 	"github.com/aloft/aloft/internal/world"
@@ -92,6 +93,29 @@ func TestAListIsChargedOnceForEachOfItsGuides(t *testing.T) {
 	none := cost(0)
 	if one, all := cost(1)-none, cost(20)-none; one <= 0 || all < 9*one {
 		t.Errorf("one guide for all costs %d bytes, and one each %d", one, all)
+	}
+}
+
+func TestAListTranslatesSharedSettingsOnce(t *testing.T) {
+	e := open(t, llama, Options{})
+	var last lastTranslated
+	translate := func(word string, pattern Source, ignoreEOS bool) (spelling *int32, start grammar.State) {
+		r := Request{Prompt: randomPrompt(1, 3)}
+		r.BadWords, r.Regex, r.IgnoreEOS = []string{word}, pattern, ignoreEOS
+		request, err := e.translate(t.Context(), &r, &last)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return &request.Sampling.BadWords[0][0], request.Guide.(guide).state
+	}
+	spelling, start := translate("tide", "a+", false)
+	if again, startAgain := translate("tide", "a+", false); again != spelling || startAgain != start {
+		t.Error("the same settings were translated again")
+	}
+	otherSpelling, otherEnds := translate("ebb", "a+", true)
+	_, otherPattern := translate("ebb", "b+", true)
+	if otherSpelling == spelling || otherEnds == start || otherPattern == otherEnds {
+		t.Error("a request got the settings of the one before it")
 	}
 }
 

@@ -44,8 +44,17 @@ type Request struct {
 	isChat bool
 }
 
+// lastTranslated has the costly parts of the last request's translation. The prompts of a list mostly
+// have the same settings, whose cost would otherwise be multiplied by their number.
+type lastTranslated struct {
+	badWords  []string
+	spellings [][]int32
+	source    guideSource
+	guide     executor.Guide
+}
+
 // translate fills in the defaults and turns text into tokens. It checks what the executor cannot see.
-func (e *Engine) translate(ctx context.Context, r *Request) (executor.Request, error) {
+func (e *Engine) translate(ctx context.Context, r *Request, last *lastTranslated) (executor.Request, error) {
 	if err := e.checkSettings(r); err != nil {
 		return executor.Request{}, err
 	}
@@ -83,14 +92,18 @@ func (e *Engine) translate(ctx context.Context, r *Request) (executor.Request, e
 		request.Retention = append(request.Retention,
 			kv.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: time.Duration(keep.Duration)})
 	}
-	for _, word := range r.BadWords {
-		spellings, err := e.spellings(word)
-		if err != nil {
-			return request, refuse("bad_words", "cannot be used: %v", err)
+	if !slices.Equal(r.BadWords, last.badWords) {
+		last.badWords, last.spellings = r.BadWords, nil
+		for _, word := range r.BadWords {
+			spellings, err := e.spellings(word)
+			if err != nil {
+				return request, refuse("bad_words", "cannot be used: %v", err)
+			}
+			last.spellings = append(last.spellings, spellings...)
 		}
-		request.Sampling.BadWords = append(request.Sampling.BadWords, spellings...)
 	}
-	if request.Guide, err = e.guide(ctx, r, request.EndTokens); err != nil {
+	request.Sampling.BadWords = append(request.Sampling.BadWords, last.spellings...)
+	if request.Guide, err = e.guide(ctx, r, request.EndTokens, last); err != nil {
 		return request, err
 	}
 	err = defaults.apply(r, &request, e.Executor.Check)

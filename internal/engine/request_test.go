@@ -95,7 +95,7 @@ func TestEverySettingReachesTheExecutorInAPlaceOfItsOwn(t *testing.T) {
 		if err := json.Unmarshal([]byte(settings), &r.Settings); err != nil {
 			t.Fatal(err)
 		}
-		request, err := e.translate(t.Context(), &r)
+		request, err := e.translate(t.Context(), &r, new(lastTranslated))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -9,7 +9,7 @@ import (
 
 // Check returns the *executor.FieldError that Submit would for a request's fields, without running anything.
 func (e *Engine) Check(r Request) error {
-	request, err := e.translate(context.Background(), &r)
+	request, err := e.translate(context.Background(), &r, new(lastTranslated))
 	if err != nil {
 		return err
 	}
@@ -32,9 +32,10 @@ func (e *Engine) SubmitAll(ctx context.Context, requests []Request) ([]*Stream, 
 	ctx, release := WithAccount(ctx)
 	defer release() // the executor holds the account until the requests end
 	translated, streams, guides := make([]executor.Request, len(requests)), make([]*Stream, len(requests)), guideStates{}
+	var last lastTranslated
 	for i, r := range requests {
 		var err error
-		if translated[i], err = e.translate(ctx, &r); err != nil {
+		if translated[i], err = e.translate(ctx, &r, &last); err != nil {
 			return nil, err
 		}
 		if err := cmp.Or(r.reword(e.Executor.Check(translated[i])), context.Cause(ctx)); err != nil {

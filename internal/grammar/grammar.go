@@ -40,8 +40,9 @@ type Compiler struct {
 type Options struct {
 	// CacheBytes bounds the cache. 0 means DefaultCacheBytes.
 	CacheBytes int
-	// ModelRuns, if set, reports whether a step is under way. The Compiler then keeps to an eighth of the cores.
+	// ModelRuns, if set, reports whether a step is under way. The Compiler then keeps to so many Cores.
 	ModelRuns func() bool
+	Cores     float64
 }
 
 // NewCompiler indexes a vocabulary, which is worth putting off until a request has a guide. Masks
@@ -50,7 +51,7 @@ func NewCompiler(v Vocabulary, size int, o Options) *Compiler {
 	c := &Compiler{vocabulary: newVocabulary(v, size)}
 	c.cache.limit = cmp.Or(o.CacheBytes, DefaultCacheBytes)
 	c.cache.clear()
-	c.openLanes(o.ModelRuns)
+	c.openLanes(o)
 	unhurried := attempt{call: &call{Compiler: c}, pauseAt: math.MaxInt}
 	c.plainChar = unhurried.newBuilder(math.MaxInt, nil).utf8(plainChars)
 	return c

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -21,9 +20,6 @@ const (
 	// sliceSteps lie between two looks at the context and the clock. They take about a millisecond.
 	sliceSteps = 4000
 
-	// cpuShare is the share of the cores that the first lane gets while the model runs. The other
-	// lanes get as much together.
-	cpuShare = 1.0 / 16
 	// burst is how long a lane can save up its share.
 	burst = 200 * time.Millisecond
 	// slowestStep bounds the time that is charged. The rest was spent waiting for a core on a busy host.
@@ -56,13 +52,13 @@ func (t *turn) start() int { return max(t.arrived, *t.lastEnd) }
 // An account is the virtual time, in each lane, at which a request's last turn ended.
 type account [len(laneSteps)]int
 
-func (c *Compiler) openLanes(modelRuns func() bool) {
-	cores := cpuShare * float64(runtime.GOMAXPROCS(0))
-	slow := &pacer{cores: cores, modelRuns: modelRuns}
+// openLanes gives half of the cores to the first lane, and half to the others together.
+func (c *Compiler) openLanes(o Options) {
+	slow := &pacer{cores: o.Cores / 2, modelRuns: o.ModelRuns}
 	for i := range c.lanes {
 		c.lanes[i].pacer = slow
 	}
-	c.lanes[0].pacer = &pacer{cores: cores, modelRuns: modelRuns}
+	c.lanes[0].pacer = &pacer{cores: o.Cores / 2, modelRuns: o.ModelRuns}
 }
 
 // enter waits for a turn, and reports false if ctx ends first.

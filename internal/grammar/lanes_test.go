@@ -31,9 +31,8 @@ func (u *user) work(ctx context.Context, slices int) error {
 
 // besideSlowGuides runs f while ten users for each lane do one piece after another.
 func besideSlowGuides(t *testing.T, modelRuns bool, f func(t *testing.T, u *user)) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
 	synctest.Test(t, func(t *testing.T) {
-		c, worked := NewCompiler(testWords, len(testWords), Options{ModelRuns: func() bool { return modelRuns }}), new(atomic.Int64)
+		c, worked := NewCompiler(testWords, len(testWords), Options{ModelRuns: func() bool { return modelRuns }, Cores: 0.25}), new(atomic.Int64)
 		busy, stop := context.WithCancel(ctx)
 		var group sync.WaitGroup
 		for i := range 30 {
@@ -56,13 +55,13 @@ func besideSlowGuides(t *testing.T, modelRuns bool, f func(t *testing.T, u *user
 	})
 }
 
-func TestSlowGuidesGetAnEighthOfTheCoresWhileTheModelRuns(t *testing.T) {
+func TestSlowGuidesKeepToTheirCoresWhileTheModelRuns(t *testing.T) {
 	for modelRuns, want := range map[bool][2]float64{true: {0.2, 0.26}, false: {1, 3.1}} {
 		besideSlowGuides(t, modelRuns, func(t *testing.T, u *user) {
 			before := u.worked.Load()
 			time.Sleep(10 * time.Second)
 			if cores := float64(u.worked.Load()-before) / 10_000; cores < want[0] || cores > want[1] {
-				t.Errorf("with the model running: %v, they take %.2f of two cores", modelRuns, cores)
+				t.Errorf("with the model running: %v, they take %.2f cores", modelRuns, cores)
 			}
 		})
 	}
