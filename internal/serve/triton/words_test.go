@@ -1,6 +1,8 @@
 package triton
 
 import (
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/serve/servetest"
@@ -19,6 +21,18 @@ func TestStopWordsWithSpecialTokensAndWordMarks(t *testing.T) {
 			if got := answer.At("text_output").String(); got != want {
 				t.Errorf("%s with the stop word %q gave %v; want %q", model, stop, answer, want)
 			}
+		}
+	}
+}
+
+func TestWordListsAreRefusedAsSoonAsTheyPassTheLimit(t *testing.T) {
+	f := startEdited(t, func(*repository.Model) {})
+	// Tokenizing the last word would fail for another reason.
+	words := strings.Repeat(`"high tide", `, 2000) + `"` + strings.Repeat("7", 1<<20) + `"`
+	for _, name := range []string{"stop_words", "bad_words"} {
+		answer := f.Post("/v2/models/ensemble/generate", `{"text_input": "a", "max_tokens": 1, %q: [%s]}`, name, words)
+		if got, want := answer.JSON().At("error").String(), name+" has more than the limit of 1024 tokens"; got != want || answer.Status != http.StatusBadRequest {
+			t.Errorf("got %d, %q; want %q", answer.Status, got, want)
 		}
 	}
 }

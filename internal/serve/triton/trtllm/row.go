@@ -114,13 +114,12 @@ func (r *row) readText(ctx context.Context) (err error) {
 	if r.Prompt, err = r.batch.tokenize(ctx, "the prompt", r.text, !model.BarePrompt); err != nil {
 		return err
 	}
-	if r.StopWordIDs, err = r.batch.encodeWords(ctx, "stop_words", r.stopWords); err != nil {
+	if model.Kind == BLS && r.Width <= 1 { // which also finds a word that is spelled in other tokens
+		r.Stop = slices.DeleteFunc(r.stopWords, func(word string) bool { return word == "" })
+	} else if r.StopWordIDs, err = r.batch.encodeWords(ctx, "stop_words", r.stopWords, executor.MaxStopWordTokens); err != nil {
 		return err
 	}
-	if model.Kind == BLS && r.Width <= 1 { // which also finds a word that is spelled in other tokens
-		r.Stop, r.StopWordIDs = slices.DeleteFunc(r.stopWords, func(word string) bool { return word == "" }), nil
-	}
-	if r.BadWordIDs, err = r.batch.encodeWords(ctx, "bad_words", r.badWords); err != nil {
+	if r.BadWordIDs, err = r.batch.encodeWords(ctx, "bad_words", r.badWords, op.MaxBadWordTokens); err != nil {
 		return err
 	}
 	if len(r.biasWords) != len(r.biasWeights) {

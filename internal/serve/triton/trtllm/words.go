@@ -46,16 +46,22 @@ func joinWords(words [][]int32, length int) tensor.Tensor {
 }
 
 // encodeWords drops the empty words, with which clients pad their rows. For a model that generates,
-// a word also counts without the space that a tokenizer may put before it.
-func (b *Batch) encodeWords(ctx context.Context, name string, texts []string) (words [][]int32, err error) {
+// a word also counts without the space that a tokenizer may put before it, and the work stops at the
+// engine's limit of maxTokens in all words.
+func (b *Batch) encodeWords(ctx context.Context, name string, texts []string, maxTokens int) (words [][]int32, err error) {
+	tokens := 0
 	for _, text := range texts {
 		word, err := b.tokenize(ctx, name, text, false)
 		if err != nil {
 			return nil, err
 		}
-		if len(word) > 0 {
-			words = append(words, word)
+		if len(word) == 0 {
+			continue
 		}
+		if tokens += len(word); tokens > maxTokens && b.model.Generates() {
+			return nil, invalid(name, "has more than the limit of %d tokens", maxTokens)
+		}
+		words = append(words, word)
 		if b.model.Generates() && len(text) <= engine.MaxWordBytes {
 			if unspaced := b.engine.Unspaced(text); unspaced != nil {
 				words = append(words, unspaced)
