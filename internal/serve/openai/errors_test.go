@@ -95,6 +95,7 @@ var refusals = map[string]map[string][3]string{
 		`"input": "a", "store": true`:                                       {"unsupported_value", "store", "only as false"},
 		`"input": "a", "n": 2`:                                              {"unknown_parameter", "n", "not a parameter"},
 		`"input": "a", "max_output_tokens": -1`:                             {"invalid_value", "max_output_tokens", "-1"},
+		`"input": "` + repeated("x", 9000) + `"`:                            {"context_length_exceeded", "input", "4096"},
 		`"input": "a", "max_output_tokens": 5000`:                           {"context_length_exceeded", "input", "4096"},
 		`"input": "a", "tools": [{"type": "web_search"}]`:                   {"unsupported_value", "tools[0].type", "web_search"},
 		`"input": "a", "tools": [{"type": "function"}]`:                     {"invalid_value", "tools[0].name", "1 to 128"},

@@ -124,7 +124,7 @@ var responsesTerms = strings.NewReplacer("messages", "input", "max_tokens", "max
 // inTermsOfResponses renames the field of an error that speaks of a chat.
 func inTermsOfResponses(err error) error {
 	refusal := *serve.AsError(err)
-	if refusal.Code == "invalid_value" {
+	if refusal.Code == "invalid_value" || refusal.Code == "context_length_exceeded" {
 		field := responsesTerms.Replace(refusal.Field)
 		refusal.Field, refusal.Message = field, field+strings.TrimPrefix(refusal.Message, refusal.Field)
 	}
