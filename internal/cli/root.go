@@ -85,7 +85,6 @@ func printError(w io.Writer, err error) {
 	fmt.Fprintln(w, "aloft:", strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), "; "))
 }
 
-// printJSON writes value as one line.
 // printJSON writes a short line at once, and a long one, as of logits, without building it in memory.
 func printJSON(w io.Writer, value any) error {
 	line := bufio.NewWriterSize(w, 64<<10)
