@@ -41,6 +41,14 @@ type Runner interface {
 	Close() error
 }
 
+// Abandoner is a Runner that can end a step early.
+type Abandoner interface {
+	// Abandon may be called from any goroutine while a single step is in flight, and does not block. Unless
+	// that step has all but ended, its Result is Abandoned: all of it but the rows has taken effect, and
+	// what the rows write, in their slots and in the KV cache, is undefined.
+	Abandon()
+}
+
 // MaxInFlight lets the host prepare one step while the device runs another.
 const MaxInFlight = 2
 

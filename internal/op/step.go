@@ -96,6 +96,8 @@ func (r Row) Chooses(position int32) bool {
 type Result struct {
 	// Scores has Row.Scored entries for each row, in order.
 	Scores []Score
+	// Abandoned says that the step ended early for an Abandoner. Its Scores mean nothing then.
+	Abandoned bool
 }
 
 // Score describes the distribution after one position. Sampling.Report says which of the fields

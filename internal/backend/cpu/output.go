@@ -34,7 +34,7 @@ func (*output) name() string { return "output" }
 func (o *output) run() {
 	scored := len(o.m.pass.scored)
 	size := evenCut(scored, logitRows)
-	for o.first = 0; o.first < scored; o.first += size {
+	for o.first = 0; o.first < scored && !o.m.abandoned.Load(); o.first += size {
 		rows := min(size, scored-o.first)
 		o.product.run(o.logits, o.in.from(o.first), rows)
 		o.m.masks.await()

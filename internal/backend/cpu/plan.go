@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
 	"github.com/aloft/aloft/internal/op"
@@ -30,7 +31,8 @@ type machine struct {
 	adapters    adapters
 	pass        pass
 	masks       stepMasks
-	expertUse   expertUse // of the step that is running
+	abandoned   atomic.Bool // the step that is running
+	expertUse   expertUse   // of the step that is running
 	courier     op.Courier
 	linkErr     error // of the first collective that failed
 	// operand is the input of the product that is running, in its kernels' form.

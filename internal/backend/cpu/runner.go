@@ -59,6 +59,7 @@ func (r *runner) Submit(step *op.Step) error {
 	f := &r.flights[r.submitted%op.MaxInFlight]
 	r.submitted++
 	f.step = step
+	r.abandoned.Store(false)
 	r.queued <- f
 	return nil
 }
@@ -67,6 +68,8 @@ func (r *runner) Mask(masks []op.Mask) error {
 	r.masks.arrivals <- masks
 	return nil
 }
+
+func (r *runner) Abandon() { r.abandoned.Store(true) }
 
 func (r *runner) Wait() (*op.Result, error) {
 	if r.submitted == r.waited {
@@ -134,6 +137,9 @@ func (r *runner) execute(step *op.Step, result *op.Result) error {
 				r.profile(n)
 			} else {
 				n.run()
+			}
+			if result.Abandoned = r.abandoned.Load(); result.Abandoned {
+				return nil
 			}
 		}
 	}

@@ -137,6 +137,35 @@ func TestThreadsAndChunksChangeNoBit(t *testing.T) {
 	}
 }
 
+func TestAnAbandonedStepKeepsItsMappingsAndSpoilsNoLaterOne(t *testing.T) {
+	program, config := longProgram(op.FormatInt4)
+	r := compile(t, newBackend(t, Options{Threads: 2}), program, config)
+	want := promptLogits(t, compile(t, newBackend(t, Options{}), program, config), config, longPrompt)
+
+	s := startStep(config, op.Report{Logits: true})
+	s.Rows, s.Masked = []op.Row{{Count: longPrompt, Scored: longPrompt}}, true // so it cannot end before Mask
+	if err := r.Submit(s); err != nil {
+		t.Fatal(err)
+	}
+	r.(op.Abandoner).Abandon()
+	if err := r.Mask(make([]op.Mask, longPrompt)); err != nil {
+		t.Fatal(err)
+	}
+	if result, err := r.Wait(); err != nil || !result.Abandoned {
+		t.Fatalf("the step was not abandoned (error: %v)", err)
+	}
+
+	result, err := step(r, &op.Step{Rows: s.Rows})
+	if err != nil || result.Abandoned {
+		t.Fatalf("the next step did not run (error: %v)", err)
+	}
+	for i, score := range result.Scores {
+		if !slices.Equal(score.Logits, want[i*longVocab:][:longVocab]) {
+			t.Fatalf("the logits of position %d differ", i)
+		}
+	}
+}
+
 func TestStepsAllocateNothing(t *testing.T) {
 	program, config := longProgram(op.FormatInt4)
 	r := compile(t, newBackend(t, Options{Threads: 2}), program, config)
