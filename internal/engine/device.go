@@ -11,6 +11,7 @@ import (
 	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/sched"
 )
 
 // device is a kind of hardware and the defaults that suit it.
@@ -23,7 +24,7 @@ type device struct {
 	overheadBytes int64
 	// isHost says that the device's memory is the host's.
 	isHost bool
-	// ridge is executor.Speculation's.
+	// ridge is how many tokens take as long to compute as the weights take to read.
 	ridge int
 }
 
@@ -85,6 +86,16 @@ func (d *device) config(s *source, o *Options) op.Config {
 		Profile:       o.Profile,
 		Progress:      func(done, total int64) { o.report("weights", done, total) },
 	}
+}
+
+// policy holds heavy clients back on a CPU, where a full step takes as long as 60 decode steps of one row.
+// A GPU's full step is short beside a request, and cutting it down would waste most of the GPU.
+func (d *device) policy(o *Options) sched.Policy {
+	policy := o.Policy
+	if d.isHost {
+		policy.Ridge = d.ridge
+	}
+	return policy
 }
 
 // dtype is the precision of activations for a checkpoint that is stored in another.

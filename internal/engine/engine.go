@@ -182,7 +182,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 	e.runner = runner
 	e.Executor, err = executor.New(runner, executor.Config{
 		Runner: config, Groups: program.Groups, Vocab: program.Vocab(),
-		Policy: o.Policy, NoReuse: o.KVCache.NoReuse, MaxQueue: o.MaxQueueSize, OnStep: o.OnStep,
+		Policy: devices[o.Device].policy(o), NoReuse: o.KVCache.NoReuse, MaxQueue: o.MaxQueueSize, OnStep: o.OnStep,
 		Speculation: e.speculation(o),
 	})
 	if err == nil {

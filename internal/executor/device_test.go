@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/aloft/aloft/internal/op"
@@ -58,6 +59,8 @@ type fakeDevice struct {
 	// overlappedMasks counts the masked steps that were submitted behind another.
 	overlappedMasks int
 	lateMasks       int
+	abandoning      atomic.Bool
+	abandonedSteps  int
 	sampler         sample.Sampler
 	result          op.Result
 }
@@ -96,7 +99,10 @@ func newFakeDevice(config Config, model fakeModel) *fakeDevice {
 func (d *fakeDevice) Stats() op.Stats { return op.Stats{} }
 func (d *fakeDevice) Close() error    { return nil }
 
+func (d *fakeDevice) Abandon() { d.abandoning.Store(true) }
+
 func (d *fakeDevice) Submit(step *op.Step) error {
+	d.abandoning.Store(false)
 	d.spoilResult()
 	if len(d.inFlight) == op.MaxInFlight {
 		return errors.New("too many steps in flight")
@@ -189,7 +195,15 @@ func (d *fakeDevice) execute(step *op.Step) error {
 	if err := d.checkRows(step.Rows); err != nil {
 		return err
 	}
-	for _, row := range step.Rows {
+	rows := step.Rows
+	if d.result.Abandoned = d.abandoning.Load(); d.result.Abandoned {
+		if len(d.inFlight) > 0 {
+			return errors.New("it was abandoned with another in flight")
+		}
+		rows = rows[:d.steps%(len(rows)+1)]
+		d.abandonedSteps++
+	}
+	for _, row := range rows {
 		if err := d.run(row); err != nil {
 			return fmt.Errorf("row %+v: %w", row, err)
 		}

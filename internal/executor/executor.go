@@ -38,7 +38,10 @@ type Executor struct {
 	tasks    sync.WaitGroup
 	taskNews chan struct{}
 
-	// mu is never held across a call to the runner or the scheduler.
+	// abandoner is the runner, or nil if that cannot abandon a step.
+	abandoner op.Abandoner
+
+	// mu is never held across a call that can block.
 	mu        sync.Mutex
 	inbox     []message
 	tasksDone []*task
@@ -50,6 +53,8 @@ type Executor struct {
 	placesTaken int
 	// busySince is the last commit or the end of the last idle spell. It is zero while idle.
 	busySince time.Time
+	// occupant is that of the running step, while it can be abandoned.
+	occupant sched.Occupant
 }
 
 // message is what other goroutines tell the loop about a request.
@@ -146,6 +151,7 @@ func (e *Executor) enqueue(ctx context.Context, jobs []*job, requests []Request)
 		}
 		e.inbox = append(e.inbox, message{job: j})
 		j.watch(ctx, requests[i].Deadline)
+		e.makeWayFor(j)
 	}
 	signal(e.mail)
 	return nil

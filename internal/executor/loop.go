@@ -38,6 +38,9 @@ type loop struct {
 type flight struct {
 	sched.Batch
 	submitted time.Time
+	// abandonable says that no sequence can have been stopped since the step was built. Stopping one
+	// publishes the blocks that its rows fill, and then those rows must run.
+	abandonable bool
 	// unmasked says that the step waits for masks.
 	unmasked bool
 	masks    []op.Mask
@@ -59,13 +62,15 @@ func (f *flight) land() {
 
 func newLoop(runner op.Runner, config Config) *loop {
 	cache := kv.New(config.Runner, config.Groups, !config.NoReuse)
-	return &loop{
+	l := &loop{
 		Executor: newExecutor(config, cache),
 		runner:   runner,
 		cache:    cache,
 		epoch:    time.Now(),
 		flights:  make([]flight, cmp.Or(config.Depth, op.MaxInFlight)),
 	}
+	l.abandoner, _ = runner.(op.Abandoner)
+	return l
 }
 
 func (l *loop) run() {
@@ -88,7 +93,7 @@ func (l *loop) run() {
 func (l *loop) turn() error {
 	for l.inFlight < len(l.flights) && (l.inFlight == 0 || !l.holdsBack(&l.flights[l.oldest])) {
 		f := &l.flights[(l.oldest+l.inFlight)%len(l.flights)]
-		f.submitted = time.Now()
+		f.submitted, f.abandonable = time.Now(), l.inFlight == 0
 		l.scheduler.Next(&f.Batch, f.submitted.Sub(l.epoch))
 		l.noteAdmissions(f)
 		if len(f.Step.Rows) == 0 {
@@ -112,15 +117,20 @@ func (l *loop) turn() error {
 		}
 		return nil
 	}
-	result, err := l.runner.Wait()
+	f := &l.flights[l.oldest]
+	result, err := l.wait(f)
 	if err != nil {
 		return err
 	}
-	f := &l.flights[l.oldest]
 	defer f.land()
+	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
+	if result.Abandoned {
+		op.DropLogits(result.Scores)
+		l.scheduler.Abandon(&f.Batch)
+		return nil
+	}
 	l.commit(f, result.Scores)
 	op.DropLogits(result.Scores)
-	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
 	if l.inFlight == 0 {
 		return l.draft(f)
 	}

@@ -90,6 +90,7 @@ func (f *follower) fill(masks []op.Mask) (late int) {
 func (l *loop) hold(j *job, q *sched.Sequence) {
 	l.scheduler.Hold(q)
 	if j.drafting {
+		l.flights[l.oldest].abandonable = false
 		l.interrupt(message{job: j, finish: Length, sequence: q.Index})
 	}
 }

@@ -37,6 +37,7 @@ func TestSimulation(t *testing.T) {
 	for _, event := range []string{
 		"pauses", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
 		"overlapped masks", "late masks", "more sequences than slots", "accepted drafts", "rejected drafts", "drafts of a model",
+		"abandoned steps",
 		EndToken.String(), StopWord.String(), Length.String(), TimedOut.String(), Cancelled.String(),
 	} {
 		if ran >= 300 && seen[event] == 0 {
@@ -103,6 +104,9 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 
 	// The second wave carries on the conversations of the first, and so reuses generated blocks.
 	longest := pick(d, 4, 40)
+	if s.config.Policy.Ridge > 0 {
+		longest = s.config.Runner.MaxSeqLen
+	}
 	clients := s.wave(d, [][]int32{d.tokens(d.between(1, longest), s.config.Vocab), d.tokens(d.between(1, longest), s.config.Vocab)})
 	conversations := [][]int32{clients[0].request.Prompt}
 	for _, c := range clients {
@@ -128,6 +132,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 		s.checkAtRest(clients, seen)
 	}
 	s.executor.Close()
+	seen["abandoned steps"] += int64(device.abandonedSteps)
 	seen["late masks"] += int64(device.lateMasks)
 	seen["overlapped masks"] += int64(device.overlappedMasks)
 }

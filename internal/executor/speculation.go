@@ -62,9 +62,10 @@ func (s *Speculation) speculate(j *job, r *Request) {
 }
 
 // holdsBack reports whether the next step should wait for f to commit. Drafts follow a token that
-// the host knows, so the loop runs ahead only while the tokens so far promise none.
+// the host knows, so the loop runs ahead only while the tokens so far promise none. Nor does it
+// run ahead around a step that may be abandoned.
 func (l *loop) holdsBack(f *flight) bool {
-	return f.Drafts > 0 || l.config.Speculation.plan(f)
+	return f.Drafts > 0 || l.scheduler.ShouldAwait(&f.Batch) || l.config.Speculation.plan(f)
 }
 
 // draft gives the sequences of a committed step their drafts.

@@ -44,6 +44,9 @@ func (d dice) config() Config {
 		MaxQueue: pick(d, 0, 0, 0, 4),
 		Depth:    pick(d, 0, 0, 1),
 	}
+	if d.oneIn(6) { // a CPU, with room for prompts that are heavy beside others
+		c.Runner.MaxSeqLen, c.Policy.Batching, c.Policy.Ridge = 200, sched.Fused, pick(d, 1, 2, 8)
+	}
 	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 4, 100, 100)}
 	for range pick(d, 1, 1, 2, 3) {
 		group := op.KVGroup{Window: pick(d, 0, 0, d.between(1, 20))}
@@ -69,6 +72,10 @@ func (d dice) request(c *Config, texts [][]int32) Request {
 		},
 		Priority:  pick(d, 0, 0, 0, -1, 7),
 		CacheSalt: pick(d, "", "", "", "tenant"),
+	}
+	if c.Policy.Ridge > 0 {
+		r.MaxTokens, r.N = min(r.MaxTokens, 12), pick(d, r.N, r.N, r.N, c.Runner.Slots)
+		r.Prompt = head(r.Prompt, pick(d, 2, len(r.Prompt)))
 	}
 	if d.oneIn(3) {
 		r.EndTokens, r.MinTokens = d.tokens(1, c.Vocab), min(pick(d, 0, 4), r.MaxTokens)

@@ -41,6 +41,9 @@ func (s *Scheduler) judge(r *Request, longest int) (_ verdict, matched int) {
 	if !r.knowsItsTokens() || l.lacksRoom != nil && l.lacksRoom.priority > r.priority {
 		return endLine, 0
 	}
+	if l.excludes(r) {
+		return passWide, 0
+	}
 	if len(s.freeSlots) == 0 {
 		if !l.counted {
 			s.census()
@@ -138,6 +141,9 @@ func (s *Scheduler) fitsButForPassers(r *Request) bool {
 // adapter, and a slot that is free or that it earns. Its other sequences take the slots that are free.
 func (s *Scheduler) admit(r *Request, matched int) {
 	first := r.live[0]
+	if r.admission == 0 {
+		r.client.reused += matched
+	}
 	s.admissions++
 	r.admission, r.turnedAway, s.line.counted = s.admissions, 0, false
 	s.takePlace(r)

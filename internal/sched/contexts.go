@@ -1,6 +1,9 @@
 package sched
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // chunk is the tokens granted to a context in the step being built.
 type chunk struct {
@@ -21,6 +24,8 @@ type line struct {
 	lacksRoom, lacksBlocks, lacksPlace *Request
 	// counted says that the census is up to date.
 	counted bool
+	// beside, if it is set, leaves in line only the requests that it gives way to.
+	beside Occupant
 }
 
 const anyLength = math.MaxInt
@@ -36,6 +41,7 @@ func (s *Scheduler) planContexts() {
 		s.cache.Announce(&q.table)
 	}
 	s.chunks = emptied(s.chunks)
+	s.dealToLightClients()
 	if s.policy.Chunking == EqualProgress {
 		s.dealEqually()
 	} else {
@@ -69,6 +75,38 @@ func (s *Scheduler) formBatch() {
 		s.contexts = append(s.contexts, r.live[0])
 	}
 }
+
+// dealToLightClients lets light requests pass the prefill of a heavy client, for up to half of the tokens.
+// Otherwise that client could fill the plan, and nobody would be in it to be light beside.
+func (s *Scheduler) dealToLightClients() {
+	if s.ridge == 0 {
+		return
+	}
+	for _, q := range s.contexts {
+		if o := occupantOf(q.Request); o.size > max(s.line.beside.size, heavyRatio*smallestSize) {
+			s.line.beside = o
+		}
+	}
+	if s.line.beside == (Occupant{}) {
+		return
+	}
+	for left := s.budget / 2; left > 0; {
+		q := s.nextContext(anyLength)
+		if q == nil {
+			break
+		}
+		count := min(q.pending(), left)
+		s.chunks = append(s.chunks, chunk{q, count})
+		left, s.budget = left-count, s.budget-count
+	}
+	for _, c := range s.chunks {
+		s.contexts = slices.DeleteFunc(s.contexts, func(q *Sequence) bool { return q == c.sequence })
+	}
+	s.line = line{running: s.contexts, waiting: s.queue.first()}
+}
+
+// excludes reports whether the line is for lighter requests than r.
+func (l *line) excludes(r *Request) bool { return l.beside != Occupant{} && !l.beside.GivesWayTo(r) }
 
 func (s *Scheduler) dealInOrder() {
 	left, longest := s.budget, anyLength
@@ -120,7 +158,7 @@ func (s *Scheduler) nextContext(longest int) *Sequence {
 	for len(l.running) > 0 || l.waiting != nil {
 		if len(l.running) > 0 && (l.waiting == nil || l.running[0].Request.priority >= l.waiting.priority) {
 			q := l.running[0]
-			if l.running = l.running[1:]; q.pending() <= longest {
+			if l.running = l.running[1:]; q.pending() <= longest && !l.excludes(q.Request) {
 				return q
 			}
 			continue

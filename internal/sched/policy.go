@@ -13,6 +13,14 @@ type Policy struct {
 	Batching Batching
 	Capacity Capacity
 	Chunking Chunking
+	// Ridge is how many tokens double the time of a step. It is 0, which holds no client back for being
+	// heavy, on a device where a full step takes little longer than a small one.
+	Ridge int
+}
+
+// sharesSteps reports whether the policy lets a light request run ahead of heavy ones that came before it.
+func (p Policy) sharesSteps() bool {
+	return cmp.Or(p.Batching, Fused) == Fused && p.Capacity != StaticBatch && p.Chunking != FirstComeFirstServed
 }
 
 // Batching says what may share a step.

@@ -5,8 +5,10 @@ import "container/list"
 // queue holds the waiting requests by falling priority, and in order within one. No operation
 // depends on its length.
 type queue struct {
-	levels [2*MaxPriority + 1]list.List
+	levels [levels]list.List
 }
+
+const levels = 2*MaxPriority + 1
 
 func levelOf(r *Request) int { return MaxPriority - r.priority }
 

@@ -84,6 +84,8 @@ type Sequence struct {
 	sampling *op.Sampling
 	// draftedTo is the furthest that a row with drafts has reached, and so holds blocks for.
 	draftedTo int
+	// granted is its tokens in a step that is cut down, and skipped counts such steps since it had any.
+	granted, skipped int
 }
 
 // outputRoom is how many tokens a sequence can gain before its slices have to grow.
@@ -98,7 +100,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		beams:        spec.Samplings[0].Report.Beam,
 		priority:     spec.Priority,
 		adapter:      spec.Adapter,
-		client:       new(client),
+		client:       &client{size: len(spec.Prompt) + sequenceTokens*len(spec.Samplings)},
 		reserved:     make([]int, len(s.groups)),
 		Sequences:    make([]Sequence, len(spec.Samplings)),
 	}
@@ -118,9 +120,10 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 }
 
 // Follow keeps a request out of the queue until leader has left it. A list of requests that follow one
-// another thus takes turns with the others in the queue, and counts as one when slots are shared out.
-// Both must be added before the next step.
+// another thus takes turns with the others in the queue, and counts as one when slots and tokens are
+// shared out. Both must be added before the next step.
 func (r *Request) Follow(leader *Request) {
+	leader.client.size += r.client.size
 	leader.follower, r.follows, r.client = r, true, leader.client
 }
 

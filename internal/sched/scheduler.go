@@ -16,6 +16,8 @@ type Scheduler struct {
 	config op.Config
 	groups []op.KVGroup
 	cache  *kv.Cache
+	// ridge is the policy's, or 0 if no client is held back for being heavy.
+	ridge int
 
 	queue queue
 	// running is by falling priority, and in the order of admission within one.
@@ -35,6 +37,8 @@ type Scheduler struct {
 	generating, contexts []*Sequence
 	line                 line
 	chunks               []chunk
+	// plan has the decode rows and the chunks together.
+	plan []chunk
 }
 
 // Batch is a step with the requests behind it.
@@ -48,6 +52,8 @@ type Batch struct {
 	// Paused requests gave up their slots and blocks, and then those in Started got theirs.
 	Paused  []*Request
 	Started []Start
+	// Occupant is set for a step that one large client makes long.
+	Occupant Occupant
 }
 
 // Reset empties the batch and keeps its memory.
@@ -72,6 +78,9 @@ type Start struct {
 func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
 	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
 	s.places = make([]adapterPlace, config.Adapters)
+	if policy.sharesSteps() {
+		s.ridge = policy.Ridge
+	}
 	for slot := range config.Slots {
 		s.freeSlots = append(s.freeSlots, int32(config.Slots-1-slot))
 	}
@@ -103,8 +112,10 @@ func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 	if s.policy.Batching != Separate {
 		s.planGeneration()
 		s.planContexts()
+		s.limitHeavyClients()
 		s.runGeneration()
 		s.runContexts()
+		s.noteOccupant()
 		return
 	}
 	if s.contextsNext || len(s.generating) == 0 {

@@ -15,9 +15,10 @@ import (
 
 // TestScripts pins the policies as text. The files in testdata have these commands:
 //
-//	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [adapters=0] [batching=] [capacity=] [chunking=]
+//	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [adapters=0] [ridge=0] [batching=] [capacity=] [chunking=]
 //	run [steps=all] [blocks]
 //	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [adapter=] [keep=PRIORITY] [for=SECONDS] [follows]
+//	abandon
 //	hold name=NAME
 //	resume name=NAME
 //	sleep seconds=N
@@ -26,6 +27,7 @@ import (
 // start alike, and prints a line for each step. A row is NAME[start:end], with * if it samples, and
 // with its slot's new blocks if asked. Each step commits before the next is built. A request that follows
 // is in one list with that of the line before. hold runs a step, and takes back the rows of a request.
+// abandon builds a step, and takes all of it back.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s script
@@ -35,6 +37,11 @@ func TestScripts(t *testing.T) {
 				s = newScript(t, d)
 			case "sleep":
 				s.now += time.Duration(arg(t, d, "seconds", 0)) * time.Second
+			case "abandon":
+				var batch Batch
+				s.Next(&batch, s.now)
+				s.Abandon(&batch)
+				return describe(&batch, false)
 			case "hold":
 				s.holding = arg(t, d, "name", "")
 				return s.run(1, false)
@@ -91,7 +98,10 @@ func newScript(t *testing.T, d *datadriven.TestData) script {
 		Blocks: []int{arg(t, d, "blocks", 1000)}, HostBlocks: []int{arg(t, d, "host", 0)}, Adapters: arg(t, d, "adapters", 0),
 	}
 	groups := []op.KVGroup{{Window: arg(t, d, "window", 0)}}
-	policy := Policy{Batching(arg(t, d, "batching", "")), Capacity(arg(t, d, "capacity", "")), Chunking(arg(t, d, "chunking", ""))}
+	policy := Policy{
+		Batching: Batching(arg(t, d, "batching", "")), Capacity: Capacity(arg(t, d, "capacity", "")),
+		Chunking: Chunking(arg(t, d, "chunking", "")), Ridge: arg(t, d, "ridge", 0),
+	}
 	if err := policy.Validate(); err != nil {
 		t.Fatal(err)
 	}

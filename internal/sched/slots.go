@@ -16,6 +16,14 @@ type client struct {
 	slots int
 	// As of the last census: its running requests, their priority and the slots that they could use.
 	requests, priority, wanted int
+
+	// size is the measure by which clients are light or heavy, and reused the part that was in the cache.
+	size, reused int
+	// ramp limits its tokens in the next step, unless it is 0.
+	ramp int
+	// In the step being built: the tokens that it is sure of, and those that it has.
+	quota, granted int
+	heavy          bool
 }
 
 func (s *Scheduler) census() {
