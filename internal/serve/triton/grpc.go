@@ -45,6 +45,8 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 		grpc.MaxHeaderListSize(serve.MaxHeaderBytes), grpc.ConnectionTimeout(serve.HeaderTimeout),
 		// The library would hang up on a client that pings more often than every five minutes.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
+		// Only the end of its connection frees the responses of a client that is frozen or cut off.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: serve.WriteTimeout, Timeout: serve.WriteTimeout}),
 	}
 	if config := s.server.TLS(); config != nil {
 		options = append(options, grpc.Creds(credentials.NewTLS(config)))

@@ -7,10 +7,10 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
@@ -115,17 +115,23 @@ func (s rpc) receiveAll(ctx context.Context, end func(error)) <-chan *incoming {
 
 // stream is the sending half of a call.
 type stream struct {
-	sending      sync.Mutex
+	sending      *semaphore.Weighted
 	transport    grpc.ServerStream
 	writeTimeout time.Duration
-	// unread runs during a write. It cancels the requests of a client that has stopped reading, which would hold up an unload.
+	// unread runs during a write. It cancels the requests of a client that has stopped reading, which
+	// would hold up an unload, and ends heard, so that the responses that wait to be sent are dropped.
 	unread *time.Timer
+	heard  context.Context
 }
 
 func (s rpc) newStream(transport grpc.ServerStream, end func(error)) *stream {
-	unread := time.AfterFunc(s.writeTimeout, func() { end(context.Canceled) })
+	heard, giveUp := context.WithCancel(context.Background())
+	unread := time.AfterFunc(s.writeTimeout, func() {
+		end(context.Canceled)
+		giveUp()
+	})
 	unread.Stop()
-	return &stream{transport: transport, writeTimeout: s.writeTimeout, unread: unread}
+	return &stream{sending: semaphore.NewWeighted(1), transport: transport, writeTimeout: s.writeTimeout, unread: unread, heard: heard}
 }
 
 func (s *stream) sender(message *incoming) func([]tensor.Tensor, bool) error {
@@ -156,8 +162,10 @@ func (s *stream) send(response *inference.ModelInferResponse, final bool, failur
 
 // write returns when all but a little of a message has left, so its request is charged for it until then.
 func (s *stream) write(message proto.Message) error {
-	s.sending.Lock()
-	defer s.sending.Unlock()
+	if err := s.sending.Acquire(s.heard, 1); err != nil {
+		return err
+	}
+	defer s.sending.Release(1)
 	s.unread.Reset(s.writeTimeout)
 	defer s.unread.Stop()
 	long := proto.Size(message) > windowBytes

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -108,6 +109,24 @@ func TestAGRPCAnswerIsChargedUntilItHasLeft(t *testing.T) {
 		t.Errorf("got %v and %v", response.Outputs, err)
 	}
 	f.wantRefunded(t)
+}
+
+func TestAStreamThatIsNotReadKeepsOnlyOneAnswer(t *testing.T) {
+	f := start(t, serve.Config{Memory: budget.New(256 * mib)}, nil)
+	f.writeTimeout = 300 * time.Millisecond
+	conn := must(grpc.NewClient(f.conn.Target(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(64<<10)))
+	defer conn.Close()
+	stream := must(inference.NewGRPCInferenceServiceClient(conn).ModelStreamInfer(t.Context()))
+	const requests = 16
+	for range requests { // the logits of each pass the window
+		_ = stream.Send(message("a", 300, on("return_generation_logits")))
+	}
+	must(stream.Header())
+	one := int64(4 * 4 * 300 * f.engine().Info.Vocab) // in the engine, and three times in the message
+	servetest.Eventually(t, "the others are refunded", func() bool { return f.charged() < 2*one })
+	if f.charged() < one {
+		t.Errorf("the answer that is still being sent is charged %d bytes; want at least %d", f.charged(), one)
+	}
 }
 
 func TestMessagesAreChargedBeforeTheyAreDecoded(t *testing.T) {
