@@ -24,6 +24,8 @@ type Call struct {
 	status  int // 0 until the header is written
 	// pending holds what Flush has yet to send.
 	pending bytes.Buffer
+	// writer is kept here so that a streamed token does not allocate one.
+	writer responseWriter
 	// cutShort says that a part of something has been sent, whose rest failed.
 	cutShort  bool
 	streaming bool

@@ -30,9 +30,11 @@ func writeLine(w io.Writer, value any) error {
 	if err := WriteJSON(w, value); err != nil {
 		return err
 	}
-	_, err := w.Write([]byte{'\n'})
+	_, err := w.Write(newline)
 	return err
 }
+
+var newline = []byte{'\n'}
 
 // Send sends what write writes as the whole response. A short one gets a Content-Length, and a long
 // one leaves as it is written.
@@ -57,7 +59,8 @@ const maxPendingBytes = 16 << 10
 
 // encode adds what write writes to the pending bytes, and flushes them whenever they are many.
 func (c *Call) encode(status int, write func(io.Writer) error) error {
-	w := &responseWriter{call: c, status: status}
+	w := &c.writer
+	*w = responseWriter{call: c, status: status}
 	err := write(w)
 	c.cutShort = c.cutShort || err != nil && w.flushed
 	return cmp.Or(w.err, err)
