@@ -50,6 +50,7 @@ var refusals = map[string]map[string][3]string{
 		`"prompt": "a", "stop": [` + repeated(`"x"`, 257) + `]`:             {"invalid_value", "stop", "the most is 256"},
 		`"prompt": [` + repeated(`"x"`, 2049) + `]`:                         {"invalid_value", "prompt", "the most is 2048"},
 		`"prompt": "a", "max_tokens": 9223372036854775807`:                  {"context_length_exceeded", "prompt", "4096"},
+		`"prompt": "a", "cache_salt": "` + strings.Repeat("s", 4097) + `"`:  {"invalid_value", "cache_salt", "the most is 4096"},
 		`"prompt": "a", "max_tokens": 4095`:                                 {"context_length_exceeded", "prompt", "has 2 tokens and the output needs room for 4095"},
 		`"stream": true, "prompt": ` + ids(llamaContext+40):                 {"context_length_exceeded", "prompt", "4136 tokens"},
 		`"max_tokens": 0, "prompt": [[5],` + ids(llamaContext+1) + `]`:      {"context_length_exceeded", "prompt", "length is 4096"},
