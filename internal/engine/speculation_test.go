@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/gputest"
 	"github.com/aloft/aloft/internal/world"
 )
 
@@ -69,7 +70,7 @@ func TestSpeculationChangesNoBit(t *testing.T) {
 
 func TestGuidesAndDraftsOnAGPU(t *testing.T) {
 	if _, err := cuda.BusIDs(); errors.Is(err, cuda.ErrNoDevice) {
-		t.Skip(err)
+		gputest.NoGPU(t, err)
 	}
 	run := func(deterministic bool, s Speculation) (results []Result) {
 		e := open(t, llama, Options{

@@ -132,6 +132,15 @@ func Run(tb testing.TB, cmd *exec.Cmd) string {
 	return string(stdout)
 }
 
+// NoGPU skips a test that needs a real GPU, or fails it if ALOFT_REQUIRE_GPU is set.
+func NoGPU(tb testing.TB, cause error) {
+	tb.Helper()
+	if os.Getenv("ALOFT_REQUIRE_GPU") != "" {
+		tb.Fatal(cause)
+	}
+	tb.Skip(cause)
+}
+
 // Lacking skips the test for want of something, or fails it if ALOFT_REQUIRE_GPU_FAKES is set.
 func Lacking(tb testing.TB, what string) {
 	tb.Helper()

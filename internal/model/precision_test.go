@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/gputest"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
 )
@@ -25,7 +26,7 @@ func TestSixteenBitsOfTheReference(t *testing.T) { checkSixteenBits(t, optest.Ro
 func TestSixteenBitsOnAGPU(t *testing.T) {
 	card, err := cuda.New(cuda.Options{})
 	if errors.Is(err, cuda.ErrNoDevice) {
-		t.Skip(err)
+		gputest.NoGPU(t, err)
 	}
 	check(t, err)
 	t.Cleanup(func() { check(t, card.Close()) })

@@ -19,6 +19,7 @@ import (
 
 	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/gputest"
 	"github.com/aloft/aloft/internal/sched"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
@@ -53,7 +54,7 @@ func TestSoak(t *testing.T) {
 
 func TestSoakOnAGPU(t *testing.T) {
 	if _, err := cuda.BusIDs(); err != nil {
-		t.Skip(err)
+		gputest.NoGPU(t, err)
 	}
 	var least time.Duration
 	if os.Getenv("ALOFT_TEST_SOAK") != "" {

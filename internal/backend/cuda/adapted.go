@@ -14,7 +14,7 @@ const (
 	expandTile     = 256
 )
 
-type adaptedParams struct{ groups, places, low cu.Ptr }
+type adaptedParams struct{ groups, loraSlots, low cu.Ptr }
 
 type shrinkParams struct {
 	adaptedParams
@@ -23,12 +23,12 @@ type shrinkParams struct {
 
 type expandParams struct {
 	adaptedParams
-	sums         sumsParams
-	product, out cu.Ptr
+	partials     partialsParams
+	matmul, out  cu.Ptr
 	tiles, width int32
 }
 
-// shrink is the stage before an adapted product. It multiplies the input by each row's A.
+// shrink is the stage before an adapted matmul. It multiplies the input by each row's A.
 type shrink struct {
 	*op.Linear
 	adapters *adapters
@@ -36,17 +36,17 @@ type shrink struct {
 	params   shrinkParams
 }
 
-// expand is the stage after an adapted product. It finishes the sums, adds each row's term, and
+// expand is the stage after an adapted matmul. It finishes the sums, adds each row's term, and
 // applies the activation.
 type expand struct {
 	*op.Linear
 	adapters *adapters
-	product  *product
+	matmul   *matmul
 	kernel   kernel[expandParams]
 	params   expandParams
 }
 
-// lowerAdapted puts a plain product between a shrink and an expand. They keep it from fusing with
+// lowerAdapted puts a plain matmul between a shrink and an expand. They keep it from fusing with
 // the norms on either side, so the terms see its input in 16 bits whatever the weight's format.
 func (p *plan) lowerAdapted(o *op.Linear) {
 	a := p.adapters
@@ -59,18 +59,18 @@ func (p *plan) lowerAdapted(o *op.Linear) {
 		starts += fmt.Sprint(",", rows)
 	}
 	shape := constants{"COLS": o.In.Width, "PARTS": len(o.Weight.Parts), "PART_STARTS": starts, "MAX_RANK": a.maxRank}
-	shared := adaptedParams{a.groups[o.In.Rows], a.reservePlaces(o.Weight), a.low}
+	shared := adaptedParams{a.groups[o.In.Rows], a.reserveSlots(o.Weight), a.low}
 	p.stages = append(p.stages, &shrink{
-		o, a, need[shrinkParams](p, kernelSpec{file: "shrink.cu", entry: "shrink"}, shape),
+		o, a, need[shrinkParams](p, kernelSpec{file: "shrink.cu", entry: "shrink", twins: twin[rowGroup]("Group") + twin[termHeader]("TermHeader")}, shape),
 		shrinkParams{shared, p.buffers.of[o.In].start},
 	})
 
 	plain := &op.Value{Width: rows, Rows: o.In.Rows}
-	pr := p.addProduct(&op.Linear{Out: plain, In: o.In, Weight: o.Weight})
-	pr.adapted = true
+	mm := p.addMatmul(&op.Linear{Out: plain, In: o.In, Weight: o.Weight})
+	mm.adapted = true
 	p.stages = append(p.stages, &expand{
-		o, a, pr, need[expandParams](p, kernelSpec{file: "expand.cu", entry: "expand"}, shape.with(ending{o.Activation, o.Gated}.constants())),
-		expandParams{adaptedParams: shared, product: pr.out.start, out: p.buffers.place(o.Out).start, tiles: int32(tiles), width: int32(o.Out.Width)},
+		o, a, mm, need[expandParams](p, kernelSpec{file: "expand.cu", entry: "expand"}, shape.with(epilogue{o.Activation, o.Gated}.constants())),
+		expandParams{adaptedParams: shared, matmul: mm.out.start, out: p.buffers.place(o.Out).start, tiles: int32(tiles), width: int32(o.Out.Width)},
 	})
 	p.buffers.release(plain)
 }
@@ -90,13 +90,13 @@ func (e *expand) launch(ps *pass) {
 	if rows == 0 {
 		return
 	}
-	params.sums, ps.sums = e.product.sumsParams(ps.sums), rawSums{}
+	params.partials, ps.partials = e.matmul.partialsParams(ps.partials), partials{}
 	e.kernel.launch(ps.stream, cu.Grid{X: e.adapters.mostGroups(rows) * int(params.tiles), Threads: adapterThreads}, params)
-	ps.account("adapters' expand", rows*(e.product.out.rowBytes+2*e.Out.Width), 0)
+	ps.account("adapters' expand", rows*(e.matmul.out.rowBytes+2*e.Out.Width), 0)
 }
 
 func checkAdapted(program *op.Program, config op.Config) error {
-	for _, o := range adaptedProducts(program, config) {
+	for _, o := range adaptedMatmuls(program, config) {
 		for _, part := range o.Weight.Parts {
 			if part.Matrix.Rows%8 != 0 {
 				return fmt.Errorf("%s has %d outputs, and adapters on a GPU need multiples of 8", part.Matrix.Name, part.Matrix.Rows)
@@ -106,11 +106,11 @@ func checkAdapted(program *op.Program, config op.Config) error {
 	return nil
 }
 
-func adaptedProducts(program *op.Program, config op.Config) (products []*op.Linear) {
+func adaptedMatmuls(program *op.Program, config op.Config) (matmuls []*op.Linear) {
 	for _, o := range program.Ops {
 		if o, ok := o.(*op.Linear); ok && config.Adapts(o) {
-			products = append(products, o)
+			matmuls = append(matmuls, o)
 		}
 	}
-	return products
+	return matmuls
 }

@@ -7,8 +7,8 @@ const groupRows = 16
 // rowGroup is the twin of Group in kernels/adapter.cuh: rows that share an adapter, or have none.
 // The zero value is padding.
 type rowGroup struct {
-	place, count int32
-	rows         [groupRows]int32
+	loraSlot, count int32
+	rows            [groupRows]int32
 }
 
 // mostGroups is how many so many rows can need. Every list is padded to it, so that a graph serves
@@ -19,16 +19,16 @@ func (a *adapters) mostGroups(rows int) int {
 
 // grouping is the encoder's memory for sorting rows into groups.
 type grouping struct {
-	places []int32 // by slot
-	groups []rowGroup
-	last   map[int32]int // among the groups, by place
+	loraSlots []int32 // by slot
+	groups    []rowGroup
+	last      map[int32]int // among the groups, by LoRA slot
 }
 
-// encodeGroups mails the groups of the rows just encoded.
+// encodeGroups uploads the groups of the rows just encoded.
 func (e *encoder) encodeGroups(ps *pass) {
 	for set, list := range e.plan.adapters.groups {
 		if list != 0 {
-			post(&e.mail, list, e.group(op.RowSet(set), ps.rows[set])...)
+			write(&e.upload, list, e.group(op.RowSet(set), ps.rows[set])...)
 		}
 	}
 }
@@ -39,17 +39,17 @@ func (e *encoder) group(set op.RowSet, rows int) []rowGroup {
 	g.groups = g.groups[:0]
 	clear(g.last)
 	for row := range rows {
-		g.add(g.places[e.tokenOf(set, row).slot], int32(row))
+		g.add(g.loraSlots[e.tokenOf(set, row).slot], int32(row))
 	}
 	g.groups = padded(g.groups, e.plan.adapters.mostGroups(rows))
 	return g.groups
 }
 
-func (g *grouping) add(place, row int32) {
-	i, ok := g.last[place]
+func (g *grouping) add(loraSlot, row int32) {
+	i, ok := g.last[loraSlot]
 	if !ok || g.groups[i].count == groupRows {
 		i = len(g.groups)
-		g.last[place], g.groups = i, append(g.groups, rowGroup{place: place})
+		g.last[loraSlot], g.groups = i, append(g.groups, rowGroup{loraSlot: loraSlot})
 	}
 	group := &g.groups[i]
 	group.rows[group.count] = row

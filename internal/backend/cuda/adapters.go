@@ -13,21 +13,21 @@ const (
 	termHeaderBytes = 256
 )
 
-// adapters is the memory that the adapted products of a plan share.
+// adapters is the memory that the adapted matmuls of a plan share.
 type adapters struct {
 	plan    *plan
 	maxRank int // in whole panels
-	parts   []partPlaces
-	// groups has the running step's rowGroups, for each set of rows that an adapted product has.
+	parts   []partSlots
+	// groups has the running step's rowGroups, for each set of rows that an adapted matmul has.
 	groups [op.RowSets]cu.Ptr
 	low    cu.Ptr
 }
 
-// partPlaces says where a part's term lies in the first place, and how far it is to the next.
-type partPlaces struct {
+// partSlots says where a part's term lies in the first LoRA slot, and how far it is to the next.
+type partSlots struct {
 	op.Part
-	start      cu.Ptr
-	placeBytes int
+	start     cu.Ptr
+	slotBytes int
 }
 
 type termHeader struct {
@@ -35,12 +35,12 @@ type termHeader struct {
 	scale float32
 }
 
-// newAdapters reserves nothing unless the program has an adapted product.
+// newAdapters reserves nothing unless the program has an adapted matmul.
 func (p *plan) newAdapters(program *op.Program) *adapters {
 	a := &adapters{plan: p, maxRank: roundUp(p.config.AdapterRank, panelRank)}
 	var lowWidth int
 	var used [op.RowSets]bool
-	for _, o := range adaptedProducts(program, p.config) {
+	for _, o := range adaptedMatmuls(program, p.config) {
 		lowWidth, used[o.In.Rows] = max(lowWidth, shrinkBlocks(o)*a.maxRank), true
 	}
 	for set := range used {
@@ -54,24 +54,24 @@ func (p *plan) newAdapters(program *op.Program) *adapters {
 	return a
 }
 
-// reservePlaces makes room for every adapter's terms of a weight.
-func (a *adapters) reservePlaces(w *op.Weight) cu.Ptr {
+// reserveSlots makes room for every adapter's terms of a weight.
+func (a *adapters) reserveSlots(w *op.Weight) cu.Ptr {
 	offset := func(parts, rows int) int { return parts*termHeaderBytes + 2*a.maxRank*(parts*w.Cols()+rows) }
-	placeBytes, rows := offset(len(w.Parts), w.Rows()), 0
-	start := a.plan.memory.state(a.plan.config.Adapters * placeBytes)
+	slotBytes, rows := offset(len(w.Parts), w.Rows()), 0
+	start := a.plan.memory.state(a.plan.config.Adapters * slotBytes)
 	for i, part := range w.Parts {
-		a.parts = append(a.parts, partPlaces{part, start.Add(offset(i, rows)), placeBytes})
+		a.parts = append(a.parts, partSlots{part, start.Add(offset(i, rows)), slotBytes})
 		rows += part.Matrix.Rows
 	}
 	return start
 }
 
-// load queues the copies that put adapters in their places. They come from memory that is not
+// load queues the copies that put adapters in their LoRA slots. They come from memory that is not
 // pinned, so the host waits for them and for the step before.
 func (a *adapters) load(stream *cu.Stream, loads []op.Load) {
 	for _, load := range loads {
 		for _, part := range a.parts {
-			term, to := inWholePanels(load.Adapter.Share(part.Part)), part.start.Add(int(load.Place-1)*part.placeBytes)
+			term, to := inWholePanels(load.Adapter.Share(part.Part)), part.start.Add(int(load.Place-1)*part.slotBytes)
 			stream.Upload(to, cu.Bytes([]termHeader{{int32(term.Rank), term.Scale}}))
 			if term.Rank > 0 {
 				stream.Upload(to.Add(termHeaderBytes), term.A)

@@ -12,9 +12,9 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func adaptedConfig(dtype op.DType, places, rank int) op.Config {
+func adaptedConfig(dtype op.DType, loraSlots, rank int) op.Config {
 	config := serverConfig(dtype, dtype)
-	config.Adapters, config.AdapterRank = places, rank
+	config.Adapters, config.AdapterRank = loraSlots, rank
 	return config
 }
 
@@ -22,19 +22,19 @@ func isAdapterKernel(spec kernelSpec) bool { return spec.entry == "shrink" || sp
 
 func TestAdapterKernelsCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
-	for card, dtype := range map[string]op.DType{"sm_80": op.BF16, "sm_89": op.F16, "sm_90a": op.BF16} {
-		options, compiled := newCompiler(nvrtc, cards[card], Options{}).options, 0
-		for spec := range mustLower(t, llama8B(t, op.Unquantized, 1), adaptedConfig(dtype, 8, 20), card).kernels {
+	for gpu, dtype := range map[string]op.DType{"sm_80": op.BF16, "sm_89": op.F16, "sm_90a": op.BF16} {
+		options, compiled := newCompiler(nvrtc, gpus[gpu], Options{}).options, 0
+		for spec := range mustLower(t, llama8B(t, op.Unquantized, 1), adaptedConfig(dtype, 8, 20), gpu).kernels {
 			if !isAdapterKernel(spec) {
 				continue
 			}
 			compiled++
 			if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), options); err != nil || log != "" {
-				t.Errorf("%s on %s: %v %s", spec.entry, card, err, log)
+				t.Errorf("%s on %s: %v %s", spec.entry, gpu, err, log)
 			}
 		}
 		if compiled != 8 {
-			t.Errorf("%s has %d kernels for four products", card, compiled)
+			t.Errorf("%s has %d kernels for four matmuls", gpu, compiled)
 		}
 	}
 }
@@ -55,7 +55,7 @@ func TestAdaptedPartsMustBeWholeOctets(t *testing.T) {
 	program := llama8B(t, op.Unquantized, 1)
 	qkv := program.Ops[2].(*op.Linear).Weight.Parts
 	qkv[1].Matrix.Rows, qkv[2].Matrix.Rows = 1020, 1028
-	if _, err := lower(program, adaptedConfig(op.BF16, 1, 8), cards["sm_80"], 0); err == nil || !strings.Contains(err.Error(), "1020 outputs") {
+	if _, err := lower(program, adaptedConfig(op.BF16, 1, 8), gpus["sm_80"], 0); err == nil || !strings.Contains(err.Error(), "1020 outputs") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -64,16 +64,16 @@ func TestAdaptedPartsMustBeWholeOctets(t *testing.T) {
 func TestEveryRowIsInOneGroupOfItsAdapter(t *testing.T) {
 	program := llama8B(t, op.Unquantized, 2)
 	rapid.Check(t, func(r *rapid.T) {
-		places := rapid.IntRange(1, 9).Draw(r, "places")
-		p := mustLower(t, program, adaptedConfig(op.BF16, places, 16), "sm_90a")
+		loraSlots := rapid.IntRange(1, 9).Draw(r, "loraSlots")
+		p := mustLower(t, program, adaptedConfig(op.BF16, loraSlots, 16), "sm_90a")
 		p.place.Share, p.place.Shares = 1, 3
 		step, want := &op.Step{}, [op.RowSets][]int32{}
 		for slot := range rapid.Int32Range(1, 40).Draw(r, "rows") {
-			place, count := rapid.Int32Range(0, int32(places)).Draw(r, "place"), rapid.SampledFrom([]int32{1, 1, 16, 17}).Draw(r, "count")
-			step.Setups = append(step.Setups, op.Setup{Slot: slot, Adapter: place})
+			loraSlot, count := rapid.Int32Range(0, int32(loraSlots)).Draw(r, "loraSlot"), rapid.SampledFrom([]int32{1, 1, 16, 17}).Draw(r, "count")
+			step.Setups = append(step.Setups, op.Setup{Slot: slot, Adapter: loraSlot})
 			step.Rows = append(step.Rows, op.Row{Slot: slot, Count: count, Scored: 1})
-			want[op.AllTokens] = append(want[op.AllTokens], slices.Repeat([]int32{place}, int(count))...)
-			want[op.ScoredTokens] = append(want[op.ScoredTokens], place)
+			want[op.AllTokens] = append(want[op.AllTokens], slices.Repeat([]int32{loraSlot}, int(count))...)
+			want[op.ScoredTokens] = append(want[op.ScoredTokens], loraSlot)
 		}
 		tokens := len(want[op.AllTokens])
 		want[op.OwnTokens] = want[op.AllTokens][tokens/3 : 2*tokens/3]
@@ -85,11 +85,11 @@ func TestEveryRowIsInOneGroupOfItsAdapter(t *testing.T) {
 			groups, got := e.group(op.RowSet(set), len(want)), slices.Repeat([]int32{-1}, len(want))
 			for _, group := range groups {
 				for _, row := range group.rows[:group.count] {
-					got[row] += 1 + group.place
+					got[row] += 1 + group.loraSlot
 				}
 			}
 			if !slices.Equal(got, want) || len(groups) != p.adapters.mostGroups(len(want)) {
-				r.Fatalf("set %d has the groups %v for the places %v", set, groups, want)
+				r.Fatalf("set %d has the groups %v for the loraSlots %v", set, groups, want)
 			}
 		}
 	})

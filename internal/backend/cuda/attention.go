@@ -12,9 +12,9 @@ type attention struct {
 	layer layerParams
 
 	writeKV            kernel[writeKVParams]
-	context            kernel[contextParams]
-	generation         kernel[generationParams]
-	contextSharedBytes int
+	prefill            kernel[prefillParams]
+	decode             kernel[decodeParams]
+	prefillSharedBytes int
 }
 
 type layerParams struct {
@@ -29,15 +29,15 @@ type writeKVParams struct {
 	tokens cu.Ptr
 }
 
-type contextParams struct {
-	layer     layerParams
-	spans     cu.Ptr
-	spanCount int32
+type prefillParams struct {
+	layer          layerParams
+	queryTiles     cu.Ptr
+	queryTileCount int32
 }
 
-type generationParams struct {
-	layer                      layerParams
-	pieces, partials, finished cu.Ptr
+type decodeParams struct {
+	layer                          layerParams
+	partitions, partials, finished cu.Ptr
 }
 
 const writeKVThreads = 128
@@ -65,19 +65,20 @@ func (p *plan) lowerAttention(o *op.Attention) {
 		a.layer.angles = p.anglesOf(o.Rope)
 		shared["ROPE_PAIRS"], shared["ROPE_INTERLEAVED"] = len(o.Rope.Frequencies), o.Rope.Interleaved
 	}
-	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv"},
+	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv", twins: twin[token]("Token")},
 		shared.with(constants{"THREADS": writeKVThreads}))
-	a.generation = need[generationParams](p,
-		kernelSpec{file: "generation_attention.cu", entry: "generation_attention", sharedBytes: a.residentWarps() * a.ringBytes()},
-		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "TILE": a.tile(), "SLOTS": generationSlots}))
-	a.needContext(p, shared)
+	a.decode = need[decodeParams](p,
+		kernelSpec{file: "decode_attention.cu", entry: "decode_attention", twins: twin[partition]("Partition"),
+			sharedBytes: a.residentWarps() * a.ringBytes()},
+		shared.with(constants{"MAX_THREADS": 32 * a.residentWarps(), "TILE": a.tile(), "SLOTS": decodeSlots}))
+	a.needPrefill(p, shared)
 	p.stages = append(p.stages, a)
 }
 
-func (a *attention) needContext(p *plan, shared constants) {
+func (a *attention) needPrefill(p *plan, shared constants) {
 	// A tile's scores and the sums must fit in a thread's registers together.
 	dim, tile := a.cache.dim, 64*128/max(a.cache.dim, 128)
-	spec := kernelSpec{file: "context_attention.cu", entry: "context_attention"}
+	spec := kernelSpec{file: "prefill_attention.cu", entry: "prefill_attention", twins: twin[queryTile]("QueryTile")}
 	if p.hopper {
 		tile *= 2
 		values := p.config.DType
@@ -88,29 +89,29 @@ func (a *attention) needContext(p *plan, shared constants) {
 			wgmma{name: "wgmma_values", n: dim, dtype: values, aInRegisters: true, transposeB: true}.source()
 	}
 	const mostSlots = 8
-	fixedBytes, slotBytes := 2*queriesInSpan*dim+16*mostSlots+4*queriesInSpan, 2*tile*dim
+	fixedBytes, slotBytes := 2*queriesInTile*dim+16*mostSlots+4*queriesInTile, 2*tile*dim
 	slots := min((p.sharedBytes-fixedBytes)/slotBytes, mostSlots)
-	a.contextSharedBytes = fixedBytes + slots*slotBytes
-	spec.sharedBytes = a.contextSharedBytes
-	a.context = need[contextParams](p, spec, shared.with(constants{"TILE": tile, "SLOTS": slots}))
+	a.prefillSharedBytes = fixedBytes + slots*slotBytes
+	spec.sharedBytes = a.prefillSharedBytes
+	a.prefill = need[prefillParams](p, spec, shared.with(constants{"TILE": tile, "SLOTS": slots}))
 }
 
 func (a *attention) launch(ps *pass) {
 	work := &ps.attention[a.group]
-	if spans := len(work.spans); spans > 0 {
+	if queryTiles := len(work.queryTiles); queryTiles > 0 {
 		grid := cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}
 		a.writeKV.launch(ps.stream, grid, writeKVParams{a.layer, a.plan.lists.tokens})
-		ps.account("write kv", work.context.tokens*(a.positionBytes()+4*a.cache.KVHeads*a.cache.HeadDim), 0)
+		ps.account("write kv", work.prefill.tokens*(a.positionBytes()+4*a.cache.KVHeads*a.cache.HeadDim), 0)
 
-		blocks := min(spans*a.cache.KVHeads, a.plan.multiprocessors)
-		grid = cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: a.contextSharedBytes}
-		a.context.launch(ps.stream, grid, contextParams{a.layer, a.spans, int32(spans)})
-		a.account(ps, "context attention", work.context)
+		blocks := min(queryTiles*a.cache.KVHeads, a.plan.multiprocessors)
+		grid = cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: a.prefillSharedBytes}
+		a.prefill.launch(ps.stream, grid, prefillParams{a.layer, a.queryTiles, int32(queryTiles)})
+		a.account(ps, "prefill attention", work.prefill)
 	}
-	if pieces := len(work.pieces); pieces > 0 {
-		grid := cu.Grid{X: a.blocksInPiece(), Y: pieces, Threads: 32 * work.warps, SharedBytes: work.warps * a.ringBytes()}
-		a.generation.launch(ps.stream, grid, generationParams{a.layer, a.pieces, a.partials, a.finished})
-		a.account(ps, "generation attention", work.generation)
+	if partitions := len(work.partitions); partitions > 0 {
+		grid := cu.Grid{X: a.blocksInPartition(), Y: partitions, Threads: 32 * work.warps, SharedBytes: work.warps * a.ringBytes()}
+		a.decode.launch(ps.stream, grid, decodeParams{a.layer, a.partitions, a.partials, a.finished})
+		a.account(ps, "decode attention", work.decode)
 	}
 }
 

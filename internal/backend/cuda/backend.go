@@ -1,4 +1,4 @@
-// Package cuda runs programs on NVIDIA cards from sm_80 on.
+// Package cuda runs programs on NVIDIA GPUs from sm_80 on.
 //
 // A program is lowered to a [plan]: a layout of device memory and a list of stages that launch
 // kernels. The kernels are CUDA C++ in the kernels folder, compiled at run time for the model's
@@ -15,37 +15,37 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// ErrNoDevice is wrapped by New's error on a machine without a driver or a card.
+// ErrNoDevice is wrapped by New's error on a machine without a driver or a GPU.
 var ErrNoDevice = cu.ErrNoDevice
 
-// Options chooses a card.
+// Options chooses a GPU.
 type Options struct {
-	// Ordinal counts among the visible cards.
+	// Ordinal counts among the visible GPUs.
 	Ordinal int
 	// CacheDir holds compiled kernels. The default is ALOFT_CACHE_DIR, or else the user's cache folder.
 	CacheDir string
 	// Log hears warnings. The default is slog's.
 	Log *slog.Logger
 
-	// portable forces the kernels of sm_80 on a Hopper card, with the least shared memory that any
-	// card has, so that tests can check them there.
+	// portable forces the kernels of sm_80 on a Hopper GPU, with the least shared memory that any
+	// GPU has, so that tests can check them there.
 	portable bool
 }
 
-// Backend is an op.Backend on one card.
+// Backend is an op.Backend on one GPU.
 type Backend struct {
 	device   *cu.Device
 	hardware hardware
 	kernels  *kernelSet
 }
 
-// hardware is what planning needs to know of a card.
+// hardware is what planning needs to know of a GPU.
 type hardware struct {
 	capability      int
 	multiprocessors int
 	sharedBytes     int // for one block
-	// hopper selects the kernels that use wgmma, bulk copies and clusters. Without it, large
-	// products go to cuBLASLt.
+	// hopper selects the kernels that use wgmma, TMA copies and clusters. Without it, large
+	// matmuls go to cuBLASLt.
 	hopper bool
 	// dependentLaunch lets a kernel start before the one before it has ended.
 	dependentLaunch bool
@@ -60,7 +60,7 @@ func (h hardware) architecture() string {
 
 func (h hardware) hasFP8() bool { return h.capability >= 89 }
 
-// New opens a card. If a library is missing, the error says what to install.
+// New opens a GPU. If a library is missing, the error says what to install.
 func New(options Options) (*Backend, error) {
 	device, err := cu.Open(options.Ordinal)
 	if err != nil {

@@ -7,15 +7,16 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/aloft/aloft/internal/gputest"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
 )
 
-func openCard(t testing.TB, options Options) *Backend {
+func openGPU(t testing.TB, options Options) *Backend {
 	t.Helper()
 	b, err := New(options)
 	if errors.Is(err, ErrNoDevice) {
-		t.Skip(err)
+		gputest.NoGPU(t, err)
 	} else if err != nil {
 		t.Fatal(err)
 	}
@@ -42,21 +43,21 @@ func supported(b *Backend) optest.Options {
 }
 
 func TestOps(t *testing.T) {
-	b := openCard(t, Options{})
+	b := openGPU(t, Options{})
 	optest.Check(t, guarded{b}, supported(b))
 }
 
 func TestPortableOps(t *testing.T) {
-	if !openCard(t, Options{}).hardware.hopper {
-		t.Skip("TestOps runs the portable kernels on this card")
+	if !openGPU(t, Options{}).hardware.hopper {
+		t.Skip("TestOps runs the portable kernels on this GPU")
 	}
-	b := openCard(t, Options{portable: true})
+	b := openGPU(t, Options{portable: true})
 	optest.Check(t, guarded{b}, supported(b))
 }
 
 func BenchmarkOps(b *testing.B) {
-	card := openCard(b, Options{})
-	optest.Time(b, card, supported(card))
+	gpu := openGPU(b, Options{})
+	optest.Time(b, gpu, supported(gpu))
 }
 
 // guarded fills a runner's scratch memory, and the gaps between its regions, with bytes that are

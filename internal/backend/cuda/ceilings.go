@@ -9,16 +9,16 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Ceilings implements op.Backend. The rates of arithmetic are those of a large square product, in
-// a burst too short for the card to lower its clock.
+// Ceilings implements op.Backend. The rates of arithmetic are those of a large square matmul, in
+// a burst too short for the GPU to lower its clock.
 func (b *Backend) Ceilings(config op.Config) (c op.Ceilings, err error) {
 	if c.BytesPerSecond, err = b.readRate(); err != nil {
 		return c, err
 	}
-	if c.FLOPsPerSecond, err = b.productRate(config.DType, op.Unquantized); err != nil || !b.hardware.hasFP8() {
+	if c.FLOPsPerSecond, err = b.matmulRate(config.DType, op.Unquantized); err != nil || !b.hardware.hasFP8() {
 		return c, err
 	}
-	c.QuantizedFLOPsPerSecond, err = b.productRate(config.DType, op.FormatFP8)
+	c.QuantizedFLOPsPerSecond, err = b.matmulRate(config.DType, op.FormatFP8)
 	return c, err
 }
 
@@ -62,7 +62,7 @@ func (b *Backend) readRate() (best float64, err error) {
 	return best, err
 }
 
-func (b *Backend) productRate(dtype op.DType, format op.Format) (rate float64, err error) {
+func (b *Backend) matmulRate(dtype op.DType, format op.Format) (rate float64, err error) {
 	const width, vocab = 8192, 128
 	tokens := b.hardware.multiprocessors / 8 * 256 // nearly a whole number of waves
 	random := func(rows int, format op.Format) *op.Weight {
@@ -97,9 +97,9 @@ func (b *Backend) productRate(dtype op.DType, format op.Format) (rate float64, e
 			return 0, err
 		}
 		ops := runner.Stats().Ops
-		product := ops[slices.IndexFunc(ops, func(o op.OpStats) bool { return o.FLOPs > 0 })]
-		rate = max(rate, float64(product.FLOPs-before.FLOPs)/(product.Time-before.Time).Seconds())
-		before = product
+		matmul := ops[slices.IndexFunc(ops, func(o op.OpStats) bool { return o.FLOPs > 0 })]
+		rate = max(rate, float64(matmul.FLOPs-before.FLOPs)/(matmul.Time-before.Time).Seconds())
+		before = matmul
 	}
 	return rate, nil
 }

@@ -26,7 +26,7 @@ type copyParams struct {
 func (p *plan) lowerCollective(o *op.Collective) {
 	c := &collective{Collective: o, plan: p, in: p.buffers.of[o.In]}
 	c.copy = need[copyParams](p, kernelSpec{file: "copy_rows.cu", entry: "copy_rows"}, nil)
-	c.add = need[addParams](p, kernelSpec{file: "add_ranks.cu", entry: "add_ranks"}, constants{"MAX_RANKS": maxOneCardRanks})
+	c.add = need[addParams](p, kernelSpec{file: "add_ranks.cu", entry: "add_ranks"}, constants{"MAX_RANKS": maxSameGPURanks})
 	if o.Out != nil {
 		c.out = p.buffers.place(o.Out)
 	}
@@ -38,8 +38,8 @@ func (p *plan) lowerCollective(o *op.Collective) {
 
 func (c *collective) launch(ps *pass) {
 	switch peers := &ps.peers; {
-	case peers.oneCard != nil:
-		peers.oneCard.run(c, ps)
+	case peers.sameGPU != nil:
+		peers.sameGPU.run(c, ps)
 	case peers.courier != nil:
 		c.throughHost(ps)
 	case c.Kind != op.Sum:

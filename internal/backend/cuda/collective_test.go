@@ -15,7 +15,7 @@ func TestEveryRankLowers(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	layout, h := world.Layout{TP: 2, PP: 2, CP: 2}, cards["sm_90a"]
+	layout, h := world.Layout{TP: 2, PP: 2, CP: 2}, gpus["sm_90a"]
 	for rank := range layout.Size() {
 		program, err := model.Outline(config, false, model.Options{Rank: world.Rank{Layout: layout, Index: rank}})
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-var cards = map[string]hardware{
+var gpus = map[string]hardware{
 	"sm_80":  {capability: 80, multiprocessors: 108, sharedBytes: 163 << 10},
 	"sm_89":  {capability: 89, multiprocessors: 128, sharedBytes: 99 << 10},
 	"sm_90a": {capability: 90, multiprocessors: 132, sharedBytes: 227 << 10, hopper: true},
@@ -64,11 +64,11 @@ func openNVRTC(t *testing.T) *cu.NVRTC {
 	return nvrtc
 }
 
-// Each card gets the precisions that reach code of its own.
+// Each GPU gets the precisions that reach code of its own.
 func TestKernelsCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
 	for _, c := range []struct {
-		card      string
+		gpu       string
 		dtype, kv op.DType
 		format    op.Format
 	}{
@@ -77,9 +77,9 @@ func TestKernelsCompile(t *testing.T) {
 		{"sm_90a", op.BF16, op.FP8, op.FormatFP8},
 		{"sm_90a", op.F16, op.F16, op.FormatInt8},
 	} {
-		t.Run(fmt.Sprint(c.card, "_", c.dtype, "_", c.format), func(t *testing.T) {
+		t.Run(fmt.Sprint(c.gpu, "_", c.dtype, "_", c.format), func(t *testing.T) {
 			t.Parallel()
-			h := cards[c.card]
+			h := gpus[c.gpu]
 			p, err := lower(llama8B(t, c.format, 2), serverConfig(c.dtype, c.kv), h, 0)
 			if err != nil {
 				t.Fatal(err)
@@ -101,7 +101,7 @@ func TestGemvTakesAnyWidthOnTheSmallestGPU(t *testing.T) {
 		unstaged := 0
 		for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_89").kernels {
 			if spec.entry == "gemv" && strings.Contains(spec.prelude, "STAGED 0") && strings.Contains(spec.prelude, "COLS 18944") {
-				checkCompiles(t, nvrtc, cards["sm_89"], spec)
+				checkCompiles(t, nvrtc, gpus["sm_89"], spec)
 				unstaged++
 			}
 		}
@@ -119,7 +119,7 @@ func TestBlockScaledKernelsCompile(t *testing.T) {
 	compiled := 0
 	for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_90a").kernels {
 		if strings.Contains(spec.prelude, fmt.Sprintf("FORMAT %d", op.FormatFP8Blocks)) && !strings.Contains(spec.prelude, "GATED 1") {
-			checkCompiles(t, nvrtc, cards["sm_90a"], spec)
+			checkCompiles(t, nvrtc, gpus["sm_90a"], spec)
 			compiled++
 		}
 	}
@@ -128,26 +128,26 @@ func TestBlockScaledKernelsCompile(t *testing.T) {
 	}
 }
 
-// The head's size decides how context attention spends its registers and its slots.
-func TestContextAttentionCompilesForOtherHeads(t *testing.T) {
+// The head's size decides how prefill attention spends its registers and its slots.
+func TestPrefillAttentionCompilesForOtherHeads(t *testing.T) {
 	nvrtc := openNVRTC(t)
-	for _, card := range []string{"sm_89", "sm_90a"} {
+	for _, gpu := range []string{"sm_89", "sm_90a"} {
 		for _, headDim := range []int{64, 256} {
-			t.Run(fmt.Sprint(card, "_", headDim), func(t *testing.T) {
+			t.Run(fmt.Sprint(gpu, "_", headDim), func(t *testing.T) {
 				t.Parallel()
 				program := recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
 					"intermediate_size": 1024, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": %d}`, headDim), op.Unquantized)
-				p, err := lower(program, serverConfig(op.BF16, op.FP8), cards[card], 0)
+				p, err := lower(program, serverConfig(op.BF16, op.FP8), gpus[gpu], 0)
 				if err != nil {
 					t.Fatal(err)
 				}
 				for spec := range p.kernels {
-					if spec.entry == "context_attention" {
-						checkCompiles(t, nvrtc, cards[card], spec)
+					if spec.entry == "prefill_attention" {
+						checkCompiles(t, nvrtc, gpus[gpu], spec)
 						return
 					}
 				}
-				t.Fatal("the plan has no context attention")
+				t.Fatal("the plan has no prefill attention")
 			})
 		}
 	}
@@ -164,7 +164,7 @@ func checkCompiles(t *testing.T, nvrtc *cu.NVRTC, h hardware, spec kernelSpec) {
 }
 
 func smallKernel() kernelSpec {
-	p := newPlan(op.Config{}, cards["sm_80"], 0)
+	p := newPlan(op.Config{}, gpus["sm_80"], 0)
 	needRead(p)
 	for spec := range p.kernels {
 		return spec
@@ -175,13 +175,13 @@ func smallKernel() kernelSpec {
 func TestKernelCache(t *testing.T) {
 	nvrtc, folder := openNVRTC(t), t.TempDir()
 	t.Setenv("ALOFT_CACHE_DIR", folder)
-	compiled, err := newCompiler(nvrtc, cards["sm_80"], Options{}).cubin(smallKernel())
+	compiled, err := newCompiler(nvrtc, gpus["sm_80"], Options{}).cubin(smallKernel())
 	kept, _ := filepath.Glob(filepath.Join(folder, "kernels", "*"))
 	if err != nil || len(kept) != 1 {
 		t.Fatalf("the cache holds %v after %v", kept, err)
 	}
 	for _, c := range []struct {
-		name, card string
+		name, gpu  string
 		file, want []byte
 	}{
 		{"a whole file is used", "sm_80", withHash([]byte("kept")), []byte("kept")},
@@ -190,18 +190,18 @@ func TestKernelCache(t *testing.T) {
 		if err := os.WriteFile(kept[0], c.file, 0o644); err != nil {
 			t.Fatal(err)
 		}
-		if got, err := newCompiler(nvrtc, cards[c.card], Options{}).cubin(smallKernel()); err != nil || !bytes.Equal(got, c.want) {
+		if got, err := newCompiler(nvrtc, gpus[c.gpu], Options{}).cubin(smallKernel()); err != nil || !bytes.Equal(got, c.want) {
 			t.Errorf("%s: got %d bytes and %v, want %d bytes", c.name, len(got), err, len(c.want))
 		}
 	}
-	if other, err := newCompiler(nvrtc, cards["sm_89"], Options{}).cubin(smallKernel()); err != nil || bytes.Equal(other, compiled) {
-		t.Errorf("another card got the same code, or %v", err)
+	if other, err := newCompiler(nvrtc, gpus["sm_89"], Options{}).cubin(smallKernel()); err != nil || bytes.Equal(other, compiled) {
+		t.Errorf("another GPU got the same code, or %v", err)
 	}
 }
 
 func TestUnwritableKernelCacheWarnsOnce(t *testing.T) {
 	var log strings.Builder
-	c := newCompiler(openNVRTC(t), cards["sm_80"], Options{CacheDir: os.DevNull, Log: slog.New(slog.NewTextHandler(&log, nil))})
+	c := newCompiler(openNVRTC(t), gpus["sm_80"], Options{CacheDir: os.DevNull, Log: slog.New(slog.NewTextHandler(&log, nil))})
 	for range 2 {
 		if _, err := c.cubin(smallKernel()); err != nil {
 			t.Fatal(err)

@@ -9,7 +9,7 @@ type Card struct {
 	SharedBytes     int // for one block
 }
 
-// Footprint is that of a Backend on such a card.
+// Footprint is that of a Backend on such a GPU.
 func (c Card) Footprint(program *op.Program, config op.Config) (op.Footprint, error) {
 	b := Backend{hardware: hardware{
 		capability: c.Capability, multiprocessors: c.Multiprocessors, sharedBytes: c.SharedBytes, hopper: c.Capability == 90,

@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// gather is an op of this back end alone. It puts a product's inputs in the order of the stored columns.
+// gather is an op of this back end alone. It puts a matmul's inputs in the order of the stored columns.
 type gather struct {
 	out, in *op.Value
 	order   op.Order
@@ -16,7 +16,7 @@ type gather struct {
 func (g *gather) Reads() []*op.Value  { return []*op.Value{g.in} }
 func (g *gather) Writes() []*op.Value { return []*op.Value{g.out} }
 
-// withGathers returns a program whose products need no op.Order. It leaves those of experts, which
+// withGathers returns a program whose matmuls need no op.Order. It leaves those of experts, which
 // would each need a gather of their own, and those whose adapters read the same inputs.
 func withGathers(program *op.Program, config op.Config) *op.Program {
 	gathered := *program

@@ -7,26 +7,26 @@ import (
 
 const pipelineThreads = 384 // one warpgroup loads and two compute
 
-// gemmEnding is the twin of Ending in kernels/gemm.cu.
-type gemmEnding int32
+// gemmOutput is the twin of Output in kernels/gemm.cu.
+type gemmOutput int32
 
 const (
-	leaveRawSums gemmEnding = iota
+	storePartials gemmOutput = iota
 	storeResult
 	addToResidual
 )
 
-type gemmMaps struct{ weights, in, out, sums cu.TensorMap }
+type gemmMaps struct{ weights, in, out, partials cu.TensorMap }
 
 type gemmParams struct {
-	weightMap, inMap, outMap cu.TensorMap
-	routing
-	weights, in, out                           cu.Ptr
-	rowScales, tokenScales, bias               cu.Ptr
-	rows, cells, stripBytes, inStride, outputs int32
-	firstToken, tokens, splits, splitTokens    int32
-	ending                                     gemmEnding
-	_                                          [16]byte
+	weightMap, inMap, outMap                    cu.TensorMap
+	routing                                     `c:"routing"`
+	weights, in, out                            cu.Ptr
+	rowScales, tokenScales, bias                cu.Ptr
+	rows, kTiles, panelBytes, inStride, outputs int32
+	firstToken, tokens, splits, splitTokens     int32
+	output                                      gemmOutput
+	_                                           [16]byte
 }
 
 // tiling is how the gemm kernel cuts the tokens and shares the GPU.
@@ -47,7 +47,7 @@ type gemmVariant struct {
 	maps         *gemmMaps // encoded at the first launch
 }
 
-func (p *plan) needGemm(l layout, e ending, t tiling, kind constants) gemmVariant {
+func (p *plan) needGemm(l layout, e epilogue, t tiling, kind constants) gemmVariant {
 	const barrierBytes, tokenScaleBytes, driverBytes = 512, 2048, 1024
 	v := gemmVariant{tiling: t, threads: pipelineThreads, stagedTokens: min(t.tile, 64)}
 	spec, stagingBytes := kernelSpec{file: "gemm.cu", entry: "gemm"}, 0
@@ -65,10 +65,10 @@ func (p *plan) needGemm(l layout, e ending, t tiling, kind constants) gemmVarian
 			v.stagedTokens, stagingBytes = 32, 2*96*128
 		}
 		for n := wgmmaMultiple; n <= t.tile; n += wgmmaMultiple {
-			spec.prelude += wgmma{name: "wgmma_product", n: n, dtype: p.operandType(l), aInRegisters: l.hasGroups()}.source()
+			spec.prelude += wgmma{name: "wgmma_tile", n: n, dtype: p.operandType(l), aInRegisters: l.hasGroups()}.source()
 		}
 	}
-	slotBytes := roundUp(t.tile*128+tileRows/stripRows*(l.cellBytes()+l.cellScaleBytes()), 1024)
+	slotBytes := roundUp(t.tile*128+tileRows/panelRows*(l.kTileBytes()+l.kTileScaleBytes()), 1024)
 	fixedBytes := stagingBytes + tokenScaleBytes + barrierBytes
 	// The driver takes some shared memory for each block, and sharedBytes allows for one.
 	slots := min(((p.sharedBytes+driverBytes)/t.resident-driverBytes-fixedBytes)/slotBytes, barrierBytes/16)
@@ -101,20 +101,20 @@ func (p *plan) operandType(l layout) op.DType {
 func (m *matrix) gemmParams(in buffer) gemmParams {
 	return gemmParams{
 		weights: m.start, in: in.start, rowScales: m.rowScales, tokenScales: in.scales, bias: m.bias,
-		rows: int32(m.rows), cells: int32(m.cells()), stripBytes: int32(m.stripBytes()), inStride: int32(in.rowBytes),
+		rows: int32(m.rows), kTiles: int32(m.kTiles()), panelBytes: int32(m.panelBytes()), inStride: int32(in.rowBytes),
 	}
 }
 
-// boxes describes to TMA one cell of each of a tile's strips, or their block scales. A box is at most
-// 256 elements wide, so it takes large ones to span a cell.
+// boxes describes to TMA one k-tile of each of a tile's panels, or their block scales. A box is at most
+// 256 elements wide, so it takes large ones to span a k-tile.
 func (m *matrix) boxes() cu.Boxes {
-	bytes := m.cellBytes()
+	bytes := m.kTileBytes()
 	if m.hasBlockScales() {
-		bytes = m.cellScaleBytes()
+		bytes = m.kTileScaleBytes()
 	}
 	return cu.Boxes{
-		Start: m.start, Element: cu.Uint64, Rows: m.stacked * m.rows / stripRows, Cols: m.stripBytes() / 8, RowBytes: m.stripBytes(),
-		BoxRows: tileRows / stripRows, BoxCols: bytes / 8,
+		Start: m.start, Element: cu.Uint64, Rows: m.stacked * m.rows / panelRows, Cols: m.panelBytes() / 8, RowBytes: m.panelBytes(),
+		BoxRows: tileRows / panelRows, BoxCols: bytes / 8,
 	}
 }
 

@@ -4,23 +4,23 @@ import "math"
 
 const maxSplits = 8
 
-// spread returns the fewest blocks that take no more waves over the tiles than a full card would.
+// spread returns the fewest blocks that take no more waves over the tiles than a full GPU would.
 // The multiprocessors left over start on the next kernel.
-func (pr *product) spread(v *gemmVariant, tokens, splits int) (blocks, waves int) {
-	clusters := ceilDiv(pr.rows, tileRows*v.cluster) * ceilDiv(tokens, v.tile) * splits
-	waves = ceilDiv(clusters, pr.plan.residentClusters(v))
+func (mm *matmul) spread(v *gemmVariant, tokens, splits int) (blocks, waves int) {
+	clusters := ceilDiv(mm.rows, tileRows*v.cluster) * ceilDiv(tokens, v.tile) * splits
+	waves = ceilDiv(clusters, mm.plan.residentClusters(v))
 	return v.cluster * ceilDiv(clusters, waves), waves
 }
 
-// estimate returns a product's time in microseconds, as fitted on an H100. Only the order of the
+// estimate returns a matmul's time in microseconds, as fitted on an H100. Only the order of the
 // estimates matters.
-func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
+func (mm *matmul) estimate(v *gemmVariant, tokens, splits int) float64 {
 	const (
-		// A cell takes as long as its arithmetic, its loads from L2, or the unpacking of its integers.
-		cellTimePerToken = 0.0027
-		blockLoadRate    = 60e3
-		unpackTime       = 0.29
-		unpackPerToken   = 0.0007
+		// A k-tile takes as long as its arithmetic, its loads from L2, or the unpacking of its integers.
+		kTileTimePerToken = 0.0027
+		blockLoadRate     = 60e3
+		unpackTime        = 0.29
+		unpackPerToken    = 0.0007
 
 		// sharingCost is how much longer it takes when two blocks share a multiprocessor.
 		sharingCost = 1.6
@@ -33,42 +33,42 @@ func (pr *product) estimate(v *gemmVariant, tokens, splits int) float64 {
 		// rereadCost is that of reading the weights again from L2, as a share of the first reading.
 		rereadCost = 0.25
 	)
-	blocks, waves := pr.spread(v, tokens, splits)
-	loaded := tileRows/stripRows*pr.cellBytes() + v.tile*128/v.cluster
-	cell := max(cellTimePerToken*float64(v.tile), float64(loaded)/blockLoadRate)
-	if pr.hasGroups() {
-		cell = max(cell, unpackTime+unpackPerToken*float64(v.tile))
+	blocks, waves := mm.spread(v, tokens, splits)
+	loaded := tileRows/panelRows*mm.kTileBytes() + v.tile*128/v.cluster
+	kTile := max(kTileTimePerToken*float64(v.tile), float64(loaded)/blockLoadRate)
+	if mm.hasGroups() {
+		kTile = max(kTile, unpackTime+unpackPerToken*float64(v.tile))
 	}
-	if blocks > pr.plan.multiprocessors {
-		cell *= sharingCost
+	if blocks > mm.plan.multiprocessors {
+		kTile *= sharingCost
 	}
-	idle := max(1-float64(blocks)/float64(pr.plan.multiprocessors), 0)
-	reading := float64(pr.bytes()) / (memoryRate * (1 - fewBlocksLoss*idle))
+	idle := max(1-float64(blocks)/float64(mm.plan.multiprocessors), 0)
+	reading := float64(mm.bytes()) / (memoryRate * (1 - fewBlocksLoss*idle))
 	reading *= 1 + rereadCost*float64(ceilDiv(tokens, v.tile)-1)
-	time := max(float64(waves*ceilDiv(pr.cells(), splits))*cell, reading) + float64(waves)*tileEndTime
+	time := max(float64(waves*ceilDiv(mm.kTiles(), splits))*kTile, reading) + float64(waves)*tileEndTime
 	if splits == 1 {
 		return time
 	}
-	// The norm after a residual product launches anyway, as does an expand. Any other needs a pass of its own.
+	// The norm after a residual matmul launches anyway, as does an expand. Any other needs a pass of its own.
 	finishing := 2 + float64(tokens)/32
-	if pr.residual || pr.adapted {
+	if mm.residual || mm.adapted {
 		finishing = 1.5
 	}
-	return time + finishing + float64(4*splits*tokens*pr.rows)/sumRate
+	return time + finishing + float64(4*splits*tokens*mm.rows)/sumRate
 }
 
-// chooseGemm picks the tile, and among how many blocks to split the columns.
-func (pr *product) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
-	mostSplits := min(maxSplits, pr.cells()/pr.cellsAtOnce())
-	if pr.logits || !pr.mayLeaveSums() || pr.plan.config.Deterministic {
+// chooseGemm picks the tile, and among how many blocks to split K.
+func (mm *matmul) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
+	mostSplits := min(maxSplits, mm.kTiles()/mm.kTilesAtOnce())
+	if mm.logits || !mm.mayLeavePartials() || mm.plan.config.Deterministic {
 		mostSplits = 1
 	}
 	least := math.Inf(1)
-	for i := range pr.gemms {
-		v := &pr.gemms[i]
-		splitBytes := roundUp(tokens, v.tile) * pr.rows * pr.plan.sumBytes()
-		for splits := 1; splits <= max(min(mostSplits, pr.plan.workspace.sumBytes/splitBytes), 1); splits++ {
-			if time := pr.estimate(v, tokens, splits); time < least {
+	for i := range mm.gemms {
+		v := &mm.gemms[i]
+		splitBytes := roundUp(tokens, v.tile) * mm.rows * mm.plan.partialBytes()
+		for splits := 1; splits <= max(min(mostSplits, mm.plan.workspace.partialBytes/splitBytes), 1); splits++ {
+			if time := mm.estimate(v, tokens, splits); time < least {
 				best, bestSplits, least = v, splits, time
 			}
 		}

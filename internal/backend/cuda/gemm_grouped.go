@@ -47,7 +47,7 @@ func (t tiling) mostRows(routes, experts int) int {
 	return routes + min(routes, experts)*(t.multiple-1)
 }
 
-func (p *plan) newGroupedGEMM(m *matrix, e ending, followsRouting bool, s *moeScratch, in, out buffer) *groupedGEMM {
+func (p *plan) newGroupedGEMM(m *matrix, e epilogue, followsRouting bool, s *moeScratch, in, out buffer) *groupedGEMM {
 	g := &groupedGEMM{matrix: m, moeScratch: s, plan: p, name: fmt.Sprint("experts ", m.layout), gated: e.gated, in: in, out: out}
 	for _, t := range p.expertTilings(m.layout) {
 		g.variants = append(g.variants, p.needGemm(m.layout, e, t, constants{"GROUPED": true, "FOLLOWS_ROUTING": followsRouting}))

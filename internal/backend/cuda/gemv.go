@@ -38,9 +38,9 @@ func (l layout) gemvVariant(staged bool) gemvVariant {
 	const barriersAndScales = 1 << 10
 	v := gemvVariant{staticBytes: barriersAndScales}
 	if staged {
-		v.inputStride = l.cells()*128 + 16 // padded so that the tokens fall into different banks
+		v.inputStride = l.kTiles()*128 + 16 // padded so that the tokens fall into different banks
 		if l.Format == op.FormatInt4 {
-			v.staticBytes += l.cells() * l.groupsInCell() * gemvMaxTokens * 4
+			v.staticBytes += l.kTiles() * l.groupsInKTile() * gemvMaxTokens * 4
 		}
 	}
 	return v
@@ -48,61 +48,61 @@ func (l layout) gemvVariant(staged bool) gemvVariant {
 
 // gemvMemory makes the ring as large as it can be. One block to a multiprocessor, with a deep ring,
 // is faster than leaving room for the next kernel's.
-func (pr *product) gemvMemory(v gemvVariant, tokens int) (slots, sharedBytes int) {
+func (mm *matmul) gemvMemory(v gemvVariant, tokens int) (slots, sharedBytes int) {
 	warps := gemvThreads / 32
-	roundBytes := warps * pr.cellsAtOnce() * (pr.cellBytes() + pr.cellScaleBytes())
-	tokenBytes := v.inputStride + 2*warps*stripRows*4
-	slots = min((pr.plan.sharedBytes-v.staticBytes-tokens*tokenBytes)/roundBytes, gemvMaxSlots)
+	roundBytes := warps * mm.kTilesAtOnce() * (mm.kTileBytes() + mm.kTileScaleBytes())
+	tokenBytes := v.inputStride + 2*warps*panelRows*4
+	slots = min((mm.plan.sharedBytes-v.staticBytes-tokens*tokenBytes)/roundBytes, gemvMaxSlots)
 	return slots, slots*roundBytes + tokens*tokenBytes
 }
 
 // stagedTokens is how many tokens of the input the gemv kernel can prepare in shared memory.
-func (pr *product) stagedTokens() int {
-	tokens := pr.plan.gemvTokens()
+func (mm *matmul) stagedTokens() int {
+	tokens := mm.plan.gemvTokens()
 	for ; tokens > 0; tokens-- {
-		if slots, _ := pr.gemvMemory(pr.gemvVariant(true), tokens); slots >= gemvMinSlots {
+		if slots, _ := mm.gemvMemory(mm.gemvVariant(true), tokens); slots >= gemvMinSlots {
 			break
 		}
 	}
 	return tokens
 }
 
-func (pr *product) needGemvs() {
+func (mm *matmul) needGemvs() {
 	variant := func(staged bool, norm normKind) gemvVariant {
-		v := pr.gemvVariant(staged)
-		spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: pr.plan.sharedBytes - v.staticBytes}
-		v.kernel = need[gemvParams](pr.plan, spec, pr.layout.constants().with(pr.ending.constants()).with(constants{
-			"COLS": pr.cols, "OUTPUTS": pr.outputs, "CELLS": pr.cells(), "STRIP_BYTES": pr.stripBytes(), "THREADS": gemvThreads,
-			"STAGED": staged, "INPUT_STRIDE": v.inputStride, "NORM": norm, "RESIDUAL": pr.residual, "LOGITS": pr.logits,
+		v := mm.gemvVariant(staged)
+		spec := kernelSpec{file: "gemv.cu", entry: "gemv", sharedBytes: mm.plan.sharedBytes - v.staticBytes}
+		v.kernel = need[gemvParams](mm.plan, spec, mm.layout.constants().with(mm.epilogue.constants()).with(constants{
+			"COLS": mm.cols, "OUTPUTS": mm.outputs, "K_TILES": mm.kTiles(), "PANEL_BYTES": mm.panelBytes(), "THREADS": gemvThreads,
+			"STAGED": staged, "INPUT_STRIDE": v.inputStride, "NORM": norm, "RESIDUAL": mm.residual, "LOGITS": mm.logits,
 		}))
 		return v
 	}
-	if pr.stagedTokens() > 0 {
-		pr.stagedGemv = variant(true, pr.norm.kind)
+	if mm.stagedTokens() > 0 {
+		mm.stagedGemv = variant(true, mm.norm.kind)
 	}
-	if pr.stagedTokens() < pr.plan.gemvTokens() {
-		pr.unstagedGemv = variant(false, noNorm)
+	if mm.stagedTokens() < mm.plan.gemvTokens() {
+		mm.unstagedGemv = variant(false, noNorm)
 	}
 }
 
-func (pr *product) launchGemv(ps *pass, tokens int) {
-	v, in := pr.stagedGemv, pr.source
-	if tokens > pr.stagedTokens() {
-		v, in = pr.unstagedGemv, pr.in
+func (mm *matmul) launchGemv(ps *pass, tokens int) {
+	v, in := mm.stagedGemv, mm.source
+	if tokens > mm.stagedTokens() {
+		v, in = mm.unstagedGemv, mm.in
 	}
-	slots, sharedBytes := pr.gemvMemory(v, tokens)
+	slots, sharedBytes := mm.gemvMemory(v, tokens)
 	params := gemvParams{
-		weights: pr.start, rowScales: pr.rowScales, tokenScales: in.scales, bias: pr.bias, in: in.start, norm: pr.norm.params,
-		out: pr.out.start, tokens: int32(tokens), outStride: int32(pr.outputs), slots: int32(slots),
+		weights: mm.start, rowScales: mm.rowScales, tokenScales: in.scales, bias: mm.bias, in: in.start, norm: mm.norm.params,
+		out: mm.out.start, tokens: int32(tokens), outStride: int32(mm.outputs), slots: int32(slots),
 	}
-	if pr.logits {
-		params.outStride = int32(pr.rows)
+	if mm.logits {
+		params.outStride = int32(mm.rows)
 	}
-	v.kernel.launch(ps.stream, cu.Grid{X: pr.gemvBlocks(), Threads: gemvThreads + 32, SharedBytes: sharedBytes}, params)
+	v.kernel.launch(ps.stream, cu.Grid{X: mm.gemvBlocks(), Threads: gemvThreads + 32, SharedBytes: sharedBytes}, params)
 }
 
-// gemvBlocks is the fewest that give none more strips than a block on every multiprocessor would.
-func (pr *product) gemvBlocks() int {
-	strips := pr.rows / stripRows
-	return ceilDiv(strips, ceilDiv(strips, pr.plan.multiprocessors))
+// gemvBlocks is the fewest that give none more panels than a block on every multiprocessor would.
+func (mm *matmul) gemvBlocks() int {
+	panels := mm.rows / panelRows
+	return ceilDiv(panels, ceilDiv(panels, mm.plan.multiprocessors))
 }

@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 
@@ -52,19 +51,18 @@ func literal(value any) string {
 	return fmt.Sprintf("%d", value)
 }
 
-// kernelSpec is all that decides a kernel's code on a given card.
+// kernelSpec is all that decides a kernel's code on a given GPU.
 type kernelSpec struct {
 	file, entry string
 	// prelude is source that stands before the file: its constants, and any wgmma functions.
-	prelude     string
-	paramBytes  uintptr
+	prelude string
+	// twins stands after the file, and checks the structs that Go writes or reads.
+	twins       string
 	sharedBytes int // the most dynamic shared memory that a launch asks for
 }
 
-// source also checks that the kernel's parameters have the size of their twin in Go.
 func (s kernelSpec) source() string {
-	return fmt.Sprintf("%s#include %q\ntemplate <class P> P parameter_of(void (*)(P));\nstatic_assert(sizeof(parameter_of(%s)) == %d);\n",
-		s.prelude, s.file, s.entry, s.paramBytes)
+	return fmt.Sprintf("%s#include %q\ntemplate <class P> P parameter_of(void (*)(P));\n%s", s.prelude, s.file, s.twins)
 }
 
 // kernel is a function that takes the twin of P. It can be launched once its plan is loaded.
@@ -77,14 +75,14 @@ func (k kernel[P]) launch(stream *cu.Stream, grid cu.Grid, params P) {
 // need adds a kernel to those that the plan loads.
 func need[P any](p *plan, spec kernelSpec, c constants) kernel[P] {
 	spec.prelude = p.constants.with(c).String() + spec.prelude
-	spec.paramBytes = unsafe.Sizeof(*new(P))
+	spec.twins += twin[P]("decltype(parameter_of(" + spec.entry + "))")
 	if p.kernels[spec] == nil {
 		p.kernels[spec] = new(cu.Function)
 	}
 	return kernel[P]{p.kernels[spec]}
 }
 
-// kernelSet holds the kernels loaded on a card, for all of its runners.
+// kernelSet holds the kernels loaded on a GPU, for all of its runners.
 type kernelSet struct {
 	device   *cu.Device
 	compiler *compiler

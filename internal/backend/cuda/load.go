@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Tensors reach the card through a few small pinned buffers, since pinning is slow, and are
+// Tensors reach the GPU through a few small pinned buffers, since pinning is slow, and are
 // converted and quantized there.
 const (
 	loadWorkers    = 6
@@ -21,7 +21,7 @@ const (
 )
 
 // placement says where a tensor's rows go among those of its weight.
-type placement struct{ first, interleaved int32 }
+type placement struct{ firstPlace, interleaved int32 }
 
 type packParams struct {
 	rows, to, rowScales   cu.Ptr
@@ -29,10 +29,10 @@ type packParams struct {
 	mean, deviation       float32
 	dtype, cols, firstRow int32
 	placement
-	stripBytes int32
+	panelBytes int32
 }
 
-// tensorLoad is a tensor on its way to the card.
+// tensorLoad is a tensor on its way to the GPU.
 type tensorLoad struct {
 	tensor *op.Tensor
 	kernel kernel[packParams]
@@ -40,7 +40,7 @@ type tensorLoad struct {
 }
 
 func (p *plan) loadMatrix(t *op.Tensor, m *matrix, at placement) {
-	params := packParams{to: m.start, rowScales: m.rowScales, placement: at, stripBytes: int32(m.stripBytes())}
+	params := packParams{to: m.start, rowScales: m.rowScales, placement: at, panelBytes: int32(m.panelBytes())}
 	p.addLoad(t, "pack_matrix", m.layout, params)
 }
 

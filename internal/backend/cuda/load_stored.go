@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// HeldAs returns the form that a weight has on a card. One whose inputs no gather has put in its
+// HeldAs returns the form that a weight has on a GPU. One whose inputs no gather has put in its
 // order is decoded to 16 bits.
 func HeldAs(w *op.Weight) op.Quantization {
 	if w.Order() != nil {

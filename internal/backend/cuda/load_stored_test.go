@@ -10,7 +10,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func lowerQuantized(t *testing.T, name, card string) *plan {
+func lowerQuantized(t *testing.T, name, gpu string) *plan {
 	t.Helper()
 	files, err := checkpoint.Open(filepath.Join("../../../testdata/quantized", name, "config.json"))
 	if err != nil {
@@ -24,7 +24,7 @@ func lowerQuantized(t *testing.T, name, card string) *plan {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return mustLower(t, program, serverConfig(op.BF16, op.BF16), card)
+	return mustLower(t, program, serverConfig(op.BF16, op.BF16), gpu)
 }
 
 func TestCodesStayCodesOnACard(t *testing.T) {
@@ -38,7 +38,7 @@ func TestCodesStayCodesOnACard(t *testing.T) {
 			switch s := s.(type) {
 			case *tokenStage[gatherParams]:
 				got = append(got, s.name)
-			case *product:
+			case *matmul:
 				got = append(got, s.Format.String())
 			}
 		}
@@ -50,21 +50,21 @@ func TestCodesStayCodesOnACard(t *testing.T) {
 
 func TestKernelsForStoredCodesCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
-	for _, card := range []string{"sm_80", "sm_90a"} {
+	for _, gpu := range []string{"sm_80", "sm_90a"} {
 		compiled := map[string]bool{}
 		for _, name := range []string{"compressed-fp8-blocks", "compressed-act-order"} {
-			for spec := range lowerQuantized(t, name, card).kernels {
+			for spec := range lowerQuantized(t, name, gpu).kernels {
 				if wanted := spec.entry == "gather" || strings.Contains(spec.prelude, "#define FORMAT 4\n"); !wanted || compiled[spec.entry] {
 					continue
 				}
 				compiled[spec.entry] = true
-				if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), newCompiler(nvrtc, cards[card], Options{}).options); err != nil || log != "" {
-					t.Errorf("%s for %s: %v %s", spec.entry, card, err, log)
+				if _, log, err := nvrtc.Compile(spec.source(), kernelFiles(), newCompiler(nvrtc, gpus[gpu], Options{}).options); err != nil || log != "" {
+					t.Errorf("%s for %s: %v %s", spec.entry, gpu, err, log)
 				}
 			}
 		}
 		if !compiled["gather"] || !compiled["gemv"] || !compiled["gemm"] || !compiled["pack_matrix"] {
-			t.Errorf("%s: compiled only %v", card, compiled)
+			t.Errorf("%s: compiled only %v", gpu, compiled)
 		}
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// layout is the shape of a weight on the device. kernels/weights.cuh describes its cells.
+// layout is the shape of a weight on the device. kernels/weights.cuh describes its k-tiles.
 type layout struct {
 	op.Quantization
 	// rows is padded to whole tiles, and cols is not padded.
@@ -15,16 +15,16 @@ type layout struct {
 }
 
 const (
-	stripRows    = 16  // of a cell
-	tileRows     = 128 // of a gemm tile
-	codeCellCols = 64
-	fp8CellCols  = 128
+	panelRows     = 16  // of a k-tile
+	tileRows      = 128 // of a gemm tile
+	codeKTileCols = 64
+	fp8KTileCols  = 128
 )
 
 func (h hardware) layoutOf(w *op.Weight) layout {
 	l := layout{HeldAs(w), roundUp(w.Rows(), tileRows), w.Cols()}
-	// Only Hopper's kernels multiply block-scaled FP8 as it is, and only with a scale for a whole cell.
-	if l.hasBlockScales() && (!h.hopper || l.GroupSize != fp8CellCols) {
+	// Only Hopper's kernels multiply block-scaled FP8 as it is, and only with a scale for a whole k-tile.
+	if l.hasBlockScales() && (!h.hopper || l.GroupSize != fp8KTileCols) {
 		l.Format = op.FormatFP8Groups
 	}
 	return l
@@ -45,38 +45,38 @@ func (l layout) inputBytes() int {
 	return 2
 }
 
-func (l layout) cellsAtOnce() int {
+func (l layout) kTilesAtOnce() int {
 	if l.hasGroups() {
 		return 2
 	}
 	return 1
 }
 
-// cells is their number along a row.
-func (l layout) cells() int { return roundUp(ceilDiv(l.cols*l.inputBytes(), 128), l.cellsAtOnce()) }
+// kTiles is their number along a row.
+func (l layout) kTiles() int { return roundUp(ceilDiv(l.cols*l.inputBytes(), 128), l.kTilesAtOnce()) }
 
-func (l layout) groupsInCell() int { return ceilDiv(codeCellCols, l.GroupSize) }
+func (l layout) groupsInKTile() int { return ceilDiv(codeKTileCols, l.GroupSize) }
 
-func (l layout) cellBytes() int {
+func (l layout) kTileBytes() int {
 	if !l.hasGroups() {
-		return stripRows * 128
+		return panelRows * 128
 	}
 	const groupBytes = 4
-	return stripRows * (codeCellCols*l.Format.Bits()/8 + l.groupsInCell()*groupBytes)
+	return panelRows * (codeKTileCols*l.Format.Bits()/8 + l.groupsInKTile()*groupBytes)
 }
 
-// cellScaleBytes is what a cell has at the end of its strip.
-func (l layout) cellScaleBytes() int {
+// kTileScaleBytes is what a k-tile has at the end of its panel.
+func (l layout) kTileScaleBytes() int {
 	if l.hasBlockScales() {
-		return 4 * stripRows
+		return 4 * panelRows
 	}
 	return 0
 }
 
-func (l layout) stripBytes() int {
-	return l.cells()*l.cellBytes() + roundUp(l.cells()*l.cellScaleBytes(), 256)
+func (l layout) panelBytes() int {
+	return l.kTiles()*l.kTileBytes() + roundUp(l.kTiles()*l.kTileScaleBytes(), 256)
 }
-func (l layout) bytes() int { return l.rows / stripRows * l.stripBytes() }
+func (l layout) bytes() int { return l.rows / panelRows * l.panelBytes() }
 
 func (l layout) constants() constants {
 	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize}
@@ -132,9 +132,9 @@ func (p *plan) stack(weights []*op.Weight, gated bool) *matrix {
 				p.loadVector(part.Bias, m.bias, at)
 			}
 			if gated {
-				at.first += stripRows / 2
+				at.firstPlace += panelRows / 2
 			} else {
-				at.first += int32(part.Matrix.Rows)
+				at.firstPlace += int32(part.Matrix.Rows)
 			}
 		}
 	}

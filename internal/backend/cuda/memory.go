@@ -123,7 +123,7 @@ func (b *buffers) release(v *op.Value) {
 	}
 }
 
-// quantized returns the buffer for FP8 rows of a width. The product that follows its writer is its
+// quantized returns the buffer for FP8 rows of a width. The matmul that follows its writer is its
 // only reader, so one serves the whole program.
 func (b *buffers) quantized(width int) buffer {
 	if _, ok := b.fp8[width]; !ok {

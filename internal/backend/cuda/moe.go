@@ -50,7 +50,7 @@ type moeShape struct {
 }
 
 type routeParams struct {
-	routing
+	routing                                            `c:"routing"`
 	scores, in, out, outScales, counts, firstRows, use cu.Ptr
 	tokens, outStride, tileRows, rowMultiple           int32
 }
@@ -72,8 +72,8 @@ func (p *plan) lowerMoE(o *op.MoE) {
 	s := p.moeScratch(moeShape{len(o.Experts), o.Chosen, up.layout, down.layout})
 	m := &moe{
 		MoE: o, moeScratch: s,
-		up:   p.newGroupedGEMM(up, ending{o.Activation, true}, true, s, s.upIn, s.hidden),
-		down: p.newGroupedGEMM(down, ending{}, false, s, s.downIn, s.results),
+		up:   p.newGroupedGEMM(up, epilogue{o.Activation, true}, true, s, s.upIn, s.hidden),
+		down: p.newGroupedGEMM(down, epilogue{}, false, s, s.downIn, s.results),
 		params: routeParams{
 			routing: s.routing, scores: p.buffers.of[o.Scores].start, in: p.buffers.of[o.In].start, out: s.upIn.start,
 			outScales: s.upIn.scales, counts: s.counts, firstRows: s.firstRows, use: p.expertUse, outStride: int32(s.upIn.rowBytes),

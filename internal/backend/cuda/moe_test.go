@@ -40,9 +40,9 @@ func TestAnyNumberOfExpertsIsTaken(t *testing.T) {
 	for _, experts := range []int{2, 4, 6, 61} {
 		program := recordShape(t, fmt.Appendf(nil, `{"model_type": "mixtral", "num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64,
 			"num_attention_heads": 8, "vocab_size": 64, "num_local_experts": %d}`, experts), op.Unquantized)
-		for card, h := range cards {
+		for gpu, h := range gpus {
 			if _, err := lower(program, serverConfig(op.BF16, op.BF16), h, 0); err != nil {
-				t.Errorf("%d experts on %s: %v", experts, card, err)
+				t.Errorf("%d experts on %s: %v", experts, gpu, err)
 			}
 		}
 	}
@@ -51,7 +51,7 @@ func TestAnyNumberOfExpertsIsTaken(t *testing.T) {
 func TestAnyRoutingFitsItsBuffers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		counts := rapid.SliceOfN(rapid.IntRange(0, 600), 1, 20).Draw(t, "counts")
-		p := newPlan(op.Config{}, cards[rapid.SampledFrom([]string{"sm_80", "sm_90a"}).Draw(t, "card")], 0)
+		p := newPlan(op.Config{}, gpus[rapid.SampledFrom([]string{"sm_80", "sm_90a"}).Draw(t, "GPU")], 0)
 		for _, tiling := range p.expertTilings(layout{}) {
 			var routes, tiles, rows int
 			for _, count := range counts {
@@ -67,17 +67,17 @@ func TestAnyRoutingFitsItsBuffers(t *testing.T) {
 func TestMoEKernelsCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
 	for _, c := range []struct {
-		card   string
+		gpu    string
 		dtype  op.DType
 		format op.Format
 	}{{"sm_80", op.F16, op.FormatInt4}, {"sm_89", op.BF16, op.FormatFP8}, {"sm_90a", op.BF16, op.FormatFP8}, {"sm_90a", op.F16, op.FormatInt4}} {
-		t.Run(fmt.Sprint(c.card, "_", c.format), func(t *testing.T) {
+		t.Run(fmt.Sprint(c.gpu, "_", c.format), func(t *testing.T) {
 			t.Parallel()
-			p := mustLower(t, qwen30B(t, c.format), serverConfig(c.dtype, c.dtype), c.card)
+			p := mustLower(t, qwen30B(t, c.format), serverConfig(c.dtype, c.dtype), c.gpu)
 			for spec := range p.kernels {
 				if spec.file == "route.cu" || spec.file == "quantize_routes.cu" || strings.Contains(spec.prelude, "GROUPED 1") ||
 					strings.Contains(spec.prelude, "TOP_K 8") {
-					checkCompiles(t, nvrtc, cards[c.card], spec)
+					checkCompiles(t, nvrtc, gpus[c.gpu], spec)
 				}
 			}
 		})

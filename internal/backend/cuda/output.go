@@ -13,7 +13,7 @@ const (
 
 // output is the last stage: the logits, and the scores made from them.
 type output struct {
-	*product
+	*matmul
 	softCap  float32
 	adjusted cu.Ptr // as large as the logits
 	finish   kernel[finishParams]
@@ -32,13 +32,15 @@ type sampleParams struct {
 }
 
 func (p *plan) lowerOutput(o *op.Output) {
-	pr := p.newProduct("output", o.In, o.Weight, ending{})
-	bytes := min(logitRows, p.maxRows()) * 4 * pr.rows
-	pr.logits, pr.out = true, buffer{start: p.memory.scratch(bytes), rowBytes: 4 * pr.rows}
+	mm := p.newMatmul("output", o.In, o.Weight, epilogue{})
+	bytes := min(logitRows, p.maxRows()) * 4 * mm.rows
+	mm.logits, mm.out = true, buffer{start: p.memory.scratch(bytes), rowBytes: 4 * mm.rows}
 	p.output = &output{
-		product: pr, softCap: o.SoftCap, adjusted: p.memory.scratch(bytes),
+		matmul: mm, softCap: o.SoftCap, adjusted: p.memory.scratch(bytes),
 		finish: need[finishParams](p, kernelSpec{file: "finish_logits.cu", entry: "finish_logits"}, nil),
-		sample: need[sampleParams](p, kernelSpec{file: "sample.cu", entry: "sample"}, nil),
+		sample: need[sampleParams](p, kernelSpec{
+			file: "sample.cu", entry: "sample", twins: twin[settings]("Settings") + twin[scored]("Scored"),
+		}, nil),
 	}
 	p.stages = append(p.stages, p.output)
 }

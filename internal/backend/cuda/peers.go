@@ -22,8 +22,8 @@ const (
 	ncclPollInterval = 500 * time.Millisecond
 )
 
-// peers is a runner's way to the other ranks: NCCL or, since that refuses ranks that share a card,
-// copies on that card, or as a last resort host memory.
+// peers is a runner's way to the other ranks: NCCL or, since that refuses ranks that share a GPU,
+// copies on that GPU, or as a last resort host memory.
 type peers struct {
 	all, tensorGroup *cu.Communicator
 	watching         errgroup.Group
@@ -32,13 +32,13 @@ type peers struct {
 	healthy context.Context
 	fail    context.CancelCauseFunc
 
-	oneCard *oneCard
+	sameGPU *sameGPU
 
 	courier *op.Courier
 	out, in []byte
 }
 
-func (p *peers) sharesCard() bool { return p.oneCard != nil || p.courier != nil }
+func (p *peers) sharesGPU() bool { return p.sameGPU != nil || p.courier != nil }
 
 // meetPeers returns when all ranks have called it. It needs no weights, and goes before them so that a
 // fault of NCCL, its network or /dev/shm shows in the first seconds.
@@ -52,9 +52,9 @@ func (r *runner) meetPeers() error {
 	if err != nil {
 		return err
 	}
-	// NCCL takes processes with different host ids for different machines, even on one card.
-	card := sha256.Sum256(append(uuid[:], os.Getenv("NCCL_HOSTID")...))
-	cards, err := tellAll(config.Link, place.Ranks, card[:])
+	// NCCL takes processes with different host ids for different machines, even on one GPU.
+	gpu := sha256.Sum256(append(uuid[:], os.Getenv("NCCL_HOSTID")...))
+	gpus, err := tellAll(config.Link, place.Ranks, gpu[:])
 	if err != nil {
 		return err
 	}
@@ -62,10 +62,10 @@ func (r *runner) meetPeers() error {
 	switch {
 	case err != nil:
 		return err
-	case distinct(cards) == place.Ranks:
+	case distinct(gpus) == place.Ranks:
 		return r.joinNCCL()
-	case distinct(cards) == 1 && distinct(processes) == 1 && place.Ranks <= maxOneCardRanks:
-		r.pass.peers.oneCard = newOneCard(r.pass.stream, place.Ranks)
+	case distinct(gpus) == 1 && distinct(processes) == 1 && place.Ranks <= maxSameGPURanks:
+		r.pass.peers.sameGPU = newSameGPU(r.pass.stream, place.Ranks)
 	default:
 		r.pass.peers.courier = &op.Courier{Link: config.Link, Place: place, DType: config.DType}
 	}
@@ -177,8 +177,8 @@ func (p *peers) watchNCCL(device *cu.Device) error {
 	return aborts.Wait()
 }
 
-// heed fails the stream after any failure: an aborted collective ends as if it had worked.
-func (p *peers) heed(stream *cu.Stream) {
+// poll fails the stream after any failure: an aborted collective ends as if it had worked.
+func (p *peers) poll(stream *cu.Stream) {
 	if p.healthy != nil {
 		stream.Fail(context.Cause(p.healthy))
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// plan is a program lowered for one card: where everything lies, and what to launch.
+// plan is a program lowered for one GPU: where everything lies, and what to launch.
 type plan struct {
 	hardware
 	config    op.Config
@@ -48,8 +48,8 @@ type pass struct {
 	// rows is the number of rows of each op.RowSet, with a graph's padding.
 	rows      [op.RowSets]int
 	attention []attentionWork // by KV group
-	// sums is what the last product left for the next stage to finish.
-	sums rawSums
+	// partials is what the last matmul left for the next stage to finish.
+	partials partials
 	// logits has the place on the host for each scored position's logits, or nil.
 	logits [][]float32
 	// masked leaves the scores for later.
@@ -77,7 +77,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 	}
 }
 
-// lower plans a program whose memory starts at base. It needs no card, and its sizes do not depend
+// lower plans a program whose memory starts at base. It needs no GPU, and its sizes do not depend
 // on base.
 func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*plan, error) {
 	program = withGathers(program, config)
@@ -132,7 +132,7 @@ func (p *plan) maxRows() int {
 	return max(p.config.MaxTokens, batches[len(batches)-1])
 }
 
-// graphBatches are the sizes to which a step of generation is padded so that it replays as a
+// graphBatches are the sizes to which a decode step is padded so that it replays as a
 // graph. Larger steps take long enough for the host to launch their kernels one by one.
 func (p *plan) graphBatches() []int {
 	batches := []int{1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256}
@@ -151,7 +151,7 @@ func (p *plan) launch(ps *pass) {
 	}
 }
 
-// maxSlots keeps the pieces of generation attention within the 65,535 rows of a grid.
+// maxSlots keeps the partitions of decode attention within the 65,535 rows of a grid.
 const maxSlots = 1 << 15
 
 func checkSupport(program *op.Program, config op.Config, h hardware) error {
@@ -163,7 +163,7 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 	case config.Slots > maxSlots:
 		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
 	case config.KVDType == op.FP8 && !h.hasFP8():
-		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this card is %s", h.architecture())
+		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this GPU is %s", h.architecture())
 	}
 	for _, group := range program.Groups {
 		if group.HeadDim > maxHeadDim {
@@ -189,7 +189,7 @@ func checkSupport(program *op.Program, config op.Config, h hardware) error {
 }
 
 func checkOp(o op.Op, program *op.Program, h hardware) error {
-	if w := productWeight(o); w != nil {
+	if w := matmulWeight(o); w != nil {
 		return checkWeight(w, h)
 	}
 	switch o := o.(type) {
@@ -200,8 +200,8 @@ func checkOp(o op.Op, program *op.Program, h hardware) error {
 	case *op.MoE:
 		return checkMoE(o, h)
 	case *op.Attention:
-		if group := o.Heads / program.Groups[o.Group].KVHeads; group > queriesInSpan {
-			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", group, queriesInSpan)
+		if group := o.Heads / program.Groups[o.Group].KVHeads; group > queriesInTile {
+			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", group, queriesInTile)
 		}
 	}
 	return nil
@@ -209,13 +209,13 @@ func checkOp(o op.Op, program *op.Program, h hardware) error {
 
 func checkWeight(w *op.Weight, h hardware) error {
 	if w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
-		return fmt.Errorf("fp8 weights need sm_89 or later, and this card is %s: use int8 or int4 ones", h.architecture())
+		return fmt.Errorf("fp8 weights need sm_89 or later, and this GPU is %s: use int8 or int4 ones", h.architecture())
 	}
 	return nil
 }
 
-// productWeight returns the matrix that an op multiplies by, or nil.
-func productWeight(o op.Op) *op.Weight {
+// matmulWeight returns the matrix that an op multiplies by, or nil.
+func matmulWeight(o op.Op) *op.Weight {
 	switch o := o.(type) {
 	case *op.Linear:
 		return o.Weight

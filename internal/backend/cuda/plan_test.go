@@ -13,9 +13,9 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func mustLower(t testing.TB, program *op.Program, config op.Config, card string) *plan {
+func mustLower(t testing.TB, program *op.Program, config op.Config, gpu string) *plan {
 	t.Helper()
-	p, err := lower(program, config, cards[card], 1<<30)
+	p, err := lower(program, config, gpus[gpu], 1<<30)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -27,7 +27,7 @@ func TestLayersFuse(t *testing.T) {
 	var residuals, norms int
 	for _, s := range p.stages {
 		switch s := s.(type) {
-		case *product:
+		case *matmul:
 			residuals, norms = residuals+int(flag(s.residual)), norms+int(flag(s.norm.kind != noNorm))
 		case *rowPass:
 			if s.hasOutput() && s.gemvTokens == 0 {
@@ -36,25 +36,25 @@ func TestLayersFuse(t *testing.T) {
 		}
 	}
 	if residuals != 6 || norms != 6 || p.output.norm.kind != rmsNorm {
-		t.Errorf("products took %d of 6 additions and %d of 6 norms, and the output has norm %d", residuals, norms, p.output.norm.kind)
+		t.Errorf("matmuls took %d of 6 additions and %d of 6 norms, and the output has norm %d", residuals, norms, p.output.norm.kind)
 	}
 }
 
 func TestScratchDoesNotGrowWithDepth(t *testing.T) {
 	for _, family := range []string{"llama", "gpt_neox", "gemma2", "mixtral"} {
-		scratch := func(layers int, card string) (bytes int) {
+		scratch := func(layers int, gpu string) (bytes int) {
 			program := recordShape(t, fmt.Appendf(nil, `{"model_type": %q, "num_hidden_layers": %d, "hidden_size": 512, "intermediate_size": 1024,
 				"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 512}`, family, layers), op.Unquantized)
 			config := serverConfig(op.BF16, op.BF16)
 			config.Blocks = make([]int, len(program.Groups))
-			for _, region := range mustLower(t, program, config, card).memory.regions {
+			for _, region := range mustLower(t, program, config, gpu).memory.regions {
 				bytes += region.bytes * int(flag(region.scratch))
 			}
 			return bytes
 		}
-		for card := range cards {
-			if shallow, deep := scratch(4, card), scratch(32, card); shallow != deep {
-				t.Errorf("%s on %s: 4 layers take %d bytes of scratch, and 32 take %d", family, card, shallow, deep)
+		for gpu := range gpus {
+			if shallow, deep := scratch(4, gpu), scratch(32, gpu); shallow != deep {
+				t.Errorf("%s on %s: 4 layers take %d bytes of scratch, and 32 take %d", family, gpu, shallow, deep)
 			}
 		}
 	}
@@ -62,20 +62,20 @@ func TestScratchDoesNotGrowWithDepth(t *testing.T) {
 
 func TestRefusalsNameTheirCause(t *testing.T) {
 	for _, c := range []struct {
-		card      string
+		gpu       string
 		dtype, kv op.DType
 		format    op.Format
 		slots     int
 		change    func(*op.Program)
 		want      string
 	}{
-		{card: "sm_90a", dtype: op.F32, kv: op.F32, want: "not float32"},
-		{card: "sm_90a", dtype: op.BF16, kv: op.F16, want: "not float16"},
-		{card: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "--max-batch-size"},
-		{card: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
-		{card: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
-		{card: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
-		{card: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Ops[0].Writes()[0].Width = 100 }, want: "width of 100"},
+		{gpu: "sm_90a", dtype: op.F32, kv: op.F32, want: "not float32"},
+		{gpu: "sm_90a", dtype: op.BF16, kv: op.F16, want: "not float16"},
+		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "--max-batch-size"},
+		{gpu: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
+		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
+		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
+		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Ops[0].Writes()[0].Width = 100 }, want: "width of 100"},
 	} {
 		program := llama8B(t, c.format, 1)
 		if c.change != nil {
@@ -83,21 +83,21 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		}
 		config := serverConfig(c.dtype, c.kv)
 		config.Slots += c.slots
-		if _, err := lower(program, config, cards[c.card], 0); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := lower(program, config, gpus[c.gpu], 0); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want an error with %q", err, c.want)
 		}
 	}
 }
 
-func TestSplitSumsFitTheirBuffer(t *testing.T) {
-	for card := range cards {
-		p := mustLower(t, llama8B(t, op.FormatInt4, 1), serverConfig(op.BF16, op.BF16), card)
+func TestSplitKPartialsFitTheirBuffer(t *testing.T) {
+	for gpu := range gpus {
+		p := mustLower(t, llama8B(t, op.FormatInt4, 1), serverConfig(op.BF16, op.BF16), gpu)
 		for _, s := range p.stages {
-			pr, ok := s.(*product)
+			mm, ok := s.(*matmul)
 			for tokens := 1; ok && tokens <= p.maxRows(); tokens++ {
-				v, splits := pr.chooseGemm(tokens)
-				if bytes := splits * roundUp(tokens, v.tile) * pr.rows * p.sumBytes(); (splits > 1 || !p.hopper) && bytes > p.workspace.sumBytes {
-					t.Fatalf("%s, %s, %d tokens: %d bytes of sums, with room for %d", card, pr.name, tokens, bytes, p.workspace.sumBytes)
+				v, splits := mm.chooseGemm(tokens)
+				if bytes := splits * roundUp(tokens, v.tile) * mm.rows * p.partialBytes(); (splits > 1 || !p.hopper) && bytes > p.workspace.partialBytes {
+					t.Fatalf("%s, %s, %d tokens: %d bytes of sums, with room for %d", gpu, mm.name, tokens, bytes, p.workspace.partialBytes)
 				}
 			}
 		}
@@ -108,7 +108,7 @@ func TestSplitSumsFitTheirBuffer(t *testing.T) {
 func TestAttentionWorkCoversEveryRow(t *testing.T) {
 	program, config := llama8B(t, op.Unquantized, 1), serverConfig(op.BF16, op.BF16)
 	shape := mustLower(t, program, config, "sm_90a").caches[0].attention
-	mostExtra := shape.extraPieces(shape.warpsFor(config.MaxTokens))
+	mostExtra := shape.extraPartitions(shape.warpsFor(config.MaxTokens))
 	rapid.Check(t, func(t *rapid.T) {
 		shape.cache.Window = rapid.SampledFrom([]int{0, 1, 100, 4096}).Draw(t, "window")
 		rows := make([]op.Row, rapid.IntRange(1, 300).Draw(t, "rows"))
@@ -123,8 +123,8 @@ func TestAttentionWorkCoversEveryRow(t *testing.T) {
 			reached[i] = shape.firstVisible(row.Start)
 		}
 		var partials int32
-		for _, p := range work.pieces {
-			if p.begin != reached[p.slot] || p.end < p.begin || p.index > 0 && p.begin%pieceGranule != 0 {
+		for _, p := range work.partitions {
+			if p.begin != reached[p.slot] || p.end < p.begin || p.index > 0 && p.begin%partitionGranule != 0 {
 				t.Fatalf("%+v follows position %d", p, reached[p.slot])
 			}
 			if reached[p.slot] = p.end; p.count > 1 {
@@ -135,28 +135,28 @@ func TestAttentionWorkCoversEveryRow(t *testing.T) {
 			}
 		}
 		tokens := make([]int32, len(rows))
-		for _, s := range work.spans {
+		for _, s := range work.queryTiles {
 			tokens[s.slot] += s.count
 		}
 		for i, row := range rows {
 			if row.Count == 1 && reached[i] != row.Start || row.Count > 1 && tokens[i] != row.Count {
-				t.Fatalf("%+v has pieces up to %d and spans of %d tokens", row, reached[i], tokens[i])
+				t.Fatalf("%+v has partitions up to %d and queryTiles of %d tokens", row, reached[i], tokens[i])
 			}
 		}
-		if extra := len(work.pieces) - work.generation.tokens; extra > mostExtra || int(partials) > 2*mostExtra {
-			t.Fatalf("%d extra pieces and %d partials, with room for %d and twice that", extra, partials, mostExtra)
+		if extra := len(work.partitions) - work.decode.tokens; extra > mostExtra || int(partials) > 2*mostExtra {
+			t.Fatalf("%d extra partitions and %d partials, with room for %d and twice that", extra, partials, mostExtra)
 		}
 	})
 }
 
-func TestMailArrivesAsPosted(t *testing.T) {
+func TestAnUploadArrivesAsWritten(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var m mail
+		var m upload
 		var want []byte
 		for range rapid.IntRange(0, 8).Draw(t, "writes") {
 			want = append(want, make([]byte, 4*rapid.IntRange(0, 1).Draw(t, "gap"))...)
 			words := slices.Repeat([]uint32{rapid.Uint32().Draw(t, "word"), 7}, rapid.IntRange(0, 400).Draw(t, "pairs"))
-			post(&m, cu.Ptr(len(want)), words...)
+			write(&m, cu.Ptr(len(want)), words...)
 			want = append(want, cu.Bytes(words)...)
 		}
 		got := make([]byte, len(want))

@@ -5,15 +5,15 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// rowPass is the work on each token between two products. The products do what they can of it
+// rowPass is the work on each token between two matmuls. The matmuls do what they can of it
 // themselves, and the pass launches only for the rest.
 type rowPass struct {
 	plan *plan
 	// value is what the pass computes so far: the next op may fuse into it by reading that.
 	value *op.Value
 
-	// producer is the product whose output is in, or nil.
-	producer *product
+	// producer is the matmul whose output is in, or nil.
+	producer *matmul
 	// experts, unless nil, are combined into in, and with residual added to what it holds.
 	experts  *moe
 	residual bool
@@ -49,28 +49,28 @@ type normParams struct {
 }
 
 type rowPassParams struct {
-	sums                 sumsParams
+	partials             partialsParams
 	routes, in, add, sum cu.Ptr
 	norm                 normParams
 	out, tokenScales     cu.Ptr
 	outStride            int32
 }
 
-// rawSums is what a product leaves to be finished: [splits][splitTokens][stride]. The zero value
+// partials is what a matmul leaves to be finished: [splits][splitTokens][stride]. The zero value
 // means that it finished its result itself.
-type rawSums struct {
+type partials struct {
 	start                       cu.Ptr
 	splits, splitTokens, stride int
 }
 
-// sumsParams is the twin of Sums in kernels/sums.cuh.
-type sumsParams struct {
+// partialsParams is the twin of Partials in kernels/partials.cuh.
+type partialsParams struct {
 	start, rowScales, tokenScales, bias cu.Ptr
 	splits, splitTokens, stride         int32
 }
 
-func (pr *product) sumsParams(sums rawSums) sumsParams {
-	return sumsParams{sums.start, pr.rowScales, pr.in.scales, pr.bias, int32(sums.splits), int32(sums.splitTokens), int32(sums.stride)}
+func (mm *matmul) partialsParams(sums partials) partialsParams {
+	return partialsParams{sums.start, mm.rowScales, mm.in.scales, mm.bias, int32(sums.splits), int32(sums.splitTokens), int32(sums.stride)}
 }
 
 func (p *plan) newRowPass(v *op.Value) *rowPass {
@@ -88,10 +88,10 @@ func (p *plan) openRowPass(v *op.Value) *rowPass {
 }
 
 func (p *plan) lowerNorm(o *op.Norm) {
-	// A product or an MoE layer adds its result straight into the residual stream, if nothing else needs either.
+	// A matmul or an MoE layer adds its result straight into the residual stream, if nothing else needs either.
 	r := p.openRowPass(o.Add)
-	followsProduct := r != nil && r.producer != nil && r.norm.kind == noNorm
-	if followsProduct && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
+	followsMatmul := r != nil && r.producer != nil && r.norm.kind == noNorm
+	if followsMatmul && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
 		r.in = p.buffers.of[o.In]
 		r.producer.out, r.producer.residual = r.in, true
 		p.buffers.inherit(o.Sum, o.In)
@@ -111,21 +111,21 @@ func (p *plan) lowerNorm(o *op.Norm) {
 	r.value, r.out = o.Out, p.buffers.place(o.Out)
 }
 
-// prepareInput arranges for v to reach a product in the form that it needs.
-func (p *plan) prepareInput(pr *product, v *op.Value) {
-	pr.in, pr.source = p.buffers.of[v], p.buffers.of[v]
+// prepareInput arranges for v to reach a matmul in the form that it needs.
+func (p *plan) prepareInput(mm *matmul, v *op.Value) {
+	mm.in, mm.source = p.buffers.of[v], p.buffers.of[v]
 	r := p.openRowPass(v)
 	if r == nil || r.add.rowBytes > 0 {
-		if !pr.isFP8() {
+		if !mm.isFP8() {
 			return
 		}
 		r = p.newRowPass(v)
 	}
-	if pr.isFP8() {
-		pr.in = p.buffers.quantized(v.Width)
-		r.out = pr.in
+	if mm.isFP8() {
+		mm.in = p.buffers.quantized(v.Width)
+		r.out = mm.in
 	}
-	pr.source, pr.norm, r.gemvTokens = r.in, r.norm, pr.stagedTokens()
+	mm.source, mm.norm, r.gemvTokens = r.in, r.norm, mm.stagedTokens()
 }
 
 func (r *rowPass) quantizes() bool { return r.out.scales != 0 }
@@ -147,25 +147,25 @@ func (r *rowPass) threads() int {
 }
 
 func (r *rowPass) needKernels() {
-	variant := func(add bool, e ending, source constants) kernel[rowPassParams] {
+	variant := func(add bool, e epilogue, source constants) kernel[rowPassParams] {
 		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
 			"WIDTH": paddedWidth(r.value), "THREADS": r.threads(), "FINISH": false, "TOP_K": 0,
 			"ADD": add, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
 		}).with(source))
 	}
 	if r.experts != nil {
-		r.combining = variant(r.residual, ending{}, constants{"TOP_K": r.experts.Chosen})
+		r.combining = variant(r.residual, epilogue{}, constants{"TOP_K": r.experts.Chosen})
 	} else if r.hasOutput() {
-		r.plain = variant(r.add.rowBytes > 0, ending{}, nil)
+		r.plain = variant(r.add.rowBytes > 0, epilogue{}, nil)
 	}
-	if r.producer != nil && r.producer.mayLeaveSums() {
-		r.finishing = variant(r.producer.residual, r.producer.ending, constants{"FINISH": true})
+	if r.producer != nil && r.producer.mayLeavePartials() {
+		r.finishing = variant(r.producer.residual, r.producer.epilogue, constants{"FINISH": true})
 	}
 }
 
 func (r *rowPass) launch(ps *pass) {
-	tokens, sums := ps.rows[r.value.Rows], ps.sums
-	ps.sums = rawSums{}
+	tokens, sums := ps.rows[r.value.Rows], ps.partials
+	ps.partials = partials{}
 	if tokens == 0 {
 		return
 	}
@@ -183,8 +183,8 @@ func (r *rowPass) launch(ps *pass) {
 			params.out = 0
 		}
 	case sums.splits > 0:
-		k, name, rowBytes = r.finishing, "finish product", rowBytes+sums.splits*sums.stride*r.plan.sumBytes()
-		params.sums, params.add, params.sum = r.producer.sumsParams(sums), r.in.start, r.in.start
+		k, name, rowBytes = r.finishing, "finish matmul", rowBytes+sums.splits*sums.stride*r.plan.partialBytes()
+		params.partials, params.add, params.sum = r.producer.partialsParams(sums), r.in.start, r.in.start
 	case !needsOutput:
 		return
 	case r.norm.kind == noNorm:

@@ -33,7 +33,7 @@ type runner struct {
 	stats      op.Stats
 }
 
-// graph replays a step of generation for up to batch rows.
+// graph replays a decode step for up to batch rows.
 type graph struct {
 	batch int
 	cu.Graph
@@ -135,7 +135,7 @@ func (r *runner) pin(bytes int) (cu.Pinned, error) {
 }
 
 func (r *runner) captureGraphs() {
-	if r.plan.config.Profile || r.plan.config.Deterministic || r.pass.peers.sharesCard() {
+	if r.plan.config.Profile || r.plan.config.Deterministic || r.pass.peers.sharesGPU() {
 		return
 	}
 	for _, batch := range r.plan.graphBatches() {
@@ -173,7 +173,7 @@ func (r *runner) Submit(step *op.Step) error {
 func (r *runner) queue(step *op.Step, f *frame) {
 	ps, stream, g := &r.pass, r.pass.stream, r.graphFor(step.Rows)
 	ps.masked = step.Masked
-	r.pass.peers.heed(stream)
+	r.pass.peers.poll(stream)
 	r.encoder.encodeSlots(step)
 	r.encoder.encodeRows(step.Rows, g.batch, ps, f)
 	if f.staging.used = 0; stream.Err() != nil {
@@ -188,8 +188,8 @@ func (r *runner) queue(step *op.Step, f *frame) {
 	for _, move := range step.Moves {
 		r.plan.caches[move.Group].launchMove(stream, move)
 	}
-	r.encoder.mail.deliver(stream, r.plan.lists.scatter, &f.staging)
-	ps.account("set up step", r.encoder.mail.bytes(), 0)
+	r.encoder.upload.launch(stream, r.plan.lists.scatter, &f.staging)
+	ps.account("set up step", r.encoder.upload.bytes(), 0)
 	if g.batch > 0 {
 		stream.Replay(g.Graph)
 	} else {
@@ -236,7 +236,7 @@ func (r *runner) Wait() (*op.Result, error) {
 }
 
 func (r *runner) fault() error {
-	r.pass.peers.heed(r.pass.stream)
+	r.pass.peers.poll(r.pass.stream)
 	if err := r.pass.stream.Err(); err != nil {
 		return fmt.Errorf("%s failed: %w", r.device.Name, err)
 	}
@@ -280,8 +280,8 @@ func (r *runner) closeStream() error {
 			stream.DestroyEvent(event)
 		}
 	}
-	if card := r.pass.peers.oneCard; card != nil {
-		card.destroy(stream)
+	if gpu := r.pass.peers.sameGPU; gpu != nil {
+		gpu.destroy(stream)
 	}
 	return stream.Close()
 }

@@ -30,16 +30,16 @@ func run(r op.Runner, step *op.Step) error {
 func TestRunningOutOfMemoryNamesTheFlag(t *testing.T) {
 	config := serverConfig(op.BF16, op.BF16)
 	config.Blocks = []int{1 << 24}
-	_, err := openCard(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 1), config)
+	_, err := openGPU(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 1), config)
 	if err == nil || !strings.Contains(err.Error(), "--kv-cache-fraction") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v", err)
 	}
 }
 
-func TestProfileCoversEveryProduct(t *testing.T) {
+func TestProfileCoversEveryMatmul(t *testing.T) {
 	config := serverConfig(op.BF16, op.BF16)
 	config.Profile = true
-	r, err := openCard(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 2), config)
+	r, err := openGPU(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 2), config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -55,12 +55,12 @@ func TestProfileCoversEveryProduct(t *testing.T) {
 		}
 	}
 	if attention := flops - 2*weights; attention != 2*4*4096 {
-		t.Errorf("%d FLOPs besides the products", attention)
+		t.Errorf("%d FLOPs besides the matmuls", attention)
 	}
 }
 
 func TestStatsCountTheExpertsRead(t *testing.T) {
-	r, err := openCard(t, Options{}).Compile(t.Context(), qwen30B(t, op.FormatFP8), serverConfig(op.BF16, op.BF16))
+	r, err := openGPU(t, Options{}).Compile(t.Context(), qwen30B(t, op.FormatFP8), serverConfig(op.BF16, op.BF16))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -81,7 +81,7 @@ func TestTheLargestStepPinsNothing(t *testing.T) {
 	const slots, length = 1200, 2000
 	config := serverConfig(op.BF16, op.BF16)
 	config.Blocks = []int{slots}
-	compiled, err := openCard(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 1), config)
+	compiled, err := openGPU(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 1), config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -116,7 +116,7 @@ func TestTheLargestStepPinsNothing(t *testing.T) {
 }
 
 func TestCeilingsAreMeasured(t *testing.T) {
-	b := openCard(t, Options{})
+	b := openGPU(t, Options{})
 	c, err := b.Ceilings(op.Config{DType: op.BF16})
 	t.Logf("%+v", c)
 	if err != nil || c.BytesPerSecond <= 0 || c.FLOPsPerSecond <= 0 || c.QuantizedFLOPsPerSecond > 0 != b.hardware.hasFP8() {
@@ -128,7 +128,7 @@ func TestCeilingsAreMeasured(t *testing.T) {
 func TestFaultIsAnError(t *testing.T) {
 	const child = "ALOFT_TEST_FAULT"
 	if os.Getenv(child) == "" {
-		openCard(t, Options{})
+		openGPU(t, Options{})
 		t.Setenv(child, "1")
 		if out, err := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$").CombinedOutput(); err != nil {
 			t.Errorf("%v: %s", err, out)

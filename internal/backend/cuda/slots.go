@@ -19,14 +19,14 @@ type settings struct {
 	key                                                  op.RandomKey
 	promptLen                                            int32
 	repetitionPenalty, presencePenalty, frequencyPenalty float32
-	minTokens, noRepeatNGram                             int32
+	minTokens, noRepeatNgram                             int32
 	temperature                                          float32
 	topK                                                 int32
 	topP                                                 float32
 	decay                                                op.TopPDecay
 	minP                                                 float32
 	adjusts, reportLogProb, reportTop, reportBeam        int32
-	biases, endTokens, badWords                          int32
+	biasCount, endTokenCount, badWordCount               int32
 }
 
 const settingsStride = int32(unsafe.Sizeof(settings{})) + 4*(2*op.MaxBiases+op.MaxEndTokens+2*op.MaxBadWordTokens+2)
@@ -44,26 +44,26 @@ func flag(b bool) int32 {
 }
 
 // set sends a slot its tokens and settings.
-func (s slots) set(m *mail, setup *op.Setup) {
-	post(m, s.history.Add(4*int(setup.Slot)*s.historyStride), setup.Tokens...)
+func (s slots) set(m *upload, setup *op.Setup) {
+	write(m, s.history.Add(4*int(setup.Slot)*s.historyStride), setup.Tokens...)
 
 	o := &setup.Sampling
 	to := s.settings.Add(int(setup.Slot) * int(settingsStride))
-	to = post(m, to, settings{
+	to = write(m, to, settings{
 		o.Key, setup.PromptLen, o.RepetitionPenalty, o.PresencePenalty, o.FrequencyPenalty, o.MinTokens, o.NoRepeatNGram,
 		o.Temperature, o.TopK, o.TopP, o.Decay, o.MinP,
 		flag(o.Adjusts()), flag(o.Report.LogProb), o.Report.Top, flag(o.Report.Beam),
 		int32(len(o.Biases)), int32(len(o.EndTokens)), int32(len(o.BadWords)),
 	})
-	to = post(m, to, o.Biases...)
-	to = post(m, to, o.EndTokens...)
+	to = write(m, to, o.Biases...)
+	to = write(m, to, o.EndTokens...)
 	var start int32
 	for _, word := range o.BadWords {
-		to = post(m, to, start)
+		to = write(m, to, start)
 		start += int32(len(word))
 	}
-	to = post(m, to, start)
+	to = write(m, to, start)
 	for _, word := range o.BadWords {
-		to = post(m, to, word...)
+		to = write(m, to, word...)
 	}
 }

@@ -17,7 +17,7 @@ type stepLists struct {
 }
 
 // token is the twin of Token in kernels/step.cuh. The zero value is padding.
-type token struct{ slot, position, inContext, _ int32 }
+type token struct{ slot, position, inPrefill, _ int32 }
 
 // scored is the twin of Scored in kernels/sample.cu. The zero value is padding.
 type scored struct {
@@ -42,15 +42,15 @@ func (p *plan) newStepLists() stepLists {
 	rows := p.maxRows()
 	return stepLists{
 		p.memory.state(rows * int(unsafe.Sizeof(token{}))), p.memory.state(4 * rows), p.memory.state(rows * scoredBytes),
-		need[scatterParams](p, kernelSpec{file: "transfer.cu", entry: "scatter"}, nil),
+		need[scatterParams](p, kernelSpec{file: "transfer.cu", entry: "scatter", twins: twin[segment]("Segment")}, nil),
 	}
 }
 
-// encoder turns steps into mail and passes. It keeps its memory from one to the next.
+// encoder turns steps into uploads and passes. It keeps its memory from one to the next.
 type encoder struct {
 	plan    *plan
 	reports []op.Report // by slot
-	mail    mail
+	upload  upload
 	written map[cu.Ptr]bool
 	grouping
 
@@ -62,14 +62,14 @@ type encoder struct {
 func newEncoder(p *plan) *encoder {
 	return &encoder{
 		plan: p, reports: make([]op.Report, p.config.Slots), written: map[cu.Ptr]bool{},
-		grouping: grouping{places: make([]int32, p.config.Slots), last: map[int32]int{}},
+		grouping: grouping{loraSlots: make([]int32, p.config.Slots), last: map[int32]int{}},
 	}
 }
 
-// encodeSlots starts the mail with a step's set-ups and mappings. Of two for the same place, only
+// encodeSlots starts the upload with a step's set-ups and mappings. Of two for the same place, only
 // the later is sent.
 func (e *encoder) encodeSlots(step *op.Step) {
-	e.mail.reset()
+	e.upload.reset()
 	clear(e.written)
 	isLast := func(place cu.Ptr) bool {
 		later := e.written[place]
@@ -78,21 +78,21 @@ func (e *encoder) encodeSlots(step *op.Step) {
 	}
 	for i := range slices.Backward(step.Setups) {
 		if setup := &step.Setups[i]; isLast(e.plan.slots.settings.Add(int(setup.Slot))) {
-			e.plan.slots.set(&e.mail, setup)
-			e.reports[setup.Slot], e.places[setup.Slot] = setup.Sampling.Report, setup.Adapter
+			e.plan.slots.set(&e.upload, setup)
+			e.reports[setup.Slot], e.loraSlots[setup.Slot] = setup.Sampling.Report, setup.Adapter
 		}
 	}
 	for _, token := range step.Tokens {
-		post(&e.mail, e.plan.slots.history.Add(4*(int(token.Slot)*e.plan.slots.historyStride+int(token.Position))), token.ID)
+		write(&e.upload, e.plan.slots.history.Add(4*(int(token.Slot)*e.plan.slots.historyStride+int(token.Position))), token.ID)
 	}
 	for _, mapping := range slices.Backward(step.Mappings) {
 		if entry := e.plan.caches[mapping.Group].tableEntry(mapping); isLast(entry) {
-			post(&e.mail, entry, mapping.Block)
+			write(&e.upload, entry, mapping.Block)
 		}
 	}
 }
 
-// encodeRows adds the rows to the mail and sets ps up for them, padded to batch unless that is 0.
+// encodeRows adds the rows to the upload and sets ps up for them, padded to batch unless that is 0.
 // It notes in f where the scores will be.
 func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 	e.tokens, e.picked, e.scored = e.tokens[:0], e.picked[:0], e.scored[:0]
@@ -101,7 +101,7 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 	for _, row := range rows {
 		end, report := row.Start+row.Count, e.reports[row.Slot]
 		for position := row.Start; position < end; position++ {
-			e.tokens = append(e.tokens, token{slot: row.Slot, position: position, inContext: flag(!e.plan.isGeneration(row))})
+			e.tokens = append(e.tokens, token{slot: row.Slot, position: position, inPrefill: flag(!e.plan.isDecode(row))})
 			if position < end-row.Scored {
 				continue
 			}
@@ -125,13 +125,13 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 	ps.rows, ps.logits = [op.RowSets]int{len(e.tokens), len(e.picked), e.plan.place.OwnTokens(len(e.tokens))}, f.logits
 
 	lists := e.plan.lists
-	post(&e.mail, lists.tokens, e.tokens...)
-	post(&e.mail, lists.picked, e.picked...)
+	write(&e.upload, lists.tokens, e.tokens...)
+	write(&e.upload, lists.picked, e.picked...)
 	if ps.masked {
 		e.padding = padded(e.padding[:0], len(e.scored))
-		post(&e.mail, lists.scored, e.padding...)
+		write(&e.upload, lists.scored, e.padding...)
 	} else {
-		post(&e.mail, lists.scored, e.scored...)
+		write(&e.upload, lists.scored, e.scored...)
 	}
 	for i, c := range e.plan.caches {
 		if c.Layers == 0 {
@@ -139,8 +139,8 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		}
 		work := &ps.attention[i]
 		c.attention.divide(work, rows, batch)
-		post(&e.mail, c.attention.spans, work.spans...)
-		post(&e.mail, c.attention.pieces, work.pieces...)
+		write(&e.upload, c.attention.queryTiles, work.queryTiles...)
+		write(&e.upload, c.attention.partitions, work.partitions...)
 	}
 	e.encodeGroups(ps)
 }

@@ -28,7 +28,7 @@ func (s *tokenStage[P]) launch(ps *pass) {
 
 type embedParams struct {
 	tokens, history, table, positions, out cu.Ptr
-	historyStride, stripBytes, octets      int32
+	historyStride, panelBytes, octets      int32
 	scale                                  float32
 }
 
@@ -36,7 +36,7 @@ func (p *plan) lowerEmbed(o *op.Embed) {
 	table, out := p.matrix(o.Tokens, false), p.buffers.place(o.Out)
 	params := embedParams{
 		tokens: p.lists.tokens, history: p.slots.history, table: table.start, out: out.start,
-		historyStride: int32(p.slots.historyStride), stripBytes: int32(table.stripBytes()),
+		historyStride: int32(p.slots.historyStride), panelBytes: int32(table.panelBytes()),
 		octets: int32(o.Out.Width / 8), scale: o.Scale,
 	}
 	if o.Positions != nil {

@@ -32,19 +32,19 @@ func (d *Device) openBLAS() (*library, error) {
 	})
 }
 
-// BLAS runs matrix products through cuBLASLt on one stream, to which it reports its errors.
+// BLAS runs GEMMs through cuBLASLt on one stream, to which it reports its errors.
 type BLAS struct {
 	library    *library
 	stream     *Stream
 	workspace  Ptr
 	handle     uintptr
 	operation  uintptr
-	algorithms map[Product]*algorithm
+	algorithms map[Matmul]*algorithm
 }
 
-// Product is the shape of out[Tokens][Rows] = in[Tokens][Cols] × weights[Rows][Cols]ᵀ, with
+// Matmul is the shape of out[Tokens][Rows] = in[Tokens][Cols] × weights[Rows][Cols]ᵀ, with
 // float32 results.
-type Product struct {
+type Matmul struct {
 	DType              op.DType
 	Tokens, Rows, Cols int
 	// The strides are in elements.
@@ -60,7 +60,7 @@ func (d *Device) NewBLAS(stream *Stream, workspace Ptr) (*BLAS, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &BLAS{library: library, stream: stream, workspace: workspace, algorithms: map[Product]*algorithm{}}
+	b := &BLAS{library: library, stream: stream, workspace: workspace, algorithms: map[Matmul]*algorithm{}}
 	const computeFloat32, transposeA = 68, 3
 	transposed := int32(1)
 	capturing.Lock()
@@ -89,7 +89,7 @@ func blasType(dtype op.DType) uintptr {
 }
 
 // withLayouts describes the matrices of p to use, as cuBLASLt's column-major ones.
-func (b *BLAS) withLayouts(p Product, use func(weights, in, out uintptr)) {
+func (b *BLAS) withLayouts(p Matmul, use func(weights, in, out uintptr)) {
 	layout := func(dtype op.DType, rows, cols, stride int) (handle uintptr) {
 		b.call("cublasLtMatrixLayoutCreate", &handle, blasType(dtype), rows, cols, stride)
 		return handle
@@ -103,7 +103,7 @@ func (b *BLAS) withLayouts(p Product, use func(weights, in, out uintptr)) {
 }
 
 // choose asks for the best algorithm once for each shape and range of token counts.
-func (b *BLAS) choose(p Product) *algorithm {
+func (b *BLAS) choose(p Matmul) *algorithm {
 	granule := max(1<<bits.Len(uint(p.Tokens))/8, 1)
 	p.Tokens = (p.Tokens + granule - 1) / granule * granule
 	if chosen, ok := b.algorithms[p]; ok {
@@ -127,8 +127,8 @@ func (b *BLAS) choose(p Product) *algorithm {
 	return chosen
 }
 
-// Multiply queues a product.
-func (b *BLAS) Multiply(p Product, out, in, weights Ptr) {
+// Multiply queues a matmul.
+func (b *BLAS) Multiply(p Matmul, out, in, weights Ptr) {
 	chosen := b.choose(p)
 	one, zero := float32(1), float32(0)
 	b.withLayouts(p, func(weightLayout, inLayout, outLayout uintptr) {

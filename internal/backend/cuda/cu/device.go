@@ -18,7 +18,7 @@ type Ptr uint64
 // Add returns the address so many bytes further.
 func (p Ptr) Add(bytes int) Ptr { return p + Ptr(bytes) }
 
-// Device is a card and its primary context. All that is made from it must be used inside Do.
+// Device is a GPU and its primary context. All that is made from it must be used inside Do.
 type Device struct {
 	Name string
 	// Capability is the compute capability, such as 90.
@@ -41,7 +41,7 @@ const (
 	statusNoDevice    = 100
 )
 
-// ErrNoDevice means that the machine has no CUDA driver, or no visible card.
+// ErrNoDevice means that the machine has no CUDA driver, or no visible GPU.
 var ErrNoDevice = errors.New("no CUDA device")
 
 // IsOutOfMemory reports whether err is a failed allocation.
@@ -71,7 +71,7 @@ func openDriver() (*library, error) {
 	return driver, err
 }
 
-// Open returns the visible card with the given number.
+// Open returns the visible GPU with the given number.
 func Open(ordinal int) (*Device, error) {
 	driver, err := openDriver()
 	if err != nil {
@@ -107,7 +107,7 @@ func (d *Device) Close() error {
 	return d.driver.call("cuDevicePrimaryCtxRelease_v2", d.handle)
 }
 
-// Do runs work with the card's context current, which is a property of the thread.
+// Do runs work with the GPU's context current, which is a property of the thread.
 func (d *Device) Do(work func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

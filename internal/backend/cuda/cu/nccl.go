@@ -17,13 +17,13 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// NCCL is the library of collectives between cards.
+// NCCL is the library of collectives between GPUs.
 type NCCL struct{ library *library }
 
 // NCCLID lets ranks find each other.
 type NCCLID struct{ Words [16]uint64 }
 
-// Communicator is one rank's place among others. It belongs to the card that was current when it was made.
+// Communicator is one rank's place among others. It belongs to the GPU that was current when it was made.
 type Communicator struct {
 	library *library
 	handle  uintptr

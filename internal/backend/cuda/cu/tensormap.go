@@ -1,6 +1,6 @@
 package cu
 
-// TensorMap describes a matrix to Hopper's bulk copy engine.
+// TensorMap describes a matrix to Hopper's TMA.
 type TensorMap [16]uint64
 
 // Element is the type of a TensorMap's numbers.

@@ -1,4 +1,4 @@
-// What follows a product's sums. A gated weight alternates eight rows of gate with eight of up, so
+// What follows a matmul's sums. A gated weight alternates eight rows of gate with eight of up, so
 // that a thread of the tensor cores holds both halves of an output.
 //
 // Constants: ACTIVATION (an op.Activation) and GATED.

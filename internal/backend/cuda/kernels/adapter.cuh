@@ -1,4 +1,4 @@
-// What shrink.cu and expand.cu share. The first computes low = in · Aᵀ before a product, and the
+// What shrink.cu and expand.cu share. The first computes low = in · Aᵀ before a matmul, and the
 // second adds low · Bᵀ after it. Both take a group of rows with one adapter as the tensor cores' A
 // operand, and work through the rank in panels.
 //
@@ -14,8 +14,8 @@ static_assert(THREADS == GROUP_ROWS * PANEL);
 constexpr int SLICE_COLS = 1024, SLICES = ceil_div(COLS, SLICE_COLS);
 
 struct Group {
-  int place;  // 0 for rows without an adapter
-  int count;  // 0 for padding
+  int lora_slot;  // 0 for rows without an adapter
+  int count;      // 0 for padding
   int rows[GROUP_ROWS];
 
   // Returns -1 past the last.
@@ -25,7 +25,7 @@ struct Group {
 __device__ constexpr int FIRST_ROW[PARTS + 1] = {PART_STARTS};
 DEVICE int rows_of(int part) { return FIRST_ROW[part + 1] - FIRST_ROW[part]; }
 
-// A place has room for each part's term at the highest rank: this header, A[rank][COLS] and B[rows][rank].
+// A LoRA slot has room for each part's term at the highest rank: this header, A[rank][COLS] and B[rows][rank].
 struct TermHeader {
   int rank;  // padded with zeros to whole panels
   float scale;
@@ -40,12 +40,12 @@ struct Term : TermHeader {
 
 struct Adapted {
   const Group* groups;
-  const u8* places;
+  const u8* lora_slots;
   float* low;  // [row][PARTS][SLICES][MAX_RANK]
 
-  DEVICE Term term(int place, int part) const {
-    if (place == 0) return {};
-    const u8* start = places + (place - 1) * term_offset(PARTS) + term_offset(part);
+  DEVICE Term term(int lora_slot, int part) const {
+    if (lora_slot == 0) return {};
+    const u8* start = lora_slots + (lora_slot - 1) * term_offset(PARTS) + term_offset(part);
     const TermHeader header = *reinterpret_cast<const TermHeader*>(start);
     const u16* a = reinterpret_cast<const u16*>(start + HEADER_BYTES);
     return {header, a, a + header.rank * COLS};

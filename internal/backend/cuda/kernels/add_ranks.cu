@@ -1,4 +1,4 @@
-// Adds the activations of ranks that share a card, in float32 and in the order of the ranks.
+// Adds the activations of ranks that share a GPU, in float32 and in the order of the ranks.
 //
 // Constants: MAX_RANKS.
 #include "common.cuh"

@@ -2,7 +2,7 @@
 // compiling needs no CUDA headers.
 //
 // Constants of every kernel: BF16 (activations are bfloat16, else float16) and HOPPER (wgmma and
-// bulk copies may be used).
+// TMA copies may be used).
 #pragma once
 
 #define DEVICE __device__ __forceinline__
@@ -74,7 +74,7 @@ struct Half {
 using Act = Half<BF16>;
 using F16 = Half<false>;
 
-// FP8 instructions exist from sm_89 on. Kernels for older cards never call these.
+// FP8 instructions exist from sm_89 on. Kernels for older GPUs never call these.
 struct FP8 {
   static DEVICE u32 pack(float x0, float x1, float x2, float x3) {
     u16 low, high;

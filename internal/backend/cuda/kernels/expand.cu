@@ -1,21 +1,21 @@
-// The second half of a low-rank term, and the end of its product: out = activate(product + low · Bᵀ).
+// The second half of a low-rank term, and the end of its matmul: out = activate(matmul + low · Bᵀ).
 // A block takes one tile of a part's outputs for one group, and the same tile of both parts if GATED.
 //
 // Constants: those of adapter.cuh and activation.cuh.
 #include "activation.cuh"
 #include "adapter.cuh"
-#include "sums.cuh"
+#include "partials.cuh"
 
 constexpr int TILE = WARPS * 32, HALVES = GATED ? 2 : 1;
 
 struct Params : Adapted {
-  Sums sums;
-  const u16* product;  // if it left no sums
+  Partials partials;
+  const u16* matmul;  // if it left no sums
   u16* out;
   int tiles, width;  // of out
 
   DEVICE uint4 stored(int row, int column) const {
-    return *reinterpret_cast<const uint4*>(product + u64(row) * HALVES * width + column);
+    return *reinterpret_cast<const uint4*>(matmul + u64(row) * HALVES * width + column);
   }
 };
 
@@ -34,7 +34,7 @@ struct Panel {
     }
   }
 
-  DEVICE void add_product(Octet (&y)[2], const u16 (&low)[GROUP_ROWS][PANEL]) const {
+  DEVICE void add_matmul(Octet (&y)[2], const u16 (&low)[GROUP_ROWS][PANEL]) const {
     auto of_row = [&](int row) { return reinterpret_cast<const uint2*>(low[row])[lane_index() % 4]; };
     const uint2 upper = of_row(lane_index() / 4), lower = of_row(lane_index() / 4 + 8);
     UNROLL for (int i = 0; i < 4; i++) {
@@ -51,7 +51,7 @@ DEVICE float add_slices(const Params& p, int row, int part, int index) {
   return sum;
 }
 
-// With four blocks to a multiprocessor, those of a step of generation all run at once.
+// With four blocks to a multiprocessor, those of a decode step all run at once.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) expand(const __grid_constant__ Params p) {
   __shared__ __align__(8) u16 low[HALVES][GROUP_ROWS][PANEL];
   const Group& group = p.groups[blockIdx.x / p.tiles];
@@ -68,7 +68,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) expand(const __grid_con
   int ranks[HALVES];
   Panel factor[HALVES];
   auto load_panel = [&](int half, int panel) {
-    const Term term = p.term(group.place, part + half);
+    const Term term = p.term(group.lora_slot, part + half);
     ranks[half] = term.rank;
     factor[half] = {term, panel, first_output, outputs};
   };
@@ -76,10 +76,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) expand(const __grid_con
   wait_for_earlier_kernels();
 
   Octet y[HALVES][2] = {};
-  auto start_from = [&](auto product) {
-    UNROLL for (int i = 0; i < 2 * HALVES; i++) y[i / 2][i % 2] = product(rows[i % 2], column(i / 2));
+  auto start_from = [&](auto matmul) {
+    UNROLL for (int i = 0; i < 2 * HALVES; i++) y[i / 2][i % 2] = matmul(rows[i % 2], column(i / 2));
   };
-  if (p.sums.splits > 0) start_from([&](int row, int column) { return row < 0 ? Octet{} : p.sums.total(row, column); });
+  if (p.partials.splits > 0)
+    start_from([&](int row, int column) { return row < 0 ? Octet{} : p.partials.total(row, column); });
   else start_from([&](int row, int column) { return Octet::unpack(row < 0 ? uint4{} : p.stored(row, column)); });
 
   for (int panel = 0; panel < max(ranks[0], ranks[HALVES - 1]); panel += PANEL) {
@@ -90,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) expand(const __grid_con
           Act::narrow(present ? add_slices(p, own_row, part + half, panel + threadIdx.x % PANEL) : 0);
     }
     __syncthreads();
-    UNROLL for (int half = 0; half < HALVES; half++) factor[half].add_product(y[half], low[half]);
+    UNROLL for (int half = 0; half < HALVES; half++) factor[half].add_matmul(y[half], low[half]);
     __syncthreads();
   }
 

@@ -3,7 +3,7 @@
 // that small batches waste no tensor work and codes in groups are unpacked in registers.
 //
 //                       tokens (B, up to TILE)
-//                     +------------------------+     A warp has one strip of 16 rows. Its lane l holds,
+//                     +------------------------+     A warp has one panel of 16 rows. Its lane l holds,
 //   warps 0 to 3   64 |                        |     for rows l/4 and l/4 + 8, tokens 2·(l%4) and the
 //   weight rows (A)   +------------------------+     next of every eight:
 //   warps 4 to 7   64 |                        |
@@ -24,7 +24,7 @@
 #include "routes.cuh"
 #include "weights.cuh"
 
-enum Ending { RAW_SUMS, STORE, ADD_TO_RESIDUAL };
+enum Output { PARTIALS, STORE, ADD_TO_RESIDUAL };
 
 struct Params {
   TensorMap weight_map, in_map, out_map;
@@ -32,21 +32,21 @@ struct Params {
   const u8 *weights, *in;
   void* out;  // where out_map is not used: partials as [splits][split_tokens][rows], or the experts' outputs
   const float *row_scales, *token_scales, *bias;
-  int rows, cells;  // both padded
-  int strip_bytes, in_stride, outputs;
-  int first_token, tokens, splits, split_tokens, ending;
+  int rows, k_tiles;  // both padded
+  int panel_bytes, in_stride, outputs;
+  int first_token, tokens, splits, split_tokens, output;
 };
 
 constexpr int TILE_ROWS = 128, CONSUMER_WARPS = 8;
-constexpr int IN_BYTES = TILE * 128, WEIGHT_BYTES = CONSUMER_WARPS * CELL_BYTES;
-constexpr int SCALE_BYTES = CONSUMER_WARPS * CELL_SCALE_BYTES;
+constexpr int IN_BYTES = TILE * 128, WEIGHT_BYTES = CONSUMER_WARPS * K_TILE_BYTES;
+constexpr int SCALE_BYTES = CONSUMER_WARPS * K_TILE_SCALE_BYTES;
 using Pipeline = Ring<ceil_div(IN_BYTES + WEIGHT_BYTES + SCALE_BYTES, 1024) * 1024>;
 
 struct Tile {
   int row;         // among the outputs
   int weight_row;  // among the rows of all experts
   int token, tokens;
-  int split, first_cell, end_cell;
+  int split, first_k_tile, end_k_tile;
   bool reads_weights_once;
 };
 
@@ -59,15 +59,15 @@ template <class Visit>
 DEVICE void for_each_dense_tile(const Params& p, Visit visit) {
   constexpr int WIDEST_BAND = 11;
   const int row_tiles = ceil_div(p.rows, TILE_ROWS * CLUSTER), token_tiles = ceil_div(p.tokens, TILE);
-  const int band_tiles = ceil_div(token_tiles, ceil_div(token_tiles, WIDEST_BAND)), steps = p.cells / CELLS_AT_ONCE;
-  auto first_cell = [&](int split) { return steps * split / p.splits * CELLS_AT_ONCE; };
+  const int band_tiles = ceil_div(token_tiles, ceil_div(token_tiles, WIDEST_BAND)), steps = p.k_tiles / K_TILES_AT_ONCE;
+  auto first_k_tile = [&](int split) { return steps * split / p.splits * K_TILES_AT_ONCE; };
   for (int work = blockIdx.x / CLUSTER; work < row_tiles * token_tiles * p.splits; work += gridDim.x / CLUSTER) {
     const int split = work % p.splits, index = work / p.splits;
     const int band_start = index / (band_tiles * row_tiles) * band_tiles, within = index - band_start * row_tiles;
     const int width = min(band_tiles, token_tiles - band_start), token = (band_start + within % width) * TILE;
     const int row = (within / width * CLUSTER + blockIdx.x % CLUSTER) * TILE_ROWS;
-    visit(Tile{row, weight_row_of(p, row), token, min(p.tokens - token, TILE), split, first_cell(split),
-               first_cell(split + 1), token_tiles == 1});
+    visit(Tile{row, weight_row_of(p, row), token, min(p.tokens - token, TILE), split, first_k_tile(split),
+               first_k_tile(split + 1), token_tiles == 1});
   }
 }
 
@@ -83,7 +83,7 @@ DEVICE void for_each_expert_tile(const Params& p, Visit visit) {
     const int row = (work % row_tiles * CLUSTER + blockIdx.x % CLUSTER) * TILE_ROWS;
     work += gridDim.x / CLUSTER;
     if (work < total) next = load_routed(p.routing.tiles[work / row_tiles]);
-    visit(Tile{row, listed.expert * p.rows + weight_row_of(p, row), listed.first_row, listed.rows, 0, 0, p.cells,
+    visit(Tile{row, listed.expert * p.rows + weight_row_of(p, row), listed.first_row, listed.rows, 0, 0, p.k_tiles,
                bool(listed.is_only)});
   }
 }
@@ -103,14 +103,14 @@ DEVICE void let_next_kernel_start_after_routing() {
 template <class Fill>
 DEVICE void produce(const Params& p, Pipeline pipeline, Fill fill) {
   for_each_tile(p, [&](const Tile& tile) {
-    for (int cell = tile.first_cell; cell < tile.end_cell; cell++, pipeline.advance()) {
+    for (int k_tile = tile.first_k_tile; k_tile < tile.end_k_tile; k_tile++, pipeline.advance()) {
       pipeline.wait_until_empty();
-      fill(tile, cell, pipeline.buffer(), pipeline.filled());
+      fill(tile, k_tile, pipeline.buffer(), pipeline.filled());
     }
   });
 }
 
-DEVICE void store_raw(const Params& p, const Tile& tile, int warp, const float* c) {
+DEVICE void store_partials(const Params& p, const Tile& tile, int warp, const float* c) {
   const int lane = lane_index(), token = tile.token + lane % 4 * 2;
   if (tile.row >= p.rows) return;
   float* to = static_cast<float*>(p.out) + (u64(tile.split) * p.split_tokens + token) * p.rows + tile.row + warp * 16 +

@@ -4,21 +4,21 @@
 // before. The weights fill the ring meanwhile.
 DEVICE void load_weights(const Params& p, const Pipeline& pipeline) {
   const u64 read_once = read_once_policy(), ordinary = ordinary_policy();
-  produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
+  produce(p, pipeline, [&](const Tile& tile, int k_tile, u32 slot, Barrier filled) {
     const u64 policy = tile.reads_weights_once ? read_once : ordinary;
-    const int first_strip = tile.weight_row / 16;
+    const int first_panel = tile.weight_row / 16;
     arrive_expecting(filled, WEIGHT_BYTES + SCALE_BYTES);
     if constexpr (HAS_GROUPS) {
-      load_box(slot + IN_BYTES, p.weight_map, cell * (CELL_BYTES / 8), first_strip, filled, policy);
+      load_box(slot + IN_BYTES, p.weight_map, k_tile * (K_TILE_BYTES / 8), first_panel, filled, policy);
     } else {
-      // These cells are large enough for a copy each, which starts sooner than one through a tensor map.
-      const u8* from = p.weights + u64(first_strip) * p.strip_bytes + cell * CELL_BYTES;
-      UNROLL for (int strip = 0; strip < CONSUMER_WARPS; strip++)
-        load_bytes(slot + IN_BYTES + strip * CELL_BYTES, from + strip * p.strip_bytes, CELL_BYTES, filled, policy);
+      // These k-tiles are large enough for a copy each, which starts sooner than one through a tensor map.
+      const u8* from = p.weights + u64(first_panel) * p.panel_bytes + k_tile * K_TILE_BYTES;
+      UNROLL for (int panel = 0; panel < CONSUMER_WARPS; panel++)
+        load_bytes(slot + IN_BYTES + panel * K_TILE_BYTES, from + panel * p.panel_bytes, K_TILE_BYTES, filled, policy);
     }
     if constexpr (HAS_BLOCK_SCALES)
-      load_box(slot + IN_BYTES + WEIGHT_BYTES, p.weight_map, cell_scales_offset(p.cells, cell) / 8, first_strip, filled,
-               ordinary);
+      load_box(slot + IN_BYTES + WEIGHT_BYTES, p.weight_map, k_tile_scales_offset(p.k_tiles, k_tile) / 8, first_panel,
+               filled, ordinary);
   });
 }
 
@@ -27,14 +27,14 @@ DEVICE void load_inputs(const Params& p, const Pipeline& pipeline) {
   constexpr int BOX_TOKENS = GROUPED ? TOKEN_MULTIPLE : TILE / CLUSTER;
   prefetch_map(p.in_map);
   wait_for_earlier_kernels();
-  produce(p, pipeline, [&](const Tile& tile, int cell, u32 slot, Barrier filled) {
+  produce(p, pipeline, [&](const Tile& tile, int k_tile, u32 slot, Barrier filled) {
     const int tokens = GROUPED ? tile.tokens : TILE;
     arrive_expecting(filled, tokens * 128);
     UNROLL for (int round = 0; round < TILE; round += CLUSTER * BOX_TOKENS) {
       const int first = round + blockIdx.x % CLUSTER * BOX_TOKENS, token = p.first_token + tile.token + first;
       if (GROUPED && first >= tokens) break;
-      if constexpr (CLUSTER > 1) broadcast_box(slot + first * 128, p.in_map, cell * 128, token, filled, CLUSTER);
-      else load_box(slot + first * 128, p.in_map, cell * 128, token, filled, ordinary_policy());
+      if constexpr (CLUSTER > 1) broadcast_box(slot + first * 128, p.in_map, k_tile * 128, token, filled, CLUSTER);
+      else load_box(slot + first * 128, p.in_map, k_tile * 128, token, filled, ordinary_policy());
     }
   });
 }
@@ -49,14 +49,14 @@ DEVICE void release(Barrier emptied) {
 
 // In bfloat16, the low byte of a number with no other bits is linear in its value, from the subnormals
 // into the first binade. So a mask makes a 4-bit code a number, and one FMA applies its scale and zero
-// point: half the instructions of load_cell, which bound the GEMM. The weights come out SHRINK times
+// point: half the instructions of load_k_tile, which bound the GEMM. The weights come out SHRINK times
 // too small, to keep the scales in range.
 constexpr bool SHRINKS_INT4 = FORMAT == FORMAT_INT4 && BF16;
 constexpr float SHRINK = 0x1p32f;
 
-DEVICE void load_shrunk_int4(u32 (&a)[4][4], u32 cell) {
+DEVICE void load_shrunk_int4(u32 (&a)[4][4], u32 k_tile) {
   constexpr u32 LOW_UNIT = 0x72007200, HIGH_UNIT = 0x70007000;  // 2^133 and 2^129, over SHRINK
-  const Codes codes(cell);
+  const Codes codes(k_tile);
   UNROLL for (int index = 0; index < 16; index++) {
     const int step = index / 4, i = index % 4, pair = Codes::pair(step, i);
     const u32 group = codes.groups[step / Codes::STEPS_IN_GROUP][i % 2], scale = firsts(group, group);
@@ -66,63 +66,64 @@ DEVICE void load_shrunk_int4(u32 (&a)[4][4], u32 cell) {
   }
 }
 
-// Starts c += weights · tokens for the cell in a slot, or c = that for a tile's first.
+// Starts c += weights · tokens for the k-tile in a slot, or c = that for a tile's first.
 template <int SUMS>
-DEVICE void start_cell(float (&c)[SUMS], u32 (&a)[4][4], u32 slot, int warp, bool first) {
+DEVICE void start_k_tile(float (&c)[SUMS], u32 (&a)[4][4], u32 slot, int warp, bool first) {
   const u32 weights = slot + IN_BYTES;
   const u64 in = tile_descriptor(slot);
-  if constexpr (SHRINKS_INT4) load_shrunk_int4(a, weights + warp * CELL_BYTES);
-  else if constexpr (HAS_GROUPS) load_cell(a, weights + warp * CELL_BYTES);
+  if constexpr (SHRINKS_INT4) load_shrunk_int4(a, weights + warp * K_TILE_BYTES);
+  else if constexpr (HAS_GROUPS) load_k_tile(a, weights + warp * K_TILE_BYTES);
   begin_wgmma();
   UNROLL for (int step = 0; step < 4; step++) {
 #if A_IN_REGISTERS
-    wgmma_product(c, a[step], in + 2 * step, !first || step > 0);
+    wgmma_tile(c, a[step], in + 2 * step, !first || step > 0);
 #else
-    wgmma_product(c, tile_descriptor(weights + warp / 4 * 4 * CELL_BYTES) + 2 * step, in + 2 * step, !first || step > 0);
+    wgmma_tile(c, tile_descriptor(weights + warp / 4 * 4 * K_TILE_BYTES) + 2 * step, in + 2 * step, !first || step > 0);
 #endif
   }
   commit_wgmma();
 }
 
-// Keeps one cell's wgmma running while the next is waited for and unpacked.
+// Keeps one k-tile's wgmma running while the next is waited for and unpacked.
 template <int SUMS>
 DEVICE void multiply_overlapped(float (&c)[SUMS], const Tile& tile, int warp, Pipeline& pipeline) {
   Barrier previous;
-  auto multiply_cell = [&](u32(&a)[4][4], bool first) {
+  auto multiply_k_tile = [&](u32(&a)[4][4], bool first) {
     pipeline.wait_until_filled();
-    start_cell(c, a, pipeline.buffer(), warp, first);
+    start_k_tile(c, a, pipeline.buffer(), warp, first);
     wait_for_wgmma<1>();
     if (!first) release(previous);
     previous = pipeline.emptied();
     pipeline.advance();
   };
   u32 even[4][4], odd[4][4];
-  for (int cell = tile.first_cell; cell < tile.end_cell; cell += CELLS_AT_ONCE) {
-    multiply_cell(even, cell == tile.first_cell);
-    if constexpr (HAS_GROUPS) multiply_cell(odd, false);
+  for (int k_tile = tile.first_k_tile; k_tile < tile.end_k_tile; k_tile += K_TILES_AT_ONCE) {
+    multiply_k_tile(even, k_tile == tile.first_k_tile);
+    if constexpr (HAS_GROUPS) multiply_k_tile(odd, false);
   }
   wait_for_wgmma<0>();
   pin(c);
   release(previous);
-  if constexpr (SHRINKS_INT4) UNROLL for (float& sum : c) sum *= SHRINK;
+  if constexpr (SHRINKS_INT4)
+    UNROLL for (float& sum : c) sum *= SHRINK;
 }
 
-// With block scales, the sums are kept in units of the current cell's scale, and converted in place
-// between two cells. That needs no second set of accumulators, so tiles keep their full size. The
+// With block scales, the sums are kept in units of the current k-tile's scale, and converted in place
+// between two k-tiles. That needs no second set of accumulators, so tiles keep their full size. The
 // other warpgroup has the tensor cores meanwhile.
 template <int SUMS>
 DEVICE void multiply_rescaling(float (&c)[SUMS], const Tile& tile, int warp, Pipeline& pipeline) {
   auto next_scales = [&] {
     pipeline.wait_until_filled();
-    return load_cell_scales(pipeline.buffer() + IN_BYTES + WEIGHT_BYTES + warp * CELL_SCALE_BYTES);
+    return load_k_tile_scales(pipeline.buffer() + IN_BYTES + WEIGHT_BYTES + warp * K_TILE_SCALE_BYTES);
   };
   u32 unused[4][4];
   float2 scales = next_scales();
-  for (int cell = tile.first_cell; cell < tile.end_cell; cell++) {
+  for (int k_tile = tile.first_k_tile; k_tile < tile.end_k_tile; k_tile++) {
     const Barrier emptied = pipeline.emptied();
-    start_cell(c, unused, pipeline.buffer(), warp, cell == tile.first_cell);
+    start_k_tile(c, unused, pipeline.buffer(), warp, k_tile == tile.first_k_tile);
     pipeline.advance();
-    const float2 next = cell + 1 < tile.end_cell ? next_scales() : float2{1, 1};
+    const float2 next = k_tile + 1 < tile.end_k_tile ? next_scales() : float2{1, 1};
     const float factors[2] = {__fdividef(scales.x, next.x), __fdividef(scales.y, next.y)};
     scales = next;
     wait_for_wgmma<0>();
@@ -135,7 +136,7 @@ DEVICE void multiply_rescaling(float (&c)[SUMS], const Tile& tile, int warp, Pip
 
 // Finishes a warpgroup's half of each tile. The sums are [row][token], so they pass through shared
 // memory, some tokens at a time, and TMA stores them while the next tile is multiplied.
-struct Finisher {
+struct Epilogue {
   static constexpr int TOKENS = STAGED_TOKENS, BOX_TOKENS = GROUPED ? TOKEN_MULTIPLE : TOKENS;
   static constexpr int ROW_BYTES = GATED ? 64 : 128;
   static constexpr int BUFFERS = STAGING_BYTES / 2 / (TOKENS * ROW_BYTES);
@@ -198,7 +199,7 @@ struct Finisher {
       UNROLL for (int box = 0; box < tokens; box += BOX_TOKENS) {
         if (GROUPED && first + box >= tile.tokens) break;
         store_box(p.out_map, column, tile.split * p.split_tokens + tile.token + first + box, buffer + box * ROW_BYTES,
-                  !GROUPED && p.ending == ADD_TO_RESIDUAL);
+                  !GROUPED && p.output == ADD_TO_RESIDUAL);
       }
       end_box_group();
     }
@@ -207,17 +208,18 @@ struct Finisher {
 
 // Takes the narrowest wgmma that covers the tile's tokens.
 template <int TOKENS = WGMMA_MULTIPLE>
-DEVICE void compute(const Params& p, const Tile& tile, int tokens, int warp, Pipeline& pipeline, Finisher& finisher) {
+DEVICE void compute(const Params& p, const Tile& tile, int tokens, int warp, Pipeline& pipeline, Epilogue& epilogue) {
   if constexpr (TOKENS < TILE) {
-    if (tokens > TOKENS) return compute<TOKENS + WGMMA_MULTIPLE>(p, tile, tokens, warp, pipeline, finisher);
+    if (tokens > TOKENS) return compute<TOKENS + WGMMA_MULTIPLE>(p, tile, tokens, warp, pipeline, epilogue);
   }
   float c[TOKENS / 2];
   // The first wgmma ignores what the sums hold, but undefined ones would keep registers in every branch.
-  if constexpr (GROUPED) UNROLL for (float& sum : c) sum = 0;
+  if constexpr (GROUPED)
+    UNROLL for (float& sum : c) sum = 0;
   if constexpr (HAS_BLOCK_SCALES) multiply_rescaling(c, tile, warp, pipeline);
   else multiply_overlapped(c, tile, warp, pipeline);
-  if (!GROUPED && p.ending == RAW_SUMS) store_raw(p, tile, warp, c);
-  else finisher.store(p, tile, c);
+  if (!GROUPED && p.output == PARTIALS) store_partials(p, tile, warp, c);
+  else epilogue.store(p, tile, c);
 }
 
 // Small tiles leave registers for the pass that follows, so that it can start early.
@@ -244,14 +246,14 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
     if (threadIdx.x == 288) load_inputs(p, pipeline);
   } else {
     if constexpr (NEEDS_ALL_REGISTERS) take_registers<(504 - LOADER_REGISTERS) / 2>();
-    Finisher finisher{shared_address(shared) + STAGING + warp / 4 * (STAGING_BYTES / 2),
+    Epilogue epilogue{shared_address(shared) + STAGING + warp / 4 * (STAGING_BYTES / 2),
                       reinterpret_cast<float*>(shared + SCALES) + warp / 4 * 256, warp};
     wait_for_earlier_kernels();
     for_each_tile(p, [&](const Tile& tile) {
       // The shuffle tells the compiler that a whole warp takes the same wgmma.
       const int tokens = GROUPED ? __shfl_sync(ALL_LANES, tile.tokens, 0) : TILE;
-      finisher.prepare(p, tile);
-      compute(p, tile, tokens, warp, pipeline, finisher);
+      epilogue.prepare(p, tile);
+      compute(p, tile, tokens, warp, pipeline, epilogue);
       __syncwarp();
     });
     wait_for_box_sources<0>();

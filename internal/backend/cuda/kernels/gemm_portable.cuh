@@ -1,16 +1,17 @@
 // The form of gemm.cu for sm_80 and later: cp.async and mma.sync.
 
-DEVICE void fill_slot(const Params& p, const Tile& tile, int cell, u32 slot, Barrier filled) {
+DEVICE void fill_slot(const Params& p, const Tile& tile, int k_tile, u32 slot, Barrier filled) {
   for (int chunk = threadIdx.x; chunk < IN_BYTES / 16; chunk += 128) {
-    const int token = tile.token + chunk / 8, byte = cell * 128 + chunk % 8 * 16;
+    const int token = tile.token + chunk / 8, byte = k_tile * 128 + chunk % 8 * 16;
     const bool present = chunk / 8 < tile.tokens && byte < p.in_stride;
     copy_async(slot + swizzled(chunk / 8, chunk % 8),
                p.in + (present ? u64(p.first_token + token) * p.in_stride + byte : 0), present);
   }
   for (int chunk = threadIdx.x; chunk < WEIGHT_BYTES / 16; chunk += 128) {
-    const int strip = chunk / (CELL_BYTES / 16);
-    copy_cell_chunk(slot + IN_BYTES + strip * CELL_BYTES, p.weights + u64(tile.weight_row / 16 + strip) * p.strip_bytes,
-                    p.strip_bytes, cell, chunk % (CELL_BYTES / 16));
+    const int panel = chunk / (K_TILE_BYTES / 16);
+    copy_k_tile_chunk(slot + IN_BYTES + panel * K_TILE_BYTES,
+                      p.weights + u64(tile.weight_row / 16 + panel) * p.panel_bytes, p.panel_bytes, k_tile,
+                      chunk % (K_TILE_BYTES / 16));
   }
   filled.arrive_after_copies();
 }
@@ -44,22 +45,22 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
   const int warp = warp_index() - 4;
   if (warp < 0) {
     produce(p, pipeline,
-            [&](const Tile& tile, int cell, u32 slot, Barrier filled) { fill_slot(p, tile, cell, slot, filled); });
+            [&](const Tile& tile, int k_tile, u32 slot, Barrier filled) { fill_slot(p, tile, k_tile, slot, filled); });
     finish_copies();
     return;
   }
   for_each_tile(p, [&](const Tile& tile) {
     float c[TILE / 2] = {};
-    for (int cell = tile.first_cell; cell < tile.end_cell; cell++, pipeline.advance()) {
+    for (int k_tile = tile.first_k_tile; k_tile < tile.end_k_tile; k_tile++, pipeline.advance()) {
       pipeline.wait_until_filled();
       u32 a[4][4];
-      load_cell(a, pipeline.buffer() + IN_BYTES + warp * CELL_BYTES);
+      load_k_tile(a, pipeline.buffer() + IN_BYTES + warp * K_TILE_BYTES);
       UNROLL for (int step = 0; step < 4; step++) multiply_by_rows<Operand, TILE>(c, a[step], pipeline.buffer(), step);
       __syncwarp();
       if (lane_index() == 0) pipeline.emptied().arrive();
     }
     if constexpr (GROUPED) store_finished(p, tile, warp, c);
-    else store_raw(p, tile, warp, c);
+    else store_partials(p, tile, warp, c);
     __syncwarp();
   });
 }

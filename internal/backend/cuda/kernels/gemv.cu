@@ -1,13 +1,17 @@
-// The product for a handful of tokens, where only reading the weights counts. Every block normalizes
+// The matmul for a handful of tokens, where only reading the weights counts. Every block normalizes
 // and quantizes the input for itself and finishes its own outputs, so a layer needs no other pass.
 //
-// A block takes a strip at a time. One warp streams it through a ring, which it starts to fill
+// A block takes a panel at a time. One warp streams it through a ring, which it starts to fill
 // before the previous kernel has ended, and the others each multiply a share of every slot.
+//
+//   a slot:  | k-tile of warp 0 | of warp 1 | ... | of warp 15 |     16 rows of weights (A) by 8 tokens (B)
+//
+// Lane l sums rows l/4 and l/4 + 8 for tokens 2·(l%4) and the next. The warps' sums meet in shared memory.
 //
 // An input that is too wide to be STAGED in shared memory is prepared by row_pass.cu instead, and each
 // warp loads its operands from L2 while it waits for the weights.
 //
-// Constants: COLS, OUTPUTS, CELLS, STRIP_BYTES (of 16 rows), THREADS, STAGED, INPUT_STRIDE, NORM,
+// Constants: COLS, OUTPUTS, K_TILES, PANEL_BYTES (of 16 rows), THREADS, STAGED, INPUT_STRIDE, NORM,
 // RESIDUAL, LOGITS, and those of weights.cuh and activation.cuh.
 #include "activation.cuh"
 #include "row.cuh"
@@ -23,29 +27,29 @@ struct Params {
 };
 
 constexpr int WARPS = THREADS / 32, MAX_TOKENS = 4, MAX_SLOTS = 16;
-constexpr int STRIPS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
-constexpr int CELLS_IN_SLOT = WARPS * CELLS_AT_ONCE;
-constexpr int SLOT_SCALES = CELLS_IN_SLOT * CELL_BYTES;  // where a slot has its block scales
-using Pipeline = Ring<SLOT_SCALES + CELLS_IN_SLOT * CELL_SCALE_BYTES>;
+constexpr int PANELS = ceil_div(GATED ? 2 * OUTPUTS : OUTPUTS, 16);
+constexpr int K_TILES_IN_SLOT = WARPS * K_TILES_AT_ONCE;
+constexpr int SLOT_SCALES = K_TILES_IN_SLOT * K_TILE_BYTES;  // where a slot has its block scales
+using Pipeline = Ring<SLOT_SCALES + K_TILES_IN_SLOT * K_TILE_SCALE_BYTES>;
 
 DEVICE void load_weights(const Params& p, Pipeline pipeline) {
   if (HOPPER && lane_index() > 0) return;
-  for (int strip = blockIdx.x; strip < STRIPS; strip += gridDim.x) {
-    const u8* from = p.weights + u64(strip) * STRIP_BYTES;
-    for (int first = 0; first < CELLS; first += CELLS_IN_SLOT, pipeline.advance()) {
-      const int cells = min(CELLS - first, CELLS_IN_SLOT), bytes = cells * CELL_BYTES;
+  for (int panel = blockIdx.x; panel < PANELS; panel += gridDim.x) {
+    const u8* from = p.weights + u64(panel) * PANEL_BYTES;
+    for (int first = 0; first < K_TILES; first += K_TILES_IN_SLOT, pipeline.advance()) {
+      const int k_tiles = min(K_TILES - first, K_TILES_IN_SLOT), bytes = k_tiles * K_TILE_BYTES;
       pipeline.wait_until_empty();
 #if HOPPER
-      arrive_expecting(pipeline.filled(), bytes + cells * CELL_SCALE_BYTES);
-      load_bytes(pipeline.buffer(), from + first * CELL_BYTES, bytes, pipeline.filled(), read_once_policy());
+      arrive_expecting(pipeline.filled(), bytes + k_tiles * K_TILE_SCALE_BYTES);
+      load_bytes(pipeline.buffer(), from + first * K_TILE_BYTES, bytes, pipeline.filled(), read_once_policy());
       if constexpr (HAS_BLOCK_SCALES)
-        load_bytes(pipeline.buffer() + SLOT_SCALES, from + cell_scales_offset(CELLS, first), cells * CELL_SCALE_BYTES,
-                   pipeline.filled(), read_once_policy());
+        load_bytes(pipeline.buffer() + SLOT_SCALES, from + k_tile_scales_offset(K_TILES, first),
+                   k_tiles * K_TILE_SCALE_BYTES, pipeline.filled(), read_once_policy());
 #else
       for (int chunk = lane_index(); chunk < bytes / 16; chunk += 32) {
-        const int cell = chunk / (CELL_BYTES / 16);
-        copy_cell_chunk(pipeline.buffer() + cell * CELL_BYTES, from, STRIP_BYTES, first + cell,
-                        chunk % (CELL_BYTES / 16));
+        const int k_tile = chunk / (K_TILE_BYTES / 16);
+        copy_k_tile_chunk(pipeline.buffer() + k_tile * K_TILE_BYTES, from, PANEL_BYTES, first + k_tile,
+                          chunk % (K_TILE_BYTES / 16));
       }
       pipeline.filled().arrive_after_copies();
 #endif
@@ -56,7 +60,7 @@ DEVICE void load_weights(const Params& p, Pipeline pipeline) {
 
 // The sum of each group of a token's inputs, for INT4.
 constexpr bool SUMS_GROUPS = FORMAT == FORMAT_INT4 && STAGED;
-constexpr int GROUPS = SUMS_GROUPS ? CELLS * GROUPS_IN_CELL : 1, OCTETS_IN_GROUP = 8 / GROUPS_IN_CELL;
+constexpr int GROUPS = SUMS_GROUPS ? K_TILES * GROUPS_IN_K_TILE : 1, OCTETS_IN_GROUP = 8 / GROUPS_IN_K_TILE;
 __shared__ __align__(16) float group_sums[GROUPS][MAX_TOKENS];
 
 DEVICE void sum_groups(const Row<COLS, THREADS>& row, int token) {
@@ -69,7 +73,7 @@ DEVICE void sum_groups(const Row<COLS, THREADS>& row, int token) {
 }
 
 DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
-  constexpr int USED = COLS * INPUT_BYTES, PADDED = CELLS * 128;
+  constexpr int USED = COLS * INPUT_BYTES, PADDED = K_TILES * 128;
   Row<COLS, THREADS> row, next;
   decltype(row)::Gain gain;
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
@@ -88,24 +92,24 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
   sync_threads<THREADS>();
 }
 
-// Loads from global memory what two ldmatrix load from a staged cell of the input.
-DEVICE void load_unstaged(u32 (&b)[2][4], const Params& p, int cell) {
+// Loads from global memory what two ldmatrix load from a staged k-tile of the input.
+DEVICE void load_unstaged(u32 (&b)[2][4], const Params& p, int k_tile) {
   constexpr int WORDS = ceil_div(COLS * INPUT_BYTES, 16) * 4;
   const u32* row = reinterpret_cast<const u32*>(p.in) + min(lane_index() / 4, p.tokens - 1) * WORDS;
   UNROLL for (int i = 0; i < 8; i++) {
-    const int word = cell * 32 + i * 4 + lane_index() % 4;
+    const int word = k_tile * 32 + i * 4 + lane_index() % 4;
     b[i / 4][i % 4] = word < WORDS ? row[word] : 0;
   }
 }
 
-DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 cell_scales, const u32 (&b)[2][4], u32 input_sums) {
+DEVICE void multiply_k_tile(float (&c)[4], u32 k_tile, u32 k_tile_scales, const u32 (&b)[2][4], u32 input_sums) {
   auto multiply = [&](float* sums, const u32(&a)[4], int step) {
     Operand::mma(sums, a, b[step / 2][step % 2 * 2], b[step / 2][step % 2 * 2 + 1]);
   };
   if constexpr (SUMS_GROUPS) {
     // Unpacking is the limit here, so the zero point and the scale are applied to a group's sum.
-    const Codes codes(cell);
-    UNROLL for (int group = 0; group < GROUPS_IN_CELL; group++) {
+    const Codes codes(k_tile);
+    UNROLL for (int group = 0; group < GROUPS_IN_K_TILE; group++) {
       const uint2 inputs = load_shared_half(input_sums + group * 16);
       float sums[4] = {};
       UNROLL for (int step = group * Codes::STEPS_IN_GROUP; step < (group + 1) * Codes::STEPS_IN_GROUP; step++) {
@@ -120,32 +124,32 @@ DEVICE void multiply_cell(float (&c)[4], u32 cell, u32 cell_scales, const u32 (&
     }
   } else if constexpr (HAS_BLOCK_SCALES) {
     u32 a[4][4];
-    load_cell(a, cell);
-    const float2 scales = load_cell_scales(cell_scales);
+    load_k_tile(a, k_tile);
+    const float2 scales = load_k_tile_scales(k_tile_scales);
     float sums[4] = {};
     UNROLL for (int step = 0; step < 4; step++) multiply(sums, a[step], step);
     UNROLL for (int i = 0; i < 4; i++) c[i] += sums[i] * (i < 2 ? scales.x : scales.y);
   } else {
     u32 a[4][4];
-    load_cell(a, cell);
+    load_k_tile(a, k_tile);
     UNROLL for (int step = 0; step < 4; step++) multiply(c, a[step], step);
   }
 }
 
-// One thread's output in a strip. What it needs from memory is loaded while the sums are made.
-struct Finisher {
+// One thread's output in a panel. What it needs from memory is loaded while the sums are made.
+struct Epilogue {
   int token, column;
   bool active;
   float row_scale = 1, bias = 0;
   u16 residual = 0;
 
-  DEVICE Finisher(const Params& p, int strip) : token(threadIdx.x / 16) {
+  DEVICE Epilogue(const Params& p, int panel) : token(threadIdx.x / 16) {
     const int row = threadIdx.x % 16;
-    column = strip * (GATED ? 8 : 16) + row;
+    column = panel * (GATED ? 8 : 16) + row;
     active = token < p.tokens && column < OUTPUTS && !(GATED && row >= 8);
     if (token >= p.tokens) return;
-    if constexpr (IS_FP8) row_scale = p.row_scales[strip * 16 + row];
-    if (p.bias) bias = p.bias[strip * 16 + row];
+    if constexpr (IS_FP8) row_scale = p.row_scales[panel * 16 + row];
+    if (p.bias) bias = p.bias[panel * 16 + row];
     if (RESIDUAL && active) residual = static_cast<const u16*>(p.out)[token * p.out_stride + column];
   }
 
@@ -182,22 +186,23 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
   }
 
   const u32 own_input = shared_address(input) + min(lane % 8, p.tokens - 1) * INPUT_STRIDE + lane / 8 * 16;
-  for (int strip = blockIdx.x, turn = 0; strip < STRIPS; strip += gridDim.x, turn ^= 1) {
-    const Finisher finisher(p, strip);
+  for (int panel = blockIdx.x, turn = 0; panel < PANELS; panel += gridDim.x, turn ^= 1) {
+    const Epilogue epilogue(p, panel);
     float c[4] = {};
-    for (int first = 0; first < CELLS; first += CELLS_IN_SLOT, pipeline.advance()) {
-      u32 b[CELLS_AT_ONCE][2][4];
+    for (int first = 0; first < K_TILES; first += K_TILES_IN_SLOT, pipeline.advance()) {
+      u32 b[K_TILES_AT_ONCE][2][4];
       if constexpr (!STAGED)
-        UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) load_unstaged(b[i], p, first + warp * CELLS_AT_ONCE + i);
+        UNROLL for (int i = 0; i < K_TILES_AT_ONCE; i++) load_unstaged(b[i], p, first + warp * K_TILES_AT_ONCE + i);
       pipeline.wait_until_filled();
-      if (CELLS % CELLS_IN_SLOT == 0 || first + warp * CELLS_AT_ONCE < CELLS) {
-        UNROLL for (int i = 0; i < CELLS_AT_ONCE; i++) {
-          const int cell = warp * CELLS_AT_ONCE + i;
+      if (K_TILES % K_TILES_IN_SLOT == 0 || first + warp * K_TILES_AT_ONCE < K_TILES) {
+        UNROLL for (int i = 0; i < K_TILES_AT_ONCE; i++) {
+          const int k_tile = warp * K_TILES_AT_ONCE + i;
           if constexpr (STAGED)
-            UNROLL for (int j = 0; j < 2; j++) load_matrices(b[i][j], own_input + (first + cell) * 128 + j * 64);
-          multiply_cell(c, pipeline.buffer() + cell * CELL_BYTES,
-                        pipeline.buffer() + SLOT_SCALES + cell * CELL_SCALE_BYTES, b[i],
-                        shared_address(group_sums[SUMS_GROUPS ? (first + cell) * GROUPS_IN_CELL : 0] + lane % 2 * 2));
+            UNROLL for (int j = 0; j < 2; j++) load_matrices(b[i][j], own_input + (first + k_tile) * 128 + j * 64);
+          multiply_k_tile(
+              c, pipeline.buffer() + k_tile * K_TILE_BYTES,
+              pipeline.buffer() + SLOT_SCALES + k_tile * K_TILE_SCALE_BYTES, b[i],
+              shared_address(group_sums[SUMS_GROUPS ? (first + k_tile) * GROUPS_IN_K_TILE : 0] + lane % 2 * 2));
         }
       }
       __syncwarp();
@@ -213,10 +218,10 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
     }
     sync_threads<THREADS>();
     if (warp * 2 < p.tokens) {
-      const int token = min(finisher.token, p.tokens - 1);
+      const int token = min(epilogue.token, p.tokens - 1);
       float sum = 0;
       UNROLL for (int from = 0; from < WARPS; from++) sum += sums_of(token)[from * 16 + lane % 16];
-      finisher.store(p, IS_FP8 ? sum * token_scales[token] : sum);
+      epilogue.store(p, IS_FP8 ? sum * token_scales[token] : sum);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Instructions of sm_90a: bulk tensor copies, clusters and the frame around wgmma. The wgmma
+// Instructions of sm_90a: TMA, clusters and the frame around wgmma. The wgmma
 // functions themselves come from wgmma.go, since each shape has its own list of operands.
 #pragma once
 #include "shared_memory.cuh"
@@ -13,7 +13,7 @@ DEVICE void pin(float (&sums)[N]) {
   UNROLL for (int i = 0; i < N; i++) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-// Orders this thread's view of shared memory before later bulk copies and wgmma.
+// Orders this thread's view of shared memory before later TMA copies and wgmma.
 DEVICE void fence_for_async_readers() {
   if constexpr (HOPPER) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

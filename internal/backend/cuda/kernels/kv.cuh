@@ -17,7 +17,7 @@ constexpr int K_TO_V_BYTES = BLOCK_SIZE * KV_ROW_BYTES;
 // A running maximum starts here rather than at -∞, so that differences of two stay defined.
 constexpr float NO_SCORE = -1e30f;
 
-// FP8 widens to float16 in one instruction, so with an FP8 cache the products are in float16.
+// FP8 widens to float16 in one instruction, so with an FP8 cache the 16-bit operands are float16.
 using Operand = Half<BF16 && !KV_FP8>;
 
 struct Layer {

@@ -13,7 +13,7 @@ struct Params {
   float mean, deviation;
   int dtype, cols, first_row;
   int first_place, interleaved;  // see place_of
-  int strip_bytes;
+  int panel_bytes;
 };
 
 // Where a row of the tensor goes in its weight. Gate and up alternate in runs of eight.
@@ -82,14 +82,14 @@ DEVICE Group choose_group(const Params& p, int begin, int end) {
   return best;
 }
 
-DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
+DEVICE void pack_group(const Params& p, u8* panel, int row, int begin) {
   const int end = min(begin + GROUP_SIZE, p.cols);
   const Group group = p.dtype == STORED ? StoredRow(p).group(begin) : choose_group(p, begin, end);
   auto code = [&](int column) { return p.dtype == STORED ? StoredRow(p).code(column) : group.code(number(p, column)); };
   for (int first = begin; first < end; first += WORD_COLS) {
-    u8* cell = strip + first / CELL_COLS * CELL_BYTES;
-    const int within = first % CELL_COLS;
-    *reinterpret_cast<u32*>(cell + group_word_offset(row, within * GROUPS_IN_CELL / CELL_COLS)) =
+    u8* k_tile = panel + first / K_TILE_COLS * K_TILE_BYTES;
+    const int within = first % K_TILE_COLS;
+    *reinterpret_cast<u32*>(k_tile + group_word_offset(row, within * GROUPS_IN_K_TILE / K_TILE_COLS)) =
         Act::narrow(group.scale * SCALE_FACTOR) | u32(group.zero) << 16;
     for (int lane = 0; lane < 4; lane++) {
       u32 word = 0;
@@ -97,7 +97,7 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
         const int column = first + i / 2 * 8 + lane * 2 + i % 2;
         word |= u32(column < end ? code(column) : group.zero) << code_shift(i / 2, i % 2);
       }
-      *reinterpret_cast<u32*>(cell + code_word_offset(row, lane, within / WORD_COLS)) = word;
+      *reinterpret_cast<u32*>(k_tile + code_word_offset(row, lane, within / WORD_COLS)) = word;
     }
   }
 }
@@ -106,28 +106,28 @@ DEVICE void pack_group(const Params& p, u8* strip, int row, int begin) {
 // negligible beside the row's largest becomes zeros, since the GEMM divides by the scales.
 DEVICE void pack_blocks(const Params& p, int place) {
   constexpr float NEGLIGIBLE = 0x1p-40f;
-  const int cells = ceil_div(p.cols, CELL_COLS);
-  const float* scales = static_cast<const float*>(p.rows) + u64(blockIdx.x) * (cells + ceil_div(p.cols, 4));
-  const u8* codes = reinterpret_cast<const u8*>(scales + cells);
+  const int k_tiles = ceil_div(p.cols, K_TILE_COLS);
+  const float* scales = static_cast<const float*>(p.rows) + u64(blockIdx.x) * (k_tiles + ceil_div(p.cols, 4));
+  const u8* codes = reinterpret_cast<const u8*>(scales + k_tiles);
   float largest = 0;
-  for (int cell = threadIdx.x; cell < cells; cell += THREADS) largest = fmaxf(largest, fabsf(scales[cell]));
+  for (int k_tile = threadIdx.x; k_tile < k_tiles; k_tile += THREADS) largest = fmaxf(largest, fabsf(scales[k_tile]));
   p.row_scales[place] = largest = block_reduce<THREADS>(largest, Max{});
-  auto is_negligible = [&](int cell) { return fabsf(scales[cell]) <= largest * NEGLIGIBLE; };
+  auto is_negligible = [&](int k_tile) { return fabsf(scales[k_tile]) <= largest * NEGLIGIBLE; };
 
-  u8* strip = p.to + u64(place / 16) * p.strip_bytes;
-  for (int cell = threadIdx.x; cell < cells; cell += THREADS)
-    reinterpret_cast<float*>(strip + cell_scales_offset(cells, cell))[cell_scale_index(place % 16)] =
-        is_negligible(cell) ? 1 : scales[cell] / largest;
+  u8* panel = p.to + u64(place / 16) * p.panel_bytes;
+  for (int k_tile = threadIdx.x; k_tile < k_tiles; k_tile += THREADS)
+    reinterpret_cast<float*>(panel + k_tile_scales_offset(k_tiles, k_tile))[k_tile_scale_index(place % 16)] =
+        is_negligible(k_tile) ? 1 : scales[k_tile] / largest;
   for (int i = threadIdx.x; i < p.cols; i += THREADS)
-    p.to[chunk_offset(place, i / 16, p.strip_bytes) + i % 16] = is_negligible(i / CELL_COLS) ? 0 : codes[i];
+    p.to[chunk_offset(place, i / 16, p.panel_bytes) + i % 16] = is_negligible(i / K_TILE_COLS) ? 0 : codes[i];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
   const int place = place_of(p, p.first_row + blockIdx.x);
-  auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.strip_bytes) + byte % 16; };
+  auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.panel_bytes) + byte % 16; };
   if constexpr (HAS_GROUPS) {
     for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
-      pack_group(p, p.to + u64(place / 16) * p.strip_bytes, place % 16, begin);
+      pack_group(p, p.to + u64(place / 16) * p.panel_bytes, place % 16, begin);
   } else if constexpr (HAS_BLOCK_SCALES) {
     pack_blocks(p, place);
   } else if constexpr (IS_FP8) {

@@ -13,8 +13,7 @@ struct Params {
   int route_count, out_stride;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS * ROWS_IN_BLOCK)
-    quantize_routes(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(THREADS* ROWS_IN_BLOCK) quantize_routes(const __grid_constant__ Params p) {
   let_next_kernel_start();
   const int route = blockIdx.x * ROWS_IN_BLOCK + threadIdx.x / THREADS;
   if (route >= p.route_count) return;

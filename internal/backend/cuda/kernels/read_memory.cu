@@ -1,4 +1,4 @@
-// Measures how fast the card reads its memory.
+// Measures how fast the GPU reads its memory.
 #include "shared_memory.cuh"
 
 struct Params {

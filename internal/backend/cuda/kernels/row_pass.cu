@@ -7,10 +7,10 @@
 #include "activation.cuh"
 #include "routes.cuh"
 #include "row.cuh"
-#include "sums.cuh"
+#include "partials.cuh"
 
 struct Params {
-  Sums sums;  // which the row is made from, with FINISH
+  Partials partials;    // which the row is made from, with FINISH
   const Route* routes;  // with TOP_K: the rows of `in` to combine
   const u16 *in, *add;
   u16* sum;  // gets the row before the norm, unless null
@@ -35,9 +35,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   if constexpr (ADD) addend.load(p.add + start);
   if constexpr (FINISH) {
     row.each([&](uint4& v, int column) {
-      Octet y = p.sums.total(token, GATED ? 2 * column : column);
+      Octet y = p.partials.total(token, GATED ? 2 * column : column);
       UNROLL for (int i = 0; i < 8; i++) y.x[i] = activate(y.x[i]);
-      if constexpr (GATED) y = y * p.sums.total(token, 2 * column + 8);
+      if constexpr (GATED) y = y * p.partials.total(token, 2 * column + 8);
       v = y.pack();
     });
   } else if constexpr (TOP_K > 0) {

@@ -4,13 +4,16 @@
 // A slot's op.Sampling. Its lists follow it in memory, in the order of their counts.
 struct Settings {
   u64 key;
-  int prompt_length;
+  int prompt_len;
   float repetition_penalty, presence_penalty, frequency_penalty;
   int min_tokens, no_repeat_ngram;
   float temperature;
   int top_k;
-  float top_p, decay_factor, decay_floor;
-  int reset_token;
+  float top_p;
+  struct {
+    float factor, floor;
+    int reset_token;
+  } decay;
   float min_p;
   int adjusts, report_log_prob, report_top, report_beam;
   int bias_count, end_token_count, bad_word_count;
@@ -51,7 +54,7 @@ struct Sequence {
   int mask_words;  // 0 without a mask
   const u32* mask;
 
-  DEVICE int output_length() const { return max(length - s.prompt_length, 0); }
+  DEVICE int output_length() const { return max(length - s.prompt_len, 0); }
 
   // Counts the tokens in shared memory, one slice of the vocabulary at a time.
   DEVICE void penalize(const Logits& logits) const {
@@ -62,7 +65,7 @@ struct Sequence {
       __syncthreads();
       for (int i = threadIdx.x; i < length; i += THREADS) {
         const u32 place = tokens[i] - first;
-        if (place < SLICE) i < s.prompt_length ? atomicOr(&uses[place], 1) : atomicAdd(&uses[place], 2);
+        if (place < SLICE) i < s.prompt_len ? atomicOr(&uses[place], 1) : atomicAdd(&uses[place], 2);
       }
       __syncthreads();
       for (int i = threadIdx.x; i < SLICE; i += THREADS) {
@@ -128,11 +131,11 @@ struct Sequence {
   }
 
   DEVICE float top_p() const {
-    if (!s.top_p || !s.decay_factor) return s.top_p ? s.top_p : 1;
+    if (!s.top_p || !s.decay.factor) return s.top_p ? s.top_p : 1;
     int start = length - output_length();
     for (int i = start + threadIdx.x; i < length; i += THREADS)
-      if (tokens[i] == s.reset_token) start = i + 1;
-    return fmaxf(s.top_p * powf(s.decay_factor, length - block_reduce<THREADS>(start, Max{})), s.decay_floor);
+      if (tokens[i] == s.decay.reset_token) start = i + 1;
+    return fmaxf(s.top_p * powf(s.decay.factor, length - block_reduce<THREADS>(start, Max{})), s.decay.floor);
   }
 
   // Weights are summed as integers, which gives the same result in any order.

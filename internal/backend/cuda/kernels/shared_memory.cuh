@@ -5,7 +5,7 @@
 DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Tiles have rows of 128 bytes whose 16-byte chunks are permuted by row, so that a column of chunks
-// covers all banks. Bulk copies and wgmma call this the 128-byte swizzle.
+// covers all banks. TMA copies and wgmma call this the 128-byte swizzle.
 DEVICE u32 swizzled(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
 
 DEVICE uint4 load_shared(u32 from) {

@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink(const __grid_consta
   const int part = blockIdx.x / SLICES % PARTS, quad = lane_index() / 4;
   const Group& group = p.groups[blockIdx.x / (SLICES * PARTS)];
   let_next_kernel_start();
-  const Term term = p.term(group.place, part);
+  const Term term = p.term(group.lora_slot, part);
   if (term.rank == 0) {
     if (blockIdx.x == 0) wait_for_earlier_kernels();
     return;

@@ -4,5 +4,5 @@
 
 struct alignas(16) Token {
   int slot, position;
-  int in_context;  // else generation attention takes it, or it is padding
+  int in_prefill;  // else decode attention takes it, or it is padding
 };

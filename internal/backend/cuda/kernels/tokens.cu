@@ -9,7 +9,7 @@ struct EmbedParams {
   const int* history;  // [slot][history_stride]
   const u8 *table, *positions;
   uint4* out;
-  int history_stride, strip_bytes, octets;
+  int history_stride, panel_bytes, octets;
   float scale;
 };
 
@@ -20,7 +20,7 @@ extern "C" __global__ void embed(const __grid_constant__ EmbedParams p) {
   const int id = p.history[u64(token.slot) * p.history_stride + token.position];
   for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x) {
     auto from = [&](const u8* table, int row) {
-      return Octet::unpack(*reinterpret_cast<const uint4*>(table + chunk_offset(row, octet, p.strip_bytes)));
+      return Octet::unpack(*reinterpret_cast<const uint4*>(table + chunk_offset(row, octet, p.panel_bytes)));
     };
     Octet y = from(p.table, id) * p.scale;
     if (p.positions) y = y + from(p.positions, token.position);

@@ -1,12 +1,17 @@
 // How weights are stored, and how a warp turns them into tensor-core operands.
 //
-// Products walk a matrix in cells: 16 rows by as many columns as fill 128 bytes of input. A matrix
-// is a row-major array of cells, and its rows of cells are called strips. A cell of 16-bit or FP8
+// Matmuls walk a matrix in k-tiles: 16 rows by as many columns as fill 128 bytes of input. A matrix
+// is a row-major array of k-tiles, and its rows of k-tiles are called panels. A k-tile of 16-bit or FP8
 // numbers is a swizzled tile. One with groups has its codes, integers or FP8, in the order in which
 // the lanes need them, and then a scale and a zero point for each row.
 //
-// Block-scaled FP8, which only Hopper keeps in that form, is FP8 whose strips end with 16 scales for
-// each of their cells. These are relative to the row's own scale, and never zero.
+//                  K ->
+//   panel 0      | k-tile 0 | k-tile 1 | ... |      Of a k-tile, lane l needs rows l/4 and l/4 + 8, and
+//   panel 1      | k-tile 0 | k-tile 1 | ... |      in them bytes 4·(l%4) to 4·(l%4) + 3 of every 16
+//   (16 rows each)                                  bytes of input: the A fragments of mma and wgmma.
+//
+// Block-scaled FP8, which only Hopper keeps in that form, is FP8 whose panels end with 16 scales for
+// each of their k-tiles. These are relative to the row's own scale, and never zero.
 //
 // Without HOPPER, 16-bit and FP8 matrices are plainly row-major instead, as cuBLASLt needs.
 //
@@ -19,34 +24,37 @@ enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4, FORMAT_FP8_GROU
 constexpr bool HAS_BLOCK_SCALES = FORMAT == FORMAT_FP8_BLOCKS, IS_FP8 = FORMAT == FORMAT_FP8 || HAS_BLOCK_SCALES;
 constexpr bool HAS_GROUPS = FORMAT == FORMAT_INT8 || FORMAT == FORMAT_INT4 || FORMAT == FORMAT_FP8_GROUPS;
 constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
-constexpr int CELL_COLS = 128 / INPUT_BYTES;
-constexpr int CELLS_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to a multiple of this
+constexpr int K_TILE_COLS = 128 / INPUT_BYTES;
+constexpr int K_TILES_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to a multiple of this
 constexpr int CODE_BYTES = FORMAT == FORMAT_INT4 ? 512 : 1024;
-constexpr int GROUPS_IN_CELL = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
-constexpr int CELL_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_CELL * 64 : 2048;
-constexpr int CELL_SCALE_BYTES = HAS_BLOCK_SCALES ? 64 : 0;
+constexpr int GROUPS_IN_K_TILE = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
+constexpr int K_TILE_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_K_TILE * 64 : 2048;
+constexpr int K_TILE_SCALE_BYTES = HAS_BLOCK_SCALES ? 64 : 0;
 
-// Where a cell's block scales lie in a strip of so many cells.
-DEVICE int cell_scales_offset(int cells, int cell) { return cells * CELL_BYTES + cell * CELL_SCALE_BYTES; }
-DEVICE int cell_scale_index(int row) { return row % 8 * 2 + row / 8; }
+// Where a k-tile's block scales lie in a panel of so many k-tiles.
+DEVICE int k_tile_scales_offset(int k_tiles, int k_tile) {
+  return k_tiles * K_TILE_BYTES + k_tile * K_TILE_SCALE_BYTES;
+}
+DEVICE int k_tile_scale_index(int row) { return row % 8 * 2 + row / 8; }
 
 // Loads the block scales of a lane's two rows from shared memory.
-DEVICE float2 load_cell_scales(u32 scales) {
-  const uint2 both = load_shared_half(scales + 4 * cell_scale_index(lane_index() / 4));
+DEVICE float2 load_k_tile_scales(u32 scales) {
+  const uint2 both = load_shared_half(scales + 4 * k_tile_scale_index(lane_index() / 4));
   return {__uint_as_float(both.x), __uint_as_float(both.y)};
 }
 
 // Where 16 bytes of a row lie in a 16-bit or FP8 matrix.
-DEVICE u64 chunk_offset(int row, int chunk, int strip_bytes) {
-  if constexpr (!HOPPER) return u64(row) * (strip_bytes / 16) + chunk * 16;
-  return u64(row / 16) * strip_bytes + chunk / 8 * CELL_BYTES + swizzled(row % 16, chunk % 8);
+DEVICE u64 chunk_offset(int row, int chunk, int panel_bytes) {
+  if constexpr (!HOPPER) return u64(row) * (panel_bytes / 16) + chunk * 16;
+  return u64(row / 16) * panel_bytes + chunk / 8 * K_TILE_BYTES + swizzled(row % 16, chunk % 8);
 }
 
-// Starts copying 16 bytes of a strip's cell to their place in a cell in shared memory.
-DEVICE void copy_cell_chunk(u32 to, const u8* strip, int strip_bytes, int cell, int chunk) {
-  if constexpr (HAS_GROUPS) copy_async(to + chunk * 16, strip + cell * CELL_BYTES + chunk * 16);
+// Starts copying 16 bytes of a panel's k-tile to their place in a k-tile in shared memory.
+DEVICE void copy_k_tile_chunk(u32 to, const u8* panel, int panel_bytes, int k_tile, int chunk) {
+  if constexpr (HAS_GROUPS) copy_async(to + chunk * 16, panel + k_tile * K_TILE_BYTES + chunk * 16);
   else
-    copy_async(to + swizzled(chunk / 8, chunk % 8), strip + chunk_offset(chunk / 8, cell * 8 + chunk % 8, strip_bytes));
+    copy_async(to + swizzled(chunk / 8, chunk % 8),
+               panel + chunk_offset(chunk / 8, k_tile * 8 + chunk % 8, panel_bytes));
 }
 
 template <bool>
@@ -94,18 +102,18 @@ DEVICE u32 shifted_fp8(u32 word, int pair) {
 
 constexpr float SCALE_FACTOR = FORMAT == FORMAT_FP8_GROUPS && BF16 ? 0x1p112f : 1;
 
-// A lane's share of a cell with groups, for its two rows.
+// A lane's share of a k-tile with groups, for its two rows.
 struct alignas(16) Codes {
-  static constexpr int STEPS_IN_WORD = WORD_COLS / 16, STEPS_IN_GROUP = 4 / GROUPS_IN_CELL;
-  u32 words[2][4], groups[GROUPS_IN_CELL][2];
+  static constexpr int STEPS_IN_WORD = WORD_COLS / 16, STEPS_IN_GROUP = 4 / GROUPS_IN_K_TILE;
+  u32 words[2][4], groups[GROUPS_IN_K_TILE][2];
 
-  DEVICE Codes(u32 cell) {
+  DEVICE Codes(u32 k_tile) {
     const int lane = lane_index();
-    const uint4 upper = load_shared(cell + lane * 16);
-    const uint4 lower = FORMAT == FORMAT_INT4 ? uint4{upper.z, upper.w} : load_shared(cell + 512 + lane * 16);
+    const uint4 upper = load_shared(k_tile + lane * 16);
+    const uint4 lower = FORMAT == FORMAT_INT4 ? uint4{upper.z, upper.w} : load_shared(k_tile + 512 + lane * 16);
     reinterpret_cast<uint4&>(words[0]) = upper, reinterpret_cast<uint4&>(words[1]) = lower;
-    UNROLL for (int i = 0; i < GROUPS_IN_CELL; i++) {
-      const uint2 both = load_shared_half(cell + group_word_offset(lane / 4, i));
+    UNROLL for (int i = 0; i < GROUPS_IN_K_TILE; i++) {
+      const uint2 both = load_shared_half(k_tile + group_word_offset(lane / 4, i));
       groups[i][0] = both.x, groups[i][1] = both.y;
     }
   }
@@ -125,12 +133,12 @@ struct alignas(16) Codes {
   }
 };
 
-// Loads the A operands for the four steps of a cell in shared memory.
-DEVICE void load_cell(u32 (&a)[4][4], u32 cell) {
+// Loads the A operands for the four steps of a k-tile in shared memory.
+DEVICE void load_k_tile(u32 (&a)[4][4], u32 k_tile) {
   if constexpr (HAS_GROUPS) {
-    const Codes codes(cell);
+    const Codes codes(k_tile);
     UNROLL for (int i = 0; i < 16; i++) a[i / 4][i % 4] = codes.weights(i / 4, i % 4);
   } else {
-    UNROLL for (int step = 0; step < 4; step++) load_a_operand(a[step], cell, step);
+    UNROLL for (int step = 0; step < 4; step++) load_a_operand(a[step], k_tile, step);
   }
 }

@@ -1,4 +1,4 @@
-// Writes the keys and values of the context tokens to the cache, one block for each token.
+// Writes the keys and values of the prefill tokens to the cache, one block for each token.
 //
 // Constants: THREADS, and those of kv.cuh.
 #include "kv.cuh"
@@ -13,7 +13,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) write_kv(const __grid_cons
   const int index = gridDim.x - 1 - blockIdx.x, octet = threadIdx.x % OCTETS;
   const Token token = p.tokens[index];
   let_next_kernel_start();
-  if (!token.in_context) return;
+  if (!token.in_prefill) return;
   const int block = p.layer.block_of(token.slot, token.position);
   wait_for_earlier_kernels();
 

@@ -1,18 +1,26 @@
-// Flash attention over the paged cache, for rows of any length. A persistent block takes one span
+// Flash attention over the paged cache, for rows of any length. A persistent block takes one query tile
 // of tokens and one KV head at a time: its 128 queries are those tokens' heads, so that the whole
 // group shares each key. One warpgroup gathers keys and values into a ring, and two attend.
 //
-// Tiles lie on absolute positions and a masked score adds an exact zero, so a token's result does
+//   S = Q Kᵀ, [128 queries][TILE positions]        O += softmax(S) V, [128 queries][DIM]
+//
+//   A warp has 16 queries. Of S and of O, its lane l holds       columns 2·(l%4), +1 of every 8
+//                                                    query l/4     [0] [1]   [4] [5]   ...
+//   so S is the A operand of the second GEMM         query l/4+8   [2] [3]   [6] [7]   ...
+//   without leaving its registers.
+//
+// KV tiles lie on absolute positions and a masked score adds an exact zero, so a token's result does
 // not depend on how its row was cut.
 //
 // With FP8_SCORES, the queries are rounded to FP8, each under a scale of its own, and multiplied by the
-// cached keys as they are. The values of an FP8 cache are always widened to float16.
+// cached keys as they are. The values of an FP8 cache are always widened to float16: FP8 wgmma
+// accumulates in too few bits for a sum over a long context.
 //
 // Constants: TILE (positions), SLOTS, and those of kv.cuh.
 #include "hopper.cuh"
 #include "kv.cuh"
 
-struct alignas(16) Span {
+struct alignas(16) QueryTile {
   int token, slot, position, count;
 
   DEVICE int begin() const { return first_visible(position); }
@@ -22,8 +30,8 @@ struct alignas(16) Span {
 
 struct Params {
   Layer layer;
-  const Span* spans;  // the costliest first
-  int span_count;
+  const QueryTile* query_tiles;  // the costliest first
+  int query_tile_count;
 };
 
 constexpr bool FP8_SCORES = HOPPER && KV_FP8;
@@ -40,16 +48,16 @@ DEVICE u32 place(int row, int chunk) {
 
 // Deals the work out forwards and backwards in turn, which evens out a sorted list.
 template <class Visit>
-DEVICE void for_each_span(const Params& p, Visit visit) {
-  const int total = p.span_count * KV_HEADS;
+DEVICE void for_each_query_tile(const Params& p, Visit visit) {
+  const int total = p.query_tile_count * KV_HEADS;
   int work = blockIdx.x;
-  Span next = p.spans[work / KV_HEADS];
+  QueryTile next = p.query_tiles[work / KV_HEADS];
   for (int round = 1; work < total; round++) {
-    const Span span = next;
+    const QueryTile query_tile = next;
     const int kv_head = work % KV_HEADS;
     work = round * gridDim.x + (round % 2 ? gridDim.x - 1 - blockIdx.x : blockIdx.x);
-    if (work < total) next = p.spans[work / KV_HEADS];
-    visit(span, kv_head);
+    if (work < total) next = p.query_tiles[work / KV_HEADS];
+    visit(query_tile, kv_head);
   }
 }
 
@@ -84,16 +92,16 @@ struct Gatherer {
 
   DEVICE int position(int tile, int load) const { return tile + first_row + load * ROWS_AT_ONCE; }
 
-  DEVICE void find_blocks(int (&blocks)[BLOCKS], const Span& span, int tile) const {
+  DEVICE void find_blocks(int (&blocks)[BLOCKS], const QueryTile& query_tile, int tile) const {
     UNROLL for (int i = 0; i < BLOCKS; i++)
-      blocks[i] = layer.block_of(span.slot, min(position(tile, i * LOADS_IN_BLOCK), span.end() - 1));
+      blocks[i] = layer.block_of(query_tile.slot, min(position(tile, i * LOADS_IN_BLOCK), query_tile.end() - 1));
   }
 
   // Calls visit(load, address, is present) for a tile's keys (part 0) or values (part 1). Positions
-  // outside the span's view must become zeros, since what the cache holds there may be NaN.
+  // outside the query tile's view must become zeros, since what the cache holds there may be NaN.
   template <class Visit>
-  DEVICE void for_each_load(const Span& span, int tile, const Keys& keys, int part, Visit visit) const {
-    auto visible = [&](int at) { return (!WINDOW || at >= span.begin()) && at < span.end(); };
+  DEVICE void for_each_load(const QueryTile& query_tile, int tile, const Keys& keys, int part, Visit visit) const {
+    auto visible = [&](int at) { return (!WINDOW || at >= query_tile.begin()) && at < query_tile.end(); };
     auto address = [&](int load) {
       return keys[load / LOADS_IN_BLOCK] + part * K_TO_V_BYTES + load % LOADS_IN_BLOCK * ROWS_AT_ONCE * KV_ROW_BYTES;
     };
@@ -105,16 +113,16 @@ struct Gatherer {
   }
 
   // Parts from FIRST_WIDENED on pass through registers. They load first, so that a tile waits for memory once.
-  DEVICE void fill_slots(const Span& span, int tile, const Keys& keys) {
+  DEVICE void fill_slots(const QueryTile& query_tile, int tile, const Keys& keys) {
     uint4 loaded[2][LOADS];
     UNROLL for (int part = FIRST_WIDENED; part < 2; part++)
-      for_each_load(span, tile, keys, part, [&](int i, const u8* from, bool present) {
+      for_each_load(query_tile, tile, keys, part, [&](int i, const u8* from, bool present) {
         loaded[part][i] = present ? __ldcg(reinterpret_cast<const uint4*>(from)) : uint4{};
       });
     UNROLL for (int part = 0; part < 2; part++, pipeline.advance()) {
       pipeline.wait_until_empty();
       if (part < FIRST_WIDENED) {
-        for_each_load(span, tile, keys, part,
+        for_each_load(query_tile, tile, keys, part,
                       [&](int i, const u8* from, bool present) { copy_async(destination<false>(i), from, present); });
         pipeline.filled().arrive_after_copies();
         continue;
@@ -129,15 +137,15 @@ struct Gatherer {
     }
   }
 
-  DEVICE void gather(const Span& span, int kv_head) {
+  DEVICE void gather(const QueryTile& query_tile, int kv_head) {
     int blocks[BLOCKS];
-    find_blocks(blocks, span, span.first_tile());
-    for (int tile = span.first_tile(); tile < span.end(); tile += TILE) {
+    find_blocks(blocks, query_tile, query_tile.first_tile());
+    for (int tile = query_tile.first_tile(); tile < query_tile.end(); tile += TILE) {
       Keys keys;
       UNROLL for (int i = 0; i < BLOCKS; i++)
         keys[i] = layer.key_row(blocks[i], kv_head, position(tile, i * LOADS_IN_BLOCK)) + chunk * 16;
-      find_blocks(blocks, span, tile + TILE);
-      fill_slots(span, tile, keys);
+      find_blocks(blocks, query_tile, tile + TILE);
+      fill_slots(query_tile, tile, keys);
     }
   }
 };
@@ -179,7 +187,7 @@ DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 
 #endif
 }
 
-// A filled slot of the ring, which a warp holds until its product is done.
+// A filled slot of the ring, which a warp holds until its matmul is done.
 struct Slot {
   u32 buffer;
   Barrier emptied;
@@ -189,7 +197,7 @@ struct Slot {
     pipeline.advance();
   }
 
-  // Waits for the result of the slot's product, but not for the LATER ones started after it.
+  // Waits for the result of the slot's matmul, but not for the LATER ones started after it.
   template <int LATER = 0, int N>
   DEVICE void finish(float (&result)[N]) const {
 #if HOPPER
@@ -220,10 +228,10 @@ struct Softmax {
   }
 
   // Turns a tile's scores into weights. It leaves the sums alone, which wgmma may be writing.
-  DEVICE void weigh(float (&scores)[TILE / 2], const Span& span, int tile) {
+  DEVICE void weigh(float (&scores)[TILE / 2], const QueryTile& query_tile, int tile) {
     if constexpr (SOFT_CAP != 0)
       UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = capped(scores[i] * query_scale[i / 2 % 2]);
-    if (tile + TILE > span.position + 1 || tile < first_visible(span.end() - 1)) mask(scores, tile);
+    if (tile + TILE > query_tile.position + 1 || tile < first_visible(query_tile.end() - 1)) mask(scores, tile);
     UNROLL for (int query = 0; query < 2; query++) {
       float top = highest[query];
       UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
@@ -251,25 +259,25 @@ DEVICE void narrow(u32 (&weights)[TILE / 16][4], const float (&wide)[TILE / 2]) 
   UNROLL for (int i = 0; i < TILE / 2; i += 2) weights[i / 8][i / 2 % 4] = Operand::pack(wide[i], wide[i + 1]);
 }
 
-// Runs a span's tiles through the softmax. Each is weighed while wgmma sums the one before it.
-DEVICE void sum_tiles(Softmax& softmax, const Span& span, u32 queries, int warp, Pipeline& pipeline) {
+// Runs the KV tiles that the queries see through the softmax. Each is weighed while wgmma sums the one before it.
+DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries, int warp, Pipeline& pipeline) {
   float scores[TILE / 2];
   u32 weights[TILE / 16][4];
   const Slot first_keys(pipeline);
   fence_copies();
   multiply_keys(scores, queries, warp, first_keys.buffer);
   first_keys.finish(scores);
-  softmax.weigh(scores, span, span.first_tile());
+  softmax.weigh(scores, query_tile, query_tile.first_tile());
   narrow(weights, scores);
   pin(softmax.sums);
 
-  for (int tile = span.first_tile() + TILE; tile < span.end(); tile += TILE) {
+  for (int tile = query_tile.first_tile() + TILE; tile < query_tile.end(); tile += TILE) {
     const Slot values(pipeline), keys(pipeline);
     fence_copies();
     multiply_keys(scores, queries, warp, keys.buffer);
     multiply_values(softmax.sums, weights, values.buffer);
     keys.finish<1>(scores);
-    softmax.weigh(scores, span, tile);
+    softmax.weigh(scores, query_tile, tile);
     pin(scores);
     // Without a branch here, the assembler moves the wait for the sums above the weighing.
     static_assert(!HOPPER || SLOTS > 2, "the next values would need the slot of these");
@@ -285,7 +293,7 @@ DEVICE void sum_tiles(Softmax& softmax, const Span& span, u32 queries, int warp,
   last_values.finish(softmax.sums);
 }
 
-// Calls visit(round, query, its token in the span, its head in the group, octet) for a lane's share
+// Calls visit(round, query, its token in the query tile, its head in the group, octet) for a lane's share
 // of its warp's 16 queries. They are neighbours, so that those of one token load its angles once.
 template <class Visit>
 DEVICE void for_each_query_octet(int warp, Visit visit) {
@@ -300,10 +308,12 @@ DEVICE void for_each_query_octet(int warp, Visit visit) {
 }
 
 // Leaves a warp's queries in shared memory, and with FP8_SCORES their scales, which are powers of two.
-DEVICE void prepare_queries(const Layer& layer, const Span& span, int kv_head, u32 queries, float* scales, int warp) {
+DEVICE void prepare_queries(const Layer& layer, const QueryTile& query_tile, int kv_head, u32 queries, float* scales,
+                            int warp) {
   uint4 prepared[OCTETS / 2];  // with FP8_SCORES, the codes and then the scale
   for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
-    const Octet q = prepare_octet(layer, span.token + min(token, span.count - 1), kv_head * GROUP + head, octet, false);
+    const Octet q =
+        prepare_octet(layer, query_tile.token + min(token, query_tile.count - 1), kv_head * GROUP + head, octet, false);
     if constexpr (FP8_SCORES) {
       const float largest = fmaxf(warp_reduce<OCTETS>(q.largest(), Max{}), 0x1p-50f);
       const u32 scale = (__float_as_uint(largest) & 0x7f800000) - (7 << 23);
@@ -326,17 +336,17 @@ DEVICE void prepare_queries(const Layer& layer, const Span& span, int kv_head, u
   sync_warpgroup(warp / 4);
 }
 
-DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 queries, float* scales, int warp,
+DEVICE void attend(const Layer& layer, const QueryTile& query_tile, int kv_head, u32 queries, float* scales, int warp,
                    Pipeline& pipeline) {
   const int lane = lane_index(), first_head = kv_head * GROUP;
-  prepare_queries(layer, span, kv_head, queries, scales, warp);
+  prepare_queries(layer, query_tile, kv_head, queries, scales, warp);
   Softmax softmax;
   UNROLL for (int i = 0; i < 2; i++) {
     const int query = warp * 16 + i * 8 + lane / 4;
-    softmax.position[i] = span.position + min(query / GROUP, span.count - 1);
+    softmax.position[i] = query_tile.position + min(query / GROUP, query_tile.count - 1);
     softmax.query_scale[i] = FP8_SCORES ? scales[query] : 1;
   }
-  sum_tiles(softmax, span, queries, warp, pipeline);
+  sum_tiles(softmax, query_tile, queries, warp, pipeline);
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
   UNROLL for (int query = 0; query < 2; query++) {
@@ -353,11 +363,12 @@ DEVICE void attend(const Layer& layer, const Span& span, int kv_head, u32 querie
     results[round] = load_shared(queries + place<QUERIES>(query, octet));
   });
   for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
-    if (token < span.count) store_output(layer, span.token + token, first_head + head, octet, results[round]);
+    if (token < query_tile.count)
+      store_output(layer, query_tile.token + token, first_head + head, octet, results[round]);
   });
 }
 
-extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(384, 1) prefill_attention(const __grid_constant__ Params p) {
   extern __shared__ __align__(1024) u8 shared[];  // the queries, the ring, barriers, the queries' scales
   const u32 queries = shared_address(shared), ring = queries + QUERIES * DIM * 2;
   Pipeline pipeline{ring, ring + SLOTS * Pipeline::BYTES, SLOTS};
@@ -371,12 +382,12 @@ extern "C" __global__ void __launch_bounds__(384, 1) context_attention(const __g
   if (warp < 0) {
     give_up_registers<72>();
     Gatherer gatherer(p.layer, pipeline);
-    for_each_span(p, [&](const Span& span, int kv_head) { gatherer.gather(span, kv_head); });
+    for_each_query_tile(p, [&](const QueryTile& query_tile, int kv_head) { gatherer.gather(query_tile, kv_head); });
     finish_copies();
   } else {
     take_registers<216>();
-    for_each_span(p, [&](const Span& span, int kv_head) {
-      attend(p.layer, span, kv_head, queries, scales, warp, pipeline);
+    for_each_query_tile(p, [&](const QueryTile& query_tile, int kv_head) {
+      attend(p.layer, query_tile, kv_head, queries, scales, warp, pipeline);
     });
   }
 }

@@ -1,18 +1,22 @@
-// Attention for rows of one token, with the rotation and the cache write. A block takes one piece
+// Attention for rows of one token, with the rotation and the cache write. A block takes one partition
 // of a row's past for up to eight query heads of one KV head, and its warps take tiles in turn.
 //
 // Each warp streams its tiles through a ring of its own, so the loop has no block-wide barrier.
 // Keys and values are the A operand and the heads the B operand. The token's own key and value join
 // at the end, which lets the rings fill before the previous kernel has ended.
 //
+//   Sᵀ = K Qᵀ, [16 positions][8 heads]             Oᵀ += Vᵀ softmax(S)ᵀ, [DIM][8 heads]
+//
+//   Lane l holds heads 2·(l%4) and the next, for positions l/4 and l/4 + 8 of S and for DIM/8 numbers of O.
+//
 // Constants: MAX_THREADS, TILE (positions), SLOTS, and those of kv.cuh.
 #include "hopper.cuh"
 #include "kv.cuh"
 
-struct alignas(16) Piece {
+struct alignas(16) Partition {
   int token, slot, begin, end;  // positions before the token's own
-  int index, count;             // among the row's pieces; a count of 0 is padding
-  int first_partial;            // of the row, when it has several pieces
+  int index, count;             // among the row's partitions; a count of 0 is padding
+  int first_partial;            // of the row, when it has several partitions
 };
 
 constexpr int BATCH = GROUP < 8 ? GROUP : 8;  // query heads of a block
@@ -26,7 +30,7 @@ struct alignas(16) Partial {
 
 struct Params {
   Layer layer;
-  const Piece* pieces;
+  const Partition* partitions;
   Partial* partials;  // [partial][gridDim.x][BATCH]
   u32* finished;      // [partial][gridDim.x], zero between launches
 };
@@ -68,16 +72,17 @@ DEVICE u32 transposed(u32 matrix) {
 }
 
 // Starts copying a tile's keys, and after them its values. A whole warp calls it.
-DEVICE void fetch_tile(const Layer& layer, const Piece& piece, int kv_head, int tile, u32 slot, Barrier filled) {
-  if (tile >= piece.end) return;
+DEVICE void fetch_tile(const Layer& layer, const Partition& partition, int kv_head, int tile, u32 slot,
+                       Barrier filled) {
+  if (tile >= partition.end) return;
 #if HOPPER
   if (lane_index() > 0) return;
-  arrive_expecting(filled, 2 * min(piece.end - tile, TILE) * KV_ROW_BYTES);
+  arrive_expecting(filled, 2 * min(partition.end - tile, TILE) * KV_ROW_BYTES);
 #endif
   UNROLL for (int run = 0; run < TILE; run += RUN) {
-    const int position = tile + run, bytes = min(piece.end - position, RUN) * KV_ROW_BYTES;
+    const int position = tile + run, bytes = min(partition.end - position, RUN) * KV_ROW_BYTES;
     if (bytes <= 0) break;
-    const u8* keys = layer.key_row(layer.block_of(piece.slot, position), kv_head, position);
+    const u8* keys = layer.key_row(layer.block_of(partition.slot, position), kv_head, position);
     UNROLL for (int half = 0; half < 2; half++) {
       const u32 to = slot + half * TILE_BYTES + run * KV_ROW_BYTES;
       const u8* from = keys + half * K_TO_V_BYTES;
@@ -185,38 +190,38 @@ DEVICE void for_each_octet(int count, Visit visit) {
     visit(min(i / OCTETS, count - 1), i % OCTETS, i < count * OCTETS);
 }
 
-extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attention(const __grid_constant__ Params p) {
+extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) decode_attention(const __grid_constant__ Params p) {
   extern __shared__ __align__(128) u8 rings[];  // a warp leaves its Partials in its own
   __shared__ uint4 own[BATCH + 2][OCTETS];      // the token's q, k and v
   __shared__ uint4 barriers[MAX_THREADS / 32][SLOTS];
   const Layer& layer = p.layer;
-  const Piece piece = p.pieces[blockIdx.y];
+  const Partition partition = p.partitions[blockIdx.y];
   let_next_kernel_start();
-  if (piece.count == 0) return;
+  if (partition.count == 0) return;
   const int kv_head = blockIdx.x / BATCHES, first_head = kv_head * GROUP + blockIdx.x % BATCHES * BATCH;
   const int heads = min(BATCH, (kv_head + 1) * GROUP - first_head), warps = blockDim.x / 32, stride = warps * TILE;
-  const bool has_own = piece.index == piece.count - 1;
+  const bool has_own = partition.index == partition.count - 1;
   const int warp = warp_index();
   auto partials_of = [&](int warp) { return reinterpret_cast<Partial*>(rings + warp * RING_BYTES); };
 
   Ring<2 * TILE_BYTES> ring{shared_address(partials_of(warp)), shared_address(barriers[warp]), SLOTS};
-  int tile = (piece.begin < piece.end ? piece.begin / RUN * RUN : piece.end) + warp * TILE;
-  const int own_block = has_own ? layer.block_of(piece.slot, piece.end) : 0;
+  int tile = (partition.begin < partition.end ? partition.begin / RUN * RUN : partition.end) + warp * TILE;
+  const int own_block = has_own ? layer.block_of(partition.slot, partition.end) : 0;
   for (auto ahead = ring; ahead.parity == 0; ahead.advance())
     if (lane_index() == 0) ahead.filled().init(HOPPER ? 1 : 32);
   fence_for_async_readers();
   __syncwarp();
   for (auto ahead = ring; ahead.parity == 0; ahead.advance())
-    fetch_tile(layer, piece, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
+    fetch_tile(layer, partition, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
 
   wait_for_earlier_kernels();
   for_each_octet(BATCH + 2, [&](int index, int octet, bool real) {
     const int head = index < BATCH ? first_head + min(index, heads - 1) : HEADS + (index - BATCH) * KV_HEADS + kv_head;
-    const Octet y = prepare_octet(layer, piece.token, head, octet, index > BATCH);
+    const Octet y = prepare_octet(layer, partition.token, head, octet, index > BATCH);
     if (real && index < BATCH) own[index][octet] = y.pack<Operand>();
     else if (real && has_own)
       own[index][octet] =
-          write_octet(layer.key_row(own_block, kv_head, piece.end) + (index - BATCH) * K_TO_V_BYTES, octet, y);
+          write_octet(layer.key_row(own_block, kv_head, partition.end) + (index - BATCH) * K_TO_V_BYTES, octet, y);
   });
   __syncthreads();
 
@@ -224,18 +229,18 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
   UNROLL for (int i = 0; i < 2 * WORDS; i++)
     q[i] = reinterpret_cast<const u32*>(own[min(lane_index() / 4, BATCH - 1)])[Share<4>::place(lane_index() % 4, i)];
   Softmax softmax;
-  for (; tile < piece.end; tile += stride, ring.advance()) {
+  for (; tile < partition.end; tile += stride, ring.advance()) {
     ring.wait_until_filled();
-    softmax.add_tile(q, ring.buffer(), piece.begin - tile, min(piece.end - tile, TILE) - 1);
+    softmax.add_tile(q, ring.buffer(), partition.begin - tile, min(partition.end - tile, TILE) - 1);
     __syncwarp();
-    fetch_tile(layer, piece, kv_head, tile + SLOTS * stride, ring.buffer(), ring.filled());
+    fetch_tile(layer, partition, kv_head, tile + SLOTS * stride, ring.buffer(), ring.filled());
     __syncwarp();
   }
   softmax.store(partials_of(warp));
   __syncthreads();
 
   auto partial = [&](int index, int head) -> Partial& {
-    return p.partials[((piece.first_partial + index) * gridDim.x + blockIdx.x) * BATCH + head];
+    return p.partials[((partition.first_partial + index) * gridDim.x + blockIdx.x) * BATCH + head];
   };
   for_each_octet(heads, [&](int head, int octet, bool real) {
     Merger merger;
@@ -245,19 +250,21 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) generation_attentio
     }
     for (int from = 0; from < warps; from++) merger.add(partials_of(from)[head], octet);
     if (!real) return;
-    if (piece.count == 1) return store_output(layer, piece.token, first_head + head, octet, merger.result(layer));
-    Partial& to = partial(piece.index, head);
+    if (partition.count == 1)
+      return store_output(layer, partition.token, first_head + head, octet, merger.result(layer));
+    Partial& to = partial(partition.index, head);
     merger.sum.store(to.sum + octet * 8);
     to.highest = merger.highest;
     to.total = merger.total;
   });
 
-  if (piece.count == 1 || !finishes_last(p.finished + piece.first_partial * gridDim.x + blockIdx.x, piece.count))
+  if (partition.count == 1 ||
+      !finishes_last(p.finished + partition.first_partial * gridDim.x + blockIdx.x, partition.count))
     return;
   for_each_octet(heads, [&](int head, int octet, bool real) {
     Merger merger;
 #pragma unroll 8
-    for (int index = 0; index < piece.count; index++) merger.add(partial(index, head), octet);
-    if (real) store_output(layer, piece.token, first_head + head, octet, merger.result(layer));
+    for (int index = 0; index < partition.count; index++) merger.add(partial(index, head), octet);
+    if (real) store_output(layer, partition.token, first_head + head, octet, merger.result(layer));
   });
 }

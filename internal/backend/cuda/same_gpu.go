@@ -5,12 +5,12 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// maxOneCardRanks keeps a pointer to each rank within a kernel's parameters.
-const maxOneCardRanks = 32
+// maxSameGPURanks keeps a pointer to each rank within a kernel's parameters.
+const maxSameGPURanks = 32
 
-// oneCard joins ranks that are all in one process and on one card, and so have one context. A rank
+// sameGPU joins ranks that are all in one process and on one GPU, and so have one context. A rank
 // reads the others' buffers in place. Events order the streams, and no host waits for the device.
-type oneCard struct {
+type sameGPU struct {
 	ready cu.Event
 	taken []cu.Event // by rank
 
@@ -25,27 +25,27 @@ type loan struct {
 }
 
 type addParams struct {
-	from          [maxOneCardRanks]cu.Ptr
+	from          [maxSameGPURanks]cu.Ptr
 	to            cu.Ptr
 	ranks, octets int32
 }
 
-func newOneCard(stream *cu.Stream, ranks int) *oneCard {
-	o := &oneCard{ready: stream.NewEvent(), lent: make([]loan, ranks), borrowed: make([]loan, ranks)}
+func newSameGPU(stream *cu.Stream, ranks int) *sameGPU {
+	o := &sameGPU{ready: stream.NewEvent(), lent: make([]loan, ranks), borrowed: make([]loan, ranks)}
 	for range ranks {
 		o.taken = append(o.taken, stream.NewEvent())
 	}
 	return o
 }
 
-func (o *oneCard) destroy(stream *cu.Stream) {
+func (o *sameGPU) destroy(stream *cu.Stream) {
 	for _, event := range append(o.taken, o.ready) {
 		stream.DestroyEvent(event)
 	}
 }
 
 // run meets the other ranks' hosts, so it cannot be part of a graph.
-func (o *oneCard) run(c *collective, ps *pass) {
+func (o *sameGPU) run(c *collective, ps *pass) {
 	stream, link := ps.stream, c.plan.config.Link
 	o.sends, o.receives = o.sends[:0], o.receives[:0]
 	clear(o.borrowed)
@@ -74,7 +74,7 @@ func (o *oneCard) run(c *collective, ps *pass) {
 	}
 }
 
-func (o *oneCard) eachBorrowed(visit func(peer int, l loan)) {
+func (o *sameGPU) eachBorrowed(visit func(peer int, l loan)) {
 	for peer, l := range o.borrowed {
 		if l.bytes() > 0 {
 			visit(peer, l)
@@ -82,7 +82,7 @@ func (o *oneCard) eachBorrowed(visit func(peer int, l loan)) {
 	}
 }
 
-func (o *oneCard) read(c *collective, ps *pass) {
+func (o *sameGPU) read(c *collective, ps *pass) {
 	if c.Kind != op.Sum {
 		o.eachBorrowed(func(peer int, l loan) {
 			_, received := c.Regions(c.plan.place, peer, ps.rows)

@@ -6,9 +6,9 @@ import (
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 )
 
-// mail gathers the many small writes that the host makes to device memory before a step, so that
-// one kernel can deliver them. No two may overlap.
-type mail struct {
+// upload gathers the many small writes that the host makes to device memory before a step, so that
+// one host-to-device copy carries them all. No two may overlap.
+type upload struct {
 	segments []segment
 	data     []byte
 }
@@ -24,10 +24,10 @@ type scatterParams struct{ segments, words cu.Ptr }
 // cost as much as its first.
 const scatterThreads = 256
 
-func (m *mail) reset() { m.segments, m.data = m.segments[:0], m.data[:0] }
+func (m *upload) reset() { m.segments, m.data = m.segments[:0], m.data[:0] }
 
-// post adds a write of items, whose size is a multiple of four bytes, and returns where it ends.
-func post[T any](m *mail, to cu.Ptr, items ...T) cu.Ptr {
+// write adds items, whose size is a multiple of four bytes, and returns where it ends.
+func write[T any](m *upload, to cu.Ptr, items ...T) cu.Ptr {
 	data := cu.Bytes(items)
 	for len(data) > 0 {
 		last := len(m.segments) - 1
@@ -43,10 +43,10 @@ func post[T any](m *mail, to cu.Ptr, items ...T) cu.Ptr {
 	return to
 }
 
-func (m *mail) bytes() int { return len(cu.Bytes(m.segments)) + len(m.data) }
+func (m *upload) bytes() int { return len(cu.Bytes(m.segments)) + len(m.data) }
 
-// deliver queues the writes, in one launch unless they are very many.
-func (m *mail) deliver(stream *cu.Stream, scatter kernel[scatterParams], s *staging) {
+// launch queues the writes, in one launch unless they are very many.
+func (m *upload) launch(stream *cu.Stream, scatter kernel[scatterParams], s *staging) {
 	const segmentsAtOnce = 2048 // of up to 1 KiB each, which leaves half of the smallest staging buffer
 	for segments := range slices.Chunk(m.segments, segmentsAtOnce) {
 		first, last := segments[0], segments[len(segments)-1]

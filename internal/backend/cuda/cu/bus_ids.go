@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// BusIDs returns the PCI bus id of each visible card, without making a context on any.
+// BusIDs returns the PCI bus id of each visible GPU, without making a context on any.
 func BusIDs() (ids []string, err error) {
 	driver, err := openDriver()
 	if err != nil {
@@ -29,7 +29,7 @@ func BusIDs() (ids []string, err error) {
 	return ids, err
 }
 
-// UUID tells this card from every other in the world.
+// UUID tells this GPU from every other in the world.
 func (d *Device) UUID() (uuid [16]byte, err error) {
 	err = d.driver.call("cuDeviceGetUuid_v2", &uuid, d.handle)
 	return uuid, err

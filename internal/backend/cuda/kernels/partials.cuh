@@ -1,13 +1,13 @@
-// The sums that a product leaves for the next kernel to finish.
+// The sums that a matmul leaves for the next kernel to finish.
 #pragma once
 #include "common.cuh"
 
-struct Sums {
+struct Partials {
   const void* start;                              // [splits][split_tokens][stride]
   const float *row_scales, *token_scales, *bias;  // may be null
   int splits, split_tokens, stride;
 
-  // Hopper's products leave 16-bit sums, with the scales and the bias applied.
+  // Hopper's matmuls leave 16-bit sums, with the scales and the bias applied.
   DEVICE Octet total(int token, int row) const {
     auto offset = [&](int split) { return (u64(split) * split_tokens + token) * stride + row; };
     Octet y{};

@@ -1,0 +1,23 @@
+package cuda
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+)
+
+func TestATwinOfTheSameSizeButOtherFieldsDoesNotCompile(t *testing.T) {
+	type swapped struct{ result, data cu.Ptr }
+	type narrow struct {
+		data      cu.Ptr
+		result, _ int32
+	}
+	nvrtc, spec := openNVRTC(t), smallKernel()
+	for _, spec.twins = range []string{twin[swapped]("::Params"), twin[narrow]("::Params")} {
+		_, _, err := nvrtc.Compile(spec.source(), kernelFiles(), newCompiler(nvrtc, gpus["sm_80"], Options{}).options)
+		if err == nil || !strings.Contains(err.Error(), `static assertion failed with "result"`) {
+			t.Errorf("%sgave %v", spec.twins, err)
+		}
+	}
+}
