@@ -44,9 +44,9 @@ class GPUModel(RoundedModel):
         if module is not self.model.get_output_embeddings():
             super().quantize(module)
 
-    def __call__(self, tokens: torch.Tensor) -> torch.Tensor:
+    def __call__(self, tokens: torch.Tensor, prefill: int | None = None) -> torch.Tensor:
         with Float32Products():
-            return super().__call__(tokens)
+            return super().__call__(tokens, prefill)
 
 
 def integer_model(round_weights: Rounding, round_inputs: Rounding, exact: Any) -> Predictor:

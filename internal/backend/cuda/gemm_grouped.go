@@ -74,13 +74,13 @@ func (g *groupedGEMM) launch(ps *pass, variant, routes int, active float64) {
 	if p.hopper {
 		if v.maps == nil {
 			v.maps = &gemmMaps{
-				weights: ps.tensorMap(g.boxes()), in: ps.tensorMap(inputBoxes(g.in, g.moeScratch.rows, v.multiple)),
-				out: ps.tensorMap(p.outputBoxes(g.out, g.moeScratch.rows, v.multiple, g.gated)),
+				weights: ps.tensorMap(g.boxes()), in: ps.tensorMap(inputBoxes(g.in, g.sortedRows, v.multiple)),
+				out: ps.tensorMap(p.outputBoxes(g.out, g.sortedRows, v.multiple, g.gated)),
 			}
 		}
 		params.weightMap, params.inMap, params.outMap = v.maps.weights, v.maps.in, v.maps.out
 	}
-	clusters := v.mostTiles(routes, g.shape.experts) * ceilDiv(g.layout.rows, tileRows*v.cluster)
+	clusters := v.mostTiles(routes, g.shape.experts) * ceilDiv(g.rows, tileRows*v.cluster)
 	v.launch(ps, v.cluster*min(clusters, p.residentClusters(v)), params)
-	ps.account(g.name, int(active*float64(g.bytes()))+routes*(g.in.rowBytes+g.out.rowBytes), 2*routes*g.layout.rows*g.cols)
+	ps.account(g.name, int(active*float64(g.bytes()))+routes*(g.in.rowBytes+g.out.rowBytes), 2*routes*g.rows*g.cols)
 }

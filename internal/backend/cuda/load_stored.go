@@ -24,11 +24,12 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 		return
 	}
 	stored, rowBytes := *part.Stored, 0
-	if m.Format.Integer() {
+	switch {
+	case m.Format.Integer():
 		stored.Scales = scalesIn(op.F16, stored.Scales, 1)
-	} else if m.hasBlockScales() {
+	case m.hasBlockScales():
 		stored.Scales = scalesIn(op.F32, stored.Scales, 1)
-	} else if m.hasGroups() {
+	case m.hasGroups():
 		stored.Scales = scalesIn(op.F16, stored.Scales, fp8ScaleFactor)
 		stored.Zeros = &op.Tensor{DType: op.Byte, Cols: stored.Scales.Cols, Source: op.SourceFunc(func(dst []byte, _ int) error {
 			clear(dst)

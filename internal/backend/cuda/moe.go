@@ -38,8 +38,8 @@ type moeScratch struct {
 	routing
 	shape             moeShape
 	counts, firstRows cu.Ptr
-	// rows is how many each buffer has.
-	rows int
+	// sortedRows is how many each buffer has.
+	sortedRows int
 	// downIn is hidden, or its copy in FP8. results reuses the memory of upIn.
 	upIn, hidden, downIn, results buffer
 }
@@ -103,20 +103,20 @@ func (p *plan) moeScratch(shape moeShape) *moeScratch {
 	const routeBytes, tileBytes = 16, 16
 	routes, tiles, s := p.maxRows()*shape.topK, 0, &moeScratch{}
 	for _, t := range p.expertTilings(shape.up) {
-		tiles, s.rows = max(tiles, t.mostTiles(routes, shape.experts)), max(s.rows, t.mostRows(routes, shape.experts))
+		tiles, s.sortedRows = max(tiles, t.mostTiles(routes, shape.experts)), max(s.sortedRows, t.mostRows(routes, shape.experts))
 	}
 	s.routing = routing{p.memory.scratch(routeBytes * routes), p.memory.scratch(tileBytes * tiles), p.memory.scratch(4)}
 	s.counts, s.firstRows = p.memory.state(4*(shape.experts+1)), p.memory.scratch(4*shape.experts)
 	plain := func(width int) buffer {
-		return buffer{start: p.memory.scratch(s.rows * 2 * width), rowBytes: 2 * width}
+		return buffer{start: p.memory.scratch(s.sortedRows * 2 * width), rowBytes: 2 * width}
 	}
 	s.results, s.hidden = plain(shape.up.cols), plain(shape.down.cols)
 	s.upIn, s.downIn = s.results, s.hidden
 	if shape.up.isFP8() {
-		s.upIn.rowBytes, s.upIn.scales = roundUp(shape.up.cols, 16), p.memory.scratch(4*s.rows)
+		s.upIn.rowBytes, s.upIn.scales = roundUp(shape.up.cols, 16), p.memory.scratch(4*s.sortedRows)
 	}
 	if shape.down.isFP8() {
-		s.downIn = p.memory.fp8Rows(s.rows, shape.down.cols)
+		s.downIn = p.memory.fp8Rows(s.sortedRows, shape.down.cols)
 	}
 	s.shape, p.moes[shape] = shape, s
 	return s

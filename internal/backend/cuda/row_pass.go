@@ -89,16 +89,15 @@ func (p *plan) openRowPass(v *op.Value) *rowPass {
 
 func (p *plan) lowerNorm(o *op.Norm) {
 	// A matmul or an MoE layer adds its result straight into the residual stream, if nothing else needs either.
-	r := p.openRowPass(o.Add)
-	followsMatmul := r != nil && r.producer != nil && r.norm.kind == noNorm
-	if followsMatmul && p.buffers.readers[o.In] == 1 && r.producer.source != p.buffers.of[o.In] {
-		r.in = p.buffers.of[o.In]
-		r.producer.out, r.producer.residual = r.in, true
+	r, stream := p.openRowPass(o.Add), p.buffers.of[o.In]
+	switch mayFuse := r != nil && r.norm.kind == noNorm && p.buffers.readers[o.In] == 1; {
+	case mayFuse && r.producer != nil && r.producer.source != stream:
+		r.in, r.producer.out, r.producer.residual = stream, stream, true
 		p.buffers.inherit(o.Sum, o.In)
-	} else if r != nil && r.experts != nil && r.norm.kind == noNorm && p.buffers.readers[o.In] == 1 {
-		r.in, r.residual = p.buffers.of[o.In], true
+	case mayFuse && r.experts != nil:
+		r.in, r.residual = stream, true
 		p.buffers.inherit(o.Sum, o.In)
-	} else {
+	default:
 		r = p.newRowPass(o.In)
 		if o.Add != nil {
 			r.add, r.sum = p.buffers.of[o.Add], p.buffers.place(o.Sum)
