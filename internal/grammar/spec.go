@@ -55,9 +55,9 @@ func EBNF(source string) Spec { return Spec{Kind: specEBNF, Texts: []string{sour
 // Literal is one text. Unlike in a Choice, the tokenizer's special tokens may spell parts of it.
 func Literal(text string) Spec { return Spec{Kind: specLiteral, Texts: []string{text}} }
 
-// Text is free text, special tokens included, in which the marker does not occur.
+// Text is free text, special tokens included, in which none of the markers occurs.
 // A marker counts whether special or ordinary tokens spell it.
-func Text(marker string) Spec { return Spec{Kind: specText, Texts: []string{marker}} }
+func Text(markers ...string) Spec { return Spec{Kind: specText, Texts: markers} }
 
 // Until is free text up to and including the first marker.
 func Until(marker string) Spec { return Spec{Kind: specUntil, Texts: []string{marker}} }
@@ -132,7 +132,7 @@ func (b *builder) spec(s Spec) *expr {
 	case specLiteral:
 		return b.marker(s.Texts[0])
 	case specText, specUntil:
-		return b.freeText(s.Texts[0], s.Kind == specUntil)
+		return b.freeText(s.Texts, s.Kind == specUntil)
 	case specSequence:
 		return b.seq(parts...)
 	case specAnyOf:

@@ -33,14 +33,16 @@ func (b *builder) specialsIn(text string) (found []special) {
 	return found
 }
 
-// freeText is any text without the marker or, with until, any text that ends with its first.
-func (b *builder) freeText(marker string, until bool) *expr {
-	if marker == "" {
+// freeText is any text without the markers or, with until, any text that ends with the first to occur.
+// No marker may be part of another.
+func (b *builder) freeText(markers []string, until bool) *expr {
+	if slices.Contains(markers, "") {
 		fail("a marker is empty")
 	}
-	// The letters are what can be part of the marker. All else forgets the progress towards it.
-	letters := b.specialsIn(marker)
-	for _, s := range runesOf(marker) {
+	// The letters are what can be part of a marker. All else forgets the progress towards one.
+	all := strings.Join(markers, "")
+	letters := b.specialsIn(all)
+	for _, s := range runesOf(all) {
 		for r := s.lo; r <= s.hi; r++ {
 			letters = append(letters, special{r, string(r)})
 		}
@@ -51,20 +53,23 @@ func (b *builder) freeText(marker string, until bool) *expr {
 	}
 	others := union(anyChar, runeSet{{firstSpecial, lastSpecial}}).minus(union(taken))
 
-	// A state is the longest end of the text that begins the marker.
+	// A state is the longest end of the text that begins a marker.
+	begins := func(text string) bool {
+		return slices.ContainsFunc(markers, func(marker string) bool { return strings.HasPrefix(marker, text) })
+	}
 	read := func(state, text string) (_ string, ok bool) {
 		for _, r := range text {
-			if b.spend(1); state == marker {
+			if b.spend(1); slices.Contains(markers, state) {
 				return "", false
 			}
-			for state += string(r); !strings.HasPrefix(marker, state); state = state[1:] {
+			for state += string(r); !begins(state); state = state[1:] {
 				b.spend(1)
 			}
 		}
-		return state, until || state != marker
+		return state, until || !slices.Contains(markers, state)
 	}
 	return b.machine(explore(b, "", func(state string) (accepts bool, arcs []arc[string]) {
-		if state == marker {
+		if slices.Contains(markers, state) {
 			return true, nil
 		}
 		for _, letter := range letters {

@@ -13,27 +13,37 @@ var gap = grammar.Regex(`[ \n]{0,2}`)
 // Guide returns what to hold the whole reply to, given the guide of its answer. Either may be zero.
 // The reasoning stays free, and so do the calls unless something else needs a guide.
 func (p *Plan) Guide(answer grammar.Spec) grammar.Spec {
-	var body grammar.Spec
 	switch {
 	case p.forced:
-		body = p.onlyCalls()
+		return p.onlyCalls()
 	case !answer.IsZero() && len(p.tools) > 0:
-		body = grammar.AnyOf(answer, p.onlyCalls())
+		return grammar.AnyOf(p.afterReasoning(answer), p.onlyCalls())
 	case !answer.IsZero():
-		body = answer
+		return p.afterReasoning(answer)
+	case p.guidesCalls() && p.opened && !p.syntax.bare: // reasoning that is never closed is text with calls too
+		return grammar.Sequence(grammar.Optional(p.reasoning()), p.callsInText())
 	case p.guidesCalls():
-		body = p.callsInText()
-	default:
-		return answer
+		return p.afterReasoning(p.callsInText())
 	}
+	return answer
+}
+
+func (p *Plan) afterReasoning(body grammar.Spec) grammar.Spec {
 	if p.brackets.open == "" {
 		return body
 	}
-	reasoning := grammar.Sequence(grammar.Until(p.brackets.close), gap)
-	if !p.opened {
-		reasoning = grammar.Optional(grammar.Sequence(grammar.Literal(p.brackets.open), reasoning))
+	return grammar.Sequence(p.reasoning(), body)
+}
+
+// reasoning runs to the closing marker, or else is one of the other forms. The model may skip it unless
+// the prompt has opened it.
+func (p *Plan) reasoning(otherForms ...grammar.Spec) grammar.Spec {
+	closed := grammar.Sequence(grammar.Until(p.brackets.close), gap)
+	reasoning := grammar.AnyOf(append(otherForms, closed)...)
+	if p.opened {
+		return reasoning
 	}
-	return grammar.Sequence(reasoning, body)
+	return grammar.Optional(grammar.Sequence(grammar.Literal(p.brackets.open), reasoning))
 }
 
 // guidesCalls reports whether the calls are held to a guide even if the answer has none.
@@ -41,8 +51,14 @@ func (p *Plan) guidesCalls() bool {
 	return p.forced || slices.ContainsFunc(p.tools, func(t tool) bool { return t.strict })
 }
 
+// onlyCalls is a reply of calls. Marked ones may follow reasoning that the model forgot to close, or the
+// guide would ban the end of its turn there.
 func (p *Plan) onlyCalls() grammar.Spec {
-	return grammar.Sequence(grammar.Literal(p.syntax.opening()), p.calls(p.syntax.between()))
+	calls := grammar.Sequence(grammar.Literal(p.syntax.opening()), p.calls(p.syntax.between()))
+	if p.brackets.open == "" || p.syntax.bare {
+		return p.afterReasoning(calls)
+	}
+	return grammar.Sequence(p.reasoning(grammar.Text(p.brackets.close, p.syntax.marker)), calls)
 }
 
 func (p *Plan) callsInText() grammar.Spec {

@@ -83,15 +83,43 @@ func TestWhatAGuideAllowsParsesToValidCalls(t *testing.T) {
 	}
 }
 
-func TestAGuideAllowsWhatModelsWrite(t *testing.T) {
+// checker returns a function that reports whether a guide lets a reply end after text.
+func checker(t *testing.T) func(spec grammar.Spec, text string) bool {
 	compiler := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{})
-	allows := func(spec grammar.Spec, text string) bool {
+	return func(spec grammar.Spec, text string) bool {
 		state, err := must(compiler.Compile(t.Context(), spec)).Start([]int32{endToken}), error(nil)
 		for i := 0; i < len(text) && err == nil; i++ {
 			state, err = state.Next(t.Context(), int32(slices.Index(vocabulary, text[i:i+1])))
 		}
 		return err == nil && state.CanEnd()
 	}
+}
+
+func TestAGuidedTurnMayEndWithCallsInUnclosedReasoning(t *testing.T) {
+	allows := checker(t)
+	for _, s := range []*syntax{hermes, mistral, mistralList} {
+		valid, invalid := s.write([]Call{{Name: "tide", Arguments: `{"a": 1}`}}), s.write([]Call{{Name: "tide", Arguments: `{"a": 2}`}})
+		for _, start := range []string{"<think>Hm.\n", "Hm.\n"} {
+			for _, c := range []struct {
+				forced bool
+				answer grammar.Spec
+			}{{forced: true}, {answer: grammar.Choice("yes")}, {}} {
+				plan := Plan{syntax: s, tools: guidedTools, brackets: think, opened: start == "Hm.\n", forced: c.forced}
+				for calls, want := range map[string]bool{valid: true, invalid: false, invalid + valid: false} {
+					if allows(plan.Guide(c.answer), start+calls) != want {
+						t.Errorf("%+v: the guide allows %q: %v", c, start+calls, !want)
+					}
+				}
+				if got := parse(plan, start, valid); len(got.Calls) != 1 || got.Text != "" || got.Reasoning != "Hm." {
+					t.Errorf("%+v: %q gave %+v", c, start+valid, got)
+				}
+			}
+		}
+	}
+}
+
+func TestAGuideAllowsWhatModelsWrite(t *testing.T) {
+	allows := checker(t)
 	tools := append([]tool{{name: "loose", parameters: []byte(`{"properties": {}, "additionalProperties": false}`)}}, guidedTools...)
 	for _, s := range syntaxes {
 		auto, forced := Plan{syntax: s, tools: tools, brackets: think}, Plan{syntax: s, tools: tools, brackets: think, forced: true}
