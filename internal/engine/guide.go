@@ -7,6 +7,8 @@ import (
 	"errors"
 	"reflect"
 	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/grammar"
@@ -79,6 +81,26 @@ func guideCores(deviceName string) float64 {
 	return cores / 2
 }
 
+// dropBannedChoices removes those that are bad words. A ban of their usual tokens would only make the guide
+// spell them in others.
+func (r *Request) dropBannedChoices(last *lastTranslated) error {
+	if len(r.Choice) == 0 || len(r.BadWords) == 0 {
+		return nil
+	}
+	if given := [2][]string{r.Choice, r.BadWords}; !reflect.DeepEqual(given, last.choicesAndBans) {
+		banned := map[string]bool{}
+		for _, word := range r.BadWords {
+			banned[strings.TrimPrefix(word, " ")] = true
+		}
+		last.choicesAndBans = given
+		last.choices = slices.DeleteFunc(slices.Clone(r.Choice), func(choice string) bool { return banned[strings.TrimPrefix(choice, " ")] })
+	}
+	if r.Choice = last.choices; len(r.Choice) == 0 {
+		return refuse("bad_words", "bans every text of guided_choice")
+	}
+	return nil
+}
+
 func (e *Engine) newGrammarCompiler() *grammar.Compiler {
 	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{
 		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Stalled() > 0 }, Cores: guideCores(e.Info.Device),
@@ -96,6 +118,9 @@ type guideSource struct {
 // guide returns what the request's guide and its tools ask for, if anything. Requests that share the last
 // one's guide also share its turns at the compiler, so a long list does not crowd out other clients.
 func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32, last *lastTranslated) (executor.Guide, error) {
+	if err := r.dropBannedChoices(last); err != nil {
+		return nil, err
+	}
 	spec, field, err := r.spec()
 	if field != "" {
 		spec = grammar.Named(field, spec)

@@ -76,12 +76,26 @@ func TestBadGuidesAreRefusedByName(t *testing.T) {
 func TestAGuideThatContradictsBadWordsIsTheRequestsFault(t *testing.T) {
 	e := open(t, llama, Options{})
 	for _, choice := range []string{"x", "1x"} { // before the first token, and after it
-		r := guided(1, Guiding{Choice: []string{choice}})
+		r := guided(1, Guiding{Regex: Source(choice)})
 		r.BadWords = []string{"x"}
 		_, err := e.Complete(t.Context(), r)
 		if refusal, ok := errors.AsType[*executor.FieldError](err); !ok || refusal.Field != "bad_words" {
 			t.Errorf("%q: got %v", choice, err)
 		}
+	}
+}
+
+func TestAChoiceThatIsABadWordIsNotSpelledInOtherTokens(t *testing.T) {
+	e := open(t, llama, Options{})
+	for seed := range uint64(16) {
+		r := guided(seed, Guiding{Choice: []string{" the", "no"}})
+		r.BadWords = []string{"the"}
+		if result, err := e.Complete(t.Context(), r); err != nil || result.Outputs[0].Text != "no" {
+			t.Fatalf("seed %d: got %+v, %v", seed, result.Outputs, err)
+		}
+		r.BadWords = []string{"the", "no"}
+		_, err := e.Complete(t.Context(), r)
+		wantError(t, err, "bad_words", "guided_choice")
 	}
 }
 

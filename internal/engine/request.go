@@ -51,6 +51,9 @@ type lastTranslated struct {
 	spellings [][]int32
 	source    guideSource
 	guide     executor.Guide
+
+	choicesAndBans [2][]string
+	choices        []string // those that are not banned
 }
 
 // translate fills in the defaults and turns text into tokens. It checks what the executor cannot see.
