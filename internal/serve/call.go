@@ -29,6 +29,7 @@ type Call struct {
 	// cutShort says that a part of something has been sent, whose rest failed.
 	cutShort  bool
 	streaming bool
+	lastSent  time.Time // of a stream
 	usage     Usage
 	// decodingBytes is charged to the call until its requests are submitted.
 	decodingBytes int64

@@ -95,7 +95,7 @@ func (c *Call) StartEvents() error {
 	c.Header().Set("Cache-Control", "no-cache")
 	c.Header().Set("X-Accel-Buffering", "no") // or nginx holds the events back
 	c.WriteHeader(http.StatusOK)
-	c.streaming = true
+	c.streaming, c.lastSent = true, time.Now()
 	return c.Flush()
 }
 
@@ -116,8 +116,17 @@ func (c *Call) NamedEvent(name string, value any) error {
 // TextEvent is Event for a line that is not JSON.
 func (c *Call) TextEvent(line string) { c.pending.WriteString("data: " + line + "\n\n") }
 
+// keepAliveAfter is well within the minute of silence after which proxies commonly close a response.
+const keepAliveAfter = 15 * time.Second
+
 // Flush sends what is pending in one write. The write has a time limit, and the wait for the next has none.
 func (c *Call) Flush() error {
+	if c.streaming && c.pending.Len() == 0 && time.Since(c.lastSent) > keepAliveAfter {
+		c.pending.WriteString(": keep-alive\n\n") // the model is writing what is held back, such as a long tool call
+	}
+	if c.pending.Len() > 0 {
+		c.lastSent = time.Now()
+	}
 	err := c.control.SetWriteDeadline(time.Now().Add(WriteTimeout))
 	if err == nil {
 		_, err = c.pending.WriteTo(c.ResponseWriter)
