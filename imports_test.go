@@ -14,7 +14,7 @@ import (
 // layers lists the project's folders from the bottom up. A package may import only those of earlier
 // rows, and others in its own folder. Tests may import anything.
 var layers = []string{
-	"internal/budget",
+	"internal/budget internal/pyjson",
 	"internal/op internal/native internal/hub internal/tokenizer internal/chat internal/grammar internal/gputest",
 	"internal/reply internal/sample internal/kv internal/checkpoint internal/world gpu",
 	"internal/op/optest internal/sched internal/model internal/enginefile internal/backend/cpu internal/backend/cuda internal/topo",
@@ -31,7 +31,7 @@ var layers = []string{
 var confined = map[string]string{
 	"internal/sched":        "internal/op internal/kv",
 	"internal/executor":     "internal/op internal/budget internal/sample internal/kv internal/sched",
-	"internal/model":        "internal/op internal/checkpoint internal/world",
+	"internal/model":        "internal/op internal/pyjson internal/checkpoint internal/world",
 	"internal/backend/cpu":  "internal/op internal/budget internal/sample",
 	"internal/backend/cuda": "internal/op internal/sample internal/native",
 }

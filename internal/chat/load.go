@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // Load reads the template of the checkpoint in dir. It returns nil, nil if there is none.
@@ -64,7 +66,7 @@ func readSources(dir string) (map[string]source, error) {
 			Templates namedTemplates `json:"chat_template"`
 		}
 		path := filepath.Join(dir, file)
-		if err := readJSON(path, &config); err != nil {
+		if _, err := pyjson.ReadFile(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 		if len(config.Templates) > 0 {
@@ -97,18 +99,6 @@ func (t *namedTemplates) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	return json.Unmarshal(data, (*map[string]string)(t))
-}
-
-// readJSON leaves v alone if there is no such file.
-func readJSON(path string, v any) error {
-	data, err := readText(path)
-	if err != nil || data == nil {
-		return err
-	}
-	if err := json.Unmarshal(data, v); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
 }
 
 // readText returns a file as UTF-8, or nil if there is no such file.

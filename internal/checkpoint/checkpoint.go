@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 const (
@@ -140,7 +141,7 @@ func (c *Checkpoint) Close() error {
 }
 
 func (c *Checkpoint) readConfig(path string) error {
-	text, err := ReadJSON(path, new(struct{}))
+	text, err := pyjson.ReadFile(path, new(struct{}))
 	if err != nil {
 		return err
 	}

@@ -172,16 +172,6 @@ func FuzzReadHeader(f *testing.F) {
 	})
 }
 
-func FuzzDecodeJSON(f *testing.F) {
-	f.Add([]byte("\xff\xfe{\x00}\x00"))
-	f.Add([]byte("\ufeff{\"eos_token_id\": [1,\n"))
-	f.Fuzz(func(t *testing.T, text []byte) {
-		if err := DecodeJSON(text, &endTokens{}); err != nil && strings.Contains(err.Error(), "\n") {
-			t.Errorf("the error %q has several lines", err)
-		}
-	})
-}
-
 func TestABareConfigOfTensorRTLLMIsRefusedAsSuch(t *testing.T) {
 	path := filepath.Join(t.TempDir(), configFile)
 	if err := os.WriteFile(path, []byte(`{"architecture": "LlamaForCausalLM"}`), 0o600); err != nil {

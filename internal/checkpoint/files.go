@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 const (
@@ -29,7 +31,7 @@ func chooseWeights(dir string, configText []byte) (string, error) {
 	var config struct {
 		Weights string `json:"transformers_weights"`
 	}
-	if err := DecodeJSON(configText, &config); err != nil || config.Weights != "" {
+	if err := pyjson.Decode(configText, &config); err != nil || config.Weights != "" {
 		return config.Weights, err
 	}
 	for _, name := range weightsChoices {
@@ -70,7 +72,7 @@ func listShards(dir string, configText []byte) ([]string, error) {
 		Shards map[string]string `json:"weight_map"`
 	}
 	path := filepath.Join(dir, chosen)
-	if _, err := ReadJSON(path, &index); err != nil {
+	if _, err := pyjson.ReadFile(path, &index); err != nil {
 		return nil, err
 	}
 	shards := slices.Compact(slices.Sorted(maps.Values(index.Shards)))

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // Generation is how a checkpoint's authors want it sampled, under the keys of generation_config.json. A
@@ -63,10 +65,10 @@ var neutralValues = map[string]string{
 // parseGeneration reads generation_config.json or, as transformers does for a model without one, config.json.
 func parseGeneration(text []byte, file string) (g Generation, err error) {
 	var keys map[string]json.RawMessage
-	if err := DecodeJSON(text, &keys); err != nil {
+	if err := pyjson.Decode(text, &keys); err != nil {
 		return g, err
 	}
-	if err := DecodeJSON(text, &g); err != nil {
+	if err := pyjson.Decode(text, &g); err != nil {
 		return g, err
 	}
 	g.TopK = max(g.TopK, 0) // some files say off with -1
@@ -117,7 +119,7 @@ func (c *Checkpoint) readGeneration() error {
 	file, text := generationFile, []byte(nil)
 	err := fs.ErrNotExist
 	if c.Dir != "" {
-		text, err = ReadJSON(filepath.Join(c.Dir, file), new(struct{}))
+		text, err = pyjson.ReadFile(filepath.Join(c.Dir, file), new(struct{}))
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		file, text = configFile, c.Config
@@ -131,7 +133,7 @@ func (c *Checkpoint) readGeneration() error {
 		endTokens
 		Text endTokens `json:"text_config"`
 	}
-	if err := DecodeJSON(c.Config, &config); err != nil {
+	if err := pyjson.Decode(c.Config, &config); err != nil {
 		return fmt.Errorf("%s: %w", filepath.Join(c.Dir, configFile), err)
 	}
 	all := slices.Concat(c.Generation.EndTokens, config.IDs, config.Text.IDs)

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // modelOptFile is where older releases of ModelOpt keep what newer ones add to config.json.
@@ -19,14 +20,14 @@ const modelOptFile = "hf_quant_config.json"
 func withQuantization(path string, text []byte) ([]byte, error) {
 	const key = "quantization_config"
 	var config map[string]json.RawMessage
-	if err := DecodeJSON(text, &config); err != nil || len(config) == 0 || config[key] != nil || filepath.Base(path) != configFile {
+	if err := pyjson.Decode(text, &config); err != nil || len(config) == 0 || config[key] != nil || filepath.Base(path) != configFile {
 		return text, err
 	}
 	var beside struct {
 		Quantization map[string]any `json:"quantization"`
 	}
 	path = filepath.Join(filepath.Dir(path), modelOptFile)
-	_, err := ReadJSON(path, &beside)
+	_, err := pyjson.ReadFile(path, &beside)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return text, nil

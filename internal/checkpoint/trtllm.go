@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // A TensorRT-LLM checkpoint is a model that is already sharded. It is presented as the Hugging Face
@@ -49,7 +50,7 @@ var trtllmDefaults = map[string]any{
 
 func isTrtllm(config []byte) bool {
 	var keys map[string]json.RawMessage
-	return DecodeJSON(config, &keys) == nil && keys["architecture"] != nil && keys["model_type"] == nil
+	return pyjson.Decode(config, &keys) == nil && keys["architecture"] != nil && keys["model_type"] == nil
 }
 
 func trtllmShard(dir string, rank int) string {
@@ -59,7 +60,7 @@ func trtllmShard(dir string, rank int) string {
 func readTrtllmConfig(text []byte) (*trtllmConfig, error) {
 	t := &trtllmConfig{Epsilon: 1e-5, RopeBase: 1e4, Mapping: Mapping{1, 1, 1}}
 	var keys map[string]any
-	if err := cmp.Or(DecodeJSON(text, t), DecodeJSON(text, &keys)); err != nil {
+	if err := cmp.Or(pyjson.Decode(text, t), pyjson.Decode(text, &keys)); err != nil {
 		return nil, err
 	}
 	if t.Architecture != "LlamaForCausalLM" {

@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/enginefile"
 	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/pyjson"
 	"github.com/aloft/aloft/internal/tokenizer"
 	"github.com/aloft/aloft/internal/world"
 )
@@ -98,7 +98,7 @@ func (b *build) plan() error {
 	b.config.TokenizerModel = text.model
 	formats := devices["cuda"].weightFormats(&b.Options) // which every device can load
 	header := enginefile.Header{Layout: b.Layout, Tied: tied, DType: b.config.Model.DType, Quantization: b.Quantization, GroupSize: formats.Layers.GroupSize}
-	if err := checkpoint.DecodeJSON(b.files.Config, &header.Model); err != nil {
+	if err := pyjson.Decode(b.files.Config, &header.Model); err != nil {
 		return err
 	}
 	for header.Rank = range b.Layout.Size() {

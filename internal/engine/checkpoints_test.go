@@ -35,6 +35,23 @@ func TestAMislabelledCheckpointNeitherOpensNorBuilds(t *testing.T) {
 	wantError(t, err, "BitnetForCausalLM", "q_norm", "k_norm")
 }
 
+func TestEveryReaderOfSettingsTakesPythonsNumbers(t *testing.T) {
+	dir := withConfig(t, "llama", `"vocab_size"`, `"time_step_limit": [0.0, Infinity], "vocab_size"`)
+	writeFile(t, filepath.Join(dir, "tokenizer_config.json"), []byte(`{"model_max_length": Infinity, "chat_template": "NaN 1.0"}`))
+	if err := os.Remove(filepath.Join(dir, "chat_template.jinja")); err != nil {
+		t.Fatal(err)
+	}
+	for _, e := range []*Engine{open(t, dir, Options{}), open(t, built(t, dir, BuildOptions{}), Options{})} {
+		r, err := e.PromptRequest(t.Context(), "hi", false)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := e.Tokenizer.Decode(r.Prompt, false); got != "NaN 1.0" {
+			t.Errorf("the prompt is %q", got)
+		}
+	}
+}
+
 func TestGemmaTakesFloat16OnlyWhenAsked(t *testing.T) {
 	for _, name := range []string{"gemma2", "gemma3"} {
 		dir := withConfig(t, name, "bfloat16", "float16")

@@ -16,6 +16,7 @@ import (
 	"github.com/aloft/aloft/internal/hub"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/pyjson"
 	"github.com/aloft/aloft/internal/world"
 )
 
@@ -102,7 +103,7 @@ func fetchSource(ctx context.Context, name string, o Options) (*source, error) {
 // sourceAt tells an engine from a checkpoint.
 func sourceAt(path string) (*source, error) {
 	s, config := &source{name: path, dir: path}, filepath.Join(path, enginefile.ConfigFile)
-	text, err := checkpoint.ReadJSON(config, new(struct{}))
+	text, err := pyjson.ReadFile(config, new(struct{}))
 	if err != nil {
 		return s, nil //nolint:nilerr // a bare config, or a fault that checkpoint.Open explains
 	}

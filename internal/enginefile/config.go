@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/pyjson"
 	"github.com/aloft/aloft/internal/world"
 )
 
@@ -90,7 +90,7 @@ func ParseConfig(text []byte) (*Config, error) {
 		Build   any `json:"build_config"`
 		Builder any `json:"builder_config"`
 	}
-	if err := checkpoint.DecodeJSON(text, &kind); err != nil {
+	if err := pyjson.Decode(text, &kind); err != nil {
 		return nil, err
 	}
 	switch {
@@ -104,7 +104,7 @@ func ParseConfig(text []byte) (*Config, error) {
 		return nil, nil
 	}
 	c := newConfig()
-	if err := checkpoint.DecodeJSON(text, &c); err != nil {
+	if err := pyjson.Decode(text, &c); err != nil {
 		return nil, err
 	}
 	if err := c.Model.Mapping.Validate(); err != nil {
@@ -142,7 +142,7 @@ func explainPlan(text []byte) error {
 			QuantMode int    `json:"quant_mode"`
 		} `json:"builder_config"`
 	}{Config: newConfig()}
-	if err := checkpoint.DecodeJSON(text, &plan); err != nil {
+	if err := pyjson.Decode(text, &plan); err != nil {
 		return err
 	}
 	model, limits, algorithm := plan.Model, plan.Limits, *cmp.Or(plan.Model.Quantization.Algorithm, new(""))

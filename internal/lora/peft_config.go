@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft/aloft/internal/checkpoint"
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // peftConfig is what adapter_config.json says about the arithmetic.
@@ -43,7 +43,7 @@ var plainStarts = []string{"true", "false", "gaussian", "eva", "orthogonal"}
 func parseConfig(text []byte) (*peftConfig, error) {
 	var all map[string]any
 	c := &peftConfig{Rank: 8, Alpha: 8, Bias: "none", Task: "CAUSAL_LM"}
-	if err := cmp.Or(checkpoint.DecodeJSON(text, &all), checkpoint.DecodeJSON(text, c)); err != nil {
+	if err := cmp.Or(pyjson.Decode(text, &all), pyjson.Decode(text, c)); err != nil {
 		return nil, err
 	}
 	switch start := strings.ToLower(fmt.Sprint(c.Start)); {

@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // Config is a model's architecture, as its config.json describes it.
@@ -123,7 +123,7 @@ func Families() []string { return slices.Sorted(maps.Keys(families)) }
 // Parse reads a config.json. If the model cannot be run, the error names every reason.
 func Parse(configJSON []byte) (*Config, error) {
 	s := newSettings()
-	if err := checkpoint.DecodeJSON(configJSON, &s.values); err != nil {
+	if err := pyjson.Decode(configJSON, &s.values); err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
 	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/aloft/aloft/internal/pyjson"
 )
 
 // The files of a tokenizer.
@@ -60,7 +62,7 @@ type Model struct {
 // ModelIn reads the config.json in dir. If that names no model_type, it reads config instead, which may be nil.
 func ModelIn(dir string, config []byte) (m Model, err error) {
 	if err = folder(dir).readJSON("config.json", &m); err == nil && m.Type == "" && config != nil {
-		err = decodeJSON(config, &m)
+		err = pyjson.Decode(config, &m)
 	}
 	return m, err
 }
@@ -171,7 +173,7 @@ func (f folder) readJSON(name string, targets ...any) error {
 		return err
 	}
 	for _, target := range targets {
-		if err := decodeJSON(data, target); err != nil {
+		if err := pyjson.Decode(data, target); err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 	}
@@ -183,6 +185,7 @@ func decodeText(data []byte) ([]byte, error) {
 	return data, err
 }
 
+// decodeJSON reads a vocabulary. Those are plain JSON, and too large to rewrite as pyjson does.
 func decodeJSON(data []byte, v any) error {
 	data, err := decodeText(data)
 	if err != nil {

@@ -1,4 +1,5 @@
-package checkpoint
+// Package pyjson reads the JSON files of a checkpoint, which Python writes and people edit.
+package pyjson
 
 import (
 	"bytes"
@@ -14,8 +15,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxJSONBytes is several times the shard index of the largest published models.
-const maxJSONBytes = 64 << 20
+// maxFileBytes is several times the shard index of the largest published models.
+const maxFileBytes = 64 << 20
 
 // scalars matches JSON's strings and numbers, and the numbers that only Python's json module has.
 var scalars = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?Infinity|NaN|\d[\d.eE+-]*`)
@@ -35,9 +36,9 @@ func fromPython(scalar []byte) []byte {
 	return scalar
 }
 
-// DecodeJSON is json.Unmarshal for files that Python writes and people edit: it accepts a byte-order mark,
-// NaN, Infinity and 20.0 for 20, and its errors name a line or a key.
-func DecodeJSON(text []byte, v any) error {
+// Decode is json.Unmarshal that also accepts a byte-order mark, NaN, Infinity and 20.0 for 20.
+// Its errors name a line or a key.
+func Decode(text []byte, v any) error {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	if err != nil {
 		return err
@@ -47,7 +48,7 @@ func DecodeJSON(text []byte, v any) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("not valid JSON: line %d: %w", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
 	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && errors.Unwrap(err) == nil { // or v has named the key
 		if mismatch.Field == "" {
 			return fmt.Errorf("expected a JSON object, not a JSON %s", mismatch.Value)
 		}
@@ -59,20 +60,20 @@ func DecodeJSON(text []byte, v any) error {
 	return err
 }
 
-// ReadJSON decodes a file into v and returns its text.
-func ReadJSON(path string, v any) ([]byte, error) {
+// ReadFile decodes a file into v and returns its text.
+func ReadFile(path string, v any) ([]byte, error) {
 	file, err := os.Open(filepath.Clean(path))
 	if err != nil {
 		return nil, err
 	}
-	text, err := io.ReadAll(io.LimitReader(file, maxJSONBytes+1))
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if err = errors.Join(err, file.Close()); err != nil {
 		return nil, err
 	}
-	if len(text) > maxJSONBytes {
-		return nil, fmt.Errorf("%s: expected a JSON file of at most %d MiB", path, maxJSONBytes>>20)
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: expected a JSON file of at most %d MiB", path, maxFileBytes>>20)
 	}
-	if err := DecodeJSON(text, v); err != nil {
+	if err := Decode(text, v); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return text, nil
