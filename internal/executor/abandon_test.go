@@ -43,3 +43,21 @@ func TestOnlyALightArrivalAbandonsALongStep(t *testing.T) {
 		})
 	}
 }
+
+// The first step's commit could stop a sequence, and so publish blocks that only the second computes.
+func TestAStepThatWasBuiltBehindAnotherIsNotAbandoned(t *testing.T) {
+	for arrival, abandoned := range map[float64]int{1.5: 0, 2.5: 1} {
+		synctest.Test(t, func(t *testing.T) {
+			config := testConfig(vocab)
+			config.Policy.Ridge = 8
+			device := newFakeDevice(config, hashModel(vocab, 0))
+			e := start(t, device, config)
+			submit(t, e, Request{Prompt: prompt(1, 2), MaxTokens: 9, N: 12}) // a step of one token, and then of 12
+			time.Sleep(steps(arrival))
+			generate(t, e, Request{Prompt: prompt(2, 4)})
+			if e.Close(); device.abandonedSteps != abandoned {
+				t.Errorf("an arrival after %v steps abandoned %d, want %d", arrival, device.abandonedSteps, abandoned)
+			}
+		})
+	}
+}

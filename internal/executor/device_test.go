@@ -202,6 +202,11 @@ func (d *fakeDevice) execute(step *op.Step) error {
 		}
 		rows = rows[:d.steps%(len(rows)+1)]
 		d.abandonedSteps++
+		defer func() {
+			for _, row := range step.Rows {
+				d.slots[row.Slot].Tokens = nil
+			}
+		}()
 	}
 	for _, row := range rows {
 		if err := d.run(row); err != nil {

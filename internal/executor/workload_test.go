@@ -45,7 +45,7 @@ func (d dice) config() Config {
 		Depth:    pick(d, 0, 0, 1),
 	}
 	if d.oneIn(6) { // a CPU, with room for prompts that are heavy beside others
-		c.Runner.MaxSeqLen, c.Policy.Batching, c.Policy.Ridge = 200, sched.Fused, pick(d, 1, 2, 8)
+		c.Runner.MaxSeqLen, c.Policy.Batching, c.Policy.Ridge = 260, sched.Fused, pick(d, 1, 2, 8)
 	}
 	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 4, 100, 100)}
 	for range pick(d, 1, 1, 2, 3) {

@@ -44,8 +44,8 @@ type Runner interface {
 // Abandoner is a Runner that can end a step early.
 type Abandoner interface {
 	// Abandon may be called from any goroutine while a single step is in flight, and does not block. Unless
-	// that step has all but ended, its Result is Abandoned: all of it but the rows has taken effect, and
-	// what the rows write, in their slots and in the KV cache, is undefined.
+	// that step has all but ended, its Result is Abandoned: all of it but the rows has taken effect. The
+	// KV that the rows would write is undefined, and each of their slots needs a Setup.
 	Abandon()
 }
 

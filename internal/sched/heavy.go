@@ -13,7 +13,7 @@ import (
 const (
 	// A client's size is the tokens of its prompts, and sequenceTokens for each sequence. max_tokens
 	// has no part in it, since that is often far more than a request will use.
-	sequenceTokens = 16
+	sequenceTokens = 32
 	// A client is heavy beside one that is less than 1/heavyRatio of its size.
 	heavyRatio = 4
 	// Heavy clients together may lengthen a step by 1/heavyShare.
