@@ -2,8 +2,9 @@
 """Serves a model under a memory cap, and measures what heavy clients cost a bystander.
 
 Each input is sent once and then ten times over. Beside it a bystander asks for 16 tokens, and its
-time is divided by its time beside as many ordinary requests. The exit status is 1 if the server
-dies, passes the cap or refuses the bystander, or if a ratio is over 1.5.
+time is divided by its time beside as many ordinary requests. A time under two seconds is the
+median of three trials. The exit status is 1 if the server dies, passes the cap or refuses the
+bystander, or if a ratio is over 1.5.
 
 It needs Linux and the right to create a memory cgroup. Arguments after -- go to aloft serve.
 """
@@ -20,6 +21,7 @@ import os
 import random
 import resource
 import socket
+import statistics
 import subprocess
 import sys
 import time
@@ -30,6 +32,7 @@ from pathlib import Path
 MIB = 1 << 20
 LARGE = 8_000_000
 MOST_RATIO = 1.5
+SHORT_SECONDS = 2
 # More connections than this at once would use up the client's own descriptors or ports.
 MOST_CONNECTIONS = 8000
 KEY = "bench"
@@ -252,7 +255,7 @@ class Trial:
 
 
 async def trial(
-    server: Server, send: Callable[[Server], Awaitable[str]], count: int, hold: float, patience: float
+    server: Server, send: Callable[[Server], Awaitable[str]], count: int, hold: float, args: argparse.Namespace
 ) -> Trial:
     """Starts count clients, times the bystander beside them, and lets them run for up to hold seconds."""
     clients: list[asyncio.Future[str]] = []
@@ -265,11 +268,11 @@ async def trial(
                 await asyncio.sleep(0)
 
     starting = asyncio.ensure_future(start())
-    await asyncio.sleep(0.4)
+    await asyncio.sleep(args.delay)
     # Behind thousands of requests of any kind it would measure only the length of the queue.
     body, began = ordinary(priority=1 if count > 1000 else 0), time.monotonic()
     try:
-        status = await asyncio.wait_for(server.post_now(COMPLETIONS, body), patience)
+        status = await asyncio.wait_for(server.post_now(COMPLETIONS, body), args.patience)
     except TimeoutError:
         status = "late"
     seconds = time.monotonic() - began if status == "200" else math.inf
@@ -281,6 +284,17 @@ async def trial(
     await asyncio.wait(clients)
     await server.settle()
     return Trial(seconds, status, outcomes)
+
+
+async def trials(
+    server: Server, send: Callable[[Server], Awaitable[str]], count: int, hold: float, args: argparse.Namespace
+) -> Trial:
+    """Is trial, but repeats a short one, since a single hiccup of the machine would decide its ratio."""
+    first = await trial(server, send, count, hold, args)
+    if first.seconds < SHORT_SECONDS:
+        others = [(await trial(server, send, count, 0, args)).seconds for _ in range(2)]
+        first.seconds = math.inf if math.inf in others else statistics.median([first.seconds, *others])
+    return first
 
 
 async def run(args: argparse.Namespace, group: Path) -> bool:
@@ -297,12 +311,13 @@ async def run(args: argparse.Namespace, group: Path) -> bool:
             if not server.alive():
                 await server.restart(descriptors)
             if count not in baselines:
-                usual = await trial(server, posts(ordinary), min(count, MOST_CONNECTIONS), 0, args.patience)
-                baselines[count] = usual.seconds
+                usual = await trials(server, posts(ordinary), min(count, MOST_CONNECTIONS), 0, args)
+                # An infinite baseline would pass any time.
+                baselines[count] = min(usual.seconds, args.patience) if usual.status in ("200", "late") else math.nan
             if case.descriptors or not server.alive():
                 await server.restart(case.descriptors or descriptors)
             hold = 20 * args.hold if case.finishes and times == 1 else args.hold
-            result = await trial(server, case.send, count, hold, args.patience)
+            result = await trials(server, case.send, count, hold, args)
             peak = server.take_peak() if server.alive() else None
             baseline = baselines[count]
             ratio = result.seconds / baseline
@@ -329,6 +344,7 @@ def main() -> None:
     parser.add_argument(
         "--cgroup", type=Path, help="the parent of the server's cgroup; under cgroup v2, one that has no processes"
     )
+    parser.add_argument("--delay", type=float, default=0.4, help="seconds after which the bystander arrives")
     parser.add_argument("--hold", type=float, default=3, help="seconds after which the heavy clients leave")
     parser.add_argument("--patience", type=float, default=15, help="seconds after which the bystander gives up")
     parser.add_argument("--only", default="", help="a part of the names of the inputs to send")
