@@ -48,8 +48,19 @@ options() {
 long() { measure llama-3.1-8b "128/2048/480/0 2048/2048/256/0 20000/2000/47/0" "${fp8[@]}"; }
 
 integers() {
-  for format in int4 int8; do measure llama-3.1-8b "128/128/3/1 128/128/16/0 128/128/64/0" --quantization "$format"; done
+  for format in int4 int8 fp8; do measure llama-3.1-8b "128/128/3/1 128/128/16/0 128/128/64/0" --quantization "$format"; done
 }
 
-[ $# -gt 0 ] || set -- start bf16 quantized families options long integers
+beside_vllm() {
+  measure qwen3-30b-a3b "128/128/3/1 128/128/64/0 8192/1/5/1 1000/1000/400/0" "${fp8[@]}"
+  measure llama-3.1-8b "128/128/3/1 128/128/64/0 128/128/6000/0" "${fp8[@]}"
+  measure llama-3.1-8b "128/128/3/1 128/128/64/0 2048/1/10/1 128/128/3200/0"
+}
+
+block_fp8() {
+  measure qwen3-8b-block-fp8 "2048/1/10/1 128/128/2000/0"
+  measure qwen3-8b "2048/1/10/1 128/128/2000/0" --quantization fp8
+}
+
+[ $# -gt 0 ] || set -- start bf16 quantized families options long integers block_fp8
 for part; do "$part"; done

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
-WIDTH, LEFT, ROW, PIXELS_FOR_ONE = 720, 170, 22, 120
+WIDTH, LEFT, ROW, PIXELS_FOR_ONE = 780, 340, 22, 120
 STYLE = """text { font: 13px sans-serif; fill: #1f2328 } .title { font-weight: bold } .paper { fill: #fff }
 .ahead { fill: #1f6feb } .behind { fill: #d1782b } line { stroke: #1f2328; stroke-dasharray: 3 }"""
 

@@ -2,6 +2,7 @@ package model
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -37,13 +38,16 @@ func ScaleKVCache(ctx context.Context, p *op.Program) error {
 		if toHeads, ok := writer[qkv].(*op.Collective); ok {
 			qkv, firstPart = toHeads.In, 3*p.Place.Share
 		}
-		linear := writer[qkv].(*op.Linear)
-		layer := projections{linear.Weight.Decoded(op.F32).Parts[firstPart:][:3], writer[linear.In].(*op.Norm)}
 		group.Go(func() error {
 			if err := context.Cause(ctx); err != nil {
 				return err
 			}
-			return layer.scale(a, p.Groups[a.Group].HeadDim)
+			if linear, ok := writer[qkv].(*op.Linear); ok {
+				if norm, ok := writer[linear.In].(*op.Norm); ok {
+					return projections{linear.Weight.Decoded(op.F32).Parts[firstPart:][:3], norm}.scale(a, p.Groups[a.Group].HeadDim)
+				}
+			}
+			return errors.New("the model's keys and values are not projections of a norm, so nothing bounds them")
 		})
 	}
 	return group.Wait()
