@@ -13,8 +13,8 @@ import (
 	"context"
 	"iter"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 var (

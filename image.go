@@ -3,7 +3,7 @@ package aloft
 import (
 	"context"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
 // An Image is an engine from `aloft build` that is held in memory.

@@ -14,26 +14,26 @@ import (
 // layers lists the project's folders from the bottom up. A package may import only those of earlier
 // rows, and others in its own folder. Tests may import anything.
 var layers = []string{
-	"internal/budget internal/pyjson",
-	"internal/op internal/native internal/hub internal/tokenizer internal/chat internal/grammar internal/gputest",
-	"internal/reply internal/sample internal/kv internal/checkpoint internal/world gpu",
-	"internal/op/optest internal/sched internal/model internal/enginefile internal/backend/cpu internal/backend/cuda internal/topo",
-	"internal/executor internal/lora",
-	"internal/engine",
-	". internal/batch internal/serve internal/conformance compat",
-	"internal/bench internal/eval internal/plan",
-	"internal/harness",
-	"internal/cli",
+	"internal/runtime/budget internal/text/pyjson",
+	"internal/op internal/hardware/native internal/weights/hub internal/text/tokenizer internal/text/chat internal/text/grammar internal/hardware/gputest",
+	"internal/text/reply internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/runtime/world gpu",
+	"internal/op/optest internal/runtime/sched internal/model internal/weights/enginefile internal/backend/cpu internal/backend/cuda internal/hardware/topo",
+	"internal/runtime/executor internal/runtime/lora",
+	"internal/runtime/engine",
+	". internal/serve/batch internal/serve internal/runtime/conformance compat",
+	"internal/tools/bench internal/tools/eval internal/tools/plan",
+	"internal/tools/harness",
+	"internal/tools/cli",
 	"cmd",
 }
 
 // confined holds the folders that must know less than their row allows, and all that they may import.
 var confined = map[string]string{
-	"internal/sched":        "internal/op internal/kv",
-	"internal/executor":     "internal/op internal/budget internal/sample internal/kv internal/sched",
-	"internal/model":        "internal/op internal/pyjson internal/checkpoint internal/world",
-	"internal/backend/cpu":  "internal/op internal/budget internal/sample",
-	"internal/backend/cuda": "internal/op internal/sample internal/native",
+	"internal/runtime/sched":    "internal/op internal/runtime/kv",
+	"internal/runtime/executor": "internal/op internal/runtime/budget internal/op/sample internal/runtime/kv internal/runtime/sched",
+	"internal/model":            "internal/op internal/text/pyjson internal/weights/checkpoint internal/runtime/world",
+	"internal/backend/cpu":      "internal/op internal/runtime/budget internal/op/sample",
+	"internal/backend/cuda":     "internal/op internal/op/sample internal/hardware/native",
 }
 
 // folderOf returns the listed folder that is nearest above a package, and its row.

@@ -3,9 +3,9 @@ package aloft
 import (
 	"log/slog"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/sched"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/sched"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 // Options says where and how to run a model. The zero value suits most uses. Each field is a flag of

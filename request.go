@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
 // Request is a prompt and all that steers its output. Set one of Prompt, PromptIDs and Messages, and

@@ -1,10 +1,10 @@
 package aloft
 
 import (
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/reply"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 // Output is one sequence: the whole of it in a [Result], and what is new in [Model.Generate].

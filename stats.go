@@ -3,7 +3,7 @@ package aloft
 import (
 	"time"
 
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 // Stats is a model's load after its last step, and its totals since it was opened.
@@ -27,9 +27,9 @@ type Stats struct {
 func (m *Model) Stats() Stats {
 	s := m.engine.Stats()
 	stats := Stats{
-		Queued: s.Queued, Running: s.Running, Paused: s.Paused,
-		GenerationRows: s.LastStep.GenerationRows, ContextRows: s.LastStep.ContextRows, ContextTokens: s.LastStep.ContextTokens,
-		Steps: s.Steps, FinishedRequests: s.FinishedRequests, Pauses: s.Pauses,
+		Queued: s.Queued, Running: s.Running, Paused: s.Preempted,
+		GenerationRows: s.LastStep.DecodeRows, ContextRows: s.LastStep.PrefillRows, ContextTokens: s.LastStep.PrefillTokens,
+		Steps: s.Steps, FinishedRequests: s.FinishedRequests, Pauses: s.Preemptions,
 		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens,
 		DraftTokens: s.DraftTokens, AcceptedDraftTokens: s.AcceptedDraftTokens,
 	}
@@ -63,7 +63,7 @@ func (m *Model) Requests() []RequestStats { return convert(m.engine.Requests(), 
 func newRequestStats(s executor.RequestStats) RequestStats {
 	return RequestStats{
 		ID: s.ID, Stage: s.Stage.String(),
-		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens, Pauses: s.Pauses,
+		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens, Pauses: s.Preemptions,
 		DraftTokens: s.DraftTokens, AcceptedDraftTokens: s.AcceptedDraftTokens,
 		Arrived: s.Arrived, Started: s.Started, FirstToken: s.FirstToken, Finished: s.Finished,
 	}

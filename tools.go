@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/reply"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 // Tool is a function that the model may call. The caller runs it, and adds the result to the messages.

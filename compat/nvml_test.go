@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft/aloft/internal/gputest"
+	"github.com/aloft/aloft/internal/hardware/gputest"
 )
 
 // shimmed returns a function that runs Python with our pymtml.py over the fake MTML.

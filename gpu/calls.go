@@ -9,7 +9,7 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/aloft/aloft/internal/native"
+	"github.com/aloft/aloft/internal/hardware/native"
 )
 
 // A handle is a library's opaque pointer.

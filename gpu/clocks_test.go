@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/gpu"
-	"github.com/aloft/aloft/internal/gputest"
+	"github.com/aloft/aloft/internal/hardware/gputest"
 )
 
 func TestSetClocks(t *testing.T) {

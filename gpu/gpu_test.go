@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/gpu"
-	"github.com/aloft/aloft/internal/gputest"
+	"github.com/aloft/aloft/internal/hardware/gputest"
 )
 
 var libraries = []gpu.Library{gpu.NVML, gpu.MTML}

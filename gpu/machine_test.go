@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/gpu"
-	"github.com/aloft/aloft/internal/gputest"
+	"github.com/aloft/aloft/internal/hardware/gputest"
 )
 
 // A topology's links has a row for each card: the count of links to each other card in base 36 (i is

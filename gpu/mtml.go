@@ -7,7 +7,7 @@ import (
 	"slices"
 	"structs"
 
-	"github.com/aloft/aloft/internal/native"
+	"github.com/aloft/aloft/internal/hardware/native"
 )
 
 var mtmlErrors = map[uint32]error{

@@ -1,6 +1,6 @@
-"""Record how transformers renders chat templates, for the tests of internal/chat and internal/reply.
+"""Record how transformers renders chat templates, for the tests of internal/text/chat and internal/text/reply.
 
-Every *.jinja in the folder (by default internal/chat/testdata) is rendered for each of the
+Every *.jinja in the folder (by default internal/text/chat/testdata) is rendered for each of the
 conversations below, and answers.json is written there.
 
 Made with transformers 5.27.1.
@@ -120,7 +120,7 @@ def render(template: str, conversation: dict[str, Any]) -> str | None:
 
 
 def main() -> None:
-    default = Path(__file__).resolve().parent.parent / "internal/chat/testdata"
+    default = Path(__file__).resolve().parent.parent / "internal/text/chat/testdata"
     folder = Path(sys.argv[1]) if sys.argv[1:] else default
     conversations = {name: {"add_generation_prompt": True, **c} for name, c in CONVERSATIONS.items()}
     with mock.patch("transformers.utils.chat_template_utils.datetime", now=lambda: NOW):

@@ -1,4 +1,4 @@
-"""Record what transformers generates in float32, for the tests of internal/conformance.
+"""Record what transformers generates in float32, for the tests of internal/runtime/conformance.
 
     python scripts/conformance_answers.py [NAME ...]
 
@@ -16,7 +16,7 @@ import torch
 import transformers
 
 ROOT = Path(__file__).resolve().parent.parent
-ANSWERS = ROOT / "internal" / "conformance" / "testdata"
+ANSWERS = ROOT / "internal" / "runtime" / "conformance" / "testdata"
 
 Json = dict[str, Any]
 

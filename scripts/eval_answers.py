@@ -1,4 +1,4 @@
-"""Record transformers' perplexity, KL divergence and top-1 agreement in float32, for the tests of internal/eval.
+"""Record transformers' perplexity, KL divergence and top-1 agreement in float32, for the tests of internal/tools/eval.
 
     python scripts/eval_answers.py
 
@@ -16,7 +16,7 @@ import transformers
 from same_rounding import logits
 
 ROOT = Path(__file__).resolve().parent.parent
-ANSWERS = ROOT / "internal" / "eval" / "testdata" / "answers.json"
+ANSWERS = ROOT / "internal" / "tools" / "eval" / "testdata" / "answers.json"
 WINDOW = 512
 
 Report = dict[str, float]

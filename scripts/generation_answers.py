@@ -2,7 +2,7 @@
 
     python scripts/generation_answers.py
 
-The tokens go to internal/engine/testdata/generation.json.
+The tokens go to internal/runtime/engine/testdata/generation.json.
 """
 
 import json
@@ -17,7 +17,7 @@ import transformers
 
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = ROOT / "testdata" / "models" / "llama"
-ANSWERS = ROOT / "internal" / "engine" / "testdata" / "generation.json"
+ANSWERS = ROOT / "internal" / "runtime" / "engine" / "testdata" / "generation.json"
 PROMPT = [0, 17, 41, 23]
 END = 1  # the config's and the tokenizer's, which aloft takes whatever the file says
 

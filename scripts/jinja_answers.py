@@ -1,7 +1,7 @@
-"""Record how jinja2, as transformers sets it up, renders small templates, for the tests of internal/chat/jinja.
+"""Record how jinja2, as transformers sets it up, renders small templates, for the tests of internal/text/chat/jinja.
 
 Without arguments it answers the lines of constructs.txt and a quick sample from the generator, in
-internal/chat/jinja/testdata. For a larger comparison:
+internal/text/chat/jinja/testdata. For a larger comparison:
 
     python scripts/jinja_answers.py --count 100000 --seed 2 --output $ALOFT_TEST_DATA/jinja/answers.json
 

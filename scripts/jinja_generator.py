@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal/chat/jinja/testdata"
+TESTDATA = Path(__file__).resolve().parent.parent / "internal/text/chat/jinja/testdata"
 VARIABLES: dict[str, Any] = {
     "s": " It's <b>é日本</b>, a-b_c\tßΣ 12 ",
     "t": "one two,three\n\nfour\r\n",

@@ -3,7 +3,7 @@
     python scripts/lora_answers.py
 
 The adapters are for the tiny checkpoints of tiny_models.py. The logits go to
-internal/engine/testdata/adapters.json.
+internal/runtime/engine/testdata/adapters.json.
 """
 
 import base64
@@ -20,7 +20,7 @@ import transformers
 
 ROOT = Path(__file__).resolve().parent.parent
 ADAPTERS = ROOT / "testdata" / "adapters"
-ANSWERS = ROOT / "internal" / "engine" / "testdata" / "adapters.json"
+ANSWERS = ROOT / "internal" / "runtime" / "engine" / "testdata" / "adapters.json"
 
 TOKENS = torch.randint(4, 48, (1, 20), generator=torch.Generator().manual_seed(0))  # past a KV block
 LOGITS_KEPT = 32  # of each position: as many as the models are wide, so no error can hide

@@ -1,4 +1,4 @@
-"""Record the schemas that Pydantic writes for some models, for the tests of internal/grammar.
+"""Record the schemas that Pydantic writes for some models, for the tests of internal/text/grammar.
 
 python scripts/pydantic_schemas.py  # needs pydantic[email]
 """
@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import UUID4, BaseModel, ConfigDict, EmailStr, Field, HttpUrl, TypeAdapter
 
-OUTPUT = Path(__file__).resolve().parent.parent / "internal" / "grammar" / "testdata" / "pydantic.json"
+OUTPUT = Path(__file__).resolve().parent.parent / "internal" / "text" / "grammar" / "testdata" / "pydantic.json"
 
 Word = Annotated[str, Field(min_length=1, max_length=12)]
 

@@ -14,7 +14,7 @@ for platform in linux-amd64 linux-arm64 darwin-arm64; do
   CGO_ENABLED=0 GOOS=${platform%-*} GOARCH=${platform#*-} build -o "$folder/aloft" ./cmd/aloft
   cp -r LICENSE README.md CHANGELOG.md docs deploy "$folder"
   # The manual links to these.
-  cp -r --parents example_test.go internal/harness/{lists,perf/models.yml,functional/definitions} "$folder"
+  cp -r --parents example_test.go internal/tools/harness/{lists,perf/models.yml,functional/definitions} "$folder"
 done
 
 folder=$work/aloft-linux-amd64

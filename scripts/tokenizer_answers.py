@@ -1,6 +1,6 @@
-"""Record what transformers' AutoTokenizer does, for the tests of internal/tokenizer.
+"""Record what transformers' AutoTokenizer does, for the tests of internal/text/tokenizer.
 
-With no arguments, write the answers of the small tokenizers in internal/tokenizer/testdata,
+With no arguments, write the answers of the small tokenizers in internal/text/tokenizer/testdata,
 one in the configuration of each real family, and train any that is missing. Given the
 folders of checkpoints, write answers.json there instead.
 
@@ -259,7 +259,7 @@ def main() -> None:
         write_answers(Path(name), AutoTokenizer.from_pretrained(name), splices=2000)
     if not sys.argv[1:]:
         for family in FAMILIES:
-            folder = ROOT / "internal/tokenizer/testdata" / family.__name__
+            folder = ROOT / "internal/text/tokenizer/testdata" / family.__name__
             if not folder.exists():  # training breaks ties at random
                 write_family(family, folder)
             write_answers(folder, TokenizersBackend.from_pretrained(folder), splices=80)

@@ -1,6 +1,6 @@
 """Record what AutoTokenizer makes of the files beside tokenizer.json, and of those that stand for it.
 
-A case is a small vocabulary from internal/tokenizer/testdata with settings: first some chosen ones,
+A case is a small vocabulary from internal/text/tokenizer/testdata with settings: first some chosen ones,
 then seeded random ones. `tokenizer_settings.py FILE COUNT` writes COUNT random cases to FILE in
 place of the committed sample.
 
@@ -23,7 +23,7 @@ from tokenizer_answers import HARD_TEXTS, LLAMA3_WORDS, ROOT, answers, write_lin
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-DATA = ROOT / "internal/tokenizer/testdata"
+DATA = ROOT / "internal/text/tokenizer/testdata"
 Files = dict[str, Any]  # by name: a path below DATA, or JSON to write
 
 FAMILIES = "gpt2 pythia smollm2 llama3 qwen deepseek llama2 mistral gemma added_token_flags"

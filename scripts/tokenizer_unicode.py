@@ -1,4 +1,4 @@
-"""Write internal/tokenizer/unicode_tables.go: how Hugging Face `tokenizers` classes characters.
+"""Write internal/text/tokenizer/unicode_tables.go: how Hugging Face `tokenizers` classes characters.
 
 Its patterns, its Digits and its Punctuation each follow another version of Unicode, and none Go's.
 Needs tokenizers 0.23 and unicodedata2 15.0.0.
@@ -12,7 +12,7 @@ import unicodedata2
 from tokenizers import Regex
 from tokenizers import pre_tokenizers as pre
 
-TARGET = Path(__file__).resolve().parent.parent / "internal/tokenizer/unicode_tables.go"
+TARGET = Path(__file__).resolve().parent.parent / "internal/text/tokenizer/unicode_tables.go"
 CHARS = "".join(chr(c) for c in range(0x110000) if not 0xD800 <= c < 0xE000)
 CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Zs Cf"
 

@@ -1,4 +1,4 @@
-"""Have torch.save write the files in internal/checkpoint/testdata, and a model's shards in testdata/saved.
+"""Have torch.save write the files in internal/weights/checkpoint/testdata, and a model's shards in testdata/saved.
 
     python scripts/torch_files.py
 
@@ -16,7 +16,7 @@ import torch
 import transformers
 
 ROOT = Path(__file__).resolve().parent.parent
-FILES = ROOT / "internal" / "checkpoint" / "testdata"
+FILES = ROOT / "internal" / "weights" / "checkpoint" / "testdata"
 MODEL, SAVED = ROOT / "testdata" / "models" / "llama-tied", ROOT / "testdata" / "saved" / "llama-tied"
 
 

@@ -1,7 +1,7 @@
-// Record the schemas that Zod 4 writes for some types, for the tests of internal/grammar.
+// Record the schemas that Zod 4 writes for some types, for the tests of internal/text/grammar.
 // In a folder where `npm install zod` has run:
 //
-//     node --input-type=module < scripts/zod_schemas.mjs > internal/grammar/testdata/zod.json
+//     node --input-type=module < scripts/zod_schemas.mjs > internal/text/grammar/testdata/zod.json
 
 import { z } from "zod";
 

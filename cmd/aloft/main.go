@@ -5,7 +5,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/aloft/aloft/internal/cli"
+	"github.com/aloft/aloft/internal/tools/cli"
 )
 
 func main() {

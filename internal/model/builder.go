@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 // builder records ops, and keeps from the model what is about speed alone: additions are folded into
@@ -97,7 +97,7 @@ func (b *builder) sumOverRanks(part *op.Value) *op.Value {
 		return part
 	}
 	sum := b.newValue(part.Width)
-	b.record(&op.Collective{Kind: op.Sum, Out: sum, In: part, Ranks: b.rank.TensorGroup()})
+	b.record(&op.Collective{Kind: op.AllReduce, Out: sum, In: part, Ranks: b.rank.TensorGroup()})
 	return sum
 }
 
@@ -106,12 +106,12 @@ func (b *builder) attention(qkv *value, a attention) *value {
 	_, kvHeads := shareOfHeads(a.kvHeads, b.rank, b.rank.Context())
 	o := &op.Attention{
 		Out: &op.Value{Width: heads * a.headDim}, Heads: heads,
-		QKV:   b.trade(op.ToHeads, b.read(qkv), (heads+2*kvHeads)*a.headDim, op.AllTokens),
+		QKV:   b.trade(op.AllToAllHeads, b.read(qkv), (heads+2*kvHeads)*a.headDim, op.AllTokens),
 		Scale: float32(a.scale), SoftCap: float32(a.softCap), HeadNorm: a.headNorm, Rope: a.rope,
 	}
 	o.Group, o.Layer = b.joinGroup(op.KVGroup{KVHeads: kvHeads, HeadDim: a.headDim, Window: a.window})
 	b.record(o)
-	out := b.trade(op.ToTokens, o.Out, b.rank.CP*o.Out.Width, op.OwnTokens)
+	out := b.trade(op.AllToAllTokens, o.Out, b.rank.CP*o.Out.Width, op.OwnTokens)
 	b.attentionsLeft--
 	b.pickAt = len(b.program.Ops)
 	return &value{base: out}
@@ -164,7 +164,7 @@ func (b *builder) pick(v *op.Value) *op.Value {
 	if b.picked[v] == nil {
 		later := slices.Clone(b.program.Ops[b.pickAt:])
 		b.program.Ops, b.picked[v] = b.program.Ops[:b.pickAt], b.newValue(v.Width)
-		b.record(&op.Pick{Out: b.picked[v], In: b.trade(op.Gather, v, v.Width, op.AllTokens)})
+		b.record(&op.Pick{Out: b.picked[v], In: b.trade(op.AllGather, v, v.Width, op.AllTokens)})
 		b.pickAt, b.program.Ops = len(b.program.Ops), append(b.program.Ops, later...)
 	}
 	return b.picked[v]

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/pyjson"
+	"github.com/aloft/aloft/internal/text/pyjson"
 )
 
 // Config is a model's architecture, as its config.json describes it.

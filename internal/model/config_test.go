@@ -9,10 +9,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 // edited returns a tiny checkpoint's config with the keys of a JSON object replaced.

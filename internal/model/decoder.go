@@ -3,9 +3,9 @@ package model
 import (
 	"cmp"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/world"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 // Options says which share of the model to record, and how the back end is to store its weights.
@@ -35,9 +35,9 @@ func Record(c *Config, files *checkpoint.Checkpoint, options Options) (*op.Progr
 	return b.finish(c.Vocab), nil
 }
 
-// Outline is Record without a checkpoint: the program's tensors have names and shapes, and are still to
+// RecordShape is Record without a checkpoint: the program's tensors have names and shapes, and are still to
 // be given their numbers. tied is what Tied said of the checkpoint.
-func Outline(c *Config, tied bool, options Options) (*op.Program, error) {
+func RecordShape(c *Config, tied bool, options Options) (*op.Program, error) {
 	settled := *c
 	settled.tied, settled.architectures = tied, nil // both were settled when the checkpoint was read
 	return Record(&settled, &checkpoint.Checkpoint{}, options)

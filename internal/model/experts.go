@@ -80,7 +80,7 @@ func (b *builder) experts(x *value, m *mixture, activation op.Activation) *value
 	scores := b.linear(x, m.router)
 	o := &op.MoE{
 		Out: b.newValue(x.base.Width), In: b.read(x), Scores: b.read(scores),
-		Chosen: m.chosen, Normalized: m.normalized, Activation: activation,
+		TopK: m.chosen, Normalized: m.normalized, Activation: activation,
 	}
 	for i := range m.experts {
 		o.Experts = append(o.Experts, op.Expert{Up: m.ups[i].shard(b.rank), Down: m.downs[i].shard(b.rank)})

@@ -36,7 +36,7 @@ func ScaleKVCache(ctx context.Context, p *op.Program) error {
 		}
 		qkv, firstPart := a.QKV, 0
 		if toHeads, ok := writer[qkv].(*op.Collective); ok {
-			qkv, firstPart = toHeads.In, 3*p.Place.Share
+			qkv, firstPart = toHeads.In, 3*p.Placement.Share
 		}
 		group.Go(func() error {
 			if err := context.Cause(ctx); err != nil {

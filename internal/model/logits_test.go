@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/backend/cpu"
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 const modelsDir = "../../testdata/models"

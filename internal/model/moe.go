@@ -24,7 +24,7 @@ const maxExpertsInAll = 1 << 16
 // readExperts makes every layer a mixture.
 func (c *Config) readExperts(s *settings, usualExperts, width int, layouts ...expertLayout) {
 	experts := cmp.Or(s.count("num_local_experts", op.MaxExperts), s.count("num_experts", op.MaxExperts), usualExperts)
-	c.mixture = mixtureConfig{experts, s.size("num_experts_per_tok", op.MaxChosen), width, true, layouts}
+	c.mixture = mixtureConfig{experts, s.size("num_experts_per_tok", op.MaxTopK), width, true, layouts}
 	if c.mixture.chosen > experts {
 		s.refuseConflict("num_experts_per_tok is %d, and there are only %d experts", c.mixture.chosen, experts)
 	}

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/backend/cuda"
-	"github.com/aloft/aloft/internal/gputest"
+	"github.com/aloft/aloft/internal/hardware/gputest"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
 )

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/world"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 const quantizedDir = "../../testdata/quantized"

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 // matrix is a layer's weight, and how it splits over the ranks of a tensor group.

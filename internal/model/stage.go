@@ -29,7 +29,7 @@ func (b *builder) finish(vocab int) *op.Program {
 	}
 	stage := &op.Program{
 		Ops: slices.Concat(before, ops[start:end], after), Groups: b.program.Groups,
-		Place: op.Place{Rank: rank.Index, Ranks: rank.Size(), TensorGroup: rank.TensorGroup(), Share: rank.Context(), Shares: rank.CP, Vocab: vocab},
+		Placement: op.Placement{Rank: rank.Index, Ranks: rank.Size(), TensorGroup: rank.TensorGroup(), Share: rank.Context(), Shares: rank.CP, Vocab: vocab},
 	}
 	recountLayers(stage)
 	return stage
@@ -40,7 +40,7 @@ func (b *builder) finish(vocab int) *op.Program {
 func (b *builder) usefulOps() int {
 	for i, o := range slices.Backward(b.program.Ops) {
 		c, ok := o.(*op.Collective)
-		if ok && b.rank.Index != b.rank.Sampler() && (b.rank.Context() == 0 || c.Kind == op.Gather) {
+		if ok && b.rank.Index != b.rank.Sampler() && (b.rank.Context() == 0 || c.Kind == op.AllGather) {
 			return i + 1
 		}
 	}

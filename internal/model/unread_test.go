@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 // resaving says how a checkpoint is saved again.
@@ -145,5 +145,5 @@ func TestOtherNamesOfAnArchitecture(t *testing.T) {
 func TestAnOutlineTakesAnyArchitecture(t *testing.T) {
 	config := must(model.Parse(edited(t, "llama", `{"architectures": ["YiForCausalLM"]}`)))(t)
 	wantError(t, config.CheckArchitecture(), "YiForCausalLM")
-	must(model.Outline(config, false, model.Options{}))(t)
+	must(model.RecordShape(config, false, model.Options{}))(t)
 }

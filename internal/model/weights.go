@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 // layout says how a family's checkpoints store it. Names lack their ".weight" or ".bias", and an

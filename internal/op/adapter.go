@@ -34,8 +34,8 @@ type Origin struct {
 
 // Load puts an adapter in one of the runner's places, which count from 1 to Config.Adapters.
 type Load struct {
-	Place   int32
-	Adapter *Adapter
+	LoRASlot int32
+	Adapter  *Adapter
 }
 
 // Rank is the highest of the terms'.

@@ -2,10 +2,10 @@ package op
 
 import "context"
 
-// Place is where a Program stands among the ranks that run one model. It is zero for a lone program.
-type Place struct {
+// Placement is where a Program stands among the ranks that run one model. It is zero for a lone program.
+type Placement struct {
 	Rank, Ranks int
-	// TensorGroup is the Ranks of any Sum, which this rank's share of the model may lack.
+	// TensorGroup is the Ranks of any AllReduce, which this rank's share of the model may lack.
 	TensorGroup []int
 	// OwnTokens is run number Share of Shares nearly equal runs of AllTokens.
 	Share, Shares int
@@ -14,13 +14,13 @@ type Place struct {
 }
 
 // OwnTokens counts this rank's share of a step's tokens.
-func (p Place) OwnTokens(tokens int) int {
+func (p Placement) OwnTokens(tokens int) int {
 	_, count := shareOf(tokens, p.Share, max(p.Shares, 1))
 	return count
 }
 
 // FirstOwnToken is where that share starts.
-func (p Place) FirstOwnToken(tokens int) int {
+func (p Placement) FirstOwnToken(tokens int) int {
 	first, _ := shareOf(tokens, p.Share, max(p.Shares, 1))
 	return first
 }
@@ -43,20 +43,20 @@ type Collective struct {
 type CollectiveKind uint8
 
 const (
-	// Sum gives every rank the sum of all the Ins.
-	Sum CollectiveKind = iota
+	// AllReduce gives every rank the sum of all the Ins.
+	AllReduce CollectiveKind = iota
 	// Send has no Out. Its In becomes the Out of a Receive, which has no In.
 	Send
 	// Receive is the other end of a Send.
 	Receive
 	// Keep copies OwnTokens out of AllTokens, and needs no other rank.
 	Keep
-	// Gather joins each rank's OwnTokens into AllTokens.
-	Gather
-	// ToHeads is a Gather that gives each rank only its own of len(Ranks) equal runs of the columns.
-	ToHeads
-	// ToTokens undoes ToHeads.
-	ToTokens
+	// AllGather joins each rank's OwnTokens into AllTokens.
+	AllGather
+	// AllToAllHeads is a AllGather that gives each rank only its own of len(Ranks) equal runs of the columns.
+	AllToAllHeads
+	// AllToAllTokens undoes AllToAllHeads.
+	AllToAllTokens
 )
 
 func (k CollectiveKind) String() string {
@@ -74,7 +74,7 @@ func (r Region) Size() int { return r.Rows * r.Cols }
 
 // Regions returns what a rank sends of In to Ranks[peer], and where in Out it puts what that rank
 // sends. rows has the step's count for each RowSet.
-func (o *Collective) Regions(at Place, peer int, rows [RowSets]int) (sent, received Region) {
+func (o *Collective) Regions(at Placement, peer int, rows [RowSets]int) (sent, received Region) {
 	if o.In != nil {
 		sent = Region{Rows: rows[o.In.Rows], Cols: o.In.Width}
 	}
@@ -83,18 +83,18 @@ func (o *Collective) Regions(at Place, peer int, rows [RowSets]int) (sent, recei
 	}
 	first, count := shareOf(rows[AllTokens], peer, len(o.Ranks))
 	switch o.Kind {
-	case Sum, Send, Receive:
+	case AllReduce, Send, Receive:
 	case Keep:
 		if peer != at.Share {
 			return Region{}, Region{}
 		}
 		sent.Row, sent.Rows = first, count
-	case Gather:
+	case AllGather:
 		received.Row, received.Rows = first, count
-	case ToHeads:
+	case AllToAllHeads:
 		sent.Col, sent.Cols = peer*o.Out.Width, o.Out.Width
 		received.Row, received.Rows = first, count
-	case ToTokens:
+	case AllToAllTokens:
 		sent.Row, sent.Rows = first, count
 		received.Col, received.Cols = peer*o.In.Width, o.In.Width
 	}

@@ -6,14 +6,14 @@ import "math"
 //
 //	Out = Σ share(e) · Down(e)(Activation(gate) * up), where gate and up are Up(e)(In)
 //
-// The sum is over the token's Chosen experts with the highest Scores, of which the first wins a tie.
+// The sum is over the token's TopK experts with the highest Scores, of which the first wins a tie.
 // A share is the softmax of the scores: of all of them, or if Normalized of the chosen ones.
 type MoE struct {
 	Out, In *Value
 	// Scores has a column for each expert.
 	Scores     *Value
 	Experts    []Expert
-	Chosen     int
+	TopK       int
 	Normalized bool
 	Activation Activation
 }
@@ -24,10 +24,10 @@ type Expert struct {
 	Up, Down *Weight
 }
 
-// MaxExperts and MaxChosen bound a MoE.
+// MaxExperts and MaxTopK bound a MoE.
 const (
 	MaxExperts = 1024
-	MaxChosen  = 32
+	MaxTopK    = 32
 )
 
 // Weights lists those of all experts.
@@ -42,7 +42,7 @@ func (o *MoE) Weights() []*Weight {
 // ExpectedActive is how many experts so many tokens use if they choose evenly and independently.
 func (o *MoE) ExpectedActive(tokens int) float64 {
 	experts := float64(len(o.Experts))
-	return experts * (1 - math.Pow(1-float64(o.Chosen)/experts, float64(tokens)))
+	return experts * (1 - math.Pow(1-float64(o.TopK)/experts, float64(tokens)))
 }
 
 func (o *MoE) Reads() []*Value  { return []*Value{o.In, o.Scores} }

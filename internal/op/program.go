@@ -7,8 +7,8 @@ import "math"
 type Program struct {
 	Ops []Op
 	// Groups are the same on all ranks, but for Layers, which may be 0.
-	Groups []KVGroup
-	Place  Place
+	Groups    []KVGroup
+	Placement Placement
 }
 
 // Vocab is the number of logits at one position.
@@ -16,7 +16,7 @@ func (p *Program) Vocab() int {
 	if output, ok := p.Ops[len(p.Ops)-1].(*Output); ok {
 		return output.Weight.Rows()
 	}
-	return p.Place.Vocab
+	return p.Placement.Vocab
 }
 
 // KVGroup is a set of attention layers that share a block table. One block holds the keys and
@@ -43,7 +43,7 @@ const (
 	AllTokens RowSet = iota
 	// ScoredTokens is the last Row.Scored tokens of each row.
 	ScoredTokens
-	// OwnTokens is the run of AllTokens that Program.Place gives to this rank.
+	// OwnTokens is the run of AllTokens that Program.Placement gives to this rank.
 	OwnTokens
 	// RowSets is their number.
 	RowSets = iota

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/aloft/aloft/internal/lora"
+	"github.com/aloft/aloft/internal/runtime/lora"
 )
 
 // Adapted returns a model's adapters as models of their own, the oldest first.

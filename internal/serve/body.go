@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 // What a call is charged for its input.

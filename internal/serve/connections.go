@@ -8,7 +8,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 // maxConnections holds where the limit of descriptors is higher still.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/aloft/aloft/internal/budget"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 // StatusClientLeft is nginx's status for a request that nobody waits for any more.

@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aloft/aloft/internal/budget"
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 // Usage counts the tokens of a call. A prompt counts once, however many sequences share it.

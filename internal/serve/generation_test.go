@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
@@ -32,7 +32,7 @@ func TestWorkEndsWhenTheClientLeaves(t *testing.T) {
 	prompt := "[" + strings.Repeat("5,", 400) + "5]"
 	var moreSteps []int64
 	for round := range 100 {
-		stage, streamed := []executor.Stage{executor.InContext, executor.Generating}[round%2], round%4 < 2
+		stage, streamed := []executor.Stage{executor.Prefilling, executor.Decoding}[round%2], round%4 < 2
 		request := post(fmt.Sprintf(`{"prompt": [%s, %[1]s], "max_tokens": 2048, "ignore_eos": true, "stream": %t}`, prompt, streamed))
 		conn := dial(t, s, request)
 		stepUntil("one prompt runs and the other waits", func() bool {

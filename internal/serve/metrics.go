@@ -8,8 +8,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/aloft/aloft/internal/executor"
-	"github.com/aloft/aloft/internal/kv"
+	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
 // secondsBuckets span a fast GPU's token and a long request, in steps of a half at most where tokens fall.
@@ -66,7 +66,7 @@ func (m *metrics) stepObserver() func(executor.StepStats) {
 	var lastCommit time.Time
 	return func(step executor.StepStats) {
 		gap := step.Committed.Sub(lastCommit).Seconds()
-		for range step.GenerationRows {
+		for range step.DecodeRows {
 			m.betweenTokens.Observe(gap)
 		}
 		lastCommit = step.Committed
@@ -93,9 +93,9 @@ func (e engineCollector) Collect(out chan<- prometheus.Metric) {
 	stats := model.Stats()
 	gauge("aloft_requests_waiting", "Requests in the queue.", stats.Queued)
 	gauge("aloft_requests_running", "Requests in the batch.", stats.Running)
-	gauge("aloft_requests_paused", "Requests that gave up their KV blocks and wait to resume.", stats.Paused)
+	gauge("aloft_requests_paused", "Requests that gave up their KV blocks and wait to resume.", stats.Preempted)
 	counter("aloft_steps_total", "Steps of the engine.", stats.Steps)
-	counter("aloft_pauses_total", "Times that a request was paused.", stats.Pauses)
+	counter("aloft_pauses_total", "Times that a request was paused.", stats.Preemptions)
 	counter("aloft_prompt_tokens_total", "Tokens in the prompts that have started.", stats.PromptTokens)
 	counter("aloft_prompt_tokens_cached_total", "Prompt tokens that the KV cache supplied.", stats.ReusedTokens)
 	counter("aloft_output_tokens_total", "Tokens generated.", stats.GeneratedTokens)

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
 // Model is an engine under the name that clients know.

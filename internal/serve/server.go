@@ -18,7 +18,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 // Config says how to serve. Errors call the fields by the names of their flags.

@@ -18,9 +18,9 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/backend/cuda"
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/gputest"
-	"github.com/aloft/aloft/internal/sched"
+	"github.com/aloft/aloft/internal/hardware/gputest"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )

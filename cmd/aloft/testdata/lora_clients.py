@@ -13,7 +13,9 @@ import tritonclient.http as httpclient
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 URL, GRPC = sys.argv[1:]
-ANSWERS = {a["adapter"]: a for a in json.loads(Path("../../internal/engine/testdata/adapters.json").read_text())}
+ANSWERS = {
+    a["adapter"]: a for a in json.loads(Path("../../internal/runtime/engine/testdata/adapters.json").read_text())
+}
 TOKENS = ANSWERS["llama-qv"]["tokens"]
 http, grpc = httpclient.InferenceServerClient(URL.removeprefix("http://")), grpcclient.InferenceServerClient(GRPC)
 

@@ -85,14 +85,14 @@ type term struct {
 }
 
 // factorProduct takes an adapter's numbers as they come, and keeps all bits of the activations.
-func (m *machine) factorProduct() *kernel.Product {
-	return [...]*kernel.Product{op.F32: m.F32, op.F16: m.F16, op.BF16: m.BF16}[m.config.DType]
+func (m *machine) factorProduct() *kernel.GEMM {
+	return [...]*kernel.GEMM{op.F32: m.F32, op.F16: m.F16, op.BF16: m.BF16}[m.config.DType]
 }
 
 // planFactors reserves room for terms of the highest rank. A lower one leaves the end of it untouched.
 func (m *machine) planFactors(f *factors, w *op.Weight) {
 	plan := func(w *weight, rows, cols int) {
-		*w = weight{Product: m.factorProduct(), parts: []*part{{}}}
+		*w = weight{GEMM: m.factorProduct(), parts: []*part{{}}}
 		w.reshape(&op.Tensor{Rows: rows, Cols: cols})
 		reserve(&m.weightMemory, &w.parts[0].packed, w.bytes())
 	}
@@ -117,7 +117,7 @@ func (m *machine) loadAdapter(load op.Load) error {
 	m.pool.run(func(_, from, to int) {
 		k := packer{Vector: m.Vector}
 		for i, l := range m.adapters.linears[from:to] {
-			errs[from+i] = l.places[load.Place-1].load(&k, load.Adapter, l.Weight)
+			errs[from+i] = l.places[load.LoRASlot-1].load(&k, load.Adapter, l.Weight)
 		}
 	}, len(errs), oneByOne)
 	return errors.Join(errs...)

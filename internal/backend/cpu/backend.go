@@ -13,8 +13,8 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
-	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 // InstructionSetVariable names the environment variable that stands in for Options.InstructionSet.

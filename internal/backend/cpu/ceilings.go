@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
-	"github.com/aloft/aloft/internal/budget"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 // Ceilings times the kernels where nothing else holds them back: on operands in the first-level
@@ -33,7 +33,7 @@ func (b *Backend) fastest(t task, items int, duration time.Duration) (rate float
 }
 
 // zeroTiles returns a tile for each worker. Its rows share their activations.
-func (b *Backend) zeroTiles(p *kernel.Product, rows, depth int) []kernel.Tile {
+func (b *Backend) zeroTiles(p *kernel.GEMM, rows, depth int) []kernel.Tile {
 	tiles, group := make([]kernel.Tile, b.pool.threads), p.Group(op.DefaultGroupSize)
 	for i := range tiles {
 		weights := make([]byte, p.PanelBytes(depth, group))
@@ -47,7 +47,7 @@ func (b *Backend) zeroTiles(p *kernel.Product, rows, depth int) []kernel.Tile {
 	return tiles
 }
 
-func (b *Backend) arithmeticRate(p *kernel.Product) float64 {
+func (b *Backend) arithmeticRate(p *kernel.GEMM) float64 {
 	const weightBytes = 12 << 10
 	rows, depth := len(p.Heights), weightBytes/p.PanelBytes(kernel.MaxGroup, kernel.MaxGroup)*kernel.MaxGroup
 	tiles := b.zeroTiles(p, rows, depth)

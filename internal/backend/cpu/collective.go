@@ -22,7 +22,7 @@ func (c *collective) name() string { return c.Kind.String() }
 
 func (c *collective) run() {
 	if c.m.linkErr == nil {
-		c.m.linkErr = c.m.courier.Run(c.Collective, kernel.View[byte](c.out.numbers), kernel.View[byte](c.in.numbers), c.rows())
+		c.m.linkErr = c.m.host.Run(c.Collective, kernel.View[byte](c.out.numbers), kernel.View[byte](c.in.numbers), c.rows())
 	}
 }
 

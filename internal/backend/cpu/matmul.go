@@ -136,7 +136,7 @@ func (x *matmul) prepare(worker, from, to int) {
 		if w.cols < w.depth || w.emulatesFP8() || w.order != nil {
 			padded := x.m.workers[worker].floats[:w.depth]
 			clear(padded[copy(padded, in):])
-			w.order.Gather(padded, in)
+			w.order.AllGather(padded, in)
 			in = padded
 		}
 		if w.emulatesFP8() {
@@ -144,7 +144,7 @@ func (x *matmul) prepare(worker, from, to int) {
 		}
 		for segment := range x.segments {
 			input := segment * x.segment
-			x.m.Prepare(w.Product, x.operand(row, segment), in[input:min(input+x.segment, w.depth)], w.group)
+			x.m.Prepare(w.GEMM, x.operand(row, segment), in[input:min(input+x.segment, w.depth)], w.group)
 		}
 	}
 }

@@ -43,7 +43,7 @@ type route struct {
 
 func (m *machine) newMoE(o *op.MoE) *moe {
 	e := &moe{MoE: o, m: m, out: m.values[o.Out], in: m.values[o.In], scores: m.values[o.Scores]}
-	e.routing = m.routing(routingShape{len(o.Experts), o.Chosen, o.In.Width, o.Experts[0].Down.Cols()})
+	e.routing = m.routing(routingShape{len(o.Experts), o.TopK, o.In.Width, o.Experts[0].Down.Cols()})
 	e.chooseTask, e.gatherTask, e.mixTask = e.choose, e.gather, e.mix
 	gate := func(out, gate, up []float32) {
 		m.activate(out, gate, o.Activation)
@@ -54,7 +54,7 @@ func (m *machine) newMoE(o *op.MoE) *moe {
 		ups = append(ups, m.newMatmul(m.weight(expert.Up), true, gate))
 		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, keepSums))
 	}
-	e.up, e.down = m.newMatmulGroup(ups, m.pass.capacity*o.Chosen), m.newMatmulGroup(downs, m.pass.capacity*o.Chosen)
+	e.up, e.down = m.newMatmulGroup(ups, m.pass.capacity*o.TopK), m.newMatmulGroup(downs, m.pass.capacity*o.TopK)
 	return e
 }
 
@@ -71,14 +71,14 @@ func (m *machine) routing(shape routingShape) *routing {
 }
 
 func (e *moe) name() string {
-	return fmt.Sprintf("experts %d of %d, %dx%d", e.Chosen, len(e.Experts), e.in.width, e.hidden.width)
+	return fmt.Sprintf("experts %d of %d, %dx%d", e.TopK, len(e.Experts), e.in.width, e.hidden.width)
 }
 
 func (e *moe) run() {
 	tokens, pool := e.m.pass.count(e.In.Rows), e.m.pool
-	share := atLeast(claimNumbers / (e.Chosen * e.in.width))
+	share := atLeast(claimNumbers / (e.TopK * e.in.width))
 	pool.run(e.chooseTask, tokens, share)
-	e.sort(e.routes[:tokens*e.Chosen])
+	e.sort(e.routes[:tokens*e.TopK])
 	e.countExperts(tokens)
 	pool.run(e.gatherTask, tokens, share)
 	e.up.run(&e.hidden, &e.routed, e.starts)
@@ -93,7 +93,7 @@ func (e *moe) cost() (bytes, flops int) {
 	return upBytes + downBytes, upFLOPs + downFLOPs
 }
 
-func (e *moe) routesOf(token int) []route { return e.routes[token*e.Chosen:][:e.Chosen] }
+func (e *moe) routesOf(token int) []route { return e.routes[token*e.TopK:][:e.TopK] }
 
 func (e *moe) choose(_, from, to int) {
 	for token := from; token < to; token++ {
@@ -103,8 +103,8 @@ func (e *moe) choose(_, from, to int) {
 			for rank > 0 && score > scores[best[rank-1].expert] {
 				rank--
 			}
-			if rank < e.Chosen {
-				best = slices.Insert(best[:min(len(best), e.Chosen-1)], rank, route{expert: expert})
+			if rank < e.TopK {
+				best = slices.Insert(best[:min(len(best), e.TopK-1)], rank, route{expert: expert})
 			}
 		}
 		e.setShares(best, scores)

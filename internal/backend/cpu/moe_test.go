@@ -14,7 +14,7 @@ func mixtureProgram(format op.Format) (*op.Program, *op.MoE, op.Config) {
 	const width, hidden, experts = 1096, 72, 6
 	scored := func(width int) *op.Value { return &op.Value{Width: width, Rows: op.ScoredTokens} }
 	all, table := &op.Value{Width: width}, randomWeight(width, op.Unquantized, longVocab)
-	moe := &op.MoE{Out: scored(width), In: scored(width), Scores: scored(experts), Chosen: 3, Activation: op.SiLU}
+	moe := &op.MoE{Out: scored(width), In: scored(width), Scores: scored(experts), TopK: 3, Activation: op.SiLU}
 	for i := range uint64(experts) {
 		e := op.Expert{Up: randomWeight(width, format, hidden, hidden), Down: randomWeight(hidden, format, width)}
 		for _, part := range slices.Concat(e.Up.Parts, e.Down.Parts) {
@@ -63,7 +63,7 @@ func TestAProfileCountsOnlyTheChosenExperts(t *testing.T) {
 	}
 	ops := r.Stats().Ops
 	got := ops[slices.IndexFunc(ops, func(o op.OpStats) bool { return strings.HasPrefix(o.Name, "experts") })]
-	active := int64(moe.Chosen * 3 * moe.In.Width * moe.Experts[0].Down.Cols())
+	active := int64(moe.TopK * 3 * moe.In.Width * moe.Experts[0].Down.Cols())
 	if padded := 3 * active; got.FLOPs != 2*active || got.Bytes < 2*active || got.Bytes > padded {
 		t.Errorf("%+v, for %d active weights", got, active)
 	}
@@ -72,7 +72,7 @@ func TestAProfileCountsOnlyTheChosenExperts(t *testing.T) {
 func TestStatsSumTheDistinctExpertsOfEachStep(t *testing.T) {
 	program, moe, config := mixtureProgram(op.Unquantized)
 	r, s := compile(t, newBackend(t, Options{}), program, config), startStep(config, op.Report{})
-	topK, all := int64(moe.Chosen), int64(len(moe.Experts))
+	topK, all := int64(moe.TopK), int64(len(moe.Experts))
 	for _, c := range []struct {
 		row             op.Row
 		layers, experts int64

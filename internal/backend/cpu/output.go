@@ -2,7 +2,7 @@ package cpu
 
 import (
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/sample"
+	"github.com/aloft/aloft/internal/op/sample"
 )
 
 // logitRows is how many rows of logits exist at once.

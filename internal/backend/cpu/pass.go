@@ -14,7 +14,7 @@ const maxPassTokens = 256
 // pass is the part of a step that goes through the ops together.
 type pass struct {
 	capacity int
-	place    op.Place
+	place    op.Placement
 	rows     []op.Row // of the step, or pieces of them
 	tokens   []place
 	scored   []int      // indexes of tokens

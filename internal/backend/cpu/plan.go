@@ -33,7 +33,7 @@ type machine struct {
 	masks       stepMasks
 	abandoned   atomic.Bool // the step that is running
 	expertUse   expertUse   // of the step that is running
-	courier     op.Courier
+	host        op.HostCollective
 	linkErr     error // of the first collective that failed
 	// operand is the input of the product that is running, in its kernels' form.
 	operand      []byte
@@ -82,7 +82,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	}
 	m.weightMemory.hugePages, m.scratchMemory.hugePages, m.cacheMemory.hugePages = true, true, true
 	m.pass.capacity = min(cfg.MaxTokens, maxPassTokens)
-	m.pass.place, m.courier = p.Place, op.Courier{Link: cfg.Link, Place: p.Place, DType: op.F32}
+	m.pass.place, m.host = p.Placement, op.HostCollective{Link: cfg.Link, Placement: p.Placement, DType: op.F32}
 	m.planCaches(p.Groups)
 	m.planSlots()
 	m.planValues(p.Ops)

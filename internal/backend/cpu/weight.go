@@ -9,7 +9,7 @@ import (
 
 // weight is an op.Weight, packed for one family of kernels.
 type weight struct {
-	*kernel.Product
+	*kernel.GEMM
 	quantization op.Quantization
 	clips        []float32
 	spread       *[4][256]uint32 // see spreadFor
@@ -44,7 +44,7 @@ func (m *machine) weight(source *op.Weight) *weight {
 	w := &weight{}
 	m.weights[source], m.weightOrder = w, append(m.weightOrder, w)
 	source = m.loadable(source)
-	*w = weight{Product: m.productFor(source), quantization: source.Quantization, cols: source.Cols(), order: source.Order()}
+	*w = weight{GEMM: m.productFor(source), quantization: source.Quantization, cols: source.Cols(), order: source.Order()}
 	w.depth = roundUp(w.cols, kernel.Line)
 	if w.Integer() {
 		w.clips, w.spread = w.quantization.Format.Clips(), spreadFor(w.Shifts)
@@ -65,7 +65,7 @@ func (m *machine) weight(source *op.Weight) *weight {
 
 // productFor chooses the fastest kernels that keep all of the weight's bits, and in float32 all
 // of the activations' too.
-func (m *machine) productFor(w *op.Weight) *kernel.Product {
+func (m *machine) productFor(w *op.Weight) *kernel.GEMM {
 	only := func(dtypes ...op.DType) bool {
 		return !slices.ContainsFunc(w.Parts, func(p op.Part) bool { return !slices.Contains(dtypes, p.Matrix.DType) })
 	}

@@ -61,7 +61,7 @@ func (e *encoder) tokenOf(set op.RowSet, row int) token {
 	case op.ScoredTokens:
 		return e.tokens[e.picked[row]]
 	case op.OwnTokens:
-		return e.tokens[e.plan.place.FirstOwnToken(len(e.tokens))+row]
+		return e.tokens[e.plan.placement.FirstOwnToken(len(e.tokens))+row]
 	default:
 		return e.tokens[row]
 	}

@@ -71,7 +71,7 @@ func (a *adapters) reserveSlots(w *op.Weight) cu.Ptr {
 func (a *adapters) load(stream *cu.Stream, loads []op.Load) {
 	for _, load := range loads {
 		for _, part := range a.parts {
-			term, to := inWholePanels(load.Adapter.Share(part.Part)), part.start.Add(int(load.Place-1)*part.slotBytes)
+			term, to := inWholePanels(load.Adapter.Share(part.Part)), part.start.Add(int(load.LoRASlot-1)*part.slotBytes)
 			stream.Upload(to, cu.Bytes([]termHeader{{int32(term.Rank), term.Scale}}))
 			if term.Rank > 0 {
 				stream.Upload(to.Add(termHeaderBytes), term.A)

@@ -66,7 +66,7 @@ func TestEveryRowIsInOneGroupOfItsAdapter(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		loraSlots := rapid.IntRange(1, 9).Draw(r, "loraSlots")
 		p := mustLower(t, program, adaptedConfig(op.BF16, loraSlots, 16), "sm_90a")
-		p.place.Share, p.place.Shares = 1, 3
+		p.placement.Share, p.placement.Shares = 1, 3
 		step, want := &op.Step{}, [op.RowSets][]int32{}
 		for slot := range rapid.Int32Range(1, 40).Draw(r, "rows") {
 			loraSlot, count := rapid.Int32Range(0, int32(loraSlots)).Draw(r, "loraSlot"), rapid.SampledFrom([]int32{1, 1, 16, 17}).Draw(r, "count")

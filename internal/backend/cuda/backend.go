@@ -128,7 +128,7 @@ func (b *Backend) Footprint(program *op.Program, config op.Config) (op.Footprint
 		WeightBytes:  int64(p.memory.weightBytes),
 		ScratchBytes: int64(p.memory.size - p.memory.weightBytes + driverReserveBytes),
 	}
-	if program.Place.Ranks > 1 {
+	if program.Placement.Ranks > 1 {
 		footprint.ScratchBytes += ncclReserveBytes
 	}
 	for _, cache := range p.caches {

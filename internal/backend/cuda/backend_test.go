@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/aloft/aloft/internal/gputest"
+	"github.com/aloft/aloft/internal/hardware/gputest"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
 )

@@ -30,7 +30,7 @@ func (p *plan) lowerCollective(o *op.Collective) {
 	if o.Out != nil {
 		c.out = p.buffers.place(o.Out)
 	}
-	if o.Kind == op.ToHeads || o.Kind == op.ToTokens {
+	if o.Kind == op.AllToAllHeads || o.Kind == op.AllToAllTokens {
 		p.workspace.packedBytes = max(p.workspace.packedBytes, ceilDiv(p.maxRows(), len(o.Ranks))*max(c.in.rowBytes, c.out.rowBytes))
 	}
 	p.stages, p.collectives = append(p.stages, c), append(p.collectives, c)
@@ -40,15 +40,15 @@ func (c *collective) launch(ps *pass) {
 	switch peers := &ps.peers; {
 	case peers.sameGPU != nil:
 		peers.sameGPU.run(c, ps)
-	case peers.courier != nil:
+	case peers.host != nil:
 		c.throughHost(ps)
-	case c.Kind != op.Sum:
+	case c.Kind != op.AllReduce:
 		c.exchange(ps)
 	case ps.rows[c.In.Rows] > 0:
-		peers.tensorGroup.Sum(ps.stream, c.out.start, c.in.start, ps.rows[c.In.Rows]*c.In.Width, c.plan.config.DType)
+		peers.tensorGroup.AllReduce(ps.stream, c.out.start, c.in.start, ps.rows[c.In.Rows]*c.In.Width, c.plan.config.DType)
 	}
 	ps.stream.Fence()
-	sent, received := c.Regions(c.plan.place, 0, ps.rows)
+	sent, received := c.Regions(c.plan.placement, 0, ps.rows)
 	ps.account(c.Kind.String(), 2*len(c.Ranks)*(sent.Size()+received.Size()), 0)
 }
 
@@ -68,7 +68,7 @@ func (c *collective) throughHost(ps *pass) {
 	if ps.stream.Wait() != nil {
 		return
 	}
-	if ps.stream.Fail(ps.peers.courier.Run(c.Collective, out, in, ps.rows)); len(out) > 0 {
+	if ps.stream.Fail(ps.peers.host.Run(c.Collective, out, in, ps.rows)); len(out) > 0 {
 		ps.stream.Upload(c.out.start, out)
 	}
 }
@@ -95,7 +95,7 @@ func (c *collective) packed(r rectangle, peer int) rectangle {
 }
 
 func (c *collective) exchange(ps *pass) {
-	place := c.plan.place
+	place := c.plan.placement
 	c.sends, c.receives = c.sends[:0], c.receives[:0]
 	for peer, rank := range c.Ranks {
 		sent, received := c.Regions(place, peer, ps.rows)

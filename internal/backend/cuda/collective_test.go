@@ -5,7 +5,7 @@ import (
 
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/world"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 func TestEveryRankLowers(t *testing.T) {
@@ -17,7 +17,7 @@ func TestEveryRankLowers(t *testing.T) {
 	}
 	layout, h := world.Layout{TP: 2, PP: 2, CP: 2}, gpus["sm_90a"]
 	for rank := range layout.Size() {
-		program, err := model.Outline(config, false, model.Options{Rank: world.Rank{Layout: layout, Index: rank}})
+		program, err := model.RecordShape(config, false, model.Options{Rank: world.Rank{Layout: layout, Index: rank}})
 		if err != nil {
 			t.Fatal(err)
 		}

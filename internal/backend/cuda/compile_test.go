@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 var gpus = map[string]hardware{

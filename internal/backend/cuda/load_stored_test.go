@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft/aloft/internal/checkpoint"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 func lowerQuantized(t *testing.T, name, gpu string) *plan {

@@ -69,7 +69,7 @@ func (p *plan) lowerMoE(o *op.MoE) {
 		ups, downs = append(ups, e.Up), append(downs, e.Down)
 	}
 	up, down := p.stack(ups, true), p.stack(downs, false)
-	s := p.moeScratch(moeShape{len(o.Experts), o.Chosen, up.layout, down.layout})
+	s := p.moeScratch(moeShape{len(o.Experts), o.TopK, up.layout, down.layout})
 	m := &moe{
 		MoE: o, moeScratch: s,
 		up:   p.newGroupedGEMM(up, epilogue{o.Activation, true}, true, s, s.upIn, s.hidden),
@@ -81,7 +81,7 @@ func (p *plan) lowerMoE(o *op.MoE) {
 	}
 	routeKernel := func(entry string) kernel[routeParams] {
 		return need[routeParams](p, kernelSpec{file: "route.cu", entry: entry}, constants{
-			"EXPERTS": len(o.Experts), "TOP_K": o.Chosen, "NORMALIZED": o.Normalized,
+			"EXPERTS": len(o.Experts), "TOP_K": o.TopK, "NORMALIZED": o.Normalized,
 			"WIDTH": o.In.Width, "QUANTIZE": up.isFP8(), "DISPATCH_THREADS": rowThreads(o.In.Width),
 		})
 	}
@@ -136,7 +136,7 @@ func (m *moe) launch(ps *pass) {
 	if tokens == 0 {
 		return
 	}
-	routes := tokens * m.Chosen
+	routes := tokens * m.TopK
 	variant := m.up.choose(routes)
 	tiling, params := m.up.variants[variant].tiling, m.params
 	params.tokens, params.tileRows, params.rowMultiple = int32(tokens), int32(tiling.tile), int32(tiling.multiple)

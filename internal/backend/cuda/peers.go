@@ -34,16 +34,16 @@ type peers struct {
 
 	sameGPU *sameGPU
 
-	courier *op.Courier
+	host    *op.HostCollective
 	out, in []byte
 }
 
-func (p *peers) sharesGPU() bool { return p.sameGPU != nil || p.courier != nil }
+func (p *peers) sharesGPU() bool { return p.sameGPU != nil || p.host != nil }
 
 // meetPeers returns when all ranks have called it. It needs no weights, and goes before them so that a
 // fault of NCCL, its network or /dev/shm shows in the first seconds.
 func (r *runner) meetPeers() error {
-	place, config := r.plan.place, &r.plan.config
+	place, config := r.plan.placement, &r.plan.config
 	if place.Ranks <= 1 {
 		return nil
 	}
@@ -67,7 +67,7 @@ func (r *runner) meetPeers() error {
 	case distinct(gpus) == 1 && distinct(processes) == 1 && place.Ranks <= maxSameGPURanks:
 		r.pass.peers.sameGPU = newSameGPU(r.pass.stream, place.Ranks)
 	default:
-		r.pass.peers.courier = &op.Courier{Link: config.Link, Place: place, DType: config.DType}
+		r.pass.peers.host = &op.HostCollective{Link: config.Link, Placement: place, DType: config.DType}
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func (r *runner) meetPeers() error {
 // awaitPeers keeps a rank from queueing collectives while another still loads: that one's
 // allocations could wait for them.
 func (r *runner) awaitPeers() (err error) {
-	if ranks := r.plan.place.Ranks; ranks > 1 {
+	if ranks := r.plan.placement.Ranks; ranks > 1 {
 		_, err = tellAll(r.plan.config.Link, ranks, []byte{0})
 	}
 	return err
@@ -103,7 +103,7 @@ func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {
 }
 
 func (r *runner) joinNCCL() error {
-	p, place, config := &r.pass.peers, r.plan.place, &r.plan.config
+	p, place, config := &r.pass.peers, r.plan.placement, &r.plan.config
 	if config.Deterministic && len(place.TensorGroup) > 2 {
 		return fmt.Errorf("--deterministic takes a --tp-size of at most 2, not %d: NCCL orders a longer sum by its size", len(place.TensorGroup))
 	}

@@ -30,7 +30,7 @@ type plan struct {
 	workspace workspace
 	expertUse cu.Ptr
 
-	place       op.Place
+	placement   op.Placement
 	stages      []stage
 	collectives []*collective // among the stages
 	output      *output       // nil on the ranks that do not sample
@@ -50,7 +50,7 @@ type pass struct {
 	attention []attentionWork // by KV group
 	// partials is what the last matmul left for the next stage to finish.
 	partials partials
-	// logits has the place on the host for each scored position's logits, or nil.
+	// logits has the placement on the host for each scored position's logits, or nil.
 	logits [][]float32
 	// masked leaves the scores for later.
 	masked bool
@@ -85,7 +85,7 @@ func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*pla
 		return nil, err
 	}
 	p := newPlan(config, h, base)
-	p.place = program.Place
+	p.placement = program.Placement
 	p.buffers = newBuffers(&p.memory, p.maxRows(), program.Ops)
 	p.slots, p.lists, p.adapters = p.newSlots(), p.newStepLists(), p.newAdapters(program)
 	for i, group := range program.Groups {

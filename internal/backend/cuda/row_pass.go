@@ -153,7 +153,7 @@ func (r *rowPass) needKernels() {
 		}).with(source))
 	}
 	if r.experts != nil {
-		r.combining = variant(r.residual, epilogue{}, constants{"TOP_K": r.experts.Chosen})
+		r.combining = variant(r.residual, epilogue{}, constants{"TOP_K": r.experts.TopK})
 	} else if r.hasOutput() {
 		r.plain = variant(r.add.rowBytes > 0, epilogue{}, nil)
 	}
@@ -176,7 +176,7 @@ func (r *rowPass) launch(ps *pass) {
 	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
 	switch m := r.experts; {
 	case m != nil:
-		k, name, rowBytes = r.combining, "combine", rowBytes+m.Chosen*m.results.rowBytes
+		k, name, rowBytes = r.combining, "combine", rowBytes+m.TopK*m.results.rowBytes
 		params.routes, params.in, params.add, params.sum = m.routes, m.results.start, r.in.start, r.in.start
 		if !needsOutput {
 			params.out = 0

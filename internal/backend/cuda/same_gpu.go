@@ -50,7 +50,7 @@ func (o *sameGPU) run(c *collective, ps *pass) {
 	o.sends, o.receives = o.sends[:0], o.receives[:0]
 	clear(o.borrowed)
 	for peer, rank := range c.Ranks {
-		sent, received := c.Regions(c.plan.place, peer, ps.rows)
+		sent, received := c.Regions(c.plan.placement, peer, ps.rows)
 		if sent.Size() > 0 {
 			o.lent[peer] = loan{c.in.rectangle(sent), o.ready, o.taken[rank]}
 			o.sends = append(o.sends, op.Message{Rank: rank, Data: cu.Bytes(o.lent[peer : peer+1])})
@@ -83,9 +83,9 @@ func (o *sameGPU) eachBorrowed(visit func(peer int, l loan)) {
 }
 
 func (o *sameGPU) read(c *collective, ps *pass) {
-	if c.Kind != op.Sum {
+	if c.Kind != op.AllReduce {
 		o.eachBorrowed(func(peer int, l loan) {
-			_, received := c.Regions(c.plan.place, peer, ps.rows)
+			_, received := c.Regions(c.plan.placement, peer, ps.rows)
 			c.copyRows(ps, c.out.rectangle(received), l.rectangle)
 		})
 		return

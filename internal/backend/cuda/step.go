@@ -122,7 +122,7 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		}
 	}
 	e.tokens, e.picked, e.scored = padded(e.tokens, batch), padded(e.picked, batch), padded(e.scored, batch)
-	ps.rows, ps.logits = [op.RowSets]int{len(e.tokens), len(e.picked), e.plan.place.OwnTokens(len(e.tokens))}, f.logits
+	ps.rows, ps.logits = [op.RowSets]int{len(e.tokens), len(e.picked), e.plan.placement.OwnTokens(len(e.tokens))}, f.logits
 
 	lists := e.plan.lists
 	write(&e.upload, lists.tokens, e.tokens...)

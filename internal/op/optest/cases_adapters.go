@@ -136,5 +136,5 @@ func (tr *trial) load(place int32, ranks ...int) {
 			}
 		}
 	}
-	tr.next.Loads = append(tr.next.Loads, op.Load{Place: place, Adapter: adapter})
+	tr.next.Loads = append(tr.next.Loads, op.Load{LoRASlot: place, Adapter: adapter})
 }

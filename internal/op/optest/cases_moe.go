@@ -12,7 +12,7 @@ type mixture struct {
 }
 
 func (r *recorder) moe(in, scores *op.Value, m mixture) *op.Value {
-	o := &op.MoE{Out: new(*in), In: in, Scores: scores, Chosen: m.chosen, Normalized: m.normalized, Activation: op.SiLU}
+	o := &op.MoE{Out: new(*in), In: in, Scores: scores, TopK: m.chosen, Normalized: m.normalized, Activation: op.SiLU}
 	for range m.experts {
 		o.Experts = append(o.Experts, op.Expert{
 			Up:   r.weight(op.BF16, quantization(m.format), false, in.Width, m.hidden, m.hidden),
@@ -69,7 +69,7 @@ func moeCases(options Options) []testCase {
 	}
 	if options.Large {
 		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, mixture: mixture{128, 8, 64, true, op.Unquantized}, steps: everyCount},
-			moeCase{name: "large_32_of_1024", width: 1024, mixture: mixture{op.MaxExperts, op.MaxChosen, 8, true, op.Unquantized}, steps: ragged})
+			moeCase{name: "large_32_of_1024", width: 1024, mixture: mixture{op.MaxExperts, op.MaxTopK, 8, true, op.Unquantized}, steps: ragged})
 		for _, format := range options.everyFormat() {
 			specs = append(specs, moeCase{name: "large_" + formatName(format), width: 1088, mixture: mixture{8, 2, 576, true, format}, steps: ragged},
 				moeCase{name: "large_many_tokens_" + formatName(format), width: 328, mixture: mixture{5, 3, 200, true, format}, steps: everyCount},

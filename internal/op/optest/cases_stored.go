@@ -98,7 +98,7 @@ func (c storedCase) build(tr *trial) {
 func (c storedCase) buildExperts(tr *trial) {
 	const width, hidden, experts = 136, 72, 8
 	x := tr.lookUp(tr.embeddings(width, width))
-	o := &op.MoE{Out: new(*x), In: x, Scores: tr.firstColumns(x, experts), Chosen: 3, Normalized: true, Activation: op.SiLU}
+	o := &op.MoE{Out: new(*x), In: x, Scores: tr.firstColumns(x, experts), TopK: 3, Normalized: true, Activation: op.SiLU}
 	for range experts {
 		o.Experts = append(o.Experts, op.Expert{Up: c.weight(tr, 1, width, hidden, hidden), Down: c.weight(tr, 1, hidden, width)})
 	}

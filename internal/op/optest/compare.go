@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/sample"
+	"github.com/aloft/aloft/internal/op/sample"
 )
 
 // Every comparison here is written so that a NaN fails it.

@@ -119,7 +119,7 @@ var faults = []fault{
 	{name: "GELU for SiLU", caughtBy: "linear/gated_silu", op: inOp(func(o *op.Linear) { o.Activation = op.GELU })},
 	{name: "FP8 not rounded", caughtBy: "linear/fp8_parts_with_some_biases", op: requantize(unquantized)},
 	{name: "another group size", caughtBy: "linear/int4_groups_of_32", op: requantize(quantization(op.FormatInt4))},
-	{name: "an expert too few", caughtBy: "moe/shares_of_all_scores", op: inOp(func(o *op.MoE) { o.Chosen-- })},
+	{name: "an expert too few", caughtBy: "moe/shares_of_all_scores", op: inOp(func(o *op.MoE) { o.TopK-- })},
 	{name: "shares not normalized", caughtBy: "moe/two_of_eight", op: inOp(func(o *op.MoE) { o.Normalized = false })},
 	{name: "no cap on logits", caughtBy: "output/soft_cap_and_bias", op: inOp(func(o *op.Output) { o.SoftCap = 0 })},
 	{name: "no cap on scores", caughtBy: "attention/soft_cap", op: inOp(func(o *op.Attention) { o.SoftCap = 0 })},

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/sample"
+	"github.com/aloft/aloft/internal/op/sample"
 )
 
 // judge plays the trial on backend and on the reference. It returns the largest error of any row

@@ -9,12 +9,12 @@ import (
 func (r *runner) loadAdapters(loads []op.Load) error {
 	for _, load := range loads {
 		switch a := load.Adapter; {
-		case !within(load.Place-1, r.config.Adapters):
-			return fmt.Errorf("there is no place %d for an adapter", load.Place)
+		case !within(load.LoRASlot-1, r.config.Adapters):
+			return fmt.Errorf("there is no place %d for an adapter", load.LoRASlot)
 		case a.DType != r.config.DType || a.Rank() > r.config.AdapterRank:
 			return fmt.Errorf("an adapter of rank %d in %v does not fit", a.Rank(), a.DType)
 		}
-		r.adapters[load.Place] = load.Adapter
+		r.adapters[load.LoRASlot] = load.Adapter
 	}
 	return nil
 }
@@ -32,7 +32,7 @@ func (r *runner) adapt(o *op.Linear, p *pass, sums matrix) {
 		case op.ScoredTokens:
 			token = p.scored[row]
 		case op.OwnTokens:
-			token += r.program.Place.FirstOwnToken(len(p.tokens))
+			token += r.program.Placement.FirstOwnToken(len(p.tokens))
 		}
 		if adapter := r.adapters[r.slots[p.tokens[token].slot].adapter]; adapter != nil {
 			rowsOf[adapter] = append(rowsOf[adapter], row)

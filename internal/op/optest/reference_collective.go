@@ -9,16 +9,16 @@ import (
 // collective has every rank tell the others all of its In, and then takes what the op asks for.
 func (r *runner) collective(o *op.Collective, p *pass) error {
 	share := func(m matrix, i int) matrix { return m[len(m)*i/len(o.Ranks) : len(m)*(i+1)/len(o.Ranks)] }
-	own, all := r.program.Place.Share, newMatrix(len(p.tokens), 0)
+	own, all := r.program.Placement.Share, newMatrix(len(p.tokens), 0)
 	ins, err := r.tell(o, p.values[o.In], func(peer int) (rows, width int) {
 		switch {
 		case o.Kind == op.Send:
 			return 0, 0
 		case o.Kind == op.Receive && o.Out.Rows == op.OwnTokens:
-			return r.program.Place.OwnTokens(len(all)), o.Out.Width
+			return r.program.Placement.OwnTokens(len(all)), o.Out.Width
 		case o.Kind == op.Receive:
 			return len(all), o.Out.Width
-		case o.Kind == op.Gather || o.Kind == op.ToHeads:
+		case o.Kind == op.AllGather || o.Kind == op.AllToAllHeads:
 			return len(share(all, peer)), o.In.Width
 		}
 		return len(p.values[o.In]), o.In.Width
@@ -29,7 +29,7 @@ func (r *runner) collective(o *op.Collective, p *pass) error {
 	out := ins[0].clone()
 	switch o.Kind {
 	case op.Send, op.Receive:
-	case op.Sum:
+	case op.AllReduce:
 		for _, in := range ins[1:] {
 			for i := range out {
 				add(out[i], in[i])
@@ -37,14 +37,14 @@ func (r *runner) collective(o *op.Collective, p *pass) error {
 		}
 	case op.Keep:
 		out = share(ins[own], own)
-	case op.Gather:
+	case op.AllGather:
 		out = slices.Concat(ins...)
-	case op.ToHeads:
+	case op.AllToAllHeads:
 		out = slices.Concat(ins...)
 		for i, row := range out {
 			out[i] = row[own*o.Out.Width:][:o.Out.Width]
 		}
-	case op.ToTokens:
+	case op.AllToAllTokens:
 		for _, in := range ins[1:] {
 			for i := range out {
 				out[i] = append(out[i], in[i]...)

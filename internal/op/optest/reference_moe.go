@@ -39,7 +39,7 @@ func routes(o *op.MoE, scores []float32) []route {
 	}
 	slices.SortStableFunc(ranked, func(a, b route) int { return cmp.Compare(scores[b.expert], scores[a.expert]) })
 	if o.Normalized {
-		ranked = ranked[:o.Chosen]
+		ranked = ranked[:o.TopK]
 	}
 	var total float64
 	for _, r := range ranked {
@@ -48,11 +48,11 @@ func routes(o *op.MoE, scores []float32) []route {
 	for i := range ranked {
 		ranked[i].share /= total
 	}
-	return ranked[:o.Chosen]
+	return ranked[:o.TopK]
 }
 
 func moeShapesAgree(o *op.MoE) bool {
-	if o.Chosen < 1 || o.Chosen > min(len(o.Experts), op.MaxChosen) || len(o.Experts) > op.MaxExperts {
+	if o.TopK < 1 || o.TopK > min(len(o.Experts), op.MaxTopK) || len(o.Experts) > op.MaxExperts {
 		return false
 	}
 	first := o.Experts[0]

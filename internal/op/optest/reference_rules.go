@@ -30,7 +30,7 @@ func validateProgram(p *op.Program) error {
 		_, embeds := o.(*op.Embed)
 		_, outputs := o.(*op.Output)
 		switch {
-		case p.Place.Ranks <= 1 && (i == 0 && !embeds || outputs != (i == len(p.Ops)-1)):
+		case p.Placement.Ranks <= 1 && (i == 0 && !embeds || outputs != (i == len(p.Ops)-1)):
 			return errors.New("a program starts with an Embed and ends with its only Output")
 		case slices.ContainsFunc(o.Reads(), func(v *op.Value) bool { return !written[v] }):
 			return fmt.Errorf("op %d (%s) reads a value before it is written", i, opName(o))

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/sample"
+	"github.com/aloft/aloft/internal/op/sample"
 )
 
 // runner does a step's work in Wait, the last moment that the contract allows, so that a caller

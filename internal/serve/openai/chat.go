@@ -3,8 +3,8 @@ package openai
 import (
 	"cmp"
 
-	"github.com/aloft/aloft/internal/reply"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 // chatCompletion is a request to /v1/chat/completions, and the format of its answer.

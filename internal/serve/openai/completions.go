@@ -7,10 +7,10 @@ import (
 	"encoding/json"
 	"unicode/utf8"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve"
-	"github.com/aloft/aloft/internal/tokenizer"
+	"github.com/aloft/aloft/internal/text/tokenizer"
 )
 
 const (

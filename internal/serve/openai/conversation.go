@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft/aloft/internal/chat"
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/reply"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/text/chat"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 var roles = []string{"system", "developer", "user", "assistant", "tool"}

@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 const anyObject engine.Schema = `{"type": "object"}`

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve"
-	"github.com/aloft/aloft/internal/tokenizer"
+	"github.com/aloft/aloft/internal/text/tokenizer"
 )
 
 // leastLogProb is OpenAI's stand-in for minus infinity, which JSON cannot write.

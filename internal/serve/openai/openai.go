@@ -5,7 +5,7 @@ package openai
 import (
 	"net/http"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/reply"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 // inputItem has the members of every kind of item. Those that a response added, such as id and status,

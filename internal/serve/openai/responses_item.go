@@ -3,7 +3,7 @@ package openai
 import (
 	"strings"
 
-	"github.com/aloft/aloft/internal/reply"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 // itemKind has the names under which one kind of a response's output goes.

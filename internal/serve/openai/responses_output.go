@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"crypto/rand"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/reply"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/text/reply"
 )
 
 type object = map[string]any

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 

@@ -3,7 +3,7 @@ package openai
 import (
 	"errors"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 

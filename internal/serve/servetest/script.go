@@ -25,7 +25,7 @@ const scriptVocab, scriptEnd = 320, 1
 // As in published tokenizers, these markers are special tokens and the others are not.
 var specialPiece = regexp.MustCompile(`^(\[[A-Z_/]+\]|<\|\w+\|>)$`)
 
-// NewScript copies the tiny Llama of the project in root, and gives it one of the chat templates of internal/reply.
+// NewScript copies the tiny Llama of the project in root, and gives it one of the chat templates of internal/text/reply.
 func NewScript(tb testing.TB, root, template string, pieces ...string) Script {
 	tb.Helper()
 	check := func(err error) {
@@ -35,7 +35,7 @@ func NewScript(tb testing.TB, root, template string, pieces ...string) Script {
 	}
 	s := Script{Dir: tb.TempDir(), LogitBias: map[int32]float64{scriptEnd: 100}, PresencePenalty: 1e6}
 	check(os.CopyFS(s.Dir, os.DirFS(filepath.Join(root, "testdata/models/llama"))))
-	source, err := os.ReadFile(filepath.Join(root, "internal/reply/testdata", template+".jinja"))
+	source, err := os.ReadFile(filepath.Join(root, "internal/text/reply/testdata", template+".jinja"))
 	check(err)
 	check(os.WriteFile(filepath.Join(s.Dir, "chat_template.jinja"), source, 0o600))
 

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/openai"
 	"github.com/aloft/aloft/internal/serve/web"
@@ -121,7 +121,7 @@ func (s *Server) Wait() error { return s.result() }
 // Idle reports whether no request is open and no KV block is held.
 func (s *Server) Idle() bool {
 	stats := s.Engine().Stats()
-	return stats.Queued+stats.Running+stats.Paused+stats.KV[0].Used == 0
+	return stats.Queued+stats.Running+stats.Preempted+stats.KV[0].Used == 0
 }
 
 // Log is what the server has logged, as lines of JSON.

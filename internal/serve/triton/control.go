@@ -5,7 +5,7 @@ import (
 	"context"
 	"net/http"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"

@@ -24,7 +24,7 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 
-	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
 )

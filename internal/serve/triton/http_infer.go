@@ -13,7 +13,7 @@ import (
 
 	"google.golang.org/grpc/encoding"
 
-	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )

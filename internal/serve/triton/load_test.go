@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 	"github.com/aloft/aloft/internal/serve/triton/inference"

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/aloft/aloft/internal/budget"
+	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 	"github.com/aloft/aloft/internal/serve/triton/inference"

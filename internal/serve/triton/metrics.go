@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/aloft/aloft/gpu"
-	"github.com/aloft/aloft/internal/kv"
+	"github.com/aloft/aloft/internal/runtime/kv"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
@@ -107,7 +107,7 @@ func (s series) engine(weights *serve.Model) {
 	stats, info := weights.Stats(), weights.Info
 	step := stats.LastStep
 	if stats.Running == 0 {
-		step.ContextRows, step.ContextTokens, step.GenerationRows = 0, 0, 0
+		step.PrefillRows, step.PrefillTokens, step.DecodeRows = 0, 0, 0
 	}
 	var blocks kv.Stats
 	for _, group := range stats.KV {
@@ -122,15 +122,15 @@ func (s series) engine(weights *serve.Model) {
 	s.gauge("nv_model_load_duration_secs", "Time that the model took to load.", weights.Loaded.Sub(weights.Opened).Seconds())
 	s.gauges("nv_trt_llm_runtime_memory_metrics", "Bytes in the engine's memory plan.", "memory_type", memory)
 	s.gauges("nv_trt_llm_request_metrics", "Requests in the engine.", "request_type", map[string]float64{
-		"active": float64(stats.Queued + stats.Running + stats.Paused), "scheduled": float64(stats.Running),
-		"waiting": float64(stats.Queued + stats.Paused), "context": float64(step.ContextRows), "max": float64(info.MaxBatchSize),
+		"active": float64(stats.Queued + stats.Running + stats.Preempted), "scheduled": float64(stats.Running),
+		"waiting": float64(stats.Queued + stats.Preempted), "context": float64(step.PrefillRows), "max": float64(info.MaxBatchSize),
 	})
 	s.gauges("nv_trt_llm_kv_cache_block_metrics", "Blocks of the KV cache.", "kv_cache_block_type", map[string]float64{
 		"max": float64(blocks.Blocks), "used": float64(blocks.Used), "free": float64(blocks.Blocks - blocks.Used), "reused": float64(blocks.Reused),
 		"fraction": float64(blocks.Used) / float64(blocks.Blocks), "tokens_per": float64(info.TokensPerBlock),
 	})
 	s.gauges("nv_trt_llm_inflight_batcher_metrics", "The engine's last step.", "inflight_batcher_specific_metric", map[string]float64{
-		"total_context_tokens": float64(step.ContextTokens), "generation_requests": float64(step.GenerationRows), "paused_requests": float64(stats.Paused),
+		"total_context_tokens": float64(step.PrefillTokens), "generation_requests": float64(step.DecodeRows), "paused_requests": float64(stats.Preempted),
 	})
 	s.gauges("nv_trt_llm_general_metrics", "The count and the time of the engine's last step.", "general_type", map[string]float64{
 		"iteration_counter": float64(stats.Steps), "timestamp": float64(max(step.Committed.UnixMicro(), 0)),

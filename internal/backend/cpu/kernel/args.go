@@ -4,7 +4,7 @@ package kernel
 
 // Tile describes Sums += In × Weights for one panel of weights and a run of rows.
 type Tile struct {
-	// In starts at the first row, in the Product's Input form. Rows are InStride bytes apart.
+	// In starts at the first row, in the GEMM's Input form. Rows are InStride bytes apart.
 	In       []byte
 	InStride int
 	// Weights holds Depth inputs of one panel. Depth is a multiple of Unroll and of Group.

@@ -21,7 +21,7 @@ func unevenGroup(random *rand.Rand) []float32 {
 }
 
 func TestRunsStayWithin16BitsAndRoundToTheNearestStep(t *testing.T) {
-	p, random := &Product{Shifts: byteShifts, Input: InputRuns}, rand.New(rand.NewPCG(1, 2))
+	p, random := &GEMM{Shifts: byteShifts, Input: InputRuns}, rand.New(rand.NewPCG(1, 2))
 	packed := make([]byte, p.InputBytes(MaxGroup, MaxGroup))
 	for _, set := range Sets() {
 		for range 2000 {

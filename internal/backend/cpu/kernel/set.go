@@ -14,9 +14,9 @@ import "github.com/aloft/aloft/internal/op"
 type Set struct {
 	Name string
 	// The products are named for their weights, and take float32 activations.
-	F32, F16, BF16, Int8, Int4 *Product
+	F32, F16, BF16, Int8, Int4 *GEMM
 	// These are faster, and may round the activations: to bfloat16, or to integers in groups.
-	BF16Dot, Int8Dot, Int4Dot *Product
+	BF16Dot, Int8Dot, Int4Dot *GEMM
 	*Vector
 }
 
@@ -47,7 +47,7 @@ type Vector struct {
 	Transpose func(dst []byte, stride int, src []byte)
 	// FitGroup finds the scales and zeros of op.Format.QuantizeGroup.
 	FitGroup func(g *WeightGroup)
-	// EncodeGroup writes the group's codes as cells, in the way that Product.Shifts describes.
+	// EncodeGroup writes the group's codes as cells, in the way that GEMM.Shifts describes.
 	EncodeGroup func(dst []byte, stride int, g *WeightGroup, shifts []uint32)
 }
 
@@ -58,17 +58,17 @@ const Line = 16
 func Sets() []*Set { return append([]*Set{plainSet()}, nativeSets()...) }
 
 func plainSet() *Set {
-	bf16 := plainProduct(Product{Weights: op.BF16, Input: InputF32})
+	bf16 := plainProduct(GEMM{Weights: op.BF16, Input: InputF32})
 	return &Set{
 		Name:    "go",
-		F32:     plainProduct(Product{Weights: op.F32, Input: InputF32}),
-		F16:     plainProduct(Product{Weights: op.F16, Input: InputF32}),
+		F32:     plainProduct(GEMM{Weights: op.F32, Input: InputF32}),
+		F16:     plainProduct(GEMM{Weights: op.F16, Input: InputF32}),
 		BF16:    bf16,
-		Int8:    plainProduct(Product{Shifts: byteShifts, Input: InputF32}),
-		Int4:    plainProduct(Product{Shifts: nibbleShifts, Input: InputF32}),
+		Int8:    plainProduct(GEMM{Shifts: byteShifts, Input: InputF32}),
+		Int4:    plainProduct(GEMM{Shifts: nibbleShifts, Input: InputF32}),
 		BF16Dot: bf16,
-		Int8Dot: plainProduct(Product{Shifts: byteShifts, Input: InputInt16}),
-		Int4Dot: plainProduct(Product{Shifts: nibbleShifts, Input: InputInt16}),
+		Int8Dot: plainProduct(GEMM{Shifts: byteShifts, Input: InputInt16}),
+		Int4Dot: plainProduct(GEMM{Shifts: nibbleShifts, Input: InputInt16}),
 		Vector:  plainVector(),
 	}
 }

@@ -31,7 +31,7 @@ func setsFor(cpu *cpuid.CPUInfo) []*Set {
 		return append(sets, avx512, vnni)
 	}
 	bf16 := *vnni
-	bf16.Name, bf16.BF16Dot = "avx512-bf16", &Product{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
+	bf16.Name, bf16.BF16Dot = "avx512-bf16", &GEMM{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
 	// Intel's VDPBF16PS has half the rate of the float32 products that it replaces, and AMD's twice.
 	if cpu.VendorID == cpuid.Intel {
 		return append(sets, avx512, &bf16, vnni)
@@ -46,7 +46,7 @@ const zen5Family = 26
 
 // readOneStream drops the wide kernels, for a core that reads one stream faster than several.
 func (s *Set) readOneStream() {
-	for _, p := range []**Product{&s.BF16Dot, &s.Int8Dot, &s.Int4Dot} {
+	for _, p := range []**GEMM{&s.BF16Dot, &s.Int8Dot, &s.Int4Dot} {
 		narrow := **p
 		narrow.Wide = nil
 		*p = &narrow
@@ -57,17 +57,17 @@ func (s *Set) readOneStream() {
 var wordShifts = []uint32{0, 16, 8, 24}
 
 func avx2Set() *Set {
-	bf16 := &Product{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX2}
+	bf16 := &GEMM{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX2}
 	return &Set{
 		Name:    "avx2",
-		F32:     &Product{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
-		F16:     &Product{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
+		F32:     &GEMM{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
+		F16:     &GEMM{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
 		BF16:    bf16,
-		Int8:    &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
-		Int4:    &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
+		Int8:    &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
+		Int4:    &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
 		BF16Dot: bf16,
-		Int8Dot: &Product{Width: 16, Shifts: byteShifts, Input: InputRuns, Kernels: int8DotAVX2},
-		Int4Dot: &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
+		Int8Dot: &GEMM{Width: 16, Shifts: byteShifts, Input: InputRuns, Kernels: int8DotAVX2},
+		Int4Dot: &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
 		Vector:  avx2Vector(),
 	}
 }
@@ -76,20 +76,20 @@ func avx2Set() *Set {
 func avx512Set() *Set {
 	s := avx2Set()
 	s.Name = "avx512"
-	s.F32 = &Product{Width: 32, Weights: op.F32, Input: InputF32, Kernels: f32AVX512}
-	s.F16 = &Product{Width: 32, Weights: op.F16, Input: InputF32, Kernels: f16AVX512}
-	s.BF16 = &Product{Width: 32, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX512}
+	s.F32 = &GEMM{Width: 32, Weights: op.F32, Input: InputF32, Kernels: f32AVX512}
+	s.F16 = &GEMM{Width: 32, Weights: op.F16, Input: InputF32, Kernels: f16AVX512}
+	s.BF16 = &GEMM{Width: 32, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX512}
 	s.BF16Dot = s.BF16
-	s.Int8Dot = &Product{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
-	s.Int4Dot = &Product{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
+	s.Int8Dot = &GEMM{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
+	s.Int4Dot = &GEMM{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
 	return s
 }
 
 func (s *Set) withVNNI(name string, int8Dot, int4Dot Kernels) *Set {
 	vnni := *s
 	vnni.Name = name
-	vnni.Int8Dot = &Product{Width: s.F32.Width, Shifts: byteShifts, Input: InputInt8, Kernels: int8Dot}
-	vnni.Int4Dot = &Product{Width: s.F32.Width, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4Dot}
+	vnni.Int8Dot = &GEMM{Width: s.F32.Width, Shifts: byteShifts, Input: InputInt8, Kernels: int8Dot}
+	vnni.Int4Dot = &GEMM{Width: s.F32.Width, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4Dot}
 	return &vnni
 }
 

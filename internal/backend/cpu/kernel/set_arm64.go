@@ -9,11 +9,11 @@ import (
 func nativeSets() []*Set {
 	neon := &Set{
 		Name:   "neon",
-		F32:    &Product{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32NEON},
-		F16:    &Product{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16NEON},
-		BF16:   &Product{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16NEON},
-		Int8:   &Product{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8NEON},
-		Int4:   &Product{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4NEON},
+		F32:    &GEMM{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32NEON},
+		F16:    &GEMM{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16NEON},
+		BF16:   &GEMM{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16NEON},
+		Int8:   &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8NEON},
+		Int4:   &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4NEON},
 		Vector: neonVector(),
 	}
 	neon.BF16Dot, neon.Int8Dot, neon.Int4Dot = neon.BF16, neon.Int8, neon.Int4
@@ -22,8 +22,8 @@ func nativeSets() []*Set {
 	}
 	dot := *neon
 	dot.Name = "neon-dot"
-	dot.Int8Dot = &Product{Width: 16, Shifts: byteShifts, Input: InputInt8, Kernels: int8DotNEON}
-	dot.Int4Dot = &Product{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotNEON}
+	dot.Int8Dot = &GEMM{Width: 16, Shifts: byteShifts, Input: InputInt8, Kernels: int8DotNEON}
+	dot.Int4Dot = &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotNEON}
 	return []*Set{neon, &dot}
 }
 

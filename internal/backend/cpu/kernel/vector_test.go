@@ -95,7 +95,7 @@ func TestConversionsMatchTheirTwins(t *testing.T) {
 func TestActivationCodesMatchTheirTwins(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for _, input := range []Input{InputInt8, InputInt16, InputRuns} {
-			p := &Product{Shifts: byteShifts, Input: input}
+			p := &GEMM{Shifts: byteShifts, Input: input}
 			for _, group := range []int{32, 64} {
 				x := fenced(t, normal(random, 5*group, 10))
 				clear(x[:group])

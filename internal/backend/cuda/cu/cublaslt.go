@@ -8,7 +8,7 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/aloft/aloft/internal/native"
+	"github.com/aloft/aloft/internal/hardware/native"
 	"github.com/aloft/aloft/internal/op"
 )
 

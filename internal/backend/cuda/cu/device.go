@@ -9,7 +9,7 @@ import (
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
-	"github.com/aloft/aloft/internal/native"
+	"github.com/aloft/aloft/internal/hardware/native"
 )
 
 // Ptr is an address that kernels can use.

@@ -13,7 +13,7 @@ import (
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 
-	"github.com/aloft/aloft/internal/native"
+	"github.com/aloft/aloft/internal/hardware/native"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -149,8 +149,8 @@ func (c *Communicator) queue(s *Stream, name string, args ...any) {
 	}
 }
 
-// Sum queues the sum of count numbers over all ranks.
-func (c *Communicator) Sum(s *Stream, out, in Ptr, count int, dtype op.DType) {
+// AllReduce queues the sum of count numbers over all ranks.
+func (c *Communicator) AllReduce(s *Stream, out, in Ptr, count int, dtype op.DType) {
 	const sum = 0
 	ncclType := [...]uintptr{op.F16: 6, op.BF16: 9}[dtype]
 	c.queue(s, "ncclAllReduce", in, out, count, ncclType, sum, c.handle, s.handle)

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/aloft/aloft/internal/native"
+	"github.com/aloft/aloft/internal/hardware/native"
 )
 
 // NVRTC compiles CUDA C++. It needs no driver, and is safe for goroutines.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/aloft/aloft/internal/sched"
+	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
 

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"

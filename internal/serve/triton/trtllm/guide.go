@@ -3,7 +3,7 @@ package trtllm
 import (
 	"strings"
 
-	"github.com/aloft/aloft/internal/grammar"
+	"github.com/aloft/aloft/internal/text/grammar"
 )
 
 // readGuide refuses a type that the original would ignore in silence. Rows without a guide have

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/aloft/aloft/internal/budget"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 // The engine's limits hold for each row, and these for all rows together. docs/triton.md lists them.

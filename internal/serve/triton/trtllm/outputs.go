@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 

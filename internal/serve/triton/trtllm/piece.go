@@ -3,8 +3,8 @@ package trtllm
 import (
 	"slices"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
 // piece is one row of a response: a sequence, what is new in one, or all the beams of a search.

@@ -3,8 +3,8 @@ package trtllm
 import (
 	"slices"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )

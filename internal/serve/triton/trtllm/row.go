@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/aloft/aloft/internal/engine"
-	"github.com/aloft/aloft/internal/executor"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 

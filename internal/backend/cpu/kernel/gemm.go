@@ -1,0 +1,179 @@
+package kernel
+
+import (
+	"slices"
+	"unsafe"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// GEMM is a family of matrix kernels, and the layout of their operands.
+//
+// Weights come in panels of Width outputs. A panel is a list of lines, and a line holds one cell
+// for each output. A cell is CellInputs neighbouring weights: as many as one instruction takes.
+// A kernel keeps the outputs in the lanes of its registers and goes through the inputs in order,
+// so nothing is summed across lanes, and the height of a tile cannot change a bit of the result.
+//
+// In an integer product, the lines of each group are followed by Width float16 scales and Width
+// one-byte zeros.
+type GEMM struct {
+	Width int
+	// Weights is the format of a floating-point product's weights.
+	Weights op.DType
+	// Shifts has, for each input of an integer product's cell, the lowest bit of its code.
+	Shifts []uint32
+	Input  Input
+	Kernels
+}
+
+// Kernels are indexed by the number of rows that they take at a time, less one.
+type Kernels struct {
+	Heights []func(*Tile)
+	Wide    []Wide
+}
+
+// Wide is a kernel that takes several panels at once. With few rows a product waits for memory,
+// and most cores read several streams faster than one.
+type Wide struct {
+	Panels int
+	Run    func(*Tile)
+}
+
+// Input is the form of a product's activations.
+type Input uint8
+
+// In an integer product, each group of activations is followed by a groupTrailer.
+const (
+	InputF32 Input = iota
+	InputBF16
+	InputInt8
+	InputInt16
+	InputRuns // see run
+)
+
+const (
+	// Unroll is the number of inputs in one turn of a product's loop.
+	Unroll = 8
+	// MaxGroup is the most inputs whose 4-bit products can be summed in 16 bits.
+	MaxGroup = 64
+)
+
+type groupTrailer struct {
+	scale  float32
+	negSum float32 // of the codes, which is what a weight's zero multiplies
+	// centring is -8 × the sums of the first and the second halves of every four 8-bit codes.
+	// Sums of 4-bit products that start from it stay within 16 bits.
+	centring [2]int16
+}
+
+const trailerBytes = int(unsafe.Sizeof(groupTrailer{}))
+
+var (
+	byteShifts   = []uint32{0, 8, 16, 24}
+	nibbleShifts = []uint32{0, 8, 16, 24, 4, 12, 20, 28}
+)
+
+// Group returns how many inputs share a scale in the kernels, given how many do in the weights.
+// Activations in 8 bits would add more error than 8-bit weights have, unless their groups are short.
+func (p *GEMM) Group(weights int) int {
+	if p.Input == InputInt8 && len(p.Shifts) == len(byteShifts) {
+		return min(weights, MaxGroup/2)
+	}
+	return min(weights, MaxGroup)
+}
+
+// Integer reports whether the weights are codes in groups.
+func (p *GEMM) Integer() bool { return p.Shifts != nil }
+
+// CellInputs is the number of weights in a cell.
+func (p *GEMM) CellInputs() int {
+	switch {
+	case p.Integer():
+		return len(p.Shifts)
+	case p.Weights == op.BF16:
+		return 2
+	default:
+		return 1
+	}
+}
+
+// LineBytes is the size of a panel's line.
+func (p *GEMM) LineBytes() int {
+	if p.Weights == op.F16 {
+		return 2 * p.Width
+	}
+	return 4 * p.Width
+}
+
+// PanelBytes is the size of the first depth inputs of a panel.
+func (p *GEMM) PanelBytes(depth, group int) int {
+	bytes := depth / p.CellInputs() * p.LineBytes()
+	if p.Integer() {
+		bytes += depth / group * 3 * p.Width
+	}
+	return bytes
+}
+
+// InputBytes is the size of depth activations.
+func (p *GEMM) InputBytes(depth, group int) int {
+	bytes := depth * [...]int{InputF32: 4, InputBF16: 2, InputInt8: 1, InputInt16: 2, InputRuns: 1}[p.Input]
+	if p.Input == InputRuns {
+		bytes += depth / runInputs * (runBytes - runInputs)
+	}
+	if p.Integer() {
+		bytes += depth / group * trailerBytes
+	}
+	return bytes
+}
+
+// Prepare writes the activations src in the form that p takes.
+func (v *Vector) Prepare(p *GEMM, dst []byte, src []float32, group int) {
+	switch p.Input {
+	case InputF32:
+		if !p.Integer() {
+			copy(dst, View[byte](src))
+			return
+		}
+		for numbers := range slices.Chunk(src, group) {
+			dst = dst[copy(dst, View[byte](numbers)):]
+			View[groupTrailer](dst)[0] = groupTrailer{scale: 1, negSum: -v.Sum(numbers)}
+			dst = dst[trailerBytes:]
+		}
+	case InputBF16:
+		v.Narrow[op.BF16](dst, src)
+	case InputInt8:
+		v.QuantizeInt8(dst, src, group)
+	case InputInt16:
+		v.QuantizeInt16(dst, src, group)
+	case InputRuns:
+		v.QuantizeRuns(dst, src, group)
+	}
+}
+
+// TileCount is the number of tiles into which Multiply cuts rows.
+func (p *GEMM) TileCount(rows int) int { return (rows + len(p.Heights) - 1) / len(p.Heights) }
+
+// Multiply runs t on rows rows, in tiles of nearly equal height. It overwrites t.
+func (p *GEMM) Multiply(t *Tile, rows int) {
+	tiles := p.TileCount(rows)
+	height, taller := rows/tiles, rows%tiles
+	if taller > 0 {
+		t.Repeat = taller
+		p.Heights[height](t)
+		done := taller * (height + 1)
+		t.In, t.Sums = t.In[done*t.InStride:], t.Sums[done*t.SumStride:]
+		t.Prefetch += uintptr(taller * t.Depth / Unroll * t.PrefetchStep)
+	}
+	t.Repeat = tiles - taller
+	p.Heights[height-1](t)
+}
+
+// View returns the memory of s as elements of another type.
+func View[To, From any](s []From) []To {
+	var from From
+	var to To
+	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(s))), uintptr(len(s))*unsafe.Sizeof(from)/unsafe.Sizeof(to))
+}
+
+// Address returns where s starts, for prefetching.
+func Address(s []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(s))) }

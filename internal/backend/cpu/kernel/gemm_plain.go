@@ -1,0 +1,135 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/x448/float16"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+const (
+	plainWidth  = 16
+	plainHeight = 8
+	maxWidth    = 32
+)
+
+func plainProduct(p GEMM) *GEMM {
+	p.Width = plainWidth
+	for height := 1; height <= plainHeight; height++ {
+		p.Heights = append(p.Heights, func(t *Tile) { p.plain(t, height*t.Repeat) })
+	}
+	return &p
+}
+
+// plain is the twin of every kernel with p's layout.
+func (p *GEMM) plain(t *Tile, rows int) {
+	if p.Integer() {
+		p.plainInteger(t, rows)
+		return
+	}
+	var line [maxWidth]float32
+	weights := line[:p.Width]
+	for input := range t.Depth {
+		for output := range weights {
+			weights[output] = p.floatWeight(t.Weights, input, output)
+		}
+		for row := range rows {
+			x := p.floatInput(t.In[row*t.InStride:], input)
+			sums := t.Sums[row*t.SumStride:][:len(weights)]
+			for output, weight := range weights {
+				sums[output] += x * weight
+			}
+		}
+	}
+}
+
+func (p *GEMM) plainInteger(t *Tile, rows int) {
+	groupBytes, inputBytes := p.PanelBytes(t.Group, t.Group), p.InputBytes(t.Group, t.Group)
+	var buffer [MaxGroup]uint8
+	codes := buffer[:t.Group]
+	for g := range t.Depth / t.Group {
+		for output := range p.Width {
+			group := p.readGroup(codes, t.Weights[g*groupBytes:][:groupBytes], output)
+			for row := range rows {
+				in := t.In[row*t.InStride+g*inputBytes:][:inputBytes]
+				trailer := View[groupTrailer](in[inputBytes-trailerBytes:])[0]
+				var dot float32
+				switch p.Input {
+				case InputInt8:
+					dot = dotCodes[int32](View[int8](in), codes, group.Zero)
+				case InputInt16:
+					dot = dotCodes[int32](View[int16](in), codes, group.Zero)
+				case InputRuns:
+					dot = dotRuns(View[run](in), codes, group.Zero)
+				default:
+					dot = dotCodes[float32](View[float32](in), codes, group.Zero)
+				}
+				t.Sums[row*t.SumStride+output] += dot * (group.Scale * trailer.scale)
+			}
+		}
+	}
+}
+
+func dotCodes[Sum int32 | float32, In int8 | int16 | float32](in []In, codes []uint8, zero uint8) float32 {
+	var dot Sum
+	for i, x := range in[:len(codes)] {
+		dot += Sum(x) * Sum(int32(codes[i])-int32(zero))
+	}
+	return float32(dot)
+}
+
+// ReadRow decodes the first len(dst) weights of one of a panel's outputs.
+func (p *GEMM) ReadRow(dst []float32, panel []byte, output, group int) {
+	if !p.Integer() {
+		for input := range dst {
+			dst[input] = p.floatWeight(panel, input, output)
+		}
+		return
+	}
+	var codes [MaxGroup]uint8
+	for groupBytes := p.PanelBytes(group, group); len(dst) > 0; panel = panel[groupBytes:] {
+		g, n := p.readGroup(codes[:group], panel[:groupBytes], output), min(group, len(dst))
+		for i, code := range codes[:n] {
+			dst[i] = g.Value(code)
+		}
+		dst = dst[n:]
+	}
+}
+
+func (p *GEMM) readGroup(codes []uint8, packed []byte, output int) op.Group {
+	cells, mask := View[uint32](packed), uint8(1<<(32/len(p.Shifts))-1)
+	for line := range len(codes) / len(p.Shifts) {
+		for i, shift := range p.Shifts {
+			codes[line*len(p.Shifts)+i] = uint8(cells[line*p.Width+output]>>shift) & mask
+		}
+	}
+	scales, zeros := p.GroupScales(packed)
+	return op.Group{Scale: scales[output].Float32(), Zero: zeros[output]}
+}
+
+// GroupScales returns the scales and zeros that end one group of a panel.
+func (p *GEMM) GroupScales(packed []byte) (scales []float16.Float16, zeros []uint8) {
+	end := packed[len(packed)-3*p.Width:]
+	return View[float16.Float16](end[:2*p.Width]), end[2*p.Width:]
+}
+
+func (p *GEMM) floatWeight(panel []byte, input, output int) float32 {
+	switch p.Weights {
+	case op.F16:
+		return View[float16.Float16](panel)[input*p.Width+output].Float32()
+	case op.BF16:
+		return fromBF16(View[uint16](panel)[input&^1*p.Width+2*output+input&1])
+	default:
+		return View[float32](panel)[input*p.Width+output]
+	}
+}
+
+func (p *GEMM) floatInput(row []byte, input int) float32 {
+	if p.Input == InputBF16 {
+		return fromBF16(View[uint16](row)[input])
+	}
+	return View[float32](row)[input]
+}
+
+func fromBF16(bits uint16) float32 { return math.Float32frombits(uint32(bits) << 16) }

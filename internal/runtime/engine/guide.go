@@ -1,0 +1,208 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/text/grammar"
+)
+
+// Guiding holds the output to a format. At most one field may be set.
+type Guiding struct {
+	JSONSchema Schema   `json:"guided_json"`
+	Regex      Source   `json:"guided_regex"`
+	Choice     []string `json:"guided_choice"`
+	EBNF       Source   `json:"guided_grammar"`
+}
+
+// Source is the text of a guide.
+type Source string
+
+// MarshalText implements encoding.TextMarshaler.
+func (s Source) MarshalText() ([]byte, error) { return []byte(s), nil }
+
+// UnmarshalText refuses an empty text, which would leave the output free in silence.
+func (s *Source) UnmarshalText(text []byte) error {
+	if *s = Source(text); *s == "" {
+		return errors.New("is empty, and a guide cannot be")
+	}
+	return nil
+}
+
+// Schema is the text of a JSON Schema. In JSON it may stand as itself or inside a string.
+type Schema Source
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (s *Schema) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' || string(text) == "null" {
+		return json.Unmarshal(text, (*Source)(s))
+	}
+	*s = Schema(text)
+	return nil
+}
+
+// spec returns the request's one guide and the name of its field, which is empty if it has none.
+func (r *Request) spec() (spec grammar.Spec, field string, err error) {
+	for _, given := range []struct {
+		field string
+		isSet bool
+		spec  func() grammar.Spec
+	}{
+		{"guide", !r.Guide.IsZero(), func() grammar.Spec { return r.Guide }},
+		{"guided_json", r.JSONSchema != "", func() grammar.Spec { return grammar.JSONSchema(string(r.JSONSchema)) }},
+		{"guided_regex", r.Regex != "", func() grammar.Spec { return grammar.Regex(string(r.Regex)) }},
+		{"guided_choice", r.Choice != nil, func() grammar.Spec { return grammar.Choice(r.Choice...) }},
+		{"guided_grammar", r.EBNF != "", func() grammar.Spec { return grammar.EBNF(string(r.EBNF)) }},
+	} {
+		if given.isSet && field != "" {
+			return spec, field, refuse(given.field, "cannot be used with %s, since a request has one guide", field)
+		} else if given.isSet {
+			spec, field = given.spec(), given.field
+		}
+	}
+	return spec, field, nil
+}
+
+// guideCores is how many of the host's cores guides may take while the model runs. On the CPU they take
+// them from the model. Beside a GPU they need only leave enough for the loop and the server.
+func guideCores(deviceName string) float64 {
+	cores := float64(runtime.GOMAXPROCS(0))
+	if devices[deviceName].isHost {
+		return cores / 8
+	}
+	return cores / 2
+}
+
+// dropBannedChoices removes those that are bad words. A ban of their usual tokens would only make the guide
+// spell them in others.
+func (r *Request) dropBannedChoices(last *lastTranslated) error {
+	if len(r.Choice) == 0 || len(r.BadWords) == 0 {
+		return nil
+	}
+	if given := [2][]string{r.Choice, r.BadWords}; !reflect.DeepEqual(given, last.choicesAndBans) {
+		banned := map[string]bool{}
+		for _, word := range r.BadWords {
+			banned[strings.TrimPrefix(word, " ")] = true
+		}
+		last.choicesAndBans = given
+		last.choices = slices.DeleteFunc(slices.Clone(r.Choice), func(choice string) bool { return banned[strings.TrimPrefix(choice, " ")] })
+	}
+	if r.Choice = last.choices; len(r.Choice) == 0 {
+		return refuse("bad_words", "bans every text of guided_choice")
+	}
+	return nil
+}
+
+func (e *Engine) newGrammarCompiler() *grammar.Compiler {
+	return grammar.NewCompiler(e.Tokenizer, e.Info.Vocab, grammar.Options{
+		CacheBytes: guideCacheBytes(), ModelRuns: func() bool { return e.Stalled() > 0 }, Cores: guideCores(e.Info.Device),
+	})
+}
+
+// guideSource is all that a guide is made from.
+type guideSource struct {
+	spec      grammar.Spec
+	field     string
+	endTokens []int32
+	starts    *wordStarts // or nil
+}
+
+// guide returns what the request's guide and its tools ask for, if anything. Requests that share the last
+// one's guide also share its turns at the compiler, so a long list does not crowd out other clients.
+func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32, last *lastTranslated) (executor.Guide, error) {
+	if err := r.dropBannedChoices(last); err != nil {
+		return nil, err
+	}
+	spec, field, err := r.spec()
+	if field != "" {
+		spec = grammar.Named(field, spec)
+	}
+	spec, field = r.Reply.Guide(spec), cmp.Or(field, "tools")
+	switch {
+	case err != nil || spec.IsZero():
+		return nil, err
+	case e.Tokenizer == nil:
+		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
+	}
+	if source := (guideSource{spec, field, endTokens, e.openingOf(r)}); !reflect.DeepEqual(source, last.source) {
+		last.source = source
+		last.guide, err = e.compileGuide(ctx, source)
+	}
+	return last.guide, err
+}
+
+// compileGuide also makes the guide's first mask.
+func (e *Engine) compileGuide(ctx context.Context, source guideSource) (executor.Guide, error) {
+	spec, field, starts := source.spec, source.field, source.starts
+	refund, err := borrow(ctx, field, compilingBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer refund()
+	if starts != nil {
+		spec = grammar.Sequence(grammar.Choice(" "), spec)
+	}
+	compiled, err := e.grammars().Compile(ctx, spec)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	if part, ok := errors.AsType[*grammar.PartError](err); ok {
+		field, err = part.Name, part.Err
+	}
+	if err != nil {
+		return nil, refuse(field, "cannot be used: %v", err)
+	}
+	if starts != nil {
+		return guide{field: field}.open(ctx, compiled.Start(source.endTokens), starts)
+	}
+	return guide{field: field}.at(ctx, compiled.Start(source.endTokens))
+}
+
+// guide is an executor.Guide whose errors name the request's field.
+type guide struct {
+	state   grammar.State
+	mask    op.Mask
+	field   string
+	opening *opening // nil unless the next token may lose a space
+}
+
+func (g guide) Mask() op.Mask  { return g.mask }
+func (g guide) Complete() bool { return g.state.MustEnd() }
+
+func (g guide) Next(ctx context.Context, token int32) (executor.Guide, error) {
+	if g.opening != nil && g.opening.changed.Allows(token) {
+		g.state = g.opening.beforeSpace
+	}
+	next, err := g.state.Next(ctx, token)
+	if err != nil {
+		return nil, g.explain(ctx, err)
+	}
+	return g.at(ctx, next)
+}
+
+// at returns g in another state, with the mask of that.
+func (g guide) at(ctx context.Context, state grammar.State) (executor.Guide, error) {
+	mask, err := state.Mask(ctx)
+	if errors.Is(err, grammar.ErrNoToken) && state.MustEnd() {
+		mask, err = op.Mask{0}, nil // a request without end tokens
+	}
+	if err != nil {
+		return nil, g.explain(ctx, err)
+	}
+	return guide{state: state, mask: mask, field: g.field}, nil
+}
+
+func (g guide) explain(ctx context.Context, err error) error {
+	if errors.Is(err, context.Cause(ctx)) {
+		return err
+	}
+	return refuse(g.field, "cannot be followed: %v", err)
+}

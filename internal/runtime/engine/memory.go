@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/text/grammar"
+)
+
+const (
+	// Rendering and tokenizing take up to so many times the size of their text.
+	renderCopies, tokenizeCopies = 4, 16
+	// maxTokenBytes is about the longest token, and so bounds how much text is read for a number of them.
+	maxTokenBytes = 128
+	// freeBytes of scratch need no charge. They are gone again before many requests could hold them at once.
+	freeBytes = 64 << 10
+	// compilingBytes stands in for a guide until its size is known, so that a full budget refuses it uncompiled.
+	compilingBytes = 1 << 20
+)
+
+// attach gives the process's budget what is left of the host's memory beside the loaded model.
+func (e *Engine) attach(o *Options) {
+	model := budget.Model{MappedBytes: e.Info.HostKVBytes, ReservedBytes: o.LoRA.CacheBytes}
+	if e.Tokenizer != nil {
+		model.ReservedBytes += grammar.WorkBytes
+	}
+	if devices[o.Device].isHost {
+		model.LimitBytes = o.KVCache.MemoryLimit
+		model.MappedBytes += e.Info.WeightBytes + e.Info.ScratchBytes + e.Info.KVBytes + o.KVCache.draftBytes
+	}
+	e.detach = budget.Attach(model)
+	_, limit := budget.Process().Usage()
+	if o.LoRA.CacheBytes == 0 {
+		e.Adapters.MaxBytes = min(e.Adapters.MaxBytes, e.Adapters.firstBytes+limit/4)
+	}
+	o.Log.Info(fmt.Sprintf("requests may hold %s of host memory", size(limit)))
+}
+
+// guideCacheBytes keeps the cache of guides in proportion to the budget.
+func guideCacheBytes() int {
+	_, limit := budget.Process().Usage()
+	return int(min(limit/8, grammar.DefaultCacheBytes))
+}
+
+// WithAccount returns a context that has an account: its own, or else a new one in the process's
+// budget, whose charges wait for room and last until release.
+func WithAccount(ctx context.Context) (_ context.Context, release func()) {
+	if budget.Of(ctx) != nil {
+		return ctx, func() {}
+	}
+	return budget.Process().OpenWaiting(ctx)
+}
+
+// borrow charges for the scratch memory of work on a field, until refund.
+func borrow(ctx context.Context, field string, bytes int) (refund func(), err error) {
+	if bytes <= freeBytes {
+		return func() {}, nil
+	}
+	ctx, release := WithAccount(ctx)
+	if err := charge(ctx, field, bytes); err != nil {
+		release()
+		return nil, err
+	}
+	return func() {
+		budget.Of(ctx).Adjust(-int64(bytes))
+		release()
+	}, nil
+}
+
+// charge is budget.Charge, and blames a field for what can never fit.
+func charge(ctx context.Context, field string, bytes int) error {
+	err := budget.Charge(ctx, int64(bytes))
+	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
+		return refuse(field, "cannot be held: %v", tooLarge)
+	}
+	return err
+}
+
+// guideStates counts the sequences of a list of requests that have been charged for each grammar.
+type guideStates map[*grammar.Grammar]int
+
+// chargeGuide charges for a grammar once, and for the states of as many of its sequences as can run at a time.
+func (e *Engine) chargeGuide(ctx context.Context, r *executor.Request, charged guideStates) error {
+	g, ok := r.Guide.(guide)
+	if narrowed, isNarrowed := r.Guide.(suppressing); isNarrowed {
+		g, ok = narrowed.Guide.(guide)
+	}
+	if !ok {
+		return nil
+	}
+	compiled, bytes := g.state.Grammar(), 0
+	before := charged[compiled]
+	if before == 0 {
+		bytes = compiled.Bytes()
+	}
+	charged[compiled] = min(before+max(r.N, 1), e.Info.MaxBatchSize)
+	return charge(ctx, g.field, bytes+(charged[compiled]-before)*compiled.StateBytes())
+}

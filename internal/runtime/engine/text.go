@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/text/chat"
+	"github.com/aloft/aloft/internal/text/reply"
+	"github.com/aloft/aloft/internal/text/tokenizer"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
+)
+
+// MaxTextBytes is the size of the longest text that is tokenized: millions of tokens.
+const MaxTextBytes = 16 << 20
+
+var errNoTokenizer = errors.New("the model has no tokenizer.json or other vocabulary, so it takes and gives only token ids")
+
+// Text is a checkpoint's way from text to tokens and back.
+type Text struct {
+	// Tokenizer is nil if the checkpoint has none.
+	Tokenizer *tokenizer.Tokenizer
+
+	model      tokenizer.Model // that the Tokenizer was built for
+	wordStarts func() *wordStarts
+	endTokens  []int32
+	format     *reply.Format // of the chat template, or nil
+	// templateErr waits for the first chat, since plain prompts can do without a template.
+	templateErr error
+}
+
+// loadText reads the files in other, if that names a folder, and otherwise the checkpoint's.
+func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
+	t := Text{endTokens: files.Generation.EndTokens}
+	dir := cmp.Or(other, files.Dir)
+	if dir == "" {
+		return t, nil
+	}
+	model, err := tokenizer.ModelIn(dir, files.Config)
+	if err != nil {
+		return t, err
+	}
+	loaded, err := tokenizer.Load(dir, model)
+	if errors.Is(err, tokenizer.ErrNone) && other == "" {
+		return t, nil
+	}
+	if err != nil {
+		return t, err
+	}
+	t.Tokenizer, t.model = loaded, model
+	t.wordStarts = sync.OnceValue(func() *wordStarts { return findWordStarts(loaded) })
+	special := loaded.NamedTokens()
+	var template *chat.Template
+	if template, t.templateErr = chat.Load(dir, special); template != nil {
+		t.format = reply.Detect(template)
+	}
+
+	// Some fine-tunes name their end of turn only in the tokenizer's settings.
+	if id, ok := loaded.ID(special["eos_token"]); ok && !slices.Contains(t.endTokens, id) {
+		t.endTokens = append(slices.Clip(t.endTokens), id)
+	}
+	return t, nil
+}
+
+// keepEndTokensBelow drops the end tokens that the model cannot write, as a config's defaults may hold.
+func (t *Text) keepEndTokensBelow(vocab int) {
+	t.endTokens = slices.DeleteFunc(slices.Clone(t.endTokens), func(id int32) bool { return id < 0 || int(id) >= vocab })
+}
+
+// EndTokens returns the tokens with which the model ends a sequence.
+func (t *Text) EndTokens() []int32 { return slices.Clone(t.endTokens) }
+
+// Encoding says whether a text gets the tokenizer's own BOS, and how many tokens it may have.
+type Encoding = tokenizer.Options
+
+// WithinContext returns the Encoding of a text that the model is to read whole.
+func (e *Engine) WithinContext(addSpecial bool) Encoding {
+	return Encoding{AddSpecial: addSpecial, MaxTokens: e.Info.MaxSeqLen}
+}
+
+// A TooLongError refuses the text of a field for having more tokens than the model's context.
+type TooLongError struct{ executor.FieldError }
+
+func (e *TooLongError) Unwrap() error { return &e.FieldError }
+
+// Tokenize returns the tokens of a client's text. It gives up early if they are too many, or if ctx
+// is done. Any error but the context's and budget.ErrFull is or wraps an *executor.FieldError about field.
+func (t *Text) Tokenize(ctx context.Context, field, text string, how Encoding) ([]int32, error) {
+	read := min(len(text), MaxTextBytes)
+	if how.MaxTokens > 0 {
+		read = min(read, how.MaxTokens*maxTokenBytes)
+	}
+	refund, err := borrow(ctx, field, tokenizeCopies*read)
+	if err != nil {
+		return nil, err
+	}
+	defer refund()
+	ids, err := t.encode(ctx, text, how)
+	if _, tooLong := errors.AsType[*tokenizer.TooLongError](err); tooLong {
+		problem := fmt.Sprintf("has too many tokens: this model's maximum context length is %d tokens", how.MaxTokens)
+		return nil, &TooLongError{executor.FieldError{Field: field, Problem: problem}}
+	}
+	if err != nil && !errors.Is(err, ctx.Err()) {
+		return nil, refuse(field, "cannot be used: %v", err)
+	}
+	return ids, err
+}
+
+// Encode returns all the tokens of a text that is short, or that no client has sent.
+func (t *Text) Encode(text string, addSpecial bool) ([]int32, error) {
+	return t.encode(context.Background(), text, Encoding{AddSpecial: addSpecial})
+}
+
+func (t *Text) encode(ctx context.Context, text string, how Encoding) ([]int32, error) {
+	if t.Tokenizer == nil {
+		return nil, errNoTokenizer
+	}
+	if len(text) > MaxTextBytes {
+		return nil, fmt.Errorf("the text is longer than the limit of %s", size(MaxTextBytes))
+	}
+	return t.Tokenizer.Encode(ctx, text, how)
+}
+
+// spellings returns the tokens of a word with a space before it and without.
+func (t *Text) spellings(word string) (all [][]int32, err error) {
+	word = strings.TrimPrefix(word, " ")
+	for _, text := range []string{word, " " + word} {
+		ids, err := t.Encode(text, false)
+		if err != nil {
+			return nil, err
+		}
+		if len(ids) > 0 {
+			all = append(all, ids)
+		}
+	}
+	if ids := t.Unspaced(word); ids != nil {
+		all = append(all, ids)
+	}
+	return slices.CompactFunc(all, slices.Equal), nil
+}
+
+// Unspaced returns the tokens that a short word has inside a text, if they are not those of Encode.
+// That is so with tokenizers that put a space before every text.
+func (t *Text) Unspaced(word string) []int32 {
+	alone, _ := t.Encode(word, false) // a word that cannot be encoded has no other tokens either
+	lineBreak, _ := t.Encode("\n", false)
+	ids, _ := t.Encode("\n"+word, false)
+	if n := len(lineBreak); len(ids) > n && slices.Equal(ids[:n], lineBreak) && !slices.Equal(ids[n:], alone) {
+		return ids[n:]
+	}
+	return nil
+}
+
+// Decode returns the text of ids.
+func (t *Text) Decode(ids []int32, skipSpecial bool) (string, error) {
+	if t.Tokenizer == nil {
+		return "", errNoTokenizer
+	}
+	return t.Tokenizer.Decode(ids, skipSpecial), nil
+}

@@ -1,0 +1,66 @@
+package executor
+
+import (
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/op/sample"
+	"github.com/aloft/aloft/internal/runtime/sched"
+)
+
+// whyNoToken explains a position without a choice. It is no error if a guide's text is complete, as
+// when min_tokens bans the end token that alone could follow.
+func (e *Executor) whyNoToken(j *job, q *sched.Sequence) error {
+	var mask op.Mask
+	if j.followers != nil {
+		guide := j.followers[q.Index].known[0]
+		if end, ok := guide.(deadEnd); ok || guide.Complete() {
+			return end.err
+		}
+		mask = guide.Mask()
+	}
+	if err := e.checkBans(q.Tokens, j.result.Stats.PromptTokens, j.bans, mask); err != nil {
+		return err
+	}
+	return ErrNoToken
+}
+
+// checkBans returns a *FieldError if the bans among settings and a mask leave no token to follow tokens.
+// It names the ban that takes the last one away.
+func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Sampling, mask op.Mask) error {
+	var sampler sample.Sampler
+	var bans op.Sampling
+	logits, position := make([]float32, e.config.Vocab), len(tokens)-promptLen
+	leavesNone := func() bool {
+		var score op.Score
+		sampler.Score(logits, tokens, int32(promptLen), &bans, mask, op.NoToken, &score)
+		return score.Token == op.NoToken
+	}
+	if leavesNone() {
+		return refuse("guide", "allows no token that the model may write at position %d of the output", position)
+	}
+	what := "every token"
+	if mask != nil {
+		what += " that the guide allows"
+	}
+	for _, ban := range []struct {
+		field string
+		add   func()
+	}{
+		{"bad_words", func() { bans.BadWords = settings.BadWords }},
+		{"no_repeat_ngram_size", func() { bans.NoRepeatNGram = settings.NoRepeatNGram }},
+		{"min_tokens", func() { bans.MinTokens, bans.EndTokens = settings.MinTokens, settings.EndTokens }},
+	} {
+		if ban.add(); leavesNone() {
+			return refuse(ban.field, "bans %s at position %d of the output", what, position)
+		}
+	}
+	return nil
+}
+
+// checkFirstToken refuses a guide that the bans contradict from the start, before a reply has begun.
+func (e *Executor) checkFirstToken(r *Request) error {
+	if r.Guide == nil || r.Guide.Complete() || len(r.Sampling.BadWords) == 0 && r.Sampling.NoRepeatNGram == 0 {
+		return nil
+	}
+	settings := adjustments(r, e.outputRoom(r))
+	return e.checkBans(r.Prompt, len(r.Prompt), &settings, r.Guide.Mask())
+}

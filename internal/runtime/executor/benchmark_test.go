@@ -1,0 +1,144 @@
+package executor
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// instantRunner answers every row with token 0 at once, so that only the loop is timed.
+type instantRunner struct {
+	op.Runner
+	scores []op.Score
+	result op.Result
+}
+
+func (*instantRunner) Submit(*op.Step) error { return nil }
+
+func (r *instantRunner) Wait() (*op.Result, error) {
+	r.result.Scores = r.scores
+	return &r.result, nil
+}
+
+const largeBatch = 2048
+
+// newInstantLoop returns a loop that the caller turns, with room for largeBatch sequences of a length.
+func newInstantLoop(length int, reuse bool) *loop {
+	const blockSize = 32 // the engine's default
+	return newLoop(&instantRunner{scores: make([]op.Score, largeBatch)}, Config{
+		Runner:  op.Config{Slots: largeBatch, MaxTokens: 8192, MaxSeqLen: length, BlockSize: blockSize, Blocks: []int{largeBatch * length / blockSize}},
+		Groups:  []op.KVGroup{{}},
+		Vocab:   vocab,
+		NoReuse: !reuse,
+	})
+}
+
+func (l *loop) mustTurn(tb testing.TB) {
+	if l.readMail(); l.turn() != nil {
+		tb.Fatal("the runner failed")
+	}
+}
+
+// generationSteps is how long the sequences of startLargeBatch generate together.
+const generationSteps = 800
+
+func startLargeBatch(tb testing.TB, l *loop, d dice) []*Stream {
+	streams := make([]*Stream, largeBatch)
+	for i := range streams {
+		streams[i] = submit(tb, l.Executor, Request{Prompt: d.tokens(d.between(64, 128), vocab), MaxTokens: generationSteps + 64})
+	}
+	for l.mustTurn(tb); l.totals.LastStep.DecodeRows < largeBatch; {
+		l.mustTurn(tb)
+	}
+	return streams
+}
+
+func cancelAll(tb testing.TB, l *loop, streams []*Stream) {
+	for _, stream := range streams {
+		stream.Cancel()
+	}
+	signal(l.mail) // so that the last turn does not sleep
+	for l.inFlight > 0 {
+		l.mustTurn(tb)
+	}
+	l.publish()
+}
+
+func TestStepsAllocateNothing(t *testing.T) {
+	l := newInstantLoop(1024, true)
+	startLargeBatch(t, l, dice{rand.New(rand.NewPCG(1, 0))})
+	if allocations := testing.AllocsPerRun(64, func() { l.mustTurn(t) }); allocations > 0 {
+		t.Errorf("a step of %d sequences makes %v allocations", largeBatch, allocations)
+	}
+}
+
+// BenchmarkStep times all that the host does for a step of 2,048 generating sequences: scheduling,
+// the commit and the delivery of tokens, to callers that wait for the result or that read each one.
+func BenchmarkStep(b *testing.B) {
+	for _, c := range []struct{ reuse, streamed bool }{{false, false}, {true, false}, {true, true}} {
+		b.Run(fmt.Sprintf("reuse=%v/streamed=%v", c.reuse, c.streamed), func(b *testing.B) {
+			l, d := newInstantLoop(1024, c.reuse), dice{rand.New(rand.NewPCG(1, 0))}
+			var streams []*Stream
+			var readers sync.WaitGroup
+			times := make([]time.Duration, 0, 1<<16)
+			b.ReportAllocs()
+			for i := 0; b.Loop(); i++ {
+				if i%generationSteps == 0 {
+					b.StopTimer()
+					cancelAll(b, l, streams)
+					streams = startLargeBatch(b, l, d)
+					for _, stream := range streams {
+						if c.streamed {
+							readers.Go(func() { drain(stream) })
+						}
+					}
+					runtime.Gosched()
+					b.StartTimer()
+				}
+				if c.streamed {
+					// As a device would, leave the readers time to go back to sleep.
+					b.StopTimer()
+					time.Sleep(3 * time.Millisecond)
+					b.StartTimer()
+				}
+				start := time.Now()
+				l.mustTurn(b)
+				times = append(times, time.Since(start))
+			}
+			slices.Sort(times)
+			b.ReportMetric(float64(times[len(times)/2]), "p50-ns/op")
+			cancelAll(b, l, streams)
+			readers.Wait()
+		})
+	}
+}
+
+func drain(stream *Stream) {
+	for range stream.Outputs() { //nolint:revive // reading is the point
+	}
+}
+
+// BenchmarkQueue takes requests of 128 tokens in and 128 out from submission to their end, all queued at once.
+func BenchmarkQueue(b *testing.B) {
+	for _, count := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint("queued=", count), func(b *testing.B) {
+			d := dice{rand.New(rand.NewPCG(1, 0))}
+			for b.Loop() {
+				l := newInstantLoop(256, true)
+				for range count {
+					submit(b, l.Executor, Request{Prompt: d.tokens(128, vocab), MaxTokens: 128})
+				}
+				for l.totals.FinishedRequests < int64(count) {
+					l.mustTurn(b)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*count), "ns/request")
+		})
+	}
+}

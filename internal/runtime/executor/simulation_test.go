@@ -1,0 +1,259 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aloft/aloft/internal/runtime/sched"
+)
+
+var seeds = flag.Int("seeds", 3000, "how many seeds TestSimulation runs")
+
+// TestSimulation runs the real loop, scheduler and cache on a fake device and a fake clock, under
+// random settings, arrivals and interruptions. Repeat a failure with -run 'TestSimulation/seed=N$'.
+func TestSimulation(t *testing.T) {
+	count := *seeds
+	if testing.Short() {
+		count /= 10
+	}
+	seen, ran := map[string]int64{}, 0
+	for seed := range uint64(count) {
+		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			ran++
+			synctest.Test(t, func(t *testing.T) { simulate(t, seed, seen) })
+		}) {
+			return
+		}
+	}
+	t.Log(seen)
+	for _, event := range []string{
+		"pauses", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
+		"overlapped masks", "late masks", "more sequences than slots", "accepted drafts", "rejected drafts", "drafts of a model",
+		"abandoned steps",
+		EndToken.String(), StopWord.String(), Length.String(), TimedOut.String(), Cancelled.String(),
+	} {
+		if ran >= 300 && seen[event] == 0 {
+			t.Errorf("no seed led to %s", event)
+		}
+	}
+}
+
+type simulation struct {
+	*testing.T
+	config   Config
+	model    fakeModel
+	executor *Executor
+}
+
+// client is one request, what is done to it, and what came of it.
+type client struct {
+	request Request
+	arrival time.Duration
+	// The interruption comes so long after the arrival.
+	interruption interruption
+	delay        time.Duration
+	// readPause is how long a reader of Outputs takes over each. With 0 it only waits for the result.
+	readPause time.Duration
+
+	streamed []Output
+	result   Result
+	err      error
+}
+
+type interruption int
+
+const (
+	undisturbed interruption = iota
+	cancelStream
+	cancelContext
+	stopFirstSequence
+	missDeadline
+)
+
+// patience is far longer than any simulation needs.
+const patience = 100_000 * stepTime
+
+func simulate(t *testing.T, seed uint64, seen map[string]int64) {
+	d := dice{rand.New(rand.NewPCG(seed, 0))}
+	s := &simulation{T: t, config: d.config()}
+	s.model = hashModel(s.config.Vocab, pick[uint64](d, 0, 0, 0, 150))
+	s.config.OnStep = func(step StepStats) {
+		if s.runningSequences() > s.config.Runner.Slots {
+			seen["more sequences than slots"]++
+		}
+		if s.config.Policy.Batching == sched.Separate && step.DecodeRows > 0 && step.PrefillRows > 0 {
+			t.Errorf("a step mixes context and generation: %+v", step)
+		}
+	}
+	if d.oneIn(5) {
+		s.config.Speculation.Model = startDraftModel(t, d, s.config.Vocab, s.model)
+	}
+	device := newFakeDevice(s.config, s.model)
+	if d.oneIn(30) {
+		device.failAt = d.between(1, 30)
+	}
+	s.executor = start(t, device, s.config)
+
+	// The second wave carries on the conversations of the first, and so reuses generated blocks.
+	longest := pick(d, 4, 40)
+	if s.config.Policy.Ridge > 0 {
+		longest = s.config.Runner.MaxSeqLen
+	}
+	clients := s.wave(d, [][]int32{d.tokens(d.between(1, longest), s.config.Vocab), d.tokens(d.between(1, longest), s.config.Vocab)})
+	conversations := [][]int32{clients[0].request.Prompt}
+	for _, c := range clients {
+		for _, output := range c.result.Outputs {
+			conversations = append(conversations, slices.Concat(c.request.Prompt, output.Tokens))
+		}
+	}
+	clients = append(clients, s.wave(d, conversations)...)
+
+	for i := range clients {
+		if err := s.judge(&clients[i], seen); err != nil {
+			t.Fatalf("%v\nrequest %+v\nconfig %+v", err, clients[i].request, s.config)
+		}
+	}
+	time.Sleep(2 * stepTime) // for a step that ran past the last end
+	if model := s.config.Speculation.Model; model != nil {
+		time.Sleep(patience) // or for drafts that were asked for before it
+		seen["drafts of a model"] += model.Stats().GeneratedTokens
+	}
+	if errors.Is(s.executor.Err(), errFault) {
+		seen["device faults"]++
+	} else if device.failAt == 0 {
+		s.checkAtRest(clients, seen)
+	}
+	s.executor.Close()
+	seen["abandoned steps"] += int64(device.abandonedSteps)
+	seen["late masks"] += int64(device.lateMasks)
+	seen["overlapped masks"] += int64(device.overlappedMasks)
+}
+
+// runningSequences is for the loop's goroutine.
+func (s *simulation) runningSequences() (count int) {
+	for _, stream := range s.executor.openStreams() {
+		if stage := stream.result.Stats.Stage; stage == Prefilling || stage == Decoding {
+			count += stream.job.unfinished
+		}
+	}
+	return count
+}
+
+// startDraftModel runs a model that mostly agrees with the target, within other limits.
+func startDraftModel(t *testing.T, d dice, vocab int, target fakeModel) *Executor {
+	config := d.config()
+	config.Vocab, config.Speculation, config.MaxQueue = vocab+d.between(-1, 1), Speculation{}, 0
+	other := hashModel(config.Vocab, 0)
+	return start(t, newFakeDevice(config, func(tokens []int32, hash uint64) []float32 {
+		logits := other(tokens, hash+1)
+		if hash%4 > 0 {
+			copy(logits, target(tokens, hash))
+		}
+		return logits
+	}), config)
+}
+
+// guess gives a request drafts that are right for a while.
+func (s *simulation) guess(d dice, r *Request) {
+	if r.Beam.Width > 1 || s.executor.Check(*r) != nil {
+		return
+	}
+	spec := s.executor.spec(r)
+	right := (&oracle{model: s.model, request: *r}).generate(spec.Samplings[0], spec.MaxTokens).Tokens
+	r.Drafts = head(slices.Concat(right[:d.between(0, len(right))], d.tokens(d.IntN(4), s.config.Vocab)), s.config.Runner.MaxSeqLen)
+}
+
+// wave sends requests that start like texts, and returns when all have ended.
+func (s *simulation) wave(d dice, texts [][]int32) []client {
+	clients, span := make([]client, d.between(2, 12)), pick(d, 1, 10, 30, 200)
+	var running sync.WaitGroup
+	for i := range clients {
+		c := &clients[i]
+		*c = client{request: d.request(&s.config, texts), arrival: d.moment(span), delay: d.moment(25), readPause: pick(d, 0, d.moment(1), d.moment(9))}
+		if d.oneIn(6) {
+			s.guess(d, &c.request)
+		}
+		if d.oneIn(4) {
+			c.interruption = interruption(d.between(1, int(missDeadline)))
+		}
+		running.Go(func() { s.serve(c) })
+	}
+	running.Wait()
+	return clients
+}
+
+func (s *simulation) serve(c *client) {
+	time.Sleep(c.arrival)
+	ctx, cancel := context.WithTimeoutCause(s.Context(), patience, errors.New("the request never ended"))
+	defer cancel()
+	if c.interruption == missDeadline {
+		c.request.Deadline = time.Now().Add(c.delay)
+	}
+	stream, err := s.executor.Submit(ctx, c.request)
+	if c.err = err; err != nil {
+		return
+	}
+	if interrupt := map[interruption]func(){
+		cancelStream: stream.Cancel, cancelContext: cancel, stopFirstSequence: func() { stream.Stop(0) },
+	}[c.interruption]; interrupt != nil {
+		defer time.AfterFunc(c.delay, interrupt).Stop()
+	}
+	if c.readPause > 0 {
+		for output, err := range stream.Outputs() {
+			if err == nil {
+				c.streamed = append(c.streamed, output)
+			}
+			time.Sleep(c.readPause)
+		}
+	}
+	c.result, c.err = stream.Wait()
+}
+
+// checkAtRest requires the books to balance once every request has ended.
+func (s *simulation) checkAtRest(clients []client, seen map[string]int64) {
+	stats := s.executor.Stats()
+	if stats.Queued != 0 || stats.Running != 0 || stats.Preempted != 0 || len(s.executor.Requests()) > 0 || s.executor.Stalled() != 0 {
+		s.Fatalf("requests remain: %+v", stats)
+	}
+	if stats.Preemptions > 0 && s.config.Policy.Capacity != sched.MaxUtilization {
+		s.Fatalf("%d pauses under %+v", stats.Preemptions, s.config.Policy)
+	}
+	seen["pauses"] += stats.Preemptions
+	seen["accepted drafts"] += stats.AcceptedDraftTokens
+	seen["rejected drafts"] += stats.DraftTokens - stats.AcceptedDraftTokens
+	for _, c := range clients {
+		stats.DraftTokens -= int64(c.result.Stats.DraftTokens)
+		stats.AcceptedDraftTokens -= int64(c.result.Stats.AcceptedDraftTokens)
+		stats.GeneratedTokens -= int64(c.result.Stats.GeneratedTokens)
+		stats.Preemptions -= int64(c.result.Stats.Preemptions)
+	}
+	if stats.GeneratedTokens != 0 || stats.Preemptions != 0 || stats.DraftTokens != 0 || stats.AcceptedDraftTokens != 0 {
+		s.Fatalf("the totals exceed the requests' by %+v", stats)
+	}
+	for _, group := range stats.KV {
+		if group.Used != 0 {
+			s.Fatalf("blocks leaked: %+v", stats.KV)
+		}
+		seen["reused"] += group.Reused
+		seen["evicted"] += group.Evicted
+		seen["offloaded"] += group.Offloaded
+		seen["onboarded"] += group.Onboarded
+	}
+
+	// A leaked slot or reservation would keep one of these from ever ending.
+	for _, n := range []int{1, s.config.Runner.Slots} {
+		last := client{request: Request{Prompt: []int32{0}, MaxTokens: NoLimit, N: n}}
+		s.serve(&last)
+		if err := s.judge(&last, seen); err != nil {
+			s.Fatalf("the last request, of %d sequences: %v", n, err)
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package sched
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/kv"
+)
+
+// BenchmarkNext builds and commits a step of 2,048 generating sequences, with prefix reuse on and
+// the cache full, so that every new block is hashed and evicts another.
+func BenchmarkNext(b *testing.B) {
+	const sequences, length, steps = 2048, 1024, 800
+	const blockSize = 32 // the engine's default
+	for _, capacity := range []Capacity{NoEvict, MaxUtilization} {
+		b.Run(string(capacity), func(b *testing.B) {
+			config := op.Config{Slots: sequences, MaxTokens: sequences * 128, BlockSize: blockSize, Blocks: []int{sequences * length / blockSize}}
+			groups := []op.KVGroup{{}}
+			s := New(Policy{Capacity: capacity}, config, groups, kv.New(config, groups, true))
+			var batch Batch
+			step := func() {
+				s.Next(&batch, 0)
+				for _, q := range batch.Sequences {
+					q.Commit()
+					q.Append(0)
+				}
+			}
+			var requests int32
+			restart := func() {
+				for _, q := range batch.Sequences {
+					s.Stop(q)
+				}
+				for i := range sequences {
+					prompt := make([]int32, 64+i%64)
+					requests++
+					prompt[0] = requests
+					s.Add(s.NewRequest(Spec{Prompt: prompt, MaxTokens: steps + 2, Samplings: make([]op.Sampling, 1)}))
+				}
+				step()
+			}
+			for range 2 {
+				restart()
+				for range steps {
+					step()
+				}
+			}
+
+			times := make([]time.Duration, 0, 1<<16)
+			b.ReportAllocs()
+			for i := 0; b.Loop(); i++ {
+				if i%steps == 0 {
+					b.StopTimer()
+					restart()
+					b.StartTimer()
+				}
+				start := time.Now()
+				if step(); batch.DecodeRows != sequences {
+					b.Fatalf("a step has %d generation rows", batch.DecodeRows)
+				}
+				times = append(times, time.Since(start))
+			}
+			// The median holds on a busy machine, where the mean does not.
+			slices.Sort(times)
+			b.ReportMetric(float64(times[len(times)/2]), "p50-ns/op")
+		})
+	}
+}

@@ -1,0 +1,186 @@
+package sched
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/datadriven"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/kv"
+)
+
+// TestScripts pins the policies as text. The files in testdata have these commands:
+//
+//	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [adapters=0] [ridge=0] [batching=] [capacity=] [chunking=]
+//	run [steps=all] [blocks]
+//	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [adapter=] [keep=PRIORITY] [for=SECONDS] [follows]
+//	abandon
+//	hold name=NAME
+//	resume name=NAME
+//	sleep seconds=N
+//
+// A block has 4 tokens. run queues the requests on its lines, of which those with the same text
+// start alike, and prints a line for each step. A row is NAME[start:end], with * if it samples, and
+// with its slot's new blocks if asked. Each step commits before the next is built. A request that follows
+// is in one list with that of the line before. hold runs a step, and takes back the rows of a request.
+// abandon builds a step, and takes all of it back.
+func TestScripts(t *testing.T) {
+	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
+		var s script
+		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
+			switch d.Cmd {
+			case "new":
+				s = newScript(t, d)
+			case "sleep":
+				s.now += time.Duration(arg(t, d, "seconds", 0)) * time.Second
+			case "abandon":
+				var batch Batch
+				s.Next(&batch, s.now)
+				s.Abandon(&batch)
+				return describe(&batch, false)
+			case "hold":
+				s.holding = arg(t, d, "name", "")
+				return s.run(1, false)
+			case "resume":
+				for _, r := range s.running {
+					for _, q := range r.live {
+						if r.Owner == arg(t, d, "name", "") {
+							q.Resume()
+						}
+					}
+				}
+			case "run":
+				for line := range strings.Lines(d.Input) {
+					s.add(t, strings.TrimSpace(line))
+				}
+				return s.run(arg(t, d, "steps", 100), d.HasArg("blocks"))
+			default:
+				t.Fatalf("unknown command %q", d.Cmd)
+			}
+			return ""
+		})
+	})
+}
+
+// The bound keeps a step's cost apart from the length of the queue.
+func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
+	for waiting, passes := range map[int]bool{lookahead - 1: true, lookahead: false} {
+		s := newScript(t, &datadriven.TestData{})
+		for i := range 1 + waiting {
+			s.add(t, fmt.Sprintf("long prompt=100 salt=%d", i))
+		}
+		s.add(t, "short prompt=6")
+		if step := s.run(1, false); strings.Contains(step, "short") != passes {
+			t.Errorf("behind %d waiting requests: %s", waiting, step)
+		}
+	}
+}
+
+type script struct {
+	*Scheduler
+	now     time.Duration
+	last    *Request
+	holding string
+}
+
+func arg[T any](t *testing.T, d *datadriven.TestData, name string, value T) T {
+	d.MaybeScanArgs(t, name, &value)
+	return value
+}
+
+func newScript(t *testing.T, d *datadriven.TestData) script {
+	config := op.Config{
+		Slots: arg(t, d, "slots", 8), MaxTokens: arg(t, d, "tokens", 64), BlockSize: 4,
+		Blocks: []int{arg(t, d, "blocks", 1000)}, HostBlocks: []int{arg(t, d, "host", 0)}, Adapters: arg(t, d, "adapters", 0),
+	}
+	groups := []op.KVGroup{{Window: arg(t, d, "window", 0)}}
+	policy := Policy{
+		Batching: Batching(arg(t, d, "batching", "")), Capacity: Capacity(arg(t, d, "capacity", "")),
+		Chunking: Chunking(arg(t, d, "chunking", "")), Ridge: arg(t, d, "ridge", 0),
+	}
+	if err := policy.Validate(); err != nil {
+		t.Fatal(err)
+	}
+	return script{Scheduler: New(policy, config, groups, kv.New(config, groups, true))}
+}
+
+func (s *script) add(t *testing.T, line string) {
+	name, args, err := datadriven.ParseLine(line)
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := &datadriven.TestData{CmdArgs: args}
+	spec := Spec{
+		Prompt:    slices.Repeat([]int32{int32(arg(t, d, "text", name)[0])}, arg(t, d, "prompt", 0)),
+		MaxTokens: arg(t, d, "max", 1),
+		Samplings: make([]op.Sampling, arg(t, d, "n", 1)),
+		Priority:  arg(t, d, "priority", 0),
+		Salt:      arg(t, d, "salt", ""),
+		Retention: []kv.Retention{{Priority: arg(t, d, "keep", kv.DefaultPriority), Duration: time.Duration(arg(t, d, "for", 0)) * time.Second}},
+	}
+	if name := arg(t, d, "adapter", ""); name != "" {
+		spec.Adapter = &op.Adapter{Key: op.AdapterKey{name[0]}}
+	}
+	if !s.Fits(len(spec.Prompt), spec.MaxTokens, len(spec.Samplings)) {
+		t.Fatalf("%s can never fit", name)
+	}
+	r := s.NewRequest(spec)
+	if r.Owner = name; d.HasArg("follows") {
+		r.Follow(s.last)
+	}
+	s.last = r
+	s.Add(r)
+}
+
+func (s *script) run(steps int, showBlocks bool) string {
+	var text strings.Builder
+	for range steps {
+		var batch Batch
+		if s.Next(&batch, s.now); len(batch.Sequences) == 0 {
+			break
+		}
+		fmt.Fprintln(&text, describe(&batch, showBlocks))
+		for i, q := range batch.Sequences {
+			if q.Request.Owner == s.holding {
+				s.Hold(q)
+			} else if batch.Step.Rows[i].Sample {
+				q.Commit()
+				q.Append(0)
+			}
+		}
+	}
+	s.holding = ""
+	return text.String()
+}
+
+func describe(batch *Batch, showBlocks bool) string {
+	var words []string
+	for _, r := range batch.Preempted {
+		words = append(words, fmt.Sprintf("pause(%s)", r.Owner))
+	}
+	for _, load := range batch.Step.Loads {
+		words = append(words, fmt.Sprintf("load(%c>%d)", load.Adapter.Key[0], load.LoRASlot))
+	}
+	for _, move := range batch.Step.Moves {
+		words = append(words, fmt.Sprintf("%s(%d>%d)", [...]string{"copy", "offload", "onboard"}[move.Kind], move.From, move.To))
+	}
+	for i, row := range batch.Step.Rows {
+		q := batch.Sequences[i]
+		word := fmt.Sprintf("%s%s[%d:%d]", q.Request.Owner, strings.Repeat("'", q.Index), row.Start, row.Start+row.Count)
+		if row.Sample {
+			word += "*"
+		}
+		separator := "="
+		for _, m := range batch.Step.Mappings {
+			if showBlocks && m.Slot == row.Slot {
+				word, separator = word+fmt.Sprint(separator, m.Block), ","
+			}
+		}
+		words = append(words, word)
+	}
+	return strings.Join(words, " ")
+}

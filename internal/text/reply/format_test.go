@@ -1,0 +1,328 @@
+package reply
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aloft/aloft/internal/text/chat"
+)
+
+const (
+	ask       = `{"role": "user", "content": "?"}`
+	tideTools = `[{"type": "function", "function": {"name": "tide"}}]`
+
+	// Templates that show no tools, and that teach calls without printing them.
+	plainTemplate    = `{% for m in messages %}{{ m.content }}|{% endfor %}`
+	teachingTemplate = `{% if tools %}{{ tools | tojson }} as <tool_call>{"name": ...{% endif %}` + plainTemplate
+	// Like Phi-3's, this one knows no tool's turn and says nothing of it.
+	droppingTemplate = `{% for m in messages %}{% if m.role in ["user", "assistant"] %}{{ m.role }}:{{ m.content }}|{% endif %}{% endfor %}`
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// detect takes a template's path, or its source.
+func detect(template string) *Format {
+	if strings.HasSuffix(template, ".jinja") {
+		template = string(must(os.ReadFile(template)))
+	}
+	return Detect(must(chat.Parse(template, chat.SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"})))
+}
+
+func conversation(messages, tools string, choice Choice) Conversation {
+	return Conversation{chat.Conversation{Messages: []byte(messages), Tools: []byte(tools), AddGenerationPrompt: true}, choice}
+}
+
+func published(t *testing.T) string {
+	dir := filepath.Join(os.Getenv("ALOFT_TEST_DATA"), "chat-templates")
+	if _, err := os.Stat(dir); err != nil {
+		t.Skip("ALOFT_TEST_DATA has no published chat templates")
+	}
+	return dir
+}
+
+func (f *Format) outline() string {
+	name := "none"
+	if f.native {
+		name = map[*syntax]string{hermes: "hermes", llama: "llama", mistralList: "list", mistral: "mistral"}[f.syntax]
+	}
+	if f.native && !f.parallel {
+		name += " single"
+	}
+	return name + f.brackets.open
+}
+
+func checkFormats(t *testing.T, dir string, formats map[string]string) {
+	for file, want := range formats {
+		if got := detect(filepath.Join(dir, file+".jinja")).outline(); got != want {
+			t.Errorf("%s: got %s, want %s", file, got, want)
+		}
+	}
+}
+
+func TestFormatsAreDetected(t *testing.T) {
+	checkFormats(t, "testdata", map[string]string{"hermes": "hermes<think>", "llama": "llama single", "mistral_list": "list", "mistral": "mistral[THINK]"})
+	for template, want := range map[string]string{
+		plainTemplate: "none", teachingTemplate: "hermes", `{{ raise_exception("no") }}`: "none",
+		`<tool_call>{"name": but no tools`:          "none",
+		`{{ tools | tojson }}<tool_call><function=`: "none",
+	} {
+		if got := detect(template).outline(); got != want {
+			t.Errorf("%s: got %s, want %s", template, got, want)
+		}
+	}
+}
+
+func TestPublishedFormatsAreDetected(t *testing.T) {
+	checkFormats(t, published(t), map[string]string{
+		"Qwen-Qwen2.5-7B-Instruct": "hermes", "Qwen-Qwen3-0.6B": "hermes<think>", "Qwen-QwQ-32B": "hermes<think>",
+		"NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use": "hermes", "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "hermes",
+		"meta-llama-Llama-3.1-8B-Instruct": "llama single", "meta-llama-Llama-3.2-3B-Instruct": "llama single", "meta-llama-Llama-3.3-70B-Instruct": "llama single",
+		"mistralai-Mistral-Nemo-Instruct-2407": "list", "Mistral-Small-3.2-24B-Instruct-2506": "mistral",
+		"unsloth-mistral-Devstral-Small-2507": "mistral", "mistralai-Ministral-3-14B-Reasoning-2512": "mistral[THINK]",
+		"deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": "none<think>", "Qwen3-Coder": "none", "GLM-4.6": "none<think>",
+		"google-gemma-2-2b-it": "none", "microsoft-Phi-3.5-mini-instruct": "none", "ibm-granite-granite-3.3-2B-Instruct": "none<think>",
+	})
+}
+
+// asSentBack rewrites messages as the openai package replays them.
+func asSentBack(messages json.RawMessage) json.RawMessage {
+	var list []message
+	_ = json.Unmarshal(messages, &list)
+	for i := range list {
+		message := list[i].object
+		if string(message["role"]) != `"assistant"` {
+			continue
+		}
+		var calls []struct {
+			ID       string
+			Function struct{ Name, Arguments json.RawMessage }
+		}
+		_ = json.Unmarshal(message["tool_calls"], &calls)
+		sent := []any{}
+		for i, call := range calls {
+			function := map[string]any{"arguments": string(call.Function.Arguments), "name": call.Function.Name, "parsed_arguments": nil}
+			sent = append(sent, map[string]any{"id": call.ID, "function": function, "type": "function", "index": i})
+		}
+		message["tool_calls"], message["refusal"] = must(json.Marshal(sent)), []byte("null")
+		list[i].keys = append(list[i].keys, "tool_calls", "refusal")
+		if string(message["content"]) == `""` {
+			message["content"] = []byte("null")
+		}
+	}
+	return encodeMessages(list)
+}
+
+// checkPrompts compares with what transformers rendered (see scripts/chat_answers.py). Where a replay rule
+// or a description of the tools changes the prompt, it checks that the model sees all that was sent.
+func checkPrompts(t *testing.T, dir string) {
+	var answers struct {
+		Conversations map[string]struct {
+			Messages, Tools, Args json.RawMessage
+			AddGenerationPrompt   bool `json:"add_generation_prompt"`
+		}
+		Prompts map[string]map[string]*string // nil where the template refused
+	}
+	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(dir, "answers.json"))), &answers); err != nil {
+		t.Fatal(err)
+	}
+	today := regexp.MustCompile(`\d\d \w{3} \d{4}|\d{4}-\d\d-\d\d|\w+ \d\d, \d{4}`)
+	equal, changed := 0, 0
+	for file, prompts := range answers.Prompts {
+		if plain := prompts["single"]; plain != nil && !strings.Contains(*plain, "ping") {
+			continue // the template takes only parts, which the tests of package chat cover
+		}
+		format := detect(filepath.Join(dir, file))
+		for name, want := range prompts {
+			c := Conversation{Conversation: chat.Conversation(answers.Conversations[name])}
+			if c.Messages = asSentBack(c.Messages); c.Tools != nil {
+				c.Choice.Mode = "required"
+			}
+			got, _, err := format.Prepare(t.Context(), c)
+			var seen []string
+			if want != nil && c.Tools != nil && !strings.Contains(*want, "Depth") {
+				seen = []string{toolsHeading, "Depth"}
+			}
+			if strings.Contains(string(c.Messages), "tool_call_id") && format.withTools != (printing{}) {
+				seen = append(seen, "9007199254740993", "4.2 m")
+			}
+			switch {
+			case want == nil && err != nil, want != nil && err == nil && today.ReplaceAllString(got, "") == today.ReplaceAllString(*want, "") && seen == nil:
+				equal++
+			case seen != nil && !slices.ContainsFunc(seen, func(text string) bool { return !strings.Contains(got, text) }):
+				changed++
+				t.Logf("%s, %s: %+v, described %v", file, name, format.withTools, seen[0] == toolsHeading)
+			default:
+				t.Errorf("%s, %s: got %q, %v\nwant %s", file, name, got, err, must(json.Marshal(want)))
+			}
+		}
+	}
+	if t.Logf("%d outcomes are equal, and %d changed by rule", equal, changed); equal == 0 {
+		t.Error("nothing was compared")
+	}
+}
+
+func TestPromptsEqualThoseOfTransformers(t *testing.T) { checkPrompts(t, "testdata") }
+
+func TestPublishedPromptsEqualThoseOfTransformers(t *testing.T) { checkPrompts(t, published(t)) }
+
+func TestReplay(t *testing.T) {
+	called := func(content, id, arguments string) string {
+		return fmt.Sprintf(`[%s, {"role": "assistant", "content": %s, "reasoning": "why", "tool_calls": [{"id": %q, "function": {"name": "tide", "arguments": %q}}]},
+			{"role": "tool", "tool_call_id": %[3]q, "content": "4 m"}]`, ask, content, id, arguments)
+	}
+	for _, c := range []struct{ template, messages, want string }{
+		{"testdata/mistral_list.jinja", called("null", "call_from_elsewhere", "{}"), `"id": "(\w{9})"}]</s>\[RESULT](\w{9}) 4 m`},
+		{"testdata/hermes.jinja", called("null", "call_1", ""), `(?s)<think>\nwhy\n.*"arguments": {}}.*tool for call_1`},
+		{"testdata/hermes.jinja", called("null", "", `{"cut": `), `"arguments": "{\\"cut\\": "}`},
+		{teachingTemplate, called(`"So"`, "a", `{"z": 1.0}`), `\?\|So\n<tool_call>\n{"name": "tide", "arguments": {"z": 1.0}}\n</tool_call>\|4 m`},
+		{plainTemplate, called("null", "a", `{}`), `\?\|{"name": "tide", "parameters": {}}\|4 m`},
+		{droppingTemplate, called("null", "a", `{}`), `assistant:{"name": "tide", "parameters": {}}\|user:4 m`},
+	} {
+		for _, mode := range []string{"none", "required"} {
+			prompt, _, err := detect(c.template).Prepare(t.Context(), conversation(c.messages, tideTools, Choice{Mode: mode}))
+			match := regexp.MustCompile(c.want).FindStringSubmatch(prompt)
+			if match == nil || len(match) == 3 && match[1] != match[2] {
+				t.Errorf("%s: got %q, %v; want %s", mode, prompt, err, c.want)
+			}
+		}
+	}
+}
+
+func TestACallIsInTheTemplatesOwnTextOrFails(t *testing.T) {
+	const messages = `[` + ask + `, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": "{\"z\":1}"}}]}]`
+	for printed, want := range map[string]string{
+		`', '.join(call.function.arguments)`:  "<z>",
+		`'(' + call.function.arguments + ')'`: `<({"z":1})>`,
+		`call.function.nothing.at_all`:        "has no attribute or item 'nothing'",
+		`raise_exception('no calls')`:         "no calls",
+	} {
+		template := `{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}<{{ ` + printed + ` }}>{% endfor %}{% endfor %}`
+		prompt, _, err := detect(template).Prepare(t.Context(), conversation(messages, "", Choice{}))
+		if got := fmt.Sprint(prompt, err); !strings.Contains(got, want) || strings.Contains(got, "parameters") {
+			t.Errorf("%s: got %s, want %s", printed, got, want)
+		}
+	}
+}
+
+func TestAMessageKeepsTheOrderOfItsKeys(t *testing.T) {
+	const messages = `[{"role": "user", "name": "é", "content": "<"}]`
+	if got, _, err := detect(`{{ messages | tojson }}`).Prepare(t.Context(), conversation(messages, "", Choice{})); got != messages {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestToolsAlwaysReachTheModel(t *testing.T) {
+	const (
+		tools = `[{"type": "function", "function": {"name": "delete_account"}},
+			{"type":"function","function":{"name":"lookup_forecast","description":"Pr\u00e9vision","parameters":{"type":"object"}}}]`
+		description = toolsHeading + `
+{"name": "delete_account"}
+{"name": "lookup_forecast", "description": "Prévision", "parameters": {"type": "object"}}
+
+To call one, answer in this form:
+{"name": "NAME", "parameters": {"PARAMETER": VALUE}}
+
+`
+		system     = `{"role": "system", "content": "!"}`
+		withSystem = `{% if messages[0].role == "system" and not quiet %}{{ tools | map(attribute="function.description") | join }}|{% endif %}` + plainTemplate
+	)
+	for _, c := range []struct{ template, messages, args, want string }{
+		{plainTemplate, system + "," + ask + "," + ask, "", "!|" + description + "?|?|"},
+		{plainTemplate, system, "", description + "!|"},
+		{`{{ messages[0].content | map(attribute="text") | join }}`, `{"role": "user", "content": [{"type": "text", "text": "?"}]}`, "", description + "?"},
+		{withSystem, system + "," + ask, "", "Prévision|!|?|"},
+		{withSystem, ask, "", description + "?|"},
+		{withSystem, system + "," + ask, `{"quiet": true}`, "!|" + description + "?|"},
+		{`{{ messages[-1].content }}`, ask + "," + ask, "", "tools cannot be shown to the model: its chat template prints neither them nor the first user message"},
+	} {
+		for _, choice := range []Choice{{Mode: "required"}, {Name: "lookup_forecast"}} {
+			asked := conversation("["+c.messages+"]", tools, choice)
+			asked.Args = []byte(c.args)
+			got, _, err := detect(c.template).Prepare(t.Context(), asked)
+			if err != nil {
+				got = err.Error()
+			}
+			if got != c.want {
+				t.Errorf("%s, %s:\n got %q\nwant %q", c.template, c.messages, got, c.want)
+			}
+		}
+	}
+}
+
+func TestThePromptSaysWhereReasoningStarts(t *testing.T) {
+	for _, c := range []struct{ template, args, text, want string }{
+		{"testdata/hermes.jinja", `{}`, "<think>a</think>b", "(a)b"},
+		{"testdata/hermes.jinja", `{"enable_thinking": false}`, "<think>a</think>b", "<think>a</think>b"},
+		{"testdata/mistral.jinja", `{}`, "a[/THINK]b", "(a)b"},
+		{"testdata/llama.jinja", `{}`, "<think>a</think>b", "<think>a</think>b"},
+	} {
+		asked := conversation("["+ask+"]", "", Choice{})
+		asked.Args = []byte(c.args)
+		_, plan, err := detect(c.template).Prepare(t.Context(), asked)
+		if got := parse(plan, c.text).outline(); got != c.want || err != nil {
+			t.Errorf("%+v: got %q, %v", c, got, err)
+		}
+	}
+}
+
+func TestBadConversationsAreRefusedByName(t *testing.T) {
+	function := func(members string) string { return `{"type": "function", "function": {` + members + `}}` }
+	tide := function(`"name": "tide"`)
+	for _, c := range []struct {
+		messages, tools string
+		choice          Choice
+		want            string
+	}{
+		{tools: `{}`, want: "tools must be an array"},
+		{tools: `[1]`, want: "tools[0] must be an object"},
+		{tools: `[null]`, want: "tools[0].type must be"},
+		{tools: `[{"type": "custom"}]`, want: `tools[0].type must be "function"`},
+		{tools: "[" + function(`"Name": "a"`) + "]", want: "tools[0].function.name must be 1 to 128"},
+		{tools: "[" + function(`"name": "a\"b"`) + "]", want: "tools[0].function.name must be"},
+		{tools: "[" + function(`"name": "a", "strict": 1`) + "]", want: "tools[0].function.strict must be"},
+		{tools: "[" + function(`"name": "a", "description": 1`) + "]", want: "tools[0].function.description must be"},
+		{tools: "[" + function(`"name": "a", "parameters": "{}"`) + "]", want: "tools[0].function.parameters must be an object"},
+		{tools: "[" + function(`"name": "a", "parameters": {"type": "strnig"}`) + "]", want: `tools[0].function.parameters.type is "strnig"`},
+		{tools: "[" + tide + "," + tide + "]", want: `tools[1].function.name is "tide", as an earlier`},
+		{tools: "[" + strings.Repeat(tide+",", maxTools) + tide + "]", want: "the most is 1024"},
+		{tools: tideTools, want: "tools need tool_choice to be required"},
+		{tools: tideTools, choice: Choice{Mode: "any"}, want: `tool_choice is "any"`},
+		{tools: tideTools, choice: Choice{Name: "moon"}, want: `tool_choice names "moon"`},
+		{tools: tideTools, choice: Choice{Mode: "none", Name: "tide"}, want: "tool_choice cannot both"},
+		{choice: Choice{Mode: "required"}, want: "there are no tools"},
+		{messages: `null`, want: "messages must be an array of objects"},
+		{messages: `{"tool_calls": {}}`, want: "messages[0].tool_calls must be an array"},
+		{messages: `{"tool_calls": [{"id": 1}]}`, want: "messages[0].tool_calls[0].id must be"},
+		{messages: `{"tool_calls": [{"id": "a"}]}`, want: "messages[0].tool_calls[0].function must be"},
+	} {
+		_, _, err := detect(plainTemplate).Prepare(t.Context(), conversation("["+c.messages+"]", c.tools, c.choice))
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}
+
+func FuzzPrepare(f *testing.F) {
+	formats := []*Format{detect("testdata/mistral_list.jinja"), detect(teachingTemplate)}
+	f.Add(`[{"role": "assistant", "content": null, "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": "{}"}}]}]`, tideTools)
+	f.Fuzz(func(t *testing.T, messages, tools string) {
+		for _, format := range formats {
+			_, _, err := format.Prepare(t.Context(), conversation(messages, tools, Choice{}))
+			if _, named := errors.AsType[*Error](err); err != nil && !named {
+				t.Errorf("%v names no field", err)
+			}
+		}
+	})
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/aloft/aloft/internal/runtime/engine"
+)
+
+// engineFlags are the flags of every command that loads a model.
+type engineFlags struct {
+	engine.Options
+	logLevel slog.Level
+}
+
+func (e *engineFlags) add(flags *pflag.FlagSet) {
+	addRevisionFlag(flags, &e.Revision)
+	flags.StringVar(&e.Device, "device", "auto", "auto, cpu or cuda")
+	flags.IntVar(&e.Threads, "threads", 0, "CPU threads (default: one for each core)")
+	flags.StringVar(&e.DType, "dtype", "auto", "precision of activations and the KV cache: auto, float32, float16 or bfloat16")
+	flags.StringVar(&e.Quantization, "quantization", "none", "store the weights as fp8, int8 or int4")
+	flags.StringVar(&e.KVCacheDType, "kv-cache-dtype", "auto", "auto or fp8")
+	flags.BoolVar(&e.Deterministic, "deterministic", false, "on a GPU, give a request the same tokens whatever runs beside it")
+
+	addLayoutFlags(flags, &e.Options)
+	flags.IntSliceVar(&e.DeviceIDs, "device-ids", nil, "the GPUs that the ranks take in turn, such as 4,5 (default: the best connected)")
+
+	flags.IntVar(&e.MaxBatchSize, "max-batch-size", 0, "sequences that run at once (default: by device)")
+	flags.IntVar(&e.MaxNumTokens, "max-num-tokens", 0, "tokens in a step (default: by device)")
+	flags.IntVar(&e.MaxSeqLen, "max-seq-len", 0, "tokens in a prompt and its output together (default: the model's context)")
+	flags.IntVar(&e.MaxQueueSize, "max-queue-size", 0, "requests that may wait (default: any number)")
+	flags.Var(policy(&e.Policy.Batching), "batching-type", "inflight-fused (default), inflight or static")
+	flags.Var(policy(&e.Policy.Capacity), "scheduler-policy", "guaranteed-no-evict (default), max-utilization or static-batch")
+	flags.Var(policy(&e.Policy.Chunking), "chunking-policy", "short-pass-long (default), first-come-first-served or equal-progress")
+
+	kv := &e.KVCache
+	flags.Float64Var(&kv.Fraction, "kv-cache-fraction", 0, "the KV cache's share of the memory that the model leaves free (default: by device)")
+	flags.IntVar(&kv.Tokens, "kv-cache-tokens", 0, "tokens in the KV cache")
+	flags.Var(byteSize(&kv.MemoryLimit), "memory-limit", "cap on the process's memory on the device, such as 20GiB")
+	flags.Var(byteSize(&kv.HostBytes), "host-cache-size", "host memory for blocks that the KV cache evicts")
+	flags.IntVar(&kv.TokensPerBlock, "tokens-per-block", 0, "tokens in a KV block (default: by device)")
+	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "compute every prompt in full")
+
+	e.addLogLevel(flags)
+}
+
+// addSpeculation is for the commands that generate.
+func (e *engineFlags) addSpeculation(flags *pflag.FlagSet) {
+	s := &e.Speculation
+	flags.BoolVar(&s.Lookup, "draft-lookup", false, "speculate by looking up n-grams in a request's own text")
+	flags.StringVar(&s.Model, "draft-model", "", "speculate with this smaller `model`, which has the same tokenizer")
+	flags.IntVar(&s.MaxDraftLen, "max-draft-len", 0, "most drafts for a sequence in one step (default 16)")
+}
+
+func (e *engineFlags) addLogLevel(flags *pflag.FlagSet) {
+	flags.TextVar(&e.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
+}
+
+func addLayoutFlags(flags *pflag.FlagSet, o *engine.Options) {
+	flags.IntVar(&o.Layout.TP, "tp-size", 0, "ranks that split each matrix (default 1)")
+	flags.IntVar(&o.Layout.PP, "pp-size", 0, "pipeline stages that split the layers (default 1)")
+	flags.IntVar(&o.Layout.CP, "cp-size", 0, "ranks that split the tokens of a step (default 1)")
+	flags.IntVar(&o.GPUsPerNode, "gpus-per-node", 0, "the most GPUs to use on one machine (default: all)")
+}
+
+// follow runs a rank for the first process of an MPI launch, which alone takes requests.
+func follow(cmd *cobra.Command, e *engineFlags, model string) error {
+	// A launcher signals every process. Rank 0 needs the others while it drains, and ends them afterwards.
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGTERM)
+	_, err := load(cmd, e, func(o engine.Options) (*engine.Engine, error) { return engine.Open(cmd.Context(), model, o) })
+	return err
+}
+
+func addRevisionFlag(flags *pflag.FlagSet, revision *string) {
+	flags.StringVar(revision, "revision", "", "branch, tag or commit of a model on the hub (default main)")
+}
+
+// load calls open with the options, and shows its logs and progress meanwhile.
+func load[T any](cmd *cobra.Command, e *engineFlags, open func(engine.Options) (T, error)) (T, error) {
+	bars := newByteProgress(cmd.ErrOrStderr())
+	defer bars.close()
+	options := e.Options
+	options.Log, options.Progress = newLog(cmd.ErrOrStderr(), e.logLevel), bars.update
+	return open(options)
+}

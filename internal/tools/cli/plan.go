@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/aloft/aloft/internal/tools/plan"
+)
+
+// planLimits are the engine's flags that plan takes and repeats in its command.
+var planLimits = []string{"revision", "max-batch-size", "max-num-tokens", "max-seq-len", "kv-cache-fraction", "kv-cache-tokens", "tokens-per-block"}
+
+type planCommand struct {
+	engine         engineFlags
+	load           plan.Load
+	gpu, from      string
+	count, perNode int
+	json           bool
+}
+
+func newPlan() *cobra.Command {
+	var p planCommand
+	cmd := &cobra.Command{
+		Use:   "plan MODEL",
+		Short: "Say which precisions and layouts fit on some GPUs, and predict their speed",
+		Long: `Say which precisions and layouts fit on some GPUs, and predict their speed.
+
+Only the model's config is read, so MODEL may be a bare config.json. The GPUs are those
+of this machine, unless --gpu or --from names others.`,
+		Example: `  aloft plan Qwen/Qwen3-32B --gpu h100 --count 16 --input-len 2048
+  aloft plan config.json --from node.json --quantization int4`,
+		Args: modelAnd(0),
+		RunE: p.run,
+	}
+	flags, o := cmd.Flags(), &p.engine.Options
+	flags.SortFlags = false
+	flags.StringVar(&p.gpu, "gpu", "", "plan for this `card`: "+strings.Join(plan.GPUNames(), ", "))
+	flags.IntVar(&p.count, "count", 1, "the number of those cards")
+	flags.IntVar(&p.perNode, "gpus-per-node", 0, "how many of them share a machine (default 8)")
+	flags.StringVar(&p.from, "from", "", "plan for the machine that aloft topo --json saved in this `file`")
+	flags.IntVar(&p.load.InputLen, "input-len", 128, "tokens in each prompt")
+	flags.IntVar(&p.load.OutputLen, "output-len", 128, "tokens in each output")
+	flags.IntVar(&p.load.Concurrency, "concurrency", 0, "requests that a copy of the model runs at once (default: as many as fit)")
+	flags.BoolVar(&p.json, "json", false, "print every setup as JSON")
+	flags.StringVar(&o.Quantization, "quantization", "", "try only none, fp8, int8 or int4")
+	flags.StringVar(&o.KVCacheDType, "kv-cache-dtype", "", "try only auto or fp8")
+	flags.IntVar(&o.Layout.TP, "tp-size", 0, "try only this tensor-parallel size")
+	flags.IntVar(&o.Layout.PP, "pp-size", 0, "try only this many pipeline stages")
+	flags.IntVar(&o.Layout.CP, "cp-size", 0, "try only this context-parallel size")
+	var all pflag.FlagSet
+	p.engine.add(&all)
+	for _, name := range planLimits {
+		flags.AddFlag(all.Lookup(name))
+	}
+	o.Quantization, o.KVCacheDType = "", "" // in place of the engine's defaults
+	cmd.MarkFlagsMutuallyExclusive("gpu", "from")
+	return cmd
+}
+
+func (p *planCommand) run(cmd *cobra.Command, args []string) error {
+	machine, err := p.machine(cmd.Flags())
+	if err != nil {
+		return err
+	}
+	question := plan.Question{Model: args[0], Machine: machine, Load: p.load, Options: p.engine.Options}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if slices.Contains(planLimits, flag.Name) {
+			question.Flags = append(question.Flags, "--"+flag.Name, flag.Value.String())
+		}
+	})
+	report, err := question.Answer(cmd.Context())
+	if err != nil {
+		return err
+	}
+	if p.json {
+		return printJSON(cmd.OutOrStdout(), report)
+	}
+	_, err = fmt.Fprint(cmd.OutOrStdout(), report)
+	return err
+}
+
+func (p *planCommand) machine(flags *pflag.FlagSet) (*plan.Machine, error) {
+	switch {
+	case flags.Changed("gpu"):
+		return plan.Named(p.gpu, p.count, p.perNode)
+	case flags.Changed("count") || flags.Changed("gpus-per-node"):
+		return nil, errors.New("--count and --gpus-per-node need --gpu")
+	case flags.Changed("from"):
+		return plan.Saved(p.from)
+	}
+	return plan.Local()
+}

@@ -1,0 +1,146 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/sched"
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/openai"
+	"github.com/aloft/aloft/internal/serve/triton"
+	"github.com/aloft/aloft/internal/serve/web"
+)
+
+type serveCommand struct {
+	serve.Config
+	engine            engineFlags
+	triton            tritonFlags
+	model, host, file string
+	port              uint16
+}
+
+func newServe() *cobra.Command { return new(serveCommand).command() }
+
+func (s *serveCommand) command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve MODEL",
+		Short: "Serve a model over OpenAI's and Triton's APIs",
+		Long: `Serve a model over OpenAI's and Triton's APIs, with probes, metrics and a web page.
+
+A flag that is not given is read from its variable, such as ALOFT_MAX_BATCH_SIZE, and then from
+the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
+		Example: "  aloft serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000",
+		Args:    cobra.MaximumNArgs(1),
+		RunE:    s.run,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&s.model, "model", "", "MODEL, for a variable or a file to give")
+	flags.StringVar(&s.file, "config", "", "YAML `file` with these flags' names for keys")
+	flags.StringVar(&s.host, "host", "127.0.0.1", "address to listen on; 0.0.0.0 is all of them")
+	flags.Uint16Var(&s.port, "port", 8000, "`port` to listen on; 0 takes a free one")
+	flags.StringVar(&s.ModelName, "served-model-name", "", "the `name` that clients give the model (default: MODEL)")
+	flags.StringVar(&s.engine.Tokenizer, "tokenizer", "", "take the tokenizer and chat template from this `folder`")
+	flags.StringArrayVar(&s.Keys, "api-key", nil, "a `key` that clients must send (may be repeated)")
+	flags.StringArrayVar(&s.AllowedHosts, "allowed-host", nil, "a proxy's `name` that a server on loopback answers to without a key, or * (may be repeated)")
+	flags.StringVar(&s.TLSCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
+	flags.StringVar(&s.TLSKey, "tls-key", "", "PEM `file` with the certificate's private key")
+	flags.DurationVar(&s.DrainDelay, "drain-delay", 5*time.Second, "how long to keep admitting after SIGTERM")
+	flags.DurationVar(&s.DrainTimeout, "drain-timeout", 20*time.Second, "how long open requests may take after that")
+	flags.DurationVar(&s.StallTimeout, "stall-timeout", 5*time.Minute, "exit when one step of the engine takes longer")
+	addLoRAFlags(flags, &s.engine.LoRA)
+	flags.StringVar(&s.engine.LoRA.Root, "lora-root", "", "let clients load adapters from this `folder`, and unload any")
+	s.triton.add(flags)
+	s.engine.add(flags)
+	s.engine.addSpeculation(flags)
+	addTrtllmFlags(flags)
+
+	queue := flags.Lookup("max-queue-size")
+	s.engine.MaxQueueSize = serve.DefaultQueueSize
+	queue.Usage, queue.DefValue = "requests that may wait; 0 is any number", queue.Value.String()
+
+	// Most chats state no length. If each reserved the whole context, few could run at once.
+	s.engine.Policy.Capacity = sched.MaxUtilization
+	flags.Lookup("scheduler-policy").Usage = "max-utilization (default), guaranteed-no-evict or static-batch"
+	return cmd
+}
+
+// settle completes the flags from the environment and the file.
+func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
+	flags := cmd.Flags()
+	if len(args) > 0 {
+		if flags.Changed("model") {
+			return errors.New("give MODEL or --model, not both")
+		}
+		if err := flags.Set("model", args[0]); err != nil {
+			return err
+		}
+	}
+	if err := setFromEnvironment(flags); err != nil {
+		return err
+	}
+	if s.file != "" {
+		if err := setFromFile(flags, s.file); err != nil {
+			return err
+		}
+	}
+	if s.model == "" && s.triton.repository == "" {
+		return fmt.Errorf("no model is given; usage: %s", cmd.UseLine())
+	}
+	s.ModelName = cmp.Or(s.ModelName, s.model)
+	if slices.ContainsFunc(s.engine.LoRA.Adapters, func(a engine.NamedAdapter) bool { return a.Name == s.ModelName }) {
+		return fmt.Errorf("--lora names an adapter %q, which is the model's own name", s.ModelName)
+	}
+	s.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: s.engine.logLevel}))
+	logNeedlessFlags(flags, s.Log)
+	if s.engine.Tokenizer == s.model { // which may be a name on the hub, and no folder
+		s.engine.Tokenizer = ""
+	}
+	return nil
+}
+
+func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
+	// Whatever becomes of the log's reader, the server must go on serving, and must be able to exit.
+	surviveClosedOutput()
+	cmd.Root().SetErr(&logQueue{output: cmd.ErrOrStderr()})
+	if err := s.settle(cmd, args); err != nil {
+		return err
+	}
+	source, err := s.source(cmd.Flags())
+	if err != nil {
+		return err
+	}
+	if engine.Follows() {
+		return follow(cmd, &s.engine, s.model)
+	}
+	s.AllowedHosts = append(s.AllowedHosts, s.host)
+	server, err := serve.New(s.Config)
+	if err != nil {
+		return err
+	}
+	openai.Mount(server)
+	web.Mount(server)
+	service, err := triton.Mount(server, source)
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
+	defer stop()
+	return s.listenAndRun(ctx, server, service, func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error) {
+		return load(cmd, &s.engine, func(o engine.Options) (*engine.Engine, error) {
+			watch(&o)
+			return engine.Open(ctx, s.model, o)
+		})
+	})
+}

@@ -1,0 +1,115 @@
+// Package monitor samples the GPUs during a run, and holds their clocks.
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/aloft/aloft/gpu"
+)
+
+// Monitor watches the cards that CUDA_VISIBLE_DEVICES leaves visible, of which there may be none.
+type Monitor struct {
+	// GPUs is how they were at the start.
+	GPUs   []gpu.Device
+	Driver string
+
+	session  *gpu.Session // or nil
+	held     map[int]Clocks
+	restores []func() error
+}
+
+// Sample is a card at a moment.
+type Sample struct {
+	gpu.Device
+	Time time.Time
+}
+
+// Open finds the cards.
+func Open() (*Monitor, error) {
+	session, err := gpu.Open(gpu.NVML)
+	if errors.Is(err, gpu.ErrNoDriver) {
+		return &Monitor{}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	m := &Monitor{session: session, held: map[int]Clocks{}}
+	if err := m.findCards(); err != nil {
+		return nil, errors.Join(err, session.Close())
+	}
+	return m, nil
+}
+
+func (m *Monitor) findCards() error {
+	machine, err := m.session.Read()
+	if err != nil {
+		return err
+	}
+	m.Driver, _ = machine.DriverVersion.Get()
+	list, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+	if !limited {
+		m.GPUs = machine.Devices
+		return nil
+	}
+	visible, err := machine.Visible(list)
+	if err != nil {
+		return fmt.Errorf("CUDA_VISIBLE_DEVICES: %w", err)
+	}
+	for _, index := range visible {
+		m.GPUs = append(m.GPUs, machine.Devices[index])
+	}
+	return nil
+}
+
+// Name is a card's as lists and clock files have it.
+func Name(card gpu.Device) string {
+	name, _ := card.Name.Get()
+	return strings.TrimPrefix(name, "NVIDIA ")
+}
+
+// Watch samples at an interval, and once more when stop is called, which returns the samples.
+func (m *Monitor) Watch(interval time.Duration) (stop func() []Sample) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan []Sample)
+	go func() {
+		var samples []Sample
+		for ticks := time.Tick(interval); ; {
+			select {
+			case <-ticks:
+				samples = append(samples, m.sample()...)
+			case <-ctx.Done():
+				done <- append(samples, m.sample()...)
+				return
+			}
+		}
+	}()
+	return func() []Sample {
+		cancel()
+		return <-done
+	}
+}
+
+func (m *Monitor) sample() (samples []Sample) {
+	if len(m.GPUs) == 0 {
+		return nil
+	}
+	machine, err := m.session.Read()
+	for _, card := range m.GPUs {
+		if err == nil && card.Index < len(machine.Devices) {
+			samples = append(samples, Sample{machine.Devices[card.Index], time.Now()})
+		}
+	}
+	return samples
+}
+
+// Close puts the clocks back.
+func (m *Monitor) Close() error {
+	if m.session == nil {
+		return nil
+	}
+	return errors.Join(m.restore(), m.session.Close())
+}

@@ -1,0 +1,134 @@
+package plan
+
+import (
+	"math"
+
+	"github.com/aloft/aloft/internal/backend/cuda"
+	"github.com/aloft/aloft/internal/op"
+)
+
+// One figure for each kind of op, fitted to the shape of Llama-3.1-8B on an H100.
+const (
+	productEfficiency   = 0.85 // of the arithmetic ceiling
+	attentionEfficiency = 0.5  // of the arithmetic ceiling
+	unpackEfficiency    = 0.87 // of the read ceiling, for integer weights
+	rowPassSeconds      = 3e-6 // on top of a norm's, an embedding's or a pick's bytes
+)
+
+// collectiveSeconds comes on top of a collective's bytes. It is an assumption, not a fit.
+const collectiveSeconds = 15e-6
+
+// step is the work of an average step.
+type step struct {
+	tokens, scored int
+	// The tokens' positions are spread evenly over [from, to).
+	from, to int
+	// rowTokens of them belong to one sequence, and share a reading of its cache.
+	rowTokens int
+}
+
+// attended is the mean number of positions that a token attends to.
+func (s step) attended(window int) float64 {
+	// upTo sums them over the first n positions.
+	upTo := func(n int) float64 {
+		growing := n
+		if window > 0 {
+			growing = min(n, window)
+		}
+		return float64(growing)*float64(growing+1)/2 + float64(n-growing)*float64(window)
+	}
+	return (upTo(s.to) - upTo(s.from)) / float64(s.to-s.from)
+}
+
+// roofline times programs on one kind of card.
+type roofline struct {
+	op.Ceilings
+	config op.Config
+	wiring wiring
+}
+
+// seconds is the time that a rank takes over a step.
+func (r roofline) seconds(p *op.Program, s step) (total float64) {
+	rows := [op.RowSets]int{op.AllTokens: s.tokens, op.ScoredTokens: s.scored, op.OwnTokens: ceilDiv(s.tokens, max(p.Placement.Shares, 1))}
+	for _, o := range p.Ops {
+		var bytes float64 // of activations
+		for _, v := range append(o.Reads(), o.Writes()...) {
+			bytes += float64(rows[v.Rows] * v.Width * r.config.DType.Size())
+		}
+		switch o := o.(type) {
+		case *op.Linear:
+			total += r.product(o.Weight, rows[o.In.Rows], bytes)
+		case *op.MoE:
+			total += r.experts(o, rows[o.In.Rows], bytes)
+		case *op.Output:
+			logitBytes := float64(rows[o.In.Rows] * o.Weight.Rows() * op.F32.Size())
+			total += r.product(o.Weight, rows[o.In.Rows], bytes+logitBytes) + logitBytes/r.BytesPerSecond
+		case *op.Attention:
+			total += r.attention(o, p.Groups[o.Group], s, bytes)
+		case *op.Collective:
+			total += r.collective(o, p.Placement, rows) + bytes/r.BytesPerSecond
+		default:
+			total += rowPassSeconds + bytes/r.BytesPerSecond
+		}
+	}
+	return total
+}
+
+// overlapped joins the times of reading and of arithmetic. Either hides a much shorter other, but no
+// kernel reaches both ceilings at once.
+func overlapped(reading, arithmetic float64) float64 { return math.Hypot(reading, arithmetic) }
+
+func (r roofline) product(w *op.Weight, tokens int, bytes float64) float64 {
+	weights, rate := float64(w.Rows()*w.Cols()), r.FLOPsPerSecond
+	switch q := w.Quantization; q.Format {
+	case op.Unquantized:
+		bytes += weights * float64(r.config.DType.Size())
+	case op.FormatFP8:
+		bytes, rate = bytes+weights, r.QuantizedFLOPsPerSecond
+	default:
+		const groupBytes = 4
+		bytes += weights * (float64(q.Format.Bits())/8 + groupBytes/float64(q.GroupSize)) / unpackEfficiency
+	}
+	return overlapped(bytes/r.BytesPerSecond, 2*float64(tokens)*weights/(rate*productEfficiency))
+}
+
+// experts takes tokens to choose evenly and independently, which reads the most weights.
+func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
+	if tokens == 0 {
+		return 0
+	}
+	active := o.ExpectedActive(tokens)
+	each, e := int(math.Round(float64(tokens*o.TopK)/active)), o.Experts[0]
+	const rowPasses = 2 // to route and to mix
+	product := func(w *op.Weight) float64 {
+		return r.product(&op.Weight{Parts: w.Parts, Quantization: cuda.HeldAs(w)}, each, 0)
+	}
+	return active*(product(e.Up)+product(e.Down)) + rowPasses*rowPassSeconds + float64(o.TopK)*bytes/r.BytesPerSecond
+}
+
+func (r roofline) attention(o *op.Attention, group op.KVGroup, s step, bytes float64) float64 {
+	pairs := float64(s.tokens) * s.attended(group.Window)
+	bytes += pairs / float64(s.rowTokens) * float64(2*group.KVHeads*group.HeadDim*r.config.KVDType.Size())
+	flops := pairs * float64(4*o.Heads*group.HeadDim)
+	return overlapped(bytes/r.BytesPerSecond, flops/(r.FLOPsPerSecond*attentionEfficiency))
+}
+
+// collective takes as long as the rank's slowest link needs for all that the rank sends.
+func (r roofline) collective(o *op.Collective, at op.Placement, rows [op.RowSets]int) float64 {
+	var numbers float64
+	rate := math.Inf(1)
+	for peer, rank := range o.Ranks {
+		if sent, _ := o.Regions(at, peer, rows); rank != at.Rank && sent.Size() > 0 {
+			numbers, rate = numbers+float64(sent.Size()), min(rate, r.wiring(at.Rank, rank))
+		}
+	}
+	if numbers == 0 {
+		return 0
+	}
+	if o.Kind == op.AllReduce { // a ring passes each rank's share around twice
+		numbers *= 2 / float64(len(o.Ranks))
+	}
+	return collectiveSeconds + numbers*float64(r.config.DType.Size())/rate
+}
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -1,0 +1,42 @@
+package plan
+
+import (
+	"testing"
+
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
+)
+
+const qwen30B = "../../../bench/shapes/qwen3-30b-a3b.json"
+
+func TestOnlyActiveExpertsAreRead(t *testing.T) {
+	files, err := checkpoint.Open(qwen30B)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config, err := model.Parse(files.Config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	program, err := model.Record(config, files, model.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	// On a card that reads a weight in a second, nothing else counts.
+	slow := roofline{Ceilings: op.Ceilings{BytesPerSecond: 2, FLOPsPerSecond: 1e9}, config: op.Config{DType: op.BF16, KVDType: op.BF16}}
+	// Qwen gives 3.3 and 30.5 billion, of which the embedding's 0.3 are not read.
+	for batch, want := range map[int]float64{1: 3.04e9, 128: 30.2e9} {
+		if got := slow.seconds(program, step{tokens: batch, scored: batch, to: 1, rowTokens: 1}); got < want || got > 1.02*want {
+			t.Errorf("a batch of %d reads %.3g weights, want %.3g", batch, got, want)
+		}
+	}
+}
+
+func TestAMixtureTakesTheMemoryOfAllItsExperts(t *testing.T) {
+	q := Question{Model: qwen30B, Machine: named(t, "h100", 1, 8), Load: short}
+	q.Options.Quantization = "none"
+	if got := answer(t, q).Fits[0].WeightBytes; got < 61e9 || got > 61.2e9 {
+		t.Errorf("%d bytes for 30.5 billion weights", got)
+	}
+}
