@@ -27,7 +27,7 @@ func lowerQuantized(t *testing.T, name, gpu string) *plan {
 	return mustLower(t, program, serverConfig(op.BF16, op.BF16), gpu)
 }
 
-func TestCodesStayCodesOnACard(t *testing.T) {
+func TestCodesStayCodesOnAGPU(t *testing.T) {
 	for name, want := range map[string]string{
 		"awq":                   "int4 int4 int4 int4",
 		"compressed-act-order":  "gather int4 gather int4 gather int4 gather int4",
