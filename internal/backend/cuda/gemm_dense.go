@@ -1,6 +1,9 @@
 package cuda
 
-import "github.com/aloft/aloft/internal/backend/cuda/cu"
+import (
+	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/op"
+)
 
 // splitKBytes bounds the split-K partials of a GEMM. More would not stay in L2.
 const splitKBytes = 32 << 20
@@ -16,8 +19,8 @@ func (mm *matmul) needGemms() {
 		if p.hopper && tile >= 64 {
 			t.cluster = 2
 		}
-		// Unpacking codes is bound by latency, which a second block's warps hide.
-		if p.hopper && tile <= 64 && mm.hasGroups() {
+		// Dequantizing INT4 is bound by latency, which a second block's warps hide. Wider codes need the whole ring.
+		if p.hopper && tile <= 64 && mm.Format == op.FormatInt4 {
 			t.resident = 2
 		}
 		mm.gemms = append(mm.gemms, p.needGemm(mm.layout, e, t, constants{"GROUPED": false, "FOLLOWS_ROUTING": false}))

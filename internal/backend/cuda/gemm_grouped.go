@@ -23,8 +23,8 @@ func (p *plan) expertTilings(l layout) []tiling {
 	if !p.hopper {
 		return []tiling{{tile: 16, multiple: 16, cluster: 1, resident: 1}, {tile: 64, multiple: 16, cluster: 1, resident: 1}}
 	}
-	// Quantized experts are read so soon that it pays to halve the ring, and let the second GEMM's
-	// blocks load their weights while the first still runs.
+	// At small batches, a GEMM of quantized experts is so short that it pays to halve its ring. The
+	// second GEMM's blocks then load their weights while the first still runs.
 	resident := 2
 	if l.Format == op.Unquantized {
 		resident = 1
