@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// smallBytes covers an ordinary request, which may take the last of a budget.
+	// smallBytes is the size of an ordinary request. Only requests up to this size may fill the whole
+	// budget.
 	smallBytes = 128 << 10
-	// largeShare is how far the very largest requests may fill a budget.
-	largeShare = 0.75
+	// largeFraction is the fraction of a budget that the largest requests may fill.
+	largeFraction = 0.75
 )
 
 // ErrFull refuses a charge that would fit if other requests held less.
@@ -35,8 +36,8 @@ func (e *TooLargeError) Error() string {
 type Budget struct {
 	mu          sync.Mutex
 	limit, used int64
-	// stuck is the part of used that waiting accounts hold.
-	stuck int64
+	// waitingBytes is the part of used that is held by accounts that are waiting for room.
+	waitingBytes int64
 	// freed is closed when there may be more room. It is nil while nobody waits.
 	freed chan struct{}
 }
@@ -66,14 +67,14 @@ func (b *Budget) wake() {
 	}
 }
 
-// share is how far an account of a size may fill the budget. It falls by the same amount with each
+// fraction is how much of the budget an account of this size may fill. It falls by the same amount with each
 // doubling of the size, so a flood of requests of any one size leaves room for all smaller ones.
-func (b *Budget) share(bytes int64) float64 {
+func (b *Budget) fraction(bytes int64) float64 {
 	if bytes <= smallBytes {
 		return 1
 	}
-	doublings, most := math.Log2(float64(bytes)/smallBytes), math.Log2(max(largeShare*float64(b.limit)/smallBytes, 1))
-	return 1 - (1-largeShare)*min(doublings/most, 1)
+	doublings, most := math.Log2(float64(bytes)/smallBytes), math.Log2(max(largeFraction*float64(b.limit)/smallBytes, 1))
+	return 1 - (1-largeFraction)*min(doublings/most, 1)
 }
 
 // Account is the charges of one request. The methods of a nil Account count nothing and refuse nothing.
@@ -87,13 +88,13 @@ type Account struct {
 
 type accountKey struct{}
 
-// Open returns a context with a new account, whose charges fail with ErrFull while the budget has no
-// room. They are all refunded once release, and that of every Hold, has been called.
+// Open returns a context with a new account, whose charges fail with ErrFull while the budget has no room.
+// All charges are refunded once release, and the release function of every Hold, have been called.
 func (b *Budget) Open(ctx context.Context) (_ context.Context, release func()) {
 	return (&Account{budget: b}).open(ctx)
 }
 
-// OpenWaiting is Open for a caller that has no client to turn away: its charges wait for room.
+// OpenWaiting is like Open, but its charges wait for room. It is for callers with no client to refuse.
 func (b *Budget) OpenWaiting(ctx context.Context) (_ context.Context, release func()) {
 	return (&Account{budget: b, waits: true}).open(ctx)
 }
@@ -122,7 +123,7 @@ func Charge(ctx context.Context, bytes int64) error {
 	defer b.mu.Unlock()
 	err := a.check(bytes)
 	for a.waits && errors.Is(err, ErrFull) {
-		if b.used == b.stuck+a.bytes { // All others wait too, so one has to overdraw.
+		if b.used == b.waitingBytes+a.bytes { // All other accounts wait too, so overdraw to avoid a deadlock.
 			err = nil
 		} else if err = a.wait(ctx); err == nil {
 			err = a.check(bytes)
@@ -141,14 +142,14 @@ func (a *Account) wait(ctx context.Context) error {
 		b.freed = make(chan struct{})
 	}
 	freed, held := b.freed, a.bytes
-	b.stuck += held
+	b.waitingBytes += held
 	b.mu.Unlock()
 	select {
 	case <-freed:
 	case <-ctx.Done():
 	}
 	b.mu.Lock()
-	b.stuck -= held
+	b.waitingBytes -= held
 	return context.Cause(ctx)
 }
 
@@ -164,7 +165,7 @@ func (a *Account) Check(bytes int64) error {
 
 func (a *Account) check(bytes int64) error {
 	b, need := a.budget, a.bytes+bytes
-	switch room := int64(b.share(need) * float64(b.limit)); {
+	switch room := int64(b.fraction(need) * float64(b.limit)); {
 	case need > room:
 		return &TooLargeError{need, room}
 	case b.used+bytes > room:
@@ -173,7 +174,7 @@ func (a *Account) check(bytes int64) error {
 	return nil
 }
 
-// Adjust changes the account without asking: up for memory that is taken already, or down as a refund.
+// Adjust changes the account with no check: up for memory that is already allocated, or down as a refund.
 func (a *Account) Adjust(bytes int64) {
 	if a == nil {
 		return
@@ -184,7 +185,7 @@ func (a *Account) Adjust(bytes int64) {
 }
 
 func (a *Account) add(bytes int64) {
-	if a.holders == 0 { // such as a goroutine that outlived its request, whose bytes nobody would refund
+	if a.holders == 0 { // the account is closed, so a late charge would never be refunded
 		return
 	}
 	a.bytes += bytes
@@ -211,13 +212,13 @@ func (a *Account) Hold() (release func()) {
 	})
 }
 
-// Share is how far a request of this size may fill the budget, or anything else that requests queue
-// for: 1 for an ordinary request, and less for a larger one.
+// Share is the fraction of the budget, or of another limit such as the queue's length, that a request of
+// this account's size may fill: 1 for an ordinary request, and less for a larger one.
 func (a *Account) Share() float64 {
 	if a == nil {
 		return 1
 	}
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	return a.budget.share(a.bytes)
+	return a.budget.fraction(a.bytes)
 }

@@ -22,7 +22,8 @@ func HostMemory() (total, free int64) {
 	return limited(system, limit, residentBytes())
 }
 
-// limited applies a cgroup's limit. The page cache counts towards that too, but gives way.
+// limited applies a cgroup's limit. The page cache counts towards that too, but is reclaimable and so is
+// ignored.
 func limited(system *mem.VirtualMemoryStat, limit, resident uint64) (total, free int64) {
 	limit = min(limit, system.Total)
 	return int64(limit), int64(min(system.Available, limit-min(resident, limit)))

@@ -14,12 +14,14 @@ import (
 const (
 	// binaryBytes is about what the program's own code takes.
 	binaryBytes = 48 << 20
-	// heapShare leaves the rest for the kernel's page tables and socket buffers, which a container's limit counts too.
-	heapShare = 0.9
-	// requestShare is the requests' part of the heap that the models leave. The rest is for garbage,
-	// without room for which the collector would never rest.
-	requestShare = 0.625
-	// leastBytes lets ordinary requests run in a process that is over its limit before they come.
+	// heapFraction is the part of the available memory that Go's heap may use. The rest is for the kernel's
+	// page tables and socket buffers, which a container's limit counts too.
+	heapFraction = 0.9
+	// requestFraction is the requests' part of the heap that the models leave. The rest is room for garbage,
+	// without which the collector would run constantly.
+	requestFraction = 0.625
+	// leastBytes is the smallest budget, so that ordinary requests run even in a process that is already
+	// over its limit.
 	leastBytes = 16 << 20
 )
 
@@ -29,7 +31,7 @@ var Process = sync.OnceValue(func() *Budget {
 	return New(max(total/8, leastBytes)) // until a model has loaded
 })
 
-// Model is what a loaded model means to the host's memory.
+// Model describes a loaded model's use of host memory.
 type Model struct {
 	// MappedBytes lie outside Go's heap, and may not be resident yet: on the CPU, the weights and the KV cache.
 	MappedBytes int64
@@ -84,7 +86,8 @@ func resize() {
 type memory struct {
 	// total is the container's limit, or else the machine's memory.
 	total int64
-	// outside is resident and not Go's, such as a GPU driver's. live is the heap, less what requests hold.
+	// outside is resident memory that Go does not manage, such as a GPU driver's. live is the live heap,
+	// less what requests hold.
 	outside, live int64
 	// usersLimit is a heap limit that the user has set, or 0.
 	usersLimit int64
@@ -102,12 +105,13 @@ func (m memory) divide(models []*Model) (heap, requests int64) {
 			left = min(left, model.LimitBytes-model.MappedBytes-binaryBytes)
 		}
 	}
-	heap = int64(heapShare * float64(left))
+	heap = int64(heapFraction * float64(left))
 	heap = min(heap, cmp.Or(m.usersLimit, heap))
-	// What is reserved is rarely in use, so it doubles as room for garbage, and does not get the last quarter.
+	// Reserved memory is rarely in use, so it doubles as room for garbage. Requests always get at least a
+	// quarter of the room.
 	room := heap - m.live
-	requests = max(min(int64(requestShare*float64(room)), room-reserved), room/4, leastBytes)
-	if heap < m.live+2*leastBytes { // the limit cannot be kept, and trying would only collect without end
+	requests = max(min(int64(requestFraction*float64(room)), room-reserved), room/4, leastBytes)
+	if heap < m.live+2*leastBytes { // the limit cannot be met, and would make the collector run constantly
 		heap = 2 * (m.live + leastBytes)
 	}
 	return heap, requests

@@ -8,20 +8,21 @@ import (
 // The loop is blocked in Wait while a step runs, so the goroutine that submits a light request is the one
 // that has the runner abandon a heavy client's step.
 
-// offerStep lets arrivals abandon the only step in flight, if they are light beside its occupant. The zero
-// Occupant ends the offer, which must happen before another step is submitted.
+// offerStep lets a new request abandon the only step in flight, if the request is light compared with
+// occupant. A call with the zero Occupant ends that, and must come before another step is submitted.
 func (e *Executor) offerStep(occupant sched.Occupant) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.occupant = occupant
-	for _, m := range e.inbox { // which came too late for this step
+	for _, m := range e.inbox { // these arrived after the step was built
 		if m.finish == NotFinished {
 			e.makeWayFor(m.job)
 		}
 	}
 }
 
-// makeWayFor is called with mu held, for a job in the inbox.
+// makeWayFor abandons the running step if j, a job in the inbox, is light compared with its occupant. The
+// caller holds mu.
 func (e *Executor) makeWayFor(j *job) {
 	if e.occupant.GivesWayTo(j.request) {
 		e.abandoner.Abandon()

@@ -10,7 +10,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
-// These tests hold that neither the company a request keeps nor the state of the cache changes its answer.
+// These tests check that a request's output depends on neither the rest of the batch nor the state of the
+// cache.
 
 func TestNeighboursChangeNothing(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
@@ -63,7 +64,7 @@ func TestExtremeSettingsEqualTheirLimits(t *testing.T) {
 	})
 }
 
-func TestPausedRequestsComeBackWhole(t *testing.T) {
+func TestPreemptedRequestsComeBackWhole(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Blocks, config.Policy.Capacity = []int{256 / blockSize}, sched.MaxUtilization
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
@@ -84,7 +85,7 @@ func TestPausedRequestsComeBackWhole(t *testing.T) {
 		}
 		time.Sleep(time.Hour)
 		if e.Stats().Preemptions == 0 {
-			t.Fatal("nothing was paused")
+			t.Fatal("nothing was preempted")
 		}
 		for i := range streamed {
 			if got, alone := <-streamed[i], generate(t, e, request(uint64(i))).Outputs; !reflect.DeepEqual(got, alone) || len(got[0].Tokens) != 100 {

@@ -6,12 +6,12 @@ import (
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
-// whyNoToken explains a position without a choice. It is no error if a guide's text is complete, as
-// when min_tokens bans the end token that alone could follow.
+// whyNoToken returns the reason that no token could be sampled. It returns nil if the guide's text is
+// complete, as when only an end token could follow and min_tokens bans it.
 func (e *Executor) whyNoToken(j *job, q *sched.Sequence) error {
 	var mask op.Mask
-	if j.followers != nil {
-		guide := j.followers[q.Index].known[0]
+	if j.cursors != nil {
+		guide := j.cursors[q.Index].known[0]
 		if end, ok := guide.(deadEnd); ok || guide.Complete() {
 			return end.err
 		}
@@ -23,8 +23,8 @@ func (e *Executor) whyNoToken(j *job, q *sched.Sequence) error {
 	return ErrNoToken
 }
 
-// checkBans returns a *FieldError if the bans among settings and a mask leave no token to follow tokens.
-// It names the ban that takes the last one away.
+// checkBans returns a *FieldError if mask and the bans in settings together allow no token after tokens. The
+// error names the ban that removes the last candidate.
 func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Sampling, mask op.Mask) error {
 	var sampler sample.Sampler
 	var bans op.Sampling
@@ -56,7 +56,8 @@ func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Samplin
 	return nil
 }
 
-// checkFirstToken refuses a guide that the bans contradict from the start, before a reply has begun.
+// checkFirstToken refuses a request whose bans exclude every first token that its guide allows, so that the
+// error comes before the response has begun.
 func (e *Executor) checkFirstToken(r *Request) error {
 	if r.Guide == nil || r.Guide.Complete() || len(r.Sampling.BadWords) == 0 && r.Sampling.NoRepeatNGram == 0 {
 		return nil

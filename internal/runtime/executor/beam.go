@@ -13,7 +13,7 @@ import (
 type beamSearch struct {
 	Beam
 	job *job
-	// beams is by sequence, and ranked lists the living ones, best first.
+	// beams is indexed by sequence, and ranked lists the live beams, best first.
 	beams  []beam
 	ranked []*beam
 	// finished is the best Width hypotheses, best first.
@@ -24,13 +24,13 @@ type beamSearch struct {
 type beam struct {
 	sequence *sched.Sequence
 	path     path
-	// next is the model's view of the token to come.
+	// next is the model's top candidates for the next token.
 	next op.Score
 	// taken says that a candidate has claimed the sequence.
 	taken bool
 }
 
-// path is an output as a chain of its scores from the last backwards, which beams can share.
+// path is a beam's scores as a linked list from the last token backwards, so that beams can share a prefix.
 type path struct {
 	last       *link // nil unless the request wants more than tokens
 	cumLogProb float64
@@ -46,7 +46,7 @@ type candidate struct {
 	parent *beam
 	op.Candidate
 	merit float64
-	// Once it is chosen, it has a path and a beam to live in.
+	// path and home, the beam that will hold the candidate, are set once it is chosen.
 	path path
 	home *beam
 }
@@ -103,7 +103,7 @@ func (s *beamSearch) advance(scheduler *sched.Scheduler) bool {
 		c.home.sequence.Append(c.Token)
 		s.ranked = append(s.ranked, c.home)
 	}
-	// Bans can leave too few candidates. A spare beam idles along, since a later step may have more.
+	// Bans can leave too few candidates. A spare beam keeps running, since a later step may have more.
 	for i := range s.beams {
 		if b := &s.beams[i]; !b.taken {
 			scheduler.Branch(b.sequence, chosen[0].home.sequence)

@@ -40,18 +40,18 @@ func newInstantLoop(length int, reuse bool) *loop {
 }
 
 func (l *loop) mustTurn(tb testing.TB) {
-	if l.readMail(); l.turn() != nil {
+	if l.readInbox(); l.turn() != nil {
 		tb.Fatal("the runner failed")
 	}
 }
 
-// generationSteps is how long the sequences of startLargeBatch generate together.
-const generationSteps = 800
+// decodeSteps is how long the sequences of startLargeBatch decode together.
+const decodeSteps = 800
 
 func startLargeBatch(tb testing.TB, l *loop, d dice) []*Stream {
 	streams := make([]*Stream, largeBatch)
 	for i := range streams {
-		streams[i] = submit(tb, l.Executor, Request{Prompt: d.tokens(d.between(64, 128), vocab), MaxTokens: generationSteps + 64})
+		streams[i] = submit(tb, l.Executor, Request{Prompt: d.tokens(d.between(64, 128), vocab), MaxTokens: decodeSteps + 64})
 	}
 	for l.mustTurn(tb); l.totals.LastStep.DecodeRows < largeBatch; {
 		l.mustTurn(tb)
@@ -63,7 +63,7 @@ func cancelAll(tb testing.TB, l *loop, streams []*Stream) {
 	for _, stream := range streams {
 		stream.Cancel()
 	}
-	signal(l.mail) // so that the last turn does not sleep
+	signal(l.wake) // so that the last turn does not sleep
 	for l.inFlight > 0 {
 		l.mustTurn(tb)
 	}
@@ -78,7 +78,7 @@ func TestStepsAllocateNothing(t *testing.T) {
 	}
 }
 
-// BenchmarkStep times all that the host does for a step of 2,048 generating sequences: scheduling,
+// BenchmarkStep times all that the host does for a step of 2,048 decoding sequences: scheduling,
 // the commit and the delivery of tokens, to callers that wait for the result or that read each one.
 func BenchmarkStep(b *testing.B) {
 	for _, c := range []struct{ reuse, streamed bool }{{false, false}, {true, false}, {true, true}} {
@@ -89,7 +89,7 @@ func BenchmarkStep(b *testing.B) {
 			times := make([]time.Duration, 0, 1<<16)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
-				if i%generationSteps == 0 {
+				if i%decodeSteps == 0 {
 					b.StopTimer()
 					cancelAll(b, l, streams)
 					streams = startLargeBatch(b, l, d)

@@ -10,9 +10,9 @@ import (
 
 // commit hands a step's scores to their requests.
 func (l *loop) commit(f *flight, scores []op.Score) {
-	contexts := f.Step.Rows[f.DecodeRows:]
-	step := StepStats{Submitted: f.submitted, Committed: time.Now(), DecodeRows: f.DecodeRows, PrefillRows: len(contexts)}
-	for _, row := range contexts {
+	prefills := f.Step.Rows[f.DecodeRows:]
+	step := StepStats{Submitted: f.submitted, Committed: time.Now(), DecodeRows: f.DecodeRows, PrefillRows: len(prefills)}
+	for _, row := range prefills {
 		step.PrefillTokens += int(row.Count)
 	}
 	l.noteStepTime(step)
@@ -70,11 +70,12 @@ func (l *loop) commitRow(j *job, q *sched.Sequence, prompt, chosen []op.Score, n
 	l.totals.GeneratedTokens += int64(stats.GeneratedTokens - before)
 }
 
-// commitTokens takes a row's first choice, and the next for as long as each has equalled its draft.
+// commitTokens appends a row's first sampled token, and each later one while the drafts before it were
+// accepted.
 func (l *loop) commitTokens(j *job, q *sched.Sequence, scores []op.Score, now time.Time) {
 	drafts := q.Drafts[:len(scores)-1]
 	if j.drafters != nil && len(q.Output()) == 0 {
-		// The row that ends the prompt has no drafts, and yet it judges the request's first.
+		// The last prefill row has no drafts, but its sampled token verifies the request's first draft.
 		expected := j.drafters[q.Index].expected
 		drafts = expected[:min(len(expected), 1, j.maxTokens)]
 	}
@@ -103,15 +104,15 @@ func (l *loop) commitTokens(j *job, q *sched.Sequence, scores []op.Score, now ti
 			l.finish(j, q.Index, reason, now)
 			return
 		}
-		if j.followers != nil {
-			j.followers[q.Index].advance(accepted)
+		if j.cursors != nil {
+			j.cursors[q.Index].advance(accepted)
 		}
 		if !accepted {
 			break
 		}
 	}
-	if j.followers != nil {
-		j.followers[q.Index].follow()
+	if j.cursors != nil {
+		j.cursors[q.Index].follow()
 	}
 }
 
@@ -156,7 +157,7 @@ func (l *loop) interrupt(m message) {
 	}
 }
 
-// finishAll ends the unfinished outputs for one reason, except that beams bring their own.
+// finishAll ends all unfinished outputs with reason. A beam search's hypotheses keep their own reasons.
 func (l *loop) finishAll(j *job, reason FinishReason, err error, now time.Time) {
 	j.err = err
 	if j.search != nil {
@@ -167,7 +168,7 @@ func (l *loop) finishAll(j *job, reason FinishReason, err error, now time.Time) 
 		l.end(j, now)
 		return
 	}
-	// From the last, so that no sequence hands its prompt to one that is about to end.
+	// Finish in reverse order, so that no sequence hands its prefill over to one that is about to end.
 	for i := range slices.Backward(j.result.Outputs) {
 		l.finish(j, i, reason, now)
 	}
@@ -179,8 +180,8 @@ func (l *loop) finish(j *job, index int, reason FinishReason, now time.Time) {
 		return
 	}
 	output.Finish = reason
-	if j.followers != nil {
-		j.followers[index].stop()
+	if j.cursors != nil {
+		j.cursors[index].stop()
 	}
 	if j.drafters != nil && j.drafters[index].prefill != nil {
 		j.drafters[index].prefill.Cancel()

@@ -17,15 +17,16 @@ type Config struct {
 	Vocab  int
 
 	Policy sched.Policy
-	// NoReuse switches the prefix index off, and host offload with it.
+	// NoReuse turns off prefix caching, and host offload with it.
 	NoReuse bool
-	// MaxQueue is how many requests may wait for their start, with a list as one. 0 means any number.
+	// MaxQueue is how many requests may wait to start. A list from SubmitAll counts as one. 0 means no
+	// limit.
 	MaxQueue int
 	// Depth is how many steps are kept in flight. 0 means op.MaxInFlight.
 	Depth       int
 	Speculation Speculation
-	// OnStep, if set, hears of every step as it commits, before the step's outputs can be read. It
-	// runs in the loop, so it must be quick.
+	// OnStep, if set, is called as each step commits, before the step's outputs can be read. It runs in the
+	// loop, so it must be quick.
 	OnStep func(StepStats)
 }
 

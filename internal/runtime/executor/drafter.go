@@ -17,17 +17,18 @@ const (
 	sources
 )
 
-// drafter decides how far one sequence should guess ahead.
+// drafter decides how many draft tokens one sequence should propose, and from which source.
 type drafter struct {
 	job      *job
 	sequence *sched.Sequence
 	records  [sources]record
-	// source is that of the latest drafts, and plan what the next would be.
+	// source is where the latest drafts came from, and plan describes the next ones.
 	source source
 	plan   plan
-	// expected is what the request's own drafts say comes next. It is empty once they have been wrong.
+	// expected is the rest of the drafts that came with the request. It is emptied at the first rejection.
 	expected []int32
-	// modelHas is how many of the sequence's tokens the draft model has been given. prefill is its work on many.
+	// modelHas is how many of the sequence's tokens the draft model has been given. prefill is the draft
+	// model's request for a long prefill, which runs in the background.
 	modelHas int
 	prefill  *Stream
 }
@@ -36,16 +37,18 @@ type drafter struct {
 type record struct{ hits, misses float64 }
 
 const (
-	// fading is what a source's next draft leaves of its record, and resting what any other token does,
-	// so that a source that has failed is tried again in time.
-	fading, resting = 0.95, 0.98
-	// A source starts as if it had doubt misses, and as many hits as its evidence is worth.
-	doubt           = 0.5
+	// A source's record is multiplied by draftDecay for each of its drafts that is verified, and by
+	// idleDecay for any other token, so that a source that has failed is eventually tried again.
+	draftDecay, idleDecay = 0.95, 0.98
+	// A source's acceptance rate has a prior of priorMisses rejections, and as many acceptances as its
+	// evidence.
+	priorMisses     = 0.5
 	requestEvidence = 100
 	modelEvidence   = 2
 	// matchEvidence is for each token of a match after the first.
 	matchEvidence = 0.25
-	// recomputedTokens is the mean of what a draft model runs again in each round: its last, partial block.
+	// recomputedTokens is the mean size of the last, partial block, which a draft model recomputes each
+	// round.
 	recomputedTokens = op.MinBlockSize / 2
 )
 
@@ -58,17 +61,17 @@ type plan struct {
 	gain float64
 }
 
-// worthwhile plans as many drafts, up to most, as are likelier to be accepted than cost.
+// worthwhile plans up to most drafts. It adds one while the probability that all are accepted exceeds cost.
 func (d *drafter) worthwhile(s source, evidence, cost float64, most int) plan {
 	p, r := plan{source: s}, d.records[s]
-	each := (r.hits + evidence) / (r.hits + evidence + r.misses + doubt)
+	each := (r.hits + evidence) / (r.hits + evidence + r.misses + priorMisses)
 	for all := each; all > cost && p.count < most; all *= each {
 		p.count, p.gain = p.count+1, p.gain+all-cost
 	}
 	return p
 }
 
-// bestPlan takes the cost of verifying a draft, in tokens.
+// bestPlan picks a source and a number of drafts. cost is that of verifying one draft, in tokens.
 func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 	j, q := d.job, d.sequence
 	most := min(j.maxDraftLen, j.maxTokens-len(q.Output())-1)
@@ -93,30 +96,30 @@ func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 	return best
 }
 
-// offer gives the sequence as many of tokens as it could accept.
+// offer sets the sequence's drafts to tokens, up to the first that is outside the vocabulary or the guide.
 func (d *drafter) offer(tokens []int32, vocab int) {
 	if i := slices.IndexFunc(tokens, func(token int32) bool { return int(token) >= vocab }); i >= 0 {
 		tokens = tokens[:i]
 	}
 	q := d.sequence
-	if q.Drafts = tokens; d.job.followers != nil {
-		q.Drafts = tokens[:d.job.followers[q.Index].follow()]
+	if q.Drafts = tokens; d.job.cursors != nil {
+		q.Drafts = tokens[:d.job.cursors[q.Index].follow()]
 	}
 	if len(q.Drafts) == 0 {
 		d.records[d.source].misses++
 	}
 }
 
-// learn hears of each new token, and of the draft for it, if there was one.
+// learn updates the records with a new token. drafts starts with the draft for its position, or is empty.
 func (d *drafter) learn(token int32, drafts []int32) {
 	for s, r := range d.records {
 		switch {
 		case len(drafts) == 0 || source(s) != d.source:
-			d.records[s] = record{r.hits * resting, r.misses * resting}
+			d.records[s] = record{r.hits * idleDecay, r.misses * idleDecay}
 		case drafts[0] == token:
-			d.records[s] = record{r.hits*fading + 1, r.misses * fading}
+			d.records[s] = record{r.hits*draftDecay + 1, r.misses * draftDecay}
 		default:
-			d.records[s] = record{r.hits * fading, r.misses*fading + 1}
+			d.records[s] = record{r.hits * draftDecay, r.misses*draftDecay + 1}
 		}
 	}
 	if len(d.expected) > 0 && d.expected[0] == token {

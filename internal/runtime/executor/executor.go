@@ -31,10 +31,10 @@ var (
 type Executor struct {
 	config    Config
 	scheduler *sched.Scheduler
-	// mail wakes an idle loop.
-	mail chan struct{}
+	// wake wakes an idle loop.
+	wake chan struct{}
 	done chan struct{}
-	// tasks compute guides, and signal taskNews when they have joined tasksDone.
+	// tasks are the goroutines that compute guides. Each adds itself to tasksDone and signals taskNews.
 	tasks    sync.WaitGroup
 	taskNews chan struct{}
 
@@ -49,9 +49,10 @@ type Executor struct {
 	lastID    uint64
 	err       error
 	stats     Stats
-	// placesTaken counts the requests in the queue as MaxQueue does, with a list as one.
-	placesTaken int
-	// busySince is the last commit or the end of the last idle spell. It is zero while idle.
+	// queueLen is the queue's length as MaxQueue counts it: a list of requests is one entry.
+	queueLen int
+	// busySince is the time of the last commit, or when the loop last stopped being idle. It is zero while
+	// idle.
 	busySince time.Time
 	// occupant is that of the running step, while it can be abandoned.
 	occupant sched.Occupant
@@ -82,7 +83,7 @@ func newExecutor(config Config, cache *kv.Cache) *Executor {
 	return &Executor{
 		config:    config,
 		scheduler: sched.New(config.Policy, config.Runner, config.Groups, cache),
-		mail:      make(chan struct{}, 1),
+		wake:      make(chan struct{}, 1),
 		taskNews:  make(chan struct{}, 1),
 		done:      make(chan struct{}),
 		open:      map[uint64]*Stream{},
@@ -90,10 +91,10 @@ func newExecutor(config Config, cache *kv.Cache) *Executor {
 	}
 }
 
-// Submit queues a request, and charges the account in ctx for all that the request can come to hold.
-// It returns at once, unless that account waits for room. It keeps no reference to the request's
-// slices. It fails with a *FieldError, ErrQueueFull, budget.ErrFull, ctx's cause, or what Err returns.
-// When ctx ends, the request is Cancelled and its stream fails with ctx's cause.
+// Submit queues a request, and charges the budget account in ctx for the host memory that the request can
+// come to hold. It returns at once, unless that account waits for room. It keeps no reference to the
+// request's slices. It fails with a *FieldError, ErrQueueFull, budget.ErrFull, ctx's cause, or what Err
+// returns. When ctx ends, the request is Cancelled and its stream fails with ctx's cause.
 func (e *Executor) Submit(ctx context.Context, r Request) (*Stream, error) {
 	streams, err := e.SubmitAll(ctx, []Request{r})
 	if err != nil {
@@ -102,8 +103,8 @@ func (e *Executor) Submit(ctx context.Context, r Request) (*Stream, error) {
 	return streams[0], nil
 }
 
-// SubmitAll is Submit for one caller's list of requests, of which it queues all or none. The list takes
-// one place in the queue, and its requests take turns with those of other callers.
+// SubmitAll is Submit for one caller's list of requests, of which it queues all or none. The list counts as
+// one entry in the queue, and its requests take turns with those of other callers.
 func (e *Executor) SubmitAll(ctx context.Context, requests []Request) ([]*Stream, error) {
 	for _, r := range requests {
 		if err := cmp.Or(e.Check(r), context.Cause(ctx)); err != nil {
@@ -120,7 +121,7 @@ func (e *Executor) SubmitAll(ctx context.Context, requests []Request) ([]*Stream
 		if i > 0 {
 			j.request.Follow(jobs[i-1].request)
 		}
-		j.account, j.holdsPlace = budget.Of(ctx), i == len(requests)-1
+		j.account, j.countsInQueue = budget.Of(ctx), i == len(requests)-1
 		jobs[i], streams[i] = j, &j.Stream
 	}
 	if err := e.enqueue(ctx, jobs, requests); err != nil {
@@ -131,14 +132,14 @@ func (e *Executor) SubmitAll(ctx context.Context, requests []Request) ([]*Stream
 }
 
 func (e *Executor) enqueue(ctx context.Context, jobs []*job, requests []Request) error {
-	// Large requests leave the last places to ordinary ones.
-	places := int(math.Ceil(float64(e.config.MaxQueue) * budget.Of(ctx).Share()))
+	// A large request may not fill the queue, so that ordinary requests still find room.
+	queueLimit := int(math.Ceil(float64(e.config.MaxQueue) * budget.Of(ctx).Share()))
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.err != nil {
 		return e.err
 	}
-	if places > 0 && e.placesTaken >= places {
+	if queueLimit > 0 && e.queueLen >= queueLimit {
 		return ErrQueueFull
 	}
 	for i, j := range jobs {
@@ -146,23 +147,23 @@ func (e *Executor) enqueue(ctx context.Context, jobs []*job, requests []Request)
 		j.result.Stats.ID, j.releaseAccount = e.lastID, j.account.Hold()
 		e.open[e.lastID] = &j.Stream
 		e.stats.Queued++
-		if j.holdsPlace {
-			e.placesTaken++
+		if j.countsInQueue {
+			e.queueLen++
 		}
 		e.inbox = append(e.inbox, message{job: j})
 		j.watch(ctx, requests[i].Deadline)
 		e.makeWayFor(j)
 	}
-	signal(e.mail)
+	signal(e.wake)
 	return nil
 }
 
-func (e *Executor) post(m message) {
+func (e *Executor) send(m message) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.err == nil {
 		e.inbox = append(e.inbox, m)
-		signal(e.mail)
+		signal(e.wake)
 	}
 }
 
@@ -236,5 +237,5 @@ func (e *Executor) refuseAll(err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.err = cmp.Or(e.err, err)
-	signal(e.mail)
+	signal(e.wake)
 }

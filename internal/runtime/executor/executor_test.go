@@ -123,7 +123,7 @@ func TestQueueBoundPriorityAndDeadline(t *testing.T) {
 		if got := wait(t, late); got.Outputs[0].Finish != TimedOut || !got.Stats.Started.IsZero() || got.Stats.Finished.Sub(got.Stats.Arrived) != steps(5) {
 			t.Errorf("the request with a deadline got %+v", got)
 		}
-		submit(t, e, r) // into the place that this freed
+		submit(t, e, r) // into the queue entry that this freed
 		if first, second := wait(t, urgent).Stats.Started, wait(t, plain).Stats.Started; !first.Before(second) {
 			t.Errorf("priority 1 started at %v, and priority 0 at %v", first, second)
 		}

@@ -9,8 +9,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
-// Guide is how far a sequence has come in the text that it must write. It never changes, and its
-// methods may be called from any goroutine.
+// Guide is a sequence's state in a grammar, for guided decoding (structured output). It is immutable, and
+// its methods may be called from any goroutine.
 type Guide interface {
 	// Mask allows the tokens that may come next, end tokens included. It returns at once.
 	Mask() op.Mask
@@ -32,16 +32,16 @@ func (deadEnd) Mask() op.Mask                                { return nothing }
 func (d deadEnd) Next(context.Context, int32) (Guide, error) { return nil, d.err }
 func (deadEnd) Complete() bool                               { return false }
 
-// rightNow asks Next for what it has at hand.
+// rightNow is a cancelled context, with which Next returns only a guide that needs no computing.
 var rightNow = func() context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	return ctx
 }()
 
-// A follower keeps a sequence's guide up with its tokens and drafts. The loop never computes a guide
-// itself: it takes what is at hand, and leaves the rest to a task.
-type follower struct {
+// A guideCursor advances a sequence's guide over its tokens and drafts. The loop never computes a guide
+// itself: it takes those that are ready, and starts a task for the others.
+type guideCursor struct {
 	job      *job
 	sequence *sched.Sequence
 	// known[i] is the guide after the sequence's tokens and i of its drafts. While it is empty, previous
@@ -53,21 +53,21 @@ type follower struct {
 
 // A task runs one Next on a goroutine of its own.
 type task struct {
-	follower *follower
-	cancel   context.CancelFunc
-	guide    Guide
+	guideCursor *guideCursor
+	cancel      context.CancelFunc
+	guide       Guide
 }
 
-func newFollowers(j *job, first Guide) []follower {
-	followers := make([]follower, len(j.request.Sequences))
-	for i := range followers {
-		followers[i] = follower{job: j, sequence: &j.request.Sequences[i], known: []Guide{first}}
+func newGuideCursors(j *job, first Guide) []guideCursor {
+	cursors := make([]guideCursor, len(j.request.Sequences))
+	for i := range cursors {
+		cursors[i] = guideCursor{job: j, sequence: &j.request.Sequences[i], known: []Guide{first}}
 	}
-	return followers
+	return cursors
 }
 
-// advance hears of a new token, and whether it equals the first draft.
-func (f *follower) advance(asDrafted bool) {
+// advance moves past a new token. asDrafted says that the token equals the first draft.
+func (f *guideCursor) advance(asDrafted bool) {
 	passed := 1
 	if !asDrafted {
 		passed = len(f.known)
@@ -78,16 +78,16 @@ func (f *follower) advance(asDrafted bool) {
 }
 
 // stop gives up the task, if there is one.
-func (f *follower) stop() {
+func (f *guideCursor) stop() {
 	if f.task != nil {
 		f.task.cancel()
 		f.task = nil
 	}
 }
 
-// follow learns the guides that are at hand, and starts a task for the next that is not. It ends at a
+// follow collects the guides that are ready, and starts a task for the first that is not. It stops at a
 // draft that the guide bans, and returns how many drafts come before that.
-func (f *follower) follow() (drafts int) {
+func (f *guideCursor) follow() (drafts int) {
 	q := f.sequence
 	for f.task == nil && len(f.known) <= len(q.Drafts) {
 		from, token := f.previous, q.Tokens[len(q.Tokens)-1]
@@ -112,9 +112,9 @@ func orDeadEnd(guide Guide, err error) Guide {
 	return guide
 }
 
-func (f *follower) start(from Guide, token int32) {
+func (f *guideCursor) start(from Guide, token int32) {
 	ctx, cancel := context.WithCancel(context.Background())
-	t, e := &task{follower: f, cancel: cancel}, f.job.executor
+	t, e := &task{guideCursor: f, cancel: cancel}, f.job.executor
 	f.task = t
 	e.tasks.Go(func() {
 		defer cancel()
@@ -132,7 +132,7 @@ func (l *loop) collectGuides() {
 	l.collected, l.tasksDone = l.tasksDone, l.collected[:0]
 	l.mu.Unlock()
 	for _, t := range l.collected {
-		if f := t.follower; f.task == t {
+		if f := t.guideCursor; f.task == t {
 			f.known, f.task = append(f.known, t.guide), nil
 			f.sequence.Resume()
 			f.follow()

@@ -10,10 +10,11 @@ import (
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
-// job is the loop's side of a request. Only the loop writes its Stream, and so reads it unlocked.
+// job is the loop's state for a request. Only the loop writes its Stream, so the loop reads it without the
+// lock.
 type job struct {
 	Stream
-	ending
+	stopCriteria
 	report   Report
 	request  *sched.Request
 	search   *beamSearch // or nil
@@ -21,10 +22,10 @@ type job struct {
 	// unfinished counts the outputs without a Finish.
 	unfinished int
 
-	// bans are the settings of the first sequence, whose bans all share.
+	// bans is the first sequence's sampling settings. Every sequence has the same bans.
 	bans *op.Sampling
-	// followers and drafters are by sequence, or nil.
-	followers     []follower
+	// cursors and drafters are indexed by sequence, or nil.
+	cursors       []guideCursor
 	drafting      bool
 	drafters      []drafter
 	maxDraftLen   int
@@ -33,8 +34,8 @@ type job struct {
 	// account is charged for the job until it ends. It may be nil.
 	account        *budget.Account
 	releaseAccount func()
-	// holdsPlace is set for the last job of a list, which is the last to leave the queue.
-	holdsPlace bool
+	// countsInQueue is set for the one job of a list that counts in queueLen: the last to leave the queue.
+	countsInQueue bool
 
 	stopContext func() bool
 	deadline    *time.Timer
@@ -43,13 +44,13 @@ type job struct {
 func (e *Executor) newJob(r *Request) *job {
 	spec := e.spec(r)
 	j := &job{
-		ending:     ending{r.MinTokens, spec.MaxTokens, slices.Clone(r.EndTokens), cloneWords(r.StopWords)},
-		report:     r.Report,
-		request:    e.scheduler.NewRequest(spec),
-		executor:   e,
-		bans:       &spec.Samplings[0],
-		drafting:   r.drafting,
-		unfinished: max(r.N, 1),
+		stopCriteria: stopCriteria{r.MinTokens, spec.MaxTokens, slices.Clone(r.EndTokens), cloneWords(r.StopWords)},
+		report:       r.Report,
+		request:      e.scheduler.NewRequest(spec),
+		executor:     e,
+		bans:         &spec.Samplings[0],
+		drafting:     r.drafting,
+		unfinished:   max(r.N, 1),
 	}
 	j.report.LogProbs = r.Report.LogProbs || r.Report.TopLogProbs > 0
 	j.job, j.request.Owner = j, j
@@ -63,16 +64,16 @@ func (e *Executor) newJob(r *Request) *job {
 		j.search = newBeamSearch(r.Beam, j)
 	}
 	if r.Guide != nil {
-		j.followers = newFollowers(j, r.Guide)
+		j.cursors = newGuideCursors(j, r.Guide)
 	}
 	e.config.Speculation.speculate(j, r)
 	return j
 }
 
-// steered reports whether the host has a say in the job's steps, by masks or drafts.
-func (j *job) steered() bool { return j.followers != nil || j.drafters != nil }
+// steered reports whether the job's steps need masks or drafts from the host.
+func (j *job) steered() bool { return j.cursors != nil || j.drafters != nil }
 
-// watch has the end of ctx and the deadline reported to the loop, at no cost to it until then.
+// watch arranges for a message to the loop when ctx ends or the deadline passes, so the loop need not poll.
 func (j *job) watch(ctx context.Context, deadline time.Time) {
 	j.stopContext = context.AfterFunc(ctx, func() {
 		j.tell(message{finish: Cancelled, sequence: allSequences, err: context.Cause(ctx)})

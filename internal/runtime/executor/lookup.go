@@ -3,8 +3,8 @@ package executor
 // maxMatch is the length beyond which one match is no better than another.
 const maxMatch = 16
 
-// longestMatch finds the longest end of tokens that also stands earlier in them, and of equals the
-// latest. It returns the length and the position that follows it there.
+// longestMatch is n-gram (prompt lookup) drafting: it finds the longest suffix of tokens that also occurs
+// earlier, and the latest occurrence on a tie. It returns the length and the position after that occurrence.
 //
 // There is no index to keep: a scan costs far less than attention over the same tokens.
 func longestMatch(tokens []int32) (length, next int) {

@@ -17,7 +17,7 @@ type loop struct {
 	cache  *kv.Cache
 	epoch  time.Time
 
-	// flights is a ring of steps, of which inFlight from oldest on are submitted.
+	// flights is a ring buffer of steps. The inFlight entries that start at oldest have been submitted.
 	flights          []flight
 	oldest, inFlight int
 	messages         []message
@@ -27,14 +27,15 @@ type loop struct {
 	// stepTime is the shortest that a recent step has taken.
 	stepTime time.Duration
 
-	// What publish has yet to show: totals, changes in the number of requests by stage, and ended requests.
+	// publish has yet to expose these: the totals, the change in requests by stage, and the ended requests.
 	totals Stats
 	stages [Done + 1]int
 	ended  []*job
-	// placesFreed is the fall in placesTaken.
-	placesFreed int
+	// dequeued is how much publish must subtract from queueLen.
+	dequeued int
 }
 
+// flight is a step from when it is built until it commits.
 type flight struct {
 	sched.Batch
 	submitted time.Time
@@ -44,20 +45,21 @@ type flight struct {
 	// unmasked says that the step waits for masks.
 	unmasked bool
 	masks    []op.Mask
-	// late counts, for each row of a masked step, the choices at its end that lacked their masks.
+	// late counts, for each row of a masked step, the sampled positions at its end whose masks were not
+	// ready.
 	late []int
-	// followers and drafters are those of the rows that choose a token.
-	followers []*follower
-	drafters  []*drafter
+	// cursors and drafters belong to the rows that sample a token.
+	cursors  []*guideCursor
+	drafters []*drafter
 }
 
-// land lets go of a committed step's requests, which an idle loop would otherwise keep in memory.
-func (f *flight) land() {
+// release drops a committed step's requests, which an idle loop would otherwise keep in memory.
+func (f *flight) release() {
 	f.Reset()
 	clear(f.masks)
-	clear(f.followers)
+	clear(f.cursors)
 	clear(f.drafters)
-	f.late, f.followers, f.drafters = f.late[:0], f.followers[:0], f.drafters[:0]
+	f.late, f.cursors, f.drafters = f.late[:0], f.cursors[:0], f.drafters[:0]
 }
 
 func newLoop(runner op.Runner, config Config) *loop {
@@ -76,7 +78,7 @@ func newLoop(runner op.Runner, config Config) *loop {
 func (l *loop) run() {
 	defer close(l.done)
 	var err error
-	for err == nil && l.readMail() {
+	for err == nil && l.readInbox() {
 		err = l.turn()
 	}
 	if err != nil {
@@ -89,7 +91,8 @@ func (l *loop) run() {
 	}
 }
 
-// turn keeps the runner supplied, and then commits the oldest step or sleeps until there is news.
+// turn submits as many steps as may be in flight, and then commits the oldest. With none in flight, it
+// sleeps until a message or a guide arrives.
 func (l *loop) turn() error {
 	for l.inFlight < len(l.flights) && (l.inFlight == 0 || !l.holdsBack(&l.flights[l.oldest])) {
 		f := &l.flights[(l.oldest+l.inFlight)%len(l.flights)]
@@ -112,7 +115,7 @@ func (l *loop) turn() error {
 	l.publish()
 	if l.inFlight == 0 {
 		select {
-		case <-l.mail:
+		case <-l.wake:
 		case <-l.taskNews:
 		}
 		return nil
@@ -122,7 +125,7 @@ func (l *loop) turn() error {
 	if err != nil {
 		return err
 	}
-	defer f.land()
+	defer f.release()
 	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
 	if result.Abandoned {
 		op.DropLogits(result.Scores)
@@ -141,8 +144,8 @@ func (l *loop) noteSteering(f *flight) {
 	for i := 0; l.steered > 0 && i < len(f.Sequences); i++ {
 		if q := f.Sequences[i]; choices(f.Step.Rows[i]) > 0 {
 			j := q.Request.Owner.(*job)
-			if j.followers != nil {
-				f.Step.Masked, f.followers = true, append(f.followers, &j.followers[q.Index])
+			if j.cursors != nil {
+				f.Step.Masked, f.cursors = true, append(f.cursors, &j.cursors[q.Index])
 			}
 			if j.drafters != nil {
 				f.drafters = append(f.drafters, &j.drafters[q.Index])
@@ -152,8 +155,8 @@ func (l *loop) noteSteering(f *flight) {
 	f.unmasked = f.Step.Masked
 }
 
-// readMail acts on the inbox, and reports whether the loop should go on.
-func (l *loop) readMail() bool {
+// readInbox acts on the inbox, and reports whether the loop should go on.
+func (l *loop) readInbox() bool {
 	l.mu.Lock()
 	l.messages, l.inbox = l.inbox, l.messages[:0]
 	open := l.err == nil
@@ -176,7 +179,7 @@ func (l *loop) readMail() bool {
 
 // failAll ends every open request, once Submit refuses new ones.
 func (l *loop) failAll() {
-	l.readMail()
+	l.readInbox()
 	err := l.Err()
 	for _, s := range l.openStreams() {
 		l.interrupt(message{job: s.job, finish: Failed, sequence: allSequences, err: err})
@@ -208,16 +211,16 @@ func (l *loop) noteAdmissions(f *flight) {
 }
 
 func (l *loop) setStage(j *job, stage Stage) {
-	if j.holdsPlace && j.result.Stats.Stage == Queued {
-		l.placesFreed++
+	if j.countsInQueue && j.result.Stats.Stage == Queued {
+		l.dequeued++
 	}
 	l.stages[j.result.Stats.Stage]--
 	l.stages[stage]++
 	j.result.Stats.Stage = stage
 }
 
-// publish shows the loop's counts to other goroutines. Only then does it release those who Wait,
-// so that they find their requests counted.
+// publish exposes the loop's counts to other goroutines. It wakes the callers of Wait only afterwards, so
+// that the stats already count their requests.
 func (l *loop) publish() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -227,7 +230,7 @@ func (l *loop) publish() {
 	stats.Preempted = l.stats.Preempted + l.stages[Preempted]
 	stats.KV = l.cache.AppendStats(l.stats.KV[:0])
 	l.stats, l.stages = stats, [Done + 1]int{}
-	l.placesTaken, l.placesFreed = l.placesTaken-l.placesFreed, 0
+	l.queueLen, l.dequeued = l.queueLen-l.dequeued, 0
 
 	l.busySince = time.Time{}
 	if l.inFlight > 0 && l.err == nil {

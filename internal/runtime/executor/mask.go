@@ -8,9 +8,9 @@ import (
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
-// A step is submitted before its masks exist, and needs them only to sample. A row whose mask is late
-// still takes its forward pass, but its token is dropped, and it runs again when the mask has come.
-// The random numbers depend on the position alone, so the delay changes no token.
+// A step is submitted before its grammar masks exist, and needs them only to sample. A row whose mask is
+// late still runs its forward pass, but its token is dropped, and it runs again once the mask is ready. The
+// random numbers depend on the position alone, so the delay changes no token.
 
 // noteStepTime keeps the shortest of the recent steps' times.
 func (l *loop) noteStepTime(step StepStats) {
@@ -24,15 +24,15 @@ func (l *loop) noteStepTime(step StepStats) {
 	}
 }
 
-// awaitGuides waits until the followers have no tasks left, but no longer than patience.
-func (l *loop) awaitGuides(followers []*follower, patience time.Duration) {
+// awaitGuides waits until the cursors have no tasks left, or until patience has passed.
+func (l *loop) awaitGuides(cursors []*guideCursor, patience time.Duration) {
 	var timeout <-chan time.Time
 	for expired := false; ; {
 		l.collectGuides()
-		for len(followers) > 0 && followers[0].task == nil {
-			followers = followers[1:]
+		for len(cursors) > 0 && cursors[0].task == nil {
+			cursors = cursors[1:]
 		}
-		if len(followers) == 0 || expired {
+		if len(cursors) == 0 || expired {
 			return
 		}
 		if timeout == nil {
@@ -46,15 +46,15 @@ func (l *loop) awaitGuides(followers []*follower, patience time.Duration) {
 	}
 }
 
-// mask gives the oldest step its masks. Every token before it has been committed by now, and the
-// device is at work on its forward pass, so half a step's wait costs the other rows nothing.
+// mask gives the oldest step its masks. All earlier tokens are committed by now, and the device is running
+// the step's forward pass, so waiting up to half a step for the masks does not delay the other rows.
 func (l *loop) mask() error {
 	f := &l.flights[l.oldest]
 	if l.inFlight == 0 || !f.unmasked {
 		return nil
 	}
 	f.unmasked = false
-	l.awaitGuides(f.followers, l.stepTime/2)
+	l.awaitGuides(f.cursors, l.stepTime/2)
 
 	scored := f.Step.Scored()
 	f.masks = slices.Grow(f.masks[:0], scored)[:scored]
@@ -63,8 +63,8 @@ func (l *loop) mask() error {
 	for i, row := range f.Step.Rows {
 		q := f.Sequences[i]
 		chosen, late := masks[int(row.Scored)-choices(row):row.Scored], 0
-		if j := q.Request.Owner.(*job); len(chosen) > 0 && j.followers != nil && j.result.Outputs[q.Index].Finish == NotFinished {
-			if late = j.followers[q.Index].fill(chosen); late == len(chosen) {
+		if j := q.Request.Owner.(*job); len(chosen) > 0 && j.cursors != nil && j.result.Outputs[q.Index].Finish == NotFinished {
+			if late = j.cursors[q.Index].fill(chosen); late == len(chosen) {
 				l.hold(j, q)
 			}
 		}
@@ -73,8 +73,8 @@ func (l *loop) mask() error {
 	return l.runner.Mask(f.masks)
 }
 
-// fill gives a row's choices their masks, and returns how many of the last have none yet.
-func (f *follower) fill(masks []op.Mask) (late int) {
+// fill sets the masks of a row's sampled positions, and returns how many at the end have none yet.
+func (f *guideCursor) fill(masks []op.Mask) (late int) {
 	for i := range masks {
 		if masks[i] = nothing; i < len(f.known) {
 			masks[i] = f.known[i].Mask()
@@ -85,8 +85,8 @@ func (f *follower) fill(masks []op.Mask) (late int) {
 	return late
 }
 
-// hold keeps a sequence out of the steps until its task is done. One that only drafts for another
-// model ends instead, since that model's whole batch is waiting for it.
+// hold keeps a sequence out of the steps until its guide is ready. A sequence of a draft model ends instead,
+// since the target model's whole batch is waiting for it.
 func (l *loop) hold(j *job, q *sched.Sequence) {
 	l.scheduler.Hold(q)
 	if j.drafting {
@@ -95,7 +95,7 @@ func (l *loop) hold(j *job, q *sched.Sequence) {
 	}
 }
 
-// choices is how many of a row's last Scores hold a chosen token.
+// choices is how many of a row's last Scores hold a sampled token.
 func choices(row op.Row) int {
 	switch {
 	case row.Verify:

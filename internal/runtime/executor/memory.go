@@ -86,8 +86,9 @@ func (e *Executor) charge(ctx context.Context, requests []Request) (int64, error
 	return bytes, err
 }
 
-// chargeOutput keeps the account ahead of a sequence that has reached a length. It cannot refuse: a
-// request that has started is never failed for its tokens, and later requests find less room.
+// chargeOutput charges for a sequence's next tokensPerCharge tokens when it has used up the last charge. It
+// cannot refuse, because a running request must not fail for its output. Later requests find less room
+// instead.
 func (j *job) chargeOutput(length int) {
 	if length%tokensPerCharge == 0 {
 		j.account.Adjust(tokensPerCharge * outputTokenBytes)

@@ -25,7 +25,7 @@ func submitAll(t *testing.T, e *Executor, requests []Request) []*Stream {
 	return streams
 }
 
-func TestAListTakesOnePlaceInTheQueueAndTakesTurns(t *testing.T) {
+func TestAListIsOneQueueEntryAndTakesTurns(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Slots, config.MaxQueue = 1, 3
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
@@ -45,8 +45,8 @@ func TestAListTakesOnePlaceInTheQueueAndTakesTurns(t *testing.T) {
 				before++
 			}
 		}
-		if e.Close(); before > 3 || e.placesTaken != 0 || e.Stats().GeneratedTokens != 20+2*98 {
-			t.Errorf("%d requests started before the bystander, %d places are left taken, and the totals are %+v", before, e.placesTaken, e.Stats())
+		if e.Close(); before > 3 || e.queueLen != 0 || e.Stats().GeneratedTokens != 20+2*98 {
+			t.Errorf("%d requests started before the bystander, %d queue entries are still counted, and the totals are %+v", before, e.queueLen, e.Stats())
 		}
 	})
 }
@@ -60,7 +60,7 @@ func TestAListStartsInOneStepWhereThereIsRoom(t *testing.T) {
 	})
 }
 
-func TestLargeRequestsLeaveTheLastPlacesInTheQueue(t *testing.T) {
+func TestLargeRequestsCannotFillTheQueue(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Slots, config.MaxQueue = 1, 20
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {

@@ -13,8 +13,8 @@ import (
 const (
 	// Below minTemperature sampling is greedy in all but ties, and dividing by it can overflow.
 	minTemperature = 1e-4
-	// minShare keeps a tiny top_p from rounding to the float32 0 that means off.
-	minShare = 1e-9
+	// minTopP keeps a tiny top_p from rounding to the float32 0 that means off.
+	minTopP = 1e-9
 )
 
 // sequences is how many slots the request takes.
@@ -25,19 +25,20 @@ func (r *Request) sequences() int {
 	return max(r.N, 1)
 }
 
-// contextRoom is MaxTokens, lowered to fit the context.
+// contextRoom is MaxTokens, lowered to fit the context length.
 func (e *Executor) contextRoom(r *Request) int {
 	return min(r.MaxTokens, e.config.Runner.MaxSeqLen-len(r.Prompt))
 }
 
-// outputRoom is MaxTokens, lowered to fit the context and the KV cache.
+// outputRoom is MaxTokens, lowered to fit the context length and the KV cache.
 func (e *Executor) outputRoom(r *Request) int {
 	return sort.Search(e.contextRoom(r), func(tokens int) bool {
 		return !e.scheduler.Fits(len(r.Prompt), tokens+1, r.sequences())
 	})
 }
 
-// spec turns a checked request into the scheduler's and the back end's terms. It shares only the prompt.
+// spec converts a checked request for the scheduler and the back end. Of its slices, only the prompt is not
+// copied.
 func (e *Executor) spec(r *Request) sched.Spec {
 	spec := sched.Spec{
 		Prompt:      r.Prompt,
@@ -106,8 +107,8 @@ func setFilters(settings *op.Sampling, s *Sampling, vocab int) {
 	if s.TopK < vocab {
 		settings.TopK = int32(s.TopK)
 	}
-	topP := float32(max(cmp.Or(s.TopP, 1), minShare))
-	decay := op.TopPDecay{Factor: float32(max(cmp.Or(s.TopPDecay, 1), minShare)), Floor: float32(max(s.TopPMin, minShare)), ResetToken: op.NoToken}
+	topP := float32(max(cmp.Or(s.TopP, 1), minTopP))
+	decay := op.TopPDecay{Factor: float32(max(cmp.Or(s.TopPDecay, 1), minTopP)), Floor: float32(max(s.TopPMin, minTopP)), ResetToken: op.NoToken}
 	if s.TopPResetID != nil {
 		decay.ResetToken = *s.TopPResetID
 	}

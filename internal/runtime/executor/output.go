@@ -6,8 +6,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Scores is a run of tokens. The lists after Tokens run beside it, or are empty if the request's
-// Report did not ask for them. All are read-only.
+// Scores is a run of tokens. The other lists are parallel to Tokens, or are empty if the request's Report
+// did not ask for them. All are read-only.
 type Scores struct {
 	Tokens []int32
 	// LogProbs and Top come from the model's own distribution. In a beam search's output they
@@ -63,7 +63,7 @@ type RequestStats struct {
 	Stage Stage
 
 	PromptTokens int
-	// ReusedTokens is how many of them the cache supplied when the request started.
+	// ReusedTokens is how many prompt tokens hit the prefix cache when the request started.
 	ReusedTokens int
 	// GeneratedTokens sums over the sequences. It counts each step of a beam search once.
 	GeneratedTokens int
@@ -71,7 +71,7 @@ type RequestStats struct {
 	DraftTokens, AcceptedDraftTokens int
 	Preemptions                      int
 
-	// A time is zero until it has come. Those of tokens are when their steps committed.
+	// Each time is zero until its event happens. A token's time is when its step committed.
 	Arrived, Started, FirstToken, LastToken, Finished time.Time
 }
 
@@ -87,6 +87,7 @@ const (
 	Done
 )
 
+// String returns the stage's public name: "context" is prefill, "generation" decode and "paused" preempted.
 func (s Stage) String() string {
 	return [...]string{"queued", "context", "generation", "paused", "done"}[s]
 }

@@ -32,7 +32,7 @@ type Request struct {
 	MaxTokens int
 	// N is the number of sequences to return. They share the prompt's blocks.
 	N int
-	// Adapter changes the model for this request. Its DType and shapes are trusted.
+	// Adapter is the request's LoRA adapter. Its DType and shapes are not checked.
 	Adapter *op.Adapter
 
 	Sampling Sampling
@@ -46,26 +46,26 @@ type Request struct {
 	// MinTokens bans EndTokens and ignores StopWords while the output is shorter.
 	MinTokens int
 
-	// Guide holds every sequence to a grammar. One that is left with no token to choose ends with
-	// StopWord if its text is complete, and otherwise fails the request with a *FieldError.
+	// Guide constrains every sequence to a grammar. A sequence that is left with no token to sample ends
+	// with StopWord if its text is complete, and otherwise fails the request with a *FieldError.
 	Guide Guide
-	// Drafts guess at the start of the output, and MaxDraftLen lowers the limit on drafts in a row.
+	// Drafts are draft tokens for the start of the output. MaxDraftLen lowers the limit on drafts per step.
 	Drafts      []int32 // draft_ids
 	MaxDraftLen int
 
-	// Priority is within ±sched.MaxPriority. The highest starts first and is paused last.
+	// Priority is within ±sched.MaxPriority. The highest starts first and is preempted last.
 	Priority int
 	// Deadline ends the request with TimedOut and the tokens it has, even in the queue.
 	Deadline time.Time
 
-	// CacheSalt keeps apart the cached prefixes of requests that differ in it.
+	// CacheSalt partitions the prefix cache: requests with different salts share no blocks.
 	CacheSalt string
 	// Retention ranks the request's blocks for eviction. Where ranges overlap the highest counts.
 	Retention []kv.Retention
 
-	// firstIndex is the first sequence's index in the choice of random numbers.
+	// firstIndex is added to each sequence's index when its random stream is derived from the seed.
 	firstIndex int
-	// drafting says that the tokens are another model's drafts.
+	// drafting says that this request runs on a draft model, to make drafts for the target model.
 	drafting bool
 }
 

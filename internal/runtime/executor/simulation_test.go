@@ -35,7 +35,7 @@ func TestSimulation(t *testing.T) {
 	}
 	t.Log(seen)
 	for _, event := range []string{
-		"pauses", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
+		"preemptions", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
 		"overlapped masks", "late masks", "more sequences than slots", "accepted drafts", "rejected drafts", "drafts of a model",
 		"abandoned steps",
 		EndToken.String(), StopWord.String(), Length.String(), TimedOut.String(), Cancelled.String(),
@@ -90,7 +90,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 			seen["more sequences than slots"]++
 		}
 		if s.config.Policy.Batching == sched.Separate && step.DecodeRows > 0 && step.PrefillRows > 0 {
-			t.Errorf("a step mixes context and generation: %+v", step)
+			t.Errorf("a step mixes prefill and decode: %+v", step)
 		}
 	}
 	if d.oneIn(5) {
@@ -217,16 +217,16 @@ func (s *simulation) serve(c *client) {
 	c.result, c.err = stream.Wait()
 }
 
-// checkAtRest requires the books to balance once every request has ended.
+// checkAtRest requires all counts to balance once every request has ended.
 func (s *simulation) checkAtRest(clients []client, seen map[string]int64) {
 	stats := s.executor.Stats()
 	if stats.Queued != 0 || stats.Running != 0 || stats.Preempted != 0 || len(s.executor.Requests()) > 0 || s.executor.Stalled() != 0 {
 		s.Fatalf("requests remain: %+v", stats)
 	}
 	if stats.Preemptions > 0 && s.config.Policy.Capacity != sched.MaxUtilization {
-		s.Fatalf("%d pauses under %+v", stats.Preemptions, s.config.Policy)
+		s.Fatalf("%d preemptions under %+v", stats.Preemptions, s.config.Policy)
 	}
-	seen["pauses"] += stats.Preemptions
+	seen["preemptions"] += stats.Preemptions
 	seen["accepted drafts"] += stats.AcceptedDraftTokens
 	seen["rejected drafts"] += stats.DraftTokens - stats.AcceptedDraftTokens
 	for _, c := range clients {

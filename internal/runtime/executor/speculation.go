@@ -9,16 +9,16 @@ import (
 	"time"
 )
 
-// Speculation says how sequences guess their next tokens, which one step then checks together. A
-// draft is accepted when it equals the token that is sampled at its position, so no answer changes.
-// docs/speculation.md explains the costs. The zero value never drafts.
+// Speculation configures speculative decoding: sequences propose draft tokens, and one step verifies them
+// together. A draft is accepted when it equals the token that is sampled at its position, so no output
+// changes. docs/speculation.md explains the costs. The zero value never drafts.
 type Speculation struct {
-	// Lookup drafts what followed the same tokens earlier in the sequence.
+	// Lookup is n-gram drafting: it proposes what followed the same tokens earlier in the sequence.
 	Lookup bool
-	// Model runs a smaller model with the same tokenizer. ModelCost is its step's time over ours.
+	// Model runs a draft model with the same tokenizer. ModelCost is its step time over the target model's.
 	Model     *Executor
 	ModelCost float64
-	// MaxDraftLen limits the drafts in a row. 0 means defaultDraftLen.
+	// MaxDraftLen limits a sequence's drafts in one step. 0 means defaultDraftLen.
 	MaxDraftLen int
 	// Ridge is how many tokens take as long to compute as the weights take to read.
 	Ridge int
@@ -26,14 +26,15 @@ type Speculation struct {
 
 const (
 	defaultDraftLen = 16
-	// stepCost is the share by which any drafts slow a step, since it overlaps no other and is no graph.
+	// stepCost is the fraction by which having any drafts slows a step, because such a step overlaps no
+	// other and does not run as a CUDA graph.
 	stepCost = 0.1
 	// draftPatience bounds the wait for the guides that drafts start from. The device is idle meanwhile.
 	draftPatience = 500 * time.Microsecond
 )
 
-// plan reports whether drafts would pay for the sequences of a step, and leaves each its plan. The
-// unit of cost is a token: the step's time over its rows.
+// plan sets the plan of each drafter in a step, and reports whether drafting would pay overall. Costs are in
+// tokens, where one token is the step's time divided by its rows.
 func (s *Speculation) plan(f *flight) bool {
 	rows, gain := float64(len(f.Sequences)), 0.0
 	for _, d := range f.drafters {
@@ -57,13 +58,13 @@ func (s *Speculation) speculate(j *job, r *Request) {
 		j.forDraftModel = &Request{Sampling: r.Sampling, CacheSalt: r.CacheSalt, drafting: true}
 		own := &j.forDraftModel.Sampling
 		own.LogitBias, own.BadWords = maps.Clone(own.LogitBias), cloneWords(own.BadWords)
-		own.TopPDecay, own.TopPResetID = 0, nil // the draft model takes the output so far for a prompt
+		own.TopPDecay, own.TopPResetID = 0, nil // to the draft model, the output so far is prompt
 	}
 }
 
-// holdsBack reports whether the next step should wait for f to commit. Drafts follow a token that
-// the host knows, so the loop runs ahead only while the tokens so far promise none. Nor does it
-// run ahead around a step that may be abandoned.
+// holdsBack reports whether the next step should wait for f to commit. Drafting needs the last token on the
+// host, so steps overlap only while no drafts are expected to pay. Nor do they overlap when either may be
+// abandoned.
 func (l *loop) holdsBack(f *flight) bool {
 	return f.Drafts > 0 || l.scheduler.ShouldAwait(&f.Batch) || l.config.Speculation.plan(f)
 }
@@ -74,12 +75,12 @@ func (l *loop) draft(f *flight) error {
 	if !s.plan(f) {
 		return nil
 	}
-	l.awaitGuides(f.followers, min(l.stepTime/2, draftPatience))
+	l.awaitGuides(f.cursors, min(l.stepTime/2, draftPatience))
 	asked := map[*drafter]*Stream{}
 	for _, d := range f.drafters {
 		p, q := d.plan, d.sequence
 		switch d.source = p.source; {
-		case p.count == 0 || len(q.Drafts) > 0 || d.job.followers != nil && len(d.job.followers[q.Index].known) == 0:
+		case p.count == 0 || len(q.Drafts) > 0 || d.job.cursors != nil && len(d.job.cursors[q.Index].known) == 0:
 		case p.source == fromRequest:
 			d.offer(append(q.Drafts[:0], d.expected[:p.count]...), l.config.Vocab)
 		case p.source == fromLookup:
@@ -97,7 +98,7 @@ func (l *loop) draft(f *flight) error {
 	for d, stream := range asked {
 		var tokens []int32
 		if stream != nil {
-			result, _ := stream.Wait() // what came before an error will do
+			result, _ := stream.Wait() // the tokens before an error are still usable drafts
 			tokens = result.Outputs[0].Tokens
 		}
 		d.offer(tokens, l.config.Vocab)
@@ -108,13 +109,13 @@ func (l *loop) draft(f *flight) error {
 	return nil
 }
 
-// ask has the draft model go on from the sequence, with the same random numbers. Its prefix index
-// supplies all but the last block. The stream is nil if the sequence is beyond that model's limits.
+// ask has the draft model continue the sequence, with the same random numbers. Its prefix cache supplies all
+// but the last block. The stream is nil if the sequence exceeds that model's limits.
 func (d *drafter) ask(model *Executor, count int) *Stream {
 	r, q := *d.job.forDraftModel, d.sequence
 	r.Prompt, r.MaxTokens, r.firstIndex = q.Tokens, count, q.Index
-	if d.modelHas = len(q.Tokens); d.job.followers != nil {
-		r.Guide, r.EndTokens = d.job.followers[q.Index].known[0], d.job.endTokens
+	if d.modelHas = len(q.Tokens); d.job.cursors != nil {
+		r.Guide, r.EndTokens = d.job.cursors[q.Index].known[0], d.job.endTokens
 	}
 	stream, _ := model.Submit(context.Background(), r)
 	return stream

@@ -17,7 +17,7 @@ type Stats struct {
 	Steps, FinishedRequests, Preemptions int64
 	// PromptTokens sums the prompts that have started, and ReusedTokens their cached parts.
 	PromptTokens, ReusedTokens int64
-	// PrefillTokens were computed, for the first time or after a pause.
+	// PrefillTokens were computed, for the first time or after a preemption.
 	PrefillTokens, GeneratedTokens   int64
 	DraftTokens, AcceptedDraftTokens int64
 }

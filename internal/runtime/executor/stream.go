@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// Stream is a submitted request. Its output piles up until it is read, so a slow reader delays
-// nobody. Its methods may be called from any goroutine.
+// Stream is a submitted request. Its output is buffered until it is read, so a slow reader delays no other
+// request. Its methods may be called from any goroutine.
 type Stream struct {
 	// mu guards result against the loop, which only ever appends to its lists. A reader may
 	// therefore keep what it has seen without copying it.
@@ -89,12 +89,12 @@ func (s *Stream) tell(m message) {
 	case <-s.done:
 	default:
 		m.job = s.job
-		s.job.executor.post(m)
+		s.job.executor.send(m)
 	}
 }
 
-// from drops the first n tokens, and any spare capacity, through which a reader's append would
-// write over the loop's.
+// from drops the first n tokens. It also drops spare capacity, so that a reader's append cannot overwrite
+// what the loop appends.
 func (s Scores) from(n int) Scores {
 	return Scores{tail(s.Tokens, n), tail(s.LogProbs, n), tail(s.Top, n), tail(s.Logits, n)}
 }

@@ -84,7 +84,7 @@ func (e *Executor) checkLogits(r *Request) error {
 	return nil
 }
 
-// checkCost refuses what would make the other requests pay.
+// checkCost refuses a request whose cost in time or memory would hurt the other requests.
 func (e *Executor) checkCost(r *Request) error {
 	// A size past the context is how TensorRT-LLM says off.
 	if n := r.Sampling.NoRepeatNGram; n > MaxNoRepeatNGram && n <= e.config.Runner.MaxSeqLen {
@@ -147,7 +147,7 @@ func (e *Executor) checkBeam(r *Request) error {
 	)
 }
 
-// checkAdapter refuses an adapter that would wait for a place for ever.
+// checkAdapter refuses an adapter that would wait for a LoRA slot for ever.
 func (e *Executor) checkAdapter(adapter *op.Adapter) error {
 	if runner := &e.config.Runner; adapter != nil && (runner.Adapters == 0 || adapter.Rank() > runner.AdapterRank) {
 		return refuse("adapter", "has rank %d, and there are %d places for rank %d", adapter.Rank(), runner.Adapters, runner.AdapterRank)

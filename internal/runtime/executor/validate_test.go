@@ -122,7 +122,7 @@ func TestRequestsThatJustFit(t *testing.T) {
 		{256, 250, 1000, 6},
 		{256, 250, NoLimit, 6},
 		{128, 128, 1, 1},
-		{128, 100, NoLimit, 29}, // the last token needs no place in the cache
+		{128, 100, NoLimit, 29}, // the last token needs no KV cache entry
 	} {
 		config := testConfig(vocab)
 		config.Runner.Blocks = []int{c.cacheTokens / blockSize}

@@ -1,7 +1,7 @@
-// Package kv keeps the books of the paged KV cache: which blocks each sequence holds, which
-// prefixes can be reused, and what to evict. It has no tensor, lock or clock.
+// Package kv is the block manager of the paged KV cache, with prefix caching. It tracks which blocks each
+// sequence holds, which prefixes can be reused, and what to evict. It has no tensor, lock or clock.
 //
-// A runner executes steps in order, so the books describe the cache as it will be after the steps
+// A runner executes steps in order, so this package describes the cache as it will be after the steps
 // built so far. A block can be reused, or handed to another sequence, in the very next step.
 package kv
 
@@ -22,7 +22,7 @@ type Cache struct {
 	announced map[key]bool
 }
 
-// New returns an empty cache of the sizes in config. Without reuse nothing enters the index.
+// New returns an empty cache of the sizes in config. reuse turns prefix caching on.
 func New(config op.Config, groups []op.KVGroup, reuse bool) *Cache {
 	c := &Cache{blockSize: config.BlockSize, reuse: reuse, announced: map[key]bool{}}
 	for g, group := range groups {
@@ -47,9 +47,9 @@ func (c *Cache) Begin(step *op.Step, now time.Duration) {
 	clear(c.announced)
 }
 
-// Borrowed counts the held blocks of a group that were found in the index. Whoever reserves blocks
-// counts these once, however many sequences share them. A group with a window has none, because
-// its sequences leave shared blocks behind and then need their own.
+// Borrowed counts the blocks of a group that sequences got from the prefix cache and still hold. The
+// scheduler counts each once, however many sequences share it. A group with a sliding window has none,
+// because its sequences move past the shared blocks and then need blocks of their own.
 func (c *Cache) Borrowed(group int) int { return c.pools[group].borrowed }
 
 // AppendStats appends the counts of each group.
@@ -57,7 +57,7 @@ func (c *Cache) AppendStats(dst []Stats) []Stats {
 	for _, p := range c.pools {
 		s := p.totals
 		s.Blocks, s.Cached = p.device.size, p.device.idleCount
-		s.Used = s.Blocks - s.Cached - len(p.device.blank)
+		s.Used = s.Blocks - s.Cached - len(p.device.free)
 		s.HostBlocks, s.HostCached = p.host.size, p.host.idleCount
 		dst = append(dst, s)
 	}

@@ -5,8 +5,8 @@ import (
 	"math/bits"
 )
 
-// index finds blocks by key. Its chains run through the blocks themselves, so unlike a map it never
-// allocates, and an eviction reads little memory but the block.
+// index is the prefix cache's hash table, from key to block. Its collision chains are linked through the
+// blocks themselves, so unlike a map it never allocates, and an eviction touches little besides the block.
 type index struct {
 	seed   maphash.Seed
 	chains []*block

@@ -24,7 +24,8 @@ func (p *pool) tierOf(b *block) *tier {
 	return p.device
 }
 
-// allocate returns a device block with one holder. The scheduler's reservations see that there is one.
+// allocate returns a device block with one holder. The scheduler's reservations guarantee that one is
+// available.
 func (p *pool) allocate(step *op.Step, now time.Duration) *block {
 	b := p.device.take(now)
 	if b == nil {
@@ -38,7 +39,7 @@ func (p *pool) allocate(step *op.Step, now time.Duration) *block {
 	return b
 }
 
-// evict takes a device block out of the index, and leaves a copy on the host if it is worth one.
+// evict removes a device block from the index, and offloads it to the host if its priority is high enough.
 func (p *pool) evict(b *block, step *op.Step, now time.Duration) {
 	p.totals.Evicted++
 	var spare *block
@@ -58,7 +59,7 @@ func (p *pool) evict(b *block, step *op.Step, now time.Duration) {
 	p.totals.Offloaded++
 }
 
-// onboard exchanges a held host block for a device block with its contents.
+// onboard copies an offloaded block back to the device, and releases the host block that the caller holds.
 func (p *pool) onboard(stored *block, step *op.Step, now time.Duration) *block {
 	b := p.allocate(step, now)
 	step.Moves = append(step.Moves, op.Move{Kind: op.Onboard, Group: p.group, From: stored.id, To: b.id})
@@ -68,16 +69,17 @@ func (p *pool) onboard(stored *block, step *op.Step, now time.Duration) *block {
 	return b
 }
 
-// publish enters a full, held block in the index.
+// publish adds a full, held block to the prefix cache.
 func (p *pool) publish(b *block, k *key) {
-	switch twin := p.index.find(k); {
-	case twin == nil:
+	switch duplicate := p.index.find(k); {
+	case duplicate == nil:
 		p.index.add(b, k)
-	case twin.holders == 0:
-		// The held block takes over, since an idle twin would be evicted before the blocks that follow it.
-		p.tierOf(twin).removeIdle(twin)
-		p.transfer(twin, b)
-		p.tierOf(twin).put(twin)
+	case duplicate.holders == 0:
+		// The held block replaces its idle duplicate, which would be evicted before the blocks that follow
+		// it.
+		p.tierOf(duplicate).removeIdle(duplicate)
+		p.transfer(duplicate, b)
+		p.tierOf(duplicate).put(duplicate)
 	}
 }
 

@@ -7,8 +7,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// key names a block's contents. It hashes the block's tokens with the key before it, and so the
-// whole prefix and the salt.
+// key is a block's hash for prefix caching. It covers the block's tokens and the previous block's key, and
+// so the whole prefix and the salt.
 type key [sha256.Size]byte
 
 // hash extends the table's keys over every full block of tokens.
@@ -30,12 +30,13 @@ func (c *Cache) hash(t *Table, tokens []int32) {
 	}
 }
 
-// Match returns how many leading tokens, at most limit, need not be computed: every block that the
-// next row would read is in the index.
+// Match returns how many leading tokens, at most limit, hit the prefix cache. A prefix hits when the index
+// has every block that the row after it would read.
 func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
 	c.hash(t, tokens)
 	blocks := min(len(t.keys), limit/c.blockSize)
-	// Ending earlier can uncover a gap in another group's window, so go round until all agree.
+	// A shorter match moves another group's sliding window, maybe onto a missing block, so repeat until all
+	// groups agree.
 	for before := -1; blocks != before; {
 		before = blocks
 		for _, p := range c.pools {
@@ -49,14 +50,14 @@ func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
 	return blocks * c.blockSize
 }
 
-// Announce notes, for this step, that t is at work on the first block that it has not published.
+// Announce records, for this step, that t's sequence is computing its first unpublished block.
 func (c *Cache) Announce(t *Table) {
 	if t.published < len(t.keys) {
 		c.announced[t.keys[t.published]] = true
 	}
 }
 
-// Announced reports whether another sequence is at work on the block that t needs at position.
+// Announced reports whether another sequence is computing the block that t needs at position.
 func (c *Cache) Announced(t *Table, position int) bool {
 	return c.reuse && c.announced[t.keys[position/c.blockSize]]
 }
@@ -83,7 +84,7 @@ func (c *Cache) Attach(t *Table, matched int) {
 		list := &t.lists[g]
 		list.first = c.firstRead(p, matched)
 		list.blocks = append(list.blocks, make([]*block, t.published)...)
-		// Hold them all before onboarding any, which evicts.
+		// Hold all the blocks first, because onboarding one can evict another.
 		for i := list.first; i < t.published; i++ {
 			list.blocks[i] = p.index.find(&t.keys[i])
 			p.hold(list.blocks[i])

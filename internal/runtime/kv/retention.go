@@ -9,21 +9,22 @@ import (
 const (
 	DefaultPriority = 35
 	MaxPriority     = 100
-	// MinOffloadPriority is the least that earns an evicted block a place in host memory.
+	// MinOffloadPriority is the lowest priority at which an evicted block is offloaded to host memory.
 	MinOffloadPriority = 30
 )
 
-// Retention says how much the cached blocks of a run of positions are worth keeping.
+// Retention sets the eviction priority of the cached blocks in a range of positions.
 type Retention struct {
 	// Start and End count through the prompt and on into the output. An End of 0 means no end.
 	Start, End int
 	// Priority is from 0 to MaxPriority. The lowest is evicted first.
 	Priority int
-	// Duration after the sequence gives the blocks back, they return to DefaultPriority. 0 means never.
+	// Duration is how long Priority lasts after the sequence releases the blocks, which then return to
+	// DefaultPriority. 0 means for ever.
 	Duration time.Duration
 }
 
-// worth is a priority and the time at which it lapses.
+// worth is a block's eviction priority and the time at which that expires.
 type worth struct {
 	priority int
 	expiry   time.Duration

@@ -1,7 +1,7 @@
 package kv
 
-// Span is the most blocks that one sequence holds in a group on its way to a length of positions,
-// in rows of at most chunk tokens. A window of 0 means that it attends to every position.
+// Span is the most blocks that one sequence holds at once in a group, while it grows to a length of
+// positions in rows of at most chunk tokens. A window of 0 means that it attends to every position.
 func Span(blockSize, window, positions, chunk int) int {
 	blocks := ceilDiv(positions, blockSize)
 	if window == 0 {

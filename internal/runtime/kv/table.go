@@ -6,7 +6,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Table is the blocks of one sequence.
+// Table is the block table of one sequence.
 type Table struct {
 	// Rows that end at or before writable need no new block or mapping.
 	writable int
@@ -25,7 +25,8 @@ type blockList struct {
 	// The window has passed the blocks before first, whose entries are nil.
 	first  int
 	blocks []*block
-	// How many leading entries came from the index, and how many the slot knows.
+	// borrowed is how many leading entries came from the prefix cache, and mapped how many the runner's
+	// block table for the slot already has.
 	borrowed, mapped int
 }
 
@@ -68,7 +69,7 @@ func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
 	}
 }
 
-// Unmap has the next Prepare map every block again, for a slot that knows none of them.
+// Unmap makes the next Prepare send the whole block table again, as a new slot needs.
 func (t *Table) Unmap() {
 	t.writable = 0
 	for g := range t.lists {
@@ -76,8 +77,8 @@ func (t *Table) Unmap() {
 	}
 }
 
-// Advance is told the tokens that earlier steps compute. It publishes the blocks that they fill,
-// and gives back those that the windows have passed.
+// Advance takes the tokens that the steps built so far compute. It adds the blocks that they fill to the
+// prefix cache, and releases the blocks that have left a sliding window.
 func (c *Cache) Advance(t *Table, computed []int32) {
 	if len(computed) >= t.due {
 		c.advance(t, computed)
@@ -103,8 +104,7 @@ func (c *Cache) advance(t *Table, computed []int32) {
 	}
 }
 
-// Fork makes dst share the blocks of src, in place of its own. Whichever of them writes to a
-// shared block first gets a copy.
+// Fork releases the blocks of dst and makes it share those of src, with copy-on-write.
 func (c *Cache) Fork(dst, src *Table) {
 	for g, p := range c.pools {
 		to, from := &dst.lists[g], &src.lists[g]
@@ -133,8 +133,8 @@ func (c *Cache) Release(t *Table) {
 	t.published, t.due, t.writable = 0, 0, 0
 }
 
-// empty works from the end, and makes each block worth as much as any after it. A block is no use
-// without those before it, and in this way is evicted ahead of them.
+// empty releases a list's blocks from last to first, and raises each block's priority to that of any later
+// one. A block is useless without those before it, so it must be evicted before them.
 func (c *Cache) empty(p *pool, t *Table, list *blockList) {
 	highest := noWorth
 	for i := len(list.blocks) - 1; i >= list.first; i-- {

@@ -12,27 +12,28 @@ type block struct {
 	// holders counts the tables that list the block, and borrowers those of them that found it in the index.
 	holders, borrowers int32
 	worth              worth
-	// An indexed block that nobody holds is in one of its tier's rings.
+	// older and newer link an indexed block that has no holder into one of its tier's LRU rings.
 	older, newer *block
 }
 
-// tier is the blocks of one memory, in the order in which they should be taken.
+// tier is the blocks of device memory or of host memory, in the order in which they should be allocated.
 type tier struct {
 	size int
-	// blank is a stack, so that a lightly used cache touches little memory.
-	blank []*block
-	// idle has a ring for each priority. The block newer than a ring's head is its oldest.
+	// free is the blocks with no cached contents. It is a stack, so a lightly used cache touches little
+	// memory.
+	free []*block
+	// idle has an LRU ring of evictable blocks for each priority. A ring's oldest block is head.newer.
 	idle       [MaxPriority + 1]block
 	idleCount  int
 	nextExpiry time.Duration
 }
 
 func newTier(size int, onHost bool) *tier {
-	t := &tier{size: size, blank: make([]*block, size), nextExpiry: never}
+	t := &tier{size: size, free: make([]*block, size), nextExpiry: never}
 	blocks := make([]block, size)
 	for i := range blocks {
 		blocks[i] = block{id: int32(i), onHost: onHost}
-		t.blank[size-1-i] = &blocks[i]
+		t.free[size-1-i] = &blocks[i]
 	}
 	for i := range t.idle {
 		head := &t.idle[i]
@@ -41,10 +42,10 @@ func newTier(size int, onHost bool) *tier {
 	return t
 }
 
-// put takes back a block that nobody holds.
+// put returns a block that has no holder to the free stack or to an LRU ring.
 func (t *tier) put(b *block) {
 	if !b.indexed {
-		t.blank = append(t.blank, b)
+		t.free = append(t.free, b)
 		return
 	}
 	head := &t.idle[b.worth.priority]
@@ -60,11 +61,11 @@ func (t *tier) removeIdle(b *block) {
 	t.idleCount--
 }
 
-// take returns a blank block, or else the oldest idle one of the lowest priority, or else nil.
+// take returns a free block, or else the least recently used idle block of the lowest priority, or else nil.
 func (t *tier) take(now time.Duration) *block {
-	if last := len(t.blank) - 1; last >= 0 {
-		b := t.blank[last]
-		t.blank = t.blank[:last]
+	if last := len(t.free) - 1; last >= 0 {
+		b := t.free[last]
+		t.free = t.free[:last]
 		return b
 	}
 	if now >= t.nextExpiry {

@@ -12,7 +12,7 @@ import (
 // thinks that the vocabulary may have changed, and under modules_to_save.
 var copyName = regexp.MustCompile(`(?:^|\.)(?:(embed_tokens|wte|embed_in)|lm_head|embed_out)(?:\.(?:base_layer|original_module|modules_to_save)(?:\.default)?)?\.weight$`)
 
-// checkCopy refuses such a matrix unless it is the model's own.
+// checkCopy refuses an adapter's copy of an embedding or output matrix, unless it equals the model's.
 func (t Target) checkCopy(name string, copied *op.Tensor) error {
 	own := t.Embeddings.Output
 	if copyName.FindStringSubmatch(name)[1] != "" {
@@ -36,7 +36,8 @@ func (t Target) checkCopy(name string, copied *op.Tensor) error {
 			return err
 		}
 		for i, x := range ours {
-			// Training may have held the model in 16 bits, and an engine may hold it so.
+			// Either copy may have been rounded to 16 bits, the adapter's in training and the model's in an
+			// engine.
 			if y := theirs[i]; y != x && y != op.F16.Round(x) && y != op.BF16.Round(x) && own.DType.Round(y) != x {
 				return refuse(fmt.Sprintf("differs from the model's in row %d", first+i/own.Cols))
 			}

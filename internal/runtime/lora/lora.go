@@ -1,5 +1,5 @@
-// Package lora makes adapters that fit a model, from PEFT's folders and TensorRT-LLM's tensors, and
-// keeps them in host memory. docs/lora.md describes both forms.
+// Package lora loads LoRA adapters for a model, from PEFT's folders and TensorRT-LLM's tensors, and caches
+// them in host memory. docs/lora.md describes both formats.
 package lora
 
 import (
@@ -19,7 +19,7 @@ type Target struct {
 	Model   *model.Config
 	DType   op.DType
 	MaxRank int
-	// Embeddings are what an adapter's own copies must equal.
+	// Embeddings are the model's embedding and output matrices. Any copies in an adapter must equal them.
 	Embeddings model.Embeddings
 }
 
@@ -77,14 +77,15 @@ func (d builder) finish() *op.Adapter {
 	hash := sha256.New()
 	for _, name := range slices.Sorted(maps.Keys(d.terms)) {
 		term := d.terms[name]
-		fmt.Fprintln(hash, name, term.Rank, term.Scale) // which fix the lengths of the rest
+		fmt.Fprintln(hash, name, term.Rank, term.Scale) // the name and rank determine the lengths of A and B
 		hash.Write(term.A)
 		hash.Write(term.B)
 	}
 	return &op.Adapter{Key: op.AdapterKey(hash.Sum(nil)), DType: d.DType, Terms: d.terms}
 }
 
-// Random returns an adapter of every module, for measuring speed. Its factors are runs of one sample.
+// Random returns an adapter of every module, for measuring speed. Its A and B matrices are all slices of one
+// random buffer.
 func (t Target) Random(rank int, seed uint64) (*op.Adapter, error) {
 	if err := t.checkRank(rank); err != nil {
 		return nil, err

@@ -11,22 +11,22 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// packedModule is one of TensorRT-LLM's: some parts of a layer's matrix.
+// packedModule is a LoRA module as TensorRT-LLM names it: some parts of one of a layer's fused matrices.
 type packedModule struct {
 	name         string
 	role         model.Role
 	first, parts int
 }
 
-// packedModules are by their numbers. mlp_h_to_4h is the activated part and mlp_gate the other, so in
-// Llama's terms they are gate_proj and up_proj.
+// packedModules is indexed by TensorRT-LLM's module id. mlp_h_to_4h is the part that the activation applies
+// to and mlp_gate is the other, so in Llama's terms they are gate_proj and up_proj.
 var packedModules = []packedModule{
 	{"attn_qkv", model.QKV, 0, 3}, {"attn_q", model.QKV, 0, 1}, {"attn_k", model.QKV, 1, 1}, {"attn_v", model.QKV, 2, 1},
 	{"attn_dense", model.Out, 0, 1}, {"mlp_h_to_4h", model.Up, 0, 1}, {"mlp_4h_to_h", model.Down, 0, 1}, {"mlp_gate", model.Up, 1, 1},
 }
 
-// Unpack reads TensorRT-LLM's form. config has rows of module, layer and rank. weights has as many
-// rows, of A, then B with the scale in it, then padding.
+// Unpack reads TensorRT-LLM's format. Each row of config is a module id, a layer and a rank. The matching
+// row of weights is A, then B with the scale folded in, then padding.
 func (t Target) Unpack(config []int32, weights []float16.Float16) (*op.Adapter, error) {
 	rows := len(config) / 3
 	if rows == 0 || len(weights)%rows != 0 {

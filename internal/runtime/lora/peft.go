@@ -27,7 +27,8 @@ const (
 
 var (
 	factorName = regexp.MustCompile(`^(?:base_model\.model\.)?(.*)\.lora_([AB])(?:\.default)?\.weight$`)
-	// visionName is for a tower that never runs, and whose modules have the text model's names.
+	// visionName matches the tensors of a vision tower, which never runs and reuses the text model's module
+	// names.
 	visionName = regexp.MustCompile(`(^|\.)(vision_tower|multi_modal_projector)\.`)
 )
 
@@ -49,7 +50,7 @@ func (open opener) regular(path string) (*os.File, error) {
 // ReadPEFT reads a folder that PEFT has saved.
 func (t Target) ReadPEFT(dir string) (*op.Adapter, error) { return t.readPEFT(os.OpenFile, dir) }
 
-// ReadPEFTIn is ReadPEFT for a folder that someone else has named. Neither dir nor a link leads out of root.
+// ReadPEFTIn is ReadPEFT for an untrusted path. Neither dir nor a symbolic link can lead out of root.
 func (t Target) ReadPEFTIn(root, dir string) (*op.Adapter, error) {
 	if absolute, err := filepath.Abs(root); err == nil && filepath.IsAbs(dir) {
 		dir, _ = filepath.Rel(absolute, dir) // which cannot fail for two absolute paths

@@ -28,17 +28,17 @@ type peftConfig struct {
 	Start        any      `json:"init_lora_weights"`
 }
 
-// settledKeys are peftConfig's, those that change nothing once training is over, and modules_to_save, whose
-// tensors are judged themselves. Any other is refused unless it is off, since each release of PEFT
-// adds kinds of LoRA.
-var settledKeys = strings.Fields(`
+// knownKeys are the keys that an adapter may set: those of peftConfig, those that only affect training, and
+// modules_to_save, whose tensors are checked separately. Any other key is refused unless it is off, since
+// each release of PEFT adds variants of LoRA.
+var knownKeys = strings.Fields(`
 	peft_type task_type r lora_alpha use_rslora rank_pattern alpha_pattern bias init_lora_weights
 	target_modules exclude_modules layers_to_transform layers_pattern fan_in_fan_out ensure_weight_tying modules_to_save
 	base_model_name_or_path revision auto_mapping peft_version inference_mode runtime_config
 	lora_dropout megatron_core qalora_group_size eva_config loftq_config corda_config lora_ga_config`)
 
-// plainStarts are the initializations that leave the model's own weights as they are.
-var plainStarts = []string{"true", "false", "gaussian", "eva", "orthogonal"}
+// plainInits are the initializations that leave the model's own weights as they are.
+var plainInits = []string{"true", "false", "gaussian", "eva", "orthogonal"}
 
 func parseConfig(text []byte) (*peftConfig, error) {
 	var all map[string]any
@@ -53,14 +53,14 @@ func parseConfig(text []byte) (*peftConfig, error) {
 		return nil, fmt.Errorf("task_type is %.40q, and only CAUSAL_LM is supported", c.Task)
 	case !strings.EqualFold(c.Bias, "none"):
 		return nil, fmt.Errorf("bias is %.40q, and trained biases are not supported", c.Bias)
-	case c.Start != nil && !slices.Contains(plainStarts, start):
+	case c.Start != nil && !slices.Contains(plainInits, start):
 		return nil, fmt.Errorf("init_lora_weights is %.40q, which changes the model's own weights: have PEFT convert the adapter to plain LoRA", start)
 	}
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		switch {
 		case all[key] == nil && (key == "r" || key == "lora_alpha"):
 			return nil, fmt.Errorf("%s is null, and must be a number", key)
-		case !slices.Contains(settledKeys, key) && !isOff(all[key]):
+		case !slices.Contains(knownKeys, key) && !isOff(all[key]):
 			return nil, fmt.Errorf("%.40q is not supported: merge the adapter into the model", key)
 		}
 	}
@@ -77,7 +77,7 @@ func isOff(value any) bool {
 	return value == nil || value == false
 }
 
-// scale returns the factor of a module, whose tensors have the given rank.
+// scale returns the LoRA scaling of a module whose tensors have the given rank.
 func (c *peftConfig) scale(module string, rank int) (float32, error) {
 	divisor := c.RankPattern.lookUp(module, c.Rank)
 	if divisor != float64(rank) {
@@ -89,7 +89,8 @@ func (c *peftConfig) scale(module string, rank int) (float32, error) {
 	return float32(c.AlphaPattern.lookUp(module, c.Alpha) / divisor), nil
 }
 
-// patterns give numbers to the modules whose names end in a regular expression. The first that matches counts.
+// patterns is rank_pattern or alpha_pattern: a value for the modules whose names end in a regular
+// expression. The first match wins.
 type patterns []pattern
 
 type pattern struct {

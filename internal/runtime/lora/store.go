@@ -24,9 +24,9 @@ const (
 // ErrUnknown is wrapped by the error for a name that no adapter has.
 var ErrUnknown = errors.New("no adapter is loaded")
 
-// Store keeps adapters in host memory. Those with names stay until they are removed, and those of
-// Triton's tasks until the room is needed. A request keeps the adapter that it was given, whatever
-// becomes of it here. The methods may be called from any goroutine.
+// Store keeps adapters in host memory. Named adapters stay until they are removed, and those of Triton's
+// task ids are an LRU cache. A request keeps its adapter even after the store drops it. The methods may be
+// called from any goroutine.
 type Store struct {
 	// MaxBytes bounds the sum of the adapters.
 	MaxBytes int64
@@ -69,7 +69,8 @@ func (s *Store) Add(name string, adapter *op.Adapter) error {
 	return s.insert(&s.named, newEntry(name, adapter))
 }
 
-// insert drops as many of the tasks' adapters as the new one needs, or none if that would not do.
+// insert adds an entry, and evicts as many task adapters as it needs. If it still would not fit, it evicts
+// none.
 func (s *Store) insert(list *[]entry, e entry) error {
 	bytes, count := e.bytes, len(s.named)+1
 	for _, kept := range s.named {
@@ -125,8 +126,8 @@ func (s *Store) Names() (names []string) {
 	return names
 }
 
-// AddTask keeps an adapter for a task. A task that is still kept cannot be given another, nor can one
-// whose number is an adapter's name.
+// AddTask caches an adapter under a task id. It refuses an id that is cached with other weights, or that is
+// the name of a loaded adapter.
 func (s *Store) AddTask(id uint64, adapter *op.Adapter) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

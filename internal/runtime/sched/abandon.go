@@ -1,15 +1,15 @@
 package sched
 
-// A heavy client that is alone gets whole steps, and one of those can take longer than all of a light
-// request. So the caller may have the device abandon such a step when a light request arrives.
+// A heavy client (see heavy.go) that runs alone gets whole steps, and one such step can take longer than a
+// whole light request. So the caller may have the device abandon that step when a light request arrives.
 
-// Occupant describes the client that makes a step long. The zero value gives way to nobody.
+// Occupant describes the client whose tokens make a step long. The zero value means that there is none.
 type Occupant struct{ size, priority int }
 
 func occupantOf(r *Request) Occupant { return Occupant{r.client.size - r.client.reused, r.priority} }
 
-// GivesWayTo reports whether the step would have been cut down had r been in it. Until r is added, it
-// may be called from any goroutine.
+// GivesWayTo reports whether the occupant is heavy compared with r, so that its tokens would have been
+// limited had r been in the step. Until r is added, it may be called from any goroutine.
 func (o Occupant) GivesWayTo(r *Request) bool {
 	return r.priority >= o.priority && o.size > heavyRatio*r.client.size
 }
@@ -31,8 +31,8 @@ func (s *Scheduler) noteOccupant() {
 	}
 }
 
-// ShouldAwait reports whether the next step is better built once batch has ended, because either of the
-// two may be long. A step can be abandoned only if it was never in flight with another.
+// ShouldAwait reports whether the caller should wait for batch to end before it builds the next step. That
+// is so when either step may be long, because a step can be abandoned only if it never overlapped another.
 func (s *Scheduler) ShouldAwait(batch *Batch) bool {
 	if s.ridge == 0 {
 		return false
@@ -41,12 +41,13 @@ func (s *Scheduler) ShouldAwait(batch *Batch) bool {
 	return batch.Occupant != Occupant{} || next != nil && next.client.outweighs(smallestSize)
 }
 
-// Abandon takes back the rows of the only uncommitted step, of which the device has done all but the rows.
-// No sequence of it may have been stopped since it was built. The sequences keep their slots and blocks.
+// Abandon rolls back the rows of the only uncommitted step. The device must have applied everything in the
+// step except its rows, and none of its sequences may have been stopped since it was built. The sequences
+// keep their slots and blocks.
 func (s *Scheduler) Abandon(batch *Batch) {
 	for i, q := range batch.Sequences {
 		r, row := q.Request, &batch.Step.Rows[i]
-		if row.Scored > 0 { // then the prompt's Scores are all in hand up to the row's first
+		if row.Scored > 0 { // the prompt's Scores before this row's first have been delivered
 			r.unscored = min(r.unscored, int(row.Start+row.Count-row.Scored))
 		}
 		q.computed, q.inFlight = int(row.Start), 0

@@ -6,73 +6,75 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// adapterPlace is the runner's room for one adapter. It is taken while a running request names it,
-// and keeps its adapter afterwards until another needs the room.
-type adapterPlace struct {
+// loraSlotState tracks one LoRA slot: the device memory for one adapter. A LoRA slot is taken while a
+// running request uses it, and afterwards keeps its adapter until another adapter needs it.
+type loraSlotState struct {
 	key    op.AdapterKey
 	loaded bool
-	// lastStart is the count of admissions when a request last took the place.
+	// lastStart is the value of Scheduler.admissions when a request last took this LoRA slot.
 	lastStart int
-	taken     bool // as placeFor last saw it
+	taken     bool // as loraSlotFor last saw it
 }
 
-// placeFor returns the place that has an adapter, or else the free one that was wanted longest ago, or else 0.
-func (s *Scheduler) placeFor(adapter *op.Adapter) (place int32) {
-	places := s.places
-	for i := range places {
-		if places[i].taken = false; places[i].key == adapter.Key {
+// loraSlotFor returns the LoRA slot that holds an adapter, or else the least recently used free one. It
+// returns 0 if all are taken.
+func (s *Scheduler) loraSlotFor(adapter *op.Adapter) (loraSlot int32) {
+	loraSlots := s.loraSlots
+	for i := range loraSlots {
+		if loraSlots[i].taken = false; loraSlots[i].key == adapter.Key {
 			return int32(i + 1)
 		}
 	}
 	for _, r := range s.running {
-		if r.place > 0 {
-			places[r.place-1].taken = true
+		if r.loraSlot > 0 {
+			loraSlots[r.loraSlot-1].taken = true
 		}
 	}
-	for i, p := range places {
-		if !p.taken && (place == 0 || p.lastStart < places[place-1].lastStart) {
-			place = int32(i + 1)
+	for i, p := range loraSlots {
+		if !p.taken && (loraSlot == 0 || p.lastStart < loraSlots[loraSlot-1].lastStart) {
+			loraSlot = int32(i + 1)
 		}
 	}
-	return place
+	return loraSlot
 }
 
-// awaitsPlace reports whether a waiting request must be passed over for want of a place. Behind the
-// first such request, others may only join a place that it would have to wait for anyway.
-func (s *Scheduler) awaitsPlace(r *Request) bool {
+// awaitsLoRASlot reports whether a waiting request must be skipped because it has no LoRA slot. So that the
+// first such request cannot starve, later ones may only join a LoRA slot that is still in use by a request
+// that did not pass it.
+func (s *Scheduler) awaitsLoRASlot(r *Request) bool {
 	if r.adapter == nil {
 		return false
 	}
-	place, first := s.placeFor(r.adapter), s.line.lacksPlace
+	loraSlot, first := s.loraSlotFor(r.adapter), s.line.lacksLoRASlot
 	if first != nil {
-		return place == 0 || !slices.ContainsFunc(s.running, func(other *Request) bool { return other.place == place && !other.passed(first) })
+		return loraSlot == 0 || !slices.ContainsFunc(s.running, func(other *Request) bool { return other.loraSlot == loraSlot && !other.passed(first) })
 	}
-	if place == 0 {
-		s.line.lacksPlace = r
+	if loraSlot == 0 {
+		s.line.lacksLoRASlot = r
 		s.turnAway(r)
 	}
-	return place == 0
+	return loraSlot == 0
 }
 
-// takePlace gives a request that starts the place that it may need.
-func (s *Scheduler) takePlace(r *Request) {
+// takeLoRASlot assigns a LoRA slot to a request that is being admitted, if it has an adapter.
+func (s *Scheduler) takeLoRASlot(r *Request) {
 	if r.adapter != nil {
-		r.place = s.placeFor(r.adapter)
-		p := &s.places[r.place-1]
-		*p = adapterPlace{key: r.adapter.Key, loaded: p.loaded && p.key == r.adapter.Key, lastStart: s.admissions}
+		r.loraSlot = s.loraSlotFor(r.adapter)
+		p := &s.loraSlots[r.loraSlot-1]
+		*p = loraSlotState{key: r.adapter.Key, loaded: p.loaded && p.key == r.adapter.Key, lastStart: s.admissions}
 	}
 }
 
-// loadAdapter has the step bring a running request's adapter, unless an earlier one did.
+// loadAdapter adds the load of a running request's adapter to the step, unless an earlier step loaded it.
 func (s *Scheduler) loadAdapter(r *Request) {
-	if r.place > 0 && !s.places[r.place-1].loaded {
-		s.places[r.place-1].loaded = true
-		s.batch.Step.Loads = append(s.batch.Step.Loads, op.Load{LoRASlot: r.place, Adapter: r.adapter})
+	if r.loraSlot > 0 && !s.loraSlots[r.loraSlot-1].loaded {
+		s.loraSlots[r.loraSlot-1].loaded = true
+		s.batch.Step.Loads = append(s.batch.Step.Loads, op.Load{LoRASlot: r.loraSlot, Adapter: r.adapter})
 	}
 }
 
-// cacheSalt keeps apart the prefixes of different adapters. The key has a fixed length and is there
-// even without an adapter, so no salt can pass for one.
+// cacheSalt keeps different adapters from sharing prefix cache entries. The adapter's key has a fixed length
+// and is present even without an adapter, so a user's salt cannot imitate a key.
 func (spec *Spec) cacheSalt() string {
 	var key op.AdapterKey
 	if spec.Adapter != nil {

@@ -5,12 +5,13 @@ import (
 	"slices"
 )
 
-// A waiting request that lacks room lets others pass for as long as it would have to wait anyway: while
-// the requests that started before it was first turned away hold what it needs. Those all end, so it
-// cannot starve.
+// Later requests may pass a waiting request that lacks slots or blocks, but only while it would have to wait
+// anyway: while the requests that started before it was first turned away hold what it needs. Those all end,
+// so it cannot starve.
 
-// Only so many waiting requests are passed in one step, which keeps a step's cost apart from the
-// queue's length. One that lacks slots is passed without a look at the prefix index, and so counts less.
+// A step skips a bounded number of waiting requests, so its cost does not depend on the queue's length. A
+// request that lacks slots is skipped without a prefix cache lookup, which is cheaper, so wideLookahead
+// bounds those and lookahead bounds the others.
 const (
 	lookahead     = 32
 	wideLookahead = 8 * lookahead
@@ -34,8 +35,8 @@ func (r *Request) passed(waiting *Request) bool {
 	return waiting.turnedAway > 0 && r.admission >= waiting.turnedAway
 }
 
-// judge decides on the next waiting request in line, and returns its matched tokens if it is to start.
-// longest is the most tokens that it may have to compute.
+// judge decides whether the next waiting request starts in this step. If so, it also returns how many of its
+// tokens hit the prefix cache. A request with more than longest tokens to compute is skipped.
 func (s *Scheduler) judge(r *Request, longest int) (_ verdict, matched int) {
 	l := &s.line
 	if !r.knowsItsTokens() || l.lacksRoom != nil && l.lacksRoom.priority > r.priority {
@@ -46,21 +47,21 @@ func (s *Scheduler) judge(r *Request, longest int) (_ verdict, matched int) {
 	}
 	if len(s.freeSlots) == 0 {
 		if !l.counted {
-			s.census()
+			s.countClients()
 		}
 		if l.counted = true; !s.earnsSlot(r) {
 			if l.lacksRoom == nil {
 				l.lacksRoom = r
 				s.turnAway(r)
 			}
-			if len(s.clients) >= s.config.Slots { // nobody has a slot to spare
+			if len(s.clients) >= s.config.Slots { // no client has a slot to spare
 				return endLine, 0
 			}
 			return passWide, 0
 		}
 	}
 	matched = s.match(r)
-	if s.awaitsPlace(r) || len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
+	if s.awaitsLoRASlot(r) || len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
 		return pass, 0
 	}
 	if s.blocksFit(r, matched) {
@@ -78,13 +79,14 @@ func (s *Scheduler) judge(r *Request, longest int) (_ verdict, matched int) {
 	return pass, 0
 }
 
-// knowsItsTokens reports whether a waiting request has all the tokens to put in its slots.
+// knowsItsTokens reports whether the host knows all of a waiting request's tokens. A preempted request may
+// still have a sampled token in flight.
 func (r *Request) knowsItsTokens() bool {
 	return !slices.ContainsFunc(r.live, func(q *Sequence) bool { return q.inFlight > 0 })
 }
 
-// reusable is how many tokens of a waiting request may come from the cache: not those that need a
-// Score, nor any after the fork.
+// reusable is how many tokens of a waiting request may come from the prefix cache. That excludes the tokens
+// that need a Score, and those after the point where its sequences fork.
 func reusable(r *Request) int {
 	if len(r.live) > 1 || r.unscored < r.promptLen-1 {
 		return r.unscored
@@ -96,7 +98,7 @@ func (s *Scheduler) match(r *Request) int {
 	return s.cache.Match(&r.live[0].table, r.live[0].Tokens, reusable(r))
 }
 
-// soonCached reports whether a running context is about to compute the next block that r needs.
+// soonCached reports whether a running prefill is about to compute the next block that r needs.
 func (s *Scheduler) soonCached(r *Request, matched int) bool {
 	return matched+s.config.BlockSize <= reusable(r) && s.cache.Announced(&r.live[0].table, matched)
 }
@@ -111,8 +113,9 @@ func (s *Scheduler) blocksFit(r *Request, matched int) bool {
 	return true
 }
 
-// muchSmaller reports whether r needs at most half the blocks of another waiting request. Requests of
-// about one size thus keep their order, and leave the last spare blocks to those that are growing.
+// muchSmaller reports whether r needs at most half the blocks of another waiting request. Only such a
+// request may pass, so requests of similar sizes keep their order, and the last spare blocks are left for
+// running requests that are growing.
 func (s *Scheduler) muchSmaller(r, than *Request) bool {
 	difference := 0
 	for g := range s.groups {
@@ -121,7 +124,7 @@ func (s *Scheduler) muchSmaller(r, than *Request) bool {
 	return difference >= 0
 }
 
-// fitsButForPassers reports whether a waiting request would have its blocks if nobody had passed it.
+// fitsButForPassers reports whether a waiting request would have its blocks if no other had passed it.
 func (s *Scheduler) fitsButForPassers(r *Request) bool {
 	for g := range s.groups {
 		spare := s.spare(g)
@@ -137,8 +140,9 @@ func (s *Scheduler) fitsButForPassers(r *Request) bool {
 	return true
 }
 
-// admit starts a waiting request with its matched tokens. There must be blocks for it, a place for its
-// adapter, and a slot that is free or that it earns. Its other sequences take the slots that are free.
+// admit starts a waiting request, reusing its matched tokens from the prefix cache. The caller has checked
+// that it can have its blocks, a LoRA slot and one sequence slot, either free or by earnsSlot. Its other
+// sequences take whatever slots are free.
 func (s *Scheduler) admit(r *Request, matched int) {
 	first := r.live[0]
 	if r.admission == 0 {
@@ -146,16 +150,16 @@ func (s *Scheduler) admit(r *Request, matched int) {
 	}
 	s.admissions++
 	r.admission, r.turnedAway, s.line.counted = s.admissions, 0, false
-	s.takePlace(r)
+	s.takeLoRASlot(r)
 	s.takeSlot(first)
 	for _, q := range r.live[1:] {
 		s.takeFreeSlot(q)
 	}
 	s.queue.remove(r)
-	place, _ := slices.BinarySearchFunc(s.running, r.priority-1, func(other *Request, below int) int {
+	index, _ := slices.BinarySearchFunc(s.running, r.priority-1, func(other *Request, below int) int {
 		return cmp.Compare(below, other.priority)
 	})
-	s.running = slices.Insert(s.running, place, r)
+	s.running = slices.Insert(s.running, index, r)
 	s.cache.Attach(&first.table, matched)
 	first.computed, r.borrowed, r.running = matched, matched/s.config.BlockSize, true
 	s.forkIfDue(r)

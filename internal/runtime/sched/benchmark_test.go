@@ -9,7 +9,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
-// BenchmarkNext builds and commits a step of 2,048 generating sequences, with prefix reuse on and
+// BenchmarkNext builds and commits a step of 2,048 decoding sequences, with prefix caching on and
 // the cache full, so that every new block is hashed and evicts another.
 func BenchmarkNext(b *testing.B) {
 	const sequences, length, steps = 2048, 1024, 800
@@ -57,7 +57,7 @@ func BenchmarkNext(b *testing.B) {
 				}
 				start := time.Now()
 				if step(); batch.DecodeRows != sequences {
-					b.Fatalf("a step has %d generation rows", batch.DecodeRows)
+					b.Fatalf("a step has %d decode rows", batch.DecodeRows)
 				}
 				times = append(times, time.Since(start))
 			}

@@ -6,9 +6,9 @@ import (
 	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
-// Every running request has a reservation: the most blocks it can hold, besides those it borrowed
-// from the index. Reservations and borrowed blocks together never exceed a pool, so the cache always
-// has a block to give. The capacity policies differ only in how far ahead a reservation looks.
+// Every running request has a reservation: the most KV blocks it can hold, not counting those it borrowed
+// from the prefix cache. Reservations and borrowed blocks together never exceed a pool's size, so an
+// allocation never fails. The capacity policies differ only in how many future tokens a reservation covers.
 
 // Fits reports whether a request could run to its end if it had the cache to itself. It may be
 // called from any goroutine.
@@ -26,8 +26,9 @@ func (s *Scheduler) Fits(promptLen, maxTokens, sequences int) bool {
 	return true
 }
 
-// need sums two bounds on the blocks that a request's sequences hold in one group. One counts the
-// prompt once and ignores the window, and the other does the opposite.
+// need computes two upper bounds on the blocks that a request's sequences hold in one KV group. shared
+// counts the prompt once and ignores the sliding window. windowed applies the window and counts the prompt
+// for each sequence.
 type need struct {
 	blockSize, window int
 	prompt            int // the full blocks before the fork
@@ -86,16 +87,16 @@ func (s *Scheduler) unreserve(r *Request) {
 	clear(r.reserved)
 }
 
-// spare is how many blocks of a group are promised to nobody. It is negative when overbooked.
+// spare is how many blocks of a group are neither reserved nor borrowed. It is negative when overbooked.
 func (s *Scheduler) spare(group int) int {
 	return s.config.Blocks[group] - s.reserved[group] - s.cache.Borrowed(group)
 }
 
-// pauseUntilFit preempts requests while a pool is overbooked.
-func (s *Scheduler) pauseUntilFit() {
+// preemptUntilFit preempts requests while a pool is overbooked.
+func (s *Scheduler) preemptUntilFit() {
 	for g := range s.groups {
 		for s.spare(g) < 0 {
-			i := s.nextToPause()
+			i := s.nextToPreempt()
 			r := s.running[i]
 			s.running = slices.Delete(s.running, i, i+1)
 			for _, q := range r.live {
@@ -109,14 +110,15 @@ func (s *Scheduler) pauseUntilFit() {
 	}
 }
 
-// nextToPause returns the index of the latest request of the lowest priority, from the client that runs the most requests.
-func (s *Scheduler) nextToPause() int {
-	s.census()
-	chosen := len(s.running) - 1
-	for i := chosen; i >= 0 && s.running[i].priority == s.running[chosen].priority; i-- {
-		if s.running[i].client.requests > s.running[chosen].client.requests {
-			chosen = i
+// nextToPreempt returns the index in running of the request to preempt. Among the requests of the lowest
+// priority, it is the newest one of the client that runs the most requests.
+func (s *Scheduler) nextToPreempt() int {
+	s.countClients()
+	victim := len(s.running) - 1
+	for i := victim; i >= 0 && s.running[i].priority == s.running[victim].priority; i-- {
+		if s.running[i].client.requests > s.running[victim].client.requests {
+			victim = i
 		}
 	}
-	return chosen
+	return victim
 }

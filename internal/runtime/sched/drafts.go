@@ -2,15 +2,15 @@ package sched
 
 import "github.com/aloft/aloft/internal/op"
 
-// A row with drafts counts as one computed token until its commit accepts more. What it wrote for
-// the others lies in blocks that the sequence keeps, and is written over before anything reads it.
+// A row with draft tokens counts as one computed token until its commit accepts more. The KV entries of
+// rejected drafts stay in blocks that the sequence keeps, and are overwritten before anything reads them.
 
-// Accept counts the last token as computed, since it equals the draft that ran in its place.
+// Accept counts the last token as computed, because it equals the draft that ran at its position.
 func (q *Sequence) Accept() { q.computed++ }
 
-// grantDrafts shortens the drafts to the tokens and blocks that nobody else needs.
+// grantDrafts shortens each sequence's drafts to fit the token budget and the spare blocks.
 func (s *Scheduler) grantDrafts() {
-	for _, q := range s.generating {
+	for _, q := range s.decodes {
 		if len(q.Drafts) == 0 {
 			continue
 		}
@@ -48,6 +48,6 @@ func (s *Scheduler) runDrafts(q *Sequence) {
 	for i, token := range q.Drafts {
 		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(q.computed + i), ID: token})
 	}
-	q.untold, q.Request.outdated = true, true
+	q.lacksLastToken, q.Request.outdated = true, true
 	s.batch.Drafts += count
 }

@@ -6,33 +6,33 @@ import (
 	"slices"
 )
 
-// Where a step's time grows with its tokens, every row waits for all the others. So a client that is
-// far larger than another in its step gets few of that step's tokens. This cuts down a plan that is
-// already made, and so changes no step among clients of similar sizes.
+// On a device where a step's time grows with its tokens, such as a CPU, every row waits for all the others.
+// So a heavy client, one that is far larger than another client in the step, gets few of that step's tokens.
+// The limit is applied to a finished plan, so it changes no step whose clients have similar sizes.
 
 const (
-	// A client's size is the tokens of its prompts, and sequenceTokens for each sequence. max_tokens
-	// has no part in it, since that is often far more than a request will use.
+	// A client's size is the tokens of its prompts, plus sequenceTokens for each sequence. max_tokens is not
+	// counted, since it is often far more than a request will use.
 	sequenceTokens = 32
-	// A client is heavy beside one that is less than 1/heavyRatio of its size.
+	// A client is heavy compared with one that is less than 1/heavyRatio of its size.
 	heavyRatio = 4
-	// Heavy clients together may lengthen a step by 1/heavyShare.
-	heavyShare = 4
+	// Heavy clients together may lengthen a step by 1/heavyDivisor.
+	heavyDivisor = 4
 	// smallestSize is that of a prompt of one token.
 	smallestSize = 1 + sequenceTokens
 )
 
-// outweighs reports whether c is heavy beside a client of some size. What the prefix index supplied
-// costs no time, and so does not count against it.
+// outweighs reports whether c is heavy compared with a client of the given size. Tokens that hit the prefix
+// cache cost no time, so they are not counted.
 func (c *client) outweighs(size int) bool { return c.size-c.reused > heavyRatio*size }
 
-// limitHeavyClients takes tokens out of the planned step.
+// limitHeavyClients removes the tokens that exceed a client's quota from the planned step.
 func (s *Scheduler) limitHeavyClients() {
 	if s.ridge == 0 {
 		return
 	}
 	defer func() { s.plan = emptied(s.plan) }()
-	for _, q := range s.generating {
+	for _, q := range s.decodes {
 		s.plan = append(s.plan, chunk{q, 1 + len(q.Drafts)})
 	}
 	s.plan = append(s.plan, s.chunks...)
@@ -42,20 +42,21 @@ func (s *Scheduler) limitHeavyClients() {
 	}
 	s.grantQuotas()
 	s.rampUp()
-	for _, q := range s.generating {
+	for _, q := range s.decodes {
 		q.Drafts = q.Drafts[:min(len(q.Drafts), max(q.granted-1, 0))]
 	}
 	for i := range s.chunks {
 		s.chunks[i].count = s.chunks[i].sequence.granted
 	}
-	s.generating = slices.DeleteFunc(s.generating, func(q *Sequence) bool { return q.granted == 0 })
+	s.decodes = slices.DeleteFunc(s.decodes, func(q *Sequence) bool { return q.granted == 0 })
 	s.chunks = slices.DeleteFunc(s.chunks, func(c chunk) bool { return c.count == 0 })
 }
 
 // setQuotas gives each client in the plan its quota, and reports whether any has a limit.
 func (s *Scheduler) setQuotas() (limited bool) {
-	// lightest has, for each level of priority, the least size in the plan at that level or a more urgent
-	// one. Output counts here, so that one long stream cannot hold a heavy client back to its end.
+	// lightest has, for each priority level, the smallest client size in the plan at that priority or a
+	// higher one. Generated tokens count here, so that one long stream cannot limit a heavy client for its
+	// whole life.
 	var lightest [levels]int
 	for level := range lightest {
 		lightest[level] = math.MaxInt / heavyRatio
@@ -72,7 +73,7 @@ func (s *Scheduler) setQuotas() (limited bool) {
 		c := r.client
 		c.heavy, c.quota, c.granted = c.outweighs(lightest[levelOf(r)]), cmp.Or(c.ramp, anyLength), 0
 		if c.heavy {
-			c.quota = 1 // which any other request would cost the step too, and which keeps it from starving
+			c.quota = 1 // one token costs no more than any other request would, and prevents starvation
 		}
 		limited = limited || c.quota != anyLength
 	}
@@ -92,7 +93,7 @@ func (s *Scheduler) grantQuotas() {
 			light += q.granted
 		}
 	}
-	spare := max((s.ridge+light)/heavyShare-heavy, 0)
+	spare := max((s.ridge+light)/heavyDivisor-heavy, 0)
 	for _, part := range s.plan {
 		q, c := part.sequence, part.sequence.Request.client
 		if c.heavy {
@@ -105,8 +106,9 @@ func (s *Scheduler) grantQuotas() {
 	}
 }
 
-// rampUp sets the limit that each client will have in its next step. One that was held back regains the
-// whole step by doubling, so a step that it loses to Abandon is no longer than all those since its last loss.
+// rampUp sets each client's token limit for its next step. After a client has been limited, its limit
+// doubles with each step. A step lost to Abandon is therefore no longer than all its steps since the last
+// loss.
 func (s *Scheduler) rampUp() {
 	for _, part := range s.plan {
 		part.sequence.Request.client.ramp = 0

@@ -75,7 +75,7 @@ func TestHeavyClientsNeitherDelayLightOnesNorStarve(t *testing.T) {
 			if steps > clients*504 {
 				t.Fatalf("seed %d: after %d steps, %d heavy requests have not ended", seed, steps, len(heavy))
 			}
-			if !ended(light) && (tokens["light"] == 0 || tokens["heavy"] > max(clients, (ridge+tokens["light"])/heavyShare)) {
+			if !ended(light) && (tokens["light"] == 0 || tokens["heavy"] > max(clients, (ridge+tokens["light"])/heavyDivisor)) {
 				t.Fatalf("seed %d, step %d: %s", seed, steps, describe(&batch, false))
 			}
 		}

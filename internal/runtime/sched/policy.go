@@ -7,14 +7,14 @@ import (
 	"slices"
 )
 
-// Policy says who runs when. It changes speed and never an answer. The zero value holds the
+// Policy selects the scheduling policies. It changes speed and never an output. The zero value holds the
 // defaults, each of which is the first constant of its type.
 type Policy struct {
 	Batching Batching
 	Capacity Capacity
 	Chunking Chunking
-	// Ridge is how many tokens double the time of a step. It is 0, which holds no client back for being
-	// heavy, on a device where a full step takes little longer than a small one.
+	// Ridge is the roofline's ridge point: how many tokens double the time of a step. It is 0 on a device
+	// where a full step takes little longer than a small one, and then heavy clients are not limited.
 	Ridge int
 }
 
@@ -27,9 +27,9 @@ func (p Policy) sharesSteps() bool {
 type Batching string
 
 const (
-	// Fused runs generation and context in the same steps.
+	// Fused is continuous batching, with decode and prefill rows in the same step.
 	Fused Batching = "inflight-fused"
-	// Separate gives generation and context steps of their own, in turn.
+	// Separate is continuous batching that alternates between decode steps and prefill steps.
 	Separate Batching = "inflight"
 	// Static starts a batch only when the one before it has ended.
 	Static Batching = "static"
@@ -39,24 +39,24 @@ const (
 type Capacity string
 
 const (
-	// NoEvict reserves the blocks for a request's greatest length, so that it is never paused.
+	// NoEvict reserves the blocks for a request's greatest length, so that it is never preempted.
 	NoEvict Capacity = "guaranteed-no-evict"
-	// MaxUtilization reserves blocks as tokens come. When they run out, the last requests pause.
+	// MaxUtilization reserves blocks as tokens come. When blocks run out, the newest requests are preempted.
 	MaxUtilization Capacity = "max-utilization"
 	// StaticBatch is NoEvict, and starts requests only when Static batching would.
 	StaticBatch Capacity = "static-batch"
 )
 
-// Chunking says how contexts share the tokens that generation leaves in a step.
+// Chunking says how chunked prefill divides the tokens that decode rows leave in a step.
 type Chunking string
 
 const (
-	// ShortPassLong serves contexts in order, but one that cannot end in this step leaves half of
-	// the tokens to those at most half as long.
+	// ShortPassLong serves prefills in order, but one that cannot finish in this step leaves half of the
+	// tokens to prefills at most half as long.
 	ShortPassLong Chunking = "short-pass-long"
-	// FirstComeFirstServed gives each context in turn all that it can take.
+	// FirstComeFirstServed gives each prefill in turn all that it can take.
 	FirstComeFirstServed Chunking = "first-come-first-served"
-	// EqualProgress deals each context a block's worth of tokens, round after round.
+	// EqualProgress gives each prefill a block's worth of tokens, round after round.
 	EqualProgress Chunking = "equal-progress"
 )
 

@@ -2,7 +2,7 @@ package sched
 
 import "container/list"
 
-// queue holds the waiting requests by falling priority, and in order within one. No operation
+// queue holds the waiting requests, highest priority first and FIFO within a priority. No operation's cost
 // depends on its length.
 type queue struct {
 	levels [levels]list.List
@@ -15,7 +15,7 @@ func levelOf(r *Request) int { return MaxPriority - r.priority }
 func (q *queue) pushBack(r *Request)  { r.queued = q.levels[levelOf(r)].PushBack(r) }
 func (q *queue) pushFront(r *Request) { r.queued = q.levels[levelOf(r)].PushFront(r) }
 
-// remove takes a request out, and gives its place to its first follower that has not been stopped.
+// remove takes a request out, and queues the next request of its list that has not been stopped.
 func (q *queue) remove(r *Request) {
 	if r.follows {
 		return

@@ -22,7 +22,7 @@ type Spec struct {
 	Adapter     *op.Adapter // or nil
 }
 
-// Request is sequences that share a prompt. They get and lose their blocks together.
+// Request is a group of sequences with one prompt. They are admitted and preempted together.
 //
 // With several of them, the first computes all of the prompt but its last token. The others then
 // fork from it, and each runs that token itself to sample a successor.
@@ -41,50 +41,52 @@ type Request struct {
 	outdated bool
 	priority int
 	reserved []int // blocks, by group
-	// borrowed is how many blocks of the prompt the index supplied.
+	// borrowed is how many blocks of the prompt came from the prefix cache.
 	borrowed int
 	queued   *list.Element
-	// follower joins the queue when this request leaves it, and follows is set in it until then.
+	// follower is the next request of the same list, which joins the queue when this one leaves it. follows
+	// is set in a request while it waits for that.
 	follower *Request
 	follows  bool
 	client   *client
-	// admission is the count of admissions at its latest. turnedAway is that of the first one since it
-	// has lacked room, or 0.
+	// admission is the value of Scheduler.admissions when the request was last admitted. turnedAway is the
+	// number of the first admission after it was found to lack room, or 0.
 	admission, turnedAway int
 	adapter               *op.Adapter
-	place                 int32 // of the adapter, while running
+	loraSlot              int32 // the adapter's LoRA slot, while the request runs
 
 	Sequences []Sequence
-	// Owner is the caller's.
+	// Owner is for the caller's own use.
 	Owner any
 }
 
-// Sequence is a length known and a length computed. Context, chunks and generation are all the
-// difference between the two.
+// Sequence tracks how many tokens are known and how many are computed. Prefill, chunked prefill and decode
+// are not separate states: each step computes some of the difference between the two.
 type Sequence struct {
 	Request *Request
 	// Tokens is the prompt and the committed output. It is read-only.
 	Tokens []int32
-	// Drafts are the caller's guess at the tokens that follow. The next row verifies as many as it
-	// has room for, and drops the others from the list.
+	// Drafts are the caller's draft tokens for speculative decoding. The next row verifies as many as it has
+	// room for, and drops the others from the list.
 	Drafts []int32
 
-	// computed includes the rows in flight, and inFlight counts those of them that sample.
+	// computed includes the tokens of rows in flight. inFlight counts the rows in flight that sample.
 	computed, inFlight int
 	// reservedTo is the length that the request's reservation allows for.
 	reservedTo int
 	slot       int32 // or noSlot
 	held       bool
-	// stale says that the slot needs a Setup, and untold that it lacks only the last token.
-	stale, untold bool
-	table         kv.Table
+	// stale says that the slot needs a Setup. lacksLastToken says that it needs only the last token.
+	stale, lacksLastToken bool
+	table                 kv.Table
 
-	// Most steps read nothing past the table's start, so what they do not need stands here.
+	// Most steps read nothing past the first fields of table, so the rarely used fields come after it.
 	Index    int
 	sampling *op.Sampling
-	// draftedTo is the furthest that a row with drafts has reached, and so holds blocks for.
+	// draftedTo is the furthest position that a row with drafts has reached. Blocks are held up to it.
 	draftedTo int
-	// granted is its tokens in a step that is cut down, and skipped counts such steps since it had any.
+	// granted is the sequence's tokens in a step that limitHeavyClients trims. skipped counts the trimmed
+	// steps since it last got any.
 	granted, skipped int
 }
 
@@ -119,9 +121,9 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 	return r
 }
 
-// Follow keeps a request out of the queue until leader has left it. A list of requests that follow one
-// another thus takes turns with the others in the queue, and counts as one when slots and tokens are
-// shared out. Both must be added before the next step.
+// Follow keeps a request out of the queue until leader has left it. Requests chained in this way form a
+// list, which takes turns with other requests in the queue and counts as one client when slots and tokens
+// are divided. Both requests must be added before the next step.
 func (r *Request) Follow(leader *Request) {
 	leader.client.size += r.client.size
 	leader.follower, r.follows, r.client = r, true, leader.client
@@ -130,7 +132,8 @@ func (r *Request) Follow(leader *Request) {
 // maxPositions leaves out the last token, which is sampled and never run.
 func maxPositions(promptLen, maxTokens int) int { return promptLen + max(maxTokens-1, 0) }
 
-// Commit ends a row that sampled or verified. The host's own choice for a beam comes later, through Append.
+// Commit marks a row that sampled or verified as done. For a beam, the host picks the token later and calls
+// Append.
 func (q *Sequence) Commit() { q.inFlight-- }
 
 // Append adds the next token.
@@ -142,8 +145,8 @@ func (q *Sequence) Append(token int32) {
 // Output is the tokens after the prompt.
 func (q *Sequence) Output() []int32 { return q.Tokens[q.Request.promptLen:] }
 
-// AwaitsChoice reports whether every beam has been scored at its last token. A pause in between
-// has them all scored again.
+// AwaitsChoice reports whether every beam has been scored at its last token, so that the host can pick the
+// next tokens. If the request is preempted before that, all beams are scored again.
 func (r *Request) AwaitsChoice() bool {
 	for _, q := range r.live {
 		if q.inFlight > 0 || q.computed < len(q.Tokens) {

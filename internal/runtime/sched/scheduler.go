@@ -1,5 +1,5 @@
-// Package sched decides who runs next. It counts tokens, slots and blocks, and writes steps of
-// plain numbers. It has no tensor, lock or clock.
+// Package sched is the continuous batching scheduler. It counts tokens, slots and KV blocks, and describes
+// each step in plain numbers. It has no tensor, lock or clock.
 package sched
 
 import (
@@ -16,27 +16,27 @@ type Scheduler struct {
 	config op.Config
 	groups []op.KVGroup
 	cache  *kv.Cache
-	// ridge is the policy's, or 0 if no client is held back for being heavy.
+	// ridge is Policy.Ridge, or 0 if heavy clients are not limited.
 	ridge int
 
 	queue queue
-	// running is by falling priority, and in the order of admission within one.
+	// running is sorted by priority, highest first, and then by order of admission.
 	running    []*Request
 	freeSlots  []int32
-	reserved   []int          // blocks, by group
-	places     []adapterPlace // place n is at index n-1
-	clients    []*client      // as of the last census
+	reserved   []int           // blocks, by group
+	loraSlots  []loraSlotState // LoRA slot n is at index n-1
+	clients    []*client       // as of the last countClients
 	admissions int
-	// contextsNext says whose turn it is under Separate batching.
-	contextsNext bool
+	// prefillNext says that the next step is a prefill step, under Separate batching.
+	prefillNext bool
 
-	// The rest serves the step being built.
+	// The remaining fields describe the step being built.
 	batch  *Batch
 	budget int // tokens
-	// generating and contexts are the running sequences that can run.
-	generating, contexts []*Sequence
-	line                 line
-	chunks               []chunk
+	// decodes and prefills are the running sequences that have tokens to compute.
+	decodes, prefills []*Sequence
+	line              line
+	chunks            []chunk
 	// plan has the decode rows and the chunks together.
 	plan []chunk
 }
@@ -44,10 +44,10 @@ type Scheduler struct {
 // Batch is a step with the requests behind it.
 type Batch struct {
 	Step op.Step
-	// Sequences has the owner of each row. The first DecodeRows run a generated token each.
+	// Sequences has the sequence of each row. The first DecodeRows rows are decodes, and the rest prefills.
 	Sequences  []*Sequence
 	DecodeRows int
-	// Drafts counts those in all rows.
+	// Drafts counts the draft tokens in all rows.
 	Drafts int
 	// Preempted requests gave up their slots and blocks, and then those in Started got theirs.
 	Preempted []*Request
@@ -68,7 +68,7 @@ func emptied[T any](list []T) []T {
 	return list[:0]
 }
 
-// Start is a request's admission, for the first time or after a pause.
+// Start is a request's admission, for the first time or after a preemption.
 type Start struct {
 	Request      *Request
 	ReusedTokens int
@@ -77,7 +77,7 @@ type Start struct {
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
 func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
 	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
-	s.places = make([]adapterPlace, config.Adapters)
+	s.loraSlots = make([]loraSlotState, config.Adapters)
 	if policy.sharesSteps() {
 		s.ridge = policy.Ridge
 	}
@@ -103,40 +103,40 @@ func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 	s.cache.Begin(&batch.Step, now)
 
 	lackSlots := s.review()
-	if s.pauseUntilFit(); lackSlots || len(batch.Preempted) > 0 {
-		s.shareSlots()
+	if s.preemptUntilFit(); lackSlots || len(batch.Preempted) > 0 {
+		s.distributeSlots()
 		lacksSlot := func(q *Sequence) bool { return q.slot == noSlot || !q.ready() }
-		s.generating, s.contexts = slices.DeleteFunc(s.generating, lacksSlot), slices.DeleteFunc(s.contexts, lacksSlot)
+		s.decodes, s.prefills = slices.DeleteFunc(s.decodes, lacksSlot), slices.DeleteFunc(s.prefills, lacksSlot)
 	}
-	// All is planned before any row is written, since a request that starts may take a slot from another.
+	// The whole step is planned before any row is written, since a new request may take another's slot.
 	if s.policy.Batching != Separate {
-		s.planGeneration()
-		s.planContexts()
+		s.planDecode()
+		s.planPrefill()
 		s.limitHeavyClients()
-		s.runGeneration()
-		s.runContexts()
+		s.runDecode()
+		s.runPrefill()
 		s.noteOccupant()
 		return
 	}
-	if s.contextsNext || len(s.generating) == 0 {
-		s.planContexts()
-		s.runContexts()
+	if s.prefillNext || len(s.decodes) == 0 {
+		s.planPrefill()
+		s.runPrefill()
 	}
-	if s.contextsNext = len(batch.Sequences) == 0; s.contextsNext {
-		s.planGeneration()
-		s.runGeneration()
+	if s.prefillNext = len(batch.Sequences) == 0; s.prefillNext {
+		s.planDecode()
+		s.runDecode()
 	}
 }
 
 // review brings the running requests up to date with the last step, and lists what they can run. It
 // reports whether any sequence lacks a slot.
 func (s *Scheduler) review() (lackSlots bool) {
-	s.generating, s.contexts = emptied(s.generating), emptied(s.contexts)
+	s.decodes, s.prefills = emptied(s.decodes), emptied(s.prefills)
 	s.running = slices.DeleteFunc(s.running, func(r *Request) bool {
 		for _, q := range slices.Backward(r.live) { // since Stop deletes from it
 			s.cache.Advance(&q.table, q.settled())
 			r.outdated = r.outdated || q.length() > q.reservedTo
-			// Its last row is on its way, so the slot need not idle until that commits.
+			// The sequence's last row is in flight, so its slot can be reused before that row commits.
 			if q.computed == r.maxPositions && !r.beams {
 				s.Stop(q)
 			}
@@ -151,9 +151,9 @@ func (s *Scheduler) review() (lackSlots bool) {
 		for _, q := range r.live {
 			lackSlots = lackSlots || q.slot == noSlot
 			if pending := q.pending(); pending == 1 && q.computed >= r.promptLen {
-				s.generating = append(s.generating, q)
+				s.decodes = append(s.decodes, q)
 			} else if pending > 0 {
-				s.contexts = append(s.contexts, q)
+				s.prefills = append(s.prefills, q)
 			}
 		}
 		return false
@@ -166,12 +166,12 @@ func (s *Scheduler) forkIfDue(r *Request) {
 		return
 	}
 	for _, q := range r.live[1:] {
-		s.share(q, r.live[0])
+		s.shareBlocks(q, r.live[0])
 	}
 	r.forked = true
 }
 
-func (s *Scheduler) share(dst, src *Sequence) {
+func (s *Scheduler) shareBlocks(dst, src *Sequence) {
 	s.cache.Fork(&dst.table, &src.table)
 	dst.computed = src.computed
 }
@@ -180,7 +180,7 @@ func (s *Scheduler) share(dst, src *Sequence) {
 func (s *Scheduler) Branch(dst, src *Sequence) {
 	s.cache.Advance(&dst.table, dst.settled())
 	s.cache.Advance(&src.table, src.settled())
-	s.share(dst, src)
+	s.shareBlocks(dst, src)
 	promptLen := dst.Request.promptLen
 	dst.Tokens = append(dst.Tokens[:promptLen], src.Tokens[promptLen:]...)
 	dst.stale = true
@@ -201,7 +201,7 @@ func (s *Scheduler) Stop(q *Sequence) {
 		return
 	}
 	if i == 0 && !r.forked && len(r.live) > 0 {
-		s.share(r.live[0], q) // who carries on with the prompt
+		s.shareBlocks(r.live[0], q) // the next sequence continues the prefill
 	}
 	s.vacate(q)
 	r.outdated = true
@@ -217,20 +217,21 @@ func (s *Scheduler) vacate(q *Sequence) {
 	q.computed, q.draftedTo, q.held = 0, 0, false
 }
 
-func (s *Scheduler) planGeneration() {
-	s.generating = slices.Delete(s.generating, min(len(s.generating), s.budget), len(s.generating))
-	s.budget -= len(s.generating)
+func (s *Scheduler) planDecode() {
+	s.decodes = slices.Delete(s.decodes, min(len(s.decodes), s.budget), len(s.decodes))
+	s.budget -= len(s.decodes)
 	s.grantDrafts()
 }
 
-func (s *Scheduler) runGeneration() {
-	for _, q := range s.generating {
+func (s *Scheduler) runDecode() {
+	for _, q := range s.decodes {
 		if q.slot == noSlot { // a request that has just started took it
 			continue
 		}
 		s.batch.DecodeRows++
-		// Another rank may have sampled the last token, and a step tells a slot all that it lacks or nothing.
-		q.untold = q.untold || len(q.Drafts) > 0
+		// Another rank may have sampled the last token. A step must give a slot either all the tokens that
+		// it lacks or none, so the last token is sent with the drafts.
+		q.lacksLastToken = q.lacksLastToken || len(q.Drafts) > 0
 		if s.run(q, 1); len(q.Drafts) > 0 {
 			s.runDrafts(q)
 		}
@@ -243,11 +244,11 @@ func (s *Scheduler) run(q *Sequence, count int) {
 	start, end := q.computed, q.computed+count
 	if q.stale {
 		s.loadAdapter(r)
-		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling, Adapter: r.place})
-	} else if q.untold {
+		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling, Adapter: r.loraSlot})
+	} else if q.lacksLastToken {
 		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(start), ID: q.Tokens[start]})
 	}
-	q.stale, q.untold = false, false
+	q.stale, q.lacksLastToken = false, false
 	s.cache.Prepare(&q.table, q.slot, start, end)
 
 	step.Rows = append(step.Rows, op.Row{}) // filled in place: copying a fresh row stalls the processor

@@ -66,7 +66,7 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-// The bound keeps a step's cost apart from the length of the queue.
+// The bound keeps a step's cost independent of the queue's length.
 func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
 	for waiting, passes := range map[int]bool{lookahead - 1: true, lookahead: false} {
 		s := newScript(t, &datadriven.TestData{})
@@ -160,7 +160,7 @@ func (s *script) run(steps int, showBlocks bool) string {
 func describe(batch *Batch, showBlocks bool) string {
 	var words []string
 	for _, r := range batch.Preempted {
-		words = append(words, fmt.Sprintf("pause(%s)", r.Owner))
+		words = append(words, fmt.Sprintf("preempt(%s)", r.Owner))
 	}
 	for _, load := range batch.Step.Loads {
 		words = append(words, fmt.Sprintf("load(%c>%d)", load.Adapter.Key[0], load.LoRASlot))

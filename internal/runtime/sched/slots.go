@@ -2,31 +2,31 @@ package sched
 
 import "slices"
 
-// A running sequence needs a slot only to run. It can give one up and keep its blocks, and a Setup
-// later puts it into any other. So slots are shared out evenly among clients when they are short, at
-// no cost in recomputed tokens.
+// A slot is the runner's state for one sequence of the batch. A sequence can give up its slot and keep its
+// KV blocks, and a later Setup puts it into any other slot. So when slots are short they are divided evenly
+// among clients, and no token is recomputed.
 
 const noSlot = -1
 
 // maxLead is how many tokens a sequence may get ahead of a sibling that has no slot.
 const maxLead = 32
 
-// client is one request, or a list of them.
+// client is the unit of fairness: one request, or a list of requests joined by Follow.
 type client struct {
 	slots int
-	// As of the last census: its running requests, their priority and the slots that they could use.
+	// As of the last countClients: its running requests, their priority and the slots that they could use.
 	requests, priority, wanted int
 
-	// size is the measure by which clients are light or heavy, and reused the part that was in the cache.
+	// size decides whether a client is light or heavy. reused is the part of it that hit the prefix cache.
 	size, reused int
 	// ramp limits its tokens in the next step, unless it is 0.
 	ramp int
-	// In the step being built: the tokens that it is sure of, and those that it has.
+	// In the step being built, quota is the tokens that it is guaranteed and granted is those that it has.
 	quota, granted int
 	heavy          bool
 }
 
-func (s *Scheduler) census() {
+func (s *Scheduler) countClients() {
 	for _, c := range s.clients {
 		c.requests, c.wanted = 0, 0
 	}
@@ -50,8 +50,8 @@ func (r *Request) wanted() (slots int) {
 	return slots
 }
 
-// Hold takes back a sequence's row in the latest step, whose choices the caller will drop without a
-// Commit. The sequence runs its last token again after Resume, and has no slot until then.
+// Hold rolls back a sequence's row in the latest step. The caller drops that row's sampled tokens and does
+// not Commit. The sequence has no slot until Resume, and then runs its last token again.
 func (s *Scheduler) Hold(q *Sequence) {
 	q.inFlight--
 	q.computed, q.held = len(q.Tokens)-1, true
@@ -72,7 +72,7 @@ func (s *Scheduler) freeSlot(q *Sequence) {
 	}
 }
 
-// takeFreeSlot reports whether there was one.
+// takeFreeSlot gives q a free slot, and reports whether there was one.
 func (s *Scheduler) takeFreeSlot(q *Sequence) bool {
 	last := len(s.freeSlots) - 1
 	if last >= 0 {
@@ -113,9 +113,9 @@ func (s *Scheduler) takeSlot(q *Sequence) bool {
 	return false
 }
 
-// shareSlots finds slots for the running sequences that want one, ahead of all waiting requests.
-func (s *Scheduler) shareSlots() {
-	s.census()
+// distributeSlots finds slots for the running sequences that want one, ahead of all waiting requests.
+func (s *Scheduler) distributeSlots() {
+	s.countClients()
 	for _, r := range s.running {
 		for _, q := range r.live {
 			if q.slot == noSlot && !q.held && !s.takeSlot(q) {

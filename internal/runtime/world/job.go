@@ -20,7 +20,7 @@ import (
 // Job is this process's part in a launch by mpirun or srun, and its rank's op.Link.
 type Job struct {
 	Rank, Size int
-	// LocalRank counts the processes of this machine, whose ranks need not follow each other.
+	// LocalRank is this process's index among those on its machine, whose ranks need not be consecutive.
 	LocalRank int
 
 	ctx       context.Context
@@ -34,11 +34,11 @@ type Job struct {
 	left     chan error
 }
 
-// The tags keep three streams of messages apart.
+// MPI tags separate three streams of messages: tensor data, the leader's calls, and heartbeats.
 const (
 	dataTag = iota
 	conversationTag
-	pulseTag
+	heartbeatTag
 )
 
 // Launched reports whether a launcher started this process as one of several.
@@ -88,18 +88,19 @@ func Join() (*Job, error) {
 	return j, nil
 }
 
-// progress posts and polls the transfers. It spins while messages come often, and then dozes.
+// progress starts and polls the transfers. It spins while messages are frequent, and otherwise sleeps
+// between polls.
 func (j *Job) progress(m *mpi) error {
-	const spinTime, longestDoze = 500 * time.Microsecond, time.Millisecond
-	doze := time.NewTimer(0)
+	const spinTime, longestSleep = 500 * time.Microsecond, time.Millisecond
+	timer := time.NewTimer(0)
 	for lastNews := time.Now(); j.ctx.Err() == nil; {
 		idle := time.Since(lastNews)
 		if idle < spinTime && len(j.transfers) == 0 {
 			runtime.Gosched()
 		} else {
-			doze.Reset(min(idle/16+spinTime/16, longestDoze))
+			timer.Reset(min(idle/16+spinTime/16, longestSleep))
 			select {
-			case <-doze.C:
+			case <-timer.C:
 			case t, open := <-j.transfers:
 				if !open {
 					return m.call("Finalize")
@@ -169,32 +170,32 @@ func (j *Job) exchange(tag int, sends, receives []op.Message) error {
 	return nil
 }
 
-// A launcher ends a job when a process exits, but not when one hangs or is cut off. So the leader
-// trades pulses with each follower.
+// A launcher ends a job when a process exits, but not when one hangs or is cut off. So the leader exchanges
+// heartbeats with each follower.
 const (
-	pulsePeriod  = 250 * time.Millisecond
-	pulseTimeout = 5 * time.Second
+	heartbeatPeriod  = 250 * time.Millisecond
+	heartbeatTimeout = 5 * time.Second
 )
 
-// watch trades pulses with a rank until both say that they are leaving.
+// watch exchanges heartbeats with a rank until both say that they are leaving.
 func (j *Job) watch(rank int) {
 	ours, theirs := []op.Message{{Rank: rank, Data: []byte{0}}}, []op.Message{{Rank: rank, Data: []byte{0}}}
 	for ours[0].Data[0] == 0 || theirs[0].Data[0] == 0 {
 		select {
 		case <-j.leaving:
 			ours[0].Data[0] = 1
-		case <-time.After(pulsePeriod):
+		case <-time.After(heartbeatPeriod):
 		}
-		alarm := time.AfterFunc(pulseTimeout, func() { j.lose(rank, fmt.Errorf("it has not answered for %v", pulseTimeout)) })
-		err := j.exchange(pulseTag, ours, theirs)
+		alarm := time.AfterFunc(heartbeatTimeout, func() { j.lose(rank, fmt.Errorf("it has not answered for %v", heartbeatTimeout)) })
+		err := j.exchange(heartbeatTag, ours, theirs)
 		if alarm.Stop(); err != nil {
 			return
 		}
 	}
 }
 
-// Leave ends MPI in step with the other processes. After a failure, which cause may report, it only
-// falls silent, and they give up on this one.
+// Leave finalizes MPI together with the other processes. After a failure, which cause may report, it only
+// stops its heartbeat, and the others time out.
 func (j *Job) Leave(cause error) error {
 	if cause != nil {
 		j.fail(cause)
@@ -211,7 +212,7 @@ func (j *Job) conversation(rank int) conversation {
 	return newConversation(&stream{job: j, rank: rank})
 }
 
-// stream is bytes to and from a rank, as messages that each follow their length.
+// stream is a byte stream to and from a rank, sent as length-prefixed MPI messages.
 type stream struct {
 	job    *Job
 	rank   int

@@ -36,7 +36,8 @@ func (l Layout) Validate() error {
 // Sampler is the rank that computes the logits: the first of the last stage.
 func (l Layout) Sampler() int { return (l.PP - 1) * l.TP * l.CP }
 
-// Layers returns the run of a model's layers that a stage has. The first stages take what is left over.
+// Layers returns the range of layers of a pipeline stage. The first stages take one more if PP does not
+// divide them.
 func (l Layout) Layers(stage, layers int) (first, count int) {
 	count, extra := layers/l.PP, layers%l.PP
 	if stage < extra {
@@ -45,28 +46,30 @@ func (l Layout) Layers(stage, layers int) (first, count int) {
 	return stage*count + extra, count
 }
 
-// Rank is one place in a layout. Ranks count tensor-parallel innermost, then context, then pipeline.
+// Rank is one rank of a layout. In Index, the TP rank varies fastest, then the CP rank, then the pipeline
+// stage.
 type Rank struct {
 	Layout
 	Index int
 }
 
-// Tensor is the rank's place in its TensorGroup.
+// Tensor is the rank's index in its TensorGroup: its TP rank.
 func (r Rank) Tensor() int { return r.Index % r.TP }
 
-// Context is the rank's place in its ContextGroup.
+// Context is the rank's index in its ContextGroup: its CP rank.
 func (r Rank) Context() int { return r.Index / r.TP % r.CP }
 
-// Stage is the rank's place in the pipeline.
+// Stage is the rank's pipeline stage.
 func (r Rank) Stage() int { return r.Index / (r.TP * r.CP) }
 
-// TensorGroup lists the ranks that split this one's matrices.
+// TensorGroup lists the ranks of this one's tensor-parallel group, which shard the same matrices.
 func (r Rank) TensorGroup() []int { return progression(r.Index-r.Tensor(), 1, r.TP) }
 
-// ContextGroup lists the ranks that have this one's weights, and split its tokens.
+// ContextGroup lists the ranks of this one's context-parallel group, which have the same weights and divide
+// the tokens.
 func (r Rank) ContextGroup() []int { return progression(r.Index-r.Context()*r.TP, r.TP, r.CP) }
 
-// InStage returns the rank that has this one's place in another stage.
+// InStage returns the rank with the same TP and CP ranks in another pipeline stage.
 func (r Rank) InStage(stage int) int { return r.Index + (stage-r.Stage())*r.TP*r.CP }
 
 func progression(first, stride, count int) []int {

@@ -13,7 +13,7 @@ import (
 	"github.com/aloft/aloft/internal/hardware/native"
 )
 
-// mpi is the few calls that aloft makes, on one thread, in either of the two binary interfaces.
+// mpi is the few MPI calls that aloft makes, all on one thread, in Open MPI's ABI or in MPICH's.
 type mpi struct {
 	// The predefined handles are addresses in Open MPI, and integers in MPICH and its relatives.
 	world, byteType, errorsReturn uintptr
@@ -43,7 +43,7 @@ func localRank(rank int) int {
 
 func openMPI() (*mpi, error) {
 	library, isOpenMPI, _ := launcher()
-	// The libraries' handlers for faults would run on a goroutine's small stack.
+	// Turn off the libraries' signal handlers, which would run on a goroutine's small stack.
 	if err := errors.Join(os.Setenv("OMPI_MCA_opal_signal", ""), os.Setenv("UCX_ERROR_SIGNALS", "")); err != nil {
 		return nil, err
 	}
@@ -87,7 +87,8 @@ func (m *mpi) init() (rank, size int, err error) {
 	return int(ownRank), int(worldSize), err
 }
 
-// transfer is a message on its way. It lies on the heap, as its data must, where nothing moves.
+// transfer is a nonblocking send or receive. MPI keeps pointers to it and to its data, so both must be on
+// the heap, where Go does not move them.
 type transfer struct {
 	verb      string // Isend or Irecv
 	rank, tag int
@@ -104,8 +105,8 @@ func (m *mpi) post(t *transfer) error {
 		uintptr(t.rank), uintptr(t.tag), m.world, uintptr(unsafe.Pointer(&t.request)))
 }
 
-// test also lets the library make progress. MPI's calls that wait would spin for as long as the
-// server is idle.
+// test polls a transfer, which also lets the library make progress. MPI's blocking calls are not used,
+// because they would spin for as long as the server is idle.
 func (m *mpi) test(t *transfer) (finished bool, err error) {
 	err = m.call("Test", uintptr(unsafe.Pointer(&t.request)), uintptr(unsafe.Pointer(&t.finished)), uintptr(unsafe.Pointer(&t.status)))
 	return t.finished != 0, err

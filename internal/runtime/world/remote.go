@@ -11,7 +11,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// The leader drives a rank in another process by the calls that it would make on a local one.
+// The leader drives a rank in another process by RPC, with the same calls that it makes on a local rank.
 
 type verb uint8
 
@@ -19,7 +19,7 @@ const (
 	needVerb verb = iota
 	startVerb
 	submitVerb // has no answer
-	maskVerb   // nor has this
+	maskVerb   // has no answer
 	waitVerb
 	closeVerb
 )
@@ -48,7 +48,7 @@ func newConversation(stream io.ReadWriter) conversation {
 	return conversation{gob.NewEncoder(stream), gob.NewDecoder(stream)}
 }
 
-// remote is a member, and then its runner.
+// remote is the leader's proxy for a rank in another process. It implements both member and op.Runner.
 type remote struct {
 	conversation
 	leader *World

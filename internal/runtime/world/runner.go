@@ -10,10 +10,11 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// runner makes all ranks one op.Runner. It cuts each step into a micro-batch for each pipeline
-// stage, and every rank runs them all in order. Only the sampler learns the tokens, so a micro-batch
-// that goes on from one waits for it and brings it along. With two steps in flight, that wait ends as
-// the first stage falls idle, and the stages stay busy.
+// runner presents all ranks as one op.Runner. It splits each step into one micro-batch per pipeline stage,
+// and every rank runs them all in order. Only the sampler rank knows the sampled tokens, so a micro-batch
+// that continues a sequence waits for the one that sampled its last token, and carries that token to the
+// other ranks. With two steps in flight, that wait ends as the first stage falls idle, so the stages stay
+// busy.
 type runner struct {
 	world   *World
 	runners []op.Runner
@@ -23,13 +24,14 @@ type runner struct {
 	inFlight [][]*microBatch // by step
 	sampled  []sampled       // by slot
 	result   op.Result
-	// masks carries those of each Masked micro-batch to the sampler.
+	// masks carries the masks of each masked micro-batch to the sampler rank.
 	masks chan []op.Mask
 }
 
 type microBatch struct {
 	op.Step
-	// masked is for the sampler alone, so that no other rank waits for the host.
+	// masked replaces Step.Masked and applies only to the sampler rank, so that no other rank waits for
+	// masks.
 	masked bool
 	scores []op.Score
 	// done is closed by the last of the ranks.
@@ -37,15 +39,15 @@ type microBatch struct {
 	done       chan struct{}
 }
 
-// sampled is where to find a token that the ranks have yet to hear of. It is zero if there is none.
+// sampled locates a sampled token that has not been sent to all ranks yet. It is zero if there is none.
 type sampled struct {
 	batch    *microBatch
 	score    int
 	position int32
 }
 
-// order tells a rank to submit a micro-batch, or to finish all up to it. Ranks wait only when they
-// must, so that an asynchronous device has its next step before the last has ended.
+// order tells a rank to submit a micro-batch, or to wait for all micro-batches up to it. Ranks wait only
+// when they must, so that an asynchronous device has its next step before the last has ended.
 type order struct {
 	batch  *microBatch
 	finish bool
@@ -104,8 +106,8 @@ func (r *runner) drive(rank int, orders <-chan order) error {
 	return finish(len(submitted))
 }
 
-// submit returns, on the sampler, only when the micro-batch has its masks. The host makes those from
-// the results of earlier ones, which must therefore finish meanwhile.
+// submit submits a micro-batch to a rank. On the sampler rank, it also waits for the micro-batch's masks.
+// The host computes those from the results of earlier micro-batches, so it finishes the earlier ones first.
 func (r *runner) submit(rank int, batch *microBatch, finishEarlier func() error) error {
 	runner := r.runners[rank]
 	if !batch.masked || rank != r.world.Sampler() {
@@ -163,8 +165,8 @@ func (r *runner) Submit(step *op.Step) error {
 		r.sampled[token.Slot] = sampled{}
 	}
 	var batches []*microBatch
-	for _, piece := range cut(step, r.world.PP) {
-		batch := &microBatch{Step: piece, masked: step.Masked, done: make(chan struct{})}
+	for _, part := range splitStep(step, r.world.PP) {
+		batch := &microBatch{Step: part, masked: step.Masked, done: make(chan struct{})}
 		batch.unfinished.Store(int32(len(r.runners)))
 		if err := r.relayTokens(batch); err != nil {
 			return err
@@ -176,7 +178,8 @@ func (r *runner) Submit(step *op.Step) error {
 	return context.Cause(r.world.ctx)
 }
 
-// relayTokens gives a micro-batch the tokens that its slots last sampled, and notes those that it will.
+// relayTokens adds to a micro-batch the token that each of its slots last sampled, and records where its own
+// sampled tokens will be.
 func (r *runner) relayTokens(batch *microBatch) error {
 	scores := 0
 	for _, row := range batch.Rows {

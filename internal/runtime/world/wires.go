@@ -6,10 +6,10 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// wires joins the ranks of one process: [from][to].
+// wires connects the ranks of one process, for host collectives. It is indexed by [from][to].
 type wires [][]wire
 
-// wire lends the sender's bytes to the receiver, who copies them and says so.
+// wire passes the sender's buffer to the receiver, which copies it and then acknowledges.
 type wire struct {
 	offered chan []byte
 	taken   chan struct{}

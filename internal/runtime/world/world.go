@@ -14,14 +14,15 @@ import (
 // and Start. Any other calls Follow.
 type World struct {
 	Layout
-	// Identity says what this process has opened. Processes that differ would hang or compute nonsense.
+	// Identity describes what this process has opened. Ranks that differ in it would hang or give wrong
+	// results.
 	Identity string
 
 	ctx  context.Context
 	fail context.CancelCauseFunc
 
 	members []member
-	// One of these two carries the messages.
+	// Messages between ranks go through wires within one process, and through job under MPI.
 	wires wires
 	job   *Job
 }
@@ -105,7 +106,7 @@ func (w *World) Needs(config op.Config) ([]Need, error) {
 	return needs, nil
 }
 
-// Start compiles all ranks side by side. A lone rank's runner is returned as it is.
+// Start compiles all ranks concurrently. With a single rank, it returns that rank's runner unwrapped.
 func (w *World) Start(ctx context.Context, config op.Config) (op.Runner, error) {
 	if len(w.members) == 1 {
 		return w.members[0].start(ctx, config)
@@ -137,7 +138,7 @@ func (w *World) blame(rank int, err error) error {
 	return fmt.Errorf("rank %d: %w", rank, err)
 }
 
-// closeAll closes the runners side by side, since a back end may wait for its other ranks.
+// closeAll closes the runners concurrently, since a back end may wait for its other ranks.
 func closeAll(runners []op.Runner) error {
 	var group errgroup.Group
 	for _, runner := range runners {

@@ -26,7 +26,7 @@ func TestRankArithmetic(t *testing.T) {
 	}
 }
 
-func TestCutKeepsEveryPosition(t *testing.T) {
+func TestSplitStepKeepsEveryPosition(t *testing.T) {
 	type position struct {
 		slot, at        int32
 		scored, sampled bool
@@ -51,9 +51,9 @@ func TestCutKeepsEveryPosition(t *testing.T) {
 		}
 		n, want := 1+random.IntN(5), expand(step.Rows)
 		var got []position
-		for _, piece := range cut(&step, n) {
-			if got = append(got, expand(piece.Rows)...); len(expand(piece.Rows)) > (len(want)+n-1)/n {
-				t.Fatalf("%+v in %d has the piece %+v", step.Rows, n, piece.Rows)
+		for _, part := range splitStep(&step, n) {
+			if got = append(got, expand(part.Rows)...); len(expand(part.Rows)) > (len(want)+n-1)/n {
+				t.Fatalf("%+v in %d has the micro-batch %+v", step.Rows, n, part.Rows)
 			}
 		}
 		if !slices.Equal(got, want) {
@@ -117,7 +117,7 @@ func startPipeline(t *testing.T, stages int, work func(int, *op.Step) error) op.
 	return runner
 }
 
-func generation(position int32) *op.Step {
+func decodeStep(position int32) *op.Step {
 	step := &op.Step{}
 	for slot := range int32(4) {
 		step.Rows = append(step.Rows, op.Row{Slot: slot, Start: position, Count: 1, Scored: 1, Sample: true})
@@ -139,7 +139,7 @@ func TestFirstStageGetsTheSampledTokens(t *testing.T) {
 		}
 		return nil
 	})
-	if err := errors.Join(runner.Submit(generation(7)), runner.Submit(generation(8))); err != nil {
+	if err := errors.Join(runner.Submit(decodeStep(7)), runner.Submit(decodeStep(8))); err != nil {
 		t.Fatal(err)
 	}
 	for _, last := range []int32{307, 308} {
@@ -158,7 +158,7 @@ func TestAFailedRankReleasesTheOthers(t *testing.T) {
 	runner := startPipeline(t, 3, func(rank int, _ *op.Step) error {
 		return []error{nil, errors.New("on fire"), nil}[rank]
 	})
-	err := runner.Submit(generation(0))
+	err := runner.Submit(decodeStep(0))
 	if err == nil {
 		_, err = runner.Wait()
 	}
@@ -182,7 +182,7 @@ func TestTheNextStepEntersBeforeThisOneHasLeft(t *testing.T) {
 		}
 		return nil
 	})
-	if err := errors.Join(runner.Submit(generation(7)), runner.Submit(generation(8))); err != nil {
+	if err := errors.Join(runner.Submit(decodeStep(7)), runner.Submit(decodeStep(8))); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := runner.Wait(); err != nil {
@@ -193,9 +193,9 @@ func TestTheNextStepEntersBeforeThisOneHasLeft(t *testing.T) {
 func TestAStepThatLacksItsMasksHoldsUpNeitherTheOneBeforeNorClose(t *testing.T) {
 	for stages := 2; stages <= 4; stages++ {
 		runner := startPipeline(t, stages, func(int, *op.Step) error { return nil })
-		masked := generation(8)
+		masked := decodeStep(8)
 		masked.Masked = true
-		if err := errors.Join(runner.Submit(generation(7)), runner.Submit(masked)); err != nil {
+		if err := errors.Join(runner.Submit(decodeStep(7)), runner.Submit(masked)); err != nil {
 			t.Fatal(err)
 		}
 		if result, err := runner.Wait(); err != nil || len(result.Scores) != 4 {

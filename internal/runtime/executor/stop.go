@@ -2,15 +2,15 @@ package executor
 
 import "slices"
 
-// ending is the rules by which a request's sequences end.
-type ending struct {
+// stopCriteria is the rules by which a request's sequences end.
+type stopCriteria struct {
 	minTokens, maxTokens int
 	endTokens            []int32
 	stopWords            [][]int32
 }
 
 // after returns the reason, if any, for which a sequence ends when next is added to its output.
-func (e *ending) after(output []int32, next int32) FinishReason {
+func (e *stopCriteria) after(output []int32, next int32) FinishReason {
 	if slices.Contains(e.endTokens, next) {
 		return EndToken
 	}

@@ -5,84 +5,85 @@ import (
 	"slices"
 )
 
-// chunk is the tokens granted to a context in the step being built.
+// chunk is the tokens granted to one sequence in the step being built: one chunk of a chunked prefill.
 type chunk struct {
 	sequence *Sequence
 	count    int
 }
 
-// line is the contexts that have not been offered tokens in this step: those running and then those
-// queued, except that a higher priority goes first. A request is admitted only when its turn comes,
-// so it holds no slot or block while it could not use them.
+// line iterates over the prefills that have not been offered tokens in this step: first the running ones and
+// then the queued ones, except that a higher priority goes first. A request is admitted only when its turn
+// comes, so it holds no slot or block before it can use them.
 type line struct {
 	running []*Sequence
 	waiting *Request
-	// passed counts the waiting requests that were left in the queue, in parts of wideLookahead.
+	// passed counts the waiting requests that were skipped, weighted so that the scan ends at wideLookahead.
 	passed int
-	// The first of them that lacks slots or blocks, the first that lacks blocks, and the first that
-	// has no place for its adapter.
-	lacksRoom, lacksBlocks, lacksPlace *Request
-	// counted says that the census is up to date.
+	// These are the first skipped request that lacks slots or blocks, the first that lacks blocks, and the
+	// first that lacks a LoRA slot.
+	lacksRoom, lacksBlocks, lacksLoRASlot *Request
+	// counted says that the results of countClients are up to date.
 	counted bool
-	// beside, if it is set, leaves in line only the requests that it gives way to.
+	// beside, if it is set, restricts the line to the requests that are light compared with that client.
 	beside Occupant
 }
 
 const anyLength = math.MaxInt
 
-// planContexts shares what is left of the step among contexts.
-func (s *Scheduler) planContexts() {
-	s.line = line{running: s.contexts, waiting: s.queue.first()}
+// planPrefill divides the rest of the step's token budget among prefills.
+func (s *Scheduler) planPrefill() {
+	s.line = line{running: s.prefills, waiting: s.queue.first()}
 	if s.policy.Batching == Static || s.policy.Capacity == StaticBatch {
 		s.formBatch()
-		s.line = line{running: s.contexts}
+		s.line = line{running: s.prefills}
 	}
-	for _, q := range s.contexts {
+	for _, q := range s.prefills {
 		s.cache.Announce(&q.table)
 	}
 	s.chunks = emptied(s.chunks)
-	s.dealToLightClients()
+	s.grantToLightClients()
 	if s.policy.Chunking == EqualProgress {
-		s.dealEqually()
+		s.grantEqually()
 	} else {
-		s.dealInOrder()
+		s.grantInOrder()
 	}
 	s.line = line{}
 }
 
-func (s *Scheduler) runContexts() {
+func (s *Scheduler) runPrefill() {
 	for _, c := range s.chunks {
 		if c.sequence.slot == noSlot { // a request that has just started took it
 			continue
 		}
 		s.run(c.sequence, c.count)
-		// A context that shrinks needs fewer blocks around its window.
+		// With fewer tokens left to prefill, a sliding window needs fewer blocks, so reserve again.
 		c.sequence.Request.outdated = true
 	}
 }
 
-// formBatch admits all that fits, once the batch before has ended.
+// formBatch is static batching: once the previous batch has ended, it admits all the requests that fit.
 func (s *Scheduler) formBatch() {
 	if len(s.running) > 0 {
 		return
 	}
-	for r := s.queue.first(); r != nil && r.knowsItsTokens() && len(r.live) <= len(s.freeSlots) && !s.awaitsPlace(r); r = s.queue.first() {
+	for r := s.queue.first(); r != nil && r.knowsItsTokens() && len(r.live) <= len(s.freeSlots) && !s.awaitsLoRASlot(r); r = s.queue.first() {
 		matched := s.match(r)
 		if !s.blocksFit(r, matched) {
 			return
 		}
 		s.admit(r, matched)
-		s.contexts = append(s.contexts, r.live[0])
+		s.prefills = append(s.prefills, r.live[0])
 	}
 }
 
-// dealToLightClients lets light requests pass the prefill of a heavy client, for up to half of the tokens.
-// Otherwise that client could fill the plan, and nobody would be in it to be light beside.
-func (s *Scheduler) dealToLightClients() {
+// grantToLightClients lets light requests pass a heavy client's prefill, for up to half of the token budget.
+// Otherwise the heavy client could fill the plan alone, and limitHeavyClients would find no light client in
+// it to protect.
+func (s *Scheduler) grantToLightClients() {
 	if s.ridge == 0 {
 		return
 	}
-	for _, q := range s.contexts {
+	for _, q := range s.prefills {
 		if o := occupantOf(q.Request); o.size > max(s.line.beside.size, heavyRatio*smallestSize) {
 			s.line.beside = o
 		}
@@ -91,7 +92,7 @@ func (s *Scheduler) dealToLightClients() {
 		return
 	}
 	for left := s.budget / 2; left > 0; {
-		q := s.nextContext(anyLength)
+		q := s.nextPrefill(anyLength)
 		if q == nil {
 			break
 		}
@@ -100,18 +101,18 @@ func (s *Scheduler) dealToLightClients() {
 		left, s.budget = left-count, s.budget-count
 	}
 	for _, c := range s.chunks {
-		s.contexts = slices.DeleteFunc(s.contexts, func(q *Sequence) bool { return q == c.sequence })
+		s.prefills = slices.DeleteFunc(s.prefills, func(q *Sequence) bool { return q == c.sequence })
 	}
-	s.line = line{running: s.contexts, waiting: s.queue.first()}
+	s.line = line{running: s.prefills, waiting: s.queue.first()}
 }
 
-// excludes reports whether the line is for lighter requests than r.
+// excludes reports whether the line is restricted to requests lighter than r.
 func (l *line) excludes(r *Request) bool { return l.beside != Occupant{} && !l.beside.GivesWayTo(r) }
 
-func (s *Scheduler) dealInOrder() {
+func (s *Scheduler) grantInOrder() {
 	left, longest := s.budget, anyLength
 	for left > 0 {
-		q := s.nextContext(longest)
+		q := s.nextPrefill(longest)
 		if q == nil {
 			break
 		}
@@ -125,10 +126,10 @@ func (s *Scheduler) dealInOrder() {
 	s.topUp(left, anyLength)
 }
 
-func (s *Scheduler) dealEqually() {
+func (s *Scheduler) grantEqually() {
 	left, unit := s.budget, s.config.BlockSize
 	for left > 0 {
-		q := s.nextContext(anyLength)
+		q := s.nextPrefill(anyLength)
 		if q == nil {
 			break
 		}
@@ -152,8 +153,9 @@ func (s *Scheduler) topUp(left, most int) int {
 	return left
 }
 
-// nextContext returns the next in line that has at most longest tokens to compute, or nil.
-func (s *Scheduler) nextContext(longest int) *Sequence {
+// nextPrefill returns the next sequence in line that has at most longest tokens to compute, or nil. It
+// admits a waiting request when it reaches one that can start.
+func (s *Scheduler) nextPrefill(longest int) *Sequence {
 	l := &s.line
 	for len(l.running) > 0 || l.waiting != nil {
 		if len(l.running) > 0 && (l.waiting == nil || l.running[0].Request.priority >= l.waiting.priority) {
