@@ -28,7 +28,7 @@ func TestNVIDIAsBinding(t *testing.T) {
 	shimmed(t)(t, gputest.Mesh+"downgraded 0 1\nlost 7\nset 2 ecc_supported 0", "testdata/nvml_calls.py")
 }
 
-// The script asserts only constants, so this checks every line that it prints.
+// The script's own assertions check only constants, so this test checks every line that it prints.
 func TestSGLangCompatibilityScript(t *testing.T) {
 	script := filepath.Join(os.Getenv("ALOFT_TEST_DATA"), "reference/test_sglang_compat.py")
 	if _, err := os.Stat(script); err != nil {
@@ -61,7 +61,7 @@ func TestSGLangCompatibilityScript(t *testing.T) {
 type machine struct {
 	topology      string
 	ports, write  int
-	down          [][2]int // card and port
+	down          [][2]int // GPU and port
 	pending       []int
 	link, verdict string
 }
@@ -73,19 +73,19 @@ func (m machine) printed() (lines []string) {
 	for _, constants := range []string{"P2P Caps Index", "P2P Status", "Topology Level"} {
 		add("%s Constants: OK", constants)
 	}
-	for card := range 8 {
-		add("Device %d: MTT S5000", card)
+	for device := range 8 {
+		add("Device %d: MTT S5000", device)
 	}
-	for card := range 8 {
+	for device := range 8 {
 		add("%s", either(m.ports > 0, "MtLink Spec: version=20100, bandWidth=56, linkNum=14", "MtLink APIs: Not available (NVMLError: Not Supported)"))
 		for port := range m.ports {
-			add("Link %d State: %s", port, either(slices.Contains(m.down, [2]int{card, port}), "DOWN", "UP"))
+			add("Link %d State: %s", port, either(slices.Contains(m.down, [2]int{device, port}), "DOWN", "UP"))
 		}
 		add("GPU Cores: 4096")
 		add("Memory Bus Width (bits): 640")
-		add("Minor Number: %d", card)
+		add("Minor Number: %d", device)
 		add("Current ECC Mode: Enabled")
-		add("Retired Pages Pending: %s", either(slices.Contains(m.pending, card), "Yes", "No"))
+		add("Retired Pages Pending: %s", either(slices.Contains(m.pending, device), "Yes", "No"))
 	}
 	add("P2P Read Status (dev0 -> dev1): OK")
 	add("P2P Write Status (dev0 -> dev1): %s", either(m.write == 0, "OK", fmt.Sprint("Status: ", m.write)))

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Serves one model over several nodes: tensor parallelism within each, and a pipeline stage for each.
+# Serves one model over several nodes: tensor parallel within each node, and one pipeline stage per node.
 # Usage: sbatch deploy/serve.sbatch MODEL [FLAG ...], with ALOFT_API_KEY set and MODEL on storage that all nodes read.
 #SBATCH --job-name=aloft
 #SBATCH --nodes=2

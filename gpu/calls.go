@@ -104,7 +104,7 @@ func (c api) text(name string, args ...any) Reading[string] {
 	return reading(cString(buffer[:]), err)
 }
 
-// bitSet calls a function of (device, word count, words, rest...) and lists the bits that it sets.
+// bitSet calls a function of (device, word count, words, rest...) and returns the indexes of the bits that it sets.
 func (c api) bitSet(name string, device handle, rest ...any) Reading[[]int] {
 	var words [64]uint64
 	err := c.call(name, append([]any{device, len(words), &words}, rest...)...)

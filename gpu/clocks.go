@@ -2,10 +2,10 @@ package gpu
 
 import "cmp"
 
-// SetClocks sets the application clocks of the GPU with an index, which it then keeps while it is busy
-// and cool enough. They outlast the process, so call restore, before closing the session, to put back
-// the earlier ones. The error is [ErrNoPermission] for most users but root, and [ErrNotSupported] on MTML
-// and on cards without such clocks.
+// SetClocks sets the application clocks of the GPU with the given index. The GPU holds them while it is
+// busy and cool enough. The setting outlasts the process, so call restore, before closing the session, to
+// put back the earlier clocks. The error is [ErrNoPermission] for most users other than root, and
+// [ErrNotSupported] on MTML and on GPUs without application clocks.
 func (s *Session) SetClocks(index, coreMHz, memoryMHz int) (restore func() error, err error) {
 	coreMHz, memoryMHz, err = s.swapClocks(index, coreMHz, memoryMHz)
 	if err != nil {

@@ -2,7 +2,7 @@ package gpu
 
 import "fmt"
 
-// A Device is one GPU at one moment. When a card has fallen off the bus, its UUID holds the reason
+// A Device is a snapshot of one GPU. If the GPU has fallen off the bus, the UUID reading holds the error
 // and nothing else about it is known.
 type Device struct {
 	Index             int             `json:"index"` // the library's order, which may not be CUDA's
@@ -21,24 +21,24 @@ type Device struct {
 	Utilization     Reading[Utilization] `json:"utilization"`
 	Celsius         Reading[int]         `json:"celsius"`
 	PowerMilliwatts Reading[int]         `json:"power_milliwatts"`
-	Throttling      Reading[[]string]    `json:"throttling"` // why a busy card's clocks are held down, as in "power cap"
+	Throttling      Reading[[]string]    `json:"throttling"` // why a busy GPU's clocks are held down, as in "power cap"
 
 	ECCEnabled        Reading[bool]         `json:"ecc_enabled"`
 	ECCErrors         Reading[ECCErrors]    `json:"ecc_errors"`
 	RetirementPending Reading[bool]         `json:"retirement_pending"` // bad pages stay in use until a reset
 	RemappedRows      Reading[RemappedRows] `json:"remapped_rows"`
 
-	CPUs        Reading[[]int] `json:"cpus"`          // those nearest to the card
-	NUMANodes   Reading[[]int] `json:"numa_nodes"`    // those nearest to the card
-	OwnNUMANode Reading[int]   `json:"own_numa_node"` // where the card's memory is a node itself
+	CPUs        Reading[[]int] `json:"cpus"`          // the CPUs nearest to the GPU
+	NUMANodes   Reading[[]int] `json:"numa_nodes"`    // the NUMA nodes nearest to the GPU
+	OwnNUMANode Reading[int]   `json:"own_numa_node"` // if the GPU's memory is itself a NUMA node
 
 	LinkVersion Reading[int]    `json:"link_version"`  // the vendor's own code for the generation
 	LinkMBPerS  Reading[int]    `json:"link_mb_per_s"` // of one link
 	Links       Reading[[]Link] `json:"links"`
-	Peers       []Peer          `json:"peers"` // by index; the card's own entry holds nothing
+	Peers       []Peer          `json:"peers"` // by index; the GPU's own entry holds nothing
 }
 
-// PCIe is the state of a card's PCI Express link. An idle card lowers its generation to save power.
+// PCIe is the state of a GPU's PCI Express link. An idle GPU lowers its generation to save power.
 type PCIe struct {
 	Generation    int `json:"generation"`
 	MaxGeneration int `json:"max_generation"`
@@ -46,7 +46,7 @@ type PCIe struct {
 	MaxLanes      int `json:"max_lanes"`
 }
 
-// Memory is the state of a card's memory. What is neither used nor free is the driver's.
+// Memory is the state of a GPU's memory. Memory that is neither used nor free is reserved by the driver.
 type Memory struct {
 	TotalBytes uint64 `json:"total_bytes"`
 	UsedBytes  uint64 `json:"used_bytes"`
@@ -61,7 +61,7 @@ type Clock struct {
 
 func newClock(mhz, maxMHz int) Clock { return Clock{mhz, maxMHz} }
 
-// Utilization is the share of the last sample period in which a unit was busy.
+// Utilization says for how much of the last sample period each unit was busy.
 type Utilization struct {
 	CorePercent   int `json:"core_percent"`
 	MemoryPercent int `json:"memory_percent"`
@@ -77,7 +77,7 @@ type ECCErrors struct {
 
 func newECCErrors(corrected, uncorrected uint64) ECCErrors { return ECCErrors{corrected, uncorrected} }
 
-// RemappedRows counts the memory rows replaced by spares, by the kind of error that condemned them.
+// RemappedRows counts the memory rows that were replaced by spares, by the kind of error that caused it.
 type RemappedRows struct {
 	Correctable   int  `json:"correctable"`
 	Uncorrectable int  `json:"uncorrectable"`
@@ -103,7 +103,7 @@ const (
 	LinkDowngraded LinkState = "downgraded" // below its speed; only MTML reports it
 )
 
-// UnmarshalText refuses a state that is none of these, which would otherwise pass for a fault.
+// UnmarshalText rejects an unknown state, which would otherwise be reported as a faulty link.
 func (s *LinkState) UnmarshalText(text []byte) error {
 	switch state := LinkState(text); state {
 	case LinkUp, LinkDown, LinkDowngraded:
@@ -121,12 +121,12 @@ type Peer struct {
 	Link     Reading[P2PStatus] `json:"link"`
 }
 
-// A Level is the nearest thing in the PCIe tree that two GPUs share. Greater is farther.
+// A Level is the nearest common ancestor of two GPUs in the PCIe tree. A greater level is farther.
 type Level int
 
 // The levels, with NVML's numbers.
 const (
-	LevelInternal   Level = 0  // one card
+	LevelInternal   Level = 0  // one GPU
 	LevelSingle     Level = 10 // at most one bridge
 	LevelMultiple   Level = 20 // several bridges, but no host bridge
 	LevelHostBridge Level = 30

@@ -2,8 +2,8 @@
 // NVML or Moore Threads' MTML. It opens those libraries at run time, needs no cgo and creates no
 // CUDA context.
 //
-// [Session.Read] takes a snapshot, a [Machine]: plain data that survives a round trip through JSON,
-// so the same questions can be asked about a machine that one is not on.
+// [Session.Read] takes a snapshot, a [Machine]. It is plain data that survives a round trip through JSON,
+// so a snapshot saved on one host can be queried on another.
 //
 // MTML support has been checked against a simulation only.
 package gpu
@@ -30,7 +30,7 @@ var ErrNoDriver = errors.New("no GPU driver")
 
 var errClosed = errors.New("the GPU session is closed")
 
-// A vendor answers for one initialisation of a management library.
+// A vendor wraps one initialisation of a management library.
 type vendor interface {
 	driverVersion() Reading[string]
 	count() Reading[int]
@@ -91,8 +91,8 @@ func (s *Session) Close() error {
 	return v.close()
 }
 
-// Read takes a snapshot of every GPU, whatever CUDA_VISIBLE_DEVICES says. It fails only when the
-// GPUs cannot be counted: any other failure stays in the [Reading] that it spoiled.
+// Read takes a snapshot of every GPU, ignoring CUDA_VISIBLE_DEVICES. It fails only when the GPUs cannot be
+// counted. Any other failure is stored in the [Reading] that it affects.
 func (s *Session) Read() (*Machine, error) {
 	calls.Lock()
 	defer calls.Unlock()

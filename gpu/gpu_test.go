@@ -48,7 +48,7 @@ func toJSON(t testing.TB, value any) string {
 
 func TestEveryReading(t *testing.T) {
 	loadFakes(t)
-	const topology = "card 2a 0.0.0.0\ncard ab 1.0.0.0\nmesh 0 1 2\ndown 1 0\n" +
+	const topology = "gpu 2a 0.0.0.0\ngpu ab 1.0.0.0\nmesh 0 1 2\ndown 1 0\n" +
 		"set 1 lanes 8\nset 1 uncorrected 7\nset 1 retirement_pending 1\nset 1 remap_pending 1\nset 1 throttling 69\nset 1 p2p_write 1\n"
 	const common = `"bus_id": "00000000:AB:00.0", "index": 1, "minor": 1, "cores": 4096, "memory_bus_bits": 640,
 		"pcie": {"generation": 4, "max_generation": 5, "lanes": 8, "max_lanes": 16},
@@ -79,7 +79,8 @@ func TestEveryReading(t *testing.T) {
 	}
 }
 
-// An outside check on the fake. No pair loses all its links here, because the binding then still says OK.
+// The vendor's binding is an independent check on the fake. No pair loses all its links here, because the
+// binding then still says OK.
 func TestMooreThreadsBindingReadsTheSame(t *testing.T) {
 	python := gputest.Python(t, "ALOFT_TEST_PYMTML", "mthreads-ml-py")
 	t.Setenv("LD_LIBRARY_PATH", gputest.Build(t, gputest.FakeMTML))
@@ -104,14 +105,14 @@ func TestAFailedQueryIsNeverAZero(t *testing.T) {
 			t.Fatalf("%s: the machine does not survive JSON (%v)", library, err)
 		}
 		for name, c := range map[string]struct{ got, want error }{
-			"ECC mode":         {second(saved.Devices[0].ECCEnabled.Get()), gpu.ErrNotSupported},
-			"ECC errors":       {second(saved.Devices[0].ECCErrors.Get()), gpu.ErrNotSupported},
-			"links":            {second(saved.Devices[0].Links.Get()), gpu.ErrNotSupported},
-			"atomics":          {second(saved.P2P(0, 2, 3)), gpu.ErrNotSupported},
-			"lost card's UUID": {second(saved.Devices[1].UUID.Get()), gpu.ErrLost},
-			"lost card's heat": {second(saved.Devices[1].Celsius.Get()), gpu.ErrNotSupported},
-			"P2P to it":        {second(saved.P2P(0, 1, gpu.P2PRead)), gpu.ErrLost},
-			"mesh with it":     {second(saved.FullMesh(0, 1)), gpu.ErrLost},
+			"ECC mode":        {second(saved.Devices[0].ECCEnabled.Get()), gpu.ErrNotSupported},
+			"ECC errors":      {second(saved.Devices[0].ECCErrors.Get()), gpu.ErrNotSupported},
+			"links":           {second(saved.Devices[0].Links.Get()), gpu.ErrNotSupported},
+			"atomics":         {second(saved.P2P(0, 2, 3)), gpu.ErrNotSupported},
+			"lost GPU's UUID": {second(saved.Devices[1].UUID.Get()), gpu.ErrLost},
+			"lost GPU's heat": {second(saved.Devices[1].Celsius.Get()), gpu.ErrNotSupported},
+			"P2P to it":       {second(saved.P2P(0, 1, gpu.P2PRead)), gpu.ErrLost},
+			"mesh with it":    {second(saved.FullMesh(0, 1)), gpu.ErrLost},
 		} {
 			if !errors.Is(c.got, c.want) {
 				t.Errorf("%s, %s: got %v, want %v", library, name, c.got, c.want)

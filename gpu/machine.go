@@ -33,7 +33,7 @@ func (m *Machine) P2P(a, b int, index P2PIndex) (P2PStatus, error) {
 	return status.value, nil
 }
 
-// CommonAncestor returns the nearest thing in the PCIe tree that GPUs a and b share.
+// CommonAncestor returns the nearest common ancestor of GPUs a and b in the PCIe tree.
 func (m *Machine) CommonAncestor(a, b int) (Level, error) {
 	peer, err := m.peer(a, b)
 	if err != nil {
@@ -56,8 +56,8 @@ func (m *Machine) Nearest(a int, level Level) ([]int, error) {
 	return near, nil
 }
 
-// LinksBetween counts the links that are up and join GPUs a and b, directly or through switches: the
-// 18 of nvidia-smi's NV18.
+// LinksBetween counts the links that are up and join GPUs a and b, directly or through switches. It is 18
+// where nvidia-smi shows NV18.
 func (m *Machine) LinksBetween(a, b int) (int, error) {
 	if linked, err := m.linked(a, b); !linked {
 		return 0, err

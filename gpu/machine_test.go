@@ -12,21 +12,21 @@ import (
 	"github.com/aloft/aloft/internal/hardware/gputest"
 )
 
-// A topology's links has a row for each card: the count of links to each other card in base 36 (i is
+// A topology's links has a row for each GPU: the count of links to each other GPU in base 36 (i is
 // 18), or ? where there is no answer.
 var topologies = []struct {
 	name, file, links string
 	nvidiaOnly        bool
 }{
 	{name: "none", file: gputest.None},
-	{name: "one card", file: gputest.One, links: "."},
+	{name: "one GPU", file: gputest.One, links: "."},
 	{name: "mesh", file: gputest.Mesh, links: ".2222222 2.222222 22.22222 222.2222 2222.222 22222.22 222222.2 2222222."},
 	{name: "two islands", file: gputest.Islands, links: ".4440000 4.440000 44.40000 444.0000 0000.444 00004.44 000044.4 0000444."},
 	{name: "PCIe only", file: gputest.PCIe, links: ".0000000 0.000000 00.00000 000.0000 0000.000 00000.00 000000.0 0000000."},
 	{name: "link down", file: gputest.Mesh + "down 0 2", links: ".2122222 2.222222 12.22222 222.2222 2222.222 22222.22 222222.2 2222222."},
 	{name: "pair cut", file: gputest.Mesh + "down 0 2\ndown 0 3", links: ".2022222 2.222222 02.22222 222.2222 2222.222 22222.22 222222.2 2222222."},
 	{name: "downgraded", file: gputest.Mesh + "downgraded 0 0", links: ".1222222 1.222222 22.22222 222.2222 2222.222 22222.22 222222.2 2222222."},
-	{name: "lost card", file: gputest.Mesh + "lost 5", links: ".2222?22 2.222?22 22.22?22 222.2?22 2222.?22 ?????.?? 22222?.2 22222?2."},
+	{name: "lost GPU", file: gputest.Mesh + "lost 5", links: ".2222?22 2.222?22 22.22?22 222.2?22 2222.?22 ?????.?? 22222?.2 22222?2."},
 	{name: "NVSwitch", file: gputest.Switch, nvidiaOnly: true, links: ".iiiiiii i.iiiiii ii.iiiii iii.iiii iiii.iii iiiii.ii iiiiii.i iiiiiii."},
 	{name: "NVSwitch, link down", file: gputest.Switch + "down 7 4", nvidiaOnly: true, links: ".iiiiiih i.iiiiih ii.iiiih iii.iiih iiii.iih iiiii.ih iiiiii.h hhhhhhh."},
 }
@@ -136,7 +136,7 @@ func TestTheNVMLLibraryAnswersAsMTMLDoes(t *testing.T) {
 	}
 }
 
-// callDowngradedDown removes the one thing that NVML has no word for.
+// callDowngradedDown marks downgraded links as down, since NVML has no such state.
 func callDowngradedDown(m *gpu.Machine) {
 	for _, d := range m.Devices {
 		links, _ := d.Links.Get()

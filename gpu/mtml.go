@@ -49,7 +49,7 @@ type mtmlLinkSpec struct {
 	_                      [4]uint32
 }
 
-// mtml frees no handle but its own: MTML 2.2 releases the rest at shutdown.
+// mtml frees only the library handle: MTML 2.2 releases the other handles at shutdown.
 type mtml struct {
 	api
 	self handle
@@ -127,7 +127,7 @@ func (m mtml) peer(from *Device, a, b handle) Peer {
 	}
 }
 
-// linkStatus answers what MTML has no call for: it is OK only where a link is seen to be up.
+// linkStatus derives the P2P status over MtLink, for which MTML has no call. It is OK only if a link is seen to be up.
 func linkStatus(from *Device, to Reading[string]) Reading[P2PStatus] {
 	if _, err := from.Links.Get(); err != nil && !errors.Is(err, ErrNotSupported) {
 		return failed[P2PStatus](err)
@@ -179,7 +179,7 @@ func (m mtml) links(h handle, ports int) Reading[[]Link] {
 		}
 		links[i] = Link{Index: i, State: cmp.Or(states[state], LinkDown)}
 		if links[i].State == LinkUp {
-			// A container may hide the card at the far end, which is then not found.
+			// A container may hide the GPU at the far end, which is then not found.
 			remote := get[handle](m.api, "mtmlDeviceGetMtLinkRemoteDevice", h, i)
 			links[i].ToSwitch = convert(remote, func(handle) bool { return false })
 			links[i].RemoteBusID = convert(then(remote, m.pci), mtmlPCIInfo.address)

@@ -40,7 +40,7 @@ const (
 	eccVolatile                  = 0
 )
 
-// nvmlThrottleReasons names the bits of NVML's clock event reasons. Bit 0 only says that the card is idle.
+// nvmlThrottleReasons names the bits of NVML's clock event reasons. Bit 0 only says that the GPU is idle.
 var nvmlThrottleReasons = []string{
 	1: "application clocks", 2: "power cap", 3: "hardware slowdown", 4: "sync boost",
 	5: "software thermal", 6: "hardware thermal", 7: "power brake", 8: "display clock",
@@ -186,7 +186,7 @@ func (n nvml) remappedRows(h handle) Reading[RemappedRows] {
 	return reading(RemappedRows{int(correctable), int(uncorrectable), pending != 0, failure != 0}, err)
 }
 
-// links tries every index, since a card's ports need not be numbered without gaps.
+// links tries every index, since a GPU's ports need not be numbered without gaps.
 func (n nvml) links(h handle) Reading[[]Link] {
 	var links []Link
 	for i := range nvmlMaxLinks {
@@ -214,7 +214,7 @@ func (n nvml) links(h handle) Reading[[]Link] {
 	return reading(links, nil)
 }
 
-// linkSpeed asks for two fields, because the one that a card answers depends on its generation.
+// linkSpeed queries two fields, because which of them a GPU supports depends on its generation.
 func (n nvml) linkSpeed(h handle, link int) Reading[int] {
 	fields := [...]nvmlField{{id: nvmlFieldLinkSpeed, scope: uint32(link)}, {id: nvmlFieldCommonLinkSpeed}}
 	if err := n.call("nvmlDeviceGetFieldValues", h, len(fields), &fields); err != nil {

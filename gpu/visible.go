@@ -7,11 +7,11 @@ import (
 	"strings"
 )
 
-// Visible maps a list in the form of CUDA_VISIBLE_DEVICES or MUSA_VISIBLE_DEVICES to indexes of
-// Devices, in the list's order. An entry is an index, a UUID or an unambiguous start of one, or a PCI
-// bus id. As in CUDA, an empty list shows no GPU and -1 ends the list.
+// Visible maps a list in the form of CUDA_VISIBLE_DEVICES or MUSA_VISIBLE_DEVICES to indexes of Devices, in
+// the list's order. An entry is an index, a UUID or an unambiguous prefix of one, or a PCI bus id. As in
+// CUDA, an empty list shows no GPU and -1 ends the list.
 //
-// Indexes count in the order of the PCI bus, as CUDA's do on identical cards or with
+// Indexes count in the order of the PCI bus, as CUDA's do on identical GPUs or with
 // CUDA_DEVICE_ORDER=PCI_BUS_ID. Otherwise name a CUDA device by its UUID or bus id.
 func (m *Machine) Visible(list string) ([]int, error) {
 	var gpus []int
@@ -63,8 +63,8 @@ func bareUUID(uuid string) string {
 	return strings.TrimPrefix(strings.ToLower(uuid), "gpu-")
 }
 
-// canonicalBusID spells a PCI address as NVML does: upper case, with a domain of eight digits. CUDA
-// writes four, lspci none, and MTML lower case.
+// canonicalBusID formats a PCI address as NVML does: upper case, with a domain of eight digits. CUDA writes
+// four digits, lspci omits the domain, and MTML writes lower case.
 func canonicalBusID(id string) string {
 	const domainZero = "00000000:"
 	if missing := len(domainZero+"00:00.0") - len(id); missing > 0 && missing <= len(domainZero) {

@@ -20,7 +20,7 @@ Fields = dict[str, Any]  # by dotted path in aloft's JSON; None is "not supporte
 FAILED = "error"
 MIB = 1 << 20
 
-# The witnesses are read before and after aloft. These fields move, and may lie this far outside the two readings.
+# The other tools are read before and after aloft. These fields vary, and may lie this far outside the two readings.
 SLACK = {
     "memory.total_bytes": MIB,  # nvidia-smi rounds
     "memory.used_bytes": 2 * MIB,

@@ -30,7 +30,7 @@ class Source:
     controls: bool = False
     # A model of gigabytes gets fewer and shorter cases, and a test that must be asked for.
     large: bool = False
-    # A system message, for a template whose own has today's date.
+    # A system message, for a template whose default one contains today's date.
     system: str = ""
 
 
@@ -72,7 +72,7 @@ PROMPTS = [
 GREEDY_TOKENS = 64
 LARGE_PROMPTS = PROMPTS[2:6]
 LARGE_TOKENS = 24
-# Not the first: after it two of gpt2's best tokens lie 1e-4 apart, so rounding decides which beam lives.
+# Skip the first prompt: after it two of gpt2's best tokens are 1e-4 apart, so rounding decides which beam survives.
 CONTROL_PROMPTS = PROMPTS[2], PROMPTS[15]
 CONTROL_TOKENS = 24
 

@@ -32,7 +32,7 @@ CASES = [
 
 
 def cut_into_windows(model: str, text: Path, size: int, revision: str | None = None) -> list[torch.Tensor]:
-    """Cut a text as aloft eval does: without overlap, and with the tokenizer's BOS before each piece."""
+    """Cut a text as aloft eval does: without overlap, and with the tokenizer's BOS before each window."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model, revision=revision)
     ids = tokenizer(text.read_text(encoding="utf-8-sig"), add_special_tokens=False, verbose=False).input_ids
     opening = [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]

@@ -35,7 +35,7 @@ def answer(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
-    """Aim each setting at the tokens that the model writes without it."""
+    """Choose settings that affect the tokens which the model generates without them."""
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
     plain = answer({})

@@ -65,9 +65,9 @@ SHAPES: dict[str, Json] = {
 NO_SPECIAL_TOKENS: Json = {"bos_token_id": None, "eos_token_id": None, "pad_token_id": None}
 
 STEP_TOKENS = 2048
-# The prompts whose logits are compared. The first needs two chunks, and others end beside a block's edge.
+# The prompts whose logits are compared. The first needs chunked prefill; others end near a KV block boundary.
 WATCHED_PROMPTS = [2300, 1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 128]
-# Every request generates until the end of a stair: all 256 the first, 64 of them the second, and so on.
+# A stair is a run of decode steps at one batch size. All 256 requests run in the first, 64 in the second, and so on.
 STAIR_ENDS = {256: 32, 64: 64, 16: 96, 1: 192}
 # Requests start a few steps apart, so the tokens near the end of a stair belong to no one batch size.
 MARGIN = 8
@@ -138,7 +138,7 @@ def run_aloft(args: argparse.Namespace, folder: Path, precision: Precision, requ
 def columns_of(prompt_length: int, is_longest: bool) -> Iterator[tuple[str, slice]]:
     """Say which of a sequence's positions each column covers."""
     yield "chunked" if is_longest else "context", slice(prompt_length)
-    yield "mixed", slice(prompt_length, prompt_length + MARGIN // 2)  # later prompts are still being read
+    yield "mixed", slice(prompt_length, prompt_length + MARGIN // 2)  # later prompts are still in prefill
     start = prompt_length
     for size, end in STAIR_ENDS.items():
         yield f"batch {size}", slice(start + MARGIN, prompt_length + end - MARGIN)

@@ -76,7 +76,7 @@ def load(checkpoint: str) -> Any:  # noqa: ANN401
 
 
 def write_adapter(name: str, adapter: Adapter) -> None:
-    """Draw factors that change the model's products by about as much as they are."""
+    """Draw LoRA matrices whose update is about as large as the output of the base matmul."""
     model = peft.get_peft_model(load(adapter.checkpoint), peft.LoraConfig(task_type="CAUSAL_LM", **adapter.config))
     torch.manual_seed(zlib.crc32(name.encode()))
     for key, parameter in model.named_parameters():

@@ -26,8 +26,8 @@ Predictor = Callable[[torch.Tensor], torch.Tensor]
 Rounding = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Float32Products(torch.overrides.TorchFunctionMode):
-    """While active, products sum in float32 and round once, as on a GPU. Most CPUs are slow in bfloat16."""
+class Float32Matmuls(torch.overrides.TorchFunctionMode):
+    """While active, matmuls accumulate in float32 and round once, as on a GPU. Most CPUs are slow in bfloat16."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -38,19 +38,19 @@ class Float32Products(torch.overrides.TorchFunctionMode):
 
 
 class GPUModel(RoundedModel):
-    """Rounds as aloft does on a GPU, though it lies on the CPU."""
+    """Rounds as aloft does on a GPU, but runs on the CPU."""
 
     def quantize(self, module: Any) -> None:
         if module is not self.model.get_output_embeddings():
             super().quantize(module)
 
     def __call__(self, tokens: torch.Tensor, prefill: int | None = None) -> torch.Tensor:
-        with Float32Products():
+        with Float32Matmuls():
             return super().__call__(tokens, prefill)
 
 
 def integer_model(round_weights: Rounding, round_inputs: Rounding, exact: Any) -> Predictor:
-    """Round every matrix and the input of every product, and leave the rest in float32, as CPU engines do."""
+    """Round every matrix and the input of every matmul, and leave the rest in float32, as CPU engines do."""
     model = copy.deepcopy(exact)
     for parameter in model.parameters():
         if parameter.ndim == 2:
@@ -62,7 +62,7 @@ def integer_model(round_weights: Rounding, round_inputs: Rounding, exact: Any) -
 
 
 def round_to_bytes(x: torch.Tensor) -> torch.Tensor:
-    """Round activations as aloft's 8-bit dot products do beside 8-bit weights: see Product.Group."""
+    """Round activations as aloft's 8-bit dot products do beside 8-bit weights: see kernel.Tile.Group."""
     groups = x.unflatten(-1, (-1, 32))
     scale = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
     return ((groups / scale).round() * scale).flatten(-2)

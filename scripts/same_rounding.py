@@ -57,13 +57,13 @@ def round_groups(matrix: torch.Tensor, bits: int) -> torch.Tensor:
     return best.reshape(rows, -1)[:, :columns]
 
 
-def fp8_product(matrix: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
-    """Multiply FP8 operands exactly, sum in float32, and round once."""
+def fp8_matmul(matrix: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+    """Multiply FP8 operands exactly, accumulate in float32, and round once."""
     return torch.nn.functional.linear(round_rows_to_fp8(x.float()), matrix, bias).to(x.dtype)
 
 
 class FP8Cache(torch.overrides.TorchFunctionMode):
-    """While active, attention sees its keys and values in FP8, and so many of its first queries too."""
+    """While active, attention rounds its keys and values to FP8, and also the given number of leading queries."""
 
     def __init__(self, rounded_queries: int) -> None:
         super().__init__()
@@ -101,12 +101,12 @@ class RoundedModel:
         match self.precision.quantization:
             case "fp8" if not is_output:
                 bias = None if module.bias is None else module.bias.data
-                module.forward = partial(fp8_product, round_rows_to_fp8(matrix), bias)
+                module.forward = partial(fp8_matmul, round_rows_to_fp8(matrix), bias)
             case "int8" | "int4" as name if not is_output or matrix.is_cpu:
                 matrix.copy_(round_groups(matrix, bits=int(name[-1])))
 
     def __call__(self, tokens: torch.Tensor, prefill: int | None = None) -> torch.Tensor:
-        """Return the logits after each token of one sequence, of which the first so many, or all, are a prompt."""
+        """Return the logits after each token of one sequence. The given number of tokens, or all, are prefill."""
         if self.precision.kv_cache_dtype != "fp8":
             return logits(self.model, tokens)
         with FP8Cache(len(tokens) if prefill is None else prefill) as cache:

@@ -233,7 +233,7 @@ CHAT_TEMPLATE = (
 
 
 def randomize(model: torch.nn.Module) -> None:
-    """Draw every parameter, large enough that attention is sharp and no norm or bias is idle."""
+    """Draw every parameter, large enough that attention is sharp and every norm and bias matters."""
     for name, parameter in model.named_parameters():
         module = model.get_submodule(name.rpartition(".")[0])
         if parameter.ndim == 1:

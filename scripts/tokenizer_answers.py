@@ -226,7 +226,7 @@ def decoded(tokenizer: Any, ids: list[int]) -> dict[str, Any]:
 
 
 def answers(tokenizer: Any, fixed: Sequence[str], splices: int, rng: random.Random) -> list[dict[str, Any]]:
-    """The ids of texts, and then the text of ids that no text gives: a text's, with some left out."""
+    """Encode texts, and then decode id lists that no text encodes to, made by dropping some of a text's ids."""
     whole = [
         {"text": text, **decoded(tokenizer, tokenizer(text).input_ids)}
         for text in [*fixed, *texts(tokenizer, splices, rng)]

@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-// Lines 2 and 15 outlast the test. The first takes more steps than the 12 short ones between them, so
-// once its result is out, theirs are finished and wait behind line 2.
+// Lines 2 and 15 run for longer than the test. Line 1 takes more steps than the 12 short lines between
+// them, so once its result is printed, theirs are finished and are waiting behind line 2.
 func TestASignalLosesNoFinishedResult(t *testing.T) {
 	const endless = `{"prompt": "a", "max_tokens": 4000, "beam_width": 24}` + "\n"
 	input := `{"prompt": "a", "max_tokens": 100}` + "\n" + endless + strings.Repeat(`{"prompt": "b", "max_tokens": 2}`+"\n", 12) + endless

@@ -34,8 +34,8 @@ func buildFake(t *testing.T, folder, version string, names ...string) {
 	}
 }
 
-// fakeCards returns what runs aloft on the fake driver, with more flags and behind a launcher's words.
-func fakeCards(t *testing.T) func(flags string, launcher ...string) (log string, err error) {
+// fakeGPUs returns a function that runs aloft on the fake driver, with extra flags and an optional launcher command.
+func fakeGPUs(t *testing.T) func(flags string, launcher ...string) (log string, err error) {
 	libraries := fakeCUDA(t)
 	return func(flags string, launcher ...string) (log string, err error) {
 		cmd := command(t, launcher, "run "+tinyLlama+" hello --device cuda --max-tokens 4 --ignore-eos --max-batch-size 4 --max-seq-len 64 "+flags)
@@ -47,11 +47,11 @@ func fakeCards(t *testing.T) func(flags string, launcher ...string) (log string,
 
 const sharingWarning = "ranks share cards"
 
-func TestEachRankKeepsToItsOwnCard(t *testing.T) {
-	run := fakeCards(t)
+func TestEachRankKeepsToItsOwnGPU(t *testing.T) {
+	run := fakeGPUs(t)
 	for _, c := range []struct {
 		flags    string
-		cards    []int // by rank
+		devices  []int // by rank
 		contexts int
 	}{
 		{"--tp-size 2 --pp-size 2 --cp-size 2", []int{0, 1, 2, 3, 4, 5, 6, 7}, 8},
@@ -61,14 +61,14 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 		{"--tp-size 4 --gpus-per-node 1", []int{0, 0, 0, 0}, 1},
 	} {
 		log, err := run(c.flags)
-		if err != nil || strings.Count(log, "fake: context") != c.contexts || strings.Contains(log, sharingWarning) != (c.contexts < len(c.cards)) {
+		if err != nil || strings.Count(log, "fake: context") != c.contexts || strings.Contains(log, sharingWarning) != (c.contexts < len(c.devices)) {
 			t.Fatalf("%s: %v\n%s", c.flags, err, log)
 		}
-		for rank, card := range c.cards {
-			joined := strings.Contains(log, fmt.Sprintf("fake: rank %d of %d on card %d", rank, len(c.cards), card)) &&
+		for rank, device := range c.devices {
+			joined := strings.Contains(log, fmt.Sprintf("fake: rank %d of %d on card %d", rank, len(c.devices), device)) &&
 				strings.Contains(log, fmt.Sprintf("fake: rank %d in group %d", rank, rank/2*2))
-			if !strings.Contains(log, fmt.Sprintf("Rank %d is using GPU %d", rank, card)) || joined != (c.contexts == len(c.cards)) {
-				t.Errorf("%s: rank %d belongs on card %d:\n%s", c.flags, rank, card, log)
+			if !strings.Contains(log, fmt.Sprintf("Rank %d is using GPU %d", rank, device)) || joined != (c.contexts == len(c.devices)) {
+				t.Errorf("%s: rank %d belongs on GPU %d:\n%s", c.flags, rank, device, log)
 			}
 		}
 	}
@@ -80,7 +80,7 @@ func TestEachRankKeepsToItsOwnCard(t *testing.T) {
 }
 
 func TestARankThatCannotJoinNCCLEndsTheOthers(t *testing.T) {
-	log, err := fakeCards(t)("--tp-size 4", "env", "FAKE_FAILING_RANK=2")
+	log, err := fakeGPUs(t)("--tp-size 4", "env", "FAKE_FAILING_RANK=2")
 	if err == nil || !strings.Contains(log, "rank 2: ncclCommInitRank: fake failure (status 2): no room for a segment") {
 		t.Error(err, log)
 	}
@@ -90,33 +90,33 @@ func TestARankThatCannotJoinNCCLEndsTheOthers(t *testing.T) {
 }
 
 func TestAFaultOfNCCLEndsAStepThatHangs(t *testing.T) {
-	log, err := fakeCards(t)("--tp-size 2", "env", "FAKE_BROKEN_NETWORK=1")
+	log, err := fakeGPUs(t)("--tp-size 2", "env", "FAKE_BROKEN_NETWORK=1")
 	if err == nil || !strings.Contains(log, "NCCL: fake failure (status 6)") {
 		t.Error(err, log)
 	}
 }
 
-// The dynamic loader says what it loads. MPICH's libraries would take over the handlers of faults.
+// LD_DEBUG makes the dynamic loader list what it loads. MPICH's libraries would replace the fault signal handlers.
 func TestPlacementLoadsNoLibraryThatItDoesNotUse(t *testing.T) {
-	log, err := fakeCards(t)("--tp-size 2", "env", "LD_DEBUG=libs")
+	log, err := fakeGPUs(t)("--tp-size 2", "env", "LD_DEBUG=libs")
 	if err != nil || !strings.Contains(log, "libnvidia-ml") || strings.Contains(log, "libmpi") {
 		t.Errorf("got %v, with MPI looked for: %v", err, strings.Contains(log, "libmpi"))
 	}
 }
 
-// MPICH deals the ranks out among the hosts, which here are two names of this machine.
-func TestTheRanksOfAMachineTakeItsCardsInTurn(t *testing.T) {
+// MPICH assigns ranks to hosts round-robin. Here the two hosts are two addresses of this machine.
+func TestTheRanksOfAMachineTakeItsGPUsInTurn(t *testing.T) {
 	needLaunchers(t)
-	log, err := fakeCards(t)("--device-ids 4,5", strings.Fields("mpirun.mpich -launcher fork -hosts 127.0.0.1,127.0.0.2 -n 4")...)
-	for rank, card := range []int{4, 4, 5, 5} {
-		if err != nil || !strings.Contains(log, fmt.Sprintf("Rank %d is using GPU %d", rank, card)) {
-			t.Fatalf("rank %d belongs on card %d: %v\n%s", rank, card, err, log)
+	log, err := fakeGPUs(t)("--device-ids 4,5", strings.Fields("mpirun.mpich -launcher fork -hosts 127.0.0.1,127.0.0.2 -n 4")...)
+	for rank, device := range []int{4, 4, 5, 5} {
+		if err != nil || !strings.Contains(log, fmt.Sprintf("Rank %d is using GPU %d", rank, device)) {
+			t.Fatalf("rank %d belongs on GPU %d: %v\n%s", rank, device, err, log)
 		}
 	}
 }
 
-func TestProcessesThatEachSeeOneCardDoNotShareIt(t *testing.T) {
-	run := fakeCards(t)
+func TestProcessesThatEachSeeOneGPUDoNotShareIt(t *testing.T) {
+	run := fakeGPUs(t)
 	eachLauncher(t, func(t *testing.T, mpirun func(int) []string) {
 		log, err := run("", append(mpirun(2), "sh", "-c", `FAKE_ONLY_CARD=$OMPI_COMM_WORLD_RANK$PMI_RANK exec "$0" "$@"`)...)
 		if err != nil || !strings.Contains(log, "Rank 1 is using GPU 0") || !strings.Contains(log, "fake: rank 1 of 2 on card 1") || strings.Contains(log, sharingWarning) {
@@ -127,14 +127,14 @@ func TestProcessesThatEachSeeOneCardDoNotShareIt(t *testing.T) {
 
 func TestARankThatIsBoundToOneCoreWarns(t *testing.T) {
 	needLaunchers(t)
-	log, err := fakeCards(t)("", strings.Fields("mpirun.mpich -n 2 -bind-to core")...)
+	log, err := fakeGPUs(t)("", strings.Fields("mpirun.mpich -n 2 -bind-to core")...)
 	if err != nil || !strings.Contains(log, "rank 1 has only one core: if the launcher bound it, add --bind-to none") {
 		t.Error(err, log)
 	}
 }
 
 func TestAProcessThatFellBackOnTheCPUIsRefused(t *testing.T) {
-	run := fakeCards(t)
+	run := fakeGPUs(t)
 	eachLauncher(t, func(t *testing.T, mpirun func(int) []string) {
 		log, err := run("--device auto", append(mpirun(2), "sh", "-c", `[ $OMPI_COMM_WORLD_RANK$PMI_RANK = 0 ] || export FAKE_DRIVER=11080; exec "$0" "$@"`)...)
 		if err == nil || !strings.Contains(log, "cpu], and rank 0 runs") {

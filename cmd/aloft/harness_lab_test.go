@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// lab is a folder in which aloft test is typed into a shell, with the tiny models as LLM_MODELS_ROOT.
+// lab is a folder in which aloft test runs from a shell, with the tiny models as LLM_MODELS_ROOT.
 type lab struct {
 	t   *testing.T
 	dir string
@@ -56,7 +56,7 @@ func (l lab) command(line string) *exec.Cmd {
 	return cmd
 }
 
-// run returns the output of a line, which must end with a status and say some things on either stream.
+// run runs a command line and returns its output. It checks the exit status, and that the given texts were printed.
 func (l lab) run(line string, status int, says ...string) string {
 	l.t.Helper()
 	cmd := l.command(line)
@@ -91,7 +91,7 @@ func (l lab) column(file, name string) (cells []string) {
 
 const results = "test-results/perf_scripts_test_results.csv"
 
-// measures returns the names of those in the results.
+// measures returns the names of the measures in the results.
 func (l lab) measures() string {
 	l.t.Helper()
 	return strings.ToLower(strings.Join(l.column(results, "metric_type"), " "))

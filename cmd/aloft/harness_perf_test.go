@@ -104,7 +104,8 @@ func TestHarnessJoinsNoBaselineOfAnotherShape(t *testing.T) {
 		l.run(as("llama-tied")+file, 2, "has no row for big-bench", "width:48", `only in "llama layers:2 width:32 heads:4/2x16 mlp:64 vocab:320`)
 	}
 
-	// The first release's files have no shape. They join any, and its results take further rows.
+	// The first release's files have no shape column. Their rows match any shape, and rows can be appended
+	// to its results.
 	l.run(`sed 's/,[^,]*\r$/\r/' base.csv > first.csv; sed 's/,[^,]*\r$/\r/' results.csv > `+results+"; ! grep layers: first.csv "+results, 0)
 	l.run(as("llama-tied")+"first.csv", 0)
 	l.run("cp "+results+" appended.csv; "+as("llama-tied")+"appended.csv", 0)
@@ -127,7 +128,7 @@ func TestHarnessShardsShareABaseline(t *testing.T) {
 	}
 }
 
-func TestHarnessReproducesWithTheSameCardsLimitAndWorkspace(t *testing.T) {
+func TestHarnessReproducesWithTheSameGPUsLimitAndWorkspace(t *testing.T) {
 	l := newLab(t, "CUDA_VISIBLE_DEVICES=-1")
 	l.write("crashes", "#!/bin/sh\nexit 1")
 	said := l.run("aloft test --binary crashes --workspace big '"+quickCase+" TIMEOUT (90)'", 2)
@@ -135,7 +136,7 @@ func TestHarnessReproducesWithTheSameCardsLimitAndWorkspace(t *testing.T) {
 	l.run("cd /; unset CUDA_VISIBLE_DEVICES; "+line, 2, " CUDA_VISIBLE_DEVICES=-1 ", quickCase+" TIMEOUT (90)'", "/big\n")
 }
 
-// gpuLab has one fake card, which computes nothing.
+// gpuLab has one fake GPU, which computes nothing.
 func gpuLab(t *testing.T, topology string) lab {
 	t.Helper()
 	gputest.SetTopology(t, gputest.One+topology)

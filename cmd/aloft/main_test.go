@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// command returns aloft with its arguments, behind a launcher's words if there are any.
+// command returns a command that runs aloft with the arguments, under a launcher if one is given.
 func command(t *testing.T, launcher []string, args string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute) // only turns a hang into a failure
 	t.Cleanup(cancel)

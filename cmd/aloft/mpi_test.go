@@ -39,7 +39,7 @@ func eachLauncher(t *testing.T, test func(t *testing.T, mpirun func(ranks int) [
 	}
 }
 
-// workload has a prompt in chunks, another that reuses it, beams, a guide and drafts.
+// workload covers chunked prefill, prefix caching, beam search, guided decoding and speculative decoding.
 func workload(t *testing.T) string {
 	prompt := strings.Repeat("7, 20, 33, 9, 41, ", 9)
 	path := filepath.Join(t.TempDir(), "requests.jsonl")
@@ -60,7 +60,7 @@ var (
 	listenerLog = regexp.MustCompile(`"address":"([^"]+)"`)
 )
 
-// mustAgree wants the same text and tokens, and log-probabilities within 1e-3.
+// mustAgree requires the same text and tokens, and log-probabilities within 1e-3.
 func mustAgree(t *testing.T, what, got, want string) {
 	t.Helper()
 	near := func(a, b string) bool {
@@ -128,7 +128,7 @@ func TestProcessesThatDifferAreRefused(t *testing.T) {
 	}
 }
 
-// A rank that is killed is noticed by the launcher, and one that is stopped only by its pulse.
+// The launcher notices a killed rank. A stopped rank is noticed only by its missing heartbeat.
 func TestTheLossOfARankEndsTheServer(t *testing.T) {
 	eachLauncher(t, func(t *testing.T, mpirun func(int) []string) {
 		for _, layout := range []string{"--tp-size 2", "--pp-size 2"} {

@@ -36,8 +36,8 @@ http {
 	}
 }`
 
-// isReplacedUnderLoad plays an orchestrator at its worst: SIGTERM comes first, and the balancer hears
-// of it only after the failed probe has been seen and more requests have gone the old way.
+// isReplacedUnderLoad replaces a server in the worst order: SIGTERM comes first, and the load balancer is
+// updated only after the probe has failed and more requests have gone to the old server.
 func (b binary) isReplacedUnderLoad(t *testing.T) {
 	dir, address := t.TempDir(), freeAddress(t)
 	nginx := exec.Command(servetest.Program(t, "nginx"), "-p", dir, "-c", "nginx.conf", "-e", "stderr")

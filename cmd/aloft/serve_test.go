@@ -10,7 +10,7 @@ import (
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
-// TestServe meets the built binary as its users' own tools do.
+// TestServe tests the built binary with the tools that its users run against it.
 func TestServe(t *testing.T) {
 	aloft := binary(filepath.Join(t.TempDir(), "aloft"))
 	servetest.Output(t, "go", "build", "-buildvcs=false", "-o", string(aloft), ".")

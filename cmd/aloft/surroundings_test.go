@@ -64,7 +64,7 @@ func TestIdleConnectionsCannotTakeAllDescriptors(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = cmd.Wait() }) // the test's context has ended it by then
 	client := awaitServer(t, web)
-	// Each greeting is all that a client says before it counts as idle.
+	// Each greeting is all that a client sends before the server counts it as idle.
 	for address, greeting := range map[string]string{
 		rpc: "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\x00\x00\x00\x04\x00\x00\x00\x00\x00",
 		web: "GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n",

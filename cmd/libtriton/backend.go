@@ -31,15 +31,15 @@ import (
 	"github.com/aloft/aloft/internal/serve/triton/repository"
 )
 
-// The oldest API that has cancellation.
+// This is the oldest version of Triton's backend API that has cancellation.
 const apiMajor, apiMinor = 1, 16
 
-// model is a server with no ports. All of Triton's instances of it share its engine.
+// model is an aloft server that listens on no port. All Triton instances of the model share its engine.
 type model struct {
 	repository.Model
 	server  *serve.Server
 	service *triton.Service
-	// open has a *sync.WaitGroup of requests for each instance, since one can leave while the others go on.
+	// open counts each instance's running requests in a *sync.WaitGroup, since one instance can be unloaded alone.
 	open sync.Map
 
 	publishing     sync.WaitGroup
@@ -159,7 +159,7 @@ func configOf(handle unsafe.Pointer) (*inference.ModelConfig, error) {
 	return config, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(C.GoBytes(unsafe.Pointer(text), C.int(size)), config)
 }
 
-// errorCodes has Triton's, by the status that each stands for. Any other is an invalid argument.
+// errorCodes maps HTTP statuses to Triton's error codes. Any other status becomes an invalid argument.
 var errorCodes = map[int]C.int{
 	http.StatusInternalServerError: 1, http.StatusNotFound: 2, http.StatusServiceUnavailable: 4, http.StatusNotImplemented: 5, serve.StatusClientLeft: 7,
 }
@@ -175,7 +175,7 @@ func toC(err error) unsafe.Pointer {
 	return C.TRITONSERVER_ErrorNew(cmp.Or(errorCodes[serve.AsError(err).Status], invalidArgument), message)
 }
 
-// fromC takes over an error of Triton's.
+// fromC converts a Triton error to a Go error, and takes ownership of it.
 func fromC(failure unsafe.Pointer) error {
 	if failure == nil {
 		return nil

@@ -23,16 +23,16 @@ const (
 	stringParameter = 0
 )
 
-// metricsPeriod is how often Triton, which does not ask, is told the engine's gauges.
+// metricsPeriod is how often the engine's gauges are pushed to Triton, which does not poll for them.
 const metricsPeriod = 100 * time.Millisecond
 
-// families has Triton's handles by name. Models share them, so they stay for good.
+// families holds Triton's metric family handles by name. Models share them, so they are never deleted.
 var families sync.Map
 
-// gauges has Triton's handles for one model, by name and labels.
+// gauges holds Triton's metric handles for one model, by name and labels.
 type gauges map[string]unsafe.Pointer
 
-// publishMetrics mirrors the nv_trt_llm families in Triton until ctx ends. The others are Triton's own.
+// publishMetrics copies the nv_trt_llm metric families to Triton until ctx ends. Triton provides the others itself.
 func (m *model) publishMetrics(ctx context.Context) {
 	registry, handles := prometheus.NewRegistry(), gauges{}
 	registry.MustRegister(m.service.ModelMetrics())
@@ -78,7 +78,7 @@ func (g gauges) update(from prometheus.Gatherer) error {
 
 func (g gauges) delete() {
 	for _, handle := range g {
-		_ = fromC(C.TRITONSERVER_MetricDelete(handle)) // which fails only after its family has gone
+		_ = fromC(C.TRITONSERVER_MetricDelete(handle)) // fails only if the family has been deleted
 	}
 }
 
@@ -102,7 +102,7 @@ func newGauge(family *dto.MetricFamily, labels []*dto.LabelPair) (gauge unsafe.P
 	return gauge, err
 }
 
-// cStrings are freed together.
+// cStrings collects C strings so that they can be freed together.
 type cStrings []*C.char
 
 func (s *cStrings) add(text string) *C.char {

@@ -34,7 +34,7 @@ const cancellationPeriod = 20 * time.Millisecond
 
 var errGPUMemory = errors.New("a tensor is in GPU memory, and aloft reads and writes only the host's")
 
-// start returns once a request is in the engine's queue, so that a later stop finds it.
+// start returns only once the request is in the engine's queue, so that a later stop request can find it.
 func (m *model) start(instance, request unsafe.Pointer) {
 	queued, signal := context.WithCancel(context.Background())
 	m.requestsOf(instance).Go(func() {
@@ -122,7 +122,7 @@ func read(request unsafe.Pointer, r *triton.Request) error {
 		if err := fromC(C.TRITONBACKEND_RequestOutputName(request, i, &text)); err != nil {
 			return err
 		}
-		// For a client that names none, Triton asks for all that the configuration lists.
+		// If the client names no outputs, Triton requests every output that the configuration lists.
 		if name := C.GoString(text); slices.ContainsFunc(known, func(s trtllm.Spec) bool { return s.Name == name }) {
 			r.Outputs = append(r.Outputs, name)
 		}
@@ -149,7 +149,7 @@ func readInput(request unsafe.Pointer, index C.uint32_t) (t tensor.Tensor, err e
 		return t, err
 	}
 	if t.Shape = slices.Clone(unsafe.Slice((*int64)(shape), rank)); rank == 1 {
-		t.Shape = append(t.Shape, 1) // which NVIDIA's configuration has Triton reshape away
+		t.Shape = append(t.Shape, 1) // NVIDIA's configuration makes Triton drop this dimension
 	}
 	var data []byte
 	for i := range buffers {
@@ -215,9 +215,9 @@ func writeOutput(response unsafe.Pointer, t tensor.Tensor) error {
 	return nil
 }
 
-// now reads the clock of Triton's statistics.
+// now reads the clock that Triton's statistics use.
 func now() C.uint64_t {
 	var t unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t) // which every Linux has
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t) // every Linux has this clock
 	return C.uint64_t(t.Nano())
 }

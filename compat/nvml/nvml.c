@@ -111,11 +111,11 @@ const char *nvmlErrorString(Status status) {
 
 // State.
 
-// An NVML handle points into cards, so that one card always has one handle, which MTML does not promise.
-typedef struct { Status status; MtDevice *device; MtGpu *gpu; MtMemory *memory; } Card;
+// An NVML handle points into devices, so that one GPU always has one handle, which MTML does not promise.
+typedef struct { Status status; MtDevice *device; MtGpu *gpu; MtMemory *memory; } Device;
 
-static Card cards[256];
-static unsigned card_count;
+static Device devices[256];
+static unsigned device_count;
 static void *mtml;
 static MtLibrary *session;
 static _Atomic unsigned users; // calls of nvmlInit not yet shut down
@@ -127,7 +127,7 @@ static void lock(void) { pthread_mutex_lock(&mutex); }
 static void unlock(void) { pthread_mutex_unlock(&mutex); }
 __attribute__((constructor)) static void survive_forks(void) { pthread_atfork(lock, unlock, unlock); }
 
-// CALL calls MTML with the lock held, and ASK takes the lock to do so. Both give NVML's status.
+// CALL calls MTML when the lock is already held, and ASK takes the lock first. Both return an NVML status.
 #define CALL(name, ...) ({ \
     __typeof__(name) *function = (__typeof__(name) *)dlsym(mtml, #name); \
     function ? translate(function(__VA_ARGS__)) : NOT_SUPPORTED; })
@@ -142,24 +142,24 @@ static Status ready(bool arguments_valid) {
     return !users ? UNINITIALIZED : arguments_valid ? SUCCESS : INVALID_ARGUMENT;
 }
 
-static Status usable(const Card *card, bool arguments_valid) {
-    uintptr_t offset = (uintptr_t)card - (uintptr_t)cards;
-    TRY(ready(arguments_valid && offset < card_count * sizeof(Card) && offset % sizeof(Card) == 0));
-    return card->status;
+static Status usable(const Device *dev, bool arguments_valid) {
+    uintptr_t offset = (uintptr_t)dev - (uintptr_t)devices;
+    TRY(ready(arguments_valid && offset < device_count * sizeof(Device) && offset % sizeof(Device) == 0));
+    return dev->status;
 }
 
-static Status open_card(unsigned index, Card *card) {
-    TRY(CALL(mtmlLibraryInitDeviceByIndex, session, index, &card->device));
-    TRY(CALL(mtmlDeviceInitGpu, card->device, &card->gpu));
-    return CALL(mtmlDeviceInitMemory, card->device, &card->memory);
+static Status open_device(unsigned index, Device *dev) {
+    TRY(CALL(mtmlLibraryInitDeviceByIndex, session, index, &dev->device));
+    TRY(CALL(mtmlDeviceInitGpu, dev->device, &dev->gpu));
+    return CALL(mtmlDeviceInitMemory, dev->device, &dev->memory);
 }
 
-static Status open_cards(void) {
+static Status open_devices(void) {
     unsigned count;
     TRY(CALL(mtmlLibraryCountDevice, session, &count));
-    if (count > LENGTH(cards)) return NO_MEMORY;
-    for (card_count = 0; card_count < count; card_count++)
-        cards[card_count].status = open_card(card_count, &cards[card_count]);
+    if (count > LENGTH(devices)) return NO_MEMORY;
+    for (device_count = 0; device_count < count; device_count++)
+        devices[device_count].status = open_device(device_count, &devices[device_count]);
     return SUCCESS;
 }
 
@@ -167,7 +167,7 @@ static Status start(void) {
     mtml = dlopen("libmtml.so", RTLD_LAZY | RTLD_LOCAL);
     if (!mtml) return DRIVER_NOT_LOADED; // MTML comes with the driver
     Status status = CALL(mtmlLibraryInit, &session);
-    if (status == SUCCESS && (status = open_cards()) != SUCCESS) CALL(mtmlLibraryShutDown, session);
+    if (status == SUCCESS && (status = open_devices()) != SUCCESS) CALL(mtmlLibraryShutDown, session);
     if (status != SUCCESS) dlclose(mtml);
     return status;
 }
@@ -212,20 +212,20 @@ Status nvmlSystemGetNVMLVersion(char *text, unsigned size) {
 // Identity.
 
 #define FORWARD_NUMBER(name, mtml_name, unit) \
-    Status name(Card *card, unsigned *number) { \
-        TRY(usable(card, number)); \
-        return ASK(mtml_name, card->unit, number); \
+    Status name(Device *dev, unsigned *number) { \
+        TRY(usable(dev, number)); \
+        return ASK(mtml_name, dev->unit, number); \
     }
 #define FORWARD_TEXT(name, mtml_name) \
-    Status name(Card *card, char *text, unsigned size) { \
-        TRY(usable(card, text)); \
-        return ASK(mtml_name, card->device, text, size); \
+    Status name(Device *dev, char *text, unsigned size) { \
+        TRY(usable(dev, text)); \
+        return ASK(mtml_name, dev->device, text, size); \
     }
 #define FORWARD_PCI(name, field) \
-    Status name(Card *card, unsigned *number) { \
+    Status name(Device *dev, unsigned *number) { \
         MtPciInfo pci; \
-        TRY(usable(card, number)); \
-        TRY(ASK(mtmlDeviceGetPciInfo, card->device, &pci)); \
+        TRY(usable(dev, number)); \
+        TRY(ASK(mtmlDeviceGetPciInfo, dev->device, &pci)); \
         *number = pci.field; \
         return SUCCESS; \
     }
@@ -240,23 +240,23 @@ FORWARD_PCI(nvmlDeviceGetMaxPcieLinkGeneration, max_generation)
 FORWARD_PCI(nvmlDeviceGetCurrPcieLinkWidth, lanes)
 FORWARD_PCI(nvmlDeviceGetMaxPcieLinkWidth, max_lanes)
 
-Status nvmlDeviceGetIndex(Card *card, unsigned *index) {
-    TRY(usable(card, index));
-    *index = card - cards;
+Status nvmlDeviceGetIndex(Device *dev, unsigned *index) {
+    TRY(usable(dev, index));
+    *index = dev - devices;
     return SUCCESS;
 }
 
-Status nvmlDeviceGetSerial(Card *card, char *text, unsigned size) {
-    TRY(usable(card, text));
-    return ASK(mtmlDeviceGetSerialNumber, card->device, size, text);
+Status nvmlDeviceGetSerial(Device *dev, char *text, unsigned size) {
+    TRY(usable(dev, text));
+    return ASK(mtmlDeviceGetSerialNumber, dev->device, size, text);
 }
 
 // NVIDIA's minor numbers start at 0, and render nodes at 128.
-Status nvmlDeviceGetMinorNumber(Card *card, unsigned *minor) {
+Status nvmlDeviceGetMinorNumber(Device *dev, unsigned *minor) {
     char path[64];
     unsigned node;
-    TRY(usable(card, minor));
-    TRY(ASK(mtmlDeviceGetRenderPath, card->device, path, sizeof path));
+    TRY(usable(dev, minor));
+    TRY(ASK(mtmlDeviceGetRenderPath, dev->device, path, sizeof path));
     if (sscanf(path, "/dev/dri/renderD%u", &node) != 1) return NOT_SUPPORTED;
     *minor = node - 128;
     return SUCCESS;
@@ -273,48 +273,48 @@ static Status pci_info(MtDevice *device, PciInfo *info) {
     return SUCCESS;
 }
 
-Status nvmlDeviceGetPciInfo_v3(Card *card, PciInfo *info) {
-    TRY(usable(card, info));
-    return pci_info(card->device, info);
+Status nvmlDeviceGetPciInfo_v3(Device *dev, PciInfo *info) {
+    TRY(usable(dev, info));
+    return pci_info(dev->device, info);
 }
 
 // Discovery.
 
 Status nvmlDeviceGetCount_v2(unsigned *count) {
     TRY(ready(count));
-    *count = card_count;
+    *count = device_count;
     return SUCCESS;
 }
 
-Status nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) {
-    TRY(ready(card && index < card_count));
-    TRY(cards[index].status);
-    *card = &cards[index];
+Status nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **dev) {
+    TRY(ready(dev && index < device_count));
+    TRY(devices[index].status);
+    *dev = &devices[index];
     return SUCCESS;
 }
 
-Status nvmlDeviceGetHandleByUUID(const char *uuid, Card **card) {
-    TRY(ready(uuid && card));
+Status nvmlDeviceGetHandleByUUID(const char *uuid, Device **dev) {
+    TRY(ready(uuid && dev));
     if (strncmp(uuid, "GPU-", 4) == 0) uuid += 4;
-    for (unsigned i = 0; i < card_count; i++) {
+    for (unsigned i = 0; i < device_count; i++) {
         char own[96];
-        if (nvmlDeviceGetUUID(&cards[i], own, sizeof own) == SUCCESS && strcasecmp(own, uuid) == 0)
-            return nvmlDeviceGetHandleByIndex_v2(i, card);
+        if (nvmlDeviceGetUUID(&devices[i], own, sizeof own) == SUCCESS && strcasecmp(own, uuid) == 0)
+            return nvmlDeviceGetHandleByIndex_v2(i, dev);
     }
     return NOT_FOUND;
 }
 
-Status nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, Card **card) {
+Status nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, Device **dev) {
     unsigned domain, bus, device;
-    TRY(ready(bus_id && card));
+    TRY(ready(bus_id && dev));
     if (sscanf(bus_id, "%x:%x:%x", &domain, &bus, &device) != 3) {
         domain = 0;
         if (sscanf(bus_id, "%x:%x", &bus, &device) != 2) return INVALID_ARGUMENT;
     }
-    for (unsigned i = 0; i < card_count; i++) {
+    for (unsigned i = 0; i < device_count; i++) {
         PciInfo own;
-        if (nvmlDeviceGetPciInfo_v3(&cards[i], &own) != SUCCESS) continue;
-        if (own.domain == domain && own.bus == bus && own.device == device) return nvmlDeviceGetHandleByIndex_v2(i, card);
+        if (nvmlDeviceGetPciInfo_v3(&devices[i], &own) != SUCCESS) continue;
+        if (own.domain == domain && own.bus == bus && own.device == device) return nvmlDeviceGetHandleByIndex_v2(i, dev);
     }
     return NOT_FOUND;
 }
@@ -324,139 +324,139 @@ Status nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, Card **card) {
 FORWARD_NUMBER(nvmlDeviceGetPowerUsage, mtmlDeviceGetPowerUsage, device)
 FORWARD_NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, mtmlMemoryGetRetiredPagesPendingStatus, memory)
 
-Status nvmlDeviceGetMemoryInfo(Card *card, Memory *memory) {
-    TRY(usable(card, memory));
-    TRY(ASK(mtmlMemoryGetTotal, card->memory, &memory->total));
-    TRY(ASK(mtmlMemoryGetUsed, card->memory, &memory->used));
+Status nvmlDeviceGetMemoryInfo(Device *dev, Memory *memory) {
+    TRY(usable(dev, memory));
+    TRY(ASK(mtmlMemoryGetTotal, dev->memory, &memory->total));
+    TRY(ASK(mtmlMemoryGetUsed, dev->memory, &memory->used));
     memory->free = memory->total - memory->used;
     return SUCCESS;
 }
 
-Status nvmlDeviceGetMemoryInfo_v2(Card *card, MemoryV2 *memory) {
+Status nvmlDeviceGetMemoryInfo_v2(Device *dev, MemoryV2 *memory) {
     Memory v1;
-    TRY(usable(card, memory));
+    TRY(usable(dev, memory));
     if (memory->version != STRUCT_VERSION(MemoryV2, 2)) return STRUCT_VERSION_MISMATCH;
-    TRY(nvmlDeviceGetMemoryInfo(card, &v1));
+    TRY(nvmlDeviceGetMemoryInfo(dev, &v1));
     *memory = (MemoryV2){.version = memory->version, .total = v1.total, .free = v1.free, .used = v1.used};
     return SUCCESS;
 }
 
-Status nvmlDeviceGetUtilizationRates(Card *card, Utilization *percent) {
-    TRY(usable(card, percent));
-    TRY(ASK(mtmlGpuGetUtilization, card->gpu, &percent->gpu));
-    return ASK(mtmlMemoryGetUtilization, card->memory, &percent->memory);
+Status nvmlDeviceGetUtilizationRates(Device *dev, Utilization *percent) {
+    TRY(usable(dev, percent));
+    TRY(ASK(mtmlGpuGetUtilization, dev->gpu, &percent->gpu));
+    return ASK(mtmlMemoryGetUtilization, dev->memory, &percent->memory);
 }
 
-Status nvmlDeviceGetClockInfo(Card *card, unsigned clock, unsigned *mhz) {
-    TRY(usable(card, mhz && clock <= CLOCK_VIDEO));
+Status nvmlDeviceGetClockInfo(Device *dev, unsigned clock, unsigned *mhz) {
+    TRY(usable(dev, mhz && clock <= CLOCK_VIDEO));
     if (clock == CLOCK_VIDEO) return NOT_SUPPORTED;
-    return clock == CLOCK_MEMORY ? ASK(mtmlMemoryGetClock, card->memory, mhz) : ASK(mtmlGpuGetClock, card->gpu, mhz);
+    return clock == CLOCK_MEMORY ? ASK(mtmlMemoryGetClock, dev->memory, mhz) : ASK(mtmlGpuGetClock, dev->gpu, mhz);
 }
 
-Status nvmlDeviceGetMaxClockInfo(Card *card, unsigned clock, unsigned *mhz) {
-    TRY(usable(card, mhz && clock <= CLOCK_VIDEO));
+Status nvmlDeviceGetMaxClockInfo(Device *dev, unsigned clock, unsigned *mhz) {
+    TRY(usable(dev, mhz && clock <= CLOCK_VIDEO));
     if (clock == CLOCK_VIDEO) return NOT_SUPPORTED;
-    return clock == CLOCK_MEMORY ? ASK(mtmlMemoryGetMaxClock, card->memory, mhz) : ASK(mtmlGpuGetMaxClock, card->gpu, mhz);
+    return clock == CLOCK_MEMORY ? ASK(mtmlMemoryGetMaxClock, dev->memory, mhz) : ASK(mtmlGpuGetMaxClock, dev->gpu, mhz);
 }
 
-Status nvmlDeviceGetTemperature(Card *card, unsigned sensor, int *celsius) {
-    TRY(usable(card, celsius && sensor == SENSOR_GPU));
-    return ASK(mtmlGpuGetTemperature, card->gpu, celsius);
+Status nvmlDeviceGetTemperature(Device *dev, unsigned sensor, int *celsius) {
+    TRY(usable(dev, celsius && sensor == SENSOR_GPU));
+    return ASK(mtmlGpuGetTemperature, dev->gpu, celsius);
 }
 
-Status nvmlDeviceGetTemperatureV(Card *card, Temperature *temperature) {
-    TRY(usable(card, temperature));
+Status nvmlDeviceGetTemperatureV(Device *dev, Temperature *temperature) {
+    TRY(usable(dev, temperature));
     if (temperature->version != STRUCT_VERSION(Temperature, 1)) return STRUCT_VERSION_MISMATCH;
-    return nvmlDeviceGetTemperature(card, temperature->sensor, &temperature->celsius);
+    return nvmlDeviceGetTemperature(dev, temperature->sensor, &temperature->celsius);
 }
 
-Status nvmlDeviceGetEccMode(Card *card, unsigned *current, unsigned *pending) {
-    TRY(usable(card, current && pending));
-    return ASK(mtmlMemoryGetEccMode, card->memory, current, pending);
+Status nvmlDeviceGetEccMode(Device *dev, unsigned *current, unsigned *pending) {
+    TRY(usable(dev, current && pending));
+    return ASK(mtmlMemoryGetEccMode, dev->memory, current, pending);
 }
 
-Status nvmlDeviceGetTotalEccErrors(Card *card, unsigned kind, unsigned counter, uint64_t *count) {
-    TRY(usable(card, count));
-    return ASK(mtmlMemoryGetEccErrorCounter, card->memory, kind, counter, MT_LOCATION_DRAM, count);
+Status nvmlDeviceGetTotalEccErrors(Device *dev, unsigned kind, unsigned counter, uint64_t *count) {
+    TRY(usable(dev, count));
+    return ASK(mtmlMemoryGetEccErrorCounter, dev->memory, kind, counter, MT_LOCATION_DRAM, count);
 }
 
 // Links.
 
-static Status link_spec(Card *card, unsigned link, bool arguments_valid, MtLinkSpec *spec) {
-    TRY(usable(card, arguments_valid));
-    TRY(ASK(mtmlDeviceGetMtLinkSpec, card->device, spec));
+static Status link_spec(Device *dev, unsigned link, bool arguments_valid, MtLinkSpec *spec) {
+    TRY(usable(dev, arguments_valid));
+    TRY(ASK(mtmlDeviceGetMtLinkSpec, dev->device, spec));
     return link < spec->ports ? SUCCESS : INVALID_ARGUMENT;
 }
 
-// NVML has no word for a downgraded link. Calling it inactive lets health checks see it.
-Status nvmlDeviceGetNvLinkState(Card *card, unsigned link, unsigned *active) {
+// NVML has no state for a downgraded link. Reporting it as inactive lets health checks see it.
+Status nvmlDeviceGetNvLinkState(Device *dev, unsigned link, unsigned *active) {
     MtLinkSpec spec;
     unsigned state;
-    TRY(link_spec(card, link, active, &spec));
-    TRY(ASK(mtmlDeviceGetMtLinkState, card->device, link, &state));
+    TRY(link_spec(dev, link, active, &spec));
+    TRY(ASK(mtmlDeviceGetMtLinkState, dev->device, link, &state));
     *active = state == MT_LINK_UP;
     return SUCCESS;
 }
 
-Status nvmlDeviceGetNvLinkVersion(Card *card, unsigned link, unsigned *version) {
+Status nvmlDeviceGetNvLinkVersion(Device *dev, unsigned link, unsigned *version) {
     MtLinkSpec spec;
-    TRY(link_spec(card, link, version, &spec));
+    TRY(link_spec(dev, link, version, &spec));
     *version = spec.version;
     return SUCCESS;
 }
 
-Status nvmlDeviceGetNvLinkCapability(Card *card, unsigned link, unsigned capability, unsigned *present) {
+Status nvmlDeviceGetNvLinkCapability(Device *dev, unsigned link, unsigned capability, unsigned *present) {
     MtLinkSpec spec;
-    TRY(link_spec(card, link, present && capability <= LINK_CAP_VALID, &spec));
+    TRY(link_spec(dev, link, present && capability <= LINK_CAP_VALID, &spec));
     switch (capability) {
-    case LINK_CAP_P2P: return ASK(mtmlDeviceGetMtLinkCapStatus, card->device, link, MT_LINK_CAP_ACCESS, present);
-    case LINK_CAP_P2P_ATOMICS: return ASK(mtmlDeviceGetMtLinkCapStatus, card->device, link, MT_LINK_CAP_ATOMICS, present);
+    case LINK_CAP_P2P: return ASK(mtmlDeviceGetMtLinkCapStatus, dev->device, link, MT_LINK_CAP_ACCESS, present);
+    case LINK_CAP_P2P_ATOMICS: return ASK(mtmlDeviceGetMtLinkCapStatus, dev->device, link, MT_LINK_CAP_ATOMICS, present);
     case LINK_CAP_VALID: *present = true; return SUCCESS;
     default: return NOT_SUPPORTED;
     }
 }
 
-Status nvmlDeviceGetNvLinkRemotePciInfo_v2(Card *card, unsigned link, PciInfo *info) {
+Status nvmlDeviceGetNvLinkRemotePciInfo_v2(Device *dev, unsigned link, PciInfo *info) {
     MtLinkSpec spec;
     MtDevice *remote;
-    TRY(link_spec(card, link, info, &spec));
-    TRY(ASK(mtmlDeviceGetMtLinkRemoteDevice, card->device, link, &remote));
+    TRY(link_spec(dev, link, info, &spec));
+    TRY(ASK(mtmlDeviceGetMtLinkRemoteDevice, dev->device, link, &remote));
     return pci_info(remote, info);
 }
 
-Status nvmlDeviceGetNvLinkRemoteDeviceType(Card *card, unsigned link, unsigned *type) {
+Status nvmlDeviceGetNvLinkRemoteDeviceType(Device *dev, unsigned link, unsigned *type) {
     PciInfo remote;
-    TRY(usable(card, type));
-    TRY(nvmlDeviceGetNvLinkRemotePciInfo_v2(card, link, &remote));
+    TRY(usable(dev, type));
+    TRY(nvmlDeviceGetNvLinkRemotePciInfo_v2(dev, link, &remote));
     *type = REMOTE_GPU;
     return SUCCESS;
 }
 
-static Status read_field(Card *card, Field *field) {
+static Status read_field(Device *dev, Field *field) {
     MtLinkSpec spec;
     if (field->id != FIELD_LINK_SPEED && field->id != FIELD_LINK_COUNT) return NOT_SUPPORTED;
-    TRY(ASK(mtmlDeviceGetMtLinkSpec, card->device, &spec));
+    TRY(ASK(mtmlDeviceGetMtLinkSpec, dev->device, &spec));
     field->type = VALUE_UNSIGNED;
     field->value = field->id == FIELD_LINK_COUNT ? spec.ports : spec.gb_per_s * 1000;
     return SUCCESS;
 }
 
-Status nvmlDeviceGetFieldValues(Card *card, int count, Field *fields) {
-    TRY(usable(card, fields));
+Status nvmlDeviceGetFieldValues(Device *dev, int count, Field *fields) {
+    TRY(usable(dev, fields));
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     for (int i = 0; i < count; i++) {
         fields[i].time_us = now.tv_sec * 1000000 + now.tv_nsec / 1000;
         fields[i].latency_us = 0;
-        fields[i].status = read_field(card, &fields[i]);
+        fields[i].status = read_field(dev, &fields[i]);
     }
     return SUCCESS;
 }
 
 // Topology.
 
-// link_status is OK only where a link is seen to be up: being on one card, or having a cable, is not enough.
-static Status link_status(Card *from, Card *to, unsigned *status) {
+// link_status is OK only where a link is seen to be up: being on one GPU, or having a cable, is not enough.
+static Status link_status(Device *from, Device *to, unsigned *status) {
     PciInfo peer, remote;
     MtLinkSpec spec;
     TRY(pci_info(to->device, &peer));
@@ -467,24 +467,24 @@ static Status link_status(Card *from, Card *to, unsigned *status) {
     *status = P2P_NOT_SUPPORTED;
     for (unsigned link = 0, active; link < spec.ports; link++) {
         TRY(nvmlDeviceGetNvLinkState(from, link, &active));
-        // A container may hide the card at the far end, which is then not the peer.
+        // A container may hide the GPU at the far end, which is then not the peer.
         bool seen = active && nvmlDeviceGetNvLinkRemotePciInfo_v2(from, link, &remote) == SUCCESS;
         if (seen && strcmp(remote.bus_id, peer.bus_id) == 0) *status = P2P_OK;
     }
     return SUCCESS;
 }
 
-Status nvmlDeviceGetP2PStatus(Card *from, Card *to, unsigned index, unsigned *status) {
+Status nvmlDeviceGetP2PStatus(Device *from, Device *to, unsigned index, unsigned *status) {
     TRY(usable(from, status));
     TRY(usable(to, index <= P2P_PCI));
     if (index == P2P_NVLINK) return link_status(from, to, status);
     if (index != P2P_READ && index != P2P_WRITE) return NOT_SUPPORTED;
     TRY(ASK(mtmlDeviceGetP2PStatus, from->device, to->device, index, status));
-    if (*status > P2P_GPU_NOT_SUPPORTED) *status = P2P_UNKNOWN; // the numbers agree up to there
+    if (*status > P2P_GPU_NOT_SUPPORTED) *status = P2P_UNKNOWN; // the two libraries' numbers agree only up to this one
     return SUCCESS;
 }
 
-Status nvmlDeviceGetTopologyCommonAncestor(Card *a, Card *b, unsigned *level) {
+Status nvmlDeviceGetTopologyCommonAncestor(Device *a, Device *b, unsigned *level) {
     TRY(usable(a, level));
     TRY(usable(b, true));
     TRY(ASK(mtmlDeviceGetTopologyLevel, a->device, b->device, level));
@@ -493,12 +493,12 @@ Status nvmlDeviceGetTopologyCommonAncestor(Card *a, Card *b, unsigned *level) {
 }
 
 // A count of 0 asks only for the number.
-Status nvmlDeviceGetTopologyNearestGpus(Card *card, unsigned level, unsigned *count, Card **nearest) {
-    TRY(usable(card, count && (nearest || *count == 0)));
+Status nvmlDeviceGetTopologyNearestGpus(Device *dev, unsigned level, unsigned *count, Device **nearest) {
+    TRY(usable(dev, count && (nearest || *count == 0)));
     unsigned room = *count, found = 0, ancestor;
-    for (Card *other = cards; other < cards + card_count; other++) {
-        if (other == card || other->status != SUCCESS) continue;
-        TRY(nvmlDeviceGetTopologyCommonAncestor(card, other, &ancestor));
+    for (Device *other = devices; other < devices + device_count; other++) {
+        if (other == dev || other->status != SUCCESS) continue;
+        TRY(nvmlDeviceGetTopologyCommonAncestor(dev, other, &ancestor));
         if (ancestor > level) continue;
         if (found < room) nearest[found] = other;
         found++;
@@ -507,18 +507,18 @@ Status nvmlDeviceGetTopologyNearestGpus(Card *card, unsigned level, unsigned *co
     return room == 0 || found <= room ? SUCCESS : INSUFFICIENT_SIZE;
 }
 
-Status nvmlDeviceGetCpuAffinityWithinScope(Card *card, unsigned words, unsigned long *mask, unsigned scope) {
-    TRY(usable(card, words && mask));
-    return scope == SCOPE_NODE ? ASK(mtmlDeviceGetCpuAffinityWithinNode, card->device, words, mask) : NOT_SUPPORTED;
+Status nvmlDeviceGetCpuAffinityWithinScope(Device *dev, unsigned words, unsigned long *mask, unsigned scope) {
+    TRY(usable(dev, words && mask));
+    return scope == SCOPE_NODE ? ASK(mtmlDeviceGetCpuAffinityWithinNode, dev->device, words, mask) : NOT_SUPPORTED;
 }
 
-Status nvmlDeviceGetCpuAffinity(Card *card, unsigned words, unsigned long *mask) {
-    return nvmlDeviceGetCpuAffinityWithinScope(card, words, mask, SCOPE_NODE);
+Status nvmlDeviceGetCpuAffinity(Device *dev, unsigned words, unsigned long *mask) {
+    return nvmlDeviceGetCpuAffinityWithinScope(dev, words, mask, SCOPE_NODE);
 }
 
-Status nvmlDeviceGetMemoryAffinity(Card *card, unsigned words, unsigned long *mask, unsigned scope) {
-    TRY(usable(card, words && mask));
-    return scope == SCOPE_NODE ? ASK(mtmlDeviceGetMemoryAffinityWithinNode, card->device, words, mask) : NOT_SUPPORTED;
+Status nvmlDeviceGetMemoryAffinity(Device *dev, unsigned words, unsigned long *mask, unsigned scope) {
+    TRY(usable(dev, words && mask));
+    return scope == SCOPE_NODE ? ASK(mtmlDeviceGetMemoryAffinityWithinNode, dev->device, words, mask) : NOT_SUPPORTED;
 }
 
 // Older names of calls that have not changed.
@@ -530,7 +530,7 @@ ALIAS(nvmlDeviceGetCount, nvmlDeviceGetCount_v2)
 ALIAS(nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2)
 ALIAS(nvmlDeviceGetHandleByPciBusId, nvmlDeviceGetHandleByPciBusId_v2)
 
-// What monitoring programs commonly ask and MTML cannot answer. An empty list or a zero would be a lie.
+// Monitoring programs commonly make these calls, and MTML cannot answer them. An empty list or a zero would be wrong.
 
 #define UNANSWERABLE(name) Status name(void) { return users ? NOT_SUPPORTED : UNINITIALIZED; }
 

@@ -1,4 +1,4 @@
-"""NVIDIA's nvidia-ml-py on Moore Threads cards, for scripts that say `import pymtml as pynvml`.
+"""NVIDIA's nvidia-ml-py on Moore Threads GPUs, for scripts that say `import pymtml as pynvml`.
 
 It needs `pip install nvidia-ml-py`, and nvml.c built as libnvidia-ml.so.1 in this folder.
 """
@@ -22,7 +22,7 @@ class MtLinkSpec(NamedTuple):
 
 
 def mtmlDeviceGetMtLinkSpec(device: Any) -> MtLinkSpec:
-    """Raises NVMLError_NotSupported for a card without MtLink."""
+    """Raises NVMLError_NotSupported for a GPU without MtLink."""
     version = pynvml.nvmlDeviceGetNvLinkVersion(device, 0)
     speed, count = pynvml.nvmlDeviceGetFieldValues(
         device, [pynvml.NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON, pynvml.NVML_FI_DEV_NVLINK_LINK_COUNT]

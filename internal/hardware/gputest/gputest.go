@@ -16,15 +16,15 @@ import (
 // Topologies. Append lines to one to break it, as in Mesh + "lost 5".
 const (
 	None = ""
-	One  = "card 2a 0.0.0.0\n"
-	// PCIe has no links. From card 0, card 1 is PIX, 2 is PXB, 3 is PHB, 4 is NODE and the rest SYS.
-	PCIe = One + `card 2b 0.0.0.0
-		card 3a 0.0.0.1
-		card 4c 0.0.1.0
-		card 5d 0.1.0.0
-		card 9a 1.0.0.0
-		card ab 1.0.0.0
-		card db 1.1.0.0
+	One  = "gpu 2a 0.0.0.0\n"
+	// PCIe has no links. From GPU 0, GPU 1 is PIX, 2 is PXB, 3 is PHB, 4 is NODE and the rest SYS.
+	PCIe = One + `gpu 2b 0.0.0.0
+		gpu 3a 0.0.0.1
+		gpu 4c 0.0.1.0
+		gpu 5d 0.1.0.0
+		gpu 9a 1.0.0.0
+		gpu ab 1.0.0.0
+		gpu db 1.1.0.0
 	`
 	Mesh    = PCIe + "mesh 0 7 2\n"
 	Switch  = PCIe + "switch 0 7 18\n"
@@ -41,7 +41,7 @@ var (
 	Compat   = Library{"compat/nvml", "nvml.c", "libnvidia-ml.so.1"} // needs an MTML
 )
 
-// SetTopology decides what the fakes describe from their next first initialisation on.
+// SetTopology sets the machine that the fakes describe. They read it when next initialised with no session open.
 func SetTopology(tb testing.TB, topology string) {
 	path := filepath.Join(tb.TempDir(), "topology")
 	if err := os.WriteFile(path, []byte(topology), 0o600); err != nil {
@@ -50,7 +50,7 @@ func SetTopology(tb testing.TB, topology string) {
 	tb.Setenv("ALOFT_FAKE_GPUS", path)
 }
 
-// ClockSettings lists the clocks that any process has set since SetTopology, each as CARD:CORE/MEMORY.
+// ClockSettings lists the clocks that any process has set since SetTopology, each as GPU:CORE/MEMORY.
 func ClockSettings() []string {
 	record, _ := os.ReadFile(os.Getenv("ALOFT_FAKE_GPUS") + ".clocks") // absent until the first
 	return strings.Fields(string(record))
@@ -73,8 +73,8 @@ func Build(tb testing.TB, library Library) string {
 	return folder
 }
 
-// Load builds libraries and keeps them in this process until the test ends. The loader answers a
-// request by name from what is already loaded, so they take the place of any real ones.
+// Load builds libraries and keeps them loaded until the test ends. The loader resolves a name to a library
+// that is already loaded, so they replace any real ones.
 func Load(tb testing.TB, libraries ...Library) {
 	tb.Helper()
 	for _, library := range libraries {
@@ -101,7 +101,7 @@ func NeedCompiler(tb testing.TB) {
 	}
 }
 
-// Python returns the interpreter that an environment variable names, as the one that has a package.
+// Python returns the interpreter that an environment variable names, which should have the given package.
 func Python(tb testing.TB, variable, withPackage string) string {
 	tb.Helper()
 	python := os.Getenv(variable)
@@ -141,7 +141,7 @@ func NoGPU(tb testing.TB, cause error) {
 	tb.Skip(cause)
 }
 
-// Lacking skips the test for want of something, or fails it if ALOFT_REQUIRE_GPU_FAKES is set.
+// Lacking skips a test whose prerequisite is missing, or fails it if ALOFT_REQUIRE_GPU_FAKES is set.
 func Lacking(tb testing.TB, what string) {
 	tb.Helper()
 	if os.Getenv("ALOFT_REQUIRE_GPU_FAKES") != "" {

@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// loaderFolders lists LD_LIBRARY_PATH, where the loader itself stops at the first copy of a library.
+// loaderFolders lists the folders of LD_LIBRARY_PATH. The loader itself would find only the first copy in them.
 func loaderFolders() []string {
 	return slices.DeleteFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(folder string) bool { return folder == "" })
 }

@@ -22,7 +22,7 @@ var ErrNotFound = errors.New("not found")
 
 // A Library says how to find one shared library, and how to get it when it is missing.
 type Library struct {
-	Name    string // as a person calls it
+	Name    string // the name shown to users
 	Install string // what to do when it is missing
 
 	sonames   []string // in order of preference
@@ -77,8 +77,8 @@ var (
 	}
 )
 
-// ForCUDA returns a CUDA library without the versions that a driver for the given major version
-// cannot run. The oldest stays, so that the error names it.
+// ForCUDA returns the library without the versions that are too new for a driver of the given CUDA major
+// version. The oldest version always stays, so that the error has one to name.
 func (l Library) ForCUDA(major int) Library {
 	for len(l.sonames) > 1 {
 		if version, _ := strconv.Atoi(filepath.Ext(l.sonames[0])[1:]); version <= major {
@@ -105,12 +105,12 @@ func (l Library) Open() (handle uintptr, err error) {
 	return 0, l.notFound(broken)
 }
 
-// OpenNewest is Open for a library of which only some copies will do. version returns a copy's version,
-// or why it cannot be used. Of equal versions, the first that is found wins.
+// OpenNewest is like Open, but loads the newest usable copy. version returns a copy's version, or the
+// reason why it cannot be used. Among equal versions, the first one found wins.
 func (l Library) OpenNewest(version func(handle uintptr) (int, error)) (uintptr, error) {
 	var broken error
 	var refusals []string
-	for _, soname := range l.sonames { // an older major version is loaded only for want of a newer one
+	for _, soname := range l.sonames { // an older major version is loaded only if no newer one is usable
 		var newest uintptr
 		var newestVersion int
 		for handle, err := range l.copies(soname) {
@@ -145,7 +145,7 @@ func (l Library) notFound(broken error) error {
 	return fmt.Errorf("%s (%s) %w: %s", l.Name, l.sonames[0], ErrNotFound, l.Install)
 }
 
-// copies loads each file of a name in turn, starting with the loader's own choice.
+// copies loads each file with the given soname in turn, starting with the one that the loader would choose.
 func (l Library) copies(soname string) iter.Seq2[uintptr, error] {
 	return func(yield func(uintptr, error) bool) {
 		if handle, err := l.load(soname); err == nil && !yield(handle, nil) {

@@ -44,7 +44,7 @@ func KeepSignalHandlers(handle uintptr) error {
 	return nil
 }
 
-// importSlots returns the addresses, relative to the library, where the loader stores those of the named functions.
+// importSlots returns the library-relative addresses of the GOT entries for the named functions.
 func importSlots(file *elf.File, names ...string) (slots []uint64, err error) {
 	symbols, err := file.DynamicSymbols()
 	if err != nil {
@@ -75,8 +75,8 @@ func importSlots(file *elf.File, names ...string) (slots []uint64, err error) {
 	return slots, nil
 }
 
-// isReadOnly reports whether the loader protected an address after relocating it. It protects no page
-// that the RELRO segment does not reach the end of.
+// isReadOnly reports whether the loader made an address read-only after relocation. The loader protects a
+// page only if the RELRO segment extends to the end of that page.
 func isReadOnly(file *elf.File, address uint64) bool {
 	pageMask := uint64(os.Getpagesize() - 1)
 	for _, segment := range file.Progs {

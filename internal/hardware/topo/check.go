@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/gpu"
 )
 
-// problems lists what is wrong with a machine, naming the card each time. expected is a good machine
+// problems lists what is wrong with a machine, naming the GPU each time. expected is a good machine
 // of the same kind, and has no devices when none is known.
 func problems(m, expected *gpu.Machine) []string {
 	found := []string{}
@@ -29,8 +29,9 @@ func problems(m, expected *gpu.Machine) []string {
 	return found
 }
 
-// locate finds the card of m that stands for one of the expected machine, or -1. Indexes shift when
-// a card vanishes, and bus ids differ between virtual machines, so the count decides which to trust.
+// locate returns the index in m of twin, a GPU of the expected machine, or -1. Indexes shift when a GPU
+// vanishes, and bus ids differ between virtual machines, so it matches by index if the two machines have
+// equally many GPUs, and otherwise by bus id.
 func locate(m, expected *gpu.Machine, twin *gpu.Device) int {
 	if len(m.Devices) == len(expected.Devices) {
 		return twin.Index
@@ -45,7 +46,7 @@ func label(d *gpu.Device) string {
 	return fmt.Sprintf("GPU %d", d.Index)
 }
 
-// faults lists what is wrong with one card. twin is its place in the expected machine, or nil.
+// faults lists what is wrong with one GPU. twin is its counterpart in the expected machine, or nil.
 func faults(m *gpu.Machine, d, twin *gpu.Device) findings {
 	var f findings
 	if _, err := d.UUID.Get(); err != nil {
@@ -84,8 +85,9 @@ func faults(m *gpu.Machine, d, twin *gpu.Device) findings {
 	return f
 }
 
-// portsInUse lists the ports of d that should be up: those that are up on its twin, or else all of
-// them, unless no link of the machine is connected, as with PCIe cards that have no bridges.
+// portsInUse lists the ports of d that should be up. With a twin, they are the ports that are up on it.
+// Otherwise they are all ports, or none if the machine has no connected link, as with PCIe GPUs that have
+// no bridges.
 func portsInUse(m *gpu.Machine, d, twin *gpu.Device) []int {
 	if twin != nil {
 		return ports(twin, isUp)
@@ -118,7 +120,7 @@ func (f *findings) add(wrong bool, format string, args ...any) {
 	}
 }
 
-// inspect returns a reading's value. A query that the card supports and yet fails is a finding.
+// inspect returns a reading's value. It records a finding if the GPU supports the query and the query failed.
 func inspect[T any](f *findings, what string, r gpu.Reading[T]) (value T, ok bool) {
 	value, err := r.Get()
 	f.add(err != nil && !errors.Is(err, gpu.ErrNotSupported), "cannot read %s: %v", what, err)

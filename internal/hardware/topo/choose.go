@@ -9,57 +9,58 @@ import (
 	"github.com/aloft/aloft/gpu"
 )
 
-// ChooseGPUs chooses count of the cards with the given bus ids, as indexes of that list, so that each run of
-// groupSize is well connected. Where the machine cannot be surveyed, it takes them in order.
-func ChooseGPUs(busIDs []string, count, groupSize int) (cards []int, warnings []string) {
+// ChooseGPUs picks count of the GPUs with the given bus ids, and returns their indexes in that list. Each
+// consecutive group of groupSize is well connected. If the topology cannot be read, it takes the GPUs in
+// order.
+func ChooseGPUs(busIDs []string, count, groupSize int) (devices []int, warnings []string) {
 	if count > 1 {
 		if report, err := Survey(); err == nil {
 			if visible, err := report.Visible(strings.Join(busIDs, ",")); err == nil {
-				return place(&report.Machine, visible, count, groupSize)
+				return assignGPUs(&report.Machine, visible, count, groupSize)
 			}
 		}
 	}
-	for card := range count {
-		cards = append(cards, card)
+	for device := range count {
+		devices = append(devices, device)
 	}
-	return cards, nil
+	return devices, nil
 }
 
-// Order arranges the given cards as ChooseGPUs would.
-func (r *Report) Order(cards []int, groupSize int) []int {
-	order, _ := place(&r.Machine, cards, len(cards), groupSize)
+// Order arranges the given GPUs as ChooseGPUs would.
+func (r *Report) Order(devices []int, groupSize int) []int {
+	order, _ := assignGPUs(&r.Machine, devices, len(devices), groupSize)
 	for i, index := range order {
-		order[i] = cards[index]
+		order[i] = devices[index]
 	}
 	return order
 }
 
-func place(m *gpu.Machine, visible []int, count, groupSize int) (cards []int, warnings []string) {
+func assignGPUs(m *gpu.Machine, visible []int, count, groupSize int) (devices []int, warnings []string) {
 	free := slices.Clone(visible)
-	for len(cards) < count {
-		group := bestGroup(m, free, min(groupSize, count-len(cards)))
-		free = slices.DeleteFunc(free, func(card int) bool { return slices.Contains(group, card) })
-		if meshed, _ := m.FullMesh(group...); !meshed { // a card that does not answer is named below
+	for len(devices) < count {
+		group := bestGroup(m, free, min(groupSize, count-len(devices)))
+		free = slices.DeleteFunc(free, func(device int) bool { return slices.Contains(group, device) })
+		if meshed, _ := m.FullMesh(group...); !meshed { // a GPU that does not answer is named below
 			warnings = append(warnings, fmt.Sprintf("the tensor-parallel GPUs %v are not all linked to each other, so their sums cross PCIe", group))
 		}
-		for _, card := range group {
-			cards = append(cards, slices.Index(visible, card))
-			for _, fault := range faults(m, &m.Devices[card], nil) {
-				warnings = append(warnings, label(&m.Devices[card])+": "+fault)
+		for _, device := range group {
+			devices = append(devices, slices.Index(visible, device))
+			for _, fault := range faults(m, &m.Devices[device], nil) {
+				warnings = append(warnings, label(&m.Devices[device])+": "+fault)
 			}
 		}
 	}
-	return cards, warnings
+	return devices, warnings
 }
 
-// bestGroup grows a group from each free card, always by the card that is closest to it, and keeps the
-// closest group. Earlier cards win ties.
+// bestGroup grows a group from each free GPU by repeatedly adding the closest one, and returns the
+// best-connected group. Earlier GPUs win ties.
 func bestGroup(m *gpu.Machine, free []int, size int) (best []int) {
 	bestTotal := -1
 	for _, seed := range free {
 		group, total := []int{seed}, 0
 		for len(group) < size {
-			others := slices.DeleteFunc(slices.Clone(free), func(card int) bool { return slices.Contains(group, card) })
+			others := slices.DeleteFunc(slices.Clone(free), func(device int) bool { return slices.Contains(group, device) })
 			next := slices.MaxFunc(others, func(a, b int) int { return cmp.Compare(closeness(m, group, a), closeness(m, group, b)) })
 			group, total = append(group, next), total+closeness(m, group, next)
 		}
@@ -70,14 +71,14 @@ func bestGroup(m *gpu.Machine, free []int, size int) (best []int) {
 	return best
 }
 
-// closeness ranks being linked above the number of links, and that above nearness in the PCIe tree.
-func closeness(m *gpu.Machine, group []int, card int) (score int) {
+// closeness scores a GPU against a group: first by whether they are linked, then by link count, then by PCIe distance.
+func closeness(m *gpu.Machine, group []int, device int) (score int) {
 	const linked, perLink, sameBoard = 1 << 24, 1 << 12, 1 << 7
 	for _, member := range group {
-		if links, _ := m.LinksBetween(member, card); links > 0 { // what is unknown counts as far
+		if links, _ := m.LinksBetween(member, device); links > 0 { // what is unknown counts as far
 			score += linked + links*perLink
 		}
-		if level, err := m.CommonAncestor(member, card); err == nil {
+		if level, err := m.CommonAncestor(member, device); err == nil {
 			score += sameBoard - int(level)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/hardware/gputest"
 )
 
-func TestTensorGroupsGoOnTheBestConnectedCards(t *testing.T) {
+func TestTensorParallelGroupsGoOnTheBestConnectedGPUs(t *testing.T) {
 	loadFakes(t)
 	for _, c := range []struct {
 		topology         string
@@ -31,13 +31,13 @@ func TestTensorGroupsGoOnTheBestConnectedCards(t *testing.T) {
 			t.Fatal(err)
 		}
 		var busIDs []string
-		for _, card := range c.visible {
-			id, _ := report.Devices[card].BusID.Get()
+		for _, device := range c.visible {
+			id, _ := report.Devices[device].BusID.Get()
 			busIDs = append(busIDs, id)
 		}
-		cards, warnings := ChooseGPUs(busIDs, c.count, c.groupSize)
-		if !slices.Equal(cards, c.want) || (c.warning == "") != (warnings == nil) || !strings.Contains(strings.Join(warnings, "\n"), c.warning) {
-			t.Errorf("among %v: got %v and %q, want %v and %q", c.visible, cards, warnings, c.want, c.warning)
+		devices, warnings := ChooseGPUs(busIDs, c.count, c.groupSize)
+		if !slices.Equal(devices, c.want) || (c.warning == "") != (warnings == nil) || !strings.Contains(strings.Join(warnings, "\n"), c.warning) {
+			t.Errorf("among %v: got %v and %q, want %v and %q", c.visible, devices, warnings, c.want, c.warning)
 		}
 	}
 }

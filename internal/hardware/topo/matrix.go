@@ -43,7 +43,7 @@ func path(m *gpu.Machine, a, b int) string {
 	return "?"
 }
 
-// matrix has the tabs of `nvidia-smi topo -m`, so that what parses one parses the other.
+// matrix uses the same tabs as `nvidia-smi topo -m`, so that a parser of that output also parses this.
 func matrix(m *gpu.Machine) string {
 	var out strings.Builder
 	for b := range m.Devices {

@@ -15,7 +15,7 @@ import (
 
 const (
 	format         = 1
-	maxReportBytes = 4 << 20 // 8 cards with 18 links each take 46 kB
+	maxReportBytes = 4 << 20 // 8 GPUs with 18 links each take 46 kB
 	maxGPUs        = 128
 )
 
@@ -27,13 +27,13 @@ type Report struct {
 	NoDriver  string    `json:"no_driver,omitempty"` // why no management library answered
 	gpu.Machine
 
-	// Verdicts, for those who read the JSON. Run draws them afresh from the rest.
+	// These verdicts are for readers of the JSON. Run recomputes them from the other fields.
 	Meshed   bool     `json:"full_mesh"`
 	Problems []string `json:"problems"`
 }
 
-// Survey describes this machine, apart from its Libraries: to look for those is to load them, and
-// MPI's take over signals as they load. Having no GPU or no driver is not an error.
+// Survey describes this machine, but leaves Libraries empty: looking for a library loads it, and MPI
+// libraries install signal handlers when loaded. Having no GPU or no driver is not an error.
 func Survey() (*Report, error) {
 	report := &Report{Format: format, CPU: thisCPU()}
 	session, err := gpu.Open()
@@ -76,7 +76,7 @@ func decode(r io.Reader) (*Report, error) {
 	if len(data) > maxReportBytes {
 		return nil, fmt.Errorf("it is larger than %d MiB", maxReportBytes>>20)
 	}
-	if err := checkOutline(data); err != nil {
+	if err := checkHeader(data); err != nil {
 		return nil, err
 	}
 	var report Report
@@ -94,21 +94,21 @@ func decode(r io.Reader) (*Report, error) {
 	return &report, nil
 }
 
-// checkOutline refuses another format, or too many GPUs, before memory is spent on them.
-func checkOutline(data []byte) error {
-	var outline struct {
+// checkHeader rejects another format, or too many GPUs, before the whole report is decoded into memory.
+func checkHeader(data []byte) error {
+	var header struct {
 		Format  int
 		Devices []struct{}
 	}
-	switch err := json.Unmarshal(data, &outline); {
+	switch err := json.Unmarshal(data, &header); {
 	case err != nil:
 		return err
-	case outline.Format == 0 || outline.Devices == nil:
+	case header.Format == 0 || header.Devices == nil:
 		return errors.New(`it lacks "format" or "devices"`)
-	case outline.Format != format:
-		return fmt.Errorf("it has format %d, and this release reads format %d", outline.Format, format)
-	case len(outline.Devices) > maxGPUs:
-		return fmt.Errorf("it has %d GPUs, and the limit is %d", len(outline.Devices), maxGPUs)
+	case header.Format != format:
+		return fmt.Errorf("it has format %d, and this release reads format %d", header.Format, format)
+	case len(header.Devices) > maxGPUs:
+		return fmt.Errorf("it has %d GPUs, and the limit is %d", len(header.Devices), maxGPUs)
 	}
 	return nil
 }
@@ -126,7 +126,7 @@ func (r *Report) judge(expected *Report) {
 func (r *Report) firstGapInMesh() (a, b int, found bool) {
 	for a := range r.Devices {
 		for b := a + 1; b < len(r.Devices); b++ {
-			if meshed, _ := r.FullMesh(a, b); !meshed { // a card that does not answer is a gap too
+			if meshed, _ := r.FullMesh(a, b); !meshed { // a GPU that does not answer is a gap too
 				return a, b, true
 			}
 		}

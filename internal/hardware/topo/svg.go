@@ -15,7 +15,7 @@ const (
 	ink, paper, linkColor, faultColor = "#1f2328", "#ffffff", "#1a7f37", "#cf222e"
 
 	margin, widthOfLetter = 24.0, 7.5
-	cardRadius, cellSize  = 28.0, 46.0
+	gpuRadius, cellSize   = 28.0, 46.0
 )
 
 // pathFills shades the matrix: the farther apart, the paler. Links have linkFill.
@@ -53,9 +53,9 @@ func (c *canvas) wire(from, to point, links int) {
 }
 
 func (c *canvas) disc(at point, fill, color, text string) {
-	fmt.Fprintf(c, `<circle cx="%.0f" cy="%.0f" r="%.0f" fill="%s" stroke="%s" stroke-width="2"/>`+"\n", at.x, at.y, cardRadius, fill, color)
+	fmt.Fprintf(c, `<circle cx="%.0f" cy="%.0f" r="%.0f" fill="%s" stroke="%s" stroke-width="2"/>`+"\n", at.x, at.y, gpuRadius, fill, color)
 	c.text(at, "middle", color, text)
-	c.cover(point{at.x + cardRadius, at.y + cardRadius})
+	c.cover(point{at.x + gpuRadius, at.y + gpuRadius})
 }
 
 // svg draws the GPUs in a ring with their links, and the matrix beside it.
@@ -77,7 +77,7 @@ func (r *Report) svg() string {
 		"\n"+`<rect width="100%%" height="100%%" fill="%s"/>`+"\n%s</svg>\n", c.size.x, c.size.y, paper, c.String())
 }
 
-// inventory counts the cards by name, as in "8 x MTT S5000".
+// inventory counts the GPUs by name, as in "8 x MTT S5000".
 func (r *Report) inventory() string {
 	var names []string
 	counts := map[string]int{}
@@ -99,9 +99,9 @@ func (r *Report) inventory() string {
 // drawRing returns the right edge of what it drew.
 func (r *Report) drawRing(c *canvas, top float64) float64 {
 	n := float64(len(r.Devices))
-	radius := max(3*cardRadius, cellSize*(n+1)/2-cardRadius)
-	center := point{margin + cardRadius + radius, top + cardRadius + radius}
-	place := func(i int) point {
+	radius := max(3*gpuRadius, cellSize*(n+1)/2-gpuRadius)
+	center := point{margin + gpuRadius + radius, top + gpuRadius + radius}
+	position := func(i int) point {
 		sin, cos := math.Sincos(2 * math.Pi * (float64(i) + 0.5) / n)
 		return point{center.x + radius*sin, center.y - radius*cos}
 	}
@@ -109,12 +109,12 @@ func (r *Report) drawRing(c *canvas, top float64) float64 {
 	switched := make([]int, len(r.Devices))
 	for a := range r.Devices {
 		if switched[a] = linksToSwitches(&r.Devices[a]); switched[a] > 0 {
-			c.wire(place(a), center, switched[a])
+			c.wire(position(a), center, switched[a])
 		}
 		for b := range a {
 			links, _ := r.LinksBetween(a, b)
 			if direct := links - min(switched[a], switched[b]); direct > 0 {
-				c.wire(place(a), place(b), direct)
+				c.wire(position(a), position(b), direct)
 			}
 		}
 	}
@@ -126,9 +126,9 @@ func (r *Report) drawRing(c *canvas, top float64) float64 {
 		if r.faulty(i) {
 			color = faultColor
 		}
-		c.disc(place(i), paper, color, fmt.Sprintf("GPU%d", i))
+		c.disc(position(i), paper, color, fmt.Sprintf("GPU%d", i))
 	}
-	return center.x + radius + cardRadius
+	return center.x + radius + gpuRadius
 }
 
 func linksToSwitches(d *gpu.Device) (n int) {

@@ -121,8 +121,8 @@ func TestCheck(t *testing.T) {
 		"no spare row":     {gputest.Mesh + "set 3 remap_failed 1", "", []string{gpu3 + ": row remapping has failed"}},
 		"lost":             {gputest.Switch + "lost 3", "", []string{"GPU 3: does not answer: GPU is lost"}},
 		"as expected":      {topology: gputest.Switch + "down 3 17\nset 3 lanes 8", expected: gputest.Switch + "down 3 17\nset 3 lanes 8"},
-		"other bus ids":    {topology: "card 01 0.0.0.0", expected: gputest.One},
-		"vanished":         {strings.Replace(gputest.PCIe, "card 4c 0.0.1.0", "", 1), gputest.PCIe, []string{gpu3 + " of the expected machine is missing"}},
+		"other bus ids":    {topology: "gpu 01 0.0.0.0", expected: gputest.One},
+		"vanished":         {strings.Replace(gputest.PCIe, "gpu 4c 0.0.1.0", "", 1), gputest.PCIe, []string{gpu3 + " of the expected machine is missing"}},
 		"driver gone":      {"driver stopped", gputest.One, []string{gpu0 + " of the expected machine is missing"}},
 		"lost, expected":   {gputest.Switch + "lost 3", gputest.Switch, []string{"GPU 3: does not answer: GPU is lost"}},
 		"every link down":  {unbridged, gputest.PCIe + "mesh 0 1 1", []string{gpu0 + ": link 0 is down", gpu1 + ": link 0 is down"}},
@@ -253,7 +253,7 @@ func FuzzDecode(f *testing.F) {
 	})
 }
 
-// An outside check on the fake NVML, and a rehearsal of the script that is run on real cards.
+// pynvml is an independent check on the fake NVML. This also exercises the script that is run on real GPUs.
 func TestPynvmlReadsTheSame(t *testing.T) {
 	python := gputest.Python(t, "ALOFT_TEST_PYNVML", "nvidia-ml-py")
 	if _, err := exec.LookPath("nvidia-smi"); err == nil {
@@ -268,7 +268,7 @@ func TestPynvmlReadsTheSame(t *testing.T) {
 	}
 }
 
-func BenchmarkEightCards(b *testing.B) {
+func BenchmarkEightGPUs(b *testing.B) {
 	loadFakes(b)
 	gputest.SetTopology(b, gputest.Switch)
 	for b.Loop() {

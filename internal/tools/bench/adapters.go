@@ -11,13 +11,13 @@ import (
 
 const mostAdapters = 1024
 
-// Adapters asks for random LoRA adapters of every linear layer, which the requests take in turn.
+// Adapters asks for random LoRA adapters on every linear layer. Requests use them round-robin.
 type Adapters struct {
 	LoRAs    int `json:"loras,omitempty"`
 	LoRARank int `json:"lora_rank,omitempty"`
 }
 
-// settle gives each adapter a place on the device, unless the options limit those.
+// settle reserves a LoRA slot for each adapter, unless the options already set the number of slots.
 func (a *Adapters) settle(o *engine.LoRAOptions) error {
 	switch {
 	case a.LoRAs < 0 || a.LoRAs > mostAdapters:
@@ -27,7 +27,7 @@ func (a *Adapters) settle(o *engine.LoRAOptions) error {
 	case a.LoRARank < 1 || a.LoRARank > op.MaxAdapterRank:
 		return fmt.Errorf("--lora-rank is %d, and must be from 1 to %d", a.LoRARank, op.MaxAdapterRank)
 	default:
-		// Random factors overlap in memory, so the store would count far more than they take.
+		// The random LoRA matrices overlap in memory, so the adapter store would count far more bytes than they use.
 		o.MaxLoRAs, o.MaxRank, o.CacheBytes = cmp.Or(o.MaxLoRAs, a.LoRAs), a.LoRARank, 1<<50
 	}
 	return nil
@@ -40,7 +40,7 @@ func (a Adapters) describe() string {
 	return fmt.Sprintf(", %d adapters of rank %d", a.LoRAs, a.LoRARank)
 }
 
-// addAdapters gives the engine its adapters. Each reaches the device with its first request.
+// addAdapters registers the adapters with the engine. Each is copied to the device for its first request.
 func (l *Local) addAdapters() error {
 	for i := range l.adapters.LoRAs {
 		target, err := l.engine.Adapters.Target()

@@ -2,7 +2,7 @@ package bench
 
 import "fmt"
 
-// These bound a case, whose requests are all made before its clock starts.
+// A case's size is limited because all of its requests are built in memory before timing starts.
 const maxCaseTokens, maxRequests = 1 << 30, 10_000_000
 
 // Case is a load of requests. InputLen and OutputLen are means, which the Mix may spread.
@@ -12,7 +12,7 @@ type Case struct {
 	Requests  int `json:"requests"`
 	// Concurrency is how many requests are open at once. 0 sends them all at the start.
 	Concurrency int `json:"concurrency"`
-	// Rate makes requests arrive at random, this many a second on average. 0 holds none back.
+	// Rate is the mean number of Poisson arrivals a second. 0 means no rate limit.
 	Rate float64 `json:"rate,omitempty"`
 	Mix
 	// Limits say which requests count towards goodput.
@@ -46,7 +46,7 @@ func (c Case) open() int {
 	return min(c.Concurrency, c.Requests)
 }
 
-// Cases joins lists of equal length into cases. A list of one value serves them all.
+// Cases zips lists of equal length into cases. A list of one value applies to every case.
 func Cases(inputLens, outputLens, requests, concurrencies []int, mix Mix) ([]Case, error) {
 	cases := make([]Case, max(len(inputLens), len(outputLens), len(requests), len(concurrencies)))
 	for _, list := range []struct {

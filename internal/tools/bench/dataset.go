@@ -74,7 +74,7 @@ func parseTask(text []byte) (Task, error) {
 	return task, nil
 }
 
-// encode gives the first tasks token ids, and refuses those that pass the context.
+// encode tokenizes the first count tasks, and rejects any that exceeds the context length.
 func (d *Dataset) encode(e *engine.Engine, count int) (err error) {
 	for i := range count {
 		task := &d.Tasks[i]
@@ -91,7 +91,7 @@ func (d *Dataset) encode(e *engine.Engine, count int) (err error) {
 	return nil
 }
 
-// Use makes cases of the dataset's first requests, in place of random ones.
+// Use makes the cases send the dataset's first requests instead of random ones.
 func (d *Dataset) Use(cases []Case) error {
 	for i := range cases {
 		c := &cases[i]

@@ -12,7 +12,7 @@ import (
 
 const (
 	maxEventBytes = 64 << 20
-	// maxQuotedBytes is how much of a server's words an error repeats.
+	// maxQuotedBytes is how much of a server's response an error quotes.
 	maxQuotedBytes = 400
 )
 
@@ -33,8 +33,8 @@ type chunk struct {
 	Error any `json:"error"`
 }
 
-// read times a streamed completion. The counts are the server's, since a chunk may hold any number
-// of tokens, and a stream that ends without them or without a finish reason has failed.
+// read times a streamed completion. It takes token counts from the server's usage, since a chunk may hold
+// any number of tokens. A stream that ends without usage or without a finish reason has failed.
 func (s *Sample) read(events io.Reader, start time.Time) error {
 	lines := bufio.NewScanner(events)
 	lines.Buffer(nil, maxEventBytes)
@@ -49,7 +49,7 @@ func (s *Sample) read(events io.Reader, start time.Time) error {
 			return fmt.Errorf("the server sent %#.*q", maxQuotedBytes, data)
 		}
 		for _, choice := range c.Choices {
-			// Some servers repeat the choice, empty, beside the usage. A token may have no text either.
+			// Some servers repeat an empty choice in the usage chunk. A real token can also have empty text.
 			if choice.Text != "" || running > 0 {
 				if s.Last = time.Since(start); s.First == 0 {
 					s.First = s.Last

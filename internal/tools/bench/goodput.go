@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Limits are the latencies, in milliseconds, that a request must keep to count as good. 0 sets none.
+// Limits are the latency SLOs, in milliseconds, that a request must meet to count towards goodput. 0 means no limit.
 type Limits struct {
 	TTFT float64 `json:"ttft,omitempty"`
 	TPOT float64 `json:"tpot,omitempty"`

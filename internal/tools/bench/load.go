@@ -9,8 +9,8 @@ import (
 // sender starts request i of a run that began at start, and returns a function that waits for its end.
 type sender func(i int, start time.Time) (wait func() (Sample, error))
 
-// drive sends a case's requests in order, each once it is due and fewer than the case allows are
-// open. It returns the error of the earliest that failed.
+// drive sends a case's requests in order, each at its arrival time and within the concurrency limit. It
+// returns the error of the earliest request that failed.
 func drive(c Case, send sender) (Measures, error) {
 	samples, errs := make([]Sample, c.Requests), make([]error, c.Requests)
 	open := make(chan struct{}, c.open())

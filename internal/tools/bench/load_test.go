@@ -57,14 +57,14 @@ func TestDriveKeepsExactlyItsConcurrency(t *testing.T) {
 	}
 }
 
-func TestOnlyFullGenerationStepsAreTimed(t *testing.T) {
+func TestOnlyFullDecodeStepsAreTimed(t *testing.T) {
 	var timer stepTimer
 	now := time.Now()
-	for _, step := range []struct{ ms, generation, context int }{
+	for _, step := range []struct{ ms, decode, prefill int }{
 		{50, 0, 2}, {9, 2, 0}, {40, 2, 1}, {4, 3, 0}, {6, 3, 0}, {30, 3, 1}, {5, 3, 0}, {1, 1, 0},
 	} {
 		now = now.Add(time.Duration(step.ms) * ms)
-		timer.observe(executor.StepStats{Committed: now, DecodeRows: step.generation, PrefillRows: step.context})
+		timer.observe(executor.StepStats{Committed: now, DecodeRows: step.decode, PrefillRows: step.prefill})
 	}
 	if batch, times := timer.take(); batch != 3 || times.Count != 3 || times.Mean != 5 {
 		t.Errorf("got %+v at batch %d", times, batch)

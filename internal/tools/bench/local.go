@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
-// processStart is as near to the start of the process as Go code comes.
+// processStart is the earliest time that Go code can record, and stands for the start of the process.
 var processStart = time.Now()
 
 // warmUpTokens is enough output for a warm-up to run full decode steps.
@@ -80,11 +80,11 @@ func (l *Local) tasks(c Case) []Task { return c.tasks(l.engine.Info.Vocab, c.See
 // first one's.
 func (l *Local) Run(ctx context.Context, c Case) (Report, error) {
 	info := l.engine.Info
-	// The warm-up runs the case's batch size, and about one step's worth of prefill.
+	// The warm-up uses the case's batch size, and about one step of prefill tokens.
 	batch := min(c.open(), info.MaxBatchSize)
 	first := l.tasks(c)[0]
 	inputLen := min(len(first.IDs), (info.MaxNumTokens+batch-1)/batch)
-	// What fails here fails again below, where it is counted.
+	// Warm-up errors are ignored: the same failure recurs in the measured run, which counts it.
 	_, _ = l.drive(ctx, Case{InputLen: inputLen, OutputLen: min(first.OutputLen, warmUpTokens), Requests: batch})
 	l.steps.take()
 
@@ -137,7 +137,7 @@ func (l *Local) drive(ctx context.Context, c Case) (Measures, error) {
 	})
 }
 
-// sequences is how many tokens a request's statistics count for each step.
+// sequences is how many tokens each decode step adds to a request's statistics.
 func (l *Local) sequences() int {
 	if l.settings.Width > 1 {
 		return 1

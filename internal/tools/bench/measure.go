@@ -10,15 +10,15 @@ import (
 
 // Sample is what happened to one request. Times count from the start of the run.
 type Sample struct {
-	// Sent is when the request was handed over, First and Last are when those tokens arrived.
+	// Sent is when the request was submitted. First and Last are when its first and last tokens arrived.
 	Sent, First, Last time.Duration
-	// Gaps has the time between every two outputs of a sequence. An output may hold several tokens.
+	// Gaps holds the times between consecutive outputs of a sequence, for ITL. An output may hold several tokens.
 	Gaps []time.Duration
 	// The counts are of the tokens that the model read and produced, whatever was asked for.
 	InputTokens, OutputTokens int
 	// CachedTokens is the part of InputTokens that the prefix cache supplied.
 	CachedTokens int
-	// Sequences is how many shared OutputTokens, side by side. 0 means one.
+	// Sequences is the number of parallel sequences that OutputTokens is summed over. 0 means one.
 	Sequences int
 	Failed    bool
 }
@@ -58,9 +58,9 @@ type Measures struct {
 	RequestsPerS     float64 `json:"requests_per_s"`
 	InputTokensPerS  float64 `json:"input_tokens_per_s"`
 	OutputTokensPerS float64 `json:"output_tokens_per_s"`
-	// TTFT is the time to the first token, with the wait in the queue.
+	// TTFT is the time to first token, including the wait in the queue.
 	TTFT Spread `json:"ttft_ms"`
-	// TPOT is each request's mean time between tokens.
+	// TPOT is the time per output token: each request's mean time between tokens.
 	TPOT Spread `json:"tpot_ms"`
 	// ITL is the inter-token latency: the Gaps of all requests together. It shows the stalls that TPOT averages away.
 	ITL Spread `json:"itl_ms"`
@@ -97,7 +97,7 @@ func Measure(samples []Sample, wall time.Duration, limits Limits) Measures {
 	return m
 }
 
-// Spread describes Count durations in milliseconds. With none, all of it is zero.
+// Spread summarises Count durations in milliseconds. If Count is 0, every field is zero.
 type Spread struct {
 	Mean  float64 `json:"mean"`
 	P50   float64 `json:"p50"`

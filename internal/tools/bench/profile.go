@@ -8,16 +8,16 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Profile is the device's time by op, beside the rates that no kernel can pass.
+// Profile is the device's time by op, with the device's peak bandwidth and FLOP/s for comparison.
 type Profile struct {
 	CeilingBytesPerS          float64 `json:"ceiling_bytes_per_s"`
 	CeilingFLOPsPerS          float64 `json:"ceiling_flops_per_s"`
 	CeilingQuantizedFLOPsPerS float64 `json:"ceiling_quantized_flops_per_s"`
-	// Ops has the costliest first.
+	// Ops is sorted by time, longest first.
 	Ops []OpProfile `json:"ops"`
 }
 
-// OpProfile sums the runs of the ops that share a name. The rates count the least work that they need.
+// OpProfile sums the runs of all ops with one name. Its rates count only the minimum bytes and FLOPs that they need.
 type OpProfile struct {
 	Name      string  `json:"name"`
 	Calls     int64   `json:"calls"`

@@ -15,16 +15,16 @@ import (
 	"time"
 )
 
-// CommonVocab is a number of token ids that every model has. A server does not tell its own.
+// CommonVocab is a vocabulary size that every model reaches. It is needed because servers do not report their own.
 const CommonVocab = 256
 
 // RemoteOptions says how to reach an OpenAI-compatible server and what to ask of it.
 type RemoteOptions struct {
 	// URL is the server's root, with or without /v1.
 	URL, Key string
-	// Model is the server's first if empty.
+	// Model defaults to the first model that the server lists.
 	Model string
-	// Fields go into every request, over the greedy defaults.
+	// Fields are added to every request, and override the greedy defaults.
 	Fields map[string]any
 	// Sequences is how many each request returns. 0 means one.
 	Sequences int
@@ -84,9 +84,9 @@ func (r *Remote) Close() { r.client.CloseIdleConnections() }
 // Run warms up and measures one case. If requests fail, the report counts them and the error is the
 // first one's.
 func (r *Remote) Run(ctx context.Context, c Case) (RemoteReport, error) {
-	// The warm-up opens the connections. What fails here fails again below, where it is counted.
+	// The warm-up opens the connections. Its errors are ignored: they recur in the measured run, which counts them.
 	warmUp := Case{InputLen: warmUpTokens, OutputLen: warmUpTokens, Requests: c.open()}
-	if c.Rate > 0 { // no greater burst than a second of the case
+	if c.Rate > 0 { // send no more at once than one second of the case would
 		warmUp.Requests = int(min(float64(c.open()), c.Rate+1))
 	}
 	_, _ = r.drive(ctx, warmUp)
@@ -128,7 +128,7 @@ func (r *Remote) request(task Task) ([]byte, error) {
 	}
 	request["temperature"] = 0
 	if r.Fields["top_k"] != nil || r.Fields["top_p"] != nil || r.Fields["min_p"] != nil {
-		request["temperature"] = 1 // as in process, since a filter would do nothing to a greedy choice
+		request["temperature"] = 1 // as the local engine does, since top-k, top-p and min-p have no effect on greedy decoding
 	}
 	maps.Copy(request, r.Fields)
 	return json.Marshal(request)

@@ -17,8 +17,8 @@ type Report struct {
 	Case
 	Adapters
 	Measures
-	// Step is the time from commit to commit, over the steps with no prefill and StepBatch decoding
-	// rows, which is the most that such a step had.
+	// Step is the time between consecutive commits of decode-only steps with StepBatch rows. StepBatch is
+	// the largest batch of any decode-only step.
 	Step                Spread `json:"step_ms"`
 	StepBatch           int    `json:"step_batch"`
 	Preemptions         int64  `json:"pauses"`
@@ -26,7 +26,7 @@ type Report struct {
 	AcceptedDraftTokens int64  `json:"accepted_draft_tokens"`
 	// ExpertsPerStep is how many distinct experts an MoE layer read in a step, on average over the run.
 	ExpertsPerStep float64 `json:"experts_per_step,omitempty"`
-	// DeviceBusy is the share of the run that the device spent on steps.
+	// DeviceBusy is the fraction of the run that the device spent on steps.
 	DeviceBusy float64 `json:"device_busy"`
 	// StartupS runs from the start of the process to its first token.
 	StartupS float64 `json:"startup_s"`

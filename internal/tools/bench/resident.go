@@ -9,7 +9,7 @@ import (
 
 // PeakResidentBytes is the most memory that this process has had resident, or 0 if the system does not say.
 func PeakResidentBytes() int64 {
-	if runtime.GOOS == "linux" { // whose getrusage starts a process at the peak of its parent
+	if runtime.GOOS == "linux" { // on Linux, getrusage starts a process at its parent's peak
 		self, err := procfs.Self()
 		if err != nil {
 			return 0

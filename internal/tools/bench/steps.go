@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
-// stepTimer times the steps that run the largest batch and no context, from commit to commit.
+// stepTimer times the decode-only steps with the largest batch, from one commit to the next.
 type stepTimer struct {
 	mu       sync.Mutex
 	previous time.Time

@@ -13,7 +13,7 @@ import (
 // Mix shapes a case's random requests as vllm bench serve does. Its zero value gives exact lengths
 // and prompts with nothing in common.
 type Mix struct {
-	// RangeRatio makes each length uniform within this share of its mean, on either side.
+	// RangeRatio makes each length uniform within this fraction of its mean, on either side.
 	RangeRatio float64 `json:"random_range_ratio,omitempty"`
 	// PrefixLen tokens, the same for all requests, come before each prompt's own.
 	PrefixLen int `json:"random_prefix_len,omitempty"`

@@ -30,7 +30,7 @@ func TestLengthsAreUniformOverTheirRange(t *testing.T) {
 			counts[length]++
 		}
 		for length, count := range counts {
-			if share := count / requests * float64(c.most-c.least+1); length < c.least || length > c.most || math.Abs(share-1) > 0.12 {
+			if ratio := count / requests * float64(c.most-c.least+1); length < c.least || length > c.most || math.Abs(ratio-1) > 0.12 {
 				t.Errorf("%v lengths are %d, of those from %d to %d", count, length, c.least, c.most)
 			}
 		}

@@ -65,8 +65,8 @@ an OpenAI-compatible server, and MODEL, which may be left out, is the name that 
 	flags.IntSliceVar(&b.requests, "requests", []int{16}, "requests to send; all of a dataset unless given")
 	flags.IntSliceVar(&b.concurrencies, "concurrency", []int{0}, "requests open at once; 0 sends them all at the start")
 	flags.Float64Var(&b.rate, "rate", 0, "send requests at random, this many a second on average")
-	flags.Float64Var(&b.mix.RangeRatio, "random-range-ratio", 0, "draw each length uniformly within this share of --input-len or --output-len")
-	flags.IntVar(&b.mix.PrefixLen, "random-prefix-len", 0, "put this many shared tokens before each prompt, and turn prefix reuse on")
+	flags.Float64Var(&b.mix.RangeRatio, "random-range-ratio", 0, "draw each length uniformly within this fraction of --input-len or --output-len")
+	flags.IntVar(&b.mix.PrefixLen, "random-prefix-len", 0, "put this many shared tokens before each prompt, and turn prefix caching on")
 	flags.StringSliceVar(&b.goodput, "goodput", nil, "count the requests within these `limits` in ms, such as ttft:200 tpot:50 e2el:9000")
 	flags.StringVar(&b.dataset, "dataset", "", "take the requests from a `file` in trtllm-bench's JSON Lines")
 	flags.StringVar(&b.workload, "save-workload", "", "write the case's requests and arrival times to a JSON Lines `file`")
@@ -87,8 +87,8 @@ an OpenAI-compatible server, and MODEL, which may be left out, is the name that 
 	return cmd
 }
 
-// splitLimits finds the limits of --goodput ttft:200 tpot:50, which pflag leaves among the arguments
-// after the first.
+// splitLimits separates the limits of --goodput ttft:200 tpot:50 from the positional arguments. pflag gives
+// the flag only the first limit, and leaves the others among those arguments.
 func (b *benchCommand) splitLimits(args []string) (others, limits []string) {
 	limits = slices.Clone(b.goodput)
 	for _, arg := range args {

@@ -34,17 +34,17 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	flags.IntVar(&e.MaxNumTokens, "max-num-tokens", 0, "tokens in a step (default: by device)")
 	flags.IntVar(&e.MaxSeqLen, "max-seq-len", 0, "tokens in a prompt and its output together (default: the model's context)")
 	flags.IntVar(&e.MaxQueueSize, "max-queue-size", 0, "requests that may wait (default: any number)")
-	flags.Var(policy(&e.Policy.Batching), "batching-type", "inflight-fused (default), inflight or static")
+	flags.Var(policy(&e.Policy.Batching), "batching-type", "continuous batching, as inflight-fused (default) or inflight, or else static")
 	flags.Var(policy(&e.Policy.Capacity), "scheduler-policy", "guaranteed-no-evict (default), max-utilization or static-batch")
 	flags.Var(policy(&e.Policy.Chunking), "chunking-policy", "short-pass-long (default), first-come-first-served or equal-progress")
 
 	kv := &e.KVCache
-	flags.Float64Var(&kv.Fraction, "kv-cache-fraction", 0, "the KV cache's share of the memory that the model leaves free (default: by device)")
+	flags.Float64Var(&kv.Fraction, "kv-cache-fraction", 0, "the KV cache's fraction of the memory that the model leaves free (default: by device)")
 	flags.IntVar(&kv.Tokens, "kv-cache-tokens", 0, "tokens in the KV cache")
 	flags.Var(byteSize(&kv.MemoryLimit), "memory-limit", "cap on the process's memory on the device, such as 20GiB")
 	flags.Var(byteSize(&kv.HostBytes), "host-cache-size", "host memory for blocks that the KV cache evicts")
 	flags.IntVar(&kv.TokensPerBlock, "tokens-per-block", 0, "tokens in a KV block (default: by device)")
-	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "compute every prompt in full")
+	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "turn prefix caching off, and prefill every prompt in full")
 
 	e.addLogLevel(flags)
 }
@@ -62,15 +62,15 @@ func (e *engineFlags) addLogLevel(flags *pflag.FlagSet) {
 }
 
 func addLayoutFlags(flags *pflag.FlagSet, o *engine.Options) {
-	flags.IntVar(&o.Layout.TP, "tp-size", 0, "ranks that split each matrix (default 1)")
+	flags.IntVar(&o.Layout.TP, "tp-size", 0, "tensor parallel size: ranks that split each matrix (default 1)")
 	flags.IntVar(&o.Layout.PP, "pp-size", 0, "pipeline stages that split the layers (default 1)")
-	flags.IntVar(&o.Layout.CP, "cp-size", 0, "ranks that split the tokens of a step (default 1)")
+	flags.IntVar(&o.Layout.CP, "cp-size", 0, "context parallel size: ranks that split the tokens of a step (default 1)")
 	flags.IntVar(&o.GPUsPerNode, "gpus-per-node", 0, "the most GPUs to use on one machine (default: all)")
 }
 
-// follow runs a rank for the first process of an MPI launch, which alone takes requests.
+// follow runs a worker rank of an MPI launch. Only rank 0 takes requests.
 func follow(cmd *cobra.Command, e *engineFlags, model string) error {
-	// A launcher signals every process. Rank 0 needs the others while it drains, and ends them afterwards.
+	// A launcher signals every process. Workers ignore it, since rank 0 needs them to drain and then stops them.
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt, syscall.SIGTERM)
 	_, err := load(cmd, e, func(o engine.Options) (*engine.Engine, error) { return engine.Open(cmd.Context(), model, o) })
 	return err

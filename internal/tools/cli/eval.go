@@ -41,7 +41,7 @@ MODEL again shows what those cost. If a measure misses its threshold, the exit s
 	flags.StringVar(&e.reference, "reference", "", "a `model` with the same tokenizer to compare with")
 	flags.Var(optionalFloat(&e.thresholds.MaxPerplexity), "max-perplexity", "fail above this perplexity")
 	flags.Var(optionalFloat(&e.thresholds.MaxKL), "max-kl", "fail above this KL divergence, in nats")
-	flags.Var(optionalFloat(&e.thresholds.MinTop1), "min-top1", "fail below this top-1 agreement, a share from 0 to 1")
+	flags.Var(optionalFloat(&e.thresholds.MinTop1), "min-top1", "fail below this top-1 agreement, a fraction from 0 to 1")
 	flags.BoolVar(&e.json, "json", false, "print the report as JSON")
 	e.engine.add(flags)
 	flags.Lookup("max-seq-len").Usage = fmt.Sprintf("tokens in each window of the text (default %d)", eval.DefaultWindow)
@@ -79,7 +79,7 @@ func (e *evalCommand) run(cmd *cobra.Command, args []string) error {
 }
 
 func (e *evalCommand) readText(input io.Reader) (string, error) {
-	if engine.Follows() { // the text need only be where rank 0 is
+	if engine.Follows() { // only rank 0 needs to have the text file
 		return "", nil
 	}
 	if e.text == "" {

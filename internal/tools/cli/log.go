@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// lineHandler writes a log record as a line for a person: no time, and a level only when it is bad news.
+// lineHandler writes a log record as a human-readable line, with no time, and a level only for warnings and errors.
 type lineHandler struct {
 	output io.Writer
 	level  slog.Level

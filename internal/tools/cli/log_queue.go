@@ -18,8 +18,8 @@ const (
 	logFlushTimeout = time.Second
 )
 
-// surviveClosedOutput makes a write to a closed standard output or error fail, where it would end the
-// process. Unlike signal.Ignore, it is not inherited by child processes.
+// surviveClosedOutput makes a write to a closed standard output or error return an error instead of killing
+// the process. Unlike signal.Ignore, it is not inherited by child processes.
 func surviveClosedOutput() { signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) }
 
 // logQueue is a writer that never waits for its reader. While the queue is full it drops whole writes,
@@ -49,7 +49,7 @@ func (q *logQueue) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// writeOut makes a write of each line, so that the lines of processes that share a pipe stay whole.
+// writeOut writes each line separately, so that lines from processes that share a pipe are not mixed.
 func (q *logQueue) writeOut() {
 	for {
 		lines, dropped := q.take()
@@ -65,7 +65,7 @@ func (q *logQueue) writeOut() {
 	}
 }
 
-// take empties the queue. If it was empty already, the caller must exit.
+// take empties the queue. If it was already empty, the calling goroutine must exit.
 func (q *logQueue) take() (lines [][]byte, dropped int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -25,5 +25,5 @@ func addLoRAFlags(flags *pflag.FlagSet, o *engine.LoRAOptions) {
 }
 
 func addMaxLoRAsFlag(flags *pflag.FlagSet, o *engine.LoRAOptions) {
-	flags.IntVar(&o.MaxLoRAs, "max-loras", 0, "adapters that the device holds, and that can share a step (default: by use)")
+	flags.IntVar(&o.MaxLoRAs, "max-loras", 0, "LoRA slots: adapters that the device holds, and that one batch can use (default: by use)")
 }

@@ -27,7 +27,7 @@ func TestRunChoosesAdaptersByFlagAndByLine(t *testing.T) {
 
 func TestBenchSpreadsRequestsOverAdapters(t *testing.T) {
 	bench := []string{"bench", tinyLlama + "/config.json", "--json", "--input-len=4", "--output-len=300", "--requests=3", "--loras=3", "--lora-rank=4"}
-	// With one place, requests can share a step only if they share an adapter.
+	// With one LoRA slot, requests can be batched together only if they use the same adapter.
 	for flag, batch := range map[string]float64{"--max-loras=1": 1, "--max-loras=0": 3} {
 		if report := objects(t, succeed(t, "", append(bench, flag)...))[0]; report["step_batch"] != batch || report["loras"] != 3.0 || report["lora_rank"] != 4.0 {
 			t.Errorf("%s: got %v", flag, report)

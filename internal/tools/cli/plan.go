@@ -39,13 +39,13 @@ of this machine, unless --gpu or --from names others.`,
 	}
 	flags, o := cmd.Flags(), &p.engine.Options
 	flags.SortFlags = false
-	flags.StringVar(&p.gpu, "gpu", "", "plan for this `card`: "+strings.Join(plan.GPUNames(), ", "))
-	flags.IntVar(&p.count, "count", 1, "the number of those cards")
+	flags.StringVar(&p.gpu, "gpu", "", "plan for this `GPU`: "+strings.Join(plan.GPUNames(), ", "))
+	flags.IntVar(&p.count, "count", 1, "the number of those GPUs")
 	flags.IntVar(&p.perNode, "gpus-per-node", 0, "how many of them share a machine (default 8)")
 	flags.StringVar(&p.from, "from", "", "plan for the machine that aloft topo --json saved in this `file`")
 	flags.IntVar(&p.load.InputLen, "input-len", 128, "tokens in each prompt")
 	flags.IntVar(&p.load.OutputLen, "output-len", 128, "tokens in each output")
-	flags.IntVar(&p.load.Concurrency, "concurrency", 0, "requests that a copy of the model runs at once (default: as many as fit)")
+	flags.IntVar(&p.load.Concurrency, "concurrency", 0, "requests that a replica of the model runs at once (default: as many as fit)")
 	flags.BoolVar(&p.json, "json", false, "print every setup as JSON")
 	flags.StringVar(&o.Quantization, "quantization", "", "try only none, fp8, int8 or int4")
 	flags.StringVar(&o.KVCacheDType, "kv-cache-dtype", "", "try only auto or fp8")

@@ -12,7 +12,7 @@ import (
 
 func isTerminal(stream any) bool { return term.IsTerminal(descriptorOf(stream)) }
 
-// descriptorOf is -1 for a stream that leads to no file.
+// descriptorOf returns a stream's file descriptor, or -1 if it has none.
 func descriptorOf(stream any) int {
 	switch stream := stream.(type) {
 	case *os.File:
@@ -61,7 +61,7 @@ func (p *progress) update(task string, done, total int64) {
 	}
 }
 
-// above returns a writer for w's lines that does not tear the bars.
+// above wraps w so that its lines are printed above the bars and do not corrupt them.
 func (p *progress) above(w io.Writer) io.Writer {
 	if p.display != nil && isTerminal(w) {
 		return p.display

@@ -10,8 +10,8 @@ import (
 func addSamplingFlags(flags *pflag.FlagSet, s *engine.Settings) {
 	flags.Var(optionalFloat(&s.Temperature), "temperature", "0 is greedy")
 	flags.Var(optionalInt(&s.TopK), "top-k", "keep this many of the likeliest tokens")
-	flags.Var(optionalFloat(&s.TopP), "top-p", "keep the likeliest tokens that hold this share of the probability")
-	flags.Var(optionalFloat(&s.MinP), "min-p", "keep the tokens with this share of the likeliest one's probability")
+	flags.Var(optionalFloat(&s.TopP), "top-p", "keep the likeliest tokens that hold this fraction of the probability")
+	flags.Var(optionalFloat(&s.MinP), "min-p", "keep the tokens with this fraction of the likeliest one's probability")
 	flags.Float64Var(&s.TopPDecay, "top-p-decay", 0, "multiply top-p by this after each token")
 	flags.Float64Var(&s.TopPMin, "top-p-min", 0, "where the decay of top-p ends")
 	flags.Var(jsonValue(&s.TopPResetID), "top-p-reset-id", "token `id` that restores top-p")

@@ -26,7 +26,7 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	err := root.ExecuteContext(ctx)
-	stderr = root.ErrOrStderr() // which the command may have put behind a queue
+	stderr = root.ErrOrStderr() // the command may have wrapped it in a logQueue
 	if queue, ok := stderr.(*logQueue); ok {
 		defer queue.flush()
 	}
@@ -59,7 +59,7 @@ func newRoot() *cobra.Command {
 		newPlan(),
 		newVersion(),
 	)
-	// Underscores let the flags of a TensorRT-LLM script stand.
+	// Flags accept underscores, so that TensorRT-LLM scripts work unchanged.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
@@ -69,7 +69,7 @@ func newRoot() *cobra.Command {
 	return root
 }
 
-// modelAnd accepts a MODEL and up to more further arguments.
+// modelAnd accepts a MODEL argument, followed by at most the given number of others.
 func modelAnd(more int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < 1 || len(args) > 1+more {
@@ -85,7 +85,7 @@ func printError(w io.Writer, err error) {
 	fmt.Fprintln(w, "aloft:", strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), "; "))
 }
 
-// printJSON writes a short line at once, and a long one, as of logits, without building it in memory.
+// printJSON writes a short line in one write, and streams a long one, such as logits, without building it in memory.
 func printJSON(w io.Writer, value any) error {
 	line := bufio.NewWriterSize(w, 64<<10)
 	if err := serve.WriteJSON(line, value); err != nil {

@@ -82,8 +82,8 @@ func (r *runCommand) run(model string, prompt []string) error {
 	return work()
 }
 
-// checkFlags refuses a bad flag once, and not for every line. It asks for the shortest output, since
-// whether a longer one has room depends on a line's prompt and its own max_tokens.
+// checkFlags reports a bad flag once, rather than for every input line. It checks with the shortest output,
+// since whether a longer one fits depends on each line's prompt and max_tokens.
 func (r *runCommand) checkFlags() error {
 	probe := engine.Request{Prompt: []int32{0}, Settings: r.Settings}
 	probe.MaxTokens = new(min(*r.MaxTokens, max(r.MinTokens, 1)))
@@ -94,7 +94,7 @@ func (r *runCommand) checkFlags() error {
 	return err
 }
 
-// readInput comes before the wait for the model, and returns what to do after it.
+// readInput reads the input before the model loads, and returns the work to do once it has loaded.
 func (r *runCommand) readInput(prompt []string) (work func() error, err error) {
 	stdin := r.cmd.InOrStdin()
 	switch {
@@ -136,7 +136,7 @@ func (r *runCommand) runPrompt(text string) error {
 	return err
 }
 
-// answer prints the answer to one prompt, as it comes if it is a single text, and returns it.
+// answer prints and returns the answer to one prompt. It streams the answer if that is a single text.
 func (r *runCommand) answer(request engine.Request) (string, error) {
 	request.Settings = r.Settings
 	stream, err := r.engine.Submit(r.cmd.Context(), request)

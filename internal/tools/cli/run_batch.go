@@ -58,11 +58,11 @@ func (r *runCommand) runLines(lines []batch.Line) error {
 	return errors.Join(failures...)
 }
 
-// untilSignal returns a context that ends when the process is told to stop. A second later such a signal
-// ends the process again, which leaves a way out of a stalled output, and yet survives timeout(1), which
-// sends its signal twice.
+// untilSignal returns a context that is cancelled when the process gets a stop signal. One second later the
+// default handling returns, so that another signal can kill a process whose output is stalled. The delay is
+// for timeout(1), which sends its signal twice.
 func untilSignal(ctx context.Context) (context.Context, context.CancelFunc) {
-	// Asking for a signal would undo nohup.
+	// Subscribing to an ignored signal would undo nohup.
 	ctx, stop := signal.NotifyContext(ctx, append(slices.DeleteFunc([]os.Signal{os.Interrupt, syscall.SIGHUP}, signal.Ignored), syscall.SIGTERM)...)
 	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 	return ctx, stop

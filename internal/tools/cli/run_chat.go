@@ -9,8 +9,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
-// chat answers line after line. A turn that fails is forgotten, so the conversation can go on.
-// Without a template each line is a prompt of its own.
+// chat answers each input line in turn. A failed turn is dropped from the history, so the conversation can
+// go on. Without a chat template, each line is a separate prompt.
 func (r *runCommand) chat() error {
 	stderr := r.cmd.ErrOrStderr()
 	fmt.Fprintln(stderr, "Type /clear to start afresh, and Ctrl-D to leave.")

@@ -69,13 +69,13 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	s.engine.MaxQueueSize = serve.DefaultQueueSize
 	queue.Usage, queue.DefValue = "requests that may wait; 0 is any number", queue.Value.String()
 
-	// Most chats state no length. If each reserved the whole context, few could run at once.
+	// Most chat requests set no max_tokens. If each reserved KV cache for the whole context, few could run at once.
 	s.engine.Policy.Capacity = sched.MaxUtilization
 	flags.Lookup("scheduler-policy").Usage = "max-utilization (default), guaranteed-no-evict or static-batch"
 	return cmd
 }
 
-// settle completes the flags from the environment and the file.
+// settle fills in unset flags from the environment and the config file.
 func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 	flags := cmd.Flags()
 	if len(args) > 0 {
@@ -103,14 +103,14 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 	}
 	s.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: s.engine.logLevel}))
 	logNeedlessFlags(flags, s.Log)
-	if s.engine.Tokenizer == s.model { // which may be a name on the hub, and no folder
+	if s.engine.Tokenizer == s.model { // the model may be a name on the hub rather than a folder
 		s.engine.Tokenizer = ""
 	}
 	return nil
 }
 
 func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
-	// Whatever becomes of the log's reader, the server must go on serving, and must be able to exit.
+	// The server must keep serving, and be able to exit, even if the log's reader stalls or closes.
 	surviveClosedOutput()
 	cmd.Root().SetErr(&logQueue{output: cmd.ErrOrStderr()})
 	if err := s.settle(cmd, args); err != nil {

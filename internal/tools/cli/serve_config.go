@@ -25,7 +25,7 @@ func setFromEnvironment(flags *pflag.FlagSet) (err error) {
 		text, present := os.LookupEnv(name)
 		switch {
 		case !present || flag.Changed || flag.Hidden || flag.Name == "help":
-		case strings.HasPrefix(text, "tcp://"): // Kubernetes sets ALOFT_PORT so, for a service named aloft
+		case strings.HasPrefix(text, "tcp://"): // Kubernetes sets ALOFT_PORT like this for a service named aloft
 		case text == "" && flag.Name != "api-key": // an empty key must fail, and not leave the server open
 		default:
 			if failure := flags.Set(flag.Name, strings.TrimSpace(text)); failure != nil {

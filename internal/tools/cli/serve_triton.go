@@ -20,7 +20,7 @@ import (
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
 
-// tritonFlags are those of aloft serve that stand in for Triton.
+// tritonFlags are the flags of aloft serve for replacing a Triton server.
 type tritonFlags struct {
 	grpcPort, metricsPort, repository string
 	engines                           []string
@@ -33,7 +33,7 @@ func (t *tritonFlags) add(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&t.engines, "engine", nil, "`NAME=MODEL` gives a model of the repository other weights (may be repeated)")
 }
 
-// source returns Triton's models: those of the repository, or the default five over MODEL.
+// source returns the Triton models to serve: the repository's, or five default ones built on MODEL.
 func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 	if s.triton.repository == "" {
 		if len(s.triton.engines) > 0 {
@@ -68,13 +68,13 @@ func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 		Open: repository.Model.Opener,
 	}
 	models, err := source.Read()
-	if err == nil { // which the server's own metrics will be about
+	if err == nil { // the server's own metrics take the name of the engine's model
 		s.ModelName = models[slices.IndexFunc(models, func(m repository.Model) bool { return m.Kind == trtllm.Tokens })].Name
 	}
 	return source, err
 }
 
-// sidePort returns the port for a flag whose default lies an offset after --port, or "" for none.
+// sidePort returns the port for a flag that defaults to --port plus an offset, or "" for no port.
 func (s *serveCommand) sidePort(given string, offset int) string {
 	switch {
 	case strings.EqualFold(given, "off"):

@@ -29,7 +29,7 @@ var trtllmNames = map[string]string{
 	"scheduler-config.context-chunking-policy":   "chunking-policy",
 }
 
-// needless says why each of these flags has nothing to do.
+// needless says why each of these trtllm-serve flags has no effect in aloft.
 var needless = map[string]string{
 	"backend":                 "--device chooses the back end",
 	"max-beam-width":          "each request chooses its width",
@@ -39,7 +39,7 @@ var needless = map[string]string{
 	"enable-chunked-prefill":  "long prompts always run in chunks",
 }
 
-// addTrtllmFlags lets a trtllm-serve command line stand. The flags are left out of the help.
+// addTrtllmFlags makes trtllm-serve command lines work unchanged. The flags are hidden from the help.
 func addTrtllmFlags(flags *pflag.FlagSet) {
 	add := func(name string, set func(string) error) {
 		flags.VarPF(value{"value", set}, name, "", "").Hidden = true

@@ -77,11 +77,11 @@ failed check or a regression, and 2 for a run that is broken or in which nothing
 	flags.StringVar(&t.BaselineFile, "baseline", "", "compare the measures with those in a CSV `file`")
 	flags.BoolVar(&t.Gate.Update, "update-baseline", false, "write them there instead, with thresholds from their spread")
 	flags.StringVar(&t.Against, "against", "", "compare the measures with those of another aloft `binary`, run in turn")
-	flags.Var(share(&t.Gate.Threshold), "threshold", "how much worse than --against a measure may be; the least that --update-baseline writes (default 2%)")
-	flags.Var(share(&t.Gate.Confidence), "confidence", "how sure a verdict must be (default 99%)")
+	flags.Var(fraction(&t.Gate.Threshold), "threshold", "how much worse than --against a measure may be; the least that --update-baseline writes (default 2%)")
+	flags.Var(fraction(&t.Gate.Confidence), "confidence", "how sure a verdict must be (default 99%)")
 	flags.IntVar(&t.Gate.Rounds, "max-rounds", 100, "the most times to repeat a run for a verdict")
 
-	// The originals' other spellings.
+	// These are other spellings that the harnesses of TensorRT-LLM and its Triton backend accept.
 	flags.VarP(flags.Lookup("test-list").Value, "list-file", "F", "")
 	flags.StringVar(&t.Python, "test-python3-exe", "", "")
 	flags.String("splitting-algorithm", "", "")
@@ -91,8 +91,8 @@ failed check or a regression, and 2 for a run that is broken or in which nothing
 	return cmd
 }
 
-// share takes 0.02 or 2%.
-func share(target *float64) value {
+// fraction is a flag value that accepts 0.02 or 2%.
+func fraction(target *float64) value {
 	return value{"share", func(text string) (err error) {
 		number, isPercent := strings.CutSuffix(text, "%")
 		if *target, err = strconv.ParseFloat(number, 64); err != nil {
@@ -106,7 +106,7 @@ func share(target *float64) value {
 }
 
 func (t *testCommand) run(cmd *cobra.Command, args []string) (err error) {
-	// No signal that can be caught may end the process while it holds the clocks, a closed output included.
+	// Stop signals and SIGPIPE are handled, so that the GPU clocks are restored before the process exits.
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer stop()
 	surviveClosedOutput()
@@ -123,7 +123,7 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) (err error) {
 		return err
 	}
 	defer func() {
-		if closeErr := session.Close(); closeErr != nil { // which outweighs a failed test
+		if closeErr := session.Close(); closeErr != nil { // this error takes priority over a failed test
 			err = brokenError{errors.Join(err, closeErr)}
 		}
 	}()
@@ -143,7 +143,7 @@ func (t *testCommand) run(cmd *cobra.Command, args []string) (err error) {
 	return err
 }
 
-// printList prints a list that can be read again, with the tests that would not run as comments.
+// printList prints the tests as a valid test list, with those that would not run commented out.
 func (t *testCommand) printList(w io.Writer, tests []*harness.Test) error {
 	if t.json {
 		return printJSON(w, tests)

@@ -45,7 +45,7 @@ func optionalSeed(target **uint64) value {
 	return optional(target, "uint", func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) })
 }
 
-// jsonValue takes what the same key takes in a line of --input.
+// jsonValue is a flag that takes the same JSON as the matching key in a line of --input.
 func jsonValue(target any) value {
 	return value{"JSON", func(text string) error {
 		var whole json.RawMessage

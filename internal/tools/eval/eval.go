@@ -20,18 +20,18 @@ const DefaultWindow = 512
 // Evaluator holds a model, and perhaps its reference.
 type Evaluator struct {
 	model, reference *engine.Engine
-	// blank is the part of a Report that no text changes.
+	// blank holds the fields of a Report that do not depend on the text.
 	blank Report
 }
 
-// Open loads a model, and a reference unless its name is empty. The reference takes the same
-// options, apart from those whose cost is in question: the quantizations and the layout.
+// Open loads a model, and a reference unless its name is empty. The reference takes the same options,
+// except for those being evaluated: weight and KV cache quantization, and the parallel layout.
 func Open(ctx context.Context, model, reference string, o engine.Options) (*Evaluator, error) {
 	if reference != "" && world.Launched() {
 		return nil, errors.New("an MPI launch runs one model, so it takes no --reference: compare perplexities instead")
 	}
 	o.MaxSeqLen = cmp.Or(o.MaxSeqLen, DefaultWindow)
-	// One window runs at a time, and a larger cache would take the room of the other model.
+	// One window runs at a time, and a larger KV cache would take memory that the other model needs.
 	o.MaxBatchSize, o.KVCache.Tokens, o.KVCache.NoReuse = 1, o.MaxSeqLen, true
 
 	e := new(Evaluator)
@@ -81,12 +81,12 @@ func (e *Evaluator) Run(ctx context.Context, text string, progress func(done, to
 
 	var sum totals
 	var done int64
-	for piece := range slices.Chunk(tokens, e.blank.Window-len(opening)) {
+	for chunk := range slices.Chunk(tokens, e.blank.Window-len(opening)) {
 		progress(done, int64(len(tokens)))
-		if err := e.score(ctx, slices.Concat(opening, piece), &sum); err != nil {
+		if err := e.score(ctx, slices.Concat(opening, chunk), &sum); err != nil {
 			return Report{}, err
 		}
-		done += int64(len(piece))
+		done += int64(len(chunk))
 	}
 	progress(done, done)
 	if sum.tokens == 0 {
@@ -110,7 +110,7 @@ func (e *Evaluator) encode(text string) ([]int32, error) {
 	return tokens, nil
 }
 
-// score adds every token of a window but the first, which nothing predicts.
+// score adds a window's tokens to the totals, except the first, which has no prediction.
 func (e *Evaluator) score(ctx context.Context, window []int32, sum *totals) error {
 	request := engine.Request{Prompt: window, NoText: true}
 	request.MaxTokens, request.PromptLogProbs, request.PromptLogits = new(0), true, e.reference != nil

@@ -95,7 +95,7 @@ func TestOnlyTheModelIsQuantized(t *testing.T) {
 func TestOnlyTheModelIsSplit(t *testing.T) {
 	plain := run(t, open(t, tinyLlama, "", engine.Options{DType: "float32"}), sentence)
 	got := run(t, open(t, tinyLlama, tinyLlama, engine.Options{DType: "float32", Layout: world.Layout{TP: 2}}), sentence)
-	// Two ranks sum in another order, which shows in the last bits.
+	// With two ranks the sums run in another order, which changes the last bits.
 	if got.ReferencePerplexity != plain.Perplexity || got.Perplexity == plain.Perplexity || !(got.KLDivergence < 1e-9) {
 		t.Errorf("got %+v and %+v\nwant a reference of perplexity %v, and a model very near it", got.Perplexity, *got.Comparison, plain.Perplexity)
 	}

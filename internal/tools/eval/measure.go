@@ -22,7 +22,7 @@ func (t *totals) addModel(predicted executor.Scores) {
 func (t *totals) addReference(predicted, expected executor.Scores) {
 	t.referenceLoss += loss(expected)
 
-	// Beside a GPU these exponentials are most of the work, so they take every core.
+	// When the model runs on a GPU, these exponentials are most of the work, so they use every core.
 	divergences, agreed := make([]float64, len(expected.LogProbs)), make([]bool, len(expected.LogProbs))
 	var rows sync.WaitGroup
 	for i := range divergences {

@@ -9,21 +9,21 @@ import (
 func TestCompareFollowsTheDefinition(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	// draw returns a distribution, and its logits under a shift that must not matter.
-	draw := func(size int) (shares []float64, logits []float32, best int) {
+	draw := func(size int) (probabilities []float64, logits []float32, best int) {
 		total, shift := 0.0, 200*random.Float64()-100
-		shares = make([]float64, size)
-		for i := range shares {
-			shares[i] = math.Exp(3 * random.NormFloat64())
-			total += shares[i]
-			logits = append(logits, float32(math.Log(shares[i])+shift))
-			if shares[i] > shares[best] {
+		probabilities = make([]float64, size)
+		for i := range probabilities {
+			probabilities[i] = math.Exp(3 * random.NormFloat64())
+			total += probabilities[i]
+			logits = append(logits, float32(math.Log(probabilities[i])+shift))
+			if probabilities[i] > probabilities[best] {
 				best = i
 			}
 		}
-		for i := range shares {
-			shares[i] /= total
+		for i := range probabilities {
+			probabilities[i] /= total
 		}
-		return shares, logits, best
+		return probabilities, logits, best
 	}
 	for range 200 {
 		size := 1 + random.IntN(12)

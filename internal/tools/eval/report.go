@@ -7,11 +7,11 @@ import (
 	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
-// Report is what a text showed.
+// Report is the result of evaluating one text.
 type Report struct {
 	Model  Subject `json:"model"`
 	Window int     `json:"window"`
-	// Tokens counts those that were predicted, over which every measure is a mean.
+	// Tokens is the number of predicted tokens. Every measure is a mean over them.
 	Tokens     int     `json:"tokens"`
 	Perplexity float64 `json:"perplexity"`
 	// Comparison is nil without a reference.
@@ -24,11 +24,11 @@ type Comparison struct {
 	ReferencePerplexity float64 `json:"reference_perplexity"`
 	// KLDivergence is KL(reference ‖ model) in nats.
 	KLDivergence float64 `json:"kl_divergence"`
-	// Top1Agreement is the share of positions at which both rank the same token first.
+	// Top1Agreement is the fraction of positions at which both rank the same token first.
 	Top1Agreement float64 `json:"top1_agreement"`
 }
 
-// Subject is a model, and what decides its rounding.
+// Subject identifies a model, and the settings that affect its numerics.
 type Subject struct {
 	Name         string `json:"name"`
 	Device       string `json:"device"`

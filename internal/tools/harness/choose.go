@@ -33,8 +33,8 @@ type Test struct {
 	Reason string `json:"reason"`
 
 	markers testlist.Markers
-	place   string
-	// key is the same however the test is spelled, and names has the spellings that are known.
+	origin  string
+	// key identifies the test under any spelling, and names lists its known spellings.
 	key   string
 	names []string
 	// One of these is set in a test that runs.
@@ -42,7 +42,7 @@ type Test struct {
 	functional *functional.Case
 }
 
-// choose takes the original's steps: list, filter, waive and shard.
+// choose selects tests in the same steps as TensorRT-LLM's harness: list, filter, waive and shard.
 func (s *Session) choose() error {
 	keywords, err := testlist.ParseKeywords(s.Keywords)
 	if err != nil {
@@ -102,7 +102,7 @@ func (s *Session) listed(keywords *testlist.Keywords) (tests []*Test, _ error) {
 		for _, c := range s.catalogue {
 			tests = append(tests, functionalTest(c.ID(), c))
 		}
-		for _, word := range keywords.Words { // a perf test exists once it is named
+		for _, word := range keywords.Words { // perf tests are not enumerated, so -k can name one in full
 			if _, isPerf := perf.LabelsOf(word); isPerf {
 				t := s.resolve(testlist.Entry{ID: word})[0]
 				t.ID, tests = t.key, append(tests, t)
@@ -133,7 +133,7 @@ func (s *Session) entries(paths []string) (all []testlist.Entry, err error) {
 	return slices.DeleteFunc(all, func(e testlist.Entry) bool { return !e.AppliesTo(s.Prefix, s.machine.architecture()) }), err
 }
 
-// resolve returns the tests that a line names, which are at least one.
+// resolve returns the tests that a line names. There is always at least one.
 func (s *Session) resolve(entry testlist.Entry) (tests []*Test) {
 	cases := s.catalogue.Find(entry.ID)
 	for _, c := range cases {
@@ -153,7 +153,7 @@ func (s *Session) resolve(entry testlist.Entry) (tests []*Test) {
 		tests = []*Test{{ID: entry.ID, key: key, names: []string{entry.ID, key}}}
 	}
 	for _, t := range tests {
-		t.markers, t.place = entry.Markers, entry.Origin
+		t.markers, t.origin = entry.Markers, entry.Origin
 	}
 	return tests
 }
@@ -174,8 +174,8 @@ func (s *Session) settle(t *Test) {
 		t.Reason = waiver
 	case t.markers.Waiver != "": // it cannot pass, and was not expected to
 		t.Status, t.Reason = Waived, waiver+"; "+t.Reason
-	case t.Status == Unknown && t.place != "":
-		t.Reason = t.place + ": " + t.Reason
+	case t.Status == Unknown && t.origin != "":
+		t.Reason = t.origin + ": " + t.Reason
 	}
 }
 
@@ -212,12 +212,12 @@ func (s *Session) examine(t *Test) (_ Status, reason string) {
 	return Runs, ""
 }
 
-// nearest offers the cases of the id's function or, if that is unknown, other functions.
+// nearest suggests cases of the id's test function or, if that function is unknown, other functions.
 func (s *Session) nearest(id string) string {
 	function, _, _ := strings.Cut(id, "[")
 	var known []string
 	for _, c := range s.catalogue.Find(function) {
-		ids := c.IDs() // of which one is enough: the one under the name that was used
+		ids := c.IDs() // suggest only the id under the name that the user wrote
 		known = append(known, ids[max(0, slices.IndexFunc(ids, func(own string) bool { return strings.Contains(own, path.Base(function)+"[") }))])
 	}
 	if known != nil {

@@ -25,14 +25,14 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/testlist"
 )
 
-// contextBytes is about what CUDA takes of a card before an engine takes anything.
+// contextBytes is roughly the GPU memory that a CUDA context uses before the engine allocates any.
 const contextBytes = 520 << 20
 
 // machine is the one that the tests run on.
 type machine struct {
 	*monitor.Monitor
 	room perf.Room
-	// facts are as --match leaves them.
+	// facts describe the machine, with the additions and overrides of --match.
 	facts testlist.Facts
 }
 
@@ -68,19 +68,19 @@ func (m *machine) findRoom() error {
 	}
 	capability, cores := int(10*m.capability()+0.5), 0
 	m.room.GPUs, m.room.FreeBytes = min(len(usable), len(m.GPUs)), 1<<62
-	for _, card := range m.GPUs {
-		if memory, err := card.Memory.Get(); err == nil {
+	for _, device := range m.GPUs {
+		if memory, err := device.Memory.Get(); err == nil {
 			m.room.FreeBytes = min(m.room.FreeBytes, int64(memory.FreeBytes)-contextBytes)
 		}
-		cores, _ = card.Cores.Get()
+		cores, _ = device.Cores.Get()
 	}
-	// NVML tells neither figure, and they move the need for memory by little.
+	// NVML reports neither shared memory nor the SM count. Estimates do, since both barely affect the memory needed.
 	sharedKiB := cmp.Or(map[int]int{80: 163, 90: 227, 100: 227}[capability], 99)
 	m.room.GPU = cuda.GPU{Capability: capability, Multiprocessors: max(cores/128, 1), SharedBytes: sharedKiB << 10}
 	return nil
 }
 
-// capability is that of the first card, or 0.
+// capability returns the compute capability of the first GPU, or 0.
 func (m *machine) capability() float64 {
 	if len(m.GPUs) == 0 {
 		return 0
@@ -90,7 +90,7 @@ func (m *machine) capability() float64 {
 	return capability
 }
 
-// ownFacts has the original's names. What the system does not tell stays empty.
+// ownFacts describes this machine under TensorRT-LLM's names for the facts. Those that are unavailable stay empty.
 func (m *machine) ownFacts() testlist.Facts {
 	capability, name, gpuMiB := m.capability(), "", uint64(0)
 	if len(m.GPUs) > 0 {
@@ -128,13 +128,13 @@ func override(facts testlist.Facts, match string) error {
 			return fmt.Errorf("--match: %s must be a text, a number, true or false", name)
 		}
 		text := string(value)
-		_ = json.Unmarshal(value, &text) // which leaves a number as it is written
+		_ = json.Unmarshal(value, &text) // if this fails, a number stays as it was written
 		facts[strings.ToLower(name)] = text
 	}
 	return nil
 }
 
-// architecture is the GPU's as full:sm90/ names it.
+// architecture names the GPU's architecture as a list's prefix full:sm90/ does.
 func (m *machine) architecture() string {
 	capability, _ := strconv.ParseFloat(m.facts["compute_capability"], 64)
 	return fmt.Sprintf("sm%.0f", 10*capability)
@@ -149,7 +149,7 @@ func (m *machine) hardware() string {
 	return strings.Join(strings.Fields(name), "_")
 }
 
-// properties has the original's, of which those about TensorRT stay empty, and then ours.
+// properties returns TensorRT-LLM's session properties, followed by aloft's own. Those about TensorRT stay empty.
 func (m *machine) properties(o *Options) (fields report.Fields) {
 	facts, values := m.ownFacts(), map[string]string{}
 	if u, err := user.Current(); err == nil {

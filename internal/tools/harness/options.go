@@ -14,7 +14,7 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/report"
 )
 
-// Options are the flags of aloft test, by which errors call them.
+// Options are the flags of aloft test. Errors refer to them by their flag names.
 type Options struct {
 	// Tests are lines of a list.
 	Tests, Lists, Waives, Definitions []string
@@ -22,7 +22,7 @@ type Options struct {
 	Perf, AllowUnsupported            bool
 	Splits, Group                     int
 
-	// Self is this aloft, and Binary, unless empty, another one to test.
+	// Self is the path of this aloft. Binary, unless empty, is another aloft to test instead.
 	Self, Binary string
 	Device       string
 	Remote       client.Triton

@@ -22,8 +22,8 @@ func (s *Session) reproduce(t *Test) string {
 			variables = append(variables, name+"="+shellescape.Quote(absolute(value)))
 		}
 	}
-	if cards, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES"); limited { // or it would take other cards, and set their clocks
-		variables = append(variables, "CUDA_VISIBLE_DEVICES="+shellescape.Quote(cards))
+	if devices, limited := os.LookupEnv("CUDA_VISIBLE_DEVICES"); limited { // otherwise the rerun would use other GPUs, and set their clocks
+		variables = append(variables, "CUDA_VISIBLE_DEVICES="+shellescape.Quote(devices))
 	}
 	line := t.ID
 	if limit := t.markers.Timeout; limit > 0 {
@@ -54,7 +54,7 @@ func (s *Session) reproduce(t *Test) string {
 		add("against", s.Against)
 		add("baseline", absolute(s.BaselineFile))
 		add("test-prefix", s.Prefix)
-		if s.Against != "" { // a baseline has its own
+		if s.Against != "" { // a baseline has its own thresholds
 			add("threshold", fmt.Sprint(s.Gate.Threshold))
 		}
 		add("confidence", fmt.Sprint(s.Gate.Confidence))

@@ -30,7 +30,7 @@ type run struct {
 	functional functional.Runner
 }
 
-// Run runs the chosen tests, and tells each as it ends.
+// Run runs the chosen tests, and calls ended as each one finishes.
 func (s *Session) Run(ctx context.Context, ended func(report.Case)) error {
 	if len(s.Chosen) == 0 {
 		return s.nothingChosen()
@@ -72,7 +72,7 @@ func (s *Session) nothingChosen() error {
 	return errors.New("no test is chosen: -l shows what the lists, --match, -k and --regexp leave")
 }
 
-// prepare finds all that is wrong with the files before anything runs, and sets the clocks.
+// prepare validates all files before anything runs, and sets the GPU clocks.
 func (r *run) prepare() (err error) {
 	for _, binary := range []*string{&r.Binary, &r.Against} {
 		if *binary == "" {
@@ -160,7 +160,7 @@ func (r *run) logged(ctx context.Context, t *Test, c *report.Case) (err error) {
 	if t.functional != nil {
 		err = r.functional.Run(ctx, t.functional, t.markers.Isolated)
 	} else {
-		r.functional.Stop() // or it would hold the device's memory
+		r.functional.Stop() // otherwise its server would hold the device's memory
 		err = r.perfCase(ctx, t.perf, c)
 	}
 	if err != nil {
@@ -189,7 +189,7 @@ func (r *run) verdict(ran int) error {
 	return nil
 }
 
-// caseLog is the log of whichever case is running, since a server can outlive one.
+// caseLog forwards to the log of the running case, since a server can outlive the case that started it.
 type caseLog struct {
 	mu   sync.Mutex
 	file io.Writer

@@ -25,7 +25,7 @@ type regression struct{ *gate.Row }
 
 func (r regression) Error() string { return fmt.Sprintf("%s: %s", r.Run, r.Row) }
 
-// perfCase measures a case while the cards are watched, and then judges it.
+// perfCase measures a case while the GPUs are watched, and then judges it.
 func (r *run) perfCase(ctx context.Context, p *perf.Case, c *report.Case) error {
 	stop := r.machine.Watch(sampleInterval)
 	stages, err := r.measure(ctx, p, c)
@@ -54,7 +54,7 @@ func (r *run) perfCase(ctx context.Context, p *perf.Case, c *report.Case) error 
 	return r.judge(p.Name, stages, c)
 }
 
-// readBaseline takes a missing file for an empty one under an update, and makes its folder.
+// readBaseline reads the baseline. When updating, it treats a missing file as empty, and creates its folder.
 func (r *run) readBaseline() error {
 	file, err := input.Read(r.BaselineFile)
 	if errors.Is(err, fs.ErrNotExist) && r.Gate.Update {
@@ -67,7 +67,7 @@ func (r *run) readBaseline() error {
 	return err
 }
 
-// measure returns the rows of the build and then those of each run, as far as it came.
+// measure returns the rows of the build and then those of each run, up to any failure.
 func (r *run) measure(ctx context.Context, p *perf.Case, c *report.Case) (stages [][]*gate.Row, err error) {
 	if r.Remote.URL != "" {
 		rows, err := r.Gate.Repeat(p.Name, func() ([]perf.Value, error) { return perf.MeasureAt(ctx, r.Remote, p.Name) }, nil)
@@ -99,7 +99,7 @@ func (r *run) measure(ctx context.Context, p *perf.Case, c *report.Case) (stages
 	return stages, nil
 }
 
-// judge returns what keeps the gate from an answer or, if nothing does, the regressions.
+// judge returns the reason why the gate could not decide or, if it could, the regressions.
 func (r *run) judge(name perf.Name, stages [][]*gate.Row, c *report.Case) error {
 	var missing, undecided, regressed error
 	for _, row := range c.Rows {

@@ -30,7 +30,7 @@ type Session struct {
 	space     workspace.Workspace
 }
 
-// Open chooses the tests. It writes nothing and changes no card.
+// Open chooses the tests. It writes nothing and changes no GPU.
 func Open(o Options) (_ *Session, err error) {
 	if err := o.validate(); err != nil {
 		return nil, err

@@ -7,7 +7,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 )
 
-// command is the shell line that serves one copy of a setup.
+// command returns the shell command that serves one replica of a setup.
 func (q Question) command(s Setup) string {
 	var words []string
 	if perNode := q.Machine.GPUsPerNode; s.Size() > perNode {
@@ -28,15 +28,15 @@ func (q Question) command(s Setup) string {
 	return q.Machine.hideLeftOut() + shellescape.QuoteCommand(words)
 }
 
-// hideLeftOut keeps the engine off the cards that were not planned for. It names the others by UUID,
-// since CUDA numbers unlike cards in an order of its own.
+// hideLeftOut returns a CUDA_VISIBLE_DEVICES setting that hides the GPUs left out of the plan. It lists the
+// usable GPUs by UUID, since CUDA has its own numbering when the GPUs differ.
 func (m *Machine) hideLeftOut() string {
 	if m.LeftOut == nil {
 		return ""
 	}
 	var uuids []string
 	for _, index := range m.usable {
-		uuid, _ := m.report.Devices[index].UUID.Get() // a usable card answers
+		uuid, _ := m.report.Devices[index].UUID.Get() // a usable GPU answers
 		uuids = append(uuids, uuid)
 	}
 	return "CUDA_VISIBLE_DEVICES=" + shellescape.Quote(strings.Join(uuids, ",")) + " "

@@ -5,15 +5,15 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// card is a kind of GPU, as its datasheet has it.
-type card struct {
+// gpuSpec is a GPU model, with the figures of its datasheet.
+type gpuSpec struct {
 	name string
 	// reported matches the name that the driver gives it.
 	reported string
 	cuda.GPU
 	memoryMiB                 int64 // as nvidia-smi shows it
 	gbPerS, tflops, fp8TFLOPS float64
-	// The links' rates are in one direction. A card without NVLink has 0.
+	// The links' rates are in one direction. A GPU without NVLink has 0.
 	nvlinkGBPerS, pcieGBPerS float64
 }
 
@@ -21,10 +21,10 @@ func chip(capability, multiprocessors, sharedKiB int) cuda.GPU {
 	return cuda.GPU{Capability: capability, Multiprocessors: multiprocessors, SharedBytes: sharedKiB << 10}
 }
 
-// h100 is the one card that has been measured.
-var h100 = card{"h100", `H100 80GB HBM3`, chip(90, 132, 227), 81559, 3350, 989, 1979, 450, 64}
+// h100 is the one GPU that has been measured.
+var h100 = gpuSpec{"h100", `H100 80GB HBM3`, chip(90, 132, 227), 81559, 3350, 989, 1979, 450, 64}
 
-var cards = []card{
+var gpuSpecs = []gpuSpec{
 	{"a10", `A10$`, chip(86, 72, 99), 23028, 600, 125, 0, 0, 32},
 	{"a100", `A100.*80GB`, chip(80, 108, 163), 81920, 2039, 312, 0, 300, 32},
 	{"a100-40gb", `A100.*40GB`, chip(80, 108, 163), 40960, 1555, 312, 0, 300, 32},
@@ -37,14 +37,14 @@ var cards = []card{
 	{"rtx4090", `RTX 4090$`, chip(89, 128, 99), 24564, 1008, 165, 330, 0, 32},
 }
 
-// What an idle H100 lacks of its memory when an engine starts. Other cards are taken to lack the same.
+// These bytes are unavailable on an idle H100 when an engine starts. Other GPUs are assumed to lose as many.
 const (
 	driverBytes  = 440 << 20
 	contextBytes = 520 << 20
 )
 
-// ceilings are those measured on the H100, scaled by the two cards' datasheets.
-func (c card) ceilings() op.Ceilings {
+// ceilings returns the peak rates measured on the H100, scaled by the ratio of the two GPUs' datasheet figures.
+func (c gpuSpec) ceilings() op.Ceilings {
 	return op.Ceilings{
 		BytesPerSecond:          3078e9 * c.gbPerS / h100.gbPerS,
 		FLOPsPerSecond:          795e12 * c.tflops / h100.tflops,
@@ -54,7 +54,7 @@ func (c card) ceilings() op.Ceilings {
 
 // GPUNames lists the names that Named takes.
 func GPUNames() (names []string) {
-	for _, c := range cards {
+	for _, c := range gpuSpecs {
 		names = append(names, c.name)
 	}
 	return names

@@ -16,7 +16,7 @@ import (
 const (
 	maxGPUs     = 128
 	gpusPerNode = 8
-	// networkGBPerS is one 400 Gb/s port for each card.
+	// networkGBPerS is one 400 Gb/s port for each GPU.
 	networkGBPerS = 50
 )
 
@@ -25,28 +25,28 @@ type Machine struct {
 	GPU         string `json:"gpu"`
 	Count       int    `json:"count"`
 	GPUsPerNode int    `json:"gpus_per_node"`
-	// FreeBytes is what an engine would find on the card that has least.
+	// FreeBytes is the memory available to an engine on the GPU that has least.
 	FreeBytes int64 `json:"free_bytes"`
 	// Ceilings is "measured" or "datasheet".
 	Ceilings string `json:"ceilings"`
-	// LeftOut says why each of the other cards is not used.
+	// LeftOut says why each of the other GPUs is not used.
 	LeftOut []string `json:"left_out,omitempty"`
 
-	card card
-	// report, unless nil, is the real machine, and usable the indexes of its cards.
+	spec gpuSpec
+	// report, unless nil, is the real machine, and usable the indexes of its GPUs.
 	report *topo.Report
 	usable []int
 }
 
-func machineOf(c card) *Machine {
-	m := &Machine{GPU: c.name, Ceilings: "datasheet", FreeBytes: c.memoryMiB<<20 - driverBytes - contextBytes, card: c}
+func machineOf(c gpuSpec) *Machine {
+	m := &Machine{GPU: c.name, Ceilings: "datasheet", FreeBytes: c.memoryMiB<<20 - driverBytes - contextBytes, spec: c}
 	if c == h100 {
 		m.Ceilings = "measured"
 	}
 	return m
 }
 
-// Named returns count idle cards, perNode to a node. A perNode of 0 means 8.
+// Named returns count idle GPUs, perNode to a node. A perNode of 0 means 8.
 func Named(name string, count, perNode int) (*Machine, error) {
 	i := slices.Index(GPUNames(), strings.ToLower(name))
 	switch {
@@ -57,7 +57,7 @@ func Named(name string, count, perNode int) (*Machine, error) {
 	case perNode < 0:
 		return nil, fmt.Errorf("--gpus-per-node is %d, and cannot be negative", perNode)
 	}
-	m := machineOf(cards[i])
+	m := machineOf(gpuSpecs[i])
 	m.Count, m.GPUsPerNode = count, min(count, cmp.Or(perNode, gpusPerNode))
 	return m, nil
 }
@@ -71,7 +71,7 @@ func Saved(path string) (*Machine, error) {
 	return surveyed(report, allOf(report))
 }
 
-// Local returns the cards of this machine that CUDA_VISIBLE_DEVICES leaves visible.
+// Local returns the GPUs of this machine that CUDA_VISIBLE_DEVICES leaves visible.
 func Local() (*Machine, error) {
 	report, err := topo.Survey()
 	if err != nil {
@@ -93,24 +93,24 @@ func allOf(report *topo.Report) (indexes []int) {
 	return indexes
 }
 
-// surveyed takes the first card of a known kind, and the others like it.
+// surveyed returns a machine of the first GPU of a known model, and the other GPUs of that model.
 func surveyed(report *topo.Report, visible []int) (m *Machine, _ error) {
 	var leftOut []string
 	for _, index := range visible {
 		name, nameErr := report.Devices[index].Name.Get()
 		memory, memoryErr := report.Devices[index].Memory.Get()
-		kind := slices.IndexFunc(cards, func(c card) bool { return regexp.MustCompile(c.reported).MatchString(name) })
+		kind := slices.IndexFunc(gpuSpecs, func(c gpuSpec) bool { return regexp.MustCompile(c.reported).MatchString(name) })
 		switch {
 		case errors.Join(nameErr, memoryErr) != nil:
 			leftOut = append(leftOut, fmt.Sprintf("GPU %d does not answer", index))
 		case kind < 0:
 			leftOut = append(leftOut, fmt.Sprintf("GPU %d is %q, for which there are no figures", index, name))
-		case m != nil && m.card != cards[kind]:
+		case m != nil && m.spec != gpuSpecs[kind]:
 			leftOut = append(leftOut, fmt.Sprintf("GPU %d is %q, unlike GPU %d", index, name, m.usable[0]))
 		default:
 			free := max(int64(memory.FreeBytes)-contextBytes, 0)
 			if m == nil {
-				m = machineOf(cards[kind])
+				m = machineOf(gpuSpecs[kind])
 				m.FreeBytes = free
 			}
 			m.FreeBytes, m.usable = min(m.FreeBytes, free), append(m.usable, index)
@@ -124,10 +124,10 @@ func surveyed(report *topo.Report, visible []int) (m *Machine, _ error) {
 	return m, nil
 }
 
-// wiring gives the bytes a second that go from one rank to another.
+// wiring returns the bandwidth from one rank to another, in bytes a second.
 type wiring func(from, to int) float64
 
-// wiring is that of a layout's ranks, on the cards that the engine would choose.
+// wiring returns the bandwidths between a layout's ranks, on the GPUs that the engine would choose.
 func (m *Machine) wiring(layout world.Layout) wiring {
 	meshed := func(_, _ int) bool { return true }
 	if m.report != nil {
@@ -140,10 +140,10 @@ func (m *Machine) wiring(layout world.Layout) wiring {
 	return func(from, to int) float64 {
 		switch {
 		case from/m.GPUsPerNode != to/m.GPUsPerNode:
-			return 1e9 * min(networkGBPerS, m.card.pcieGBPerS)
+			return 1e9 * min(networkGBPerS, m.spec.pcieGBPerS)
 		case meshed(from, to):
-			return 1e9 * max(m.card.nvlinkGBPerS, m.card.pcieGBPerS)
+			return 1e9 * max(m.spec.nvlinkGBPerS, m.spec.pcieGBPerS)
 		}
-		return 1e9 * m.card.pcieGBPerS
+		return 1e9 * m.spec.pcieGBPerS
 	}
 }

@@ -46,12 +46,12 @@ func TestWiringFollowsTheTopology(t *testing.T) {
 	} {
 		rate := c.machine.wiring(world.Layout{TP: 4, PP: 2, CP: 1})
 		if c.machine.Count != 8 || rate(0, 3) != c.near || rate(0, 4) != c.far {
-			t.Errorf("%s: %d cards, at %v and %v", name, c.machine.Count, rate(0, 3), rate(0, 4))
+			t.Errorf("%s: %d GPUs, at %v and %v", name, c.machine.Count, rate(0, 3), rate(0, 4))
 		}
 	}
 }
 
-func TestCardsThatAreLeftOut(t *testing.T) {
+func TestGPUsThatAreLeftOut(t *testing.T) {
 	gputest.Load(t, gputest.FakeNVML)
 	text := report(t, gputest.Switch+"lost 7\n")
 	for _, name := range []string{"Tesla T4", "NVIDIA L4", "NVIDIA A10G", "NVIDIA L4", "NVIDIA L40S"} {
@@ -62,8 +62,8 @@ func TestCardsThatAreLeftOut(t *testing.T) {
 		t.Errorf("got %+v", m)
 	}
 	variable, _, _ := strings.Cut(Question{Model: "m", Machine: m}.command(Setup{Layout: world.Single}), " aloft ")
-	if cards, err := m.report.Visible(strings.TrimPrefix(variable, "CUDA_VISIBLE_DEVICES=")); err != nil || !reflect.DeepEqual(cards, m.usable) {
-		t.Errorf("the command starts with %s, which shows %v: %v", variable, cards, err)
+	if visible, err := m.report.Visible(strings.TrimPrefix(variable, "CUDA_VISIBLE_DEVICES=")); err != nil || !reflect.DeepEqual(visible, m.usable) {
+		t.Errorf("the command starts with %s, which shows %v: %v", variable, visible, err)
 	}
 }
 
@@ -78,9 +78,9 @@ func TestLocalMachine(t *testing.T) {
 		}
 		return m.FreeBytes
 	}
-	// Each fake card has 1 GiB more in use than the one before.
+	// Each fake GPU has 1 GiB more in use than the one before.
 	if got := free("0", 1) - free("3,1", 2); got != 3<<30 {
-		t.Errorf("the fuller cards have %d bytes less", got)
+		t.Errorf("the fuller GPUs have %d bytes less", got)
 	}
 	gputest.SetTopology(t, gputest.None)
 	if _, err := Local(); !strings.Contains(fmt.Sprint(err), "no visible GPU: name a card with --gpu") {

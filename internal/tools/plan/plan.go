@@ -21,11 +21,11 @@ import (
 type Load struct {
 	InputLen  int `json:"input_len"`
 	OutputLen int `json:"output_len"`
-	// Concurrency limits the requests that a copy of the model runs at once. 0 is as many as fit.
+	// Concurrency limits the requests that one replica runs at once. 0 means as many as fit.
 	Concurrency int `json:"concurrency"`
 }
 
-// maxLen is far above any context, and keeps products of lengths clear of overflow.
+// maxLen is far above any context length, and small enough that multiplying two lengths cannot overflow.
 const maxLen = 1 << 30
 
 func (l Load) validate() error {
@@ -43,9 +43,9 @@ type Question struct {
 	Model   string
 	Machine *Machine
 	Load    Load
-	// Options are the engine's. Every choice is tried for an empty Quantization, and for a layout's zeros.
+	// Options are the engine's. If Quantization is empty or a size of the layout is 0, every choice for it is tried.
 	Options engine.Options
-	// Flags repeats in the command those of the Options that are not in a Setup.
+	// Flags are added to the printed command. They carry the Options that a Setup does not cover.
 	Flags []string
 }
 
@@ -64,9 +64,9 @@ type Setup struct {
 // Fit is a setup that can serve the load.
 type Fit struct {
 	Setup
-	// Copies is how many of it the machine has room for, side by side.
+	// Copies is the number of replicas that fit on the machine.
 	Copies int `json:"copies"`
-	// Plan and DeviceBytes, which is its sum, are those of the card with the least room.
+	// Plan is the memory plan of the GPU with the least room, and DeviceBytes is its total.
 	engine.Plan
 	DeviceBytes int64  `json:"device_bytes"`
 	MaxSeqLen   int    `json:"max_seq_len"`
@@ -74,10 +74,10 @@ type Fit struct {
 	Command     string `json:"command"`
 }
 
-// throughput is that of all copies together.
+// throughput returns the output tokens a second of all replicas together.
 func (f Fit) throughput() float64 { return float64(f.Copies) * f.Predicted.OutputTokensPerS }
 
-// Misfit is a setup that cannot.
+// Misfit is a setup that cannot serve the load.
 type Misfit struct {
 	Setup
 	Reason string `json:"reason"`
@@ -94,16 +94,16 @@ type Report struct {
 	Misfits []Misfit `json:"misfits"`
 }
 
-// Answer tries every setup. That none fits is an error.
+// Answer tries every setup, and returns an error if none fits.
 func (q Question) Answer(ctx context.Context) (*Report, error) {
 	if err := q.Load.validate(); err != nil {
 		return nil, err
 	}
-	outline, err := engine.ReadShape(ctx, q.Model, q.Options)
+	shape, err := engine.ReadShape(ctx, q.Model, q.Options)
 	if err != nil {
 		return nil, err
 	}
-	setups, err := q.setups(outline)
+	setups, err := q.setups(shape)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (q Question) Answer(ctx context.Context) (*Report, error) {
 	for i, setup := range setups {
 		group.Go(func() error {
 			if ctx.Err() == nil {
-				fits[i], reasons[i] = q.try(outline, setup)
+				fits[i], reasons[i] = q.try(shape, setup)
 			}
 			return ctx.Err()
 		})
@@ -140,10 +140,10 @@ func (q Question) Answer(ctx context.Context) (*Report, error) {
 	return r, nil
 }
 
-func (q Question) try(outline *engine.Shape, setup Setup) (Fit, error) {
+func (q Question) try(shape *engine.Shape, setup Setup) (Fit, error) {
 	o, m := q.Options, q.Machine
 	o.Quantization, o.KVCacheDType, o.Layout = setup.Quantization, setup.KVCacheDType, setup.Layout
-	r, err := outline.DryRun(o, m.card.GPU, m.FreeBytes)
+	r, err := shape.DryRun(o, m.spec.GPU, m.FreeBytes)
 	if err != nil {
 		return Fit{}, err
 	}
@@ -153,16 +153,16 @@ func (q Question) try(outline *engine.Shape, setup Setup) (Fit, error) {
 	return Fit{
 		Setup: setup, Copies: m.Count / setup.Size(),
 		Plan: r.Plan, DeviceBytes: r.WeightBytes + r.ScratchBytes + r.KVBytes, MaxSeqLen: r.Config.MaxSeqLen,
-		Predicted: predict(r, roofline{m.card.ceilings(), r.Config, m.wiring(setup.Layout)}, q.Load),
+		Predicted: predict(r, roofline{m.spec.ceilings(), r.Config, m.wiring(setup.Layout)}, q.Load),
 		Command:   q.command(setup),
 	}, nil
 }
 
 // setups come in order of precision, the most exact first, and end with the one that needs least memory.
-func (q Question) setups(outline *engine.Shape) (setups []Setup, err error) {
-	layouts, err := q.layouts(outline)
+func (q Question) setups(shape *engine.Shape) (setups []Setup, err error) {
+	layouts, err := q.layouts(shape)
 	precisions := []Precision{{"none", "auto"}, {"fp8", "fp8"}, {"int8", "auto"}, {"int4", "auto"}}
-	if own := outline.Quantization(); own != "" {
+	if own := shape.Quantization(); own != "" {
 		precisions = []Precision{{own, "auto"}}
 	} else if q.Options.Quantization != "" {
 		precisions = []Precision{{strings.ToLower(q.Options.Quantization), "auto"}}
@@ -176,17 +176,17 @@ func (q Question) setups(outline *engine.Shape) (setups []Setup, err error) {
 	return setups, err
 }
 
-// layouts lists those that the model and the options allow, smallest first. Unless it was asked for by
-// name, a layout's size divides the number of GPUs or is a power of two.
-func (q Question) layouts(outline *engine.Shape) (layouts []world.Layout, _ error) {
+// layouts lists the parallel layouts that the model and the options allow, smallest first. Unless the
+// options ask for it, a layout's size divides the number of GPUs or is a power of two.
+func (q Question) layouts(shape *engine.Shape) (layouts []world.Layout, _ error) {
 	asked, gpus := q.Options.Layout, q.Machine.Count
 	least := world.Layout{TP: max(asked.TP, 1), PP: max(asked.PP, 1), CP: max(asked.CP, 1)}
 	if least.Size() > gpus {
 		return nil, fmt.Errorf("%v takes %d GPUs, and there are %d", least, least.Size(), gpus)
 	}
-	choices := func(asked, product int) (sizes []int) {
-		for size := product; size > 0; size-- {
-			if product%size == 0 && (asked == 0 || size == asked) {
+	choices := func(asked, total int) (sizes []int) {
+		for size := total; size > 0; size-- {
+			if total%size == 0 && (asked == 0 || size == asked) {
 				sizes = append(sizes, size)
 			}
 		}
@@ -203,6 +203,6 @@ func (q Question) layouts(outline *engine.Shape) (layouts []world.Layout, _ erro
 		}
 	}
 	return slices.DeleteFunc(layouts, func(l world.Layout) bool {
-		return asked.TP != 0 && l.TP != asked.TP || outline.CheckLayout(l) != nil
-	}), outline.CheckLayout(least)
+		return asked.TP != 0 && l.TP != asked.TP || shape.CheckLayout(l) != nil
+	}), shape.CheckLayout(least)
 }

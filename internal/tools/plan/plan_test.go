@@ -94,16 +94,16 @@ func TestAgreesWithTheH100(t *testing.T) {
 
 func TestBestIsTheMostExactThatFits(t *testing.T) {
 	model := llama70B(t) // 141 GB in 16 bits
-	for card, c := range map[string]struct{ flags, refusal string }{
+	for gpuName, c := range map[string]struct{ flags, refusal string }{
 		"b200": {"", ""},
 		"h200": {"", ""},
 		"h100": {" --quantization fp8 --kv-cache-dtype fp8", "Not in 16-bit, as the model is too large: 1x1x1"},
 		"a100": {" --quantization int8", "Not in fp8 + fp8 KV, as an fp8 KV cache needs sm_89"},
 		"l40s": {" --quantization int4", "Not in int8, as the model is too large: 1x1x1"},
 	} {
-		r := answer(t, Question{Model: model, Machine: named(t, card, 1, 0), Load: short, Options: engine.Options{MaxBatchSize: 64, MaxNumTokens: 2048}})
+		r := answer(t, Question{Model: model, Machine: named(t, gpuName, 1, 0), Load: short, Options: engine.Options{MaxBatchSize: 64, MaxNumTokens: 2048}})
 		if r.Best.Command != "aloft serve "+model+c.flags || !strings.Contains(r.String(), c.refusal) || (c.refusal == "") != (len(r.Misfits) == 0) {
-			t.Errorf("%s: want %+v, got\n%v", card, c, r)
+			t.Errorf("%s: want %+v, got\n%v", gpuName, c, r)
 		}
 	}
 	_, err := Question{Model: model, Machine: named(t, "l4", 1, 0), Load: short}.Answer(t.Context())
@@ -113,7 +113,7 @@ func TestBestIsTheMostExactThatFits(t *testing.T) {
 }
 
 func TestLayouts(t *testing.T) {
-	outline, err := engine.ReadShape(t.Context(), llama8B, engine.Options{})
+	shape, err := engine.ReadShape(t.Context(), llama8B, engine.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -127,7 +127,7 @@ func TestLayouts(t *testing.T) {
 		{6, world.Layout{TP: 2, CP: 1}, "2x1x1 2x2x1 2x3x1"},
 		{8, world.Layout{PP: 3}, "1x3x1"},
 	} {
-		layouts, err := Question{Machine: named(t, "h100", c.gpus, 0), Options: engine.Options{Layout: c.asked}}.layouts(outline)
+		layouts, err := Question{Machine: named(t, "h100", c.gpus, 0), Options: engine.Options{Layout: c.asked}}.layouts(shape)
 		var got []string
 		for _, l := range layouts {
 			got = append(got, Setup{Layout: l}.shortLayout())
@@ -191,7 +191,7 @@ func TestPredictionsAreSane(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		q := Question{
 			Model:   "../../../testdata/models/" + rapid.SampledFrom(models).Draw(rt, "model"),
-			Machine: named(t, rapid.SampledFrom(GPUNames()).Draw(rt, "card"), rapid.IntRange(1, 4).Draw(rt, "count"), rapid.IntRange(0, 2).Draw(rt, "per node")),
+			Machine: named(t, rapid.SampledFrom(GPUNames()).Draw(rt, "GPU"), rapid.IntRange(1, 4).Draw(rt, "count"), rapid.IntRange(0, 2).Draw(rt, "per node")),
 			Load:    Load{rapid.IntRange(1, 30).Draw(rt, "in"), rapid.IntRange(1, 30).Draw(rt, "out"), rapid.IntRange(0, 5).Draw(rt, "at once")},
 			Options: engine.Options{Quantization: "none", MaxNumTokens: rapid.IntRange(1, 64).Draw(rt, "step")},
 		}

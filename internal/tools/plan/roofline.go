@@ -7,15 +7,15 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// One figure for each kind of op, fitted to the shape of Llama-3.1-8B on an H100.
+// Each kind of op has one constant, fitted to the shape of Llama-3.1-8B on an H100.
 const (
-	productEfficiency   = 0.85 // of the arithmetic ceiling
-	attentionEfficiency = 0.5  // of the arithmetic ceiling
-	unpackEfficiency    = 0.87 // of the read ceiling, for integer weights
-	rowPassSeconds      = 3e-6 // on top of a norm's, an embedding's or a pick's bytes
+	gemmEfficiency      = 0.85 // fraction of peak FLOP/s
+	attentionEfficiency = 0.5  // fraction of peak FLOP/s
+	unpackEfficiency    = 0.87 // fraction of peak bandwidth, for integer weights
+	rowPassSeconds      = 3e-6 // fixed cost of a norm, an embedding or a row gather, added to its memory time
 )
 
-// collectiveSeconds comes on top of a collective's bytes. It is an assumption, not a fit.
+// collectiveSeconds is a collective's fixed latency, added to its transfer time. It is assumed, not fitted.
 const collectiveSeconds = 15e-6
 
 // step is the work of an average step.
@@ -23,13 +23,13 @@ type step struct {
 	tokens, scored int
 	// The tokens' positions are spread evenly over [from, to).
 	from, to int
-	// rowTokens of them belong to one sequence, and share a reading of its cache.
+	// rowTokens of the tokens belong to one sequence, whose KV cache is read once for all of them.
 	rowTokens int
 }
 
 // attended is the mean number of positions that a token attends to.
 func (s step) attended(window int) float64 {
-	// upTo sums them over the first n positions.
+	// upTo sums the attended positions over the first n tokens.
 	upTo := func(n int) float64 {
 		growing := n
 		if window > 0 {
@@ -40,7 +40,7 @@ func (s step) attended(window int) float64 {
 	return (upTo(s.to) - upTo(s.from)) / float64(s.to-s.from)
 }
 
-// roofline times programs on one kind of card.
+// roofline estimates the time of programs on one GPU model.
 type roofline struct {
 	op.Ceilings
 	config op.Config
@@ -57,12 +57,12 @@ func (r roofline) seconds(p *op.Program, s step) (total float64) {
 		}
 		switch o := o.(type) {
 		case *op.Linear:
-			total += r.product(o.Weight, rows[o.In.Rows], bytes)
+			total += r.matmul(o.Weight, rows[o.In.Rows], bytes)
 		case *op.MoE:
 			total += r.experts(o, rows[o.In.Rows], bytes)
 		case *op.Output:
 			logitBytes := float64(rows[o.In.Rows] * o.Weight.Rows() * op.F32.Size())
-			total += r.product(o.Weight, rows[o.In.Rows], bytes+logitBytes) + logitBytes/r.BytesPerSecond
+			total += r.matmul(o.Weight, rows[o.In.Rows], bytes+logitBytes) + logitBytes/r.BytesPerSecond
 		case *op.Attention:
 			total += r.attention(o, p.Groups[o.Group], s, bytes)
 		case *op.Collective:
@@ -74,11 +74,11 @@ func (r roofline) seconds(p *op.Program, s step) (total float64) {
 	return total
 }
 
-// overlapped joins the times of reading and of arithmetic. Either hides a much shorter other, but no
-// kernel reaches both ceilings at once.
+// overlapped combines an op's memory time and compute time. Either one hides the other if that is much
+// shorter, but no kernel reaches peak bandwidth and peak FLOP/s at once.
 func overlapped(reading, arithmetic float64) float64 { return math.Hypot(reading, arithmetic) }
 
-func (r roofline) product(w *op.Weight, tokens int, bytes float64) float64 {
+func (r roofline) matmul(w *op.Weight, tokens int, bytes float64) float64 {
 	weights, rate := float64(w.Rows()*w.Cols()), r.FLOPsPerSecond
 	switch q := w.Quantization; q.Format {
 	case op.Unquantized:
@@ -89,21 +89,21 @@ func (r roofline) product(w *op.Weight, tokens int, bytes float64) float64 {
 		const groupBytes = 4
 		bytes += weights * (float64(q.Format.Bits())/8 + groupBytes/float64(q.GroupSize)) / unpackEfficiency
 	}
-	return overlapped(bytes/r.BytesPerSecond, 2*float64(tokens)*weights/(rate*productEfficiency))
+	return overlapped(bytes/r.BytesPerSecond, 2*float64(tokens)*weights/(rate*gemmEfficiency))
 }
 
-// experts takes tokens to choose evenly and independently, which reads the most weights.
+// experts estimates an MoE layer. It assumes uniform, independent routing, which reads the most expert weights.
 func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
 	if tokens == 0 {
 		return 0
 	}
 	active := o.ExpectedActive(tokens)
 	each, e := int(math.Round(float64(tokens*o.TopK)/active)), o.Experts[0]
-	const rowPasses = 2 // to route and to mix
-	product := func(w *op.Weight) float64 {
-		return r.product(&op.Weight{Parts: w.Parts, Quantization: cuda.HeldAs(w)}, each, 0)
+	const rowPasses = 2 // routing, and combining the experts' outputs
+	matmul := func(w *op.Weight) float64 {
+		return r.matmul(&op.Weight{Parts: w.Parts, Quantization: cuda.HeldAs(w)}, each, 0)
 	}
-	return active*(product(e.Up)+product(e.Down)) + rowPasses*rowPassSeconds + float64(o.TopK)*bytes/r.BytesPerSecond
+	return active*(matmul(e.Up)+matmul(e.Down)) + rowPasses*rowPassSeconds + float64(o.TopK)*bytes/r.BytesPerSecond
 }
 
 func (r roofline) attention(o *op.Attention, group op.KVGroup, s step, bytes float64) float64 {
@@ -113,7 +113,7 @@ func (r roofline) attention(o *op.Attention, group op.KVGroup, s step, bytes flo
 	return overlapped(bytes/r.BytesPerSecond, flops/(r.FLOPsPerSecond*attentionEfficiency))
 }
 
-// collective takes as long as the rank's slowest link needs for all that the rank sends.
+// collective estimates a collective as the time to send all of the rank's data over its slowest link.
 func (r roofline) collective(o *op.Collective, at op.Placement, rows [op.RowSets]int) float64 {
 	var numbers float64
 	rate := math.Inf(1)
@@ -125,7 +125,7 @@ func (r roofline) collective(o *op.Collective, at op.Placement, rows [op.RowSets
 	if numbers == 0 {
 		return 0
 	}
-	if o.Kind == op.AllReduce { // a ring passes each rank's share around twice
+	if o.Kind == op.AllReduce { // a ring all-reduce is a reduce-scatter and an all-gather, each of one shard per peer
 		numbers *= 2 / float64(len(o.Ranks))
 	}
 	return collectiveSeconds + numbers*float64(r.config.DType.Size())/rate

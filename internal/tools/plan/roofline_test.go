@@ -23,7 +23,7 @@ func TestOnlyActiveExpertsAreRead(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// On a card that reads a weight in a second, nothing else counts.
+	// On a GPU that reads a weight in a second, nothing else counts.
 	slow := roofline{Ceilings: op.Ceilings{BytesPerSecond: 2, FLOPsPerSecond: 1e9}, config: op.Config{DType: op.BF16, KVDType: op.BF16}}
 	// Qwen gives 3.3 and 30.5 billion, of which the embedding's 0.3 are not read.
 	for batch, want := range map[int]float64{1: 3.04e9, 128: 30.2e9} {
@@ -33,7 +33,7 @@ func TestOnlyActiveExpertsAreRead(t *testing.T) {
 	}
 }
 
-func TestAMixtureTakesTheMemoryOfAllItsExperts(t *testing.T) {
+func TestMoETakesTheMemoryOfAllItsExperts(t *testing.T) {
 	q := Question{Model: qwen30B, Machine: named(t, "h100", 1, 8), Load: short}
 	q.Options.Quantization = "none"
 	if got := answer(t, q).Fits[0].WeightBytes; got < 61e9 || got > 61.2e9 {

@@ -8,9 +8,9 @@ import (
 	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
-// Speed is the prediction for one copy of the model. Its fields have the names of aloft bench's.
+// Speed is the prediction for one replica. Its JSON fields have the same names as those of aloft bench.
 type Speed struct {
-	// These two are for a request that runs alone.
+	// TTFT and TPOT are for a request that runs alone.
 	FirstTokenMS float64 `json:"ttft_ms"`
 	TokenMS      float64 `json:"tpot_ms"`
 	// The rest are for Batch requests at once.
@@ -19,15 +19,15 @@ type Speed struct {
 	OutputTokensPerS float64 `json:"output_tokens_per_s"`
 }
 
-// predict takes a batch as a wave: all of its prompts, and then all of its output.
+// predict assumes that the whole batch is prefilled first, and then decoded.
 func predict(r engine.DryRunResult, roof roofline, load Load) Speed {
 	p := pipeline{roof, r.Stages}
 	batch := largestBatch(r, load)
-	promptSeconds, stepSeconds := p.prompts(load, batch), p.generation(load, batch)
+	prefillSeconds, stepSeconds := p.prefill(load, batch), p.decode(load, batch)
 	return Speed{
-		FirstTokenMS: 1e3 * p.prompts(load, 1), TokenMS: 1e3 * p.generation(load, 1),
+		FirstTokenMS: 1e3 * p.prefill(load, 1), TokenMS: 1e3 * p.decode(load, 1),
 		Batch: batch, StepMS: 1e3 * stepSeconds,
-		OutputTokensPerS: float64(batch*load.OutputLen) / (promptSeconds + float64(load.OutputLen-1)*stepSeconds),
+		OutputTokensPerS: float64(batch*load.OutputLen) / (prefillSeconds + float64(load.OutputLen-1)*stepSeconds),
 	}
 }
 
@@ -40,35 +40,36 @@ func largestBatch(r engine.DryRunResult, load Load) int {
 	return batch
 }
 
-// pipeline times steps, which are cut into a piece for each stage.
+// pipeline estimates the time of steps, each of which is split into one micro-batch for each pipeline stage.
 type pipeline struct {
 	roofline
 	stages []*op.Program
 }
 
-// piece returns the number of a step's pieces, and one's time in all stages and in the slowest.
-func (p pipeline) piece(s step) (pieces int, through, slowest float64) {
-	pieces = min(len(p.stages), s.tokens)
-	s.tokens, s.scored = ceilDiv(s.tokens, pieces), ceilDiv(s.scored, pieces)
+// microBatches returns the number of micro-batches in a step, and the time of one through all stages and in
+// the slowest.
+func (p pipeline) microBatches(s step) (count int, through, slowest float64) {
+	count = min(len(p.stages), s.tokens)
+	s.tokens, s.scored = ceilDiv(s.tokens, count), ceilDiv(s.scored, count)
 	s.rowTokens = min(s.rowTokens, s.tokens)
 	for _, stage := range p.stages {
 		seconds := p.seconds(stage, s)
 		through, slowest = through+seconds, max(slowest, seconds)
 	}
-	return pieces, through, slowest
+	return count, through, slowest
 }
 
-// prompts is the time until a batch has all of its first tokens. The pieces follow each other closely.
-func (p pipeline) prompts(load Load, batch int) float64 {
+// prefill is the time until every request of a batch has its first token. Micro-batches run back to back.
+func (p pipeline) prefill(load Load, batch int) float64 {
 	steps := ceilDiv(batch*load.InputLen, p.config.MaxTokens)
-	pieces, through, slowest := p.piece(step{
+	count, through, slowest := p.microBatches(step{
 		tokens: ceilDiv(batch*load.InputLen, steps), scored: ceilDiv(batch, steps), to: load.InputLen, rowTokens: load.InputLen,
 	})
-	return through + float64(steps*pieces-1)*slowest
+	return through + float64(steps*count-1)*slowest
 }
 
-// generation is the time between a request's tokens. A piece waits for its own last tokens, and for a free stage.
-func (p pipeline) generation(load Load, batch int) float64 {
-	pieces, through, slowest := p.piece(step{tokens: batch, scored: batch, from: load.InputLen, to: load.InputLen + load.OutputLen, rowTokens: 1})
-	return max(through, float64(pieces)*slowest)
+// decode is the TPOT of a batch. A micro-batch waits for its own previous tokens, and for a free stage.
+func (p pipeline) decode(load Load, batch int) float64 {
+	count, through, slowest := p.microBatches(step{tokens: batch, scored: batch, from: load.InputLen, to: load.InputLen + load.OutputLen, rowTokens: 1})
+	return max(through, float64(count)*slowest)
 }

@@ -29,7 +29,7 @@ func (f Fit) beats(other Fit) bool {
 		f.Predicted.FirstTokenMS <= other.Predicted.FirstTokenMS && f.Predicted.TokenMS <= other.Predicted.TokenMS
 }
 
-// String lays the report out for a person. The table leaves out the layouts that another beats.
+// String formats the report for a person. The table omits any layout that another one beats.
 func (r *Report) String() string {
 	var s strings.Builder
 	m := r.Machine

@@ -1,6 +1,6 @@
-// A fake libmtml.so. It takes the unkind reading of what MTML leaves open: one card has several
-// handles, calls from two threads collide, and links that are down still count as layouts. MTML
-// knows no switches, so a link to one looks like a link to a card that a container hides.
+// A fake libmtml.so. Where MTML's behaviour is unspecified, it does the least convenient thing: one GPU has
+// several handles, calls from two threads collide, and links that are down still count as layouts. MTML has
+// no switches, so a link to one looks like a link to a GPU that a container hides.
 
 #include <sched.h>
 #include <stdatomic.h>
@@ -23,7 +23,7 @@ typedef struct {
 _Static_assert(sizeof(PciInfo) == 104 && sizeof(LinkSpec) == 28, "MTML's layouts");
 
 enum Kind { CLOSED, LIBRARY, SYSTEM, DEVICE, GPU, MEMORY, KINDS };
-typedef struct { enum Kind kind; Card *card; } Handle;
+typedef struct { enum Kind kind; Gpu *gpu; } Handle;
 
 static Handle libraries[64], the_system = {.kind = SYSTEM};
 static unsigned users;
@@ -31,17 +31,17 @@ static unsigned users;
 #define REQUIRE(condition, status) if (!(condition)) return status
 #define CHECK(handle, wanted) REQUIRE(users && (handle) && (handle)->kind == wanted, INVALID_ARGUMENT)
 #define CHECK_PORT(h, port) \
-    CHECK(h, DEVICE); REQUIRE(h->card->port_count, NOT_SUPPORTED); REQUIRE(port < h->card->port_count, INVALID_ARGUMENT)
+    CHECK(h, DEVICE); REQUIRE(h->gpu->port_count, NOT_SUPPORTED); REQUIRE(port < h->gpu->port_count, INVALID_ARGUMENT)
 #define PRINT(text, size, ...) (snprintf(text, size, __VA_ARGS__) < (int)size ? SUCCESS : INSUFFICIENT_SIZE)
 #define GETTER(name, kind, type, value) int name(Handle *h, type *out) { CHECK(h, kind); *out = value; return SUCCESS; }
 #define TEXT(name, kind, ...) \
     int name(Handle *h, char *text, unsigned size) { CHECK(h, kind); return PRINT(text, size, __VA_ARGS__); }
 
-static Handle *new_handle(enum Kind kind, Card *card) {
-    static Handle handles[MAX_CARDS][KINDS][3];
+static Handle *new_handle(enum Kind kind, Gpu *gpu) {
+    static Handle handles[MAX_GPUS][KINDS][3];
     static unsigned turn;
-    Handle *handle = &handles[card->index][kind][turn++ % 3];
-    *handle = (Handle){kind, card};
+    Handle *handle = &handles[gpu->index][kind][turn++ % 3];
+    *handle = (Handle){kind, gpu};
     return handle;
 }
 
@@ -67,8 +67,8 @@ const char *mtmlErrorString(int status) { return status == SUCCESS ? "Success" :
 int mtmlLibraryInitDeviceByIndex(Handle *library, unsigned index, Handle **device) {
     CHECK(library, LIBRARY);
     REQUIRE(index < machine.count, INVALID_ARGUMENT);
-    REQUIRE(!machine.cards[index].lost, DRIVER_FAILURE);
-    *device = new_handle(DEVICE, &machine.cards[index]);
+    REQUIRE(!machine.gpus[index].lost, DRIVER_FAILURE);
+    *device = new_handle(DEVICE, &machine.gpus[index]);
     return SUCCESS;
 }
 
@@ -78,27 +78,27 @@ int mtmlDeviceFreeMemory(Handle *h) { CHECK(h, MEMORY); return SUCCESS; }
 
 GETTER(mtmlLibraryCountDevice, LIBRARY, unsigned, machine.count)
 GETTER(mtmlLibraryInitSystem, LIBRARY, Handle *, &the_system)
-GETTER(mtmlDeviceInitGpu, DEVICE, Handle *, new_handle(GPU, h->card))
-GETTER(mtmlDeviceInitMemory, DEVICE, Handle *, new_handle(MEMORY, h->card))
+GETTER(mtmlDeviceInitGpu, DEVICE, Handle *, new_handle(GPU, h->gpu))
+GETTER(mtmlDeviceInitMemory, DEVICE, Handle *, new_handle(MEMORY, h->gpu))
 GETTER(mtmlDeviceCountGpuCores, DEVICE, unsigned, CORES)
-GETTER(mtmlDeviceGetPowerUsage, DEVICE, unsigned, MILLIWATTS(h->card))
-GETTER(mtmlGpuGetUtilization, GPU, unsigned, CORE_PERCENT(h->card))
-GETTER(mtmlGpuGetClock, GPU, unsigned, CORE_MHZ(h->card))
+GETTER(mtmlDeviceGetPowerUsage, DEVICE, unsigned, MILLIWATTS(h->gpu))
+GETTER(mtmlGpuGetUtilization, GPU, unsigned, CORE_PERCENT(h->gpu))
+GETTER(mtmlGpuGetClock, GPU, unsigned, CORE_MHZ(h->gpu))
 GETTER(mtmlGpuGetMaxClock, GPU, unsigned, MAX_CORE_MHZ)
-GETTER(mtmlGpuGetTemperature, GPU, int, CELSIUS(h->card))
+GETTER(mtmlGpuGetTemperature, GPU, int, CELSIUS(h->gpu))
 GETTER(mtmlMemoryGetTotal, MEMORY, uint64_t, TOTAL_BYTES)
-GETTER(mtmlMemoryGetUsed, MEMORY, uint64_t, USED_BYTES(h->card))
-GETTER(mtmlMemoryGetUtilization, MEMORY, unsigned, MEMORY_PERCENT(h->card))
-GETTER(mtmlMemoryGetClock, MEMORY, unsigned, MEMORY_MHZ(h->card))
+GETTER(mtmlMemoryGetUsed, MEMORY, uint64_t, USED_BYTES(h->gpu))
+GETTER(mtmlMemoryGetUtilization, MEMORY, unsigned, MEMORY_PERCENT(h->gpu))
+GETTER(mtmlMemoryGetClock, MEMORY, unsigned, MEMORY_MHZ(h->gpu))
 GETTER(mtmlMemoryGetMaxClock, MEMORY, unsigned, MAX_MEMORY_MHZ)
 GETTER(mtmlMemoryGetBusWidth, MEMORY, unsigned, BUS_BITS)
-GETTER(mtmlMemoryGetRetiredPagesPendingStatus, MEMORY, unsigned, h->card->retirement_pending)
+GETTER(mtmlMemoryGetRetiredPagesPendingStatus, MEMORY, unsigned, h->gpu->retirement_pending)
 
 TEXT(mtmlLibraryGetVersion, LIBRARY, "2.2.0")
 TEXT(mtmlSystemGetDriverVersion, SYSTEM, "3.3.5-server")
-TEXT(mtmlDeviceGetUUID, DEVICE, UUID_FORMAT, h->card->bus)
+TEXT(mtmlDeviceGetUUID, DEVICE, UUID_FORMAT, h->gpu->bus)
 TEXT(mtmlDeviceGetMtBiosVersion, DEVICE, "4.3.21")
-TEXT(mtmlDeviceGetRenderPath, DEVICE, "/dev/dri/renderD%u", 128 + h->card->index)
+TEXT(mtmlDeviceGetRenderPath, DEVICE, "/dev/dri/renderD%u", 128 + h->gpu->index)
 
 int mtmlDeviceGetName(Handle *h, char *text, unsigned size) {
     static atomic_flag busy;
@@ -111,22 +111,22 @@ int mtmlDeviceGetName(Handle *h, char *text, unsigned size) {
 
 int mtmlDeviceGetSerialNumber(Handle *h, unsigned size, char *text) {
     CHECK(h, DEVICE);
-    return PRINT(text, size, "MT%04u", h->card->index);
+    return PRINT(text, size, "MT%04u", h->gpu->index);
 }
 
 int mtmlDeviceGetPciInfo(Handle *h, PciInfo *info) {
     CHECK(h, DEVICE);
     *info = (PciInfo){
-        .bus = h->card->bus, .id = 0x04001ED5, .subsystem_id = 0x04011ED5, .max_speed = 32, .speed = 16,
-        .max_lanes = MAX_LANES, .lanes = h->card->lanes, .max_generation = MAX_GENERATION, .generation = GENERATION,
+        .bus = h->gpu->bus, .id = 0x04001ED5, .subsystem_id = 0x04011ED5, .max_speed = 32, .speed = 16,
+        .max_lanes = MAX_LANES, .lanes = h->gpu->lanes, .max_generation = MAX_GENERATION, .generation = GENERATION,
     };
-    sprintf(info->address, "00000000:%02x:00.0", h->card->bus);
+    sprintf(info->address, "00000000:%02x:00.0", h->gpu->bus);
     return SUCCESS;
 }
 
 int mtmlMemoryGetEccMode(Handle *h, unsigned *current, unsigned *pending) {
     CHECK(h, MEMORY);
-    REQUIRE(h->card->ecc_supported, NOT_SUPPORTED);
+    REQUIRE(h->gpu->ecc_supported, NOT_SUPPORTED);
     *current = 1, *pending = 0;
     return SUCCESS;
 }
@@ -134,32 +134,32 @@ int mtmlMemoryGetEccMode(Handle *h, unsigned *current, unsigned *pending) {
 int mtmlMemoryGetEccErrorCounter(Handle *h, unsigned uncorrected, unsigned aggregate, unsigned location, uint64_t *count) {
     CHECK(h, MEMORY);
     REQUIRE(location == 1, INVALID_ARGUMENT);
-    REQUIRE(h->card->ecc_supported, NOT_SUPPORTED);
-    *count = (uncorrected ? h->card->uncorrected : CORRECTED(h->card)) + 1000 * aggregate;
+    REQUIRE(h->gpu->ecc_supported, NOT_SUPPORTED);
+    *count = (uncorrected ? h->gpu->uncorrected : CORRECTED(h->gpu)) + 1000 * aggregate;
     return SUCCESS;
 }
 
 int mtmlDeviceGetCpuAffinityWithinNode(Handle *h, unsigned words, unsigned long *mask) {
     CHECK(h, DEVICE);
-    cpu_mask(h->card, words, mask);
+    cpu_mask(h->gpu, words, mask);
     return SUCCESS;
 }
 
 int mtmlDeviceGetMemoryAffinityWithinNode(Handle *h, unsigned words, unsigned long *mask) {
     CHECK(h, DEVICE);
-    node_mask(h->card, words, mask);
+    node_mask(h->gpu, words, mask);
     return SUCCESS;
 }
 
 int mtmlDeviceGetMtLinkSpec(Handle *h, LinkSpec *spec) {
     CHECK_PORT(h, 0);
-    *spec = (LinkSpec){.version = 20100, .gb_per_s = 56, .ports = h->card->port_count};
+    *spec = (LinkSpec){.version = 20100, .gb_per_s = 56, .ports = h->gpu->port_count};
     return SUCCESS;
 }
 
 int mtmlDeviceGetMtLinkState(Handle *h, unsigned port, unsigned *state) {
     CHECK_PORT(h, port);
-    *state = h->card->ports[port].state;
+    *state = h->gpu->ports[port].state;
     return SUCCESS;
 }
 
@@ -173,9 +173,9 @@ int mtmlDeviceGetMtLinkCapStatus(Handle *h, unsigned port, unsigned capability, 
 
 int mtmlDeviceGetMtLinkRemoteDevice(Handle *h, unsigned port, Handle **remote) {
     CHECK_PORT(h, port);
-    int peer = h->card->ports[port].peer;
-    REQUIRE(peer != SWITCH && !machine.cards[peer].lost, NOT_FOUND);
-    *remote = new_handle(DEVICE, &machine.cards[peer]);
+    int peer = h->gpu->ports[port].peer;
+    REQUIRE(peer != SWITCH && !machine.gpus[peer].lost, NOT_FOUND);
+    *remote = new_handle(DEVICE, &machine.gpus[peer]);
     return SUCCESS;
 }
 
@@ -183,7 +183,7 @@ int mtmlDeviceCountMtLinkLayouts(Handle *a, Handle *b, unsigned *count) {
     CHECK_PORT(a, 0);
     CHECK(b, DEVICE);
     *count = 0;
-    for (unsigned i = 0; i < a->card->port_count; i++) *count += a->card->ports[i].peer == (int)b->card->index;
+    for (unsigned i = 0; i < a->gpu->port_count; i++) *count += a->gpu->ports[i].peer == (int)b->gpu->index;
     return SUCCESS;
 }
 
@@ -191,13 +191,13 @@ int mtmlDeviceGetP2PStatus(Handle *from, Handle *to, unsigned write, unsigned *s
     CHECK(from, DEVICE);
     CHECK(to, DEVICE);
     REQUIRE(write <= 1, INVALID_ARGUMENT);
-    *status = write ? from->card->p2p_write : 0;
+    *status = write ? from->gpu->p2p_write : 0;
     return SUCCESS;
 }
 
 int mtmlDeviceGetTopologyLevel(Handle *a, Handle *b, unsigned *level) {
     CHECK(a, DEVICE);
     CHECK(b, DEVICE);
-    *level = distance(a->card, b->card);
+    *level = distance(a->gpu, b->gpu);
     return SUCCESS;
 }

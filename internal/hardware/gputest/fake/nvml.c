@@ -16,11 +16,11 @@ _Static_assert(sizeof(PciInfo) == 68 && sizeof(Memory) == 40 && sizeof(Field) ==
 static unsigned users;
 
 #define REQUIRE(condition, status) if (!(condition)) return status
-#define CHECK(card) REQUIRE(users, UNINITIALIZED); REQUIRE(!(card)->lost, GPU_IS_LOST)
-#define CHECK_PORT(card, port) \
-    CHECK(card); REQUIRE(port < MAX_PORTS, INVALID_ARGUMENT); REQUIRE(port < (card)->port_count, NOT_SUPPORTED)
+#define CHECK(gpu) REQUIRE(users, UNINITIALIZED); REQUIRE(!(gpu)->lost, GPU_IS_LOST)
+#define CHECK_PORT(gpu, port) \
+    CHECK(gpu); REQUIRE(port < MAX_PORTS, INVALID_ARGUMENT); REQUIRE(port < (gpu)->port_count, NOT_SUPPORTED)
 #define PRINT(text, size, ...) (snprintf(text, size, __VA_ARGS__) < (int)size ? SUCCESS : INSUFFICIENT_SIZE)
-#define NUMBER(name, value) int name(Card *card, unsigned *out) { CHECK(card); *out = value; return SUCCESS; }
+#define NUMBER(name, value) int name(Gpu *gpu, unsigned *out) { CHECK(gpu); *out = value; return SUCCESS; }
 
 int nvmlInit_v2(void) {
     if (!users) load_machine();
@@ -46,21 +46,21 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) {
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **gpu) {
     REQUIRE(index < machine.count, INVALID_ARGUMENT);
-    CHECK(&machine.cards[index]);
-    *card = &machine.cards[index];
+    CHECK(&machine.gpus[index]);
+    *gpu = &machine.gpus[index];
     return SUCCESS;
 }
 
-int nvmlDeviceGetName(Card *card, char *text, unsigned size) {
-    CHECK(card);
+int nvmlDeviceGetName(Gpu *gpu, char *text, unsigned size) {
+    CHECK(gpu);
     return PRINT(text, size, "NVIDIA H100 80GB HBM3");
 }
 
-int nvmlDeviceGetUUID(Card *card, char *text, unsigned size) {
-    CHECK(card);
-    return PRINT(text, size, "GPU-" UUID_FORMAT, card->bus);
+int nvmlDeviceGetUUID(Gpu *gpu, char *text, unsigned size) {
+    CHECK(gpu);
+    return PRINT(text, size, "GPU-" UUID_FORMAT, gpu->bus);
 }
 
 static int pci_info(unsigned bus, PciInfo *info) {
@@ -70,163 +70,163 @@ static int pci_info(unsigned bus, PciInfo *info) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetPciInfo_v3(Card *card, PciInfo *info) {
-    CHECK(card);
-    return pci_info(card->bus, info);
+int nvmlDeviceGetPciInfo_v3(Gpu *gpu, PciInfo *info) {
+    CHECK(gpu);
+    return pci_info(gpu->bus, info);
 }
 
-NUMBER(nvmlDeviceGetMinorNumber, card->index)
+NUMBER(nvmlDeviceGetMinorNumber, gpu->index)
 NUMBER(nvmlDeviceGetNumGpuCores, CORES)
 NUMBER(nvmlDeviceGetMemoryBusWidth, BUS_BITS)
 NUMBER(nvmlDeviceGetCurrPcieLinkGeneration, GENERATION)
 NUMBER(nvmlDeviceGetMaxPcieLinkGeneration, MAX_GENERATION)
-NUMBER(nvmlDeviceGetCurrPcieLinkWidth, card->lanes)
+NUMBER(nvmlDeviceGetCurrPcieLinkWidth, gpu->lanes)
 NUMBER(nvmlDeviceGetMaxPcieLinkWidth, MAX_LANES)
-NUMBER(nvmlDeviceGetPowerUsage, MILLIWATTS(card))
-NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, card->retirement_pending)
+NUMBER(nvmlDeviceGetPowerUsage, MILLIWATTS(gpu))
+NUMBER(nvmlDeviceGetRetiredPagesPendingStatus, gpu->retirement_pending)
 
-int nvmlDeviceGetCudaComputeCapability(Card *card, int *major, int *minor) {
-    CHECK(card);
+int nvmlDeviceGetCudaComputeCapability(Gpu *gpu, int *major, int *minor) {
+    CHECK(gpu);
     *major = 9, *minor = 0;
     return SUCCESS;
 }
 
-int nvmlDeviceGetMemoryInfo_v2(Card *card, Memory *memory) {
-    CHECK(card);
+int nvmlDeviceGetMemoryInfo_v2(Gpu *gpu, Memory *memory) {
+    CHECK(gpu);
     REQUIRE(memory->version == 0x02000028, STRUCT_VERSION_MISMATCH);
     uint64_t reserved = 1 << 29;
-    *memory = (Memory){memory->version, TOTAL_BYTES, reserved, TOTAL_BYTES - reserved - USED_BYTES(card), USED_BYTES(card)};
+    *memory = (Memory){memory->version, TOTAL_BYTES, reserved, TOTAL_BYTES - reserved - USED_BYTES(gpu), USED_BYTES(gpu)};
     return SUCCESS;
 }
 
-int nvmlDeviceGetUtilizationRates(Card *card, unsigned percent[2]) {
-    CHECK(card);
-    percent[0] = CORE_PERCENT(card), percent[1] = MEMORY_PERCENT(card);
+int nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned percent[2]) {
+    CHECK(gpu);
+    percent[0] = CORE_PERCENT(gpu), percent[1] = MEMORY_PERCENT(gpu);
     return SUCCESS;
 }
 
-int nvmlDeviceGetClockInfo(Card *card, unsigned clock, unsigned *mhz) {
-    CHECK(card);
+int nvmlDeviceGetClockInfo(Gpu *gpu, unsigned clock, unsigned *mhz) {
+    CHECK(gpu);
     REQUIRE(clock <= 2, NOT_SUPPORTED);
-    *mhz = clock == 2 ? MEMORY_MHZ(card) : CORE_MHZ(card) - card->sag_mhz;
+    *mhz = clock == 2 ? MEMORY_MHZ(gpu) : CORE_MHZ(gpu) - gpu->sag_mhz;
     return SUCCESS;
 }
 
-int nvmlDeviceGetApplicationsClock(Card *card, unsigned clock, unsigned *mhz) {
-    CHECK(card);
+int nvmlDeviceGetApplicationsClock(Gpu *gpu, unsigned clock, unsigned *mhz) {
+    CHECK(gpu);
     REQUIRE(clock <= 2, NOT_SUPPORTED);
-    *mhz = clock == 2 ? MEMORY_MHZ(card) : CORE_MHZ(card);
+    *mhz = clock == 2 ? MEMORY_MHZ(gpu) : CORE_MHZ(gpu);
     return SUCCESS;
 }
 
 // Each setting also goes into a file beside the topology, where it outlasts the process.
-int nvmlDeviceSetApplicationsClocks(Card *card, unsigned memory_mhz, unsigned core_mhz) {
-    CHECK(card);
-    REQUIRE(!card->clocks_forbidden, NO_PERMISSION);
+int nvmlDeviceSetApplicationsClocks(Gpu *gpu, unsigned memory_mhz, unsigned core_mhz) {
+    CHECK(gpu);
+    REQUIRE(!gpu->clocks_forbidden, NO_PERMISSION);
     REQUIRE(memory_mhz <= MAX_MEMORY_MHZ && core_mhz <= MAX_CORE_MHZ, INVALID_ARGUMENT);
-    card->set_memory_mhz = memory_mhz, card->set_core_mhz = core_mhz;
+    gpu->set_memory_mhz = memory_mhz, gpu->set_core_mhz = core_mhz;
     char path[4096];
     snprintf(path, sizeof path, "%s.clocks", getenv("ALOFT_FAKE_GPUS"));
     FILE *record = fopen(path, "a");
-    fprintf(record, "%u:%u/%u\n", card->index, core_mhz, memory_mhz);
+    fprintf(record, "%u:%u/%u\n", gpu->index, core_mhz, memory_mhz);
     fclose(record);
     return SUCCESS;
 }
 
-int nvmlDeviceGetMaxClockInfo(Card *card, unsigned clock, unsigned *mhz) {
-    CHECK(card);
+int nvmlDeviceGetMaxClockInfo(Gpu *gpu, unsigned clock, unsigned *mhz) {
+    CHECK(gpu);
     REQUIRE(clock <= 2, NOT_SUPPORTED);
     *mhz = clock == 2 ? MAX_MEMORY_MHZ : MAX_CORE_MHZ;
     return SUCCESS;
 }
 
-int nvmlDeviceGetTemperature(Card *card, unsigned sensor, unsigned *celsius) {
-    CHECK(card);
+int nvmlDeviceGetTemperature(Gpu *gpu, unsigned sensor, unsigned *celsius) {
+    CHECK(gpu);
     REQUIRE(sensor == 0, INVALID_ARGUMENT);
-    *celsius = CELSIUS(card);
+    *celsius = CELSIUS(gpu);
     return SUCCESS;
 }
 
-int nvmlDeviceGetCurrentClocksEventReasons(Card *card, uint64_t *reasons) {
-    CHECK(card);
-    *reasons = card->throttling;
+int nvmlDeviceGetCurrentClocksEventReasons(Gpu *gpu, uint64_t *reasons) {
+    CHECK(gpu);
+    *reasons = gpu->throttling;
     return SUCCESS;
 }
 
-int nvmlDeviceGetEccMode(Card *card, unsigned *current, unsigned *pending) {
-    CHECK(card);
-    REQUIRE(card->ecc_supported, NOT_SUPPORTED);
+int nvmlDeviceGetEccMode(Gpu *gpu, unsigned *current, unsigned *pending) {
+    CHECK(gpu);
+    REQUIRE(gpu->ecc_supported, NOT_SUPPORTED);
     *current = 1, *pending = 0;
     return SUCCESS;
 }
 
-int nvmlDeviceGetTotalEccErrors(Card *card, unsigned uncorrected, unsigned aggregate, uint64_t *count) {
-    CHECK(card);
-    REQUIRE(card->ecc_supported, NOT_SUPPORTED);
-    *count = (uncorrected ? card->uncorrected : CORRECTED(card)) + 1000 * aggregate;
+int nvmlDeviceGetTotalEccErrors(Gpu *gpu, unsigned uncorrected, unsigned aggregate, uint64_t *count) {
+    CHECK(gpu);
+    REQUIRE(gpu->ecc_supported, NOT_SUPPORTED);
+    *count = (uncorrected ? gpu->uncorrected : CORRECTED(gpu)) + 1000 * aggregate;
     return SUCCESS;
 }
 
-int nvmlDeviceGetRemappedRows(Card *card, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed) {
-    CHECK(card);
-    *correctable = 3, *uncorrectable = 2, *pending = card->remap_pending, *failed = card->remap_failed;
+int nvmlDeviceGetRemappedRows(Gpu *gpu, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed) {
+    CHECK(gpu);
+    *correctable = 3, *uncorrectable = 2, *pending = gpu->remap_pending, *failed = gpu->remap_failed;
     return SUCCESS;
 }
 
-int nvmlDeviceGetCpuAffinity(Card *card, unsigned words, unsigned long *mask) {
-    CHECK(card);
-    cpu_mask(card, words, mask);
+int nvmlDeviceGetCpuAffinity(Gpu *gpu, unsigned words, unsigned long *mask) {
+    CHECK(gpu);
+    cpu_mask(gpu, words, mask);
     return SUCCESS;
 }
 
-int nvmlDeviceGetMemoryAffinity(Card *card, unsigned words, unsigned long *mask, unsigned scope) {
-    CHECK(card);
+int nvmlDeviceGetMemoryAffinity(Gpu *gpu, unsigned words, unsigned long *mask, unsigned scope) {
+    CHECK(gpu);
     REQUIRE(scope == 0, NOT_SUPPORTED);
-    node_mask(card, words, mask);
+    node_mask(gpu, words, mask);
     return SUCCESS;
 }
 
-int nvmlDeviceGetNvLinkState(Card *card, unsigned port, unsigned *active) {
-    CHECK_PORT(card, port);
-    *active = card->ports[port].state == UP;
+int nvmlDeviceGetNvLinkState(Gpu *gpu, unsigned port, unsigned *active) {
+    CHECK_PORT(gpu, port);
+    *active = gpu->ports[port].state == UP;
     return SUCCESS;
 }
 
-int nvmlDeviceGetNvLinkVersion(Card *card, unsigned port, unsigned *version) {
-    CHECK_PORT(card, port);
+int nvmlDeviceGetNvLinkVersion(Gpu *gpu, unsigned port, unsigned *version) {
+    CHECK_PORT(gpu, port);
     *version = 6;
     return SUCCESS;
 }
 
-int nvmlDeviceGetNvLinkRemoteDeviceType(Card *card, unsigned port, unsigned *type) {
-    CHECK_PORT(card, port);
-    *type = card->ports[port].peer == SWITCH ? 2 : 0;
+int nvmlDeviceGetNvLinkRemoteDeviceType(Gpu *gpu, unsigned port, unsigned *type) {
+    CHECK_PORT(gpu, port);
+    *type = gpu->ports[port].peer == SWITCH ? 2 : 0;
     return SUCCESS;
 }
 
-int nvmlDeviceGetNvLinkRemotePciInfo_v2(Card *card, unsigned port, PciInfo *info) {
-    CHECK_PORT(card, port);
-    int peer = card->ports[port].peer;
-    return pci_info(peer == SWITCH ? 0x05 + port % 4 : machine.cards[peer].bus, info);
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(Gpu *gpu, unsigned port, PciInfo *info) {
+    CHECK_PORT(gpu, port);
+    int peer = gpu->ports[port].peer;
+    return pci_info(peer == SWITCH ? 0x05 + port % 4 : machine.gpus[peer].bus, info);
 }
 
-int nvmlDeviceGetFieldValues(Card *card, int count, Field *fields) {
-    CHECK(card);
+int nvmlDeviceGetFieldValues(Gpu *gpu, int count, Field *fields) {
+    CHECK(gpu);
     for (Field *field = fields; field < fields + count; field++) {
-        bool speed = field->id == 164 && field->scope < card->port_count;
+        bool speed = field->id == 164 && field->scope < gpu->port_count;
         field->status = speed ? SUCCESS : NOT_SUPPORTED;
         field->type = 1, field->value = 26562, field->high_bits = ~0U; // the rest of a union
     }
     return SUCCESS;
 }
 
-static bool reaches(const Card *card, int peer) {
-    for (unsigned i = 0; i < card->port_count; i++)
-        if (card->ports[i].peer == peer && card->ports[i].state == UP) return true;
+static bool reaches(const Gpu *gpu, int peer) {
+    for (unsigned i = 0; i < gpu->port_count; i++)
+        if (gpu->ports[i].peer == peer && gpu->ports[i].state == UP) return true;
     return false;
 }
 
-int nvmlDeviceGetP2PStatus(Card *from, Card *to, unsigned index, unsigned *status) {
+int nvmlDeviceGetP2PStatus(Gpu *from, Gpu *to, unsigned index, unsigned *status) {
     CHECK(from);
     CHECK(to);
     REQUIRE(index <= 2, NOT_SUPPORTED);
@@ -235,7 +235,7 @@ int nvmlDeviceGetP2PStatus(Card *from, Card *to, unsigned index, unsigned *statu
     return SUCCESS;
 }
 
-int nvmlDeviceGetTopologyCommonAncestor(Card *a, Card *b, unsigned *level) {
+int nvmlDeviceGetTopologyCommonAncestor(Gpu *a, Gpu *b, unsigned *level) {
     CHECK(a);
     CHECK(b);
     *level = 10 * distance(a, b);

@@ -1,5 +1,5 @@
-// Package child runs the aloft under test through its public commands, each in a process of its own.
-// So a peak of memory is the command's alone, and any release can be measured by any other.
+// Package child runs the aloft under test through its public commands, each in its own process. Peak memory
+// then belongs to that command alone, and any release can measure any other.
 package child
 
 import (
@@ -19,12 +19,12 @@ import (
 // patience is how long a process has to end after SIGTERM.
 const patience = 10 * time.Second
 
-// Aloft is a binary.
+// Aloft is the aloft binary under test.
 type Aloft struct {
 	Path string
 	// Log gets each command and all that it prints, from several goroutines.
 	Log io.Writer
-	// KernelCache, unless empty, takes the place of the user's folder of compiled kernels.
+	// KernelCache, unless empty, replaces the user's folder of compiled kernels.
 	KernelCache string
 }
 

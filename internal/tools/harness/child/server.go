@@ -26,7 +26,7 @@ func (a Aloft) Serve(ctx context.Context, args ...string) (*Server, error) {
 	announce := sync.OnceFunc(func() { close(ready) })
 	stderr.each = func(line string) {
 		var event struct{ Msg, Address string }
-		_ = json.Unmarshal([]byte(line), &event) // other lines are no events
+		_ = json.Unmarshal([]byte(line), &event) // lines that are not JSON are not events
 		switch event.Msg {
 		case "listening":
 			s.URL = "http://" + event.Address

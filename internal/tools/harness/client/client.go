@@ -20,10 +20,10 @@ import (
 
 const maxAnswerBytes = 256 << 20
 
-// Triton is a server.
+// Triton is a client of a server that speaks Triton's protocol.
 type Triton struct {
 	URL string
-	// MetricsURL is URL's own /metrics if it is empty.
+	// MetricsURL defaults to /metrics under URL.
 	MetricsURL string
 }
 
@@ -68,7 +68,7 @@ func (t Triton) InputTypes(ctx context.Context, model string) (map[string]string
 	return types, err
 }
 
-// Infer returns one output of whole numbers.
+// Infer calls a model and returns one integer output.
 func (t Triton) Infer(ctx context.Context, model string, inputs []Tensor, output string) ([]int32, error) {
 	answer, err := call(ctx, t.route("models", model, "infer"), map[string]any{"inputs": inputs, "outputs": []map[string]string{{"name": output}}})
 	if err != nil {
@@ -116,10 +116,10 @@ func (t Triton) Generate(ctx context.Context, model string, fields map[string]an
 // Metrics are a server's counters and gauges at one moment.
 type Metrics map[string]*dto.MetricFamily
 
-// Metrics reads them.
+// Metrics reads the server's metrics.
 func (t Triton) Metrics(ctx context.Context) (Metrics, error) {
 	answer, err := call(ctx, cmp.Or(t.MetricsURL, strings.TrimRight(t.URL, "/")+"/metrics"), nil)
-	if err != nil { // which is no RefusalError, since it says nothing of a test
+	if err != nil { // not a RefusalError, since it says nothing about the test
 		return nil, fmt.Errorf("reading the metrics, which Triton has at --metrics-url http://HOST:8002/metrics: %s", err.Error())
 	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
@@ -149,7 +149,7 @@ func (t Triton) route(parts ...string) string {
 	return strings.TrimRight(t.URL, "/") + "/v2/" + strings.Join(parts, "/")
 }
 
-// call posts body as JSON or, without one, gets.
+// call POSTs body as JSON, or sends a GET if there is no body.
 func call(ctx context.Context, address string, body map[string]any) ([]byte, error) {
 	method, text := http.MethodGet, []byte(nil)
 	if body != nil {
@@ -164,7 +164,7 @@ func call(ctx context.Context, address string, body map[string]any) ([]byte, err
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if key := strings.TrimSpace(os.Getenv("ALOFT_API_KEY")); key != "" { // which our own servers inherit
+	if key := strings.TrimSpace(os.Getenv("ALOFT_API_KEY")); key != "" { // servers that the harness starts inherit this key
 		request.Header.Set("Authorization", "Bearer "+key)
 	}
 	response, err := http.DefaultClient.Do(request)

@@ -16,13 +16,13 @@ import (
 //go:embed definitions
 var builtIn embed.FS
 
-// maxCases bounds those of one definition.
+// maxCases limits the number of cases in one definition.
 const maxCases = 10_000
 
 // Case is a definition with a value for each axis.
 type Case struct {
 	*definition
-	// words are the case's, by axis. params joins those that are not empty.
+	// words holds the case's word on each axis. params joins the words that are not empty.
 	words  map[string]input.Pair[input.Text]
 	params string
 }
@@ -94,7 +94,7 @@ func readFolder(files fs.FS, folder, dir string) (c Catalogue, _ error) {
 	return c, nil
 }
 
-// cases lets the first axis change fastest.
+// cases returns every combination of the axes' values. The first axis varies fastest.
 func (d *definition) cases() (cases []*Case, _ error) {
 	count := 1
 	for _, a := range d.Axes {
@@ -186,7 +186,7 @@ func (c *Case) expand(text input.Text) string {
 
 func (c *Case) isTrue(text input.Text) bool { return strings.EqualFold(c.expand(text), "true") }
 
-// filled returns settings with their values filled in, less those that are then empty.
+// filled returns the settings with each ${axis} expanded, and drops those that become empty.
 func (c *Case) filled(s settings) map[string]string {
 	values := map[string]string{}
 	for key, text := range s {

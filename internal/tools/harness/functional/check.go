@@ -21,7 +21,7 @@ func (f CheckError) Error() string { return string(f) }
 
 func failure(format string, args ...any) error { return CheckError(fmt.Sprintf(format, args...)) }
 
-// check is what must hold of an output. Equals and Count are about all of its values, and the rest about each.
+// check is an assertion on an output. Equals and Count apply to the whole list of values, and the rest to each value.
 type check struct {
 	Equals   *input.Values `yaml:"equals"`
 	Count    input.Text    `yaml:"count"`
@@ -96,7 +96,7 @@ func (m metricCheck) validate() error {
 }
 
 // A server may count a request a little after it has answered it.
-const metricTries, metricPause = 40, 50 * time.Millisecond
+const metricTries, metricInterval = 40, 50 * time.Millisecond
 
 func (c *Case) checkMetrics(ctx context.Context, server client.Triton, checks []metricCheck, before client.Metrics) (failed error) {
 	for range metricTries {
@@ -111,7 +111,7 @@ func (c *Case) checkMetrics(ctx context.Context, server client.Triton, checks []
 		if failed == nil {
 			break
 		}
-		time.Sleep(metricPause)
+		time.Sleep(metricInterval)
 	}
 	return failed
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/input"
 )
 
-// definition is a file. docs/testing.md explains its keys.
+// definition is one YAML file of functional tests. docs/testing.md explains its keys.
 type definition struct {
 	Name    string            `yaml:"name"`
 	Aliases []string          `yaml:"aliases"`
@@ -47,7 +47,7 @@ type settings map[string]input.Text
 // condition holds for the cases whose ids have one of the listed words on each of these axes.
 type condition map[string]input.Values
 
-// axis has the words that it puts in an id, each with the value that ${axis} then stands for.
+// axis maps each word that can appear in a test id to the value of ${axis} in that case.
 type axis input.Pairs[input.Text]
 
 // UnmarshalYAML takes a mapping, or words that are their own values.

@@ -70,7 +70,8 @@ func (c *Case) send(ctx context.Context, server client.Triton, r request, log io
 	return err
 }
 
-// fields gives the inputs the types that the model declares. The route would ignore a misspelled one.
+// fields converts the inputs to the types that the model declares. It rejects unknown names, which the
+// route would ignore.
 func (c *Case) fields(ctx context.Context, server client.Triton, model string, r request) (map[string]any, error) {
 	types, err := server.InputTypes(ctx, model)
 	if err != nil {
@@ -109,7 +110,7 @@ func typed(text, datatype string) (any, error) {
 	return number, err
 }
 
-// gather returns each output's values, row by row. It joins the pieces of a streamed text.
+// gather returns each output's values, row by row. It joins the chunks of a streamed text.
 func gather(responses []map[string]any, accumulated bool) (map[string][]string, error) {
 	rows := map[string]map[string][]string{} // by a key that sorts as the rows do
 	for _, response := range responses {

@@ -16,16 +16,17 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/workspace"
 )
 
-// Runner runs cases one at a time. Neighbours with the same settings share a server, and all share engines.
+// Runner runs cases one at a time. Consecutive cases with the same settings share a server, and all cases
+// share built engines.
 type Runner struct {
 	Aloft  child.Aloft
 	Space  *workspace.Workspace
 	Device string
-	// Remote, if it has a URL, takes the place of the servers.
+	// Remote, if it has a URL, is used instead of starting servers.
 	Remote client.Triton
 
 	built map[string]bool
-	// server runs with settings, unless it is nil.
+	// server is the running server, or nil. It was started with settings.
 	server   *child.Server
 	settings string
 }
@@ -108,7 +109,7 @@ func (r *Runner) serve(ctx context.Context, c *Case) error {
 	return err
 }
 
-// build returns the case's engine. One from an earlier run serves only if engines are being kept for that.
+// build returns the case's engine. It reuses one from an earlier run only if the workspace is set to keep engines.
 func (r *Runner) build(ctx context.Context, c *Case) (string, error) {
 	model, flags := c.model(), c.flags(c.Build)
 	engine, err := r.Space.Path(workspace.Engines, fmt.Sprint(filepath.Base(model), flags, model))
@@ -147,7 +148,7 @@ func (c *Case) flags(s settings) (flags []string) {
 	return flags
 }
 
-// modelConfigs has as much of each model's config.pbtxt as aloft reads.
+// modelConfigs holds the parts of each model's config.pbtxt that aloft reads.
 var modelConfigs = map[string]string{
 	"preprocessing":    `backend: "python" input { name: "QUERY" }`,
 	"tensorrt_llm":     `backend: "tensorrtllm"`,

@@ -17,10 +17,10 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/sheet"
 )
 
-// baselineColumns are those of the original's base_perf.csv, and then ours.
+// baselineColumns are the columns of TensorRT-LLM's base_perf.csv, followed by aloft's own.
 var baselineColumns = []string{"network_name", "perf_case_name", "test_name", "threshold", "absolute_threshold", "metric_type", "perf_metric", "device_subtype", "shape"}
 
-// otherNames has what later versions of the original call our measures.
+// otherNames maps the measure names of later TensorRT-LLM versions to aloft's.
 var otherNames = map[string]string{"total_output_throughput": "token_throughput", "inter_token_time": "output_token_time"}
 
 var resultID = regexp.MustCompile(`(?i)^(?:(?:(.*)/)?perf/test_perf\.py::(?:\w+::)?)?test_perf_metric_(\w+)\[(.*)\]$`)
@@ -35,17 +35,17 @@ type Baseline struct {
 	stored map[string][]storedRow
 }
 
-// Machine says whose rows come first in a file that several machines share.
+// Machine identifies this machine, whose rows are preferred in a baseline that several machines share.
 type Machine struct{ Prefix, Hardware string }
 
 type storedRow struct {
 	Machine
 	index                        int
-	shape                        string // empty in the original's files, and in those of earlier releases
+	shape                        string // empty in TensorRT-LLM's files, and in those of earlier releases
 	amount, threshold, allowance float64
 }
 
-// ParseBaseline reads one, which may be empty.
+// ParseBaseline reads a baseline file, which may be empty.
 func ParseBaseline(file input.File, m Machine) (*Baseline, error) {
 	b := &Baseline{Machine: m, path: file.Name, stored: map[string][]storedRow{}}
 	rows, err := sheet.Read(file)
@@ -98,7 +98,7 @@ func (b *Baseline) read(cells []string) error {
 		}
 		*number.field = math.Abs(x)
 	}
-	if run, err := perf.Parse(match[3]); err == nil { // or else it is a test that aloft would never look for
+	if run, err := perf.Parse(match[3]); err == nil { // aloft never looks up a name that it cannot parse
 		measure := strings.ToLower(match[2])
 		name := perf.ResultName(cmp.Or(otherNames[measure], measure), run)
 		b.stored[name] = append(b.stored[name], row)
@@ -106,7 +106,7 @@ func (b *Baseline) read(cells []string) error {
 	return nil
 }
 
-// hardware is the row's device or, as in the original's files, the start of its stage's name.
+// hardware is the row's device or, as in TensorRT-LLM's files, the start of its stage's name.
 func (m Machine) hardware() string {
 	machine, _, _ := strings.Cut(m.Prefix, "-")
 	return cmp.Or(m.Hardware, machine)
@@ -122,7 +122,7 @@ func SameHardware(a, b string) bool {
 	return plain(a) == plain(b)
 }
 
-// kinship ranks a row: this hardware's come first, and then this prefix's.
+// kinship ranks a stored row. Rows from this hardware rank highest, followed by rows with this test prefix.
 func (b *Baseline) kinship(row storedRow) (rank int) {
 	if SameHardware(row.hardware(), b.Hardware) {
 		rank += 2
@@ -133,7 +133,7 @@ func (b *Baseline) kinship(row storedRow) (rank int) {
 	return rank
 }
 
-// find returns the last of the nearest rows, among those that are not known to be of another shape.
+// find returns the last stored row of the highest kinship. It skips rows that record a different model shape.
 func (b *Baseline) find(r *Row) (best storedRow, found bool) {
 	for _, row := range b.stored[r.Name()] {
 		if row.shape != "" && r.Shape != "" && row.shape != r.Shape {
@@ -151,7 +151,7 @@ func (b *Baseline) apply(r *Row) {
 	}
 }
 
-// Cells returns the row by the columns that baselines and results share.
+// Cells returns the row's values for the columns that baselines and results have in common.
 func (r *Row) Cells(m Machine) map[string]string {
 	threshold, id := r.Threshold, r.Run.File()+r.Name()
 	if r.HigherIsBetter {
@@ -167,7 +167,7 @@ func (r *Row) Cells(m Machine) map[string]string {
 	}
 }
 
-// Store writes rows into the file. They replace their own earlier ones, and leave other machines' and tests'.
+// Store writes rows to the file, replacing their earlier versions. Rows of other machines and tests are kept.
 func (b *Baseline) Store(rows []*Row) error {
 	for _, column := range baselineColumns {
 		if !slices.Contains(b.columns, column) {

@@ -90,7 +90,7 @@ func TestTheOriginalsBaseline(t *testing.T) {
 	g := newGate()
 	g.Baseline = readBaseline(t, path, Machine{Hardware: "H200"})
 	listed, _ := perf.Parse("llama_v3.1_8b_instruct-bench-float16-input_output_len:128,128-reqs:8192")
-	// By the original's rule, a time regresses past (106778.6 + 50) / 0.9, and a throughput below (9820.4 - 10) / 1.1.
+	// By TensorRT-LLM's rule, a time regresses past (106778.6 + 50) / 0.9, and a throughput below (9820.4 - 10) / 1.1.
 	for _, c := range []struct {
 		measure *perf.Measure
 		amount  float64

@@ -1,7 +1,8 @@
 // Package gate decides whether a build is slower than another, or than stored results.
 //
-// It measures in rounds, and at a few fixed counts looks at the confidence interval of the change. The
-// risk of a wrong verdict is divided among those looks, so stopping at the first that decides is sound.
+// It is a group sequential test. It measures in rounds, and after a few fixed numbers of rounds (the looks)
+// checks the confidence interval of the change. The risk of a wrong verdict is divided among the looks, so
+// it is sound to stop at the first look that decides.
 package gate
 
 import (
@@ -13,26 +14,27 @@ import (
 const (
 	// MaxRounds bounds Gate.Rounds.
 	MaxRounds = 1000
-	// spreadRounds is how many measure the spread for a new baseline.
+	// spreadRounds is the number of rounds that measure the spread for a new baseline.
 	spreadRounds = 12
-	// DefaultThreshold is the original's, for a measure whose spread is not known.
+	// DefaultThreshold is TensorRT-LLM's threshold. It applies to a measure whose spread is not known.
 	DefaultThreshold = 0.1
-	// suspicion is the risk at which a lesser measure looks bad enough to be worth more rounds.
+	// suspicion is the significance level at which a secondary measure's apparent regression calls for more rounds.
 	suspicion = 0.1
 )
 
-// Gate is how to judge.
+// Gate holds the settings for judging measures.
 type Gate struct {
-	// Threshold is the share by which a measure may get worse, unless a baseline has its own.
+	// Threshold is the fraction by which a measure may get worse, unless a baseline has its own.
 	Threshold, Confidence float64
-	// Rounds is the most that one run is repeated.
+	// Rounds is the maximum number of times that one run is repeated.
 	Rounds int
-	// Baseline, unless nil, is compared with or, under Update, is what the spread is measured for.
+	// Baseline, unless nil, holds the results to compare with. With Update, the gate measures the spread
+	// for it instead.
 	Baseline *Baseline
 	Update   bool
-	// Shape is that of the model which is being measured, or empty if it is not known.
+	// Shape describes the model that is being measured, or is empty if that is not known.
 	Shape string
-	// Unsettled, unless nil, is told the first compared row after each look that calls for more rounds.
+	// Unsettled, unless nil, is called with the first compared row after each look that needs more rounds.
 	Unsettled func(lead *Row)
 }
 
@@ -47,8 +49,8 @@ func (g *Gate) Once(run perf.Name, candidate, reference []perf.Value) []*Row {
 	return t.rows
 }
 
-// Repeat measures until the run's first compared row is decided and no other looks bad, or any has
-// regressed. reference may be nil. With an error, it returns the rounds that came before.
+// Repeat measures until any row has regressed, or until the first compared row has passed and no other is
+// suspect. reference may be nil. On an error, it also returns the rounds that were completed.
 func (g *Gate) Repeat(run perf.Name, candidate, reference Source) ([]*Row, error) {
 	t, looks := table{run: run, shape: g.Shape, threshold: DefaultThreshold}, g.looks()
 	if reference != nil {
@@ -80,7 +82,8 @@ func (g *Gate) Repeat(run perf.Name, candidate, reference Source) ([]*Row, error
 	}
 }
 
-// looks returns the rounds after which to decide. They are even, so that each build has gone first as often.
+// looks returns the rounds after which to try for a verdict. They are even, so that both builds have run
+// first equally often.
 func (g *Gate) looks() (looks []int) {
 	for round := 4; round < g.Rounds; round += round / 4 * 2 {
 		looks = append(looks, round)
@@ -101,15 +104,15 @@ func (g *Gate) compared(rows []*Row) (compared []*Row) {
 		} else if g.Baseline != nil && !g.Update {
 			g.Baseline.apply(r)
 		}
-		if r.Base > 0 && r.Measure != perf.BuildTime { // which is mostly the disk's
+		if r.Base > 0 && r.Measure != perf.BuildTime { // build time depends mostly on the disk
 			compared = append(compared, r)
 		}
 	}
 	return compared
 }
 
-// judge gives verdicts. Only one end of an interval can raise a false alarm, so the first row spends
-// half of the risk, and the others share the rest.
+// judge gives each row a verdict. Only one end of an interval can raise a false alarm, so the first row
+// uses half of the risk, and the other rows divide the other half.
 func judge(rows []*Row, risk float64) {
 	for i, r := range rows {
 		if i == 0 {
@@ -120,7 +123,7 @@ func judge(rows []*Row, risk float64) {
 	}
 }
 
-// setThresholds makes each threshold cover a single further round.
+// setThresholds widens each threshold to the prediction interval of one more round.
 func (g *Gate) setThresholds(rows []*Row) {
 	for _, r := range rows {
 		e := estimateOf(r.Samples)
@@ -136,7 +139,7 @@ type table struct {
 	rows      []*Row
 }
 
-// measure lets the two builds go first in turn.
+// measure runs one round. The two builds alternate in running first.
 func (t *table) measure(candidate, reference Source, round int) error {
 	var values [2][]perf.Value
 	for i := range values {

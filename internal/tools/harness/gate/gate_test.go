@@ -20,7 +20,7 @@ var (
 
 func newGate() *Gate { return &Gate{Threshold: 0.02, Confidence: 0.99, Rounds: 100} }
 
-// bench is a machine whose runs vary by noise, of which one in 20 meets something else, and which drifts.
+// bench simulates a machine that drifts, whose runs vary by noise, and on which one run in 20 is an outlier.
 type bench struct {
 	random       *rand.Rand
 	noise, drift float64

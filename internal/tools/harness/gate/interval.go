@@ -7,8 +7,8 @@ import (
 	"gonum.org/v1/gonum/mathext"
 )
 
-// trim is the share of the samples that is set aside at each end, since a few runs of any benchmark
-// meet something else on the machine.
+// trim is the fraction of the samples that is dropped at each end, since other work on the machine disturbs
+// a few runs of any benchmark.
 const trim = 0.2
 
 // estimate is a trimmed mean and, after Tukey and McLaughlin, its standard error.
@@ -52,12 +52,12 @@ func (e estimate) margin(risk float64) float64 {
 	return e.standardError * studentT(risk, float64(e.freedom))
 }
 
-// spread is the margin for one more sample, and not for the mean.
+// spread is half the width of the prediction interval for one more sample, where margin is for the mean.
 func (e estimate) spread(risk float64) float64 {
 	return e.margin(risk) * math.Sqrt(float64(e.samples+1))
 }
 
-// studentT is the value that Student's t passes, on either side, with a probability.
+// studentT returns the two-sided critical value of Student's t distribution for a tail probability.
 func studentT(probability, freedom float64) float64 {
 	x := mathext.InvRegIncBeta(freedom/2, 0.5, probability)
 	return math.Sqrt(freedom * (1 - x) / x)

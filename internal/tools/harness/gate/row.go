@@ -23,17 +23,18 @@ type Row struct {
 	*perf.Measure
 	Run     perf.Name
 	Command string
-	// Shape is Gate.Shape. OtherShape is that of a stored row which has the same name and does not join.
+	// Shape is Gate.Shape. OtherShape is the shape of a stored row that has the same name but a different shape.
 	Shape, OtherShape string
 	// Samples has an amount for each round.
 	Samples []float64
 	// A change counts once it passes Threshold times the new amount, plus Allowance.
 	Threshold, Allowance float64
 
-	// Base is the amount that it is compared with, or 0. Hardware is where that was stored, if known.
+	// Base is the amount that the row is compared with, or 0. Hardware is what Base was measured on, if known.
 	Base     float64
 	Hardware string
-	// Change and its interval, from Low to High, are the shares by which it is worse. Limit is the greatest allowed.
+	// Change is the fraction by which the measure got worse, and Low to High is its confidence interval.
+	// Limit is the greatest change allowed.
 	Change, Low, High, Limit float64
 	Verdict                  Verdict
 
@@ -56,7 +57,7 @@ func (r *Row) String() string {
 	if len(r.Samples) > 1 {
 		text += fmt.Sprintf(" (%+.1f%% to %+.1f%% in %d rounds)", 100*r.Low, 100*r.High, len(r.Samples))
 	}
-	if !math.IsInf(r.Limit, 0) { // as when the allowance is more than the base
+	if !math.IsInf(r.Limit, 0) { // the limit is infinite if, for example, the allowance exceeds the base
 		text += fmt.Sprintf(" with a limit of %.1f%%", 100*r.Limit)
 	}
 	return text + ", " + string(r.Verdict)

@@ -59,7 +59,7 @@ func read(name string, file fs.File, err error) (File, error) {
 	return File{name, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))}, nil
 }
 
-// Nearest returns words that offer up to three known names for one that is not.
+// Nearest returns a message that suggests up to three known names for an unknown one.
 func Nearest(name string, known []string) string {
 	const longest = 256 // which bounds the work
 	name = strings.ToLower(name[:min(len(name), longest)])

@@ -49,8 +49,8 @@ func (f File) ParseYAML() (documents []ast.Node, _ error) {
 	return documents, nil
 }
 
-// tokens refuses what would cost the parser too much: its memory grows with the square of the nesting,
-// and its time with that of the keys or documents.
+// tokens lexes the file, and rejects input that would cost the parser too much. The parser's memory is
+// quadratic in the nesting depth, and its time is quadratic in the number of keys or documents.
 func (f File) tokens() (token.Tokens, error) {
 	if len(f.Text) > maxYAMLBytes || !utf8.ValidString(f.Text) {
 		return nil, errors.New("a YAML file must be valid UTF-8 of at most 1 MiB")
@@ -66,9 +66,9 @@ func (f File) tokens() (token.Tokens, error) {
 			if keys++; keys > maxKeys {
 				return nil, fault{t.Position.Line, fmt.Sprintf("the keys and documents pass the limit of %d", maxKeys)}
 			}
-		case token.AliasType: // a few of which can stand for billions of values
+		case token.AliasType: // a few aliases can expand to billions of values
 			return nil, fault{t.Position.Line, "YAML aliases are not supported: put quotes around a value that starts with *"}
-		case token.TagType: // on which the decoder can panic
+		case token.TagType: // tags can make the decoder panic
 			return nil, fault{t.Position.Line, "YAML tags are not supported: put quotes around a value that starts with !"}
 		}
 		if depth > maxNesting || t.Type == token.SequenceEntryType && t.Position.Column > 4*maxNesting {
@@ -136,7 +136,7 @@ func (t *Text) UnmarshalYAML(node ast.Node) error {
 	return nil
 }
 
-// Line is a Text and where it is.
+// Line is a Text with its line number.
 type Line struct {
 	Text   string
 	Number int

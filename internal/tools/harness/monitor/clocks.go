@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/input"
 )
 
-// A busy card has drifted once so many samples in a row are off by this share.
+// A busy GPU's clocks have drifted once this many samples in a row are off by this fraction.
 const (
 	driftSamples = 3
 	driftShare   = 0.07
@@ -21,7 +21,7 @@ const (
 // Clocks are in MHz.
 type Clocks struct{ Core, Memory int }
 
-// ParseClocks reads a clock file, and returns the clocks by the names of cards in lower case.
+// ParseClocks reads a clock file, and returns the clocks by the names of GPUs in lower case.
 func ParseClocks(file input.File) (map[string]Clocks, error) {
 	var contents struct {
 		GPUs map[string]struct {
@@ -44,23 +44,23 @@ func ParseClocks(file input.File) (map[string]Clocks, error) {
 	return table, nil
 }
 
-// Hold sets each card's clocks until Close. A card that does not let them be set is only watched.
+// Hold sets each GPU's clocks until Close. A GPU whose clocks cannot be set is only monitored.
 func (m *Monitor) Hold(table map[string]Clocks, log *slog.Logger) error {
 	if len(m.GPUs) == 0 {
 		log.Info("there is no GPU, so no clocks are set")
 	}
-	for _, card := range m.GPUs {
-		clocks, listed := table[strings.ToLower(Name(card))]
+	for _, device := range m.GPUs {
+		clocks, listed := table[strings.ToLower(Name(device))]
 		if !listed {
-			return fmt.Errorf("the clock file does not list GPU %d, which is %q", card.Index, Name(card))
+			return fmt.Errorf("the clock file does not list GPU %d, which is %q", device.Index, Name(device))
 		}
-		switch restore, err := m.session.SetClocks(card.Index, clocks.Core, clocks.Memory); {
+		switch restore, err := m.session.SetClocks(device.Index, clocks.Core, clocks.Memory); {
 		case errors.Is(err, gpu.ErrNoPermission), errors.Is(err, gpu.ErrNotSupported):
-			log.Warn(fmt.Sprintf("the clocks of GPU %d cannot be set (%v), and are only watched", card.Index, err))
+			log.Warn(fmt.Sprintf("the clocks of GPU %d cannot be set (%v), and are only watched", device.Index, err))
 		case err != nil:
-			return fmt.Errorf("setting GPU %d to %d and %d MHz: %w", card.Index, clocks.Core, clocks.Memory, err)
+			return fmt.Errorf("setting GPU %d to %d and %d MHz: %w", device.Index, clocks.Core, clocks.Memory, err)
 		default:
-			m.held[card.Index], m.restores = clocks, append(m.restores, restore)
+			m.held[device.Index], m.restores = clocks, append(m.restores, restore)
 		}
 	}
 	return nil
@@ -76,7 +76,7 @@ func (m *Monitor) restore() (err error) {
 	return nil
 }
 
-// Drift says how a held card has left its clocks, if one has. An idle card may lower them.
+// Drift returns an error if a GPU has left the clocks that Hold set. An idle GPU may lower them.
 func (m *Monitor) Drift(samples []Sample) error {
 	streaks := map[int]int{}
 	off := func(clock gpu.Clock, target int) bool {

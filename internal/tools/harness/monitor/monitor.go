@@ -12,9 +12,9 @@ import (
 	"github.com/aloft/aloft/gpu"
 )
 
-// Monitor watches the cards that CUDA_VISIBLE_DEVICES leaves visible, of which there may be none.
+// Monitor watches the GPUs that CUDA_VISIBLE_DEVICES leaves visible, of which there may be none.
 type Monitor struct {
-	// GPUs is how they were at the start.
+	// GPUs is the snapshot taken at the start.
 	GPUs   []gpu.Device
 	Driver string
 
@@ -23,13 +23,13 @@ type Monitor struct {
 	restores []func() error
 }
 
-// Sample is a card at a moment.
+// Sample is a snapshot of one GPU, with its time.
 type Sample struct {
 	gpu.Device
 	Time time.Time
 }
 
-// Open finds the cards.
+// Open finds the GPUs.
 func Open() (*Monitor, error) {
 	session, err := gpu.Open(gpu.NVML)
 	if errors.Is(err, gpu.ErrNoDriver) {
@@ -38,13 +38,13 @@ func Open() (*Monitor, error) {
 		return nil, err
 	}
 	m := &Monitor{session: session, held: map[int]Clocks{}}
-	if err := m.findCards(); err != nil {
+	if err := m.findGPUs(); err != nil {
 		return nil, errors.Join(err, session.Close())
 	}
 	return m, nil
 }
 
-func (m *Monitor) findCards() error {
+func (m *Monitor) findGPUs() error {
 	machine, err := m.session.Read()
 	if err != nil {
 		return err
@@ -65,9 +65,9 @@ func (m *Monitor) findCards() error {
 	return nil
 }
 
-// Name is a card's as lists and clock files have it.
-func Name(card gpu.Device) string {
-	name, _ := card.Name.Get()
+// Name returns a GPU's name as test lists and clock files write it.
+func Name(device gpu.Device) string {
+	name, _ := device.Name.Get()
 	return strings.TrimPrefix(name, "NVIDIA ")
 }
 
@@ -98,9 +98,9 @@ func (m *Monitor) sample() (samples []Sample) {
 		return nil
 	}
 	machine, err := m.session.Read()
-	for _, card := range m.GPUs {
-		if err == nil && card.Index < len(machine.Devices) {
-			samples = append(samples, Sample{machine.Devices[card.Index], time.Now()})
+	for _, device := range m.GPUs {
+		if err == nil && device.Index < len(machine.Devices) {
+			samples = append(samples, Sample{machine.Devices[device.Index], time.Now()})
 		}
 	}
 	return samples

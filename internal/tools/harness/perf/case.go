@@ -15,7 +15,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
-// The in-flight dialect's load, in place of the news articles that the original has in a file.
+// The load of the continuous batching (in-flight) dialect. It replaces the news articles that the Triton
+// backend's harness reads from a file.
 const inflightRequests, inflightOutputLen = 32, 64
 
 const loraRank = 16
@@ -25,7 +26,7 @@ type Case struct {
 	Name    Name
 	model   model
 	options engine.Options
-	outline *engine.Shape
+	shape   *engine.Shape
 }
 
 // precision is how weights and the KV cache are stored.
@@ -41,7 +42,7 @@ var precisions = map[string]precision{
 	"int4_weight_only_gptq": {weights: "int4"}, "int4_awq": {weights: "int4"}, "w4a16_awq": {weights: "int4"},
 }
 
-// NewCase returns the case, or the reason why aloft could run it on no machine.
+// NewCase returns the case, or the reason why aloft cannot run it on any machine.
 func NewCase(n Name) (*Case, error) {
 	switch {
 	case n.Model == "perf_sanity":
@@ -58,10 +59,10 @@ func NewCase(n Name) (*Case, error) {
 		return nil, err
 	}
 	c.setLimits()
-	if c.outline, err = m.outline(c.options); err != nil {
+	if c.shape, err = m.shape(c.options); err != nil {
 		return nil, err
 	}
-	return c, c.outline.CheckLayout(c.options.Layout)
+	return c, c.shape.CheckLayout(c.options.Layout)
 }
 
 func (n Name) absentLabel() error {
@@ -127,7 +128,7 @@ func (c *Case) setLimits() {
 	}
 }
 
-// length and batch are those of a name that Runs gave.
+// length and batch return the single length and batch size of a name that Runs returned.
 func (n Name) length() Length {
 	if n.Dialect == Inflight {
 		return Length{n.MaxInputLen, inflightOutputLen}
@@ -137,7 +138,7 @@ func (n Name) length() Length {
 
 func (n Name) batch() int { return append(slices.Clone(n.Batches), n.MaxBatch)[0] }
 
-// Weights says where they come from.
+// Weights says where the model's weights come from.
 func (c *Case) Weights() string {
 	if c.model.file != "" {
 		return "random, in the shape of " + c.model.file
@@ -145,16 +146,16 @@ func (c *Case) Weights() string {
 	return cmp.Or(c.model.dir, "random")
 }
 
-// Shape has the model's family and sizes, which its name does not settle.
-func (c *Case) Shape() string { return c.outline.Summary() }
+// Shape describes the model's family and sizes, which its name alone does not determine.
+func (c *Case) Shape() string { return c.shape.Summary() }
 
-// Room is what a machine offers.
+// Room describes a machine's resources.
 type Room struct {
-	// GPUs is 0 for a run on the CPU. GPU and FreeBytes describe the least of them.
+	// GPUs is 0 for a run on the CPU. GPU and FreeBytes describe the smallest GPU.
 	GPUs      int
 	GPU       cuda.GPU
 	FreeBytes int64
-	// DiskBytes is the room for one engine.
+	// DiskBytes is the disk space available for one engine.
 	DiskBytes int64
 }
 
@@ -163,22 +164,22 @@ func (c *Case) Fit(room Room) (err error) {
 	if c.Name.GPUs > max(room.GPUs, 1) {
 		return fmt.Errorf("it needs %d GPUs, and the run has %d", c.Name.GPUs, room.GPUs)
 	}
-	var rehearsal engine.DryRunResult
+	var dryRun engine.DryRunResult
 	switch {
 	case room.GPUs == 0:
 		c.options.Device = "cpu"
-		rehearsal, err = c.outline.DryRunOnCPU(c.options)
+		dryRun, err = c.shape.DryRunOnCPU(c.options)
 	case c.options.DType == "float32":
 		return errors.New("float32 runs only with --device cpu")
 	default:
 		c.options.Device = "cuda"
-		rehearsal, err = c.outline.DryRun(c.options, room.GPU, room.FreeBytes)
+		dryRun, err = c.shape.DryRun(c.options, room.GPU, room.FreeBytes)
 	}
 	if err != nil {
-		cause, _, _ := strings.Cut(err.Error(), "; use --") // the advice is about flags, and a test has labels
+		cause, _, _ := strings.Cut(err.Error(), "; use --") // drop the advice about flags, since a test has only labels
 		return fmt.Errorf("this machine cannot run it: %s", cause)
 	}
-	if bytes := rehearsal.WeightBytes * int64(c.Name.GPUs); c.builds() && bytes > room.DiskBytes {
+	if bytes := dryRun.WeightBytes * int64(c.Name.GPUs); c.builds() && bytes > room.DiskBytes {
 		return fmt.Errorf("its engine takes %s, and the workspace has room for %s", humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(room.DiskBytes)))
 	}
 	return nil

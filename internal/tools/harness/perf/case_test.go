@@ -122,8 +122,8 @@ func TestShapesHaveTheirSizes(t *testing.T) {
 			want, _ = strconv.ParseFloat(size[1], 64)
 			want, tolerance = want*map[string]float64{"m": 1e6, "b": 1e9}[size[2]], 0.11
 		}
-		rehearsal, _ := c.outline.DryRunOnCPU(c.options) // which has the program even if the model is too large
-		footprint, _ := optest.Reference().Footprint(rehearsal.Stages[0], rehearsal.Config)
+		dryRun, _ := c.shape.DryRunOnCPU(c.options) // the dry run returns the program even if the model is too large
+		footprint, _ := optest.Reference().Footprint(dryRun.Stages[0], dryRun.Config)
 		if got := float64(footprint.WeightBytes) / 4; math.Abs(got/want-1) > tolerance {
 			t.Errorf("%s has %.4g weights, want %.4g", name, got, want)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/workspace"
 )
 
-// The runtime cpp times so many batches after so many others.
+// The label cpp times this many batches, after this many warm-up batches.
 const cppBatches, cppWarmUps = 10, 3
 
 // Engine is a case as one binary has built it.
@@ -24,8 +24,8 @@ type Engine struct {
 
 func flag(name string, value any) string { return fmt.Sprint("--", name, "=", value) }
 
-// Build writes the case's engine, and then loads it once with the least KV cache. That packs the
-// weights and compiles the kernels, which is the part of TensorRT's build that takes a GPU.
+// Build writes the case's engine, and then loads it once with the smallest KV cache. Loading packs the
+// weights and compiles the kernels, which corresponds to the part of TensorRT's build that needs a GPU.
 // role keeps two binaries' engines apart.
 func (c *Case) Build(ctx context.Context, aloft child.Aloft, space *workspace.Workspace, role string) (*Engine, []Value, error) {
 	source, err := c.source(space)
@@ -33,7 +33,7 @@ func (c *Case) Build(ctx context.Context, aloft child.Aloft, space *workspace.Wo
 	if err != nil || !c.builds() {
 		return e, nil, err
 	}
-	if err := e.place(space, role+"-"+c.Name.String()); err != nil {
+	if err := e.allocatePaths(space, role+"-"+c.Name.String()); err != nil {
 		return nil, nil, err
 	}
 	args := slices.Concat([]string{"build", source, flag("output-dir", e.path), "--json"}, c.modelFlags(c.options.MaxBatchSize, c.options.MaxSeqLen))
@@ -60,8 +60,9 @@ func (c *Case) Build(ctx context.Context, aloft child.Aloft, space *workspace.Wo
 	return e, v.list, nil
 }
 
-// place also gives the engine an empty kernel cache, or a build's measures would depend on what ran before.
-func (e *Engine) place(space *workspace.Workspace, name string) (err error) {
+// allocatePaths chooses the engine's folder and an empty kernel cache, so that earlier runs do not affect a
+// build's measures.
+func (e *Engine) allocatePaths(space *workspace.Workspace, name string) (err error) {
 	if e.path, err = space.Path(workspace.Engines, name); err != nil {
 		return err
 	}
@@ -92,7 +93,7 @@ func (c *Case) modelFlags(maxBatchSize, maxSeqLen int) []string {
 	}
 }
 
-// open returns what bench and serve need to open the engine for a run.
+// open returns the arguments that bench and serve need to open the engine for a run.
 func (e *Engine) open(run Name) []string {
 	o := e.options
 	return slices.Concat([]string{
@@ -138,7 +139,7 @@ func (e *Engine) Measure(ctx context.Context, run Name) ([]Value, error) {
 			return nil, err
 		}
 	}
-	if run.Runtime == "serve" { // which leaves only the memory to see
+	if run.Runtime == "serve" { // the server is timed separately, so this run measures only memory
 		load = []string{"--input-len=1", "--output-len=1", "--requests=1"}
 	}
 	reports, command, err := e.bench(ctx, slices.Concat(e.open(run), load)...)

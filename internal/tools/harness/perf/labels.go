@@ -19,7 +19,7 @@ const (
 
 var validWord = regexp.MustCompile(`^\w[\w.]*$`)
 
-// labels lists, in the order in which they must come, those that may follow the model.
+// labels lists the labels that may follow the model's name, in their required order.
 func (n *Name) labels() []label {
 	switch n.Dialect {
 	case PythonBackend:
@@ -40,11 +40,11 @@ func (n *Name) labels() []label {
 		choice(&n.StaticBatching, "static_batching"),
 		choice(&n.Mode, "plugin", "plugin_ifb", "ootb", "ootb_except_mha"),
 		required(choice(&n.DType, "float32", "float16", "bfloat16", "float8", "float4")),
-		share("gwp", &n.WeightShare, -1),
+		fraction("gwp", &n.WeightShare, -1),
 		choice(&n.Profiles, "mp"),
 		number("maxbs", &n.MaxBatch, alwaysShown),
 		number("maxnt", &n.MaxTokens, alwaysShown),
-		share("kv_frac", &n.KVFraction, 0.9),
+		fraction("kv_frac", &n.KVFraction, 0.9),
 		choice(&n.BuildOnly, "build_only"),
 		list("bs", &n.Batches, maxListed, parseNumber, strconv.Itoa),
 		list("input_output_len", &n.Lengths, maxListed, parseLength, Length.String),
@@ -65,7 +65,7 @@ func (n *Name) labels() []label {
 
 // label reads and writes one field of a Name.
 type label struct {
-	// heads are the words that it takes, or its key with the colon.
+	// heads are the words that the label accepts, or its key with the colon.
 	heads    []string
 	required bool
 	set      func(word string) error
@@ -134,14 +134,14 @@ func keyed[T any](key string, field *T, isDefault func(T) bool, parse func(strin
 
 func is[T comparable](preset T) func(T) bool { return func(value T) bool { return value == preset } }
 
-// alwaysShown is the default of a number that has its place in every canonical name.
+// alwaysShown is used as the default of a number that appears in every canonical name.
 const alwaysShown = -1
 
 func number(key string, field *int, preset int) label {
 	return keyed(key, field, is(preset), parseNumber, strconv.Itoa)
 }
 
-func share(key string, field *float64, preset float64) label {
+func fraction(key string, field *float64, preset float64) label {
 	return keyed(key, field, is(preset), func(text string) (float64, error) {
 		if x, err := strconv.ParseFloat(text, 64); err == nil && x >= 0 && x <= 1 {
 			return x, nil

@@ -1,6 +1,6 @@
 package perf
 
-// Measure is a kind of result. Its megabytes and gigabytes are binary, as the original's are.
+// Measure is a kind of result. Its megabytes and gigabytes are binary, as TensorRT-LLM's are.
 type Measure struct {
 	Name, Unit     string
 	HigherIsBetter bool
@@ -8,7 +8,7 @@ type Measure struct {
 	Slack float64
 }
 
-// The measures, under the original's names where it has them.
+// The measures, under TensorRT-LLM's names where it has them.
 var (
 	BuildTime      = &Measure{Name: "build_time", Unit: "s", Slack: 30}
 	buildCPUMemory = &Measure{Name: "build_peak_cpu_memory", Unit: "MB", Slack: 100}
@@ -46,7 +46,7 @@ func ResultName(measure string, run Name) string {
 	return "test_perf_metric_" + measure + "[" + run.String() + "]"
 }
 
-// values collects the results of a stage, the one that matters most first.
+// values collects the results of a stage, with the most important one first.
 type values struct {
 	list    []Value
 	command string

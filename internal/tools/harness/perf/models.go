@@ -40,7 +40,7 @@ var models = sync.OnceValue(func() (table modelTable) {
 	return table
 })
 
-// variants are the endings that leave a name's shape as it is, and the quant label that each stands for.
+// variants maps the name suffixes that do not change a model's shape to the quant label that each implies.
 var variants = map[string]string{
 	"_hf": "", "_instruct": "", "_chat": "", "_it": "", "_long_context": "", "_long_generation": "",
 	"_fp8": "fp8_gemm", "_fp4": "nvfp4", "_nvfp4": "nvfp4", "_sq_per_tensor": "int8_sq_per_tensor",
@@ -61,7 +61,7 @@ type model struct {
 	quantization string
 }
 
-func (m model) outline(o engine.Options) (*engine.Shape, error) {
+func (m model) shape(o engine.Options) (*engine.Shape, error) {
 	if m.dir != "" {
 		return engine.ReadShape(context.Background(), m.dir, o)
 	}

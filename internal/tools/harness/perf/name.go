@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Dialect is the class that a name's test has in pytest.
+// Dialect is the pytest class of a perf test, which determines the form of its name.
 type Dialect string
 
 // TensorRT-LLM has one dialect, and its Triton backend two.
@@ -38,7 +38,7 @@ type Name struct {
 	MoE                                        string
 
 	Repeats, MaxInputLen int
-	// Unread has the labels of the kinds of test that are known only by their first ones.
+	// Unread holds the unparsed labels of those kinds of test that are recognised by their first labels alone.
 	Unread string
 }
 
@@ -79,7 +79,7 @@ func Parse(labels string) (Name, error) {
 	case has("concurrency:"):
 		n.Dialect = Inflight
 	case has("plugin") || has("ootb"):
-		n.Runtime = "cpp" // which older names leave out
+		n.Runtime = "cpp" // older names omit this label
 	}
 	if err := read(n.labels(), words); err != nil || n.Dialect != Main {
 		return n, err
@@ -120,7 +120,7 @@ func (n *Name) settleRanks(hasGPUs bool) error {
 	return nil
 }
 
-// String returns the canonical labels, on which results and baselines join.
+// String returns the canonical labels, by which results are matched to baselines.
 func (n Name) String() string {
 	if n.Unread != "" {
 		return n.Model + "-" + n.Unread

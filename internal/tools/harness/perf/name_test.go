@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// canonical has the names that the original's results would have.
+// canonical has the names that TensorRT-LLM's results would have.
 var canonical = map[string]string{
 	"llama_7b-cppmanager-exe-plugin_ifb-float16-input_output_len:128,128,+512,32": "llama_7b-cppmanager-exe-plugin_ifb-float16-maxbs:512-maxnt:2048-input_output_len:128,128+512,32",
 	"m-bench-pytorch-bfloat16-kv_frac:0.90-input_output_len:1,2-beams:1-reqs:512": "m-bench-pytorch-bfloat16-maxbs:512-maxnt:2048-input_output_len:1,2",

@@ -13,7 +13,7 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/client"
 )
 
-// measureServed starts a server, and adds what a client of it sees.
+// measureServed starts a server, and adds the measures taken at its client.
 func (e *Engine) measureServed(ctx context.Context, v *values, run Name) error {
 	args := append(e.open(run), "--no-prefix-reuse", "--max-queue-size=0")
 	server, err := e.aloft.Serve(ctx, args...)
@@ -34,7 +34,7 @@ func (e *Engine) measureServed(ctx context.Context, v *values, run Name) error {
 	return v.addTimes(run, reports)
 }
 
-// MeasureAt measures the latency of a run of the backend's dialects on a server that is already up.
+// MeasureAt measures the latency of a run in one of the Triton backend's dialects, on a server that is already up.
 func MeasureAt(ctx context.Context, server client.Triton, run Name) ([]Value, error) {
 	var v values
 	err := v.addLatency(ctx, server, run)
@@ -61,7 +61,7 @@ func (v *values) addLatency(ctx context.Context, server client.Triton, run Name)
 	return err
 }
 
-// send asks for a batch. Its prompts are new each time, so that no server has them in its cache.
+// send requests one batch. Its prompts are new each time, so that they miss the server's prefix cache.
 func send(ctx context.Context, server client.Triton, rows int, length Length) error {
 	ids := make([]int32, rows*length.Input)
 	for i := range ids {
@@ -77,7 +77,7 @@ func send(ctx context.Context, server client.Triton, rows int, length Length) er
 	if err != nil {
 		return err
 	}
-	// A server may count the prompt or not.
+	// The length that a server reports may or may not include the prompt.
 	short := func(n int32) bool { return int(n) != length.Output && int(n) != length.Input+length.Output }
 	if len(lengths) != rows || slices.ContainsFunc(lengths, short) {
 		return fmt.Errorf("%d rows of %d new tokens came back with the lengths %v", rows, length.Output, lengths)

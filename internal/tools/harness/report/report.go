@@ -1,4 +1,4 @@
-// Package report writes a run's files. Each is whole after every case, so an interrupted run loses nothing.
+// Package report writes a run's files. Each is complete after every case, so an interrupted run loses nothing.
 package report
 
 import (
@@ -36,14 +36,14 @@ var Outcomes = []Outcome{Passed, Failed, Broken, Excused, Skipped}
 // State says whether a case's measures can be trusted.
 type State string
 
-// The original's states.
+// TensorRT-LLM's states.
 const (
 	Valid      State = "valid"
 	Invalid    State = "invalid" // the clocks drifted
 	Unfinished State = "failed"
 )
 
-// Case is what became of a test.
+// Case is the result of one test.
 type Case struct {
 	ID      string  `json:"id"`
 	Outcome Outcome `json:"outcome"`
@@ -55,7 +55,7 @@ type Case struct {
 	// Start is zero for a test that was not run.
 	Start, End time.Time `json:"-"`
 
-	// The rest belongs to perf cases. Weights is a folder, or says that they are random and of which shape.
+	// The other fields are for perf cases. Weights names a folder, or the shape if the weights are random.
 	Weights string           `json:"weights,omitempty"`
 	Warning string           `json:"warning,omitempty"`
 	State   State            `json:"-"`
@@ -81,10 +81,10 @@ type Writer struct {
 // Fields are named texts, in order.
 type Fields []Field
 
-// Field is one of them.
+// Field is one named text.
 type Field struct{ Name, Value string }
 
-// Timestamp is the original's form of a time.
+// Timestamp is TensorRT-LLM's form of a time.
 func Timestamp(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
 // CreateLog returns a new log for a test, and its name in the folder.
@@ -99,7 +99,7 @@ func (w *Writer) CreateLog(id string) (file *os.File, name string, err error) {
 // Add records a case.
 func (w *Writer) Add(c Case) (err error) {
 	if w.Cases = append(w.Cases, c); c.Start.IsZero() {
-		return nil // which can wait for the next that ran
+		return nil // the files are updated with the next case that runs
 	}
 	if len(c.Rows) > 0 && slices.Contains(w.Formats, "csv") {
 		err = w.appendResultsCSV(c)

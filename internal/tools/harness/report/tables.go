@@ -21,10 +21,10 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/sheet"
 )
 
-// The original's README has the first name, and its code the second.
+// The upstream harness's README gives the results file the first name, and its code the second.
 const resultsName, resultsAlias = "perf_scripts_test_results", "perf_script_test_results"
 
-// The columns of TensorRT-LLM's harness come first, then those of its backend's, and last ours.
+// The columns of TensorRT-LLM's harness come first, then those of its Triton backend's harness, then aloft's own.
 var (
 	descriptionColumns = strings.Fields("network_name network_hash sm_clk mem_clk gpu_idx device_subtype hostname")
 	resultColumns      = strings.Fields(`perf_case_name test_name original_test_name perf_metric total_time__sec start_timestamp end_timestamp
@@ -46,7 +46,7 @@ func (w *Writer) resultCells(c Case, r *gate.Row) map[string]string {
 	for _, sample := range r.Samples {
 		cells["raw_result"] = strings.TrimSpace(cells["raw_result"] + " " + sheet.Number(sample))
 	}
-	for _, s := range c.Samples { // the last of the first card
+	for _, s := range c.Samples { // find the last sample of the first GPU
 		if s.Index == c.Samples[0].Index {
 			last := sampleCells(s)
 			cells["gpu_idx"], cells["sm_clk"], cells["mem_clk"] = last["gpu_id"], last["gpu_clock__MHz"], last["memory_clock__MHz"]
@@ -128,7 +128,7 @@ func widenHeader(path string, columns []string) error {
 	return nil
 }
 
-// append makes one write, so that a kill leaves no half of a case.
+// append uses a single write, so that a killed run leaves no partly written case.
 func (w *Writer) append(name string, text []byte) error {
 	file, err := os.OpenFile(filepath.Join(w.Dir, name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 	if err != nil {
@@ -175,7 +175,7 @@ func (l literal) MarshalYAML() ([]byte, error) { return []byte(l), nil }
 
 var textColumns = []string{"original_test_name", "hostname", "device_subtype", "weights", "raw_result"}
 
-// mapping writes numbers without exponents and all text in quotes, which every YAML reader takes alike.
+// mapping writes numbers without exponents and quotes all text, so that every YAML parser reads the same values.
 func mapping(columns []string, cells map[string]string) (m yaml.MapSlice) {
 	for _, column := range columns {
 		value := cells[column]

@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/tools/harness/input"
 )
 
-// formulaStarts are the characters that make a spreadsheet run a cell.
+// formulaStarts are the first characters that make a spreadsheet treat a cell as a formula.
 const formulaStarts = "=+-@\t\r"
 
 // Write writes rows that end in CRLF, with an apostrophe before any text that looks like a formula.
@@ -59,7 +59,7 @@ func Read(file input.File) (rows []Row, _ error) {
 	}
 }
 
-// Number writes a measure with more digits than it can be trusted to.
+// Number formats a measure with more digits than its precision needs.
 func Number(x float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 7, 64), 64)
 	return strconv.FormatFloat(rounded, 'f', -1, 64)

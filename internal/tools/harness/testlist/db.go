@@ -19,7 +19,7 @@ type dbBlock struct {
 	Tests     []input.Line `yaml:"tests"`
 }
 
-// condition holds if all of its parts do. A part about a fact that is not given is left out.
+// condition holds if all of its parts do. A part about a fact that is not given is ignored.
 type condition struct {
 	Ranges    map[string]bounds       `yaml:"ranges"`
 	Wildcards map[string]input.Values `yaml:"wildcards"`

@@ -65,7 +65,7 @@ func (e Entry) AppliesTo(prefix, architecture string) bool {
 
 var (
 	markerWord = regexp.MustCompile(`^(?i)(SKIP|XFAIL|UNSTABLE|TIMEOUT|ISOLATION)(?:[\s(,#]|$)`)
-	// A pytest command may go on with options and paths. Any other word is more likely a misspelled marker.
+	// A pytest command may continue with options and paths. Any other word is probably a misspelled marker.
 	pytestWord = regexp.MustCompile(`^(-|"|\S+/|\S+\.py)`)
 )
 

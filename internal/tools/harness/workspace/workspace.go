@@ -1,4 +1,4 @@
-// Package workspace names the files that cases make on their way, and removes those that are not to be kept.
+// Package workspace names the intermediate files of test cases, and removes those that are not to be kept.
 package workspace
 
 import (
@@ -30,7 +30,7 @@ type Workspace struct {
 	disposable           []string
 }
 
-// Path returns the place for a thing with a name, whose folder it makes.
+// Path returns the path for a named item of a kind, and creates its parent folder.
 func (w *Workspace) Path(kind Kind, name string) (string, error) {
 	path := filepath.Join(w.Dir, string(kind), FileName(name))
 	if !w.KeepAll && (!w.KeepEngines || kind != Engines) {
@@ -49,7 +49,7 @@ func (w *Workspace) Clean() {
 	w.disposable = nil
 }
 
-// FreeBytes is the room on the workspace's disk.
+// FreeBytes is the free space on the workspace's disk.
 func (w *Workspace) FreeBytes() (int64, error) {
 	for dir := w.Dir; ; dir = filepath.Dir(dir) { // it need not exist yet
 		usage, err := disk.Usage(dir)
@@ -64,7 +64,7 @@ func (w *Workspace) FreeBytes() (int64, error) {
 
 var unsafeInName = regexp.MustCompile(`[^\w.-]+`)
 
-// FileName turns any text into a name that is short, safe and its own.
+// FileName turns any text into a short, safe and unique file name.
 func FileName(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return fmt.Sprintf("%.120s-%x", strings.Trim(unsafeInName.ReplaceAllString(text, "_"), "_.-"), sum[:4])
