@@ -18,7 +18,7 @@ type Backend interface {
 	Compile(context.Context, *Program, Config) (Runner, error)
 	// Ceilings measures the hardware's limits, in about a second.
 	Ceilings(Config) (Ceilings, error)
-	// Close follows the Close of every runner.
+	// Close must be called after every runner has been closed.
 	Close() error
 }
 
@@ -28,9 +28,10 @@ type Runner interface {
 	// Submit starts a step without waiting for it. The step and all it refers to must stay
 	// unchanged until its Wait returns. At most MaxInFlight steps are submitted and not waited for.
 	Submit(*Step) error
-	// Mask lets the Masked step that was submitted last choose its tokens, without waiting for it.
-	// It must come before that step's Wait and before the next Submit. There is a mask for each of
-	// the step's Scores, and all must stay unchanged until its Wait returns.
+	// Mask supplies the token masks of the last submitted step, which must be Masked, so that it can
+	// sample. It does not wait for the step, and must come before that step's Wait and before the next
+	// Submit. There is a mask for each of the step's Scores, and all must stay unchanged until its Wait
+	// returns.
 	Mask([]Mask) error
 	// Wait blocks until the oldest submitted step is done. The result is valid until the next
 	// call of Submit or Wait.
@@ -44,8 +45,8 @@ type Runner interface {
 // Abandoner is a Runner that can end a step early.
 type Abandoner interface {
 	// Abandon may be called from any goroutine while a single step is in flight, and does not block. Unless
-	// that step has all but ended, its Result is Abandoned: all of it but the rows has taken effect. The
-	// KV that the rows would write is undefined, and each of their slots needs a Setup.
+	// that step has nearly finished, its Result is Abandoned: everything in the step except its Rows has
+	// taken effect. The KV that the rows would write is undefined, and each of their slots needs a Setup.
 	Abandon()
 }
 
@@ -60,7 +61,7 @@ const (
 
 // Config fixes a runner's precision and sizes.
 type Config struct {
-	// DType is the precision of activations. A back end may keep more.
+	// DType is the precision of activations. A back end may use a higher one.
 	DType DType
 	// KVDType is the precision of the cache.
 	KVDType DType
@@ -71,18 +72,18 @@ type Config struct {
 	BlockSize int // positions in a KV block
 	// Blocks and HostBlocks are the sizes of each KV group's pools. HostBlocks may be nil.
 	Blocks, HostBlocks []int
-	// Adapters is the number of places for adapters, and AdapterRank the highest rank of their terms.
-	// With no place, nothing of them is compiled in.
+	// Adapters is the number of LoRA slots, and AdapterRank the highest LoRA rank that they hold. With no
+	// slots, no LoRA code is compiled in.
 	Adapters, AdapterRank int
 
-	// Deterministic gives a sequence the same bits whatever shares its steps and however it is
-	// cut into rows, on a back end where that has a price.
+	// Deterministic asks for batch invariance: a sequence gets the same bits whatever else is in the batch
+	// and however its prefill is chunked. It matters only on a back end where that costs speed.
 	Deterministic bool
 	// Profile times every op for Stats, which may slow the steps.
 	Profile bool
 	// Link reaches the other ranks, for a program that has collectives.
 	Link Link
-	// Progress, if set, hears how many of the weights' bytes have been loaded, one call at a time.
+	// Progress, if set, is told how many bytes of weights have been loaded. Calls never overlap.
 	Progress func(done, total int64)
 }
 
@@ -90,7 +91,7 @@ type Config struct {
 type Device struct {
 	Name   string // such as "NVIDIA H100 80GB HBM3"
 	Detail string // driver and architecture, or threads and instruction set
-	// UUID tells a card, or a MIG slice of one, from all others. It is zero for a CPU.
+	// UUID identifies a GPU, or a MIG slice of one. It is zero for a CPU.
 	UUID [16]byte
 	// FreeBytes is what a runner could take.
 	TotalBytes, FreeBytes int64
@@ -103,10 +104,10 @@ type Footprint struct {
 	BlockBytes   []int64 // of one block, for each KV group
 }
 
-// Ceilings are the rates that no kernel on a device can pass.
+// Ceilings are a device's peak rates, which no kernel can exceed.
 type Ceilings struct {
 	BytesPerSecond float64 // read from device memory
-	FLOPsPerSecond float64 // in matrix products at Config.DType
+	FLOPsPerSecond float64 // in GEMMs at Config.DType
 	// QuantizedFLOPsPerSecond is the rate with 8-bit operands, or 0 without such instructions.
 	QuantizedFLOPsPerSecond float64
 }

@@ -2,30 +2,30 @@ package op
 
 import "context"
 
-// Placement is where a Program stands among the ranks that run one model. It is zero for a lone program.
+// Placement is a Program's position among the ranks that run one model. It is zero without parallelism.
 type Placement struct {
 	Rank, Ranks int
-	// TensorGroup is the Ranks of any AllReduce, which this rank's share of the model may lack.
+	// TensorGroup is the tensor-parallel group: the Ranks of every AllReduce, even if this rank has no such op.
 	TensorGroup []int
-	// OwnTokens is run number Share of Shares nearly equal runs of AllTokens.
+	// AllTokens is split into Shares nearly equal ranges, and this rank's OwnTokens is range number Share.
 	Share, Shares int
-	// Vocab is the model's, which a program without the Output could not tell.
+	// Vocab is the model's vocabulary size, for a pipeline stage that has no Output to read it from.
 	Vocab int
 }
 
-// OwnTokens counts this rank's share of a step's tokens.
+// OwnTokens returns how many of a step's tokens belong to this rank.
 func (p Placement) OwnTokens(tokens int) int {
-	_, count := shareOf(tokens, p.Share, max(p.Shares, 1))
+	_, count := tokenRange(tokens, p.Share, max(p.Shares, 1))
 	return count
 }
 
-// FirstOwnToken is where that share starts.
+// FirstOwnToken returns the index of the first of a step's tokens that belongs to this rank.
 func (p Placement) FirstOwnToken(tokens int) int {
-	first, _ := shareOf(tokens, p.Share, max(p.Shares, 1))
+	first, _ := tokenRange(tokens, p.Share, max(p.Shares, 1))
 	return first
 }
 
-func shareOf(tokens, share, shares int) (first, count int) {
+func tokenRange(tokens, share, shares int) (first, count int) {
 	first = tokens * share / shares
 	return first, tokens*(share+1)/shares - first
 }
@@ -53,7 +53,8 @@ const (
 	Keep
 	// AllGather joins each rank's OwnTokens into AllTokens.
 	AllGather
-	// AllToAllHeads is a AllGather that gives each rank only its own of len(Ranks) equal runs of the columns.
+	// AllToAllHeads is an all-to-all from sharding by tokens to sharding by heads. Each rank gets all the
+	// tokens, but only its own one of len(Ranks) equal ranges of the columns.
 	AllToAllHeads
 	// AllToAllTokens undoes AllToAllHeads.
 	AllToAllTokens
@@ -72,8 +73,8 @@ type Region struct{ Row, Rows, Col, Cols int }
 // Size is the number of elements.
 func (r Region) Size() int { return r.Rows * r.Cols }
 
-// Regions returns what a rank sends of In to Ranks[peer], and where in Out it puts what that rank
-// sends. rows has the step's count for each RowSet.
+// Regions returns the region of In that a rank sends to Ranks[peer], and the region of Out that it fills
+// from that peer. rows has the step's count for each RowSet.
 func (o *Collective) Regions(at Placement, peer int, rows [RowSets]int) (sent, received Region) {
 	if o.In != nil {
 		sent = Region{Rows: rows[o.In.Rows], Cols: o.In.Width}
@@ -81,7 +82,7 @@ func (o *Collective) Regions(at Placement, peer int, rows [RowSets]int) (sent, r
 	if o.Out != nil {
 		received = Region{Rows: rows[o.Out.Rows], Cols: o.Out.Width}
 	}
-	first, count := shareOf(rows[AllTokens], peer, len(o.Ranks))
+	first, count := tokenRange(rows[AllTokens], peer, len(o.Ranks))
 	switch o.Kind {
 	case AllReduce, Send, Receive:
 	case Keep:
@@ -103,8 +104,8 @@ func (o *Collective) Regions(at Placement, peer int, rows [RowSets]int) (sent, r
 
 // Link carries one rank's messages, in host memory. Those between two ranks arrive in order.
 type Link interface {
-	// Exchange returns when the messages have all been sent and filled. Each list has at most one
-	// for a rank, which may be this one, and both ends know its length, which is not 0.
+	// Exchange returns when all sends have been sent and all receives filled. Each list has at most one
+	// message per rank, this rank included. Both ends know a message's length, which is never 0.
 	Exchange(sends, receives []Message) error
 	// Context ends when any rank fails.
 	Context() context.Context

@@ -18,9 +18,9 @@ const (
 	BF16
 	// FP8 is E4M3 without infinities. Conversion to it saturates at ±MaxFP8.
 	FP8
-	// Byte holds the codes and zero points of a Stored matrix, and is no format to compute in.
+	// Byte holds the codes and zero points of a Stored matrix. Nothing computes in it.
 	Byte
-	// Int32 is no such format either: files hold packed codes and the order of columns in it.
+	// Int32 holds packed codes and column orders in checkpoint files. Nothing computes in it.
 	Int32
 )
 
@@ -108,7 +108,7 @@ func (d DType) fromBits(bits uint32) float32 {
 		if bits&0x7f == fp8NaN {
 			return float32(math.NaN())
 		}
-		// Placed in a float32 as they are, the fields need only the difference of the two biases.
+		// With the exponent and mantissa copied into a float32, only the exponent bias needs correcting.
 		return math.Float32frombits(bits&0x80<<24|bits&0x7f<<20) * 0x1p120
 	default:
 		return math.Float32frombits(bits)

@@ -14,7 +14,7 @@ type HostCollective struct {
 	sums, addends   []float32
 }
 
-// Run fills out from the ranks' ins. A Sum adds in float32 and in the order of the ranks, so every
+// Run fills out from every rank's in. An all-reduce adds in float32 and in the order of the ranks, so every
 // rank gets the same bits, whatever else is in the step.
 func (c *HostCollective) Run(o *Collective, out, in []byte, rows [RowSets]int) error {
 	c.sends, c.receives, c.targets = c.sends[:0], c.receives[:0], c.targets[:0]

@@ -1,7 +1,7 @@
 package op
 
-// Mask is the tokens that one position may choose: bit t%32 of word t/32 allows token t. Tokens past
-// its end are banned, except that an empty mask bans nothing.
+// Mask is the token bitmask of one sampled position: bit t%32 of word t/32 allows token t. Tokens past its
+// end are banned, except that an empty mask bans nothing.
 type Mask []uint32
 
 // Allows reports whether token may be chosen.

@@ -4,13 +4,13 @@ import "math"
 
 // MoE is a mixture of experts: it sends each token through a few of many gated MLPs.
 //
-//	Out = Σ share(e) · Down(e)(Activation(gate) * up), where gate and up are Up(e)(In)
+//	Out = Σ weight(e) · Down(e)(Activation(gate) * up), where gate and up are Up(e)(In)
 //
 // The sum is over the token's TopK experts with the highest Scores, of which the first wins a tie.
-// A share is the softmax of the scores: of all of them, or if Normalized of the chosen ones.
+// The routing weights are the softmax of all the scores or, if Normalized, of the top-k scores.
 type MoE struct {
 	Out, In *Value
-	// Scores has a column for each expert.
+	// Scores is the router's logits, with a column for each expert.
 	Scores     *Value
 	Experts    []Expert
 	TopK       int
@@ -30,7 +30,7 @@ const (
 	MaxTopK    = 32
 )
 
-// Weights lists those of all experts.
+// Weights lists the weight matrices of all experts.
 func (o *MoE) Weights() []*Weight {
 	weights := make([]*Weight, 0, 2*len(o.Experts))
 	for _, e := range o.Experts {
@@ -39,7 +39,7 @@ func (o *MoE) Weights() []*Weight {
 	return weights
 }
 
-// ExpectedActive is how many experts so many tokens use if they choose evenly and independently.
+// ExpectedActive is the expected number of experts that tokens use, if routing is uniform and independent.
 func (o *MoE) ExpectedActive(tokens int) float64 {
 	experts := float64(len(o.Experts))
 	return experts * (1 - math.Pow(1-float64(o.TopK)/experts, float64(tokens)))

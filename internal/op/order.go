@@ -5,10 +5,10 @@ package op
 // appears once, and nil is the inputs' own order.
 type Order []int32
 
-// NoInput marks a column that only fills up a group, and multiplies 0.
+// NoInput marks a column that only pads a group. Its input is 0.
 const NoInput = -1
 
-// Cols is the number of stored columns of a matrix with so many inputs.
+// Cols is the number of stored columns of a matrix with the given number of inputs.
 func (o Order) Cols(inputs int) int {
 	if o == nil {
 		return inputs
@@ -35,7 +35,7 @@ func (o Order) scatter(inputs, stored []float32) {
 	}
 }
 
-// Covers reports whether the order names each of so many inputs once, and nothing else.
+// Covers reports whether the order names each input in [0, inputs) exactly once, and nothing else.
 func (o Order) Covers(inputs int) bool {
 	seen, count := make([]bool, inputs), 0
 	for _, input := range o {
@@ -51,7 +51,7 @@ func (o Order) Covers(inputs int) bool {
 	return count == inputs
 }
 
-// Order is the one that all the parts have.
+// Order returns the column order, which is the same in all of the weight's parts.
 func (w *Weight) Order() Order {
 	if stored := w.Parts[0].Stored; stored != nil {
 		return stored.Order

@@ -2,11 +2,11 @@ package op
 
 import "math"
 
-// Program is a recorded model, from an Embed to an Output, or one rank's share of that. Every Value
-// is written by one op, before any op reads it.
+// Program is a recorded model, from an Embed to an Output, or one rank's shard of it. Every Value is
+// written by one op, before any op reads it.
 type Program struct {
 	Ops []Op
-	// Groups are the same on all ranks, but for Layers, which may be 0.
+	// Groups are the same on all ranks, except for their Layers, which may be 0.
 	Groups    []KVGroup
 	Placement Placement
 }
@@ -23,13 +23,13 @@ func (p *Program) Vocab() int {
 // values of Config.BlockSize positions for all of the group's layers.
 type KVGroup struct {
 	Layers, KVHeads, HeadDim int
-	// Window is how many positions a token attends to, itself included. 0 means all. Table
-	// entries that lie wholly before the window of a row's first token are never read.
+	// Window is the sliding window: how many positions a token attends to, itself included. 0 means all.
+	// Block table entries that lie wholly before the window of a row's first token are never read.
 	Window int
 }
 
-// Value is a matrix of activations, known by its address. The number of rows changes with every
-// step, and may be zero.
+// Value is a matrix of activations, identified by its pointer. The number of rows changes with every step,
+// and may be zero.
 type Value struct {
 	Width int
 	Rows  RowSet
@@ -43,9 +43,9 @@ const (
 	AllTokens RowSet = iota
 	// ScoredTokens is the last Row.Scored tokens of each row.
 	ScoredTokens
-	// OwnTokens is the run of AllTokens that Program.Placement gives to this rank.
+	// OwnTokens is the range of AllTokens that Program.Placement gives to this rank.
 	OwnTokens
-	// RowSets is their number.
+	// RowSets is the number of row sets.
 	RowSets = iota
 )
 
@@ -73,7 +73,7 @@ type Embed struct {
 type Norm struct {
 	Out, Sum *Value
 	In, Add  *Value
-	// Centered subtracts the mean first, which makes layer norm of RMS norm.
+	// Centered subtracts the mean first, which turns RMSNorm into LayerNorm.
 	Centered bool
 	Gain     *Tensor
 	Bias     *Tensor // or nil
@@ -101,8 +101,8 @@ const (
 	ReLU
 )
 
-// Attention normalizes and rotates q and k, writes k and v to the cache, and then attends causally
-// to the cache. A token's own k and v are read back as the cache rounded them.
+// Attention applies QK norm and RoPE, writes k and v to the paged KV cache, and then attends causally to
+// the cache. A token's own k and v are read back as the cache rounded them.
 type Attention struct {
 	Out *Value // Heads × HeadDim wide
 	QKV *Value // Heads of q, then KVHeads of k, then KVHeads of v
@@ -118,7 +118,7 @@ type Attention struct {
 	KeyExponent, ValueExponent int
 }
 
-// CacheScales returns what a cache of some type divides k and v by.
+// CacheScales returns the scales by which a KV cache of type kv divides k and v.
 func (o *Attention) CacheScales(kv DType) (key, value float32) {
 	if kv != FP8 {
 		return 1, 1
@@ -126,14 +126,14 @@ func (o *Attention) CacheScales(kv DType) (key, value float32) {
 	return float32(math.Ldexp(1, o.KeyExponent)), float32(math.Ldexp(1, o.ValueExponent))
 }
 
-// HeadNorm is an RMS norm of each head of q and k, before the rotation.
+// HeadNorm is QK norm: an RMSNorm of each head of q and k, before RoPE.
 type HeadNorm struct {
 	QGain, KGain *Tensor // [1, HeadDim]
 	Epsilon      float32
 }
 
-// Rope rotates the first 2·len(Frequencies) numbers of each head of q and k. Pair i turns by the
-// float32 product of the position and Frequencies[i].
+// Rope rotates the first 2·len(Frequencies) numbers of each head of q and k. The angle of pair i is
+// position × Frequencies[i], computed in float32.
 type Rope struct {
 	Frequencies []float32
 	// Interleaved pairs number 2i with 2i+1. Otherwise i is paired with i+len(Frequencies).

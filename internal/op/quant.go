@@ -19,17 +19,17 @@ type Format uint8
 const (
 	// Unquantized keeps the checkpoint's numbers.
 	Unquantized Format = iota
-	// FormatFP8 divides each row by FP8Scale(row) and rounds it to FP8. The product's input is
-	// treated in the same way, token by token.
+	// FormatFP8 divides each row by FP8Scale(row) and rounds it to FP8. The matmul's activations are
+	// quantized in the same way, with a dynamic scale per token.
 	FormatFP8
 	// FormatInt8 stores 8-bit codes in groups: see QuantizeGroup.
 	FormatInt8
 	// FormatInt4 stores 4-bit codes in groups: see QuantizeGroup.
 	FormatInt4
-	// FormatFP8Groups is FP8 codes in groups, each with a scale, and leaves the product's input as it
-	// is. Nothing quantizes to it, so its parts are always Stored.
+	// FormatFP8Groups is weight-only FP8, with a scale for each group: activations are not quantized. aloft
+	// never quantizes to it, so its parts are always Stored.
 	FormatFP8Groups
-	// FormatFP8Blocks is stored as FormatFP8Groups is, and lets a back end round the product's input as
+	// FormatFP8Blocks is stored as FormatFP8Groups is, and lets a back end quantize the activations as
 	// FormatFP8 does. It is the block-scaled FP8 of DeepSeek and Qwen3.
 	FormatFP8Blocks
 )
@@ -62,7 +62,7 @@ func FP8Scale(row []float32) float32 {
 	return largest / MaxFP8
 }
 
-// Group is what the codes of one integer group share: a code c stands for (c - Zero) * Scale.
+// Group is the scale and zero point of one integer group: a code c stands for (c - Zero) * Scale.
 type Group struct {
 	Scale float32 // a float16 number
 	Zero  uint8
@@ -77,8 +77,8 @@ func (g Group) Code(x, top float32) uint8 {
 	return uint8(min(max(code, 0), top))
 }
 
-// Clips lists the shares of a group's range that QuantizeGroup tries. Cutting off the extremes
-// makes every other step finer, which pays with 16 levels and not with 256.
+// Clips lists the fractions of a group's range that QuantizeGroup tries. Clipping the outliers gives the
+// other weights a finer step, which pays with 16 levels and not with 256.
 func (f Format) Clips() []float32 {
 	if f == FormatInt4 {
 		return []float32{1, 0.96, 0.92, 0.88, 0.84, 0.8}

@@ -2,7 +2,7 @@ package op
 
 import "math/rand/v2"
 
-// A random tensor is made of runs of one small sample, which fills it at the speed of a copy.
+// A random tensor repeats slices of one small random sample, so that it is filled at the speed of a copy.
 const (
 	randomSample = 1 << 14
 	randomRun    = 256

@@ -1,6 +1,6 @@
 package op
 
-// Limits on a Sampling, which let a back end give every slot a fixed share of memory.
+// Limits on a Sampling, which let a back end give every slot a fixed amount of memory.
 const (
 	MaxBiases        = 1024
 	MaxBadWordTokens = 1024 // in all words together
@@ -27,15 +27,15 @@ type Sampling struct {
 	BadWords [][]int32
 	// NoRepeatNGram bans a token that would repeat an n-gram of the sequence. 0 is off.
 	NoRepeatNGram int32
-	// A position's Mask is the last of the bans.
+	// A position's Mask applies here, after the other bans.
 
 	// Temperature 0 takes the highest logit, and the lowest token among equals. Otherwise a token's
 	// weight is exp((logit - highest) / Temperature), and the filters below apply. Each filter
 	// keeps the tokens that tie with the last one it needs.
 	Temperature float32
-	// TopK keeps that many of the heaviest tokens. 0 is off.
+	// TopK keeps that many of the most probable tokens. 0 is off.
 	TopK int32
-	// TopP keeps the fewest heaviest tokens that hold this share of the remaining weight. 0 is off.
+	// TopP keeps the smallest set of top tokens that has this fraction of the remaining weight. 0 is off.
 	TopP  float32
 	Decay TopPDecay
 	// MinP keeps the tokens whose weight is at least this.

@@ -1,10 +1,10 @@
 package op
 
-// Step is one pass over a ragged batch, as plain numbers. Its lists take effect in the order of
-// the fields, after everything that earlier steps did. Any of them may be empty.
+// Step is one iteration of continuous batching: a forward pass over a ragged batch, as plain numbers. Its
+// lists take effect in the order of the fields, after everything that earlier steps did. Any may be empty.
 //
-// A slot is the back end's state for one sequence: its tokens, its sampling settings and a block
-// table for each KV group. All of it can be rebuilt by a Setup and Mappings.
+// A slot is the back end's state for one sequence: its tokens, its sampling settings and a block table for
+// each KV group. All of it can be rebuilt by a Setup and Mappings.
 type Step struct {
 	Loads    []Load
 	Moves    []Move
@@ -12,14 +12,14 @@ type Step struct {
 	Tokens   []Token
 	Mappings []Mapping
 	Rows     []Row
-	// Masked holds back the choice of tokens until Runner.Mask is called. The host can therefore
-	// submit the step before it knows the tokens that the masks depend on.
+	// Masked delays sampling until Runner.Mask is called. The host can therefore submit the step before it
+	// knows the tokens that the masks depend on.
 	Masked bool
 }
 
 // Reset empties the step and keeps its memory.
 func (s *Step) Reset() {
-	clear(s.Loads) // which would keep their adapters in memory
+	clear(s.Loads) // so that the reused slice does not keep adapters alive
 	*s = Step{Loads: s.Loads[:0], Moves: s.Moves[:0], Setups: s.Setups[:0], Tokens: s.Tokens[:0], Mappings: s.Mappings[:0], Rows: s.Rows[:0]}
 }
 
@@ -55,25 +55,25 @@ type Setup struct {
 	Tokens    []int32
 	PromptLen int32
 	Sampling  Sampling
-	// Adapter is a Load's Place, or 0 for none.
+	// Adapter is the sequence's LoRA slot (Load.LoRASlot), or 0 for none.
 	Adapter int32
 }
 
-// Token tells a slot of a token that it has not stored itself: a draft, the outcome of a Verify, or
-// another rank's sample. A step tells a slot all the tokens that it lacks or none, each once, and
-// none if it has a Setup for that slot.
+// Token gives a slot a token that it has not stored itself: a draft token, the outcome of a Verify, or
+// another rank's sample. A step gives a slot either all the tokens that it lacks, each once, or none. It
+// gives none to a slot for which it has a Setup.
 type Token struct {
 	Slot, Position, ID int32
 }
 
-// Mapping says which block holds a slot's positions from Index × BlockSize on.
+// Mapping sets one block table entry: the block that holds a slot's positions from Index × BlockSize on.
 type Mapping struct {
 	Slot, Group, Index, Block int32
 }
 
-// Row runs Count ≥ 1 of a slot's tokens from position Start. Context, chunks and generation differ
-// only in these numbers. A slot has at most one row in a step, and no row reads a block that
-// another row of the step writes.
+// Row runs Count ≥ 1 of a slot's tokens from position Start. Prefill, chunked prefill and decode differ
+// only in these numbers. A slot has at most one row in a step, and no row reads a block that another row of
+// the step writes.
 type Row struct {
 	Slot, Start, Count int32
 	// Scored is how many of the row's last positions get a Score, each for the token that
@@ -82,8 +82,8 @@ type Row struct {
 	// Sample chooses the token that follows the row, and stores it in the slot at Start+Count,
 	// where the next step finds it without the host's help. It needs Scored ≥ 1.
 	Sample bool
-	// Verify, in place of Sample, chooses a token at every scored position and stores none. Each
-	// choice sees the slot's tokens up to its position, so the row can check drafts.
+	// Verify, set instead of Sample, chooses a token at every scored position and stores none. Each choice
+	// sees the slot's tokens up to its position, so the row can verify the drafts of speculative decoding.
 	Verify bool
 }
 
@@ -96,7 +96,7 @@ func (r Row) Chooses(position int32) bool {
 type Result struct {
 	// Scores has Row.Scored entries for each row, in order.
 	Scores []Score
-	// Abandoned says that the step ended early for an Abandoner. Its Scores mean nothing then.
+	// Abandoned says that Abandoner.Abandon ended the step early. Its Scores mean nothing then.
 	Abandoned bool
 }
 
@@ -105,16 +105,16 @@ type Result struct {
 type Score struct {
 	// Token is the next token, or NoToken if the logits hold a NaN or +Inf, or all are banned.
 	Token int32
-	// LogProb is Token's, under the model's own distribution.
+	// LogProb is the log-probability of Token under the model's own distribution.
 	LogProb float32
-	// Top is in falling order, with ties by rising token. It leaves out banned tokens.
+	// Top is sorted by falling log-probability, with ties by rising token ID. It leaves out banned tokens.
 	Top []Candidate
-	// Logits is the model's own, before any setting. The caller may keep it.
+	// Logits is the raw logits, before any sampling setting applies. The caller may keep the slice.
 	Logits []float32
 }
 
-// DropLogits is for the caller of Wait once it has taken what it keeps. A runner reuses its Scores,
-// so an idle one would otherwise hold on to the logits of its last steps.
+// DropLogits releases the logits of scores, once the caller of Wait has taken those it keeps. A runner
+// reuses its Scores, so an idle one would otherwise hold on to the logits of its last steps.
 func DropLogits(scores []Score) {
 	for i := range scores {
 		scores[i].Logits = nil

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Stored is a matrix that is already in its Weight's Quantization. A file that packs its codes
-// otherwise, or shares scales between rows, is presented in this form by the tensors' Sources.
+// Stored is a pre-quantized matrix, already in its Weight's Quantization. If a file packs its codes
+// differently, or shares scales between rows, the tensors' Sources convert it to this layout.
 type Stored struct {
 	// Codes is Byte for integers, and otherwise FP8. Of two 4-bit codes, the first is the low half.
 	Codes *Tensor
@@ -43,7 +43,7 @@ func (s *Stored) Tensors() []*Tensor {
 	return []*Tensor{s.Codes, s.Scales, s.Zeros}
 }
 
-// Map returns s with what view makes of each of its tensors, or nil for nil.
+// Map returns a copy of s in which each tensor t is replaced by view(t). It returns nil if s is nil.
 func (s *Stored) Map(view func(*Tensor) *Tensor) *Stored {
 	if s == nil {
 		return nil

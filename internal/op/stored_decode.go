@@ -2,8 +2,8 @@ package op
 
 import "sync"
 
-// Decoded returns w with the numbers that its stored codes stand for, rounded to dtype. It is how a
-// back end runs a matrix that its kernels have no form for, at a price in memory.
+// Decoded returns w dequantized to dtype. It is how a back end runs a format that it has no kernel for, at
+// the cost of more memory.
 func (w *Weight) Decoded(dtype DType) *Weight {
 	plain := *w
 	plain.Parts, plain.Quantization = nil, Quantization{}
@@ -13,7 +13,7 @@ func (w *Weight) Decoded(dtype DType) *Weight {
 	return &plain
 }
 
-// Decoded is Weight.Decoded for one part, which is stored in q if at all.
+// Decoded is Weight.Decoded for one part, whose quantization is q. A part that is not Stored is unchanged.
 func (p Part) Decoded(q Quantization, dtype DType) Part {
 	if p.Stored == nil {
 		return p
@@ -65,7 +65,7 @@ func (d *decoder) ReadRows(dst []byte, first int) error {
 	return nil
 }
 
-// centre sets dst to a row's integer codes less their zero points.
+// centre sets dst to a row's integer codes minus their zero points.
 func (d *decoder) centre(dst []float32, codes, zeros []byte) {
 	for group, bits := 0, d.Format.Bits(); group*d.GroupSize < len(dst); group++ {
 		for col := group * d.GroupSize; col < min((group+1)*d.GroupSize, len(dst)); col++ {

@@ -33,8 +33,8 @@ type Distribution struct {
 // RowBytes is the size of one row as the Source delivers it.
 func (t *Tensor) RowBytes() int { return t.Cols * t.DType.Size() }
 
-// Weight is the matrix of a product, [outputs, inputs]. Ops that share a *Weight, as tied
-// embeddings do, share its storage.
+// Weight is the weight matrix of a matmul, [outputs, inputs]. Ops that share a *Weight, as tied embeddings
+// do, share its storage.
 type Weight struct {
 	// Parts are stacked by rows: q, k and v, or gate and up.
 	Parts []Part
@@ -42,11 +42,11 @@ type Weight struct {
 	Quantization Quantization
 }
 
-// Part is a run of a Weight's rows that the checkpoint stores as one tensor.
+// Part is a range of a Weight's rows that the checkpoint stores as one tensor.
 type Part struct {
 	Matrix *Tensor
 	Bias   *Tensor // [1, Matrix.Rows], or nil
-	// Stored, unless nil, has the numbers, and Matrix only their name and shape.
+	// Stored, unless nil, holds the pre-quantized data. Matrix then gives only the name and shape.
 	Stored *Stored
 	Origin Origin
 }

@@ -9,28 +9,29 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// adapters is what the adapted products of a machine share.
+// adapters is the state that all of a machine's LoRA matmuls have in common.
 type adapters struct {
 	linears []*adaptedLinear
-	// low has a row of In × Aᵀ for each of a pass's rows that have an adapter, in the order of rowsByPlace.
+	// low is the output of LoRA shrink, In × Aᵀ. It has a row for each of a pass's rows that has an
+	// adapter, in the order of rowsByLoRASlot.
 	low value
-	// raw holds a product's sums until their activation.
+	// raw holds a matmul's output before its activation function is applied.
 	raw []float32
 	// rows is brought up to date for each pass, and indexed by op.RowSet.
-	rows     [op.RowSets]rowsByPlace
+	rows     [op.RowSets]rowsByLoRASlot
 	rawWidth int
 }
 
-// rowsByPlace sorts the rows of a value that have adapters into groups that share one.
-type rowsByPlace struct {
+// rowsByLoRASlot sorts the rows of a value that have an adapter into groups, each with one LoRA slot.
+type rowsByLoRASlot struct {
 	order  []adaptedRow
 	groups []rowGroup
 }
 
-type adaptedRow struct{ row, place int }
+type adaptedRow struct{ row, loraSlot int }
 
-// rowGroup is a run of at most groupRows of the order.
-type rowGroup struct{ first, rows, place int }
+// rowGroup is at most groupRows consecutive entries of rowsByLoRASlot.order, all with the same LoRA slot.
+type rowGroup struct{ first, rows, loraSlot int }
 
 const groupRows = 24
 
@@ -56,23 +57,24 @@ func (s rowSorter) run() {
 		sorted := &s.m.adapters.rows[set]
 		sorted.order, sorted.groups = sorted.order[:0], sorted.groups[:0]
 		for row := range p.count(set) {
-			if place := s.m.slots[p.tokens[p.token(set, row)].slot].adapter; place > 0 {
-				sorted.order = append(sorted.order, adaptedRow{row, int(place - 1)})
+			if loraSlot := s.m.slots[p.tokens[p.token(set, row)].slot].adapter; loraSlot > 0 {
+				sorted.order = append(sorted.order, adaptedRow{row, int(loraSlot - 1)})
 			}
 		}
-		slices.SortStableFunc(sorted.order, func(a, b adaptedRow) int { return cmp.Compare(a.place, b.place) })
+		slices.SortStableFunc(sorted.order, func(a, b adaptedRow) int { return cmp.Compare(a.loraSlot, b.loraSlot) })
 		for i, at := range sorted.order {
-			if last := len(sorted.groups) - 1; last < 0 || sorted.groups[last].place != at.place || sorted.groups[last].rows == groupRows {
-				sorted.groups = append(sorted.groups, rowGroup{first: i, place: at.place})
+			last := len(sorted.groups) - 1
+			if last < 0 || sorted.groups[last].loraSlot != at.loraSlot || sorted.groups[last].rows == groupRows {
+				sorted.groups = append(sorted.groups, rowGroup{first: i, loraSlot: at.loraSlot})
 			}
 			sorted.groups[len(sorted.groups)-1].rows++
 		}
 	}
 }
 
-// factors is the room for one adapter's terms of a product, packed as weights are.
+// factors is the memory of one LoRA slot for one matmul: the A and B matrices, packed as weights are.
 type factors struct {
-	// a stacks the parts' As, each filled up with rows of zeros to its B's depth.
+	// a stacks the A matrices of all parts. Each is padded with rows of zeros to the depth of its B.
 	a     weight
 	terms []term // by part
 }
@@ -84,15 +86,15 @@ type term struct {
 	low int
 }
 
-// factorProduct takes an adapter's numbers as they come, and keeps all bits of the activations.
-func (m *machine) factorProduct() *kernel.GEMM {
+// factorGEMM returns the kernels for LoRA matrices. They round neither those matrices nor the activations.
+func (m *machine) factorGEMM() *kernel.GEMM {
 	return [...]*kernel.GEMM{op.F32: m.F32, op.F16: m.F16, op.BF16: m.BF16}[m.config.DType]
 }
 
-// planFactors reserves room for terms of the highest rank. A lower one leaves the end of it untouched.
+// planFactors reserves memory for the highest LoRA rank. An adapter of lower rank leaves the end untouched.
 func (m *machine) planFactors(f *factors, w *op.Weight) {
 	plan := func(w *weight, rows, cols int) {
-		*w = weight{GEMM: m.factorProduct(), parts: []*part{{}}}
+		*w = weight{GEMM: m.factorGEMM(), parts: []*part{{}}}
 		w.reshape(&op.Tensor{Rows: rows, Cols: cols})
 		reserve(&m.weightMemory, &w.parts[0].packed, w.bytes())
 	}
@@ -105,7 +107,7 @@ func (m *machine) planFactors(f *factors, w *op.Weight) {
 	}
 }
 
-// reshape makes a weight of one part that of another tensor, in the memory that it has.
+// reshape gives a single-part weight the shape of another tensor, and keeps its memory.
 func (w *weight) reshape(t *op.Tensor) {
 	w.cols, w.depth = t.Cols, roundUp(t.Cols, kernel.Line)
 	w.panelBytes = w.PanelBytes(w.depth, 0)
@@ -117,7 +119,7 @@ func (m *machine) loadAdapter(load op.Load) error {
 	m.pool.run(func(_, from, to int) {
 		k := packer{Vector: m.Vector}
 		for i, l := range m.adapters.linears[from:to] {
-			errs[from+i] = l.places[load.LoRASlot-1].load(&k, load.Adapter, l.Weight)
+			errs[from+i] = l.loraSlots[load.LoRASlot-1].load(&k, load.Adapter, l.Weight)
 		}
 	}, len(errs), oneByOne)
 	return errors.Join(errs...)
@@ -127,10 +129,10 @@ func (f *factors) load(k *packer, adapter *op.Adapter, w *op.Weight) (err error)
 	var stacked []byte
 	rowBytes := w.Cols() * adapter.DType.Size()
 	for i, part := range w.Parts {
-		share, t := adapter.Share(part), &f.terms[i]
-		t.scale, t.low = share.Scale, len(stacked)/rowBytes
-		err = cmp.Or(err, k.packFactor(&t.b, share.B, share.Rank))
-		stacked = append(append(stacked, share.A...), make([]byte, (t.b.depth-share.Rank)*rowBytes)...)
+		shard, t := adapter.Share(part), &f.terms[i]
+		t.scale, t.low = shard.Scale, len(stacked)/rowBytes
+		err = cmp.Or(err, k.packFactor(&t.b, shard.B, shard.Rank))
+		stacked = append(append(stacked, shard.A...), make([]byte, (t.b.depth-shard.Rank)*rowBytes)...)
 	}
 	return cmp.Or(err, k.packFactor(&f.a, stacked, w.Cols()))
 }
@@ -142,8 +144,8 @@ func (k *packer) packFactor(w *weight, numbers []byte, cols int) error {
 		copy(dst, numbers[first*rowBytes:])
 		return nil
 	})
-	for row := 0; row < k.part.panels*w.Width; row += stripRows {
-		if err := k.packStrip(row); err != nil {
+	for row := 0; row < k.part.panels*w.Width; row += rowsPerPack {
+		if err := k.packRows(row); err != nil {
 			return err
 		}
 	}

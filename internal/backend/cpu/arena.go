@@ -62,5 +62,5 @@ func ceilDiv(n, d int) int { return (n + d - 1) / d }
 
 func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
 
-// evenCut returns the size of the fewest equal pieces of n that are no larger than most.
+// evenCut splits n into the fewest equal chunks that are no larger than most, and returns their size.
 func evenCut(n, most int) int { return ceilDiv(n, max(ceilDiv(n, most), 1)) }

@@ -6,14 +6,15 @@ import (
 )
 
 const (
-	// tileQueries is how many queries share one reading of a head's keys and values.
+	// tileQueries is the size of a query tile, whose queries read a head's keys and values once between them.
 	tileQueries = 64
-	// Up to shortContext, a worker takes several heads, so that each prefetches for the next. A longer
-	// sequence's heads must be spread over the workers.
-	shortContext = 4 * spanPositions
+	// For sequences up to shortContext long, a worker claims several KV heads, and prefetches the next head
+	// while it computes one. A longer sequence's heads must be spread over the workers.
+	shortContext = 4 * kvTilePositions
 )
 
-// attention writes a pass's keys and values, and then runs a flash for each query tile and KV head.
+// attention writes a pass's keys and values to the paged KV cache, and then runs flash attention for each
+// query tile and KV head.
 type attention struct {
 	*op.Attention
 	m            *machine
@@ -21,16 +22,16 @@ type attention struct {
 	out, qkv     *value
 	rope         *ropeTable // or nil
 	qGain, kGain *vector    // or nil
-	// The cache holds k and v divided by these. The queries take the keys' scale in their stead.
+	// The cache holds k and v divided by these. keyScale is folded into the queries, so keys are not rescaled.
 	keyScale, valueScale float32
 
-	// sharing is the number of query heads for each KV head, and tileTokens that of tokens in a tile.
-	sharing, tileTokens   int
+	// gqaRatio is the number of query heads per KV head, and tileTokens the number of tokens per query tile.
+	gqaRatio, tileTokens  int
 	tiles                 []queryTile
 	writeTask, attendTask task
 }
 
-// queryTile is a run of one sequence's tokens.
+// queryTile is a range of consecutive tokens of one sequence.
 type queryTile struct{ token, tokens int }
 
 func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
@@ -39,8 +40,8 @@ func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
 		a.qGain, a.kGain = m.vector(o.HeadNorm.QGain), m.vector(o.HeadNorm.KGain)
 	}
 	a.keyScale, a.valueScale = o.CacheScales(a.cache.dtype)
-	a.sharing = o.Heads / a.cache.KVHeads
-	a.tileTokens = max(tileQueries/a.sharing, 1)
+	a.gqaRatio = o.Heads / a.cache.KVHeads
+	a.tileTokens = max(tileQueries/a.gqaRatio, 1)
 	a.writeTask, a.attendTask = a.write, a.attend
 	m.workerFloats = max(m.workerFloats, a.flashFloats())
 	return a
@@ -52,7 +53,7 @@ func (a *attention) run() {
 	a.m.pool.run(a.writeTask, len(a.m.pass.tokens), atLeast(pagePositions/2))
 
 	a.tiles = a.tiles[:0]
-	token, claims := 0, share{1, uint16(a.cache.KVHeads)}
+	token, claims := 0, grain{1, uint16(a.cache.KVHeads)}
 	for _, row := range a.m.pass.rows {
 		if row.Start+row.Count > shortContext {
 			claims = oneByOne
@@ -87,7 +88,7 @@ func (a *attention) head(dst []float32, token, index int) {
 	clear(dst[copy(dst, a.qkv.row(token)[index*a.cache.HeadDim:][:a.cache.HeadDim]):])
 }
 
-// positionedHead is head for a query or a key, which are normalized and rotated.
+// positionedHead copies a query or key head as head does, and then applies any QK norm and RoPE.
 func (a *attention) positionedHead(dst []float32, token, index int, gain *vector) {
 	a.head(dst, token, index)
 	if head := dst[:a.cache.HeadDim]; gain != nil {

@@ -17,7 +17,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
-// InstructionSetVariable names the environment variable that stands in for Options.InstructionSet.
+// InstructionSetVariable names the environment variable that is read when Options.InstructionSet is empty.
 const InstructionSetVariable = "ALOFT_CPU_ISA"
 
 // Options configures a Backend. The zero value is ready for use.

@@ -8,12 +8,12 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// pagePositions is the number of positions in a page, and in a line of its keys.
+// pagePositions is the number of positions in a page. One dimension of a page's keys is thus one kernel.Line.
 const pagePositions = kernel.Line
 
-// cache is the KV blocks of one group. A block is [layer][head][page], and a page holds its keys as
-// [dimension][position] and then its values as [dimension / 16][position][16]. Either is then lines
-// of 16 numbers that widen straight into a panel of the float32 product.
+// cache is the paged KV cache of one KV group. A block is [layer][head][page], and a page holds its keys as
+// [dimension][position] and then its values as [dimension / 16][position][16]. Both are thus lines of 16
+// numbers, which convert directly into a weight panel of the float32 GEMM.
 type cache struct {
 	op.KVGroup
 	dtype     op.DType
@@ -70,7 +70,7 @@ func (c *cache) move(move op.Move) {
 	copy(c.touch(to, move.To), c.touch(from, move.From))
 }
 
-// page returns the keys and the values of one head around a position.
+// page returns the keys and the values of one head, in the page that holds a position.
 func (c *cache) page(table []int32, layer, head, position int) (keys, values []byte) {
 	block := table[position>>bits.TrailingZeros(uint(c.blockSize))]
 	index := ((layer*c.KVHeads+head)*c.blockSize + position&(c.blockSize-1)) / pagePositions

@@ -8,8 +8,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
-// Ceilings times the kernels where nothing else holds them back: on operands in the first-level
-// cache for arithmetic, and on a single row for memory.
+// Ceilings measures peak FLOP/s by timing the GEMM kernels on operands in the L1 cache, and peak memory
+// bandwidth by timing them on a single row.
 func (b *Backend) Ceilings(cfg op.Config) (op.Ceilings, error) {
 	k := b.kernels
 	ceilings := op.Ceilings{FLOPsPerSecond: b.arithmeticRate(k.F32)}
@@ -32,7 +32,7 @@ func (b *Backend) fastest(t task, items int, duration time.Duration) (rate float
 	return rate
 }
 
-// zeroTiles returns a tile for each worker. Its rows share their activations.
+// zeroTiles returns a tile of zeros for each worker. All rows of a tile read the same activations.
 func (b *Backend) zeroTiles(p *kernel.GEMM, rows, depth int) []kernel.Tile {
 	tiles, group := make([]kernel.Tile, b.pool.threads), p.Group(op.DefaultGroupSize)
 	for i := range tiles {

@@ -35,7 +35,7 @@ func (c *collective) rows() (rows [op.RowSets]int) {
 
 func (c *collective) cost() (bytes, flops int) {
 	for peer := range c.Ranks {
-		sent, received := c.Regions(c.m.pass.place, peer, c.rows())
+		sent, received := c.Regions(c.m.pass.placement, peer, c.rows())
 		bytes += 4 * (sent.Size() + received.Size())
 	}
 	return bytes, 0

@@ -7,41 +7,41 @@ import (
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
 )
 
-// spanPositions is how many positions are scored at a time. Spans start at its multiples, so a
-// query's sums do not depend on the queries beside it.
+// kvTilePositions is the size of a KV tile: the positions that are scored at a time. KV tiles start at
+// multiples of it, so a query's result does not depend on the other queries in its query tile.
 const (
-	spanPositions = 128
-	scoreStride   = spanPositions + kernel.Line
-	softmaxFloats = int(unsafe.Sizeof(kernel.Softmax{})) / 4
+	kvTilePositions = 128
+	scoreStride     = kvTilePositions + kernel.Line
+	softmaxFloats   = int(unsafe.Sizeof(kernel.Softmax{})) / 4
 )
 
-// flash is the attention of a tile of tokens to one KV head, with a running softmax. Keys and
-// values are widened once into panels, which the float32 product then uses for all the queries.
+// flash is flash attention (online softmax) for one query tile and one KV head. Keys and values are
+// converted to float32 panels once, and the float32 GEMM uses those for all the queries.
 type flash struct {
 	*attention
 	queryTile
 	tile   *kernel.Tile
 	table  []int32
 	kvHead int
-	// start is the position of the first token. Together the tokens see from first up to end.
+	// start is the position of the first token. Together the tokens attend to the positions [first, end).
 	start, first, end int
 
-	// These have a row for each query, token by token.
-	queries, scores, mix value
+	// These have a row for each query, token by token. acc is the output before the softmax's division.
+	queries, scores, acc value
 	states               []kernel.Softmax
 	panel                []float32
 }
 
-func (a *attention) mixWidth() int { return roundUp(a.cache.dim, a.m.F32.Width) }
+func (a *attention) accWidth() int { return roundUp(a.cache.dim, a.m.F32.Width) }
 
-func (a *attention) panelFloats() int { return max(a.cache.dim, spanPositions) * a.m.F32.Width }
+func (a *attention) panelFloats() int { return max(a.cache.dim, kvTilePositions) * a.m.F32.Width }
 
 func (a *attention) flashFloats() int {
-	return a.panelFloats() + a.tileTokens*a.sharing*(a.cache.dim+scoreStride+a.mixWidth()+softmaxFloats)
+	return a.panelFloats() + a.tileTokens*a.gqaRatio*(a.cache.dim+scoreStride+a.accWidth()+softmaxFloats)
 }
 
 func (a *attention) newFlash(w *worker, tile queryTile, kvHead int) flash {
-	at, queries, free := a.m.pass.tokens[tile.token], tile.tokens*a.sharing, w.floats
+	at, queries, free := a.m.pass.tokens[tile.token], tile.tokens*a.gqaRatio, w.floats
 	take := func(n int) (taken []float32) {
 		taken, free = free[:n], free[n:]
 		return taken
@@ -54,7 +54,7 @@ func (a *attention) newFlash(w *worker, tile queryTile, kvHead int) flash {
 		panel:   take(a.panelFloats()),
 		queries: value{a.cache.dim, take(queries * a.cache.dim)},
 		scores:  value{scoreStride, take(queries * scoreStride)},
-		mix:     value{a.mixWidth(), take(queries * a.mixWidth())},
+		acc:     value{a.accWidth(), take(queries * a.accWidth())},
 		states:  kernel.View[kernel.Softmax](take(queries * softmaxFloats)),
 	}
 }
@@ -62,14 +62,14 @@ func (a *attention) newFlash(w *worker, tile queryTile, kvHead int) flash {
 func (f *flash) run() {
 	for query := range f.states {
 		q := f.queries.row(query)
-		f.positionedHead(q, f.token+query/f.sharing, f.kvHead*f.sharing+query%f.sharing, f.qGain)
+		f.positionedHead(q, f.token+query/f.gqaRatio, f.kvHead*f.gqaRatio+query%f.gqaRatio, f.qGain)
 		f.m.Affine(q, q, f.Scale*f.keyScale, 0)
 		f.states[query] = kernel.NewSoftmax()
 	}
-	clear(f.mix.numbers)
+	clear(f.acc.numbers)
 
 	for from := f.first / pagePositions * pagePositions; from < f.end; {
-		to := min(roundUp(from+1, spanPositions), roundUp(f.end, pagePositions))
+		to := min(roundUp(from+1, kvTilePositions), roundUp(f.end, pagePositions))
 		f.score(from, to)
 		f.weigh(from, to)
 		f.accumulate(from, to)
@@ -78,12 +78,12 @@ func (f *flash) run() {
 
 	dim := f.cache.HeadDim
 	for query := range f.states {
-		out := f.out.row(f.token + query/f.sharing)[(f.kvHead*f.sharing+query%f.sharing)*dim:][:dim]
-		f.m.Affine(out, f.mix.row(query), f.valueScale/f.states[query].Total(), 0)
+		out := f.out.row(f.token + query/f.gqaRatio)[(f.kvHead*f.gqaRatio+query%f.gqaRatio)*dim:][:dim]
+		f.m.Affine(out, f.acc.row(query), f.valueScale/f.states[query].Total(), 0)
 	}
 }
 
-// multiply adds in × panel to the sums from a column on.
+// multiply adds in × panel to sums, starting at a column.
 func (f *flash) multiply(sums value, column int, in value, depth int) {
 	weights := kernel.View[byte](f.panel)
 	*f.tile = kernel.Tile{
@@ -108,26 +108,26 @@ func (f *flash) score(from, to int) {
 	}
 }
 
-// weigh turns scores into weights. What a query cannot see, which may be any bits, gets weight 0.
+// weigh turns scores into softmax weights. A masked position, whose score may be any bits, gets weight 0.
 func (f *flash) weigh(from, to int) {
-	hidden := float32(math.Inf(-1))
+	masked := float32(math.Inf(-1))
 	for query := range f.states {
-		position, scores := f.start+query/f.sharing, f.scores.row(query)[:to-from]
+		position, scores := f.start+query/f.gqaRatio, f.scores.row(query)[:to-from]
 		f.m.softCap(scores, f.SoftCap)
 		for i := range min(f.firstVisible(position), to) - from {
-			scores[i] = hidden
+			scores[i] = masked
 		}
 		for i := max(position+1-from, 0); i < len(scores); i++ {
-			scores[i] = hidden
+			scores[i] = masked
 		}
-		f.m.Softmax(&f.states[query], scores, f.mix.row(query)[:f.cache.dim])
+		f.m.Softmax(&f.states[query], scores, f.acc.row(query)[:f.cache.dim])
 	}
 }
 
-// accumulate multiplies the weights by the values, and prefetches the keys of the next span or head.
+// accumulate multiplies the weights by the values, and prefetches the keys of the next KV tile or head.
 func (f *flash) accumulate(from, to int) {
 	c, width := f.cache, f.m.F32.Width
-	var values [spanPositions / pagePositions][]byte
+	var values [kvTilePositions / pagePositions][]byte
 	var nextKeys [len(values)]uintptr
 	pages := (to - from) / pagePositions
 	for page := range pages {
@@ -148,9 +148,9 @@ func (f *flash) accumulate(from, to int) {
 				f.m.Widen[c.dtype](f.panel[page*pagePositions*width+lane:], width, values[page][offset:][:size], nextKeys[page]+uintptr(offset))
 			}
 		}
-		// A weight of 0 would not silence a NaN in a position that nothing has written.
+		// Unwritten positions may hold NaN, and 0 × NaN is NaN, so their values are zeroed.
 		clear(f.panel[:max(f.first-from, 0)*width])
 		clear(f.panel[(min(f.end, to)-from)*width : (to-from)*width])
-		f.multiply(f.mix, dimension, f.scores, to-from)
+		f.multiply(f.acc, dimension, f.scores, to-from)
 	}
 }

@@ -9,23 +9,23 @@ import (
 type linear struct {
 	*op.Linear
 	m       *machine
-	product *matmul
+	matmul  *matmul
 	out, in *value
 }
 
 func (m *machine) newLinear(o *op.Linear) *linear {
 	l := &linear{Linear: o, m: m, out: m.values[o.Out], in: m.values[o.In]}
-	l.product = m.newMatmul(m.weight(o.Weight), o.Gated, l.finish)
+	l.matmul = m.newMatmul(m.weight(o.Weight), o.Gated, l.epilogue)
 	return l
 }
 
 func (l *linear) name() string { return fmt.Sprintf("linear %dx%d", l.Weight.Cols(), l.Weight.Rows()) }
 
-func (l *linear) run() { l.product.run(*l.out, *l.in, l.m.pass.count(l.In.Rows)) }
+func (l *linear) run() { l.matmul.run(*l.out, *l.in, l.m.pass.count(l.In.Rows)) }
 
-func (l *linear) cost() (bytes, flops int) { return l.product.cost(l.m.pass.count(l.In.Rows)) }
+func (l *linear) cost() (bytes, flops int) { return l.matmul.cost(l.m.pass.count(l.In.Rows)) }
 
-func (l *linear) finish(out, sums, up []float32) {
+func (l *linear) epilogue(out, sums, up []float32) {
 	l.m.activate(out, sums, l.Activation)
 	if l.Gated {
 		l.m.Mul(out, out, up)

@@ -6,19 +6,19 @@ import (
 )
 
 const (
-	// runColumns is how many inputs, or outputs, of a group's rows a worker holds at a time.
+	// runColumns is how many input or output columns of a rowGroup a worker holds at a time.
 	runColumns = 512
-	// runStride spreads those rows over the cache's sets.
+	// runStride pads the rows of that buffer, so that they fall into different CPU cache sets.
 	runStride = runColumns + kernel.Line
 )
 
-// adaptedLinear is a linear whose rows may each add a low-rank term. The product leaves its sums as
-// they are, shrink and expand add the terms, and the activation comes last.
+// adaptedLinear is a linear in which each row may have its own LoRA. The base matmul runs without its
+// activation function, LoRA shrink and expand add the low-rank terms, and the activation comes last.
 type adaptedLinear struct {
 	*linear
-	sums   *matmul
-	places []factors
-	// runs cuts the parts into the pieces that expand works on.
+	sums      *matmul
+	loraSlots []factors
+	// runs splits each part's output columns into the ranges that expand works on.
 	runs []outputRun
 
 	raw                                  value
@@ -27,16 +27,16 @@ type adaptedLinear struct {
 
 type outputRun struct{ part, first, column, columns int }
 
-// linearNode compiles in nothing for adapters that the product cannot have.
+// linearNode returns a plain linear, with no LoRA overhead, unless an adapter can apply to this matmul.
 func (m *machine) linearNode(o *op.Linear) node {
 	if !m.config.Adapts(o) {
 		return m.newLinear(o)
 	}
-	l := &adaptedLinear{linear: m.newLinear(o), places: make([]factors, m.config.Adapters)}
+	l := &adaptedLinear{linear: m.newLinear(o), loraSlots: make([]factors, m.config.Adapters)}
 	l.shrinkTask, l.expandTask, l.activateTask = l.shrink, l.expand, l.activate
-	l.sums = m.newMatmul(m.weight(o.Weight), false, keepSums)
-	for i := range l.places {
-		m.planFactors(&l.places[i], o.Weight)
+	l.sums = m.newMatmul(m.weight(o.Weight), false, copyEpilogue)
+	for i := range l.loraSlots {
+		m.planFactors(&l.loraSlots[i], o.Weight)
 	}
 	column := 0
 	for i, part := range o.Weight.Parts {
@@ -55,7 +55,7 @@ func (m *machine) linearNode(o *op.Linear) node {
 
 func (l *adaptedLinear) activates() bool { return l.Gated || l.Activation != op.Identity }
 
-func (l *adaptedLinear) sorted() *rowsByPlace { return &l.m.adapters.rows[l.In.Rows] }
+func (l *adaptedLinear) sorted() *rowsByLoRASlot { return &l.m.adapters.rows[l.In.Rows] }
 
 func (l *adaptedLinear) run() {
 	rows, groups := l.m.pass.count(l.In.Rows), len(l.sorted().groups)
@@ -74,7 +74,7 @@ func (l *adaptedLinear) run() {
 	}
 }
 
-// multiplyFactor adds some rows of in × one panel of w, from an input on, to sums.
+// multiplyFactor adds in × one panel of w to sums, for rows rows and the inputs [input, input+depth).
 func multiplyFactor(tile *kernel.Tile, sums, in value, rows int, w *weight, panel, input, depth int) {
 	weights := w.panel(w.parts[0], panel)[w.PanelBytes(input, 0):]
 	*tile = kernel.Tile{
@@ -86,7 +86,7 @@ func multiplyFactor(tile *kernel.Tile, sums, in value, rows int, w *weight, pane
 	w.Multiply(tile, rows)
 }
 
-// lowOf returns a group's rows of In × Aᵀ from a column on.
+// lowOf returns a group's rows of In × Aᵀ, starting at a column.
 func (l *adaptedLinear) lowOf(g rowGroup, column int) value {
 	low := &l.m.adapters.low
 	return value{low.width, low.numbers[g.first*low.width+column:]}
@@ -97,7 +97,7 @@ func (l *adaptedLinear) shrink(worker, from, to int) {
 	scratch := &l.m.workers[worker]
 	gathered := value{runStride, scratch.floats}
 	for _, g := range l.sorted().groups[from:to] {
-		f, low := &l.places[g.place], l.lowOf(g, 0)
+		f, low := &l.loraSlots[g.loraSlot], l.lowOf(g, 0)
 		clear(low.numbers[:g.rows*low.width])
 		for input := 0; input < f.a.depth && f.a.rows() > 0; input += runColumns {
 			depth := min(runColumns, f.a.depth-input)
@@ -118,13 +118,13 @@ func (l *adaptedLinear) shrink(worker, from, to int) {
 	}
 }
 
-// expand multiplies that by Bᵀ, and adds it to the product's sums.
+// expand multiplies the output of shrink by Bᵀ, and adds the result to the base matmul's output.
 func (l *adaptedLinear) expand(worker, from, to int) {
 	scratch := &l.m.workers[worker]
 	terms := value{runStride, scratch.floats}
 	for item := from; item < to; item++ {
 		g, run := l.sorted().groups[item/len(l.runs)], l.runs[item%len(l.runs)]
-		t := &l.places[g.place].terms[run.part]
+		t := &l.loraSlots[g.loraSlot].terms[run.part]
 		if t.b.depth == 0 {
 			continue
 		}
@@ -143,6 +143,6 @@ func (l *adaptedLinear) expand(worker, from, to int) {
 func (l *adaptedLinear) activate(_, from, to int) {
 	for row := from; row < to; row++ {
 		sums := l.raw.row(row)
-		l.finish(l.out.row(row), sums[:l.out.width], sums[l.out.width:])
+		l.epilogue(l.out.row(row), sums[:l.out.width], sums[l.out.width:])
 	}
 }

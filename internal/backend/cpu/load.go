@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// load reads every tensor into its place. Rows pass through small buffers, 8 at a time.
+// load reads and packs every tensor. Rows pass through small buffers, 8 at a time.
 func (m *machine) load(ctx context.Context) error {
 	for tensor, v := range m.vectors {
 		raw := make([]byte, tensor.RowBytes())
@@ -35,8 +35,8 @@ func (m *machine) load(ctx context.Context) error {
 			m.pool.run(func(worker, from, to int) {
 				k := &packers[worker]
 				k.Vector, k.weight, k.part, k.source = m.Vector, w, p, source
-				for row := from * w.Width; row < to*w.Width && k.err == nil; row += stripRows {
-					k.err = cmp.Or(ctx.Err(), k.packStrip(row))
+				for row := from * w.Width; row < to*w.Width && k.err == nil; row += rowsPerPack {
+					k.err = cmp.Or(ctx.Err(), k.packRows(row))
 				}
 			}, p.panels, atLeast(1))
 			for i := range packers {
@@ -54,8 +54,8 @@ func (m *machine) load(ctx context.Context) error {
 
 func sourceBytes(t *op.Tensor) int64 { return int64(t.Rows) * int64(t.RowBytes()) }
 
-// stripRows is how many rows the packing kernels take at a time.
-const stripRows = 8
+// rowsPerPack is how many weight rows the packing kernels take at a time.
+const rowsPerPack = 8
 
 // packer is one thread's buffers for loading.
 type packer struct {
@@ -71,8 +71,8 @@ type packer struct {
 	storedRows       op.StoredRows
 }
 
-// packStrip packs the rows from first on.
-func (k *packer) packStrip(first int) error {
+// packRows packs rowsPerPack rows, starting at first.
+func (k *packer) packRows(first int) error {
 	if k.part.stored != nil && k.weight.Integer() {
 		return k.packStoredCodes(first)
 	}
@@ -104,12 +104,12 @@ func (k *packer) packStrip(first int) error {
 	return nil
 }
 
-// read fills raw with a strip in the source's format, padded with zeros in both directions.
+// read fills raw with rowsPerPack rows in the source's format. Missing rows and columns are zeros.
 func (k *packer) read(first int) error {
 	t := k.part.source
-	stride, rows := k.weight.depth*t.DType.Size(), min(stripRows, t.Rows-first)
-	k.raw = resized(k.raw, stripRows*stride)
-	if rows == stripRows && stride == t.RowBytes() {
+	stride, rows := k.weight.depth*t.DType.Size(), min(rowsPerPack, t.Rows-first)
+	k.raw = resized(k.raw, rowsPerPack*stride)
+	if rows == rowsPerPack && stride == t.RowBytes() {
 		return k.source.ReadRows(k.raw, first)
 	}
 	clear(k.raw)
@@ -122,24 +122,24 @@ func (k *packer) read(first int) error {
 }
 
 func (k *packer) widen() {
-	k.rows = resized(k.rows, stripRows*k.weight.depth)
+	k.rows = resized(k.rows, rowsPerPack*k.weight.depth)
 	k.Widen[k.part.source.DType](k.rows, kernel.Line, k.raw, kernel.Address(k.raw))
 }
 
 func (k *packer) quantize(panel []byte, output int) {
 	w, g := k.weight, &k.group
 	k.transposed = resized(k.transposed, len(k.rows))
-	k.Transpose(kernel.View[byte](k.transposed), 4*stripRows, kernel.View[byte](k.rows))
+	k.Transpose(kernel.View[byte](k.transposed), 4*rowsPerPack, kernel.View[byte](k.rows))
 
 	g.Top, g.Clips = float32(int(1)<<w.quantization.Format.Bits()-1), w.clips
 	groupBytes := w.PanelBytes(w.group, w.group)
-	for weights := range slices.Chunk(k.transposed, stripRows*w.quantization.GroupSize) {
+	for weights := range slices.Chunk(k.transposed, rowsPerPack*w.quantization.GroupSize) {
 		g.Weights = weights
 		k.FitGroup(g)
-		for g.Weights = range slices.Chunk(weights, stripRows*w.group) {
+		for g.Weights = range slices.Chunk(weights, rowsPerPack*w.group) {
 			k.EncodeGroup(panel[4*output:], w.LineBytes(), g, w.Shifts)
 			scales, zeros := w.GroupScales(panel[:groupBytes])
-			for i := range stripRows {
+			for i := range rowsPerPack {
 				scales[output+i], zeros[output+i] = float16.Fromfloat32(g.Scales[i]), uint8(g.Zeros[i])
 			}
 			panel = panel[groupBytes:]
@@ -149,9 +149,9 @@ func (k *packer) quantize(panel []byte, output int) {
 
 // transposeHalves is kernel.Vector.Transpose for cells of 2 bytes.
 func transposeHalves(dst []uint16, stride int, src []uint16) {
-	cells := len(src) / stripRows
+	cells := len(src) / rowsPerPack
 	for cell := range cells {
-		line := dst[cell*stride:][:stripRows]
+		line := dst[cell*stride:][:rowsPerPack]
 		for row := range line {
 			line[row] = src[row*cells+cell]
 		}

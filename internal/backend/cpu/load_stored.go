@@ -10,7 +10,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// loadable decodes what the kernels cannot hold: FP8 in groups, and in float32 a scale's 24 bits.
+// loadable dequantizes the weights that the kernels cannot hold exactly: FP8 with group scales, and, when
+// the activations are float32, integer codes whose scales are float32.
 func (m *machine) loadable(w *op.Weight) *op.Weight {
 	wide := slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Stored != nil && p.Stored.Scales.DType == op.F32 })
 	if format := w.Quantization.Format; format.GroupedFP8() || format.Integer() && wide && m.config.DType == op.F32 {
@@ -19,13 +20,14 @@ func (m *machine) loadable(w *op.Weight) *op.Weight {
 	return w
 }
 
-// rescaled reports whether a part's scales may lie outside the range of float16, in which the kernels
-// hold them. Each row then has a power of two taken out.
+// rescaled reports whether a part's scales may lie outside the range of float16, in which the kernels hold
+// them. A power of two is then factored out of each row's scales, and kept in rowScales.
 func (p *part) rescaled() bool {
 	return p.stored != nil && p.stored.Zeros != nil && p.stored.Scales.DType != op.F16
 }
 
-// rescale brings the largest of a row's scales to the top of float16's range, and returns what undoes that.
+// rescale divides a row's scales by the power of two that brings the largest to the top of float16's range,
+// and returns that power.
 func rescale(scales []float32) float32 {
 	_, exponent := math.Frexp(float64(max(slices.Max(scales), -slices.Min(scales), 0x1p-100)))
 	unit := float32(math.Ldexp(1, exponent-15))
@@ -35,10 +37,10 @@ func rescale(scales []float32) float32 {
 	return unit
 }
 
-// packStoredCodes is packStrip for a part that comes with its integer codes.
+// packStoredCodes is packRows for a part that the checkpoint stores as integer codes.
 func (k *packer) packStoredCodes(first int) error {
 	w, stored := k.weight, k.part.stored
-	rows := min(stripRows, k.part.source.Rows-first)
+	rows := min(rowsPerPack, k.part.source.Rows-first)
 	if rows <= 0 {
 		return nil // the scales of the rows that fill up a panel stay 0
 	}
@@ -82,22 +84,22 @@ func spreadFor(shifts []uint32) *[4][256]uint32 {
 	return spread
 }
 
-// scaleFP8 sets the scales of a strip of FormatFP8, and leaves its codes in rows.
+// scaleFP8 sets the scales of rowsPerPack rows of FormatFP8, and leaves their codes in k.rows.
 func (k *packer) scaleFP8(first int) error {
-	scales := k.part.rowScales[first:][:stripRows]
+	scales := k.part.rowScales[first:][:rowsPerPack]
 	if k.part.stored == nil {
 		for i := range scales {
 			scales[i] = roundToFP8(k.rows[i*k.weight.depth:][:k.weight.depth])
 		}
 		return nil
 	}
-	if rows := min(stripRows, k.part.source.Rows-first); rows > 0 {
+	if rows := min(rowsPerPack, k.part.source.Rows-first); rows > 0 {
 		return k.part.stored.Scales.Source.ReadRows(kernel.View[byte](scales[:rows]), first)
 	}
 	return nil
 }
 
-// numbersOf returns the tensor that a part's numbers are read from: stored FP8 codes are numbers too.
+// numbersOf returns the tensor to read a part from. Stored FP8 codes are read like any floating-point tensor.
 func numbersOf(part op.Part) *op.Tensor {
 	if part.Stored != nil && part.Stored.Codes.DType == op.FP8 {
 		return part.Stored.Codes

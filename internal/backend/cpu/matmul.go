@@ -3,58 +3,59 @@ package cpu
 import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
 const (
-	// A product is cut so that the second-level cache holds a segment of one panel, the next such
-	// segment, and a block of rows' inputs to them. Pieces for the first level cost more in calls than they save.
+	// A matmul is tiled so that the L2 cache holds one segment (a range of K) of a weight panel, the next
+	// such segment, and the matching activations of a block of rows. Tiles that fit L1 cost more in calls
+	// than they save.
 	segmentBytes = 64 << 10
 	inputBytes   = 128 << 10
 	blockRows    = 128
 	blockColumns = 256
-	// streamColumns takes the place of blockColumns for a single tile of rows, to keep streams long.
+	// streamColumns replaces blockColumns when the rows fit one tile, to keep sequential reads long.
 	streamColumns = 2048
 
-	// claimBytes is the least weights worth a claim, and claimNumbers the least pointwise work.
+	// A worker claims at least claimBytes of weights at a time, or claimNumbers elements of pointwise work.
 	claimBytes   = 32 << 10
 	claimNumbers = 16 << 10
 )
 
-// matmul multiplies rows of activations by a weight. It prepares the activations for the kernels
-// in one job, and multiplies in another, whose items are the panels of each block of rows.
+// matmul multiplies rows of activations by a weight, in two jobs of the pool. The first converts the
+// activations to the kernels' format. The second multiplies, with an item for each panel and block of rows.
 type matmul struct {
 	m *machine
 	w *weight
 	// gated pairs each panel of the first part with that of the second.
 	gated bool
-	// finish is given each run of a row's outputs, with the bias added. If gated, second starts
-	// with the matching run of the second part.
-	finish func(out, sums, second []float32)
+	// epilogue is called for each range of a row's outputs, with the bias added. If gated, second starts
+	// with the matching range of the second part.
+	epilogue func(out, sums, second []float32)
 
 	panels                    int
 	prepareTask, multiplyTask task
 
-	// These describe the product that is running.
+	// These describe the call of run that is in progress.
 	in, out     value
 	operands    []byte
 	inputScales []float32 // of each row, with FormatFP8
-	cut
+	tiling
 }
 
-// keepSums is the finish of a product without an activation.
-func keepSums(out, sums, _ []float32) { copy(out, sums) }
+// copyEpilogue is the epilogue of a matmul that has no activation function.
+func copyEpilogue(out, sums, _ []float32) { copy(out, sums) }
 
-// cut is the sizes of a product's pieces. Sums are float32 in registers as in memory, so it changes
-// no bit of the result.
-type cut struct {
+// tiling is the tile sizes of a matmul. Accumulators are float32 both in registers and in memory, so the
+// tiling changes no bit of the result.
+type tiling struct {
 	rows                    int
 	blockRows, blockColumns int
-	segment                 int // inputs
+	segment                 int // the length of a segment, in inputs
 	segments                int
 	weightStride            int // bytes of a panel's segment
 	inStride                int // bytes of a row's segment
 	wide                    kernel.Wide
 }
 
-func (w *weight) cut(rows int) cut {
-	c := cut{rows: rows, blockRows: evenCut(rows, blockRows), blockColumns: streamColumns, segment: w.depth}
+func (w *weight) tiling(rows int) tiling {
+	c := tiling{rows: rows, blockRows: evenCut(rows, blockRows), blockColumns: streamColumns, segment: w.depth}
 	if w.TileCount(rows) > 1 {
 		c.blockColumns = blockColumns
 		segments := max(ceilDiv(w.panelBytes, segmentBytes), ceilDiv(c.blockRows*w.InputBytes(w.depth, w.group), inputBytes))
@@ -69,12 +70,12 @@ func (w *weight) cut(rows int) cut {
 	return c
 }
 
-func (c *cut) sumStride() int { return c.blockColumns + kernel.Line }
+func (c *tiling) sumStride() int { return c.blockColumns + kernel.Line }
 
-func (c *cut) operandBytes() int { return c.segments * c.rows * c.inStride }
+func (c *tiling) operandBytes() int { return c.segments * c.rows * c.inStride }
 
-func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second []float32)) *matmul {
-	x := &matmul{m: m, w: w, gated: gated, finish: finish}
+func (m *machine) newMatmul(w *weight, gated bool, epilogue func(out, sums, second []float32)) *matmul {
+	x := &matmul{m: m, w: w, gated: gated, epilogue: epilogue}
 	x.prepareTask, x.multiplyTask = x.prepare, x.multiply
 	for _, p := range w.parts {
 		x.panels += p.panels
@@ -86,7 +87,7 @@ func (m *machine) newMatmul(w *weight, gated bool, finish func(out, sums, second
 		reserve(&m.scratchMemory, &x.inputScales, m.pass.capacity)
 	}
 	for rows := range m.pass.capacity {
-		c := w.cut(rows + 1)
+		c := w.tiling(rows + 1)
 		m.operandSize = max(m.operandSize, c.operandBytes())
 		m.workerFloats = max(m.workerFloats, w.depth, c.blockRows*c.sumStride())
 	}
@@ -99,19 +100,19 @@ func (x *matmul) run(out, in value, rows int) {
 	}
 	x.begin(out, in, rows, x.m.operand)
 	x.m.pool.run(x.prepareTask, rows, atLeast(claimNumbers/x.w.cols))
-	x.m.pool.run(x.multiplyTask, x.items(), x.share(1))
+	x.m.pool.run(x.multiplyTask, x.items(), x.grain(1))
 }
 
 func (x *matmul) begin(out, in value, rows int, operands []byte) {
-	x.out, x.in, x.cut, x.operands = out, in, x.w.cut(rows), operands
+	x.out, x.in, x.tiling, x.operands = out, in, x.w.tiling(rows), operands
 }
 
 func (x *matmul) items() int { return ceilDiv(x.rows, x.blockRows) * x.panels }
 
-// share is that of the items of a job with so many products like this one.
-func (x *matmul) share(products int) share {
+// grain returns the grain size for a job that runs the given number of matmuls like this one.
+func (x *matmul) grain(matmuls int) grain {
 	claim := max(claimBytes/x.w.panelBytes/x.w.TileCount(x.blockRows), 1)
-	if streams := x.wide.Panels; streams > 0 && products*x.panels >= 4*streams*x.m.pool.threads {
+	if streams := x.wide.Panels; streams > 0 && matmuls*x.panels >= 4*streams*x.m.pool.threads {
 		claim = roundUp(claim, streams)
 	}
 	return atLeast(claim)
@@ -124,7 +125,7 @@ func (x *matmul) cost(rows int) (bytes, flops int) {
 	return x.w.bytes() + 4*rows*(x.in.width+x.out.width), 2 * rows * x.w.rows() * x.w.cols
 }
 
-// operand returns the prepared activations of a row's segment. They lie segment by segment.
+// operand returns the converted activations of one segment of a row. The layout is [segment][row].
 func (x *matmul) operand(row, segment int) []byte {
 	return x.operands[(segment*x.rows+row)*x.inStride:]
 }
@@ -174,7 +175,7 @@ func (x *matmul) multiply(worker, from, to int) {
 		b.compute(second.start() + uintptr(b.panels*w.panelBytes))
 		for row := range b.rows {
 			sums := b.sumsOf(row)
-			x.finish(x.out.row(b.row + row)[b.part.first+b.panel*w.Width:][:len(sums)], sums, second.sumsOf(row))
+			x.epilogue(x.out.row(b.row + row)[b.part.first+b.panel*w.Width:][:len(sums)], sums, second.sumsOf(row))
 		}
 	}
 }

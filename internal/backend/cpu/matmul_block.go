@@ -2,10 +2,10 @@ package cpu
 
 import "github.com/aloft/aloft/internal/backend/cpu/kernel"
 
-// streamAhead is how far ahead of a single tile of rows the weights are prefetched.
+// streamAhead is the prefetch distance for weights, in bytes, when the rows fit one tile.
 const streamAhead = 8 << 10
 
-// block is some rows of a product and some panels of one part, whose sums a worker holds.
+// block is the output tile that one worker computes: some rows of a matmul, by some panels of one part.
 type block struct {
 	*matmul
 	part          *part
@@ -15,7 +15,7 @@ type block struct {
 	sums          []float32
 }
 
-// weights returns the block's weights from a segment of a panel on.
+// weights returns the block's weights, starting at one segment of one panel.
 func (b *block) weights(panel, segment int) []byte {
 	return b.part.packed[(b.panel+panel)*b.w.panelBytes+segment*b.weightStride:]
 }
@@ -50,7 +50,7 @@ func (b *block) compute(next uintptr) {
 	}
 }
 
-// aim sets the tile to a segment of a panel.
+// aim points the kernel's arguments at one segment of one panel.
 func (b *block) aim(panel, segment int) {
 	t := b.tile
 	t.In, t.Weights, t.Sums = b.operand(b.row, segment), b.weights(panel, segment), b.sums[panel*b.w.Width:]
@@ -71,8 +71,8 @@ func (b *block) multiplyWide() int {
 	return length * b.wide.Panels
 }
 
-// multiplySegments does the panels from first on. While the tiles of rows go past one segment of
-// weights, they prefetch the one that follows at an even pace, so memory and arithmetic overlap.
+// multiplySegments multiplies the panels from first on. While the row tiles use one segment of weights,
+// they prefetch the next segment at an even pace, so that memory reads overlap with arithmetic.
 func (b *block) multiplySegments(first int, next uintptr) {
 	w, tiles := b.w, b.w.TileCount(b.rows)
 	b.tile.PrefetchStep = ceilDiv(w.panelBytes*kernel.Unroll, w.depth*tiles)

@@ -5,24 +5,24 @@ import (
 	"slices"
 )
 
-// matmulGroup runs products of one shape as one, each on its own run of rows, so that the workers
-// share them all however small each is.
+// matmulGroup is a grouped GEMM: it runs matmuls of one shape, each on its own range of rows, as a single
+// job. All workers thus have work, however small each matmul is.
 type matmulGroup struct {
 	m       *machine
 	members []*matmul
-	// running has the members with rows, and the others where the rows and the items of each end.
+	// running lists the members that have rows. rowEnds and itemEnds say where each one's rows and items end.
 	running                   []*matmul
 	rowEnds, itemEnds         []int
 	prepareTask, multiplyTask task
 }
 
-// newMatmulGroup takes at most rows rows in all.
+// newMatmulGroup returns a group whose members get at most rows rows in total.
 func (m *machine) newMatmulGroup(members []*matmul, rows int) *matmulGroup {
 	g := &matmulGroup{m: m, members: members}
 	g.prepareTask, g.multiplyTask = g.prepare, g.multiply
 	for own := range m.pass.capacity {
 		for _, x := range members {
-			c := x.w.cut(own + 1)
+			c := x.w.tiling(own + 1)
 			m.operandSize = max(m.operandSize, rows*c.operandBytes()/c.rows)
 		}
 	}
@@ -42,7 +42,7 @@ func (g *matmulGroup) run(out, in *value, starts []int) {
 	}
 	if items > 0 {
 		g.m.pool.run(g.prepareTask, starts[len(g.members)], atLeast(claimNumbers/in.width))
-		g.m.pool.run(g.multiplyTask, items, g.running[0].share(len(g.running)))
+		g.m.pool.run(g.multiplyTask, items, g.running[0].grain(len(g.running)))
 	}
 }
 
@@ -66,18 +66,18 @@ func (g *matmulGroup) multiply(worker, from, to int) {
 	}
 }
 
-type span struct{ from, to int }
+type interval struct{ from, to int }
 
-// overlaps cuts a span at ends. It yields the index of each run that it meets, and their overlap,
-// counted from the start of that run.
-func overlaps(ends []int, from, to int) iter.Seq2[int, span] {
-	return func(yield func(int, span) bool) {
+// overlaps splits [from, to) among consecutive ranges that end at ends. It yields the index of each range
+// that it meets, and the overlap, counted from the start of that range.
+func overlaps(ends []int, from, to int) iter.Seq2[int, interval] {
+	return func(yield func(int, interval) bool) {
 		for i, _ := slices.BinarySearch(ends, from+1); from < to; from, i = ends[i], i+1 {
 			start := 0
 			if i > 0 {
 				start = ends[i-1]
 			}
-			if !yield(i, span{from - start, min(to, ends[i]) - start}) {
+			if !yield(i, interval{from - start, min(to, ends[i]) - start}) {
 				return
 			}
 		}

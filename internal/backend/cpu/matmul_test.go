@@ -56,7 +56,7 @@ func matmulMachine(b *testing.B, format op.Format) *machine {
 func timeLinears(b *testing.B, m *machine, rows int) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	m.pass.tokens = make([]place, rows)
+	m.pass.tokens = make([]tokenRef, rows)
 	m.embed.run()
 	linears, fastest := m.nodes[1:len(m.nodes)-1], time.Hour
 	for next := 0; b.Loop(); next = (next + 2) % len(linears) {

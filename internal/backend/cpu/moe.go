@@ -8,9 +8,9 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// moe gives every token a row for each of its experts, sorts the rows by expert, and runs the experts
-// that have any as two grouped products. A token adds up its rows from the best score down, so
-// nothing in its result depends on the other tokens.
+// moe gives every token a row for each of its top-k experts, sorts the rows by expert, and runs the experts
+// that have rows as two grouped GEMMs. A token's rows are summed in order of falling router score, so its
+// result does not depend on the other tokens.
 type moe struct {
 	*op.MoE
 	*routing
@@ -18,33 +18,33 @@ type moe struct {
 	out, in, scores *value
 	up, down        *matmulGroup
 
-	chooseTask, gatherTask, mixTask task
+	topKTask, gatherTask, combineTask task
 }
 
 // routing is the scratch memory that the layers of one shape share.
 type routing struct {
-	routes []route // Chosen for each token
+	routes []route // TopK for each token
 	// starts has each expert's first row, and then the number of rows.
 	starts []int
-	// routed holds the experts' inputs, and in the end their outputs.
+	// routed holds the experts' inputs, which their outputs later overwrite.
 	routed, hidden value
 }
 
-type routingShape struct{ experts, chosen, width, hidden int }
+type routingShape struct{ experts, topK, width, hidden int }
 
 // expertUse counts runs of MoE layers, and sums the distinct experts that each run read.
 type expertUse struct{ layers, experts int64 }
 
-// route is a token's way through one expert.
+// route is one of a token's top-k experts, with the token's row in routed and its routing weight.
 type route struct {
 	expert, row int
-	share       float32
+	weight      float32
 }
 
 func (m *machine) newMoE(o *op.MoE) *moe {
 	e := &moe{MoE: o, m: m, out: m.values[o.Out], in: m.values[o.In], scores: m.values[o.Scores]}
 	e.routing = m.routing(routingShape{len(o.Experts), o.TopK, o.In.Width, o.Experts[0].Down.Cols()})
-	e.chooseTask, e.gatherTask, e.mixTask = e.choose, e.gather, e.mix
+	e.topKTask, e.gatherTask, e.combineTask = e.selectTopK, e.gather, e.combine
 	gate := func(out, gate, up []float32) {
 		m.activate(out, gate, o.Activation)
 		m.Mul(out, out, up)
@@ -52,7 +52,7 @@ func (m *machine) newMoE(o *op.MoE) *moe {
 	var ups, downs []*matmul
 	for _, expert := range o.Experts {
 		ups = append(ups, m.newMatmul(m.weight(expert.Up), true, gate))
-		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, keepSums))
+		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, copyEpilogue))
 	}
 	e.up, e.down = m.newMatmulGroup(ups, m.pass.capacity*o.TopK), m.newMatmulGroup(downs, m.pass.capacity*o.TopK)
 	return e
@@ -60,7 +60,7 @@ func (m *machine) newMoE(o *op.MoE) *moe {
 
 func (m *machine) routing(shape routingShape) *routing {
 	if m.routings[shape] == nil {
-		r, rows := &routing{routed: value{width: shape.width}, hidden: value{width: shape.hidden}}, m.pass.capacity*shape.chosen
+		r, rows := &routing{routed: value{width: shape.width}, hidden: value{width: shape.hidden}}, m.pass.capacity*shape.topK
 		reserve(&m.scratchMemory, &r.routes, rows)
 		reserve(&m.scratchMemory, &r.starts, shape.experts+1)
 		reserve(&m.scratchMemory, &r.routed.numbers, rows*shape.width)
@@ -76,17 +76,17 @@ func (e *moe) name() string {
 
 func (e *moe) run() {
 	tokens, pool := e.m.pass.count(e.In.Rows), e.m.pool
-	share := atLeast(claimNumbers / (e.TopK * e.in.width))
-	pool.run(e.chooseTask, tokens, share)
+	claims := atLeast(claimNumbers / (e.TopK * e.in.width))
+	pool.run(e.topKTask, tokens, claims)
 	e.sort(e.routes[:tokens*e.TopK])
 	e.countExperts(tokens)
-	pool.run(e.gatherTask, tokens, share)
+	pool.run(e.gatherTask, tokens, claims)
 	e.up.run(&e.hidden, &e.routed, e.starts)
 	e.down.run(&e.routed, &e.hidden, e.starts)
-	pool.run(e.mixTask, tokens, share)
+	pool.run(e.combineTask, tokens, claims)
 }
 
-// cost counts only the experts that the pass has chosen.
+// cost counts only the experts that the pass routed a token to.
 func (e *moe) cost() (bytes, flops int) {
 	upBytes, upFLOPs := e.up.cost()
 	downBytes, downFLOPs := e.down.cost()
@@ -95,7 +95,7 @@ func (e *moe) cost() (bytes, flops int) {
 
 func (e *moe) routesOf(token int) []route { return e.routes[token*e.TopK:][:e.TopK] }
 
-func (e *moe) choose(_, from, to int) {
+func (e *moe) selectTopK(_, from, to int) {
 	for token := from; token < to; token++ {
 		scores, best := e.scores.row(token), e.routesOf(token)[:0]
 		for expert, score := range scores {
@@ -107,11 +107,11 @@ func (e *moe) choose(_, from, to int) {
 				best = slices.Insert(best[:min(len(best), e.TopK-1)], rank, route{expert: expert})
 			}
 		}
-		e.setShares(best, scores)
+		e.setRoutingWeights(best, scores)
 	}
 }
 
-func (e *moe) setShares(best []route, scores []float32) {
+func (e *moe) setRoutingWeights(best []route, scores []float32) {
 	weight := func(expert int) float64 { return math.Exp(float64(scores[expert] - scores[best[0].expert])) }
 	var total float64
 	if e.Normalized {
@@ -124,7 +124,7 @@ func (e *moe) setShares(best []route, scores []float32) {
 		}
 	}
 	for i, r := range best {
-		best[i].share = float32(weight(r.expert) / total)
+		best[i].weight = float32(weight(r.expert) / total)
 	}
 }
 
@@ -164,13 +164,13 @@ func (e *moe) gather(_, from, to int) {
 	}
 }
 
-func (e *moe) mix(_, from, to int) {
+func (e *moe) combine(_, from, to int) {
 	for token := from; token < to; token++ {
 		out := e.out.row(token)
 		clear(out)
 		for _, r := range e.routesOf(token) {
 			row := e.routed.row(r.row)
-			e.m.Affine(row, row, r.share, 0)
+			e.m.Affine(row, row, r.weight, 0)
 			e.m.Add(out, out, row)
 		}
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/aloft/aloft/internal/op/optest"
 )
 
-// mixtureProgram is sized so that its experts need several segments and blocks.
-func mixtureProgram(format op.Format) (*op.Program, *op.MoE, op.Config) {
+// moeProgram is sized so that its experts need several segments and blocks.
+func moeProgram(format op.Format) (*op.Program, *op.MoE, op.Config) {
 	const width, hidden, experts = 1096, 72, 6
 	scored := func(width int) *op.Value { return &op.Value{Width: width, Rows: op.ScoredTokens} }
 	all, table := &op.Value{Width: width}, randomWeight(width, op.Unquantized, longVocab)
@@ -35,7 +35,7 @@ func mixtureProgram(format op.Format) (*op.Program, *op.MoE, op.Config) {
 
 func TestExpertsMatchTheReferenceAndKeepTheirBits(t *testing.T) {
 	for _, format := range []op.Format{op.Unquantized, op.FormatInt4} {
-		program, _, config := mixtureProgram(format)
+		program, _, config := moeProgram(format)
 		run := func(threads int, chunks ...int32) []float32 {
 			return promptLogits(t, compile(t, guardedBackend{newBackend(t, Options{Threads: threads})}, program, config), config, chunks...)
 		}
@@ -53,8 +53,8 @@ func TestExpertsMatchTheReferenceAndKeepTheirBits(t *testing.T) {
 	}
 }
 
-func TestAProfileCountsOnlyTheChosenExperts(t *testing.T) {
-	program, moe, config := mixtureProgram(op.Unquantized)
+func TestAProfileCountsOnlyTheRoutedExperts(t *testing.T) {
+	program, moe, config := moeProgram(op.Unquantized)
 	config.Profile = true
 	r, s := compile(t, newBackend(t, Options{}), program, config), startStep(config, op.Report{})
 	s.Rows = []op.Row{{Count: 1, Scored: 1}}
@@ -70,7 +70,7 @@ func TestAProfileCountsOnlyTheChosenExperts(t *testing.T) {
 }
 
 func TestStatsSumTheDistinctExpertsOfEachStep(t *testing.T) {
-	program, moe, config := mixtureProgram(op.Unquantized)
+	program, moe, config := moeProgram(op.Unquantized)
 	r, s := compile(t, newBackend(t, Options{}), program, config), startStep(config, op.Report{})
 	topK, all := int64(moe.TopK), int64(len(moe.Experts))
 	for _, c := range []struct {
@@ -93,7 +93,7 @@ func TestStatsSumTheDistinctExpertsOfEachStep(t *testing.T) {
 }
 
 func TestExpertsAllocateNothing(t *testing.T) {
-	program, _, config := mixtureProgram(op.FormatInt4)
+	program, _, config := moeProgram(op.FormatInt4)
 	r, s := compile(t, newBackend(t, Options{Threads: 2}), program, config), startStep(config, op.Report{})
 	allocations := testing.AllocsPerRun(20, func() {
 		s.Rows = append(s.Rows, op.Row{Count: 20, Scored: 20})

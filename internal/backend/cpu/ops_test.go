@@ -37,7 +37,7 @@ func TestOps(t *testing.T) {
 	eachSet(t, func(t *testing.T, set string) {
 		backend := guardedBackend{newBackend(t, Options{InstructionSet: set, Threads: 3})}
 		optest.Check(t, backend, everything)
-		// The integer products are those of bfloat16, and have its precision.
+		// Float16 skips the integer formats: it uses the same GEMMs as bfloat16, with their precision.
 		optest.Check(t, backend, optest.Options{DTypes: []op.DType{op.F16}})
 	})
 }

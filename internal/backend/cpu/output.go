@@ -11,7 +11,7 @@ const logitRows = 64
 type output struct {
 	m        *machine
 	in       *value
-	product  *matmul
+	matmul   *matmul
 	logits   value
 	samplers []sample.Sampler // one for each worker
 	task     task
@@ -21,7 +21,7 @@ type output struct {
 func (m *machine) newOutput(o *op.Output) *output {
 	n := &output{m: m, in: m.values[o.In], logits: value{width: m.vocab}, samplers: make([]sample.Sampler, len(m.workers))}
 	n.task = n.score
-	n.product = m.newMatmul(m.weight(o.Weight), false, func(out, sums, _ []float32) {
+	n.matmul = m.newMatmul(m.weight(o.Weight), false, func(out, sums, _ []float32) {
 		m.softCap(sums, o.SoftCap)
 		copy(out, sums)
 	})
@@ -36,13 +36,13 @@ func (o *output) run() {
 	size := evenCut(scored, logitRows)
 	for o.first = 0; o.first < scored && !o.m.abandoned.Load(); o.first += size {
 		rows := min(size, scored-o.first)
-		o.product.run(o.logits, o.in.from(o.first), rows)
+		o.matmul.run(o.logits, o.in.from(o.first), rows)
 		o.m.masks.await()
 		o.m.pool.run(o.task, rows, oneByOne)
 	}
 }
 
-func (o *output) cost() (bytes, flops int) { return o.product.cost(len(o.m.pass.scored)) }
+func (o *output) cost() (bytes, flops int) { return o.matmul.cost(len(o.m.pass.scored)) }
 
 func (o *output) score(worker, from, to int) {
 	p := &o.m.pass

@@ -7,26 +7,26 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// maxPassTokens bounds the activations, whatever the size of a step. Products are limited by
-// arithmetic well before this, so larger passes would only leave the cache.
+// maxPassTokens bounds the memory for activations, whatever the size of a step. Matmuls are compute-bound
+// well below this many tokens, so a larger pass would only overflow the CPU's caches.
 const maxPassTokens = 256
 
 // pass is the part of a step that goes through the ops together.
 type pass struct {
-	capacity int
-	place    op.Placement
-	rows     []op.Row // of the step, or pieces of them
-	tokens   []place
-	scored   []int      // indexes of tokens
-	scores   []op.Score // one for each of scored
+	capacity  int
+	placement op.Placement
+	rows      []op.Row // of the step, or chunks of them
+	tokens    []tokenRef
+	scored    []int      // indexes of tokens
+	scores    []op.Score // one for each of scored
 	// firstScore is where scores begin in the step's.
 	firstScore int
 }
 
-// place says where a token stands.
-type place struct {
+// tokenRef identifies a token of a pass by its sequence's slot and its position.
+type tokenRef struct {
 	slot, position int32
-	// choose is set if the token that follows is to be chosen, and store if the slot keeps that choice.
+	// choose is set if the next token is sampled here, and store if the slot keeps that sample.
 	choose, store bool
 }
 
@@ -36,7 +36,7 @@ func (p *pass) count(rows op.RowSet) int {
 	case op.ScoredTokens:
 		return len(p.scored)
 	case op.OwnTokens:
-		return p.place.OwnTokens(len(p.tokens))
+		return p.placement.OwnTokens(len(p.tokens))
 	default:
 		return len(p.tokens)
 	}
@@ -48,14 +48,14 @@ func (p *pass) token(set op.RowSet, row int) int {
 	case op.ScoredTokens:
 		return p.scored[row]
 	case op.OwnTokens:
-		return p.place.FirstOwnToken(len(p.tokens)) + row
+		return p.placement.FirstOwnToken(len(p.tokens)) + row
 	default:
 		return row
 	}
 }
 
-// cut sizes the result, and sets p to each of the nearly equal passes over rows in turn.
-func (p *pass) cut(rows []op.Row, result *op.Result) iter.Seq[*pass] {
+// split sizes the result, divides rows into nearly equal passes, and sets p to each of them in turn.
+func (p *pass) split(rows []op.Row, result *op.Result) iter.Seq[*pass] {
 	return func(yield func(*pass) bool) {
 		var tokens, scored int
 		for _, row := range rows {
@@ -91,7 +91,7 @@ func (p *pass) take(row op.Row, room int32) op.Row {
 		if row.Count <= row.Scored {
 			p.scored = append(p.scored, len(p.tokens))
 		}
-		p.tokens = append(p.tokens, place{row.Slot, row.Start, row.Chooses(row.Start), row.Sample && row.Count == 1})
+		p.tokens = append(p.tokens, tokenRef{row.Slot, row.Start, row.Chooses(row.Start), row.Sample && row.Count == 1})
 		row.Start++
 		row.Count--
 	}

@@ -35,7 +35,7 @@ type machine struct {
 	expertUse   expertUse   // of the step that is running
 	host        op.HostCollective
 	linkErr     error // of the first collective that failed
-	// operand is the input of the product that is running, in its kernels' form.
+	// operand is the activations of the running matmul, converted to its kernels' format.
 	operand      []byte
 	operandSize  int
 	workers      []worker
@@ -82,7 +82,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	}
 	m.weightMemory.hugePages, m.scratchMemory.hugePages, m.cacheMemory.hugePages = true, true, true
 	m.pass.capacity = min(cfg.MaxTokens, maxPassTokens)
-	m.pass.place, m.host = p.Placement, op.HostCollective{Link: cfg.Link, Placement: p.Placement, DType: op.F32}
+	m.pass.placement, m.host = p.Placement, op.HostCollective{Link: cfg.Link, Placement: p.Placement, DType: op.F32}
 	m.planCaches(p.Groups)
 	m.planSlots()
 	m.planValues(p.Ops)
@@ -119,7 +119,7 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	return m, nil
 }
 
-// planValues gives each value the memory of one that is no longer read, where the widths match.
+// planValues assigns buffers by liveness: a value reuses the buffer of a dead value of the same width.
 func (m *machine) planValues(ops []op.Op) {
 	lastUse := map[*op.Value]int{}
 	for i, o := range ops {

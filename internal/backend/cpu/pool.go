@@ -8,18 +8,18 @@ import (
 	"time"
 )
 
-// task does the items from from up to to. No two tasks of one job run as the same worker at once.
+// task does the items [from, to). No two tasks of one job run as the same worker at once.
 type task func(worker, from, to int)
 
-// share bounds the number of items that a worker claims at a time. Between the bounds, claims
-// are multiples of the least, and shrink as a job nears its end so that the workers finish together.
-type share struct{ least, most uint16 }
+// grain is a job's grain size: the bounds on how many items a worker claims at a time. Between the bounds,
+// claims are multiples of least, and shrink as a job nears its end so that the workers finish together.
+type grain struct{ least, most uint16 }
 
-var oneByOne = share{1, 1}
+var oneByOne = grain{1, 1}
 
-// atLeast is the share of items that all cost the same.
-func atLeast(items int) share {
-	return share{uint16(min(max(items, 1), math.MaxUint16)), math.MaxUint16}
+// atLeast returns a grain with no upper bound, which suits items that all cost the same.
+func atLeast(items int) grain {
+	return grain{uint16(min(max(items, 1), math.MaxUint16)), math.MaxUint16}
 }
 
 // pool runs one job at a time. The caller is worker 0, and the others join in by claiming items
@@ -30,8 +30,8 @@ type pool struct {
 	task    task
 	items   int
 
-	// offer holds the number of unclaimed items, and the job's share in its upper half. A worker
-	// needs nothing else to make a claim, so one that has slept through jobs cannot make a stale one.
+	// offer holds the number of unclaimed items, and the job's grain in its upper half. A worker needs
+	// nothing else to make a claim, so one that has slept through jobs cannot make a stale one.
 	offer      atomic.Uint64
 	unfinished atomic.Int64
 	closed     atomic.Bool
@@ -55,7 +55,7 @@ func newPool(threads int) *pool {
 }
 
 // run returns when t has done all items.
-func (p *pool) run(t task, items int, s share) {
+func (p *pool) run(t task, items int, s grain) {
 	if items == 0 {
 		return
 	}
@@ -100,9 +100,9 @@ func (p *pool) close() {
 }
 
 const (
-	// spinTime spans the gaps within a step, which are shorter than it takes to wake a thread.
+	// spinTime covers the gaps between a step's jobs, which are shorter than it takes to wake a thread.
 	spinTime = 200 * time.Microsecond
-	// yieldTime lets other goroutines run on a processor that a worker only spins on.
+	// yieldTime is how often a spinning worker yields, so that other goroutines can use its processor.
 	yieldTime = 10 * time.Microsecond
 )
 
@@ -133,7 +133,7 @@ func (s *signal) await() {
 	s.sleepers.Add(-1)
 }
 
-// notify follows a change that may have made the condition true.
+// notify must be called after any change that may have made the condition true.
 func (s *signal) notify() {
 	if s.sleepers.Load() > 0 {
 		s.wake.L.Lock()

@@ -13,7 +13,7 @@ func TestPoolDoesEachItemOnce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		p := newPool(rapid.IntRange(1, 5).Draw(t, "threads"))
 		defer p.close()
-		s := rapid.SampledFrom([]share{oneByOne, atLeast(0), atLeast(7), atLeast(1 << 20)}).Draw(t, "share")
+		s := rapid.SampledFrom([]grain{oneByOne, atLeast(0), atLeast(7), atLeast(1 << 20)}).Draw(t, "share")
 		var callers sync.WaitGroup
 		for _, items := range rapid.SliceOfN(rapid.IntRange(0, 300), 1, 3).Draw(t, "jobs") {
 			callers.Go(func() {

@@ -41,11 +41,12 @@ func newRunner(m *machine) *runner {
 			if r.masks.expect(f.step); err == nil {
 				err = r.execute(f.step, &f.result)
 			}
-			r.masks.await() // even unused, lest a later step take them for its own
+			r.masks.await() // even if they were not used, or a later step would receive them
 			f.err, f.busy = err, time.Since(start)
 			f.expertUse, r.expertUse = r.expertUse, expertUse{}
 			r.done <- f
-			// The workers may hold every processor, and the waiter must not wait for the next step too.
+			// The workers may occupy every processor. Yielding lets Wait return now, and not after the next
+			// step.
 			runtime.Gosched()
 		}
 	})
@@ -128,7 +129,7 @@ func (r *runner) execute(step *op.Step, result *op.Result) error {
 		r.slots[mapping.Slot].tables[mapping.Group][mapping.Index] = mapping.Block
 		r.caches[mapping.Group].touch(&r.caches[mapping.Group].device, mapping.Block)
 	}
-	for range r.pass.cut(step.Rows, result) {
+	for range r.pass.split(step.Rows, result) {
 		if err := r.embed.check(); err != nil {
 			return err
 		}

@@ -28,7 +28,8 @@ const (
 	longPrompt = 2*maxPassTokens + 37
 )
 
-// longProgram is one layer, sized to need several segments, blocks and spans, and to fill none.
+// longProgram is one layer, sized to need several segments, blocks and KV tiles, and to leave the last of
+// each partly empty.
 func longProgram(format op.Format) (*op.Program, op.Config) {
 	const hidden, mlp, heads, dim = 136, 2120, 3, 40
 	all := func(width int) *op.Value { return &op.Value{Width: width} }

@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// validate refuses the settings that the kernels have no form for.
+// validate refuses the settings that the kernels do not support.
 func validate(p *op.Program, cfg op.Config) error {
 	switch {
 	case cfg.DType < op.F32 || cfg.DType > op.BF16 || cfg.KVDType < op.F32 || cfg.KVDType > op.FP8:

@@ -16,12 +16,12 @@ type weight struct {
 	cols         int
 	order        op.Order
 	depth        int // cols, padded with zeros to what the kernels take
-	group        int // of the integer kernels, which divides the quantization's
+	group        int // the integer kernels' group size, which divides the quantization's
 	panelBytes   int
 	parts        []*part
 }
 
-// part is a whole number of panels. The last is filled up with rows of zeros.
+// part is an op.Part, packed into whole panels. The last panel is padded with rows of zeros.
 type part struct {
 	source *op.Tensor
 	stored *op.Stored // or nil
@@ -29,8 +29,8 @@ type part struct {
 	panels int
 	packed []byte
 	bias   *vector // or nil
-	// rowScales restores the magnitudes of FormatFP8, whose numbers are stored as bfloat16, and those
-	// of a part that is rescaled.
+	// rowScales has a factor for each output row: the scale of FormatFP8, whose codes are held as bfloat16,
+	// or the power of two that rescale took out.
 	rowScales []float32
 }
 
@@ -44,7 +44,7 @@ func (m *machine) weight(source *op.Weight) *weight {
 	w := &weight{}
 	m.weights[source], m.weightOrder = w, append(m.weightOrder, w)
 	source = m.loadable(source)
-	*w = weight{GEMM: m.productFor(source), quantization: source.Quantization, cols: source.Cols(), order: source.Order()}
+	*w = weight{GEMM: m.gemmFor(source), quantization: source.Quantization, cols: source.Cols(), order: source.Order()}
 	w.depth = roundUp(w.cols, kernel.Line)
 	if w.Integer() {
 		w.clips, w.spread = w.quantization.Format.Clips(), spreadFor(w.Shifts)
@@ -63,9 +63,9 @@ func (m *machine) weight(source *op.Weight) *weight {
 	return w
 }
 
-// productFor chooses the fastest kernels that keep all of the weight's bits, and in float32 all
-// of the activations' too.
-func (m *machine) productFor(w *op.Weight) *kernel.GEMM {
+// gemmFor chooses the fastest kernels that do not round the weight. If the activations are float32, the
+// kernels do not round those either.
+func (m *machine) gemmFor(w *op.Weight) *kernel.GEMM {
 	only := func(dtypes ...op.DType) bool {
 		return !slices.ContainsFunc(w.Parts, func(p op.Part) bool { return !slices.Contains(dtypes, p.Matrix.DType) })
 	}

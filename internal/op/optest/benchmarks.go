@@ -10,7 +10,7 @@ import (
 type scale struct {
 	vocab, hidden, mlp int
 	heads              heads
-	// coldBytes of weights are more than the hardware's caches hold.
+	// coldBytes is an amount of weights that the hardware's caches cannot hold.
 	coldBytes                     int
 	batches, prompts, generations []load
 }
@@ -54,7 +54,7 @@ func (s scale) benchmarks(options Options) []benchmark {
 		benchmark{"output/top_20_reported", s.generations, s.output(op.Sampling{Report: op.Report{LogProb: true, Top: 20}})})
 }
 
-// smallVocab keeps the ends of a program cheap when the ops between them are timed.
+// smallVocab keeps the embedding and the LM head cheap when the ops between them are timed.
 const smallVocab = 256
 
 func (w *workload) matrix(rows, cols int, deviation float32) *op.Tensor {

@@ -10,7 +10,7 @@ import (
 var tinyLlama = model{vocab: 48, hidden: 32, mlp: 40, layers: slices.Repeat([]heads{{kv: 1, group: 1, dim: 32, rotated: 32}}, 2)}
 
 func adapterCases(options Options) (cases []testCase) {
-	products := []linearCase{
+	linears := []linearCase{
 		{name: "parts", inputs: 72, parts: []int{40, 8, 24}, dtype: op.BF16, biased: true},
 		{name: "parts_for_two_context_ranks", inputs: 40, parts: []int{264, 8, 8, 264, 8, 8}, dtype: op.BF16},
 		{name: "many_inputs_after_pick", inputs: 1032, parts: []int{16}, dtype: op.BF16, picked: true},
@@ -19,7 +19,7 @@ func adapterCases(options Options) (cases []testCase) {
 	}
 	for _, format := range options.everyFormat() {
 		name := formatName(format)
-		products = append(products, linearCase{
+		linears = append(linears, linearCase{
 			name: "gated_" + name, inputs: 72, parts: []int{24, 24}, dtype: op.BF16, quantization: quantization(format), activation: op.SiLU, gated: true,
 		})
 		if options.Large {
@@ -27,10 +27,10 @@ func adapterCases(options Options) (cases []testCase) {
 		}
 	}
 	if options.Large {
-		products = append(products, linearCase{name: "large", inputs: 4096, parts: []int{1024, 256, 256}, dtype: op.BF16})
+		linears = append(linears, linearCase{name: "large", inputs: 4096, parts: []int{1024, 256, 256}, dtype: op.BF16})
 		cases = append(cases, testCase{"adapters/gpt2", smallGPT2.buildAdapted})
 	}
-	for _, c := range products {
+	for _, c := range linears {
 		cases = append(cases, testCase{"adapters/" + c.name, func(tr *trial) {
 			c.record(tr)
 			tr.slack *= 2
@@ -53,18 +53,18 @@ func deterministicAdapters(tr *trial) {
 
 	again := tr.startWith(alone.setup.Tokens, length, reportLogits).adapted(1)
 	for _, count := range []int{1, length - 2, 1} {
-		for place := range 3 {
-			tr.start(7).adapted(place).runScoring(7, 1)
+		for loraSlot := range 3 {
+			tr.start(7).adapted(loraSlot).runScoring(7, 1)
 		}
 		again.run(count)
 		tr.submit("chunk of %d after other prompts", count)
 	}
 }
 
-// adapted gives the sequence that was started last a place.
-func (seq *sequence) adapted(place int) *sequence {
+// adapted gives a LoRA slot to the sequence that was started last.
+func (seq *sequence) adapted(loraSlot int) *sequence {
 	setups := seq.script.next.Setups
-	setups[len(setups)-1].Adapter = int32(place)
+	setups[len(setups)-1].Adapter = int32(loraSlot)
 	return seq
 }
 
@@ -75,12 +75,12 @@ func (m model) buildAdapted(tr *trial) {
 	tr.adaptedRows(16)
 }
 
-// adaptedRows runs every phase with a mix of adapters, and changes those in their places on the way.
+// adaptedRows runs prefill and decode with a mix of adapters, and reloads LoRA slots on the way.
 func (tr *trial) adaptedRows(highestRank int) {
-	const places, groupPrompt = 3, 35 // more rows than a back end takes at once
-	tr.config.Adapters, tr.config.AdapterRank, tr.inFlight = places, highestRank, op.MaxInFlight
-	start := func(promptLen, place int) *sequence {
-		seq := tr.start(promptLen).adapted(place)
+	const loraSlots, groupPrompt = 3, 35 // more rows than a back end takes at once
+	tr.config.Adapters, tr.config.AdapterRank, tr.inFlight = loraSlots, highestRank, op.MaxInFlight
+	start := func(promptLen, loraSlot int) *sequence {
+		seq := tr.start(promptLen).adapted(loraSlot)
 		seq.run(promptLen)
 		return seq
 	}
@@ -92,25 +92,25 @@ func (tr *trial) adaptedRows(highestRank int) {
 	tr.load(3, 0, 13, highestRank-1)
 	batch := []*sequence{start(5, 2), start(groupPrompt, 1), start(1, 3), start(9, 0), start(2, 1), plain}
 	tr.submit("prompts with three adapters and with none")
-	tr.generate(1, batch...)
-	tr.generate(1, batch[1])
-	tr.generate(1, batch[2], plain, batch[0])
+	tr.decode(1, batch...)
+	tr.decode(1, batch[1])
+	tr.decode(1, batch[2], plain, batch[0])
 	release(batch[:5]...)
 
 	tr.load(1, 3, 0)
 	tr.load(3, highestRank)
 	batch = batch[:0]
 	for i := range 37 {
-		batch = append(batch, start(1+i%2, i%(places+1)))
+		batch = append(batch, start(1+i%2, i%(loraSlots+1)))
 	}
 	tr.submit("a crowd, after new adapters have taken two places")
-	tr.generate(2, batch...)
-	tr.generate(1, plain)
+	tr.decode(2, batch...)
+	tr.decode(1, plain)
 }
 
-// load puts an adapter in a place. The parts of the program's products take the ranks in turn, and
-// each lies at an offset in a larger matrix, as one rank's share does.
-func (tr *trial) load(place int32, ranks ...int) {
+// load puts an adapter in a LoRA slot. The parts of the program's matmuls take the LoRA ranks in turn. Each
+// part lies at an offset in a larger matrix, as a tensor-parallel shard does.
+func (tr *trial) load(loraSlot int32, ranks ...int) {
 	const offset = 8
 	adapter := &op.Adapter{DType: tr.config.DType, Terms: map[string]op.Term{}}
 	encode := func(m matrix) []byte {
@@ -136,5 +136,5 @@ func (tr *trial) load(place int32, ranks ...int) {
 			}
 		}
 	}
-	tr.next.Loads = append(tr.next.Loads, op.Load{LoRASlot: place, Adapter: adapter})
+	tr.next.Loads = append(tr.next.Loads, op.Load{LoRASlot: loraSlot, Adapter: adapter})
 }

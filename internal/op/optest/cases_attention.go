@@ -9,7 +9,7 @@ import (
 
 // heads is the shape of an attention layer.
 type heads struct {
-	kv, group, dim int // group is the number of query heads to a KV head
+	kv, group, dim int // group is the GQA ratio: query heads per KV head
 	rotated        int // of each head's numbers
 	interleaved    bool
 	ropeGain       float32 // 0 stands for 1
@@ -99,7 +99,7 @@ func attentionCases(options Options) []testCase {
 	return cases
 }
 
-// attentionSlack covers q and k, whose rounding the exponential magnifies, and the weights of v.
+// attentionSlack allows for the rounding of q and k, which the softmax magnifies, and of the softmax weights.
 const attentionSlack = 8
 
 func (c attentionCase) build(tr *trial) {
@@ -132,7 +132,7 @@ func makeQueriesExactInFP8(table matrix, h heads) {
 	}
 }
 
-// scaledCache has k and v outside FP8's range, but for the op's exponents.
+// scaledCache has k and v that fit FP8's range only after scaling by the op's exponents.
 func scaledCache(kvDType op.DType, keyExponent, valueExponent int) func(*trial) {
 	return func(tr *trial) {
 		h := heads{kv: 2, group: 2, dim: 64}
@@ -161,8 +161,8 @@ func overflowingScores(tr *trial) {
 	tr.everyPhase(150, 5)
 }
 
-// recycledNaN leaves NaN in every place that must not be read: a mask that multiplies by zero
-// would let one failed sequence spoil the next owner of its blocks.
+// recycledNaN leaves NaN in all the KV that must not be read. A kernel that masked by multiplying by zero
+// would let one failed sequence corrupt the next owner of its blocks.
 func recycledNaN(kvDType op.DType) func(*trial) {
 	return func(tr *trial) {
 		h := heads{kv: 2, group: 2, dim: 64, window: 40}

@@ -6,7 +6,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// choiceCases cover the host's say in the choice of tokens: masks and drafts.
+// choiceCases cover the ways in which the host steers sampling: token masks and draft tokens.
 func choiceCases() []testCase {
 	return []testCase{
 		{"choices/masks_61", maskedSettings(61, 8)},
@@ -44,7 +44,7 @@ func (seq *sequence) tell(tokens ...int32) {
 	seq.known = seq.computed + int32(len(tokens))
 }
 
-// verify adds a row of a token and its drafts, and keeps some of those.
+// verify adds a row that verifies a token's drafts, and accepts some of them.
 func (seq *sequence) verify(tokens []int32, kept int) {
 	seq.tell(tokens...)
 	seq.run(len(tokens))
@@ -86,7 +86,7 @@ func maskedSettings(vocab, steps int) func(*trial) {
 	}
 }
 
-// manyMaskedScores has more of them than a back end keeps logits for, after a step with none.
+// manyMaskedScores masks more positions than a back end keeps logits for, after a step without masks.
 func manyMaskedScores(tr *trial) {
 	const vocab, length = 61, 300
 	tr.exactLogits(oneHot(vocab, profiles), tr.variedLogits(vocab))
@@ -107,7 +107,7 @@ func manyMaskedScores(tr *trial) {
 	tr.submit("drafts")
 }
 
-// draftedSettings drafts the tokens that the penalties and bans are about.
+// draftedSettings drafts the tokens that the penalties and bans apply to.
 func draftedSettings(tr *trial) {
 	favourites, all := tr.startEverySetting(61)
 	tr.submit("prompts")
@@ -147,6 +147,6 @@ func draftsInTheCache(tr *trial) {
 		for _, seq := range batch {
 			seq.tell(tr.randomTokens(1)...)
 		}
-		tr.generate(2, batch...)
+		tr.decode(2, batch...)
 	}
 }

@@ -14,7 +14,7 @@ type linearCase struct {
 	quantization          op.Quantization
 	activation            op.Activation
 	gated, biased, picked bool
-	// lastDType, if set, is that of the last part alone.
+	// lastDType, if set, is the format of the last part alone.
 	lastDType op.DType
 }
 
@@ -64,7 +64,7 @@ func linearCases(options Options) []testCase {
 	return cases
 }
 
-// buildFewTokens is for inputs of which a GPU's shared memory holds only some.
+// buildFewTokens is for activations so wide that a GPU's shared memory holds only some of them.
 func (c linearCase) buildFewTokens(tr *trial) {
 	c.record(tr)
 	for count := 1; count <= 4; count++ {

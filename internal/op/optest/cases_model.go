@@ -11,8 +11,8 @@ type model struct {
 	// gpt2 has learned positions, layer norm, biases, a plain MLP and tied embeddings.
 	gpt2   bool
 	format op.Format
-	// mixture, unless zero, takes the place of the MLP.
-	mixture mixture
+	// moeShape, unless zero, replaces the MLP with an MoE.
+	moeShape moeShape
 }
 
 var (
@@ -55,7 +55,7 @@ func (m model) record(tr *trial) {
 		return out
 	}
 
-	// Small embeddings leave the stream to the layers, whose faults then show in the logits.
+	// With small embeddings the layers dominate the residual stream, so their faults show in the logits.
 	embed := op.Embed{Tokens: weightOf(tr.tensor(dtype, tr.normal(m.vocab, m.hidden, 0, 0.125)), unquantized), Scale: 1}
 	head := embed.Tokens
 	if m.gpt2 {
@@ -70,9 +70,9 @@ func (m model) record(tr *trial) {
 			mixed, stream = tr.pick(mixed), tr.pick(stream)
 		}
 		branch = tr.linear(op.Linear{In: mixed, Weight: weight(h.width(), m.hidden)})
-		if m.mixture.experts > 0 {
+		if m.moeShape.experts > 0 {
 			x := norm()
-			branch = tr.moe(x, tr.linear(op.Linear{In: x, Weight: weight(m.hidden, m.mixture.experts)}), m.mixture)
+			branch = tr.moe(x, tr.linear(op.Linear{In: x, Weight: weight(m.hidden, m.moeShape.experts)}), m.moeShape)
 			continue
 		}
 		up := op.Linear{In: norm(), Activation: op.SiLU, Gated: true}
@@ -99,7 +99,7 @@ func (m model) build(tr *trial) {
 	tr.litter(2, tr.randomTokens(tr.config.BlockSize))
 	tr.everyPhase(70, 20)
 
-	// Most requests want no logits, and back ends have shorter ways for those.
+	// Most requests want no logits, and back ends have fast paths for those.
 	var quiet []*sequence
 	for i := range 3 {
 		seq := tr.startWith(tr.randomTokens(5+i), 5+i, op.Sampling{Report: op.Report{LogProb: i == 0}})
@@ -107,8 +107,8 @@ func (m model) build(tr *trial) {
 		quiet = append(quiet, seq)
 	}
 	tr.submit("prompts that report no logits")
-	tr.generate(3, quiet...)
-	tr.generate(3, quiet[1:]...)
+	tr.decode(3, quiet...)
+	tr.decode(3, quiet[1:]...)
 }
 
 func modelCases(options Options) []testCase {

@@ -4,15 +4,15 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// mixture is the shape of an op.MoE.
-type mixture struct {
-	experts, chosen, hidden int
-	normalized              bool
-	format                  op.Format
+// moeShape is the shape of an op.MoE.
+type moeShape struct {
+	experts, topK, hidden int
+	normalized            bool
+	format                op.Format
 }
 
-func (r *recorder) moe(in, scores *op.Value, m mixture) *op.Value {
-	o := &op.MoE{Out: new(*in), In: in, Scores: scores, TopK: m.chosen, Normalized: m.normalized, Activation: op.SiLU}
+func (r *recorder) moe(in, scores *op.Value, m moeShape) *op.Value {
+	o := &op.MoE{Out: new(*in), In: in, Scores: scores, TopK: m.topK, Normalized: m.normalized, Activation: op.SiLU}
 	for range m.experts {
 		o.Experts = append(o.Experts, op.Expert{
 			Up:   r.weight(op.BF16, quantization(m.format), false, in.Width, m.hidden, m.hidden),
@@ -32,7 +32,7 @@ func (r *recorder) firstColumns(x *op.Value, count int) *op.Value {
 type moeCase struct {
 	name  string
 	width int
-	mixture
+	moeShape
 	picked bool
 	// rescore, if set, changes a token's scores.
 	rescore func(token int, scores []float32)
@@ -41,43 +41,43 @@ type moeCase struct {
 
 func moeCases(options Options) []testCase {
 	everyCount, ragged := (*script).everyTokenCount, (*script).raggedRows
-	few := mixture{experts: 8, chosen: 2, hidden: 40, normalized: true}
+	few := moeShape{experts: 8, topK: 2, hidden: 40, normalized: true}
 	specs := []moeCase{
-		{name: "two_of_eight", width: 72, mixture: few, steps: everyCount},
-		{name: "shares_of_all_scores", width: 136, mixture: mixture{experts: 40, chosen: 5, hidden: 8}, steps: ragged},
-		{name: "one_after_pick", width: 40, mixture: mixture{experts: 8, chosen: 1, hidden: 136}, picked: true, steps: ragged},
-		{name: "two_of_four", width: 72, mixture: mixture{experts: 4, chosen: 2, hidden: 40, normalized: true}, steps: everyCount},
-		{name: "six_of_sixty_one", width: 72, mixture: mixture{experts: 61, chosen: 6, hidden: 24}, steps: everyCount},
-		{name: "one_of_one", width: 40, mixture: mixture{experts: 1, chosen: 1, hidden: 24}, steps: ragged},
-		{name: "ties_crowd_the_first", width: 40, mixture: few, steps: everyCount, rescore: func(token int, scores []float32) {
+		{name: "two_of_eight", width: 72, moeShape: few, steps: everyCount},
+		{name: "shares_of_all_scores", width: 136, moeShape: moeShape{experts: 40, topK: 5, hidden: 8}, steps: ragged},
+		{name: "one_after_pick", width: 40, moeShape: moeShape{experts: 8, topK: 1, hidden: 136}, picked: true, steps: ragged},
+		{name: "two_of_four", width: 72, moeShape: moeShape{experts: 4, topK: 2, hidden: 40, normalized: true}, steps: everyCount},
+		{name: "six_of_sixty_one", width: 72, moeShape: moeShape{experts: 61, topK: 6, hidden: 24}, steps: everyCount},
+		{name: "one_of_one", width: 40, moeShape: moeShape{experts: 1, topK: 1, hidden: 24}, steps: ragged},
+		{name: "ties_crowd_the_first", width: 40, moeShape: few, steps: everyCount, rescore: func(token int, scores []float32) {
 			clear(scores)
 			scores[token%len(scores)] = 1
 		}},
-		{name: "scores_that_overflow_exp", width: 40, mixture: few, steps: ragged, rescore: func(_ int, scores []float32) {
+		{name: "scores_that_overflow_exp", width: 40, moeShape: few, steps: ragged, rescore: func(_ int, scores []float32) {
 			for i := range scores {
 				scores[i] = op.BF16.Round(scores[i] + 100)
 			}
 		}},
-		{name: "nan_spoils_one_token", width: 40, mixture: few, steps: ragged, rescore: func(token int, scores []float32) {
+		{name: "nan_spoils_one_token", width: 40, moeShape: few, steps: ragged, rescore: func(token int, scores []float32) {
 			if token%5 == 3 {
 				poison(scores)
 			}
 		}},
 	}
 	for _, format := range options.Formats {
-		specs = append(specs, moeCase{name: format.String(), width: 136, mixture: mixture{8, 3, 72, true, format}, steps: ragged})
+		specs = append(specs, moeCase{name: format.String(), width: 136, moeShape: moeShape{8, 3, 72, true, format}, steps: ragged})
 	}
 	if options.Large {
-		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, mixture: mixture{128, 8, 64, true, op.Unquantized}, steps: everyCount},
-			moeCase{name: "large_32_of_1024", width: 1024, mixture: mixture{op.MaxExperts, op.MaxTopK, 8, true, op.Unquantized}, steps: ragged})
+		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, moeShape: moeShape{128, 8, 64, true, op.Unquantized}, steps: everyCount},
+			moeCase{name: "large_32_of_1024", width: 1024, moeShape: moeShape{op.MaxExperts, op.MaxTopK, 8, true, op.Unquantized}, steps: ragged})
 		for _, format := range options.everyFormat() {
-			specs = append(specs, moeCase{name: "large_" + formatName(format), width: 1088, mixture: mixture{8, 2, 576, true, format}, steps: ragged},
-				moeCase{name: "large_many_tokens_" + formatName(format), width: 328, mixture: mixture{5, 3, 200, true, format}, steps: everyCount},
-				moeCase{name: "large_wide_experts_" + formatName(format), width: 136, mixture: mixture{3, 2, 2120, true, format}, steps: ragged})
+			specs = append(specs, moeCase{name: "large_" + formatName(format), width: 1088, moeShape: moeShape{8, 2, 576, true, format}, steps: ragged},
+				moeCase{name: "large_many_tokens_" + formatName(format), width: 328, moeShape: moeShape{5, 3, 200, true, format}, steps: everyCount},
+				moeCase{name: "large_wide_experts_" + formatName(format), width: 136, moeShape: moeShape{3, 2, 2120, true, format}, steps: ragged})
 		}
 	}
-	// With every expert chosen, the rounding of a score cannot change the choice.
-	mixed := model{vocab: 101, hidden: 64, layers: []heads{llamaHeads, llamaHeads}, mixture: mixture{experts: 8, chosen: 8, hidden: 24}}
+	// Top-k equals the number of experts here, so the rounding of a router score cannot change the routing.
+	mixed := model{vocab: 101, hidden: 64, layers: []heads{llamaHeads, llamaHeads}, moeShape: moeShape{experts: 8, topK: 8, hidden: 24}}
 	cases := []testCase{{"moe/model", mixed.build}, {"moe/deterministic", deterministic(mixed, 90)}}
 	for _, c := range specs {
 		cases = append(cases, testCase{"moe/" + c.name, c.build})
@@ -96,7 +96,7 @@ func (c moeCase) build(tr *trial) {
 	if c.picked {
 		x = tr.pick(x)
 	}
-	tr.expose(tr.moe(x, tr.firstColumns(x, c.experts), c.mixture))
+	tr.expose(tr.moe(x, tr.firstColumns(x, c.experts), c.moeShape))
 	tr.slack *= 3
 	if c.format == op.FormatFP8 {
 		tr.fp8Noise = 0.09

@@ -35,7 +35,7 @@ func normCases(options Options) []testCase {
 }
 
 func (c normCase) build(tr *trial) {
-	// The small rows feel epsilon, and the squares of the large ones overflow float16.
+	// Epsilon matters in the small rows, and the squares of the large ones overflow float16.
 	table := tr.normal(c.width, c.width, 0.5, 1)
 	for i, row := range table {
 		for col := range row {

@@ -115,7 +115,7 @@ func everySetting(vocab, copies, steps int) func(*trial) {
 		var all []*sequence
 		for _, s := range settings(vocab, favourites) {
 			for i := range copies {
-				// Odd copies have been paused, and come back with some output.
+				// Odd copies have been preempted, and resume with some output.
 				s.Key = op.NewRandomKey(tr.random.Uint64(), i)
 				tokens := slices.Concat(favourites[:1], tr.randomTokens(2), favourites[1:1+i%3])
 				seq := tr.startWith(tokens, len(tokens)-i%2*2, s.Sampling)
@@ -130,7 +130,7 @@ func everySetting(vocab, copies, steps int) func(*trial) {
 				tr.submit("%s", s.name)
 			}
 		}
-		tr.generate(steps, all...)
+		tr.decode(steps, all...)
 		if copies == 1 {
 			return
 		}
@@ -140,7 +140,7 @@ func everySetting(vocab, copies, steps int) func(*trial) {
 		for i, seq := range all {
 			all[i] = tr.startWith(tr.randomTokens(1), 1, seq.setup.Sampling)
 		}
-		tr.generate(3, all...)
+		tr.decode(3, all...)
 	}
 }
 
@@ -161,7 +161,7 @@ func longHistory(tr *trial) {
 		batch = append(batch, seq)
 	}
 	tr.submit("long histories")
-	tr.generate(4, batch...)
+	tr.decode(4, batch...)
 }
 
 // frequencies is a chi-square test against a distribution worked out here, not by package sample.
@@ -186,7 +186,7 @@ func frequencies(tr *trial) {
 	for i := range batch {
 		batch[i] = tr.startWith([]int32{0}, 1, op.Sampling{Temperature: temperature, TopK: kept, Key: op.NewRandomKey(7, i)})
 	}
-	tr.generate(steps, batch...)
+	tr.decode(steps, batch...)
 
 	tr.verify = func(scores []op.Score) error {
 		counts, chiSquare := make([]float64, vocab), 0.0
@@ -233,7 +233,7 @@ func noToken(tr *trial) {
 		s.EndTokens, s.Report.Beam = everyToken[2:], s.Report.Top > 0
 		batch = append(batch, tr.startWith([]int32{1}, 1, s))
 	}
-	tr.generate(3, batch...)
+	tr.decode(3, batch...)
 }
 
 // oneLogitNotFinite has an infinite weight, which makes one logit +Inf after token 0 and NaN after
@@ -247,5 +247,5 @@ func oneLogitNotFinite(tr *trial) {
 	for _, s := range failingSettings {
 		batch = append(batch, tr.startWith([]int32{0}, 1, s), tr.startWith([]int32{1}, 1, s))
 	}
-	tr.generate(1, batch...)
+	tr.decode(1, batch...)
 }

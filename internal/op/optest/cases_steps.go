@@ -78,7 +78,7 @@ func moves(tr *trial) {
 		a.replaceBlock(group, 1, first)
 	}
 	tr.submit("moves that swap two blocks if they run in order")
-	tr.generate(2, a, usurper)
+	tr.decode(2, a, usurper)
 }
 
 func (seq *sequence) replaceBlock(group int32, index int, block int32) {
@@ -131,7 +131,7 @@ func emptySteps(tr *trial) {
 	b.run(1)
 	tr.submit("the ends of the prompts")
 	tr.submit("nothing")
-	tr.generate(2, a, b)
+	tr.decode(2, a, b)
 }
 
 // rewind shortens a sequence as a rejected draft does: a new Setup over the same block table.
@@ -145,7 +145,7 @@ func rewind(tr *trial) {
 		seq.computed = int32(kept)
 		seq.run(2)
 		tr.submit("other tokens from position %d", kept)
-		tr.generate(1, seq)
+		tr.decode(1, seq)
 	}
 }
 
@@ -162,7 +162,7 @@ func deterministic(m model, length int) func(*trial) {
 		again := func() *sequence { return tr.startWith(whole.setup.Tokens, length, reportLogits) }
 		whole.run(length)
 		tr.submit("the whole prompt")
-		tr.generate(3, whole)
+		tr.decode(3, whole)
 
 		chunked := again()
 		for _, count := range []int{1, 1, 7, 24, 1, length - 37, 1, 2} {
@@ -179,7 +179,7 @@ func deterministic(m model, length int) func(*trial) {
 		among.runScoring(length-1, 3)
 		chunked.run(1)
 		tr.submit("the prompt and generation among other prompts")
-		tr.generate(2, slices.Concat(crowd[:13], []*sequence{chunked}, crowd[13:], []*sequence{among})...)
-		tr.generate(2, crowd[0], among, crowd[1])
+		tr.decode(2, slices.Concat(crowd[:13], []*sequence{chunked}, crowd[13:], []*sequence{among})...)
+		tr.decode(2, crowd[0], among, crowd[1])
 	}
 }

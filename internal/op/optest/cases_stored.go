@@ -8,15 +8,15 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// storedCase is a product by a matrix that comes as codes.
+// storedCase is a matmul with pre-quantized weights.
 type storedCase struct {
 	op.Quantization
 	scaleType op.DType
 	// ordered shuffles the columns, and adds some that have no input.
 	ordered bool
-	// normed has a norm before the product and a gate in it, which back ends fuse.
+	// normed has a norm before the matmul and a gated activation after it, which back ends fuse.
 	normed bool
-	// experts adds a case with a mixture of such matrices.
+	// experts adds an MoE case with such matrices.
 	experts bool
 	// tiny has scales that float16 cannot hold, and inputs that make up for them.
 	tiny, large bool
@@ -161,7 +161,7 @@ func (r *recorder) scattered(scales *op.Tensor) *op.Tensor {
 	return r.tensor(scales.DType, rows)
 }
 
-// stored draws every code and zero point that the format has, under scales that give the product a gain.
+// stored draws every code and zero point that the format has. Its scales make the matmul amplify by gain.
 func (r *recorder) stored(q op.Quantization, scaleType op.DType, rows, cols int, gain float64) *op.Stored {
 	s := q.Describe(&op.Tensor{Name: "stored", Rows: rows, Cols: cols})
 	fill := func(t *op.Tensor, draw func() byte) {

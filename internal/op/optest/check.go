@@ -21,13 +21,13 @@ type Options struct {
 	Formats []op.Format
 	// PlainEmbeddings says that the back end looks tokens up only in unquantized tables.
 	PlainEmbeddings bool
-	// HalfScales says that the back end takes the scales of integers in float16.
+	// HalfScales says that the back end holds the scales of integer formats in float16.
 	HalfScales bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
 
-// beyond drops the format and the type of cache that every back end has at dtype.
+// beyond returns o without the weight format and the KV cache type that every back end has at dtype.
 func (o Options) beyond(dtype op.DType) Options {
 	o.Formats = slices.DeleteFunc(slices.Clone(o.Formats), func(f op.Format) bool { return f == op.Unquantized })
 	o.KVDTypes = slices.DeleteFunc(slices.Clone(o.KVDTypes), func(kv op.DType) bool { return kv == dtype })
@@ -90,7 +90,7 @@ type trial struct {
 	// fp8Noise is added to the tolerance where computed numbers are rounded to FP8: there the
 	// slightest difference can send one to the neighbouring code.
 	fp8Noise float64
-	// verify, if set, judges the scores in place of the reference.
+	// verify, if set, judges the scores instead of the reference.
 	verify func([]op.Score) error
 }
 
@@ -107,7 +107,7 @@ func (c testCase) newTrial(dtype op.DType) *trial {
 	return tr
 }
 
-// tolerance is the largest error of a row of logits, as a share of the row's norm.
+// tolerance is the largest error of a row of logits, relative to the row's norm.
 func (tr *trial) tolerance() float64 {
 	// In float32 the order of sums and approximations of exp matter more than rounding does.
 	roundoff := map[op.DType]float64{op.F32: 0x1p-18, op.F16: 0x1p-11, op.BF16: 0x1p-8}

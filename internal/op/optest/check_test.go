@@ -15,7 +15,7 @@ var everything = Options{
 	Formats:  []op.Format{op.FormatFP8, op.FormatInt8, op.FormatInt4},
 }
 
-// A back end that rounds every weight and activation is as far from the reference as an honest one gets.
+// A back end that rounds every weight and activation is as far from the reference as a correct one gets.
 func TestRoundingBackendPasses(t *testing.T) {
 	options := everything
 	options.DTypes, options.Large = []op.DType{op.F16, op.BF16}, *large

@@ -11,7 +11,7 @@ import (
 
 // Every comparison here is written so that a NaN fails it.
 
-// compareRows returns the norm of got - want as a share of want's.
+// compareRows returns the norm of got - want, relative to the norm of want.
 func compareRows(got, want []float32, tolerance float64) (float64, error) {
 	if len(got) != len(want) {
 		return 0, fmt.Errorf("%d logits, want %d", len(got), len(want))
@@ -60,7 +60,7 @@ type choice struct {
 	next      int32
 }
 
-// sumError is how far a float32 sum of exponentials over a vocabulary may stray, as a share of it.
+// sumError is the relative error allowed in a float32 sum of exponentials over a vocabulary.
 const sumError = 5e-5
 
 func nearLogProb(got, want float32) bool {
@@ -129,7 +129,7 @@ func (c choice) checkTop(got, want []op.Candidate) error {
 	return nil
 }
 
-// nearlyTied reports whether rounding could have ranked token in the place of rival.
+// nearlyTied reports whether rounding could have given token the rank of rival.
 func (c choice) nearlyTied(token int32, rival op.Candidate) bool {
 	s := *c.sampling
 	s.Report.Top *= 2
@@ -138,7 +138,7 @@ func (c choice) nearlyTied(token int32, rival op.Candidate) bool {
 	})
 }
 
-// checkRoughly judges a greedy score from a back end that kept its logits to itself.
+// checkRoughly judges a greedy score that came without its logits.
 func (c choice) checkRoughly(got *op.Score, tolerance float64) error {
 	best := c.score(*c.sampling, c.next).Token
 	tolerance = columnTolerance(tolerance, rootMeanSquare(c.logits), c.logits[best])

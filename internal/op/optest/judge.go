@@ -113,7 +113,7 @@ func (j *judge) referenceScores(step *op.Step) ([]op.Score, error) {
 	return result.Scores, nil
 }
 
-func (j *judge) score(step int, at place, got *op.Score, logits []float32) error {
+func (j *judge) score(step int, at tokenRef, got *op.Score, logits []float32) error {
 	s := &j.reference.slots[at.slot]
 	c := choice{&j.sampler, logits, s.tokens[:at.position+1], s.promptLen, j.samplings[at.slot], at.mask, op.NoToken}
 	if !at.chosen {

@@ -40,9 +40,9 @@ func (m matrix) round(dtype op.DType) {
 	}
 }
 
-// product returns in × weightsᵀ.
-func product(in, weights matrix) matrix {
-	const tileCols = 32 // so that a single row is shared out too
+// matmul returns in × weightsᵀ.
+func matmul(in, weights matrix) matrix {
+	const tileCols = 32 // so that a single row is split among the cores too
 	out, finite := newMatrix(len(in), len(weights)), make([]bool, len(in))
 	for i, row := range in {
 		finite[i] = isFinite(row)

@@ -15,8 +15,8 @@ import (
 // breaks a rule of package op gets an error.
 func Reference() op.Backend { return &reference{} }
 
-// Rounding is Reference with weights and activations rounded to Config.DType. It shows how far an
-// honest back end strays.
+// Rounding is Reference with weights and activations rounded to Config.DType. It shows how much error a
+// correct back end has.
 func Rounding() op.Backend { return &reference{narrow: true} }
 
 type reference struct{ narrow bool }
@@ -75,12 +75,12 @@ func (b *reference) Compile(ctx context.Context, p *op.Program, cfg op.Config) (
 	return r, nil
 }
 
-// Ceilings times the reference's own product, which is all that its speed can be held against.
+// Ceilings times the reference's own matmul, the only meaningful bound on its speed.
 func (*reference) Ceilings(op.Config) (op.Ceilings, error) {
 	const size = 2048
 	in, weights := newMatrix(1, size), newMatrix(size, size)
 	start := time.Now()
-	product(in, weights)
+	matmul(in, weights)
 	rate := size * size / time.Since(start).Seconds()
 	return op.Ceilings{BytesPerSecond: 4 * rate, FLOPsPerSecond: 2 * rate}, nil
 }

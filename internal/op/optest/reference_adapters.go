@@ -19,7 +19,7 @@ func (r *runner) loadAdapters(loads []op.Load) error {
 	return nil
 }
 
-// adapt adds each row's low-rank terms to the sums of a product.
+// adapt adds each row's LoRA terms to the output of a matmul.
 func (r *runner) adapt(o *op.Linear, p *pass, sums matrix) {
 	if !r.config.Adapts(o) {
 		return
@@ -47,7 +47,7 @@ func (r *runner) adapt(o *op.Linear, p *pass, sums matrix) {
 		for _, part := range o.Weight.Parts {
 			if term := adapter.Share(part); term.Rank > 0 {
 				a, b := decoded(adapter.DType, term.A, term.Rank), decoded(adapter.DType, term.B, part.Matrix.Rows)
-				for i, added := range product(product(in, a), b) {
+				for i, added := range matmul(matmul(in, a), b) {
 					for col, x := range added {
 						sums[rows[i]][column+col] += term.Scale * x
 					}

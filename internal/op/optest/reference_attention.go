@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func (r *runner) attention(o *op.Attention, qkv matrix, tokens []place) (matrix, error) {
+func (r *runner) attention(o *op.Attention, qkv matrix, tokens []tokenRef) (matrix, error) {
 	c := r.caches[o.Group]
 	qkv = qkv.clone()
 	parallel(len(tokens), func(i int) { r.prepareHeads(o, qkv[i], tokens[i].position) })

@@ -64,20 +64,20 @@ func (c *cache) blockAt(slot, position int32) *block {
 	return &c.device[c.tables[tableEntry{slot, position / c.blockSize}]]
 }
 
-func (c *cache) cell(layer int, position int32) int {
+func (c *cache) rowIndex(layer int, position int32) int {
 	return layer*int(c.blockSize) + int(position%c.blockSize)
 }
 
-func (c *cache) write(layer int, at place, kv []float32) {
+func (c *cache) write(layer int, at tokenRef, kv []float32) {
 	b := c.blockAt(at.slot, at.position)
 	if *b == nil {
 		*b = make(block, c.Layers*int(c.blockSize))
 	}
-	(*b)[c.cell(layer, at.position)] = slices.Clone(kv)
+	(*b)[c.rowIndex(layer, at.position)] = slices.Clone(kv)
 }
 
 // read returns all that a token attends to.
-func (c *cache) read(layer int, at place) (matrix, error) {
+func (c *cache) read(layer int, at tokenRef) (matrix, error) {
 	first := c.windowStart(at.position)
 	context := make(matrix, 0, at.position+1-first)
 	var b block
@@ -85,10 +85,10 @@ func (c *cache) read(layer int, at place) (matrix, error) {
 		if position == first || position%c.blockSize == 0 {
 			b = *c.blockAt(at.slot, position)
 		}
-		if b == nil || b[c.cell(layer, position)] == nil {
+		if b == nil || b[c.rowIndex(layer, position)] == nil {
 			return nil, fmt.Errorf("position %d was never written", position)
 		}
-		context = append(context, b[c.cell(layer, position)])
+		context = append(context, b[c.rowIndex(layer, position)])
 	}
 	return context, nil
 }

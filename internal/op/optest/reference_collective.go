@@ -6,9 +6,9 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// collective has every rank tell the others all of its In, and then takes what the op asks for.
+// collective has every rank send all of its In to the others, and then takes what the op asks for.
 func (r *runner) collective(o *op.Collective, p *pass) error {
-	share := func(m matrix, i int) matrix { return m[len(m)*i/len(o.Ranks) : len(m)*(i+1)/len(o.Ranks)] }
+	shard := func(m matrix, i int) matrix { return m[len(m)*i/len(o.Ranks) : len(m)*(i+1)/len(o.Ranks)] }
 	own, all := r.program.Placement.Share, newMatrix(len(p.tokens), 0)
 	ins, err := r.tell(o, p.values[o.In], func(peer int) (rows, width int) {
 		switch {
@@ -19,7 +19,7 @@ func (r *runner) collective(o *op.Collective, p *pass) error {
 		case o.Kind == op.Receive:
 			return len(all), o.Out.Width
 		case o.Kind == op.AllGather || o.Kind == op.AllToAllHeads:
-			return len(share(all, peer)), o.In.Width
+			return len(shard(all, peer)), o.In.Width
 		}
 		return len(p.values[o.In]), o.In.Width
 	})
@@ -36,7 +36,7 @@ func (r *runner) collective(o *op.Collective, p *pass) error {
 			}
 		}
 	case op.Keep:
-		out = share(ins[own], own)
+		out = shard(ins[own], own)
 	case op.AllGather:
 		out = slices.Concat(ins...)
 	case op.AllToAllHeads:
@@ -50,7 +50,7 @@ func (r *runner) collective(o *op.Collective, p *pass) error {
 				out[i] = append(out[i], in[i]...)
 			}
 		}
-		out = share(out, own)
+		out = shard(out, own)
 	}
 	p.values[o.Out] = out
 	return nil

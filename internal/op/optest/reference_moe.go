@@ -19,7 +19,7 @@ func (r *runner) moe(o *op.MoE, in, scores matrix) matrix {
 				gate[i] = r.precision.Round(float32(activate(o.Activation, float64(x)) * float64(up[i])))
 			}
 			for col, x := range r.project(matrix{gate}, expert.Down)[0] {
-				out[token][col] += float32(route.share * float64(r.precision.Round(x)))
+				out[token][col] += float32(route.weight * float64(r.precision.Round(x)))
 			}
 		}
 	})
@@ -28,10 +28,10 @@ func (r *runner) moe(o *op.MoE, in, scores matrix) matrix {
 
 type route struct {
 	expert int
-	share  float64
+	weight float64
 }
 
-// routes returns a token's chosen experts.
+// routes returns a token's top-k experts and their routing weights.
 func routes(o *op.MoE, scores []float32) []route {
 	ranked, highest := make([]route, len(scores)), float64(slices.Max(scores))
 	for expert, score := range scores {
@@ -43,10 +43,10 @@ func routes(o *op.MoE, scores []float32) []route {
 	}
 	var total float64
 	for _, r := range ranked {
-		total += r.share
+		total += r.weight
 	}
 	for i := range ranked {
-		ranked[i].share /= total
+		ranked[i].weight /= total
 	}
 	return ranked[:o.TopK]
 }

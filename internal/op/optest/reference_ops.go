@@ -56,7 +56,7 @@ func opName(o op.Op) string {
 	}
 }
 
-func (r *runner) embed(o *op.Embed, tokens []place) (matrix, error) {
+func (r *runner) embed(o *op.Embed, tokens []tokenRef) (matrix, error) {
 	out := newMatrix(len(tokens), o.Out.Width)
 	for i, at := range tokens {
 		token := r.slots[at.slot].tokens[at.position]
@@ -131,7 +131,7 @@ func (r *runner) project(in matrix, w *op.Weight) matrix {
 			quantize(row, w.Quantization)
 		}
 	}
-	out := product(in, r.weights[w].rows)
+	out := matmul(in, r.weights[w].rows)
 	for _, row := range out {
 		add(row, r.weights[w].bias)
 	}

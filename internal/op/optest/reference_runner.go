@@ -20,7 +20,7 @@ type runner struct {
 	parameters
 	caches   []*cache
 	slots    []slot
-	adapters map[int32]*op.Adapter // by place
+	adapters map[int32]*op.Adapter // by LoRA slot
 	sampler  sample.Sampler
 	inFlight []flight
 
@@ -42,8 +42,8 @@ type slot struct {
 	adapter   int32
 }
 
-// place is where one token of a step stands.
-type place struct {
+// tokenRef identifies a token of a step by its sequence's slot and its position.
+type tokenRef struct {
 	slot, position int32
 	// The token after it is chosen in this step, and perhaps stored in the slot.
 	chosen, stored bool
@@ -53,7 +53,7 @@ type place struct {
 // pass is the state of one run through the program.
 type pass struct {
 	rows   []op.Row
-	tokens []place
+	tokens []tokenRef
 	scored []int // indexes tokens
 	values map[*op.Value]matrix
 	result op.Result
@@ -171,7 +171,7 @@ func newPass(rows []op.Row, masks []op.Mask) *pass {
 	p := &pass{rows: rows, values: map[*op.Value]matrix{}}
 	for _, row := range rows {
 		for i := range row.Count {
-			at := place{slot: row.Slot, position: row.Start + i}
+			at := tokenRef{slot: row.Slot, position: row.Start + i}
 			if i >= row.Count-row.Scored {
 				at.chosen, at.stored = row.Chooses(at.position), row.Sample && i == row.Count-1
 				if masks != nil {
@@ -186,7 +186,7 @@ func newPass(rows []op.Row, masks []op.Mask) *pass {
 }
 
 // score reports on one position, and stores the token if it samples one.
-func (r *runner) score(at place, logits []float32) op.Score {
+func (r *runner) score(at tokenRef, logits []float32) op.Score {
 	s := &r.slots[at.slot]
 	next := int32(op.NoToken)
 	if !at.chosen {

@@ -108,7 +108,7 @@ func (s *script) takeBlock(group int32) int32 {
 	return block
 }
 
-// litter fills blocks with the keys and values of tokens, for later sequences to find there.
+// litter fills blocks with the keys and values of tokens, so that later sequences find stale KV there.
 func (s *script) litter(blocks int, tokens []int32) {
 	var litterers []*sequence
 	for range 1 + blocks {
@@ -153,8 +153,8 @@ func (s *script) shuffleBlocks() {
 	}
 }
 
-// generate runs steps in which each sequence adds one token.
-func (s *script) generate(steps int, batch ...*sequence) {
+// decode runs decode steps, in which each sequence adds one token.
+func (s *script) decode(steps int, batch ...*sequence) {
 	for range steps {
 		for _, seq := range batch {
 			seq.run(1)
@@ -211,8 +211,8 @@ func (seq *sequence) mapBlock(group, index, block int32) {
 	step.Mappings = append(step.Mappings, op.Mapping{Slot: slot, Group: group, Index: index, Block: block})
 }
 
-// fork starts a sequence with the first shared positions of seq already computed, and then fresh
-// tokens of its own. It shares the full blocks and copies the last.
+// fork starts a sequence with the first shared positions of seq already computed, as prefix caching does,
+// and then fresh tokens of its own. It shares the full blocks and copies the last.
 func (seq *sequence) fork(shared, fresh int) *sequence {
 	s := seq.script
 	child := s.startWith(slices.Concat(seq.setup.Tokens[:shared], s.randomTokens(fresh)), shared+fresh, seq.setup.Sampling)

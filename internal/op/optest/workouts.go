@@ -1,6 +1,6 @@
 package optest
 
-// The runs of steps that many cases share.
+// This file has the sequences of steps that many cases use.
 
 // tokenCounts lie on both sides of the sizes at which back ends change kernel or tile.
 var tokenCounts = []int{1, 2, 3, 7, 8, 9, 16, 17, 33, 64, 65, 128, 129, 257, 600}
@@ -39,10 +39,10 @@ func (s *script) raggedRows() {
 	c.run(13)
 	a.run(59)
 	s.submit("rows that go on")
-	s.generate(2, b, c, d)
+	s.decode(2, b, c, d)
 }
 
-// everyPhase runs prompts whole and in chunks, generation, and mixes of them.
+// everyPhase runs whole prefills, chunked prefills, decode steps and mixed batches.
 func (s *script) everyPhase(context, crowd int) {
 	blockSize := s.config.BlockSize
 	long := s.start(context)
@@ -52,7 +52,7 @@ func (s *script) everyPhase(context, crowd int) {
 		s.submit("%d tokens from position %d", count, context-left)
 		left -= count
 	}
-	s.generate(2, long)
+	s.decode(2, long)
 
 	chunked := s.start(68)
 	for _, count := range []int{1, 6, 18, 2, 37} {
@@ -66,9 +66,9 @@ func (s *script) everyPhase(context, crowd int) {
 	single.run(1)
 	late.runScoring(21, 5)
 	s.submit("prompts, a chunk and generation together")
-	s.generate(4, single, long, edge, late, chunked)
+	s.decode(4, single, long, edge, late, chunked)
 
-	// Sharing a prompt's blocks gives a crowd long contexts at little cost to the reference.
+	// Sharing a prompt's blocks gives a large batch long contexts at little cost to the reference.
 	batch := make([]*sequence, crowd)
 	for i := range batch {
 		fresh := 1 + i%3
@@ -76,6 +76,6 @@ func (s *script) everyPhase(context, crowd int) {
 		batch[i].runScoring(fresh, 1)
 	}
 	s.submit("%d short rows after shared prefixes", crowd)
-	s.generate(1, batch...)
-	s.generate(1, batch[crowd/2])
+	s.decode(1, batch...)
+	s.decode(1, batch[crowd/2])
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// adjustedCopy returns the logits as the temperature sees them, and their argmax.
+// adjustedCopy returns the logits after the biases, penalties and bans, and their argmax.
 func (sm *Sampler) adjustedCopy(logits []float32, best int32, seq sequence, s *op.Sampling) ([]float32, int32) {
 	if !s.Adjusts() && len(seq.mask) == 0 {
 		return logits, best
@@ -42,7 +42,7 @@ func (sm *Sampler) adjust(logits []float32, seq sequence, s *op.Sampling) {
 	ban(logits, seq, s)
 }
 
-// belowInfinity keeps an extreme setting from making a favoured token look like a broken model.
+// belowInfinity clamps a logit that an extreme setting has overflowed, since argmax treats +Inf as a failure.
 func belowInfinity(logit float32) float32 { return min(logit, math.MaxFloat32) }
 
 // eachDistinct visits every token once, with the number of times that it occurs.

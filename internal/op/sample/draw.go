@@ -24,12 +24,12 @@ func (sm *Sampler) weigh(logits []float32, highest float32, seq sequence, s *op.
 		}
 	}
 
-	share := topP(seq, s)
-	if share >= 1 && s.MinP == 0 {
+	fraction := topP(seq, s)
+	if fraction >= 1 && s.MinP == 0 {
 		return weights, total
 	}
-	if share < 1 {
-		need := uint64(math.Ceil(share * float64(total)))
+	if fraction < 1 {
+		need := uint64(math.Ceil(fraction * float64(total)))
 		lowest = cutoff(logits, weights, min(max(need, 1), total))
 	}
 	lightest := uint64(math.Ceil(float64(s.MinP) * fullWeight))
@@ -42,7 +42,7 @@ func (sm *Sampler) weigh(logits []float32, highest float32, seq sequence, s *op.
 	return weights, total
 }
 
-// topP returns the share of the weight to keep, after any decay. A TopP that is off does not decay.
+// topP returns the fraction of the weight to keep, after any decay. A TopP that is off does not decay.
 func topP(seq sequence, s *op.Sampling) float64 {
 	if s.TopP == 0 {
 		return 1

@@ -8,11 +8,11 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// cutoff returns the highest logit such that the tokens at or above it weigh at least need, which
-// lies between 1 and their total. Without weights, every token weighs 1.
+// cutoff returns the highest logit such that the weights of the tokens at or above it sum to at least need,
+// which lies between 1 and their total. If weights is nil, every token has weight 1.
 //
-// It finds the logit's bits from the top down, with a histogram for each digit: three passes,
-// whatever the logits are.
+// It is a radix select: it finds the logit's bits from the top down, with a histogram for each digit. That
+// takes three passes, whatever the logits are.
 func cutoff(logits []float32, weights []uint64, need uint64) float32 {
 	const digitBits = 11
 	var found uint64 // the digits so far

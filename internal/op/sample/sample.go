@@ -20,12 +20,12 @@ type Sampler struct {
 	uses     []int32 // by token; all zero between calls
 }
 
-// Score fills out with what s asks to know about the position after history, which holds the
-// sequence up to and including the token that produced logits. The token that follows is next, or
-// is chosen here, within mask, if next is op.NoToken.
+// Score fills out with what s.Report asks for about the position after history, which holds the sequence up
+// to and including the token that produced logits. The token that follows is next. If next is op.NoToken,
+// that token is sampled here, within mask.
 //
-// Score leaves logits unchanged and reuses the memory of out.Top. With op.NoToken it reports
-// nothing but the logits.
+// Score leaves logits unchanged and reuses the memory of out.Top. If no token can be chosen, out.Token is
+// op.NoToken and nothing but the logits is reported.
 func (sm *Sampler) Score(logits []float32, history []int32, promptLen int32, s *op.Sampling, mask op.Mask, next int32, out *op.Score) {
 	*out = op.Score{Token: op.NoToken, Top: out.Top[:0]}
 	if s.Report.Logits {

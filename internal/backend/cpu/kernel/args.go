@@ -2,7 +2,7 @@ package kernel
 
 // The generator reads this file alone, to learn where the assembly finds its arguments.
 
-// Tile describes Sums += In × Weights for one panel of weights and a run of rows.
+// Tile is the arguments of a GEMM kernel: Sums += In × Weights, for one weight panel and a range of rows.
 type Tile struct {
 	// In starts at the first row, in the GEMM's Input form. Rows are InStride bytes apart.
 	In       []byte
@@ -10,7 +10,7 @@ type Tile struct {
 	// Weights holds Depth inputs of one panel. Depth is a multiple of Unroll and of Group.
 	Weights []byte
 	Depth   int
-	// Group is how many inputs share a scale in the integer products: 32 or 64.
+	// Group is how many inputs share a scale in the integer GEMMs: 32 or 64.
 	Group int
 	// Sums starts at the panel's first column. Rows are SumStride numbers apart.
 	Sums      []float32
@@ -28,7 +28,7 @@ type Tile struct {
 	PrefetchStep int
 }
 
-// Softmax is the running state of one row of attention. It starts as NewSoftmax.
+// Softmax is the online softmax state of one query. It starts as NewSoftmax.
 type Softmax struct {
 	Sums    [8]float32 // of the weights so far, by position modulo 8
 	Highest float32

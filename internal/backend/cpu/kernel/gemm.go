@@ -7,20 +7,20 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// GEMM is a family of matrix kernels, and the layout of their operands.
+// GEMM is a family of GEMM microkernels, and the layout of their operands.
 //
-// Weights come in panels of Width outputs. A panel is a list of lines, and a line holds one cell
-// for each output. A cell is CellInputs neighbouring weights: as many as one instruction takes.
-// A kernel keeps the outputs in the lanes of its registers and goes through the inputs in order,
-// so nothing is summed across lanes, and the height of a tile cannot change a bit of the result.
+// Weights are packed in panels of Width outputs. A panel is a list of lines, and a line holds one cell for
+// each output. A cell is CellInputs weights that are consecutive in K: as many as one instruction takes per
+// lane. A kernel keeps the outputs in the lanes of its registers and goes through the inputs in order, so
+// nothing is summed across lanes, and the height of a tile cannot change a bit of the result.
 //
-// In an integer product, the lines of each group are followed by Width float16 scales and Width
-// one-byte zeros.
+// In an integer GEMM, the lines of each quantization group are followed by Width float16 scales and Width
+// one-byte zero points.
 type GEMM struct {
 	Width int
-	// Weights is the format of a floating-point product's weights.
+	// Weights is the format of a floating-point GEMM's weights.
 	Weights op.DType
-	// Shifts has, for each input of an integer product's cell, the lowest bit of its code.
+	// Shifts has the bit offset of each code in an integer GEMM's cell, in the order of the inputs.
 	Shifts []uint32
 	Input  Input
 	Kernels
@@ -32,17 +32,17 @@ type Kernels struct {
 	Wide    []Wide
 }
 
-// Wide is a kernel that takes several panels at once. With few rows a product waits for memory,
-// and most cores read several streams faster than one.
+// Wide is a kernel that takes several panels at once. With few rows a matmul is memory-bound, and most
+// cores read several streams faster than one.
 type Wide struct {
 	Panels int
 	Run    func(*Tile)
 }
 
-// Input is the form of a product's activations.
+// Input is the format of a GEMM's activations.
 type Input uint8
 
-// In an integer product, each group of activations is followed by a groupTrailer.
+// In an integer GEMM, each group of activations is followed by a groupTrailer.
 const (
 	InputF32 Input = iota
 	InputBF16
@@ -52,17 +52,17 @@ const (
 )
 
 const (
-	// Unroll is the number of inputs in one turn of a product's loop.
+	// Unroll is the number of inputs in one iteration of a GEMM's K loop.
 	Unroll = 8
-	// MaxGroup is the most inputs whose 4-bit products can be summed in 16 bits.
+	// MaxGroup is the longest dot product with 4-bit weights that a 16-bit accumulator can hold.
 	MaxGroup = 64
 )
 
 type groupTrailer struct {
 	scale  float32
 	negSum float32 // of the codes, which is what a weight's zero multiplies
-	// centring is -8 × the sums of the first and the second halves of every four 8-bit codes.
-	// Sums of 4-bit products that start from it stay within 16 bits.
+	// centring is -8 × the sums of the first and the second halves of every four 8-bit codes. A dot product
+	// with 4-bit weights that starts from it stays within 16 bits.
 	centring [2]int16
 }
 

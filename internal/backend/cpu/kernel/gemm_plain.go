@@ -14,7 +14,7 @@ const (
 	maxWidth    = 32
 )
 
-func plainProduct(p GEMM) *GEMM {
+func plainGEMM(p GEMM) *GEMM {
 	p.Width = plainWidth
 	for height := 1; height <= plainHeight; height++ {
 		p.Heights = append(p.Heights, func(t *Tile) { p.plain(t, height*t.Repeat) })
@@ -22,7 +22,7 @@ func plainProduct(p GEMM) *GEMM {
 	return &p
 }
 
-// plain is the twin of every kernel with p's layout.
+// plain is the Go implementation that defines every assembly kernel with p's layout.
 func (p *GEMM) plain(t *Tile, rows int) {
 	if p.Integer() {
 		p.plainInteger(t, rows)

@@ -10,7 +10,7 @@ import (
 	"github.com/x448/float16"
 )
 
-func (s *Set) products() map[string]*GEMM {
+func (s *Set) gemms() map[string]*GEMM {
 	return map[string]*GEMM{
 		"f32": s.F32, "f16": s.F16, "bf16": s.BF16, "int8": s.Int8, "int4": s.Int4,
 		"bf16 dot": s.BF16Dot, "int8 dot": s.Int8Dot, "int4 dot": s.Int4Dot,
@@ -44,36 +44,36 @@ func newTile(t *testing.T, set *Set, p *GEMM, random *rand.Rand, in [][]float32,
 	return tile
 }
 
-func checkAgainstTwin(t *testing.T, what string, p *GEMM, tile *Tile, rows int) {
+func checkAgainstPlainGo(t *testing.T, what string, p *GEMM, tile *Tile, rows int) {
 	t.Helper()
-	twin, sums := *tile, tile.Sums
-	twin.Sums = slices.Clone(sums)
-	p.plain(&twin, rows)
+	plain, sums := *tile, tile.Sums
+	plain.Sums = slices.Clone(sums)
+	p.plain(&plain, rows)
 	p.Multiply(tile, rows)
-	checkClose(t, what, sums, twin.Sums, 1e-4, 1e-5)
+	checkClose(t, what, sums, plain.Sums, 1e-4, 1e-5)
 }
 
-func TestProductsMatchTheirTwins(t *testing.T) {
+func TestGEMMsMatchPlainGo(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
-		for name, p := range set.products() {
+		for name, p := range set.gemms() {
 			for rows := 1; rows <= 3*len(p.Heights)+1; rows++ {
 				group := 32 << (rows % 2)
 				in := slices.Collect(slices.Chunk(normal(random, rows*3*group, 1), 3*group))
 				tile := newTile(t, set, p, random, in, group, func() byte { return byte(random.Uint32()) })
-				checkAgainstTwin(t, fmt.Sprintf("%s, %d rows", name, rows), p, tile, rows)
+				checkAgainstPlainGo(t, fmt.Sprintf("%s, %d rows", name, rows), p, tile, rows)
 			}
 		}
 	})
 }
 
 // The largest codes and activations are where a 16-bit sum would saturate or wrap.
-func TestIntegerProductsDoNotOverflow(t *testing.T) {
+func TestIntegerGEMMsDoNotOverflow(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		in := [][]float32{slices.Repeat([]float32{1}, MaxGroup), slices.Repeat([]float32{-1}, MaxGroup)}
 		for _, p := range []*GEMM{set.Int8Dot, set.Int4Dot} {
 			for _, code := range []byte{0, math.MaxUint8} {
 				tile := newTile(t, set, p, random, in, MaxGroup, func() byte { return code })
-				checkAgainstTwin(t, fmt.Sprintf("%d codes a cell, all %#x", len(p.Shifts), code), p, tile, len(in))
+				checkAgainstPlainGo(t, fmt.Sprintf("%d codes a cell, all %#x", len(p.Shifts), code), p, tile, len(in))
 			}
 		}
 	})
@@ -81,7 +81,7 @@ func TestIntegerProductsDoNotOverflow(t *testing.T) {
 
 func TestWideKernelsGiveTheSameBits(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
-		for name, p := range set.products() {
+		for name, p := range set.gemms() {
 			for i, wide := range p.Wide {
 				in := slices.Collect(slices.Chunk(normal(random, (i+1)*2*MaxGroup, 1), 2*MaxGroup))
 				var tile *Tile
@@ -104,7 +104,7 @@ func TestWideKernelsGiveTheSameBits(t *testing.T) {
 
 func TestHeightChangesNoBit(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
-		for name, p := range set.products() {
+		for name, p := range set.gemms() {
 			in := slices.Repeat([][]float32{normal(random, 2*MaxGroup, 1)}, len(p.Heights))
 			tile := newTile(t, set, p, random, in, MaxGroup, func() byte { return byte(random.Uint32()) })
 			tile.Repeat = 1

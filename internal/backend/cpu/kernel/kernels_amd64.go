@@ -519,7 +519,7 @@ func sumSquaresAVX2(x []float32) float32
 func sigmoidAVX2(dst []float32, x []float32, linear float32, cubic float32)
 
 //go:noescape
-func softmaxAVX2(state *Softmax, scores []float32, mix []float32)
+func softmaxAVX2(state *Softmax, scores []float32, acc []float32)
 
 //go:noescape
 func widenF32AVX2(dst []float32, stride int, src []byte, next uintptr)

@@ -35688,7 +35688,7 @@ DATA lanes3e2aaaab<>+16(SB)/8, $0x3e2aaaab3e2aaaab
 DATA lanes3e2aaaab<>+24(SB)/8, $0x3e2aaaab3e2aaaab
 GLOBL lanes3e2aaaab<>(SB), RODATA|NOPTR, $32
 
-// func softmaxAVX2(state *Softmax, scores []float32, mix []float32)
+// func softmaxAVX2(state *Softmax, scores []float32, acc []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·softmaxAVX2(SB), NOSPLIT, $0-56
 	MOVQ         state+0(FP), AX
@@ -35761,8 +35761,8 @@ loop2:
 	SUBQ         $0x00000008, DX
 	JG           loop2
 	VMOVUPS      Y0, (AX)
-	MOVQ         mix_base+32(FP), AX
-	MOVQ         mix_len+40(FP), CX
+	MOVQ         acc_base+32(FP), AX
+	MOVQ         acc_len+40(FP), CX
 
 loop3:
 	VMULPS  (AX), Y5, Y0

@@ -167,7 +167,7 @@ var int4DotNEON = Kernels{Heights: []func(*Tile){
 func sigmoidNEON(dst, x []float32, linear, cubic float32)
 
 //go:noescape
-func softmaxNEON(state *Softmax, scores, mix []float32)
+func softmaxNEON(state *Softmax, scores, acc []float32)
 
 //go:noescape
 func widenF32NEON(dst []float32, stride int, src []byte, next uintptr)

@@ -9666,8 +9666,8 @@ loop2:
 	BGT loop2
 	FMOVQ F3, 0(R0)
 	FMOVQ F4, 16(R0)
-	MOVD mix_base+32(FP), R1
-	MOVD mix_len+40(FP), R2
+	MOVD acc_base+32(FP), R1
+	MOVD acc_len+40(FP), R2
 loop3:
 	FMOVQ 0(R1), F0
 	WORD $0x6e21dc00 // fmul v0, v0, v1

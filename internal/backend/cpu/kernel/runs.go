@@ -5,13 +5,13 @@ import (
 	"unsafe"
 )
 
-// run is the form of InputRuns, which lets a processor without dot products multiply bytes by bytes.
-// Its instruction for that, VPMADDUBSW, saturates at 16 bits.
+// run is 8 activations in the format InputRuns, which lets a processor without dot-product instructions
+// multiply bytes by bytes. The instruction for that, VPMADDUBSW, saturates at 16 bits.
 //
-// The first and the second halves of every four inputs make a run's two sides, as they do the two
-// 16-bit sums in a lane. A side is scaled so that neither its positive nor its negative codes add up
-// to more than 128, and so no sum of its products with 8-bit weights leaves 16 bits. The instruction
-// that widens those sums multiplies them by their steps at no cost.
+// A run has two sides, one for each 16-bit sum in a lane: inputs 0, 1, 4 and 5, and inputs 2, 3, 6 and 7.
+// Each side has its own integer scale, its step, chosen so that neither its positive nor its negative codes
+// add up to more than 128. Its dot product with 8-bit weights therefore fits 16 bits. The instruction that
+// widens those sums to 32 bits multiplies them by their steps at no cost.
 type run struct {
 	codes [runInputs]int8
 	steps [2]int16 // of each side, in units of the group's scale

@@ -1,8 +1,8 @@
-// Package kernel holds the CPU back end's inner loops: generated assembly for each instruction set,
-// and the plain Go twins that define what it computes.
+// Package kernel holds the CPU back end's inner loops: generated assembly for each instruction set, and the
+// plain Go implementations that define what it computes.
 //
-// Kernels run on one thread and do not check their arguments. They are short, because Go cannot
-// preempt assembly. A kernel's result for one row never depends on the other rows that it is given.
+// Kernels run on one thread and do not check their arguments. They are short, because Go cannot preempt
+// assembly. A kernel's result for one row never depends on the other rows that it is given.
 package kernel
 
 import "github.com/aloft/aloft/internal/op"
@@ -13,14 +13,14 @@ import "github.com/aloft/aloft/internal/op"
 // Set is the kernels for one instruction set.
 type Set struct {
 	Name string
-	// The products are named for their weights, and take float32 activations.
+	// These GEMMs are named for the format of their weights, and take float32 activations.
 	F32, F16, BF16, Int8, Int4 *GEMM
 	// These are faster, and may round the activations: to bfloat16, or to integers in groups.
 	BF16Dot, Int8Dot, Int4Dot *GEMM
 	*Vector
 }
 
-// Vector is the kernels that stream through rows. A destination may be one of the sources.
+// Vector is the pointwise, reduction and packing kernels. A destination may be one of the sources.
 type Vector struct {
 	// Add and Mul combine len(dst) numbers of a and b.
 	Add, Mul func(dst, a, b []float32)
@@ -28,16 +28,17 @@ type Vector struct {
 	Affine func(dst, x []float32, scale, shift float32)
 	// Sum and SumSquares reduce x.
 	Sum, SumSquares func(x []float32) float32
-	// Sigmoid sets dst to sigmoid(linear·x + cubic·x³), of which SiLU, tanh and its GELU are made.
+	// Sigmoid sets dst to sigmoid(linear·x + cubic·x³). SiLU, tanh and the tanh GELU are built from it.
 	Sigmoid func(dst, x []float32, linear, cubic float32)
-	// Softmax turns scores into weights relative to the highest score so far, and rescales the
-	// state's sums and mix to match. Both lengths are multiples of 8. A score of -Inf changes nothing.
-	Softmax func(state *Softmax, scores, mix []float32)
+	// Softmax is one step of online softmax. It turns scores into weights relative to the highest score so
+	// far, and rescales the state's sums and the output accumulator acc to match. Both lengths are
+	// multiples of 8. A score of -Inf changes nothing.
+	Softmax func(state *Softmax, scores, acc []float32)
 
-	// Widen converts lines of Line numbers of the format that indexes it, and puts them stride
+	// Widen, indexed by the format of src, converts lines of Line numbers to float32, and puts them stride
 	// numbers apart. It prefetches as many bytes as it reads, from next on.
 	Widen [op.FP8 + 1]func(dst []float32, stride int, src []byte, next uintptr)
-	// Narrow rounds whole lines to the format that indexes it.
+	// Narrow, indexed by the format of dst, rounds whole lines of float32 to that format.
 	Narrow [op.FP8 + 1]func(dst []byte, src []float32)
 	// These write whole groups of src in the Input forms that they are named for.
 	QuantizeInt8, QuantizeInt16, QuantizeRuns func(dst []byte, src []float32, group int)
@@ -58,17 +59,17 @@ const Line = 16
 func Sets() []*Set { return append([]*Set{plainSet()}, nativeSets()...) }
 
 func plainSet() *Set {
-	bf16 := plainProduct(GEMM{Weights: op.BF16, Input: InputF32})
+	bf16 := plainGEMM(GEMM{Weights: op.BF16, Input: InputF32})
 	return &Set{
 		Name:    "go",
-		F32:     plainProduct(GEMM{Weights: op.F32, Input: InputF32}),
-		F16:     plainProduct(GEMM{Weights: op.F16, Input: InputF32}),
+		F32:     plainGEMM(GEMM{Weights: op.F32, Input: InputF32}),
+		F16:     plainGEMM(GEMM{Weights: op.F16, Input: InputF32}),
 		BF16:    bf16,
-		Int8:    plainProduct(GEMM{Shifts: byteShifts, Input: InputF32}),
-		Int4:    plainProduct(GEMM{Shifts: nibbleShifts, Input: InputF32}),
+		Int8:    plainGEMM(GEMM{Shifts: byteShifts, Input: InputF32}),
+		Int4:    plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputF32}),
 		BF16Dot: bf16,
-		Int8Dot: plainProduct(GEMM{Shifts: byteShifts, Input: InputInt16}),
-		Int4Dot: plainProduct(GEMM{Shifts: nibbleShifts, Input: InputInt16}),
+		Int8Dot: plainGEMM(GEMM{Shifts: byteShifts, Input: InputInt16}),
+		Int4Dot: plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputInt16}),
 		Vector:  plainVector(),
 	}
 }

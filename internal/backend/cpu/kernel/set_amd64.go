@@ -32,7 +32,7 @@ func setsFor(cpu *cpuid.CPUInfo) []*Set {
 	}
 	bf16 := *vnni
 	bf16.Name, bf16.BF16Dot = "avx512-bf16", &GEMM{Width: 32, Weights: op.BF16, Input: InputBF16, Kernels: bf16DotAVX512}
-	// Intel's VDPBF16PS has half the rate of the float32 products that it replaces, and AMD's twice.
+	// VDPBF16PS has half the throughput of the float32 FMAs that it replaces on Intel, and twice on AMD.
 	if cpu.VendorID == cpuid.Intel {
 		return append(sets, avx512, &bf16, vnni)
 	}
@@ -53,7 +53,8 @@ func (s *Set) readOneStream() {
 	}
 }
 
-// wordShifts lets a mask of the even bytes, and a shift of the odd ones, give pairs of neighbours.
+// wordShifts orders a cell's bytes so that masking the even bytes, or shifting down the odd ones, gives two
+// consecutive weights as 16-bit numbers.
 var wordShifts = []uint32{0, 16, 8, 24}
 
 func avx2Set() *Set {
@@ -72,7 +73,7 @@ func avx2Set() *Set {
 	}
 }
 
-// avx512Set widens the products that a model spends its time in, and keeps the rest of AVX2.
+// avx512Set has 512-bit forms of the GEMMs that dominate a step, and keeps the other kernels of AVX2.
 func avx512Set() *Set {
 	s := avx2Set()
 	s.Name = "avx512"

@@ -75,7 +75,7 @@ func NewSoftmax() Softmax { return Softmax{Highest: -math.MaxFloat32} }
 // Total is the sum of the row's weights.
 func (s *Softmax) Total() float32 { return sum(s.Sums[:]) }
 
-func softmax(state *Softmax, scores, mix []float32) {
+func softmax(state *Softmax, scores, acc []float32) {
 	highest := state.Highest
 	for _, score := range scores {
 		highest = max(highest, score)
@@ -83,7 +83,7 @@ func softmax(state *Softmax, scores, mix []float32) {
 	shrink := exp(state.Highest - highest)
 	state.Highest = highest
 	affine(state.Sums[:], state.Sums[:], shrink, 0)
-	affine(mix, mix, shrink, 0)
+	affine(acc, acc, shrink, 0)
 	for i, score := range scores {
 		scores[i] = exp(score - highest)
 		state.Sums[i%len(state.Sums)] += scores[i]

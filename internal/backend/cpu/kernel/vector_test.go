@@ -15,7 +15,7 @@ var (
 	inf = float32(math.Inf(1))
 )
 
-func TestPointwiseKernelsMatchTheirTwins(t *testing.T) {
+func TestPointwiseKernelsMatchPlainGo(t *testing.T) {
 	kernels := map[string]func(v *Vector, x, y []float32){
 		"add":     func(v *Vector, x, y []float32) { v.Add(x, x, y) },
 		"mul":     func(v *Vector, x, y []float32) { v.Mul(x, y, x) },
@@ -39,38 +39,38 @@ func TestPointwiseKernelsMatchTheirTwins(t *testing.T) {
 	})
 }
 
-func TestSoftmaxMatchesItsTwin(t *testing.T) {
+func TestSoftmaxMatchesPlainGo(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
-		state, twin := NewSoftmax(), NewSoftmax()
-		wantMix := normal(random, 24, 1)
-		mix := fenced(t, wantMix)
+		state, plain := NewSoftmax(), NewSoftmax()
+		wantAcc := normal(random, 24, 1)
+		acc := fenced(t, wantAcc)
 		for span := range 12 {
 			want := normal(random, 8*(span+1), float32(3*span))
 			want[span] = -inf
 			scores := fenced(t, want)
-			set.Softmax(&state, scores, mix)
-			softmax(&twin, want, wantMix)
+			set.Softmax(&state, scores, acc)
+			softmax(&plain, want, wantAcc)
 			checkClose(t, "weights", scores, want, 1e-27, 1e-6)
-			checkClose(t, "mix", mix, wantMix, 1e-27, 1e-5)
-			checkClose(t, "state", []float32{state.Highest, state.Total()}, []float32{twin.Highest, twin.Total()}, 0, 1e-6)
+			checkClose(t, "mix", acc, wantAcc, 1e-27, 1e-5)
+			checkClose(t, "state", []float32{state.Highest, state.Total()}, []float32{plain.Highest, plain.Total()}, 0, 1e-6)
 		}
 	})
 }
 
-// A query's bits must not depend on how many hidden positions its tile makes it visit.
-func TestSoftmaxIgnoresHiddenScores(t *testing.T) {
+// A query's bits must not depend on how many masked positions its query tile makes it visit.
+func TestSoftmaxIgnoresMaskedScores(t *testing.T) {
 	for _, set := range Sets() {
 		for _, before := range []Softmax{NewSoftmax(), {Sums: [8]float32{1, 0.3}, Highest: -7}} {
-			state, scores, mix := before, slices.Repeat([]float32{-inf}, 16), slices.Repeat([]float32{0.3}, 8)
-			set.Softmax(&state, scores, mix)
+			state, scores, acc := before, slices.Repeat([]float32{-inf}, 16), slices.Repeat([]float32{0.3}, 8)
+			set.Softmax(&state, scores, acc)
 			checkEqual(t, set.Name+" state", []Softmax{state}, []Softmax{before})
 			checkEqual(t, set.Name+" weights", scores, make([]float32, 16))
-			checkEqual(t, set.Name+" mix", mix, slices.Repeat([]float32{0.3}, 8))
+			checkEqual(t, set.Name+" mix", acc, slices.Repeat([]float32{0.3}, 8))
 		}
 	}
 }
 
-func TestConversionsMatchTheirTwins(t *testing.T) {
+func TestConversionsMatchPlainGo(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		numbers := fenced(t, normal(random, 256*Line, 1))
 		for i := range len(numbers) / 2 {
@@ -92,7 +92,7 @@ func TestConversionsMatchTheirTwins(t *testing.T) {
 	})
 }
 
-func TestActivationCodesMatchTheirTwins(t *testing.T) {
+func TestActivationCodesMatchPlainGo(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		for _, input := range []Input{InputInt8, InputInt16, InputRuns} {
 			p := &GEMM{Shifts: byteShifts, Input: input}
@@ -113,7 +113,7 @@ func TestActivationCodesMatchTheirTwins(t *testing.T) {
 	})
 }
 
-func TestTransposeMatchesItsTwin(t *testing.T) {
+func TestTransposeMatchesPlainGo(t *testing.T) {
 	eachNativeSet(t, func(t *testing.T, set *Set, random *rand.Rand) {
 		const cells, stride = 24, 128
 		src, want := View[byte](fenced(t, normal(random, 8*cells, 1))), make([]byte, (cells-1)*stride+32)

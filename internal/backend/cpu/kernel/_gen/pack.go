@@ -69,7 +69,7 @@ func reciprocal(x Op) vec {
 	return v
 }
 
-// stepRange returns the lowest and the highest code, less the zero.
+// stepRange returns the lowest and the highest code, minus the zero point.
 func stepRange(zeros Op, top vec) (low, high vec) {
 	low, high = zeroVec(), YMM()
 	VSUBPS(zeros, low, low)

@@ -35,7 +35,7 @@ func pointwise() {
 	total("sumAVX2", func(x, sum vec) { VADDPS(x, sum, sum) })
 	total("sumSquaresAVX2", func(x, sum vec) { VFMADD231PS(x, x, sum) })
 	kernel("sigmoidAVX2", "func(dst, x []float32, linear, cubic float32)", sigmoid)
-	kernel("softmaxAVX2", "func(state *Softmax, scores, mix []float32)", softmax)
+	kernel("softmaxAVX2", "func(state *Softmax, scores, acc []float32)", softmax)
 }
 
 var laneNumbers Mem
@@ -118,8 +118,8 @@ func total(name string, accumulate func(x, sum vec)) {
 // expLimit bounds the argument of exp, so that its results, and their products, are not subnormal.
 const expLimit = 64
 
-// exp overwrites x, and returns e^x for x ≤ expLimit. Below -expLimit it gives 0, and it keeps a NaN.
-// It waits on latency, so the series is summed in pairs of terms.
+// exp overwrites x, and returns e^x for x ≤ expLimit. Below -expLimit it gives 0, and it keeps a NaN. It is
+// latency-bound, so the series is summed in pairs of terms.
 func exp(x vec) vec {
 	// Adding this rounds to a whole number, and leaves that as an exponent field in the low bits.
 	const rounder = 0x1.8p23 + 127
@@ -178,9 +178,9 @@ func softmax() {
 		VADDPS(weights, sums, sums)
 	})
 	VMOVUPS(sums, sumsAt)
-	eachVector("mix", func(mix Mem) {
+	eachVector("acc", func(acc Mem) {
 		v := YMM()
-		VMULPS(mix, shrink, v)
-		VMOVUPS(v, mix)
+		VMULPS(acc, shrink, v)
+		VMOVUPS(v, acc)
 	})
 }

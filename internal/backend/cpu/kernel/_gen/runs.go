@@ -20,7 +20,7 @@ const (
 // int8RunsTile sums a run's two lines in 16 bits, and widens the sums by multiplying them by their steps.
 func int8RunsTile(t *tile) {
 	scratch, second, short := t.take(), pair{t.take(), t.take()}, pair{t.take(), t.take()}
-	t.integerTile(scratch, integerLoop{inBytes: runBytes, codeBits: 8, turn: func() {
+	t.integerTile(scratch, integerLoop{inBytes: runBytes, codeBits: 8, iteration: func() {
 		for panel := range t.panels {
 			for i, weights := range append(t.weights[:], second[:]...) {
 				VMOVUPS(t.columns.at(panel, i*t.vectorBytes), weights)
@@ -38,7 +38,7 @@ func int8RunsTile(t *tile) {
 	}})
 }
 
-// quantizeRuns does what its twin does, in the same order. Lane i of a vector belongs to side i/2%2.
+// quantizeRuns does what kernel.quantizeRuns does, in the same order. Lane i belongs to side i/2%2.
 func quantizeRuns() {
 	dst, src := load(Param("dst").Base()), load(Param("src").Base())
 	remaining, group := load(Param("src").Len()), load(Param("group"))

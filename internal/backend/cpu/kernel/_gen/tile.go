@@ -112,7 +112,7 @@ func (t *tile) each(body func(depth reg.Register)) {
 	})
 }
 
-// eachSum visits one half of a panel's sums, each with its place in memory.
+// eachSum visits one half of a panel's sums, each with its address in memory.
 func (t *tile) eachSum(panel, half int, visit func(row int, sum reg.Register, memory Mem)) {
 	pointer, stride := copyOf(t.firstSums), GP64()
 	if panel > 0 {
@@ -158,8 +158,8 @@ func (t *tile) cellStep(inOffset, line int, unpack func(src Mem, dst reg.Registe
 // wideAhead is how far a wide kernel prefetches, in all its panels together.
 const wideAhead = 3 << 10
 
-// endTurn prefetches as much as one turn of the loop has read, and moves on.
-func (t *tile) endTurn(inBytes, panelBytes int) {
+// endIteration prefetches as much as one iteration of the K loop has read, and advances the pointers.
+func (t *tile) endIteration(inBytes, panelBytes int) {
 	for offset := 0; offset < panelBytes; offset += 64 {
 		if t.panels == 1 {
 			PREFETCHT0(at(t.prefetch, offset))

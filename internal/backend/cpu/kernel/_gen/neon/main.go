@@ -16,7 +16,7 @@ var assembly, declarations strings.Builder
 func main() {
 	assembly.WriteString(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n")
 	declarations.WriteString(header + "package kernel\n")
-	products()
+	gemms()
 	pointwise()
 	conversions()
 	packing()

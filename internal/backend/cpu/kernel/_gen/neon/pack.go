@@ -30,7 +30,7 @@ func openGroup() {
 	asm("ADD $WeightGroup_Zeros, R0, R7")
 }
 
-// startWeights sets R1 to a half's weights, and R2 to the number of all.
+// startWeights points R1 at one half's weights, and sets R2 to the number of weights in both halves.
 func startWeights(half int) {
 	asm("MOVD WeightGroup_Weights(R0), R1")
 	asm("MOVD (WeightGroup_Weights+8)(R0), R2")
@@ -50,7 +50,7 @@ func nearest(d, x, low, high v) {
 	fmin(d, d, high)
 }
 
-// stepRange finds the lowest and the highest code, less the zero.
+// stepRange finds the lowest and the highest code, minus the zero point.
 func stepRange() {
 	fneg(lowStep, zeros)
 	fsub(highStep, top, zeros)

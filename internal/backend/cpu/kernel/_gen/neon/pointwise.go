@@ -8,7 +8,7 @@ import (
 // The kernels that are left to plain Go, such as sums of rows, take a small part of a step.
 func pointwise() {
 	kernel("sigmoidNEON", "(dst, x []float32, linear, cubic float32)", 56, sigmoid)
-	kernel("softmaxNEON", "(state *Softmax, scores, mix []float32)", 56, softmax)
+	kernel("softmaxNEON", "(state *Softmax, scores, acc []float32)", 56, softmax)
 }
 
 // The registers that exp uses.
@@ -138,9 +138,9 @@ func softmax() {
 	for half := range 2 {
 		store(16, firstSums+v(half), "R0", 16*half)
 	}
-	eachVector("mix", 32, 4, func(mix string) {
-		load(16, x, mix, 0)
+	eachVector("acc", 32, 4, func(acc string) {
+		load(16, x, acc, 0)
 		fmul(x, x, shrink)
-		store(16, x, mix, 0)
+		store(16, x, acc, 0)
 	})
 }

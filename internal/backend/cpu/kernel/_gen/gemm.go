@@ -9,7 +9,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// isa is what the products need to know about an instruction set. A panel is two vectors wide.
+// isa is what the GEMMs need to know about an instruction set. A panel is two vectors wide.
 type isa struct {
 	vectorBytes int
 	maxHeight   int
@@ -31,17 +31,17 @@ func vectorRegisters(size reg.Spec, count int) (registers []reg.Register) {
 	return registers
 }
 
-// product is a family of kernels. Its body emits the work on one tile.
-type product struct {
+// gemm is a family of kernels. Its body emits the work on one tile.
+type gemm struct {
 	name string
 	isa
 	body func(*tile)
 }
 
-func products() []product {
+func gemms() []gemm {
 	avx2Runs := avx2 // a run's sums need registers too
 	avx2Runs.maxHeight, avx2Runs.widePanels = 4, []int{4, 2}
-	return []product{
+	return []gemm{
 		{"f32AVX2", avx2, f32Tile}, {"f16AVX2", avx2, f16Tile}, {"bf16AVX2", avx2, bf16Tile},
 		{"int8AVX2", avx2, int8Tile}, {"int4AVX2", avx2, int4Tile},
 		{"int8DotAVX2", avx2Runs, int8RunsTile}, {"int4DotAVX2", avx2, int4DotTile},
@@ -55,7 +55,7 @@ func products() []product {
 }
 
 // generate emits the family's kernels, and returns the source of its kernel.Kernels.
-func (p product) generate() string {
+func (p gemm) generate() string {
 	emit := func(height, panels int) string {
 		name := fmt.Sprintf("%sRows%dPanels%d", p.name, height, panels)
 		kernel(name, "func(t *Tile)", func() { p.body(newTile(p.isa, height, panels)) })
@@ -71,7 +71,7 @@ func (p product) generate() string {
 	return fmt.Sprintf("Kernels{\nHeights: []func(*Tile){\n%s},\nWide: []Wide{\n%s},\n}", strings.Join(heights, ""), strings.Join(wide, ""))
 }
 
-// accumulator adds the products of weights and input to one row's sums. It may overwrite input.
+// accumulator adds weights × input to one row's sums. It may overwrite input.
 type accumulator func(weights pair, input reg.Register, sums pair)
 
 // fused is the accumulator of an instruction that both multiplies and adds.
@@ -82,7 +82,7 @@ func fused(instruction func(...Op)) accumulator {
 	}
 }
 
-// unfused issues both products before both sums, which spreads them best over the vector units.
+// unfused issues both multiplies before both adds, which spreads them best over the vector units.
 func unfused(multiply, add func(...Op), scratch reg.Register) accumulator {
 	return func(weights pair, input reg.Register, sums pair) {
 		multiply(input, weights[0], scratch)

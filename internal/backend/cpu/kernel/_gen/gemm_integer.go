@@ -14,25 +14,25 @@ const (
 	trailerBytes    = 12
 )
 
-// integerLoop describes how a group's products are summed.
+// integerLoop describes how the dot products of one quantization group are accumulated.
 type integerLoop struct {
-	inBytes, codeBits int // inBytes is what a turn takes of a row
+	inBytes, codeBits int // inBytes is what one iteration reads of a row
 	floatSums         bool
-	turn              func()
-	// If ones is set, the sums are pairs of 16-bit numbers, which start from the trailer's centring
-	// and so end as those of the codes less 8.
+	iteration         func()
+	// If ones is set, the sums are pairs of 16-bit numbers. They start from the trailer's centring, and so
+	// end as if 8 had been subtracted from every weight code.
 	ones, eights Op
 }
 
-// integerTile sums each group's products with the codes, and then scales it and adds it to memory.
+// integerTile takes each group's dot products with the codes, and then scales them and adds them to memory.
 func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
 	lanes := t.vectorBytes / 4
 	t.each(func(depth reg.Register) {
 		Label("group")
 		t.startGroup(loop)
 		countDown(load(t.args.Field("Group")), unroll, func() {
-			loop.turn()
-			t.endTurn(loop.inBytes, unroll*loop.codeBits/8*2*lanes)
+			loop.iteration()
+			t.endIteration(loop.inBytes, unroll*loop.codeBits/8*2*lanes)
 		})
 		t.eachHalf(func(panel, half int) { t.scaleGroup(panel, half, scratch, loop) })
 		t.rows.advance(trailerBytes)
@@ -94,7 +94,7 @@ func int4Tile(t *tile) { t.convertingTile(4, []uint8{0, 8, 16, 24, 4, 12, 20, 28
 func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	scratch := t.take()
 	mask := t.constant(1<<codeBits - 1)
-	t.integerTile(scratch, integerLoop{inBytes: 4 * unroll, floatSums: true, codeBits: codeBits, turn: func() {
+	t.integerTile(scratch, integerLoop{inBytes: 4 * unroll, floatSums: true, codeBits: codeBits, iteration: func() {
 		for i := range unroll {
 			t.cellStep(4*i, i/len(shifts), func(src Mem, dst reg.Register) {
 				t.shifted(VPSRLD, shifts[i%len(shifts)], mask)(src, dst)
@@ -104,12 +104,12 @@ func (t *tile) convertingTile(codeBits int, shifts []uint8) {
 	}})
 }
 
-// int8DotTile widens the codes and takes 16-bit activations. It stands in for int8RunsTile with
-// AVX-512, where that has not been run.
+// int8DotTile widens the codes and takes 16-bit activations. AVX-512 uses it, because int8RunsTile has not
+// been tested there.
 func int8DotTile(t *tile) {
 	scratch := t.take()
 	evenBytes, accumulate := t.constant(0x00ff00ff), unfused(VPMADDWD, VPADDD, scratch)
-	t.integerTile(scratch, integerLoop{inBytes: 2 * unroll, codeBits: 8, turn: func() {
+	t.integerTile(scratch, integerLoop{inBytes: 2 * unroll, codeBits: 8, iteration: func() {
 		for line := range unroll / 4 {
 			t.cellStep(8*line, line, t.masked(evenBytes), accumulate)
 			t.cellStep(8*line+4, line, t.shifted(VPSRLW, 8, nil), accumulate)
@@ -120,12 +120,12 @@ func int8DotTile(t *tile) {
 // int4DotTile sums a whole group in 16 bits. The sums may wrap on the way, but end in range.
 func int4DotTile(t *tile) {
 	scratch := t.take()
-	turn := t.nibbleTurn(unfused(VPMADDUBSW, VPADDW, scratch))
-	t.integerTile(scratch, integerLoop{inBytes: unroll, codeBits: 4, turn: turn, ones: t.constant(0x00010001), eights: t.constant(8)})
+	iteration := t.nibbleIteration(unfused(VPMADDUBSW, VPADDW, scratch))
+	t.integerTile(scratch, integerLoop{inBytes: unroll, codeBits: 4, iteration: iteration, ones: t.constant(0x00010001), eights: t.constant(8)})
 }
 
 func int8DotVNNITile(t *tile) {
-	t.integerTile(t.take(), integerLoop{inBytes: unroll, codeBits: 8, turn: func() {
+	t.integerTile(t.take(), integerLoop{inBytes: unroll, codeBits: 8, iteration: func() {
 		for line := range unroll / 4 {
 			t.cellStep(4*line, line, whole, fused(t.vpdpbusd))
 		}
@@ -133,11 +133,11 @@ func int8DotVNNITile(t *tile) {
 }
 
 func int4DotVNNITile(t *tile) {
-	t.integerTile(t.take(), integerLoop{inBytes: unroll, codeBits: 4, turn: t.nibbleTurn(fused(t.vpdpbusd))})
+	t.integerTile(t.take(), integerLoop{inBytes: unroll, codeBits: 4, iteration: t.nibbleIteration(fused(t.vpdpbusd))})
 }
 
-// nibbleTurn takes the low and then the high nibbles of one line.
-func (t *tile) nibbleTurn(accumulate accumulator) func() {
+// nibbleIteration takes the low and then the high nibbles of one line.
+func (t *tile) nibbleIteration(accumulate accumulator) func() {
 	nibbles := t.constant(0x0f0f0f0f)
 	return func() {
 		t.cellStep(0, 0, t.masked(nibbles), accumulate)

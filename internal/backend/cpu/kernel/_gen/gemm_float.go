@@ -7,14 +7,14 @@ import (
 )
 
 // floatTile keeps the sums in registers from the first input to the last.
-func (t *tile) floatTile(inputSize, weightSize int, turn func()) {
+func (t *tile) floatTile(inputSize, weightSize int, iteration func()) {
 	t.each(func(depth reg.Register) {
 		t.eachHalf(func(panel, half int) {
 			t.eachSum(panel, half, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(memory, sum) })
 		})
 		countDown(depth, unroll, func() {
-			turn()
-			t.endTurn(unroll*inputSize, unroll*weightSize*t.vectorBytes/2)
+			iteration()
+			t.endIteration(unroll*inputSize, unroll*weightSize*t.vectorBytes/2)
 		})
 		t.eachHalf(func(panel, half int) {
 			t.eachSum(panel, half, func(_ int, sum reg.Register, memory Mem) { VMOVUPS(sum, memory) })

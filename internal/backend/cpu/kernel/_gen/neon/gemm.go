@@ -12,7 +12,7 @@ const (
 	lineBytes = 64
 )
 
-// The registers of a product. Sums come first, and the rows' pointers are R10 and on.
+// The registers of a GEMM. Accumulators come first, and the rows' pointers start at R10.
 const (
 	firstInput  v = 4 * maxHeight
 	firstWeight   = firstInput + maxHeight
@@ -31,7 +31,7 @@ func sum(row, quarter int) v { return v(4*row + quarter) }
 
 func rowPointer(row int) string { return fmt.Sprint("R", 10+row) }
 
-func products() {
+func gemms() {
 	for _, p := range []struct {
 		name string
 		body func(tile)
@@ -102,8 +102,8 @@ func (t tile) step(lane int, unpack func(d v, quarter int), accumulate func(d, n
 
 func loadCells(d v, line, quarter int) { load(16, d, panel, line*lineBytes+16*quarter) }
 
-// floatTurn multiplies float32 activations by the weights that unpack gives for each input.
-func (t tile) floatTurn(unpack func(d v, input, quarter int)) {
+// floatIteration multiplies float32 activations by the weights that unpack gives for each input.
+func (t tile) floatIteration(unpack func(d v, input, quarter int)) {
 	for input := range unroll {
 		if input%4 == 0 {
 			t.loadInputs(16, 4*input)
@@ -112,8 +112,8 @@ func (t tile) floatTurn(unpack func(d v, input, quarter int)) {
 	}
 }
 
-// endTurn prefetches as much as one turn of the loop has read, and moves on.
-func (t tile) endTurn(inBytes, panelBytes int) {
+// endIteration prefetches as much as one iteration of the K loop has read, and advances the pointers.
+func (t tile) endIteration(inBytes, panelBytes int) {
 	for offset := 0; offset < panelBytes; offset += 64 {
 		asm("PRFM %d(%s), PLDL2KEEP", offset, prefetch)
 	}
@@ -140,8 +140,8 @@ func (t tile) floating(weightSize int, unpack func(d v, input, quarter int)) {
 	t.each(func() {
 		transfer(load)
 		countDown(depth, unroll, func() {
-			t.floatTurn(unpack)
-			t.endTurn(4*unroll, 16*unroll*weightSize)
+			t.floatIteration(unpack)
+			t.endIteration(4*unroll, 16*unroll*weightSize)
 		})
 		transfer(store)
 	})
@@ -168,9 +168,9 @@ func (t tile) bf16() {
 	})
 }
 
-// integer sums each group's products with the codes, and then scales it and adds it to memory.
+// integer takes each group's dot products with the codes, and then scales them and adds them to memory.
 // widenZeros turns four bytes into 32-bit numbers.
-func (t tile) integer(inputSize, codeBits int, turn func(), widenZeros func(v)) {
+func (t tile) integer(inputSize, codeBits int, iteration func(), widenZeros func(v)) {
 	const trailerBytes, scaleLane, negSumLane = 12, 0, 1
 	scales, zeros := firstWeight, firstWeight+1
 	t.each(func() {
@@ -180,8 +180,8 @@ func (t tile) integer(inputSize, codeBits int, turn func(), widenZeros func(v)) 
 			}
 			asm("MOVD %s, %s", group, inputs)
 			countDown(inputs, unroll, func() {
-				turn()
-				t.endTurn(inputSize*unroll, 2*unroll*codeBits)
+				iteration()
+				t.endIteration(inputSize*unroll, 2*unroll*codeBits)
 			})
 			t.loadInputs(8, 0)
 			for quarter := range 4 {
@@ -216,7 +216,7 @@ func widenUnsigned(r v) {
 func (t tile) converting(codeBits int, shifts ...int) {
 	bits(mask, 1<<codeBits-1)
 	t.integer(4, codeBits, func() {
-		t.floatTurn(func(d v, input, quarter int) {
+		t.floatIteration(func(d v, input, quarter int) {
 			loadCells(d, input/len(shifts), quarter)
 			if count := shifts[input%len(shifts)]; count > 0 {
 				ushr(d, d, count)
@@ -227,7 +227,7 @@ func (t tile) converting(codeBits int, shifts ...int) {
 	}, widenUnsigned)
 }
 
-// int8Dot takes 128 from the codes and from their zeros, since SDOT wants signed bytes.
+// int8Dot subtracts 128 from the codes and from their zero points, since SDOT takes signed bytes.
 func (t tile) int8Dot() {
 	bits(mask, 0x80808080)
 	t.integer(1, 8, func() {
