@@ -1,10 +1,10 @@
 // Package aloft runs large language models on CPUs and NVIDIA GPUs, with no cgo and no build step.
 //
 // [Open] loads a model. [Model.Generate] streams an answer, and [Model.Complete] returns it whole.
-// Call them from as many goroutines as you like: their requests run together, in one batch that they
-// join and leave at any step. A request waits while others hold the host memory that it needs, and
-// one that could never fit is refused. While a model is open, Go's memory limit is set to what the
-// models leave of the container's or the machine's memory, unless the program or GOMEMLIMIT has set one.
+// Call them from as many goroutines as you like: continuous batching runs their requests together, and they
+// join and leave the batch at any step. A request waits while others hold the host memory that it needs, and
+// one that could never fit is refused. While a model is open, Go's memory limit is set to what the models
+// leave of the container's or the machine's memory, unless the program or GOMEMLIMIT has set one.
 //
 // The structs may gain fields, so name the fields that you set.
 package aloft
@@ -22,8 +22,8 @@ var (
 	ErrQueueFull = executor.ErrQueueFull
 	// ErrClosed ends the requests that are open when their model is closed, and refuses later ones.
 	ErrClosed = executor.ErrClosed
-	// ErrFollowed is what [Open] returns under an MPI launcher in every process but the first. There
-	// Open runs the process's rank until the first has closed the model, and all went well.
+	// ErrFollowed is what [Open] returns under an MPI launcher in every process but the first. There Open
+	// runs the process's rank until the first process closes the model. It signals success.
 	ErrFollowed = engine.ErrFollowed
 )
 
@@ -52,7 +52,7 @@ func (m *Model) Close() error { return m.engine.Close() }
 // Leaving the loop, or the end of ctx, cancels the request. A slow loop delays no other request.
 func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
-		ctx, release := engine.WithAccount(ctx) // which covers the outputs that the loop has yet to take
+		ctx, release := engine.WithAccount(ctx) // the account also covers outputs that are not yet consumed
 		defer release()
 		stream, err := m.submit(ctx, &request)
 		if err != nil {
@@ -67,7 +67,7 @@ func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Output,
 	}
 }
 
-// Complete runs a request to its end. With an error, the result holds what came before it.
+// Complete runs a request to its end. After an error, the result holds what was generated before it.
 func (m *Model) Complete(ctx context.Context, request Request) (Result, error) {
 	stream, err := m.submit(ctx, &request)
 	if err != nil {

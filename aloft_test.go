@@ -56,7 +56,7 @@ func eachSetting(value reflect.Value, name string, visit func(name string)) {
 	value.SetZero()
 }
 
-func TestEverySettingReachesTheEngineInAPlaceOfItsOwn(t *testing.T) {
+func TestEverySettingReachesTheEngineInAFieldOfItsOwn(t *testing.T) {
 	var options Options
 	var request Request
 	seen := map[string]any{"no option": options.internal(), "no setting": request.settings()}

@@ -19,20 +19,21 @@ type Options struct {
 	// Threads is the number of CPU threads. The default is one for each core.
 	Threads int
 	// DType is the precision of activations and the KV cache: "float32" (only on the CPU), "float16",
-	// "bfloat16", or "auto", which is the checkpoint's but 16 bits on a GPU.
+	// "bfloat16", or "auto", which is the checkpoint's, except that float32 becomes bfloat16 on a GPU.
 	DType string
 	// Quantization stores the weights as "fp8", "int8" or "int4".
 	Quantization string
 	// KVCacheDType is "fp8", or "auto" for DType.
 	KVCacheDType string
-	// Deterministic gives a request on a GPU the same tokens whatever runs beside it, at some cost in
-	// speed. The CPU always does.
+	// Deterministic makes a GPU batch invariant: a request gets the same tokens whatever runs beside it, at
+	// some cost in speed. The CPU is always batch invariant.
 	Deterministic bool
 
 	// TPSize, PPSize and CPSize divide the model among that many tensor-, pipeline- and context-parallel
 	// ranks. The default is 1, or an engine's own.
 	TPSize, PPSize, CPSize int
-	// DeviceIDs are the GPUs that the ranks of a machine take in turn. The default is the best connected.
+	// DeviceIDs are the GPUs that a machine's ranks are assigned to, round robin. The default is the GPUs
+	// with the best interconnect.
 	DeviceIDs []int
 
 	// MaxBatchSize limits the sequences that run at once, and MaxNumTokens the tokens in a step.
@@ -43,41 +44,45 @@ type Options struct {
 	// MaxQueueSize limits the requests that wait for their start.
 	MaxQueueSize int
 
-	// BatchingType is "inflight-fused" (the default), "inflight" or "static".
+	// BatchingType is "inflight-fused" (the default), "inflight" or "static". The first two are continuous
+	// batching.
 	BatchingType string
 	// SchedulerPolicy is "guaranteed-no-evict" (the default), "max-utilization" or "static-batch".
 	SchedulerPolicy string
-	// ChunkingPolicy is "short-pass-long" (the default), "first-come-first-served" or "equal-progress".
+	// ChunkingPolicy governs chunked prefill. It is "short-pass-long" (the default),
+	// "first-come-first-served" or "equal-progress".
 	ChunkingPolicy string
 
-	// KVCacheFraction sizes the KV cache as a share of the memory that the model leaves free,
-	// KVCacheTokens in tokens, and MemoryLimit by a cap on the process's bytes on the device, which on
-	// the CPU covers requests and their results too. The tightest wins.
+	// KVCacheFraction sizes the paged KV cache as a fraction of the memory that the model leaves free,
+	// KVCacheTokens in tokens, and MemoryLimit by a cap on the process's bytes on the device, which on the
+	// CPU covers requests and their results too. The tightest wins.
 	KVCacheFraction float64
 	KVCacheTokens   int
 	MemoryLimit     int64
 	// HostCacheSize is the bytes of host memory for blocks that the KV cache evicts.
 	HostCacheSize int64
-	// TokensPerBlock is a power of two from 16 to 256.
+	// TokensPerBlock is the KV cache's block size, a power of two from 16 to 256.
 	TokensPerBlock int
-	// NoPrefixReuse computes every prompt in full.
+	// NoPrefixReuse turns prefix caching off, so that every prompt is computed in full.
 	NoPrefixReuse bool
 
-	// DraftLookup guesses a request's next tokens from its own text, and DraftModel names a smaller model
-	// with the same tokenizer to guess them. One step checks several guesses, and no answer changes.
+	// DraftLookup and DraftModel turn on speculative decoding. DraftLookup drafts a request's next tokens
+	// from its own text (prompt lookup), and DraftModel names a smaller model with the same tokenizer to
+	// draft them. One step verifies several draft tokens, and no answer changes.
 	DraftLookup bool
 	DraftModel  string
-	// MaxDraftLen limits a sequence's guesses in one step. The default is 16.
+	// MaxDraftLen limits a sequence's draft tokens in one step. The default is 16.
 	MaxDraftLen int
 
-	// MaxLoRAs turns LoRA adapters on, and is how many of them can share a step. See [Model.LoadLoRA].
+	// MaxLoRAs turns LoRA adapters on. It is the number of LoRA slots, and so of different adapters in one
+	// step. See [Model.LoadLoRA].
 	MaxLoRAs int
 	// MaxLoRARank is the highest rank of an adapter, by default 64. LoRACacheSize is the bytes of host
-	// memory for all of them, by default 4 GiB, or less on a host that has little.
+	// memory for all of them, by default 4 GiB, or less on a host with little memory.
 	MaxLoRARank   int
 	LoRACacheSize int64
 
-	// Log hears which device was chosen and how its memory is spent. Nil is silent.
+	// Log records which device was chosen and how its memory is spent. Nil is silent.
 	Log *slog.Logger
 }
 

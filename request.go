@@ -8,8 +8,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
-// Request is a prompt and all that steers its output. Set one of Prompt, PromptIDs and Messages, and
-// leave its slices unchanged while it runs. A value that is out of range is refused by name.
+// Request is a prompt and all that steers its output. Set one of Prompt, PromptIDs and Messages, and leave
+// its slices unchanged while it runs. The error for a value out of range names its field.
 type Request struct {
 	// Prompt is text for the model to continue.
 	Prompt    string
@@ -28,9 +28,9 @@ type Request struct {
 	MaxTokens int
 	// ScoreOnly generates nothing, for a request that wants only a Report on its prompt.
 	ScoreOnly bool
-	// N is the number of sequences to return. They share the prompt's work. 0 means one.
+	// N is the number of sequences to return. They share one prefill. 0 means one.
 	N int
-	// Adapter is a name from [Model.LoadLoRA], or empty for the model as it is.
+	// Adapter is a name from [Model.LoadLoRA], or empty for the base model.
 	Adapter string
 
 	Sampling Sampling
@@ -38,14 +38,16 @@ type Request struct {
 	Beam     Beam
 	Report   Report
 	Guide    Guide
-	// DraftIDs guess at the start of the output, which comes faster for as long as they are right.
+	// DraftIDs are draft tokens for the start of the output, which comes faster for as long as they are
+	// accepted.
 	DraftIDs []int32
 
-	// Priority is from -100 to 100. The highest starts first and is paused last.
+	// Priority is from -100 to 100. The highest starts first and is preempted last.
 	Priority int
-	// Timeout ends the request with the tokens it has, even in the queue, and is no error.
+	// Timeout ends the request with the tokens generated so far, even while it is queued. That is not an
+	// error.
 	Timeout time.Duration
-	// CacheSalt keeps apart the cached prefixes of requests that differ in it.
+	// CacheSalt isolates prefix caching: requests with different salts share no cached blocks.
 	CacheSalt string
 	// Retention ranks the request's tokens for eviction from the KV cache.
 	Retention []Retention
@@ -102,7 +104,7 @@ type Stopping struct {
 	IgnoreEOS bool
 	// MinTokens is the output's length before any of these can end it.
 	MinTokens int
-	// KeepSpecialTokens shows them in the text.
+	// KeepSpecialTokens keeps special tokens in the text.
 	KeepSpecialTokens bool
 }
 
@@ -110,7 +112,7 @@ type Stopping struct {
 // and takes no stop strings. The N best sequences come when the search is over, best first.
 type Beam struct {
 	Width int
-	// A sequence scores its cumulative log-probability over its length to the power LengthPenalty.
+	// A sequence's score is its cumulative log-probability divided by its length to the power LengthPenalty.
 	LengthPenalty float64
 	EarlyStopping EarlyStopping
 	// DiversityRate favours the children of different beams.
@@ -129,8 +131,9 @@ const (
 	StopImpossible
 )
 
-// Guide holds the output to a format, and cannot go with beam search. Set at most one field. An output
-// is whole if the model ended it, and may not be if MaxTokens or a stop string did.
+// Guide constrains the output to a format (guided decoding), and cannot be combined with beam search. Set at
+// most one field. An output matches the format in full if the model ended it, and may be incomplete if
+// MaxTokens or a stop string did.
 type Guide struct {
 	// JSONSchema is the text of a schema. For any JSON object, give {"type": "object"}.
 	JSONSchema string
@@ -162,7 +165,7 @@ type Retention struct {
 	Duration time.Duration
 }
 
-// prompt returns the engine's request, yet without settings.
+// prompt returns the engine's request, to which the caller adds the settings.
 func (r *Request) prompt(ctx context.Context, e *engine.Engine) (engine.Request, error) {
 	switch hasText, hasIDs, hasMessages := r.Prompt != "", len(r.PromptIDs) > 0, len(r.Messages) > 0; {
 	case hasMessages && !hasText && !hasIDs:

@@ -17,7 +17,7 @@ type Output struct {
 	Reasoning string
 	ToolCalls []ToolCall
 	Scores
-	// CumLogProb sums the sequence so far, if there are log-probabilities or beams.
+	// CumLogProb is the sequence's log-probability so far. It is set with log-probabilities or beam search.
 	CumLogProb float64
 	// BeamScore is what ranks the sequences of a beam search.
 	BeamScore float64
@@ -26,9 +26,9 @@ type Output struct {
 	FinishReason string
 }
 
-// Scores is a run of tokens. The other lists run beside IDs, or are empty if the request's [Report]
-// did not ask for them. They describe the model's own distribution, before any setting, except that
-// a beam's log-probabilities include the bias and the penalties. All are read-only.
+// Scores is a run of tokens. The other lists are parallel to IDs, or are empty if the request's [Report] did
+// not ask for them. They describe the model's own distribution, before any sampling setting, except that a
+// beam's log-probabilities include the bias and the penalties. All are read-only.
 type Scores struct {
 	IDs         []int32
 	LogProbs    []float32

@@ -8,16 +8,18 @@ import (
 
 // Stats is a model's load after its last step, and its totals since it was opened.
 type Stats struct {
-	// Queued requests have not started, and Paused ones have given up their place in the KV cache.
+	// Queued requests have not started. Paused ones are preempted, and have given up their KV cache blocks.
 	Queued, Running, Paused int
-	// Of the KV cache's blocks, the used ones belong to running requests and the cached ones wait for reuse.
+	// Of the KV cache's blocks, the used ones belong to running requests and the cached ones are kept for
+	// prefix caching.
 	KVBlocks, UsedKVBlocks, CachedKVBlocks int
 
-	// The last step ran one token for each of its GenerationRows, and ContextTokens of its ContextRows' prompts.
+	// The last step had GenerationRows decode rows of one token each, and ContextRows prefill rows with
+	// ContextTokens tokens in all.
 	GenerationRows, ContextRows, ContextTokens int
 
-	Steps, FinishedRequests, Pauses int64
-	// ReusedTokens is how many of the PromptTokens the cache supplied.
+	Steps, FinishedRequests, Pauses int64 // Pauses counts preemptions
+	// ReusedTokens is how many of the PromptTokens the prefix cache supplied.
 	PromptTokens, ReusedTokens, GeneratedTokens int64
 	// Of the DraftTokens that were verified, the accepted ones are among the GeneratedTokens.
 	DraftTokens, AcceptedDraftTokens int64
@@ -45,15 +47,16 @@ func (m *Model) Stats() Stats {
 type RequestStats struct {
 	// ID counts a model's requests from 1.
 	ID uint64
-	// Stage is "queued", "context", "generation", "paused" or "done".
+	// Stage is "queued", "context" (prefill), "generation" (decode), "paused" (preempted) or "done".
 	Stage string
-	// ReusedTokens is how many of the PromptTokens the cache supplied. GeneratedTokens sums over the sequences.
+	// ReusedTokens is how many of the PromptTokens the prefix cache supplied. GeneratedTokens sums over the
+	// sequences.
 	PromptTokens, ReusedTokens, GeneratedTokens int
 	// Of the DraftTokens that were verified, the accepted ones are among the GeneratedTokens.
 	DraftTokens, AcceptedDraftTokens int
-	// Pauses is how often the request lost its place in the KV cache.
+	// Pauses is how often the request was preempted.
 	Pauses int
-	// A time is zero until it has come.
+	// Each time is zero until its event has happened.
 	Arrived, Started, FirstToken, Finished time.Time
 }
 

@@ -14,12 +14,12 @@ type Tool struct {
 	Name, Description string
 	// Parameters is the JSON Schema of an object. Nil means no arguments.
 	Parameters json.RawMessage
-	// Strict holds the arguments to Parameters even when the model is free not to call.
+	// Strict constrains the arguments to Parameters even when the model is free not to call.
 	Strict bool
 }
 
-// ToolChoice says which calls the model may make. The arguments of a call that it must make are held
-// to the tool's Parameters.
+// ToolChoice says which calls the model may make. The arguments of a required call are constrained to the
+// tool's Parameters.
 type ToolChoice struct {
 	// Mode is "auto", "none" or "required". Empty is "auto", or with a Name, "required".
 	Mode string
@@ -30,7 +30,7 @@ type ToolChoice struct {
 }
 
 // ToolCall is a call of a [Tool]. In [Model.Generate] it comes in parts that share an Index: the
-// first has the ID and the Name, and their Arguments join.
+// first has the ID and the Name, and their Arguments are to be concatenated.
 type ToolCall struct {
 	Index    int
 	ID, Name string

@@ -10,7 +10,7 @@ import (
 // Role is what a matrix does in its layer.
 type Role string
 
-// The roles. With a gate, Up has the gate's part first.
+// The roles. In a gated MLP, Up holds the gate projection and then the up projection.
 const (
 	QKV  Role = "qkv"
 	Out  Role = "out"
@@ -18,14 +18,14 @@ const (
 	Down Role = "down"
 )
 
-// Module is a linear layer as transformers has it, which an adapter may change.
+// Module is a linear layer as transformers names it, which a LoRA adapter may target.
 type Module struct {
-	// Name lacks the root, as in "layers.0.self_attn.q_proj".
+	// Name omits the prefixes of Roots, as in "layers.0.self_attn.q_proj".
 	Name   string
 	Layer  int
 	Role   Role
 	Inputs int
-	// Parts are stacked by rows, unless HeadRows is set: then each has that many rows in turn.
+	// Parts are stacked by rows. If HeadRows is set they are interleaved instead, HeadRows rows at a time.
 	Parts    []ModulePart
 	HeadRows int
 }
@@ -44,7 +44,7 @@ func (m Module) Outputs() (rows int) {
 	return rows
 }
 
-// Roots lists the prefixes under which transformers has had the modules.
+// Roots lists the prefixes that releases of transformers have put before the modules' names.
 func (c *Config) Roots() []string { return c.layout.roots }
 
 // Modules lists the linear layers of attention and of dense MLPs.
@@ -90,10 +90,11 @@ func (m matrix) adaptableParts() []op.Part {
 	return parts
 }
 
-// Embeddings is a model's token embedding and its output matrix. One that cannot be read as numbers is nil.
+// Embeddings is a model's token embedding and its output matrix (lm_head). Either is nil if it is stored
+// quantized or has random weights.
 type Embeddings struct{ Input, Output *op.Tensor }
 
-// Find takes those that a program has.
+// Find sets the fields for the embedding and the output matrix, if the program has them.
 func (e *Embeddings) Find(p *op.Program) {
 	numbers := func(w *op.Weight) *op.Tensor {
 		if part := w.Parts[0]; part.Stored == nil && part.Matrix.Source != nil {

@@ -7,16 +7,16 @@ import (
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
-// builder records ops, and keeps from the model what is about speed alone: additions are folded into
-// the norm that follows them, whatever follows the last attention runs only on the rows that are
-// scored, and each rank gets its share of the work and the collectives that follow from it.
+// builder records ops and applies the optimizations, so that the model's code holds only its mathematics. It
+// fuses each residual add into the next norm, runs the ops after the last attention only on the rows that
+// need logits, and gives each rank its shard of the work and the collectives that sharding needs.
 type builder struct {
 	program op.Program
 	rank    world.Rank
 	// layerStarts has the index of each layer's first op, where a pipeline may be cut.
 	layerStarts    []int
 	attentionsLeft int
-	// pickAt is the index after the last attention and the picks so far.
+	// pickAt is the index at which the next op.Pick is inserted: after the last attention and earlier picks.
 	pickAt   int
 	picked   map[*op.Value]*op.Value
 	lastNorm *norm
@@ -48,7 +48,7 @@ func newBuilder(rank world.Rank, attentions int) *builder {
 func (b *builder) embed(tokens *op.Weight, scale float64, positions *op.Weight) *value {
 	out := &op.Value{Width: tokens.Cols()}
 	b.record(&op.Embed{Out: out, Tokens: tokens, Scale: float32(scale), Positions: positions})
-	return &value{base: b.trade(op.Keep, out, out.Width, op.OwnTokens)}
+	return &value{base: b.contextCollective(op.Keep, out, out.Width, op.OwnTokens)}
 }
 
 func (b *builder) startLayer() { b.layerStarts = append(b.layerStarts, len(b.program.Ops)) }
@@ -86,13 +86,13 @@ func (b *builder) activated(x *value, m matrix, activation op.Activation, gated 
 	}
 	b.record(&op.Linear{Out: out, In: b.read(x), Weight: w, Activation: activation, Gated: gated})
 	if m.split == byInputs {
-		out = b.sumOverRanks(out)
+		out = b.allReduce(out)
 	}
 	return &value{base: out}
 }
 
-// sumOverRanks adds up the parts that the ranks of a tensor group have computed.
-func (b *builder) sumOverRanks(part *op.Value) *op.Value {
+// allReduce sums the partial results of the ranks of a tensor-parallel group.
+func (b *builder) allReduce(part *op.Value) *op.Value {
 	if b.rank.TP == 1 {
 		return part
 	}
@@ -102,24 +102,24 @@ func (b *builder) sumOverRanks(part *op.Value) *op.Value {
 }
 
 func (b *builder) attention(qkv *value, a attention) *value {
-	_, heads := shareOfHeads(a.heads, b.rank, b.rank.Context())
-	_, kvHeads := shareOfHeads(a.kvHeads, b.rank, b.rank.Context())
+	_, heads := shardHeads(a.heads, b.rank, b.rank.Context())
+	_, kvHeads := shardHeads(a.kvHeads, b.rank, b.rank.Context())
 	o := &op.Attention{
 		Out: &op.Value{Width: heads * a.headDim}, Heads: heads,
-		QKV:   b.trade(op.AllToAllHeads, b.read(qkv), (heads+2*kvHeads)*a.headDim, op.AllTokens),
+		QKV:   b.contextCollective(op.AllToAllHeads, b.read(qkv), (heads+2*kvHeads)*a.headDim, op.AllTokens),
 		Scale: float32(a.scale), SoftCap: float32(a.softCap), HeadNorm: a.headNorm, Rope: a.rope,
 	}
 	o.Group, o.Layer = b.joinGroup(op.KVGroup{KVHeads: kvHeads, HeadDim: a.headDim, Window: a.window})
 	b.record(o)
-	out := b.trade(op.AllToAllTokens, o.Out, b.rank.CP*o.Out.Width, op.OwnTokens)
+	out := b.contextCollective(op.AllToAllTokens, o.Out, b.rank.CP*o.Out.Width, op.OwnTokens)
 	b.attentionsLeft--
 	b.pickAt = len(b.program.Ops)
 	return &value{base: out}
 }
 
-// trade regroups a value among the ranks of a context group, if there are several. They divide the
-// tokens among them, except in attention, where they divide the heads.
-func (b *builder) trade(kind op.CollectiveKind, in *op.Value, width int, rows op.RowSet) *op.Value {
+// contextCollective redistributes a value among the ranks of a context-parallel group, if there are several.
+// Those ranks split the tokens, except in attention, where they split the heads.
+func (b *builder) contextCollective(kind op.CollectiveKind, in *op.Value, width int, rows op.RowSet) *op.Value {
 	if b.rank.CP == 1 {
 		return in
 	}
@@ -147,8 +147,8 @@ func (b *builder) joinGroup(shape op.KVGroup) (group, layer int) {
 	return group, layer
 }
 
-// read returns x as one op.Value. Only a norm can add, so a sum that no norm reads, as between two
-// parallel branches, costs a norm whose own result is dropped.
+// read returns x as one op.Value. Residual adds exist only fused into a norm, so an add that no norm follows,
+// as between two parallel branches, costs an extra norm whose output is unused.
 func (b *builder) read(x *value) *op.Value {
 	if x.addend != nil {
 		b.norm(x, b.lastNorm)
@@ -156,7 +156,8 @@ func (b *builder) read(x *value) *op.Value {
 	return b.pick(x.base)
 }
 
-// pick returns v with the rows that the next op works on.
+// pick returns v with the rows that the next op works on. After the last attention it inserts an op.Pick,
+// which keeps only the rows that need logits.
 func (b *builder) pick(v *op.Value) *op.Value {
 	if v.Rows == b.rows() {
 		return v
@@ -164,7 +165,7 @@ func (b *builder) pick(v *op.Value) *op.Value {
 	if b.picked[v] == nil {
 		later := slices.Clone(b.program.Ops[b.pickAt:])
 		b.program.Ops, b.picked[v] = b.program.Ops[:b.pickAt], b.newValue(v.Width)
-		b.record(&op.Pick{Out: b.picked[v], In: b.trade(op.AllGather, v, v.Width, op.AllTokens)})
+		b.record(&op.Pick{Out: b.picked[v], In: b.contextCollective(op.AllGather, v, v.Width, op.AllTokens)})
 		b.pickAt, b.program.Ops = len(b.program.Ops), append(b.program.Ops, later...)
 	}
 	return b.picked[v]

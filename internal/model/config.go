@@ -1,7 +1,7 @@
 // Package model turns a checkpoint into an op.Program.
 //
-// Every family is the one decoder of decoder.go. A family (gpt.go, llama.go, gemma.go, moe.go) only says
-// which options its config.json selects and what its tensors are called.
+// All families share the decoder in decoder.go. A family (gpt.go, llama.go, gemma.go, moe.go) only says which
+// options its config.json selects and what its tensors are called.
 package model
 
 import (
@@ -45,10 +45,10 @@ type Config struct {
 	gated                bool
 	parallelBranches     bool // attention and the MLP read the same input
 	bias                 biases
-	mixture              mixtureConfig
+	moe                  moeConfig
 
 	longestSeqLen int
-	stretches     []func(seqLen int) // of the RoPEs whose frequencies depend on the length
+	stretches     []func(seqLen int) // one for each RoPE whose frequencies depend on the length
 
 	layout layout
 }
@@ -66,8 +66,8 @@ func (c *Config) Shape() Shape {
 func (c *Config) Summary() string {
 	text := fmt.Sprintf("%s layers:%d width:%d heads:%d/%dx%d mlp:%d vocab:%d",
 		c.Family, len(c.layers), c.width, c.heads, c.kvHeads, c.headDim, c.mlpWidth, c.Vocab)
-	if m := c.mixture; m.experts > 0 {
-		text += fmt.Sprintf(" experts:%d/%dx%d", m.chosen, m.experts, m.width)
+	if m := c.moe; m.experts > 0 {
+		text += fmt.Sprintf(" experts:%d/%dx%d", m.topK, m.experts, m.width)
 	}
 	return text
 }
@@ -77,15 +77,15 @@ type layerConfig struct {
 	window     int      // 0 for full attention
 	rope       *op.Rope // or nil
 	scoreScale float64
-	sparse     bool // the MLP is a mixture of experts
+	sparse     bool // the MLP is an MoE
 }
 
-// biases says which products add one.
+// biases says which linear layers have a bias.
 type biases struct{ qkv, out, mlp, logits bool }
 
 // family reads the configs of one model_type.
 type family struct {
-	// architectures are the classes of transformers that it computes, with spaces between them.
+	// architectures lists the transformers classes that the family implements, separated by spaces.
 	architectures string
 	// defaults is a JSON object with the values that transformers gives to absent keys.
 	defaults string
@@ -129,14 +129,14 @@ func Parse(configJSON []byte) (*Config, error) {
 	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
 	if f, ok := families[c.Family]; ok {
 		c.readTask(s)
-		c.tied = get[bool](s, "tie_word_embeddings") // which text_config does not overrule
-		s.merge(s.object("text_config"))             // a model that also sees images runs as its text model
+		c.tied = get[bool](s, "tie_word_embeddings") // text_config cannot turn this off
+		s.merge(s.object("text_config"))             // a vision-language model runs as its text model
 		s.setDefaults(f.defaults)
 		c.Vocab = s.size("vocab_size", maxVocab)
 		c.tied = c.tied || get[bool](s, "tie_word_embeddings")
 		f.read(c, s)
 		if window, _ := strconv.Atoi(s.show("sliding_window")); window >= c.LongestSeqLen() {
-			s.disregard("sliding_window") // which hides nothing
+			s.disregard("sliding_window") // a window as long as the context masks nothing
 		}
 		s.refuseUnread(mathematicalKeys)
 	} else {
@@ -176,7 +176,7 @@ func (c *Config) readTask(s *settings) {
 	}
 }
 
-// dtypes has PyTorch's names. float64 is read as float32.
+// dtypes maps PyTorch's names of data types. float64 is read as float32.
 var dtypes = map[string]op.DType{
 	"float32": op.F32, "float": op.F32, "float64": op.F32, "double": op.F32, "float16": op.F16, "half": op.F16, "bfloat16": op.BF16,
 }
@@ -203,7 +203,8 @@ func (c *Config) readActivation(s *settings, key string) {
 	}
 }
 
-// setHeads shapes attention in all of n layers. A kvHeads or headDim of 0 follows from the rest.
+// setHeads creates n layers and sets their attention's shape. A kvHeads of 0 means heads, and a headDim of 0
+// means width / heads.
 func (c *Config) setHeads(s *settings, n, heads, kvHeads, headDim int) {
 	if headDim == 0 && c.width%heads != 0 {
 		s.refuseConflict("a width of %d does not divide into %d heads", c.width, heads)
@@ -239,8 +240,9 @@ func (c *Config) readWindows(s *settings, window int, slides func(layer int) boo
 	}
 }
 
-// readOneWindow is for the families whose layers all have the same. transformers masks them so whatever
-// layer_types says, but heeds that key in its cache.
+// readOneWindow is for the families in which all layers have the same sliding window. It refuses a
+// layer_types that says otherwise, since transformers ignores that key in their masks but obeys it in its
+// cache.
 func (c *Config) readOneWindow(s *settings, window int) {
 	c.readWindows(s, window, everyLayer)
 	if slices.ContainsFunc(c.layers, func(l layerConfig) bool { return l.window != window }) {

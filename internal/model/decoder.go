@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
-// Options says which share of the model to record, and how the back end is to store its weights.
+// Options says which rank's shard of the model to record, and how the back end is to store its weights.
 type Options struct {
 	// Rank is zero for the whole model.
 	Rank world.Rank
@@ -35,8 +35,8 @@ func Record(c *Config, files *checkpoint.Checkpoint, options Options) (*op.Progr
 	return b.finish(c.Vocab), nil
 }
 
-// RecordShape is Record without a checkpoint: the program's tensors have names and shapes, and are still to
-// be given their numbers. tied is what Tied said of the checkpoint.
+// RecordShape is Record without a checkpoint: the program's tensors have names and shapes but no data yet.
+// tied is the result of Tied for the checkpoint.
 func RecordShape(c *Config, tied bool, options Options) (*op.Program, error) {
 	settled := *c
 	settled.tied, settled.architectures = tied, nil // both were settled when the checkpoint was read
@@ -58,8 +58,8 @@ func decoder(b *builder, c *Config, w *weights) {
 		qkv := b.linear(b.norm(x, l.attentionNorm), l.qkv)
 		attended := b.norm(b.linear(b.attention(qkv, l.attention), l.out), l.postAttentionNorm)
 		mlp := func(x *value) *value {
-			if l.mixture != nil {
-				return b.experts(b.norm(x, l.mlpNorm), l.mixture, c.activation)
+			if l.moe != nil {
+				return b.experts(b.norm(x, l.mlpNorm), l.moe, c.activation)
 			}
 			hidden := b.activated(b.norm(x, l.mlpNorm), l.up, c.activation, c.gated)
 			return b.norm(b.linear(hidden, l.down), l.postMLPNorm)

@@ -17,25 +17,26 @@ type expertLayout struct {
 	stacked bool
 }
 
-// stackedExperts is how transformers 5 holds the experts of every family, and can save them.
+// stackedExperts is the layout in which transformers 5 holds the experts of every family in memory, and
+// optionally saves them.
 func stackedExperts(block, router string) expertLayout {
 	return expertLayout{block + router, []string{block + "experts.gate_up_proj"}, block + "experts.down_proj", true}
 }
 
-// mixture is the parameters of an op.MoE, and the router that scores its experts.
-type mixture struct {
-	*mixtureConfig
+// moe is the parameters of an op.MoE, and the router that scores its experts.
+type moe struct {
+	*moeConfig
 	router     matrix
 	ups, downs []matrix
 }
 
-// experts finds the mixture that the checkpoint has under prefix, and names it from as on.
-func (f *finder) experts(prefix, as string) *mixture {
-	m := &mixture{mixtureConfig: &f.mixture}
+// experts finds the MoE weights under prefix in the checkpoint. Their names in the program start with as.
+func (f *finder) experts(prefix, as string) *moe {
+	m := &moe{moeConfig: &f.moe}
 	names := m.layouts[max(0, slices.IndexFunc(m.layouts, func(l expertLayout) bool { return l.stacked && f.files.Has(prefix+l.down) }))]
 	// The router keeps its precision: it is small, and an error in it changes which experts run.
 	router := join(f.part(prefix+names.router, false, f.width, m.experts)).Decoded(op.F32)
-	m.router = matrix{Weight: router, name: as + "router", split: copied}
+	m.router = matrix{Weight: router, name: as + "router", split: replicated}
 
 	find := func(names []string, inputs int, outputs ...int) (weights []*op.Weight) {
 		for expert := range m.experts {
@@ -61,10 +62,10 @@ func (f *finder) experts(prefix, as string) *mixture {
 	return m
 }
 
-// unstack cuts a tensor into a weight for each expert, of equal parts.
+// unstack splits a tensor of stacked experts into one weight per expert, each with parts of equal size.
 func (f *finder) unstack(name string, inputs, outputs, parts int) (weights []*op.Weight) {
-	stack := f.tensor(name, randomMatrix, f.mixture.experts, parts*outputs, inputs)
-	for expert := range f.mixture.experts {
+	stack := f.tensor(name, randomMatrix, f.moe.experts, parts*outputs, inputs)
+	for expert := range f.moe.experts {
 		w := &op.Weight{Quantization: f.options.Layers}
 		for part := range parts {
 			w.Parts = append(w.Parts, op.Part{Matrix: sliceRows(stack, (expert*parts+part)*outputs, outputs)})
@@ -74,17 +75,17 @@ func (f *finder) unstack(name string, inputs, outputs, parts int) (weights []*op
 	return weights
 }
 
-// experts records a mixture. Every rank of a tensor group routes alike, and has a share of the width of
-// every expert, so their loads are equal whatever the tokens choose.
-func (b *builder) experts(x *value, m *mixture, activation op.Activation) *value {
+// experts records an MoE layer. Every rank of a tensor-parallel group computes the same routing and holds a
+// shard of every expert's width, so the ranks' loads are equal however the tokens are routed.
+func (b *builder) experts(x *value, m *moe, activation op.Activation) *value {
 	scores := b.linear(x, m.router)
 	o := &op.MoE{
 		Out: b.newValue(x.base.Width), In: b.read(x), Scores: b.read(scores),
-		TopK: m.chosen, Normalized: m.normalized, Activation: activation,
+		TopK: m.topK, Normalized: m.normalized, Activation: activation,
 	}
 	for i := range m.experts {
 		o.Experts = append(o.Experts, op.Expert{Up: m.ups[i].shard(b.rank), Down: m.downs[i].shard(b.rank)})
 	}
 	b.record(o)
-	return &value{base: b.sumOverRanks(o.Out)}
+	return &value{base: b.allReduce(o.Out)}
 }

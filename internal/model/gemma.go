@@ -8,8 +8,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Gemma is Llama with a scaled embedding and norm gains that are stored less one. Gemma 2 adds norms
-// after each branch, soft caps and windows; Gemma 3 adds head norms and a second RoPE.
+// Gemma is Llama with a scaled embedding and norm gains that are stored as gain - 1. Gemma 2 adds norms after
+// each branch, soft caps and sliding windows; Gemma 3 adds QK norm and a second RoPE.
 
 func (c *Config) readGemma(s *settings, activationKey string) {
 	c.layout, c.gated = llamaLayout, true
@@ -29,7 +29,7 @@ func (c *Config) readGemma2(s *settings, period int) {
 	c.readWindows(s, s.size("sliding_window", maxPositions), func(layer int) bool { return (layer+1)%period != 0 })
 	c.logitCap = s.positiveOr("final_logit_softcapping", 0)
 	c.setScoreScale(1 / math.Sqrt(s.positive("query_pre_attn_scalar")))
-	if c.DType == op.F16 { // as AWQ and GPTQ exports say, though the residual stream passes float16's range
+	if c.DType == op.F16 { // AWQ and GPTQ exports say float16, but the residual stream overflows it
 		c.DType = op.BF16
 	}
 }
@@ -41,7 +41,7 @@ var gemma = family{
 	read: func(c *Config, s *settings) {
 		c.readGemma(s, "hidden_act")
 		c.readRope(s)
-		if get[string](s, "hidden_act") == "gelu" { // what the first releases say, though they were trained with the tanh form
+		if get[string](s, "hidden_act") == "gelu" { // the first releases say this, but were trained with the tanh form
 			c.activation = op.GELUTanh
 		}
 	},

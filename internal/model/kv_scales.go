@@ -17,9 +17,9 @@ import (
 // ScaleKVCache gives each attention layer the scales of an FP8 KV cache, and refuses a model that such a
 // cache would ruin.
 //
-// The scales need no calibration data. Keys and values are projections of a norm's output, whose length
-// is fixed, so the weights bound them for every input. That bound is mapped to the top of FP8's range.
-// Usual values lie about √width below it, and FP8 keeps its full precision down to 2⁻¹⁴ of it.
+// The scales need no calibration data. Keys and values are projections of a norm's output, whose length is
+// fixed, so the weights bound them for every input. That bound is mapped to the top of FP8's range. Typical
+// values are about √width times smaller, and FP8 keeps its full precision down to 2⁻¹⁴ of the bound.
 func ScaleKVCache(ctx context.Context, p *op.Program) error {
 	writer := map[*op.Value]op.Op{}
 	for _, o := range p.Ops {
@@ -35,8 +35,8 @@ func ScaleKVCache(ctx context.Context, p *op.Program) error {
 			continue
 		}
 		qkv, firstPart := a.QKV, 0
-		if toHeads, ok := writer[qkv].(*op.Collective); ok {
-			qkv, firstPart = toHeads.In, 3*p.Placement.Share
+		if allToAll, ok := writer[qkv].(*op.Collective); ok {
+			qkv, firstPart = allToAll.In, 3*p.Placement.Share
 		}
 		group.Go(func() error {
 			if err := context.Cause(ctx); err != nil {
@@ -97,20 +97,20 @@ func (p projections) bound(channels []channel) (bound float64) {
 	return bound
 }
 
-// exponentFor gives a power of two, which adds no rounding of its own. The headroom is for quantization
-// and adapters.
+// exponentFor returns the exponent of the scale for a bound. The scale is a power of two, so that it adds no
+// rounding error. The headroom allows for weight quantization and LoRA adapters.
 func exponentFor(bound float64) int {
 	const headroom, limit = 1.25, 60
 	_, exponent := math.Frexp(headroom * bound / op.MaxFP8)
 	return min(max(exponent, -limit), limit)
 }
 
-// FP8 rounds a key to 4 bits whatever its scale. If a large bias takes those up, little is left for the
-// part that tells one token from another. A head is ruined when that moves its attention logits by more
-// than mostScoreError, and by biasFactor times as much as without the bias.
+// FP8 rounds a key to 4 significant bits whatever its scale. If a large bias uses those up, little is left
+// for the part that tells one token from another. A head is refused when the rounding moves its attention
+// logits by more than maxScoreError, and by biasFactor times as much as without the bias.
 const (
-	mostScoreError = 1
-	biasFactor     = 4
+	maxScoreError = 1
+	biasFactor    = 4
 )
 
 func (p projections) checkKeyBiases(a *op.Attention, keys []channel, headDim int) error {
@@ -127,7 +127,7 @@ func (p projections) checkKeyBiases(a *op.Attention, keys []channel, headDim int
 			weight := math.Hypot(q.offset, q.spread) * float64(a.Scale) * rounding
 			fromBias, fromRest = math.Hypot(fromBias, weight*k.offset), math.Hypot(fromRest, weight*k.spread)
 		}
-		if fromBias > mostScoreError && fromBias > biasFactor*fromRest {
+		if fromBias > maxScoreError && fromBias > biasFactor*fromRest {
 			layer, _, _ := strings.Cut(p.parts[1].Matrix.Name, ".qkv")
 			return fmt.Errorf("the keys of %s have biases so large that FP8 would move attention logits by about %.1f: keep this model's cache in 16 bits",
 				layer, fromBias)
@@ -160,7 +160,7 @@ func (p projections) channels(part op.Part) ([]channel, error) {
 		return channel{offset, math.Sqrt(squares)}
 	}
 	if matrix.Source == nil {
-		row, _ := readVector(matrix, matrix.Cols) // which reads nothing
+		row, _ := readVector(matrix, matrix.Cols) // a random tensor reads no file, so this cannot fail
 		return slices.Repeat([]channel{{spread: describe(row).spread}}, matrix.Rows), nil
 	}
 
@@ -182,7 +182,8 @@ func (p projections) channels(part op.Part) ([]channel, error) {
 	return channels, nil
 }
 
-// readVector returns zeros for nil, and for a random tensor the usual magnitude of its numbers.
+// readVector returns a vector's values. It returns zeros for nil, and for a random tensor repeats the root
+// mean square of its distribution.
 func readVector(t *op.Tensor, length int) ([]float32, error) {
 	switch {
 	case t == nil:

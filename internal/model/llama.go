@@ -1,11 +1,11 @@
 package model
 
-// Llama and its descendants: RoPE, grouped KV heads and, except in StarCoder2, RMS norm and a gated MLP.
+// Llama and its descendants: RoPE, GQA and, except in StarCoder2, RMS norm and a gated MLP.
 
 var llamaLayout = layout{
 	roots: []string{
 		"model.", "",
-		// Those of a model that also sees images, as the releases of transformers have saved it.
+		// The prefixes under which releases of transformers have saved a vision-language model.
 		"language_model.", "language_model.model.", "language_model.model.model.", "model.language_model.", "model.language_model.model.",
 	},
 	tokens: "embed_tokens", finalNorm: "norm", output: "lm_head",
@@ -91,7 +91,7 @@ var phi3 = family{
 	},
 }
 
-// optionalWindow is that of the Qwen families, which also have a switch for it.
+// optionalWindow returns a Qwen config's sliding window, or 0 unless use_sliding_window is set.
 func optionalWindow(s *settings) int {
 	if window := s.count("sliding_window", maxPositions); get[bool](s, "use_sliding_window") {
 		return window
@@ -114,7 +114,7 @@ var qwen2 = family{
 	read: func(c *Config, s *settings) {
 		c.readQwen(s)
 		c.bias.qkv = true
-		s.disregard("attention_bias") // as transformers does, whose Qwen2 always has these
+		s.disregard("attention_bias") // transformers' Qwen2 ignores it too, and always has QKV biases
 	},
 }
 
@@ -145,7 +145,7 @@ var smolLM3 = family{
 				c.layers[i].rope = nil
 			}
 		}
-		// Unlike Qwen's, its switch does not overrule layer_types.
+		// Unlike in Qwen, use_sliding_window does not overrule layer_types.
 		slides := get[bool](s, "use_sliding_window")
 		c.readWindows(s, s.count("sliding_window", maxPositions), func(layer int) bool { return slides && c.layers[layer].rope == nil })
 	},

@@ -24,7 +24,7 @@ type answer struct {
 	Tokens     []int32
 	// Logits holds the first few of each position, as float32.
 	Logits []byte
-	// Errors has, for each 16-bit type, the root mean square at each position by which transformers misses those.
+	// Errors has, for each 16-bit type, the root mean square error of transformers' logits at each position.
 	Errors map[string][]float64
 }
 
@@ -93,8 +93,8 @@ func configFor(dtype op.DType, tokens []int32) op.Config {
 	return op.Config{DType: dtype, KVDType: dtype, Slots: 1, MaxTokens: 16, MaxSeqLen: len(tokens), BlockSize: 16}
 }
 
-// score returns the logits after every token. Its chunks end on both sides of the windows of 8 and
-// of the blocks of 16, and are of one token, of a few and of many, which a GPU has kernels for.
+// score returns the logits after every token. Its prefill chunks end on both sides of the windows of 8 and of
+// the blocks of 16. They have one token, a few and many, since a GPU has different kernels for each.
 func score(t *testing.T, backend op.Backend, program *op.Program, dtype op.DType, tokens []int32) [][]float32 {
 	const blocks = 3
 	config := configFor(dtype, tokens)

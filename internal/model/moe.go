@@ -7,26 +7,27 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Llama's descendants whose MLP is a mixture of experts.
+// Llama's descendants whose MLP is a mixture of experts (MoE).
 
-// mixtureConfig is zero for a dense model.
-type mixtureConfig struct {
-	experts, chosen int
-	width           int // of an expert
-	normalized      bool
-	// layouts has the published one first.
+// moeConfig is zero for a dense model.
+type moeConfig struct {
+	experts, topK int
+	width         int // of an expert
+	normalized    bool
+	// layouts lists the ways in which the experts may be stored, with that of the published checkpoints
+	// first.
 	layouts []expertLayout
 }
 
 // maxExpertsInAll bounds layers × experts.
 const maxExpertsInAll = 1 << 16
 
-// readExperts makes every layer a mixture.
+// readExperts reads the MoE settings and makes every layer an MoE layer.
 func (c *Config) readExperts(s *settings, usualExperts, width int, layouts ...expertLayout) {
 	experts := cmp.Or(s.count("num_local_experts", op.MaxExperts), s.count("num_experts", op.MaxExperts), usualExperts)
-	c.mixture = mixtureConfig{experts, s.size("num_experts_per_tok", op.MaxTopK), width, true, layouts}
-	if c.mixture.chosen > experts {
-		s.refuseConflict("num_experts_per_tok is %d, and there are only %d experts", c.mixture.chosen, experts)
+	c.moe = moeConfig{experts, s.size("num_experts_per_tok", op.MaxTopK), width, true, layouts}
+	if c.moe.topK > experts {
+		s.refuseConflict("num_experts_per_tok is %d, and there are only %d experts", c.moe.topK, experts)
 	}
 	if experts*len(c.layers) > maxExpertsInAll {
 		s.refuse("%d layers of %d experts are more than %d experts in all", len(c.layers), experts, maxExpertsInAll)
@@ -61,7 +62,7 @@ var qwen3MoE = family{
 		const expert = "mlp.experts.%d."
 		published := expertLayout{router: "mlp.gate", up: []string{expert + "gate_proj", expert + "up_proj"}, down: expert + "down_proj"}
 		c.readExperts(s, 128, s.size("moe_intermediate_size", maxWidth), published, stackedExperts("mlp.", "gate"))
-		c.mixture.normalized = get[bool](s, "norm_topk_prob")
+		c.moe.normalized = get[bool](s, "norm_topk_prob")
 		dense, step := get[[]int](s, "mlp_only_layers"), s.size("decoder_sparse_step", maxLayers)
 		for i := range c.layers {
 			c.layers[i].sparse = (i+1)%step == 0 && !slices.Contains(dense, i)

@@ -11,7 +11,7 @@ import (
 
 // packing is the way in which a library lays out a quantized matrix.
 type packing struct {
-	// groupList ends the name of the tensor that has each input's group.
+	// groupList is the name suffix of the tensor that maps each input channel to its group (g_idx).
 	groupList string
 	// read returns the matrix with a scale and a zero point for each of the scheme's blocks.
 	read func(*module) *op.Stored
@@ -51,7 +51,8 @@ func (m *module) readPlain() *op.Stored {
 	return s
 }
 
-// readWords reads compressed-tensors' words of neighbouring inputs. Those of zero points hold outputs.
+// readWords reads the pack-quantized format of compressed-tensors. An int32 word of codes packs consecutive
+// input channels, and a word of zero points packs consecutive output channels.
 func (m *module) readWords() *op.Stored {
 	s := &op.Stored{
 		Codes:  m.asBytes(m.matrix(".weight_packed", m.outputs, m.words(m.inputs), op.Int32)),
@@ -64,7 +65,7 @@ func (m *module) readWords() *op.Stored {
 	return s
 }
 
-// readAWQ reads tensors that are [inputs, outputs], in words of outputs.
+// readAWQ reads tensors that are [inputs, outputs], with the outputs packed into int32 words.
 func (m *module) readAWQ() *op.Stored {
 	unpack := func(suffix string, rows int) *op.Tensor {
 		return m.unpack(transpose(m.matrix(suffix, rows, m.words(m.outputs), op.Int32)), evensFirst)
@@ -76,11 +77,12 @@ func (m *module) readAWQ() *op.Stored {
 	}
 }
 
-// readGPTQ reads tensors that are [inputs, outputs], with codes in words of inputs and zero points in
-// words of outputs. The first version of the format stores those too small by one.
+// readGPTQ reads tensors that are [inputs, outputs], with codes packed into int32 words along the inputs and
+// zero points along the outputs. The first version of the format stores each zero point minus one.
 func (m *module) readGPTQ(zeroOffset uint32) *op.Stored {
 	zeros := m.matrix(".qzeros", m.groups(), m.words(m.outputs), op.Int32)
-	// They were lowered a whole word at a time, so a zero point of 0 has borrowed from its neighbour.
+	// The ones were subtracted from a whole word at once, so a zero point of 0 has borrowed from its
+	// neighbour.
 	offsets := zeroOffset * ((1<<32 - 1) / (1<<m.format.Bits() - 1))
 	zeros = mapRows(zeros, op.Int32, zeros.Cols, func(dst, src []byte) {
 		for i := 0; i < len(src); i += 4 {
@@ -94,7 +96,7 @@ func (m *module) readGPTQ(zeroOffset uint32) *op.Stored {
 	}
 }
 
-// readOrder sorts the inputs by their groups. It returns nil unless the scheme has an order.
+// readOrder sorts the input channels by their groups. It returns nil unless the scheme has act-order.
 func (m *module) readOrder() op.Order {
 	if !m.actOrder && !m.files.Has(m.name+m.groupList) {
 		return nil
@@ -142,14 +144,15 @@ func (m *module) matrix(suffix string, rows, cols int, allowed ...op.DType) *op.
 	return &op.Tensor{DType: allowed[0], Rows: rows, Cols: cols}
 }
 
-// middleZeros are those of symmetric codes.
+// middleZeros returns the zero points of symmetric quantization: the middle of the codes' range.
 func (m *module) middleZeros() *op.Tensor {
 	zeros := &op.Tensor{Name: m.name, DType: op.Byte, Rows: m.rowBlocks(), Cols: m.groups()}
 	zeros.Source = repeating(1 << (m.format.Bits() - 1))
 	return zeros
 }
 
-// asBytes returns words of inputs as op.Stored's codes, which little-endian order makes them.
+// asBytes reinterprets words that are packed along the inputs as the code bytes of op.Stored. The words are
+// little-endian, so no repacking is needed.
 func (m *module) asBytes(words *op.Tensor) *op.Tensor {
 	bytes := view(words, words.Rows, words.RowBytes(), func(dst []byte, first int) error { return words.Source.ReadRows(dst, first) })
 	bytes.DType = op.Byte
@@ -157,17 +160,17 @@ func (m *module) asBytes(words *op.Tensor) *op.Tensor {
 }
 
 // unpack turns each row of words into a row of bytes for each output that they hold.
-func (m *module) unpack(words *op.Tensor, place func(int) int) *op.Tensor {
+func (m *module) unpack(words *op.Tensor, position func(int) int) *op.Tensor {
 	bits := m.format.Bits()
 	return derive(words, op.Byte, m.outputs, words.Cols, 32/bits, func(dst, src []byte, output int) {
-		bit := place(output) * bits
+		bit := position(output) * bits
 		for i := range dst {
 			dst[i] = src[4*i+bit/8] >> (bit % 8) & (1<<bits - 1)
 		}
 	})
 }
 
-// The places of a word's outputs.
+// inOrder and evensFirst give the position of an output channel within its packed word.
 func inOrder(output int) int    { return output }
 func evensFirst(output int) int { return output/2 + output%2*4 }
 

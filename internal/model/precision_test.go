@@ -24,13 +24,13 @@ var knownLimits = regexp.MustCompile(`has 3 experts|need sm_89`)
 func TestSixteenBitsOfTheReference(t *testing.T) { checkSixteenBits(t, optest.Rounding()) }
 
 func TestSixteenBitsOnAGPU(t *testing.T) {
-	card, err := cuda.New(cuda.Options{})
+	gpu, err := cuda.New(cuda.Options{})
 	if errors.Is(err, cuda.ErrNoDevice) {
 		gputest.NoGPU(t, err)
 	}
 	check(t, err)
-	t.Cleanup(func() { check(t, card.Close()) })
-	checkSixteenBits(t, card)
+	t.Cleanup(func() { check(t, gpu.Close()) })
+	checkSixteenBits(t, gpu)
 }
 
 func checkSixteenBits(t *testing.T, backend op.Backend) {
@@ -49,7 +49,7 @@ func checkSixteenBits(t *testing.T, backend op.Backend) {
 					t.Skip(err)
 				}
 				overall := rootMeanSquare
-				// A last bit can change the experts that a token takes, here or in transformers.
+				// A rounding difference can change a token's top-k experts, here or in transformers.
 				if len(opsOf[*op.MoE](program)) > 0 {
 					overall = median
 				}

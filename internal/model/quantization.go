@@ -14,16 +14,17 @@ import (
 
 // Quantized is what a quantization_config says. It is zero for a checkpoint that has none.
 type Quantized struct {
-	// Format is that of the codes, as --quantization would name it. Of several, it is the narrowest.
+	// Format is the format of the codes, as --quantization would name it. If there are several, it is the
+	// narrowest.
 	Format op.Format
-	// Remarks say where aloft rounds otherwise than the config asks.
+	// Remarks are log lines that say where aloft's rounding differs from what the config asks for.
 	Remarks []string
 
-	// rules go from the most particular to the most general.
+	// rules are ordered from the most specific to the most general.
 	rules []rule
 }
 
-// rule gives a scheme to the modules with some names, or with nil leaves them unquantized.
+// rule gives a scheme to the modules whose names match. A nil scheme leaves them unquantized.
 type rule struct {
 	matches func(module string) bool
 	scheme  *scheme
@@ -33,7 +34,7 @@ type rule struct {
 type scheme struct {
 	packing
 	format op.Format
-	// A scale is shared by a block of so many outputs and inputs, where 0 is all of them.
+	// One scale covers blockRows outputs by blockCols inputs. A 0 means the whole dimension.
 	blockRows, blockCols int
 	zeroPoints           bool
 	// actOrder says that the inputs which share a scale are not neighbours.
@@ -49,11 +50,12 @@ var methods = map[string]func(*Config, *settings){
 	"modelopt":           (*Config).readModelOpt,
 }
 
-// readQuantization follows the family's reading, since what a method stores can depend on the model.
+// readQuantization runs after the family has read the config, since what a method stores can depend on the
+// model.
 func (c *Config) readQuantization(config *settings) {
 	key := "quantization_config"
 	if !config.has(key) {
-		key = "compression_config" // of early compressed-tensors
+		key = "compression_config" // the key in early releases of compressed-tensors
 	}
 	if !config.has(key) {
 		return
@@ -72,7 +74,7 @@ func (c *Config) readQuantization(config *settings) {
 	s.refuseOthers()
 }
 
-// assign adds a rule, which yields to the earlier ones.
+// assign adds a rule. Earlier rules take precedence over it.
 func (q *Quantized) assign(s *settings, matches func(string) bool, sc *scheme) {
 	q.rules = append(q.rules, rule{matches, sc})
 	if sc == nil {
@@ -97,8 +99,8 @@ func (q *Quantized) skip(s *settings, key string, matcher func(*settings, string
 	}
 }
 
-// schemeOf returns a module's scheme, or nil. If the files are known to have codes for it, rules that
-// leave it out do not count: libraries spell module names in more ways than the files do.
+// schemeOf returns a module's scheme, or nil. If the files are known to have codes for the module, the rules
+// that skip it are ignored, since configs do not always spell module names as the files do.
 func (q *Quantized) schemeOf(module string, hasCodes bool) *scheme {
 	for _, r := range q.rules {
 		if (r.scheme != nil || !hasCodes) && r.matches(module) {
@@ -123,11 +125,12 @@ func (q *Quantized) readCache(s *settings, keys ...string) {
 	}
 }
 
-// fp8Scheme has the FP8 product where its scales allow that and its inputs are meant to be rounded.
-func (q *Quantized) fp8Scheme(blockRows, blockCols int, roundsInputs, perToken bool) *scheme {
+// fp8Scheme selects the FP8 GEMM if the checkpoint quantizes activations and its scales allow that. Otherwise
+// only the weights are FP8.
+func (q *Quantized) fp8Scheme(blockRows, blockCols int, quantizesActivations, perToken bool) *scheme {
 	sc := &scheme{packing: plainPacking, format: op.FormatFP8Groups, blockRows: blockRows, blockCols: blockCols}
 	switch {
-	case !roundsInputs:
+	case !quantizesActivations:
 	case blockCols > 0:
 		sc.format = op.FormatFP8Blocks
 	case !perToken:
@@ -139,9 +142,9 @@ func (q *Quantized) fp8Scheme(blockRows, blockCols int, roundsInputs, perToken b
 	return sc
 }
 
-const inputsAreKept = "the inputs of the quantized matrices keep more precision than the checkpoint asks for"
+const activationsAreKept = "the inputs of the quantized matrices keep more precision than the checkpoint asks for"
 
-// groupSize reads a number of inputs, of which -1 is all.
+// groupSize reads group_size. It returns 0 for -1, which means one group of all input channels.
 func groupSize(s *settings, usual int) int {
 	const key = "group_size"
 	switch {
@@ -199,7 +202,7 @@ func matching(s *settings, pattern string) func(string) bool {
 	}
 }
 
-// wildcard matches a name with a * for any text, and all within that module.
+// wildcard matches the modules that pattern names, and their submodules. A * stands for any text.
 func wildcard(s *settings, pattern string) func(string) bool {
 	return matching(s, `(.*\.)?`+strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`)+`(\.|$)`)
 }

@@ -12,7 +12,7 @@ func (c *Config) readCompressedTensors(s *settings) {
 	s.disregard("version", "global_compression_ratio", "quantization_status")
 	q := &c.Quantized
 	q.readCache(s, "kv_cache_scheme")
-	s.object("sparsity_config").oneOf("format", "dense") // whose zeros are stored like any number
+	s.object("sparsity_config").oneOf("format", "dense") // in the dense format, zeros are stored like any number
 	q.skip(s, "ignore", target)
 
 	type assignment struct {
@@ -42,7 +42,7 @@ func (c *Config) readCompressedTensors(s *settings) {
 
 const linearClass = "Linear"
 
-// generality puts a module's own name before a pattern, and a pattern before its class.
+// generality orders targets by precedence: a module's exact name, then a regular expression, then its class.
 func generality(target string) int {
 	switch {
 	case target == linearClass:
@@ -60,12 +60,12 @@ func target(s *settings, name string) func(string) bool {
 	return func(module string) bool { return module == name || name == linearClass }
 }
 
-// compressedScheme reads one of config_groups. It returns nil if that leaves the weights alone.
+// compressedScheme reads one entry of config_groups. It returns nil if the entry does not quantize weights.
 func (q *Quantized) compressedScheme(group *settings, format string) *scheme {
-	roundsInputs, inputs := group.has("input_activations"), group.object("input_activations")
+	quantizesActivations, activationSettings := group.has("input_activations"), group.object("input_activations")
 	if !group.has("weights") {
-		if roundsInputs {
-			q.remark(inputsAreKept)
+		if quantizesActivations {
+			q.remark(activationsAreKept)
 		}
 		return nil
 	}
@@ -85,14 +85,14 @@ func (q *Quantized) compressedScheme(group *settings, format string) *scheme {
 		s.oneOf("num_bits", "8")
 		s.oneOf("symmetric", "true")
 		s.oneOf("actorder", "weight", "static", "false")
-		fp8Inputs := roundsInputs && get[string](inputs, "type") == "float"
-		if roundsInputs && !fp8Inputs {
-			q.remark(inputsAreKept)
+		fp8Activations := quantizesActivations && get[string](activationSettings, "type") == "float"
+		if quantizesActivations && !fp8Activations {
+			q.remark(activationsAreKept)
 		}
-		return q.fp8Scheme(rows, cols, fp8Inputs, get[string](inputs, "strategy") == "token")
+		return q.fp8Scheme(rows, cols, fp8Activations, get[string](activationSettings, "strategy") == "token")
 	}
-	if roundsInputs {
-		q.remark(inputsAreKept)
+	if quantizesActivations {
+		q.remark(activationsAreKept)
 	}
 	sc := &scheme{
 		packing: wordPacking, format: integerFormat(s, "num_bits", 8), blockRows: rows, blockCols: cols, zeroPoints: zeroPoints,

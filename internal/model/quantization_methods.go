@@ -49,7 +49,8 @@ func (c *Config) readGPTQ(s *settings) {
 	}
 	usual := gptqScheme(s)
 
-	// In dynamic, "-:" starts a pattern of modules to leave out, and any other has keys of its own.
+	// In GPTQ's dynamic object, a key that starts with "-:" is a pattern of modules to leave unquantized. Any
+	// other key is a pattern whose value overrides the settings for the modules that match.
 	dynamic := s.object("dynamic")
 	patterns := keysInOrder(s.values["dynamic"])
 	for _, key := range patterns {
@@ -104,7 +105,7 @@ func (c *Config) skipOutput(s *settings) {
 	}
 }
 
-// readFP8 reads the configs of transformers, which have blocks, and of AutoFP8, which have none.
+// readFP8 reads the FP8 configs of transformers, which have block scales, and of AutoFP8, which do not.
 func (c *Config) readFP8(s *settings) {
 	s.disregard("dequantize")
 	s.oneOf("fmt", "e4m3")
@@ -125,7 +126,7 @@ func (c *Config) readFP8(s *settings) {
 func (c *Config) readModelOpt(s *settings) {
 	s.disregard("producer", "quant_library", "group_size")
 	if s.has("quant_algo") {
-		s.disregard("config_groups") // which only repeat it
+		s.disregard("config_groups") // they only repeat quant_algo
 	}
 	q := &c.Quantized
 	q.readCache(s, "kv_cache_scheme", "kv_cache_quant_algo")

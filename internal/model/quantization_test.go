@@ -90,7 +90,7 @@ func numbersOf(t *testing.T, w *op.Weight) (rows [][]byte) {
 	return rows
 }
 
-func TestRanksShareTheInputsWithoutChangingAWeight(t *testing.T) {
+func TestRowParallelShardsChangeNoWeight(t *testing.T) {
 	for _, path := range must(filepath.Glob(quantizedDir + "/*"))(t) {
 		projection := func(tp, index int) [][]byte {
 			p := record(t, path, nil, model.Options{Rank: world.Rank{Layout: world.Layout{TP: tp, PP: 1, CP: 1}, Index: index}})

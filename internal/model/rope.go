@@ -28,21 +28,21 @@ func (c *Config) setRope(rope *op.Rope) {
 	}
 }
 
-// newRope reads the RoPE object r, which may restate the base and the share of each head that turns.
-// Some forms change MaxSeqLen.
-func (c *Config) newRope(s, r *settings, base, share float64) *op.Rope {
-	base, share = r.positiveOr("rope_theta", base), r.positiveOr("partial_rotary_factor", share)
-	if share != 1 && !c.partialRope {
+// newRope reads the RoPE object r, which may override the base and the fraction of each head that is rotated.
+// Some RoPE types change MaxSeqLen.
+func (c *Config) newRope(s, r *settings, base, fraction float64) *op.Rope {
+	base, fraction = r.positiveOr("rope_theta", base), r.positiveOr("partial_rotary_factor", fraction)
+	if fraction != 1 && !c.partialRope {
 		s.refuse("partial_rotary_factor is not supported for this model_type")
 	}
-	rope := c.plainRope(s, base, int(min(share, 2)*float64(c.headDim)))
+	rope := c.plainRope(s, base, int(min(fraction, 2)*float64(c.headDim)))
 	trained := cmp.Or(s.count(trainedLengthKey, maxPositions), r.count(trainedLengthKey, maxPositions), c.MaxSeqLen)
 	stretch := float64(c.MaxSeqLen) / float64(trained)
 
 	switch kind := cmp.Or(get[string](r, "rope_type"), get[string](r, "type"), "default"); {
 	case kind == "default":
 	case kind == "linear":
-		slow(rope, r.positive("factor"), func(int) float64 { return 1 })
+		interpolate(rope, r.positive("factor"), func(int) float64 { return 1 })
 	case kind == "dynamic":
 		c.scaleDynamic(rope, base, r.positive("factor"))
 	case kind == "llama3":
@@ -92,27 +92,29 @@ func setFrequencies(rope *op.Rope, base float64, divisors []float32) {
 	}
 }
 
-// slow blends each frequency with itself divided by factor. A share is clamped to [0, 1].
-func slow(rope *op.Rope, factor float64, share func(pair int) float64) {
+// interpolate blends each frequency with itself divided by factor. weight is that of the divided frequency,
+// and is clamped to [0, 1].
+func interpolate(rope *op.Rope, factor float64, weight func(pair int) float64) {
 	for i, f := range rope.Frequencies {
-		w := min(max(share(i), 0), 1)
+		w := min(max(weight(i), 0), 1)
 		rope.Frequencies[i] = float32(float64(f) * (1 - w + w/factor))
 	}
 }
 
-// scaleLlama3 slows the pairs that turned few times within the trained length.
+// scaleLlama3 lowers the frequencies of the pairs that make few rotations within the trained length.
 func scaleLlama3(rope *op.Rope, r *settings, trained int) {
 	few, many := r.positive("low_freq_factor"), r.positive("high_freq_factor")
 	if many <= few {
 		r.refuseConflict("%shigh_freq_factor must be above low_freq_factor", r.path)
 	}
-	slow(rope, r.positive("factor"), func(pair int) float64 {
+	interpolate(rope, r.positive("factor"), func(pair int) float64 {
 		turns := float64(trained) * float64(rope.Frequencies[pair]) / (2 * math.Pi)
 		return (many - turns) / (many - few)
 	})
 }
 
-// scaleYaRN does the same with a ramp over the pairs' indexes, and sharpens attention (arXiv:2309.00071).
+// scaleYaRN lowers the low frequencies with a ramp over the pairs' indexes, and scales up the attention
+// logits (arXiv:2309.00071).
 func scaleYaRN(rope *op.Rope, r *settings, trained int, factor, base float64) {
 	pairs := float64(len(rope.Frequencies))
 	pairThatTurns := func(turns float64) float64 {
@@ -123,7 +125,7 @@ func scaleYaRN(rope *op.Rope, r *settings, trained int, factor, base float64) {
 		first, last = math.Floor(first), math.Ceil(last)
 	}
 	first, last = max(first, 0), min(last, 2*pairs-1)
-	slow(rope, factor, func(pair int) float64 { return (float64(pair) - first) / cmp.Or(last-first, 0.001) })
+	interpolate(rope, factor, func(pair int) float64 { return (float64(pair) - first) / cmp.Or(last-first, 0.001) })
 
 	gain := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
 	usual := gain(1)
@@ -133,8 +135,8 @@ func scaleYaRN(rope *op.Rope, r *settings, trained int, factor, base float64) {
 	rope.Gain = float32(r.positiveOr("attention_factor", usual))
 }
 
-// scaleLongRope divides each frequency by a number from one list within the trained length, and from
-// another past it (arXiv:2402.13753).
+// scaleLongRope divides the frequencies by short_factor, or by long_factor once the context is stretched past
+// the trained length (arXiv:2402.13753).
 func (c *Config) scaleLongRope(rope *op.Rope, r *settings, base float64, trained int, factor float64) {
 	divisors := func(key string) []float32 {
 		list := get[[]float32](r, key)
@@ -151,7 +153,7 @@ func (c *Config) scaleLongRope(rope *op.Rope, r *settings, base float64, trained
 	c.MaxSeqLen = min(c.MaxSeqLen, trained)
 }
 
-// scaleDynamic raises the base with the length, once that passes the trained one.
+// scaleDynamic is dynamic NTK scaling: the base grows with the context, once that exceeds the trained length.
 func (c *Config) scaleDynamic(rope *op.Rope, base, factor float64) {
 	trained, dims := float64(c.MaxSeqLen), float64(2*len(rope.Frequencies))
 	c.allowStretch(int(min(trained*factor, maxPositions)), func(seqLen int) {
@@ -164,7 +166,7 @@ func (c *Config) allowStretch(longest int, stretch func(seqLen int)) {
 	c.longestSeqLen, c.stretches = max(c.longestSeqLen, longest), append(c.stretches, stretch)
 }
 
-// LongestSeqLen is the most that Stretch can make of MaxSeqLen.
+// LongestSeqLen is the highest value to which Stretch can raise MaxSeqLen.
 func (c *Config) LongestSeqLen() int { return max(c.longestSeqLen, c.MaxSeqLen) }
 
 // Stretch raises MaxSeqLen to seqLen, as far as it can, and gives RoPE the frequencies that

@@ -26,7 +26,7 @@ const (
 type settings struct {
 	values   map[string]json.RawMessage
 	read     map[string]bool
-	path     string    // of a nested object, such as "rope_scaling."
+	path     string    // the key prefix of a nested object, such as "rope_scaling."
 	problems *problems // shared with nested objects
 }
 
@@ -46,7 +46,7 @@ func (s *settings) refuse(format string, args ...any) {
 	}
 }
 
-// refuseValue refuses a key, for which the caller goes on with a stand-in.
+// refuseValue refuses a key's value, and notes that the caller continues with a stand-in for it.
 func (s *settings) refuseValue(key, format string, args ...any) {
 	s.refuse("%s%s %s", s.path, key, fmt.Sprintf(format, args...))
 	s.problems.standIn = true
@@ -131,7 +131,7 @@ func (s *settings) object(key string) *settings {
 	return nested
 }
 
-// merge takes over the values of another object.
+// merge copies another object's values over this one's.
 func (s *settings) merge(other *settings) { maps.Copy(s.values, other.values) }
 
 func (s *settings) keys() []string { return slices.Sorted(maps.Keys(s.values)) }
@@ -175,7 +175,7 @@ func (s *settings) disregard(keys ...string) {
 	}
 }
 
-// inherit fills the absent keys from an object that answers for them itself.
+// inherit fills the absent keys from parent. It marks them as read, since parent checks its own keys.
 func (s *settings) inherit(parent *settings) {
 	for key, value := range parent.values {
 		if s.values[key] == nil {

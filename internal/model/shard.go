@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
-// matrix is a layer's weight, and how it splits over the ranks of a tensor group.
+// matrix is a layer's weight, and how it is sharded over the ranks of a tensor-parallel group.
 type matrix struct {
 	*op.Weight
 	name  string
@@ -20,17 +20,19 @@ type matrix struct {
 type split uint8
 
 const (
-	// byOutputs gives a rank a run of each part's rows.
+	// byOutputs is column parallel: a rank gets a contiguous range of each part's rows, which are its
+	// outputs.
 	byOutputs split = iota
-	// byHeads gives it q, k and v for the heads of each rank of its context group in turn.
+	// byHeads gives a rank q, k and v for the heads of each rank of its context-parallel group in turn.
 	byHeads
-	// byInputs gives it a run of the columns, so that its product is only a part of the sum.
+	// byInputs is row parallel: a rank gets a contiguous range of the columns, which are the inputs, so its
+	// matmul yields a partial sum that needs an all-reduce.
 	byInputs
-	// copied gives it all.
-	copied
+	// replicated gives every rank the whole matrix.
+	replicated
 )
 
-// CheckLayout says why the model cannot be divided in that way, if it cannot.
+// CheckLayout says why the model cannot be sharded in that layout, if it cannot.
 func (c *Config) CheckLayout(l world.Layout) error {
 	ways := l.TP * l.CP
 	switch {
@@ -40,15 +42,15 @@ func (c *Config) CheckLayout(l world.Layout) error {
 		return fmt.Errorf("%d key-value heads can be neither divided nor copied evenly among --tp-size %d x --cp-size %d ranks", c.kvHeads, l.TP, l.CP)
 	case c.mlpWidth%l.TP != 0:
 		return fmt.Errorf("an MLP of width %d does not divide by --tp-size %d", c.mlpWidth, l.TP)
-	case c.mixture.width%l.TP != 0:
-		return fmt.Errorf("experts of width %d do not divide by --tp-size %d", c.mixture.width, l.TP)
+	case c.moe.width%l.TP != 0:
+		return fmt.Errorf("experts of width %d do not divide by --tp-size %d", c.moe.width, l.TP)
 	case len(c.layers) < l.PP:
 		return fmt.Errorf("%d layers are too few for --pp-size %d", len(c.layers), l.PP)
 	}
 	return nil
 }
 
-// shard returns a rank's share of the matrix.
+// shard returns a rank's shard of the matrix.
 func (m matrix) shard(rank world.Rank) *op.Weight {
 	w, parts := &op.Weight{Quantization: m.Quantization}, m.adaptableParts()
 	switch m.split {
@@ -60,7 +62,7 @@ func (m matrix) shard(rank world.Rank) *op.Weight {
 	case byHeads:
 		for context := range rank.CP {
 			for _, part := range parts {
-				first, count := shareOfHeads(part.Matrix.Rows/m.headDim, rank, context)
+				first, count := shardHeads(part.Matrix.Rows/m.headDim, rank, context)
 				w.Parts = append(w.Parts, slicePart(part, first*m.headDim, count*m.headDim))
 			}
 		}
@@ -70,18 +72,18 @@ func (m matrix) shard(rank world.Rank) *op.Weight {
 		part.Matrix = sliceCols(part.Matrix, rank.Tensor()*cols, cols)
 		part.Stored, w.Quantization = sliceInputs(part.Stored, m.Quantization, m.Cols(), rank.Tensor()*cols, cols)
 		if rank.Tensor() > 0 {
-			part.Bias = nil // the sum must have it once
+			part.Bias = nil // the all-reduce must add it only once
 		}
 		w.Parts = []op.Part{part}
-	case copied:
+	case replicated:
 		w.Parts = slices.Clone(m.Parts)
 	}
 	return named(w, m.name)
 }
 
-// shareOfHeads returns the heads of one of the ranks in rank's context group. With fewer heads than
-// ranks, neighbours have copies of the same one.
-func shareOfHeads(heads int, rank world.Rank, context int) (first, count int) {
+// shardHeads returns the heads of one of the ranks in rank's context-parallel group. With fewer heads than
+// ranks, a head is replicated on neighbouring ranks.
+func shardHeads(heads int, rank world.Rank, context int) (first, count int) {
 	ways := rank.TP * rank.CP
 	return (rank.Tensor()*rank.CP + context) * heads / ways, max(heads/ways, 1)
 }

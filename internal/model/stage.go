@@ -35,8 +35,8 @@ func (b *builder) finish(vocab int) *op.Program {
 	return stage
 }
 
-// usefulOps is where the model ends for a rank of the last stage. Only the sampler needs logits, so
-// the others stop at the last collective that it hears of.
+// usefulOps returns how many ops a rank of the last stage runs. Only the sampling rank needs logits, so the
+// others stop after the last collective that the sampling rank depends on.
 func (b *builder) usefulOps() int {
 	for i, o := range slices.Backward(b.program.Ops) {
 		c, ok := o.(*op.Collective)

@@ -8,16 +8,17 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Quantized matrices are brought into the form of op.Stored, and cut, without changing a code or a
-// scale: a scale that a large block shares is repeated for each of the kernels' groups in it.
+// This file converts quantized matrices to op.Stored and shards them, without changing a code or a scale. A
+// scale that covers a large block is repeated for each of the kernels' groups in that block.
 
-// formed is a part, and the quantization that it is stored in.
+// formed is a part of a weight, with the quantization that it is stored in.
 type formed struct {
 	op.Part
 	op.Quantization
 }
 
-// quantized finds a module's matrix, if it is stored as codes. The files decide that, where there are any.
+// quantized finds a module's matrix, if it is stored quantized. The files decide whether it is; for a bare
+// config, the quantization_config does.
 func (f *finder) quantized(name string, inputs, outputs int) (_ formed, ok bool) {
 	if f.Quantized.rules == nil || f.files.HasNumbers(name+".weight") {
 		return formed{}, false
@@ -63,7 +64,7 @@ func (m *module) forEachOutput(t *op.Tensor) *op.Tensor {
 	return derive(t, t.DType, m.outputs, t.Cols, cmp.Or(m.blockRows, m.outputs), func(dst, src []byte, _ int) { copy(dst, src) })
 }
 
-// random draws a bare config's matrix, with weights of about the usual size.
+// random generates a quantized matrix for a bare config, with weights of about the usual magnitude.
 func (m *module) random(part formed) *op.Stored {
 	m.seed++
 	s, seed := part.Describe(part.Matrix), m.seed
@@ -92,7 +93,8 @@ func (m *module) random(part formed) *op.Stored {
 	return s
 }
 
-// join makes a weight of parts. A product takes one form, so parts that differ in it are decoded.
+// join fuses parts into one weight. A GEMM takes one quantization format and one act-order, so all parts are
+// dequantized if they differ in either.
 func join(parts ...formed) *op.Weight {
 	w := &op.Weight{Quantization: parts[0].Quantization}
 	alike := !slices.ContainsFunc(parts, func(p formed) bool {
@@ -107,7 +109,7 @@ func join(parts ...formed) *op.Weight {
 	return w
 }
 
-// inOneForm is join's rule for the experts of a layer.
+// inOneForm dequantizes all experts of a layer if their formats differ, as join does for parts.
 func inOneForm(weights []*op.Weight) []*op.Weight {
 	first := weights[0]
 	if slices.ContainsFunc(weights, func(w *op.Weight) bool {
@@ -120,7 +122,7 @@ func inOneForm(weights []*op.Weight) []*op.Weight {
 	return weights
 }
 
-// sliceInputs returns the codes for count of a matrix's inputs, from first on.
+// sliceInputs returns the codes of count input channels of a matrix, starting at first.
 func sliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
 	if whole == nil || count == inputs {
 		return whole, q
@@ -135,7 +137,8 @@ func sliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) 
 		return &s, q
 	}
 
-	// These inputs have an uneven share of each group, which is filled up to the smallest groups.
+	// The shard holds an uneven number of channels from each group. Each group's channels are padded to a
+	// multiple of the kernels' smallest group size.
 	q.GroupSize, s.Order = op.GroupSizes[0], nil
 	var columns, groups []int32
 	fill := func(group, cols int) {
@@ -159,7 +162,8 @@ func sliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) 
 		}
 	}
 	if whole.Order != nil {
-		// The width that any order may need: the config then settles it, and all layers share their kernels.
+		// Pad to the width that the worst act-order would need. The width then depends only on the config,
+		// and all layers can use the same kernels.
 		fill(0, min((count+(q.GroupSize-1)*whole.Scales.Cols)/q.GroupSize, ceilDiv(inputs, q.GroupSize))*q.GroupSize)
 	}
 	s.Codes = pickCodes(s.Codes, q.Format, columns)
@@ -167,7 +171,7 @@ func sliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) 
 	return &s, q
 }
 
-// largestGroup returns the largest of the kernels' groups that divides n, or 0.
+// largestGroup returns the largest of the kernels' group sizes that divides n, or 0.
 func largestGroup(n int) int {
 	for _, size := range slices.Backward(op.GroupSizes) {
 		if n%size == 0 {
@@ -203,7 +207,7 @@ func indices(n int, at func(int) int) []int32 {
 	return list
 }
 
-// repeating is a source that has one element everywhere.
+// repeating returns a source in which every element has the same value.
 func repeating(element ...byte) op.Source {
 	return op.SourceFunc(func(dst []byte, _ int) error {
 		for len(dst) > 0 {

@@ -9,14 +9,14 @@ import (
 )
 
 // A checkpoint whose config names the wrong family may still have all the tensors that the family asks for.
-// What gives it away is its architecture, or the tensors that are left.
+// The checks in this file detect that from the config's architectures, or from the tensors that stay unread.
 
 // leftovers matches the tensors that change no logit of a text model.
 var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
 	// Buffers that follow from the config.
 	`(inv_freq|original_inv_freq|cos_cached|sin_cached|position_ids|causal_mask|_extra_state)$`,
 	`(attn|attention)\.(bias|masked_bias|embed_positions|norm_factor)$`, `^(transformer\.)?bias$`,
-	// Towers for other inputs than text, and heads for other outputs than the next token.
+	// Vision and audio towers, and heads other than the next-token head.
 	`(vision_tower|vision_model|audio_tower|multi_modal_projector|mm_projector)\.`,
 	`^(score|classifier|qa_outputs|v_head|value_head|multiple_choice_head|medusa_head|(model\.)?mtp)\.`,
 	// Calibrations of attention and the KV cache.
@@ -28,7 +28,7 @@ var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
 var bookkeeping = regexp.MustCompile(
 	`\.(weight_shape|weight_zero_point|(input|output|act|activation)_(scale|zero_point)|input_scale_ub|\w+_quantizer\._amax)$`)
 
-// CheckArchitecture refuses a config whose architectures are all other than what its model_type implements.
+// CheckArchitecture refuses a config if its model_type implements none of the architectures that it lists.
 func (c *Config) CheckArchitecture() error {
 	implemented := strings.Fields(families[c.Family].architectures)
 	if len(c.architectures) == 0 || slices.ContainsFunc(c.architectures, func(name string) bool {
@@ -40,13 +40,14 @@ func (c *Config) CheckArchitecture() error {
 	return fmt.Errorf("config.json names the architecture %.100q, and its model_type %s runs as %s", c.architectures[0], c.Family, implemented[0])
 }
 
-// checkWhole gives the reasons to think that the model which was found is not the checkpoint's.
+// checkWhole returns an error if the model that was found is not the checkpoint's: a tensor is missing or
+// unread, or the architecture is another.
 func (f *finder) checkWhole() error {
 	var reasons []string
 	if err := f.CheckArchitecture(); err != nil {
 		reasons = append(reasons, err.Error())
 	}
-	if f.err != nil { // the search has not read the rest
+	if f.err != nil { // the search stopped early, so unread tensors mean nothing
 		if reasons == nil {
 			return f.err
 		}

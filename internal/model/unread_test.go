@@ -142,7 +142,7 @@ func TestOtherNamesOfAnArchitecture(t *testing.T) {
 }
 
 // An engine's weights were checked when it was built, perhaps by a release that allowed any architecture.
-func TestAnOutlineTakesAnyArchitecture(t *testing.T) {
+func TestRecordShapeTakesAnyArchitecture(t *testing.T) {
 	config := must(model.Parse(edited(t, "llama", `{"architectures": ["YiForCausalLM"]}`)))(t)
 	wantError(t, config.CheckArchitecture(), "YiForCausalLM")
 	must(model.RecordShape(config, false, model.Options{}))(t)

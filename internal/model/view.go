@@ -11,7 +11,8 @@ import (
 // Views present a stored tensor in the form that the ops expect, and read nothing until a back end
 // asks for rows.
 
-// view returns t in another shape. A view of a random tensor is random too.
+// view returns a tensor of the given shape whose rows come from read. A view of a random tensor is random
+// too.
 func view(t *op.Tensor, rows, cols int, read op.SourceFunc) *op.Tensor {
 	v := *t
 	v.Rows, v.Cols = rows, cols
@@ -35,10 +36,11 @@ func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 	})
 }
 
-// sourceRows holds the buffers of views, which would otherwise make as much garbage as there are weights.
+// sourceRows pools the views' read buffers. Without it, loading would make as much garbage as there are
+// weights.
 var sourceRows = sync.Pool{New: func() any { return new([]byte) }}
 
-// derive returns a matrix in which each of t's rows becomes several. convert makes the nth of them.
+// derive returns a matrix in which each row of t expands to several rows. convert writes the nth of them.
 func derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(dst, src []byte, nth int)) *op.Tensor {
 	rowBytes := cols * dtype.Size()
 	v := view(t, rows, cols, func(dst []byte, first int) error {
@@ -60,7 +62,7 @@ func derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(
 	return v
 }
 
-// mapRows returns what convert makes of each row.
+// mapRows returns a view that applies convert to each row of t.
 func mapRows(t *op.Tensor, dtype op.DType, cols int, convert func(dst, src []byte)) *op.Tensor {
 	return derive(t, dtype, t.Rows, cols, 1, func(dst, src []byte, _ int) { convert(dst, src) })
 }
@@ -109,7 +111,7 @@ func affine(t *op.Tensor, scale, offset float32) *op.Tensor {
 	return widened(t, scale, offset)
 }
 
-// widened is affine, and float32 even where that changes no number.
+// widened is like affine, but returns float32 even if scale is 1 and offset is 0.
 func widened(t *op.Tensor, scale, offset float32) *op.Tensor {
 	v := mapRows(t, op.F32, t.Cols, func(dst, src []byte) {
 		numbers := make([]float32, t.Cols)
@@ -136,7 +138,7 @@ func transpose(t *op.Tensor) *op.Tensor {
 		for row := range t.Rows {
 			run := (*src)[(row*t.Cols+first)*size:]
 			for col := range count {
-				if to := dst[(col*t.Rows+row)*size:]; size == 4 { // a call of copy costs more than the move
+				if to := dst[(col*t.Rows+row)*size:]; size == 4 { // calling copy would cost more than these assignments
 					*(*[4]byte)(to) = [4]byte(run[4*col:])
 				} else {
 					*(*[2]byte)(to) = [2]byte(run[2*col:])
@@ -148,7 +150,7 @@ func transpose(t *op.Tensor) *op.Tensor {
 }
 
 // wholeTensor holds all of a tensor's bytes, since any row of a transpose needs some of each stored
-// row. It holds them weakly, so that they go once the back end has moved on.
+// row. The pointer is weak, so the bytes are freed once the back end has moved on to another tensor.
 type wholeTensor struct {
 	tensor *op.Tensor
 	mu     sync.Mutex

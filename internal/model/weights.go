@@ -10,10 +10,10 @@ import (
 	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
-// layout says how a family's checkpoints store it. Names lack their ".weight" or ".bias", and an
+// layout says how a family's checkpoints name and store its tensors. Names omit ".weight" and ".bias", and an
 // empty name is a part that the family does not have.
 type layout struct {
-	// roots are the prefixes under which the model has been saved. All names but output follow one.
+	// roots are the prefixes under which the model has been saved. All names but output take one.
 	roots                                []string
 	tokens, positions, finalNorm, output string
 
@@ -44,7 +44,7 @@ type layerWeights struct {
 	attention                        attention
 	mlpNorm, postMLPNorm             *norm
 	up, down                         matrix
-	mixture                          *mixture // in their place, or nil
+	moe                              *moe // replaces up and down, or is nil
 }
 
 // finder looks up a model's tensors. It keeps the first error and goes on with placeholders.
@@ -65,7 +65,7 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 	}))]
 
 	tokens, output := root+names.tokens, f.outputName()
-	if c.tied && !files.Has(tokens+".weight") && files.Has(output+".weight") { // either may stand for both
+	if c.tied && !files.Has(tokens+".weight") && files.Has(output+".weight") { // a tied model may store either one
 		tokens = output
 	}
 	w := &weights{tokens: named(table(f.tensor(tokens+".weight", randomMatrix, c.Vocab, c.width)), "tokens")}
@@ -85,7 +85,7 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 
 func table(t *op.Tensor) *op.Weight { return &op.Weight{Parts: []op.Part{{Matrix: t}}} }
 
-// layer finds the weights that the checkpoint has under prefix, and names them from as on.
+// layer finds a layer's weights under prefix in the checkpoint. Their names in the program start with as.
 func (f *finder) layer(prefix, as string, l layerConfig) layerWeights {
 	names := &f.layout
 	q, kv := f.heads*f.headDim, f.kvHeads*f.headDim
@@ -106,12 +106,12 @@ func (f *finder) layer(prefix, as string, l layerConfig) layerWeights {
 		},
 	}
 	if l.sparse {
-		w.mixture = f.experts(prefix, as)
+		w.moe = f.experts(prefix, as)
 	} else {
 		w.up = matrix{f.linear(prefix, names.up, f.bias.mlp, f.width, up...), as + "up", byOutputs, 0}
 		w.down = matrix{f.linear(prefix, []string{names.down}, f.bias.mlp, f.mlpWidth, f.width), as + "down", byInputs, 0}
 	}
-	if l.window < f.MaxSeqLen { // a longer one hides nothing, and would only cost a KV group
+	if l.window < f.MaxSeqLen { // a longer window masks nothing, and would only cost a KV group
 		w.attention.window = l.window
 	}
 	if names.qNorm != "" {
@@ -169,14 +169,15 @@ func (f *finder) part(name string, biased bool, inputs, outputs int) formed {
 	return part
 }
 
-// outputName is where the files have the output matrix or its bias, if anywhere.
+// outputName returns the name under which the files store the output matrix or its bias, or else the family's
+// usual name.
 func (f *finder) outputName() string {
 	names := []string{f.layout.output, "lm_head", "model.lm_head", "language_model.lm_head"}
 	return names[max(0, slices.IndexFunc(names, func(name string) bool { return f.hasMatrix(name) || f.files.Has(name+".bias") }))]
 }
 
-// output finds the output matrix. Like transformers, it believes the files over a config that ties
-// two matrices which differ.
+// output finds the output matrix. As in transformers, a stored output matrix that differs from the embedding
+// is used even if the config ties the two.
 func (f *finder) output(name string, tokens *op.Weight) *op.Weight {
 	part, same := formed{Part: tokens.Parts[0]}, f.tied
 	if !f.tied || f.hasMatrix(name) {
@@ -231,7 +232,7 @@ func (f *finder) gain(name, as string, width int) *op.Tensor {
 
 var randomMatrix = op.Distribution{Deviation: 0.02}
 
-// tensor finds a vector or a matrix. A bare config gets it from the distribution.
+// tensor finds a vector or a matrix. For a bare config it returns a random one with the given distribution.
 func (f *finder) tensor(name string, random op.Distribution, shape ...int) *op.Tensor {
 	f.asked[name] = true
 	if !f.files.Random() && f.err == nil {

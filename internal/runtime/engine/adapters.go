@@ -18,15 +18,15 @@ type LoRAOptions struct {
 	Adapters []NamedAdapter
 	// Root is the folder that LoadWithin reads from.
 	Root string
-	// MaxLoRAs is how many adapters the device holds, and so how many can share a step.
+	// MaxLoRAs is the number of LoRA slots on the device, and so of different adapters in one step.
 	MaxLoRAs int
-	// MaxRank defaults to the highest of Adapters if only they are given.
+	// MaxRank defaults to the highest rank among Adapters, if neither Root nor MaxLoRAs is set.
 	MaxRank int
-	// CacheBytes bounds the adapters in host memory. The default is less on a host that has little.
+	// CacheBytes bounds the adapters in host memory. The default is lower on a host with little memory.
 	CacheBytes int64
 }
 
-// NamedAdapter is a PEFT folder under the name that requests know.
+// NamedAdapter is a PEFT folder, and the name by which requests select it.
 type NamedAdapter struct{ Name, Dir string }
 
 const (
@@ -60,17 +60,18 @@ type Adapters struct {
 	lora.Store
 	target lora.Target // zero if adapters are off
 	root   string
-	// firstBytes is the size of those that were loaded with the model.
+	// firstBytes is the size of the adapters that were loaded with the model.
 	firstBytes int64
-	// releaseFiles closes the model's, from which later adapters need the embeddings.
+	// releaseFiles closes the model's files. They stay open because adapters that are loaded later may have
+	// to be compared with the model's embeddings.
 	releaseFiles func()
-	// reading lets only one adapter at a time take memory that the store has not counted.
+	// reading serializes loads, since an adapter's memory is not counted by the store until it has been read.
 	reading sync.Mutex
 }
 
 var errAdaptersOff = errors.New("adapters are off: --max-loras turns them on")
 
-// open loads the first adapters, and gives config its places.
+// open loads the adapters that the options name, and sets the number and rank of config's LoRA slots.
 func (a *Adapters) open(options *Options, s *source, config *op.Config) error {
 	o := options.LoRA
 	if !o.On() {
@@ -82,9 +83,9 @@ func (a *Adapters) open(options *Options, s *source, config *op.Config) error {
 	}
 	a.target = lora.Target{Model: s.architecture, DType: config.DType, MaxRank: cmp.Or(o.MaxRank, op.MaxAdapterRank), Embeddings: embeddings}
 	a.root, a.MaxBytes = o.Root, cmp.Or(o.CacheBytes, defaultLoRACacheBytes)
-	places, rank := min(len(o.Adapters), defaultLoRAs), 0
-	if places == 0 || o.Root != "" || o.MaxLoRAs > 0 { // others may follow
-		places, rank = cmp.Or(o.MaxLoRAs, defaultLoRAs), defaultLoRARank
+	loraSlots, rank := min(len(o.Adapters), defaultLoRAs), 0
+	if loraSlots == 0 || o.Root != "" || o.MaxLoRAs > 0 { // more adapters may be loaded later
+		loraSlots, rank = cmp.Or(o.MaxLoRAs, defaultLoRAs), defaultLoRARank
 	}
 	for _, given := range o.Adapters {
 		adapter, err := a.target.ReadPEFT(given.Dir)
@@ -97,8 +98,8 @@ func (a *Adapters) open(options *Options, s *source, config *op.Config) error {
 		}
 	}
 	a.target.MaxRank = cmp.Or(o.MaxRank, rank)
-	config.Adapters, config.AdapterRank = min(places, config.Slots), a.target.MaxRank
-	if s.images != nil { // which are the caller's again once the model has loaded
+	config.Adapters, config.AdapterRank = min(loraSlots, config.Slots), a.target.MaxRank
+	if s.images != nil { // the caller may free the images once the model has loaded
 		a.target.Embeddings = model.Embeddings{}
 	} else {
 		a.releaseFiles = s.keepOpen()
@@ -120,7 +121,7 @@ func (a *Adapters) Target() (lora.Target, error) {
 	return a.target, nil
 }
 
-// Load reads a PEFT folder, and names its adapter.
+// Load reads the adapter in a PEFT folder, and registers it under name.
 func (a *Adapters) Load(name, dir string) error {
 	return a.load(name, func() (*op.Adapter, error) { return a.target.ReadPEFT(dir) })
 }

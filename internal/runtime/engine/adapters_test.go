@@ -132,7 +132,8 @@ func TestAnAdapterOnQuantizedWeightsAndOnAnEngine(t *testing.T) {
 	}
 }
 
-// Requests outnumber the places, the slots and the blocks, so adapters are evicted and requests paused.
+// Requests outnumber the LoRA slots, the batch's slots and the KV blocks, so adapters are evicted and
+// requests preempted.
 func TestAnAnswerDependsOnItsOwnAdapterAlone(t *testing.T) {
 	roomy, off := open(t, llama, Options{LoRA: withAdapters(llamaAdapters...), KVCache: KVCacheOptions{NoReuse: true}}), open(t, llama, Options{})
 	request := func(name string, variant int) Request {
@@ -148,7 +149,7 @@ func TestAnAnswerDependsOnItsOwnAdapterAlone(t *testing.T) {
 				Capacity: sched.MaxUtilization, Batching: rapid.SampledFrom([]sched.Batching{sched.Fused, sched.Separate, sched.Static}).Draw(r, "batching"),
 			},
 		}
-		o.LoRA.MaxLoRAs, o.LoRA.MaxRank = rapid.IntRange(1, 3).Draw(r, "places"), 17
+		o.LoRA.MaxLoRAs, o.LoRA.MaxRank = rapid.IntRange(1, 3).Draw(r, "LoRA slots"), 17
 		e, err := Open(t.Context(), llama, o)
 		if err != nil {
 			r.Fatal(err)
@@ -187,7 +188,7 @@ func TestPrefixesFollowAnAdaptersContents(t *testing.T) {
 		if result := complete(t, e, adapted(c.name, exactly(1, randomPrompt(0, 40)))); result.Stats.ReusedTokens != c.reused {
 			t.Errorf("%+v: %d tokens were reused", c, result.Stats.ReusedTokens)
 		}
-		_ = e.Adapters.Remove(c.name) // which fails for no name
+		_ = e.Adapters.Remove(c.name) // this fails if the name is not loaded
 	}
 }
 

@@ -38,13 +38,13 @@ type Built struct {
 
 const generationFile = "generation_config.json"
 
-// textFiles are what an engine takes over from its checkpoint as they are, beside the vocabulary.
+// textFiles are copied unchanged from the checkpoint into the engine, as are the vocabulary files.
 var textFiles = slices.Concat(tokenizer.SettingsFiles, []string{
 	generationFile, "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja",
 })
 
-// Build writes a checkpoint as an engine. dir appears whole or not at all, and may be an earlier
-// engine, which is then replaced.
+// Build writes a checkpoint as an engine. A failed build leaves no partial engine in dir. If dir holds an
+// earlier engine, that is replaced.
 func Build(ctx context.Context, name, dir string, o BuildOptions) (Built, error) {
 	if err := cmp.Or(o.normalize(), atMost("--max-beam-width", o.MaxBeamWidth, maxBatchSize)); err != nil {
 		return Built{}, err
@@ -96,7 +96,7 @@ func (b *build) plan() error {
 	}
 	b.describe()
 	b.config.TokenizerModel = text.model
-	formats := devices["cuda"].weightFormats(&b.Options) // which every device can load
+	formats := devices["cuda"].weightFormats(&b.Options) // every device can load these formats
 	header := enginefile.Header{Layout: b.Layout, Tied: tied, DType: b.config.Model.DType, Quantization: b.Quantization, GroupSize: formats.Layers.GroupSize}
 	if err := pyjson.Decode(b.files.Config, &header.Model); err != nil {
 		return err
@@ -157,7 +157,7 @@ func (b *build) write(ctx context.Context, dir string) error {
 }
 
 // copyText takes the text files from --tokenizer or the checkpoint. The generation defaults belong to
-// the model, so they come from --tokenizer only if it has none.
+// the model, so they come from --tokenizer only if the checkpoint has none.
 func (b *build) copyText(dir string) error {
 	var vocabulary []string
 	if from := cmp.Or(b.Tokenizer, b.files.Dir); from != "" {
@@ -185,7 +185,7 @@ func (b *build) copyText(dir string) error {
 	return nil
 }
 
-// readFirst reads a file from the first of the folders that has it. An empty name is no folder.
+// readFirst reads a file from the first of the folders that has it. Empty folder names are skipped.
 func readFirst(folders []string, name string) ([]byte, error) {
 	for _, folder := range folders {
 		if folder == "" {

@@ -190,8 +190,8 @@ func TestPlansAreExplained(t *testing.T) {
 	}
 }
 
-// trtllmCheckpoint shards wideLlama for TP 4 and PP 2, so with copied KV heads, a padded vocabulary and
-// uneven stages.
+// trtllmCheckpoint shards wideLlama for TP 4 and PP 2, so with replicated KV heads, a padded vocabulary
+// and uneven stages.
 func trtllmCheckpoint(t *testing.T, tensors map[string]dense, moreConfig string) string {
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, "config.json"), []byte(`{"architecture": "LlamaForCausalLM", "dtype": "float32", "hidden_act": "silu",

@@ -16,8 +16,8 @@ var errNoTemplate = errors.New("the model has no chat template, so it takes a pr
 // HasChatTemplate reports whether the model was made for conversations.
 func (t *Text) HasChatTemplate() bool { return t.format != nil || t.templateErr != nil }
 
-// ChatRequest returns a request, yet without settings, for the next turn of a conversation. The
-// template writes any BOS itself, so AddSpecial is rarely wanted. Errors are as those of Tokenize.
+// ChatRequest returns a request for the next turn of a conversation; the caller adds the settings. The
+// template writes any BOS itself, so AddSpecial is rarely wanted. It returns the same errors as Tokenize.
 func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation, how Encoding) (Request, error) {
 	if t.format == nil {
 		return Request{}, refuse("messages", "cannot be used: %v", cmp.Or(t.templateErr, errNoTemplate))
@@ -59,14 +59,14 @@ type Message struct {
 	ToolCallID string           `json:"tool_call_id,omitempty"`
 }
 
-// NewConversation returns one that asks for the assistant's turn after messages.
+// NewConversation returns a conversation that asks for the assistant's turn after messages.
 func NewConversation(messages []Message) (c reply.Conversation, err error) {
 	for _, m := range messages {
 		valid := utf8.ValidString(m.Content) && utf8.ValidString(m.Reasoning)
 		for _, call := range m.ToolCalls {
 			valid = valid && utf8.ValidString(call.Function.Arguments)
 		}
-		if !valid { // JSON would replace the bytes in silence
+		if !valid { // JSON encoding would silently replace the bytes
 			return c, errors.New("the text is not valid UTF-8")
 		}
 	}
@@ -84,7 +84,8 @@ func (e *Engine) MessagesRequest(ctx context.Context, messages []Message) (Reque
 	return e.ChatRequest(ctx, conversation, e.WithinContext(false))
 }
 
-// PromptRequest takes text as a user's message, or as it is if raw or if the model has no template.
+// PromptRequest wraps text in a user message. If raw is set or the model has no chat template, it uses text
+// as the prompt.
 func (e *Engine) PromptRequest(ctx context.Context, text string, raw bool) (Request, error) {
 	if raw || !e.HasChatTemplate() {
 		prompt, err := e.Tokenize(ctx, "prompt", text, e.WithinContext(true))

@@ -23,11 +23,12 @@ const (
 	CheckpointDefaults Defaults = iota
 	// SamplingDefaults are the same, but sample whatever do_sample says, as vLLM's OpenAI routes do.
 	SamplingDefaults
-	// NoDefaults takes only the end tokens from the checkpoint.
+	// NoDefaults takes only the end (EOS) tokens from the checkpoint.
 	NoDefaults
 )
 
-// maxDefaultBadTokens leaves a request half of the room for bad words.
+// maxDefaultBadTokens limits the checkpoint's bad words, so that half of the limit is left for a request's
+// own.
 const maxDefaultBadTokens = op.MaxBadWordTokens / 2
 
 // defaults is a checkpoint's generation_config.json, fitted to the engine.
@@ -38,7 +39,7 @@ type defaults struct {
 	firstMask, laterMask op.Mask
 }
 
-// newDefaults drops the tokens that the model cannot write, and logs the keys that it cannot obey.
+// newDefaults drops the tokens that lie outside the vocabulary, and logs the keys that aloft cannot obey.
 func newDefaults(g checkpoint.Generation, vocab int, hasText bool, log *slog.Logger) defaults {
 	outside := func(token int32) bool { return token < 0 || int(token) >= vocab }
 	ignore := func(key string) { g.Ignored = append(g.Ignored, key) }
@@ -130,11 +131,13 @@ func (s *Sampling) withDefaults(defaults checkpoint.Generation) executor.Samplin
 	}
 }
 
-// apply adds the checkpoint's lengths, stop strings and masks to a request and to its translation.
+// apply adds the checkpoint's length limits, stop strings and token masks to a request and to its
+// executor.Request.
 func (d *defaults) apply(r *Request, request *executor.Request, check func(executor.Request) error) error {
 	if r.MaxTokens == nil && d.MaxTokens > 0 {
 		limited := *request
-		// A limit that the KV cache has no room for would be refused, while no limit ends where the room does.
+		// The executor refuses a limit that the KV cache cannot hold, so such a default is dropped. A request
+		// without a limit ends when it has filled the available room.
 		if limited.MaxTokens = max(d.MaxTokens, r.MinTokens); check(limited) == nil {
 			*request = limited
 		}
@@ -155,7 +158,8 @@ func (d *defaults) apply(r *Request, request *executor.Request, check func(execu
 	return nil
 }
 
-// suppressing narrows the masks of a request's guide, which may be nil.
+// suppressing removes the checkpoint's suppressed tokens from the masks of a request's guide, which may be
+// nil.
 type suppressing struct {
 	executor.Guide
 	now, later op.Mask

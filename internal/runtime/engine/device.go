@@ -20,22 +20,24 @@ type device struct {
 
 	maxBatchSize, maxNumTokens, tokensPerBlock int
 	kvFraction                                 float64
-	// overheadBytes is what the process takes besides the runner. A memory limit must cover it.
+	// overheadBytes is the memory that the process uses besides the runner's. A memory limit must cover it.
 	overheadBytes int64
 	// isHost says that the device's memory is the host's.
 	isHost bool
-	// ridge is how many tokens take as long to compute as the weights take to read.
+	// ridge is the roofline's ridge point: the number of tokens at which a step's compute takes as long as
+	// reading the weights.
 	ridge int
 }
 
 var devices = map[string]*device{
 	"auto": nil,
-	// 33 tiles of 256 tokens make whole waves on the 132 multiprocessors of an H100.
+	// 8448 tokens are 33 GEMM tiles of 256, which make whole waves on the 132 SMs of an H100.
 	"cuda": {
 		open: openCUDA, maxBatchSize: 2048, maxNumTokens: 8448, tokensPerBlock: 32, kvFraction: 0.95, overheadBytes: 768 << 20,
 		ridge: 128,
 	},
-	// What a reused prefix has past its last whole block is computed again, and on a CPU each token shows.
+	// Prefix caching recomputes the tokens after the last whole block. Each token takes noticeable time on a
+	// CPU, so its blocks are small.
 	"cpu": {
 		open: openCPU, maxBatchSize: 64, maxNumTokens: 512, tokensPerBlock: 16, kvFraction: 0.25, overheadBytes: 256 << 20,
 		ridge: 8, isHost: true,
@@ -43,7 +45,7 @@ var devices = map[string]*device{
 }
 
 func openCUDA(o *Options) (op.Backend, error) {
-	return cuda.New(cuda.Options{Ordinal: o.card, Log: o.Log})
+	return cuda.New(cuda.Options{Ordinal: o.gpu, Log: o.Log})
 }
 
 func openCPU(o *Options) (op.Backend, error) { return cpu.New(cpu.Options{Threads: o.Threads}) }
@@ -72,7 +74,7 @@ func openDevice(o *Options) (op.Backend, error) {
 	return backend, nil
 }
 
-// config has the precisions and limits that the options ask for, and no pools yet.
+// config returns the precisions and limits that the options ask for. planMemory adds the KV cache's pools.
 func (d *device) config(s *source, o *Options) op.Config {
 	dtype := d.dtype(o, s.architecture.DType)
 	return op.Config{
@@ -88,8 +90,9 @@ func (d *device) config(s *source, o *Options) op.Config {
 	}
 }
 
-// policy holds heavy clients back on a CPU, where a full step takes as long as 60 decode steps of one row.
-// A GPU's full step is short beside a request, and cutting it down would waste most of the GPU.
+// policy makes the scheduler throttle heavy clients on a CPU, where a full step takes as long as 60 decode
+// steps at batch size 1. On a GPU a full step is short compared with a request, and smaller steps would waste
+// most of the GPU.
 func (d *device) policy(o *Options) sched.Policy {
 	policy := o.Policy
 	if d.isHost {
@@ -98,7 +101,7 @@ func (d *device) policy(o *Options) sched.Policy {
 	return policy
 }
 
-// dtype is the precision of activations for a checkpoint that is stored in another.
+// dtype returns the precision of activations for a checkpoint whose weights have the precision stored.
 func (d *device) dtype(o *Options, stored op.DType) op.DType {
 	if stored == op.F32 && !d.isHost {
 		stored = op.BF16 // it has float32's range

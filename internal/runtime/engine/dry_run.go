@@ -20,8 +20,8 @@ import (
 // Shape is a model of which only the config has been read. It is safe for goroutines.
 type Shape struct{ source *source }
 
-// ReadShape takes the names that Open takes, but for engines and TensorRT-LLM's checkpoints, and
-// downloads no weights. It refuses the options that are wrong on any device.
+// ReadShape accepts the same names as Open, except engines and TensorRT-LLM checkpoints, and downloads no
+// weights. It refuses the options that are wrong on any device.
 func ReadShape(ctx context.Context, name string, o Options) (*Shape, error) {
 	if err := o.normalize(); err != nil {
 		return nil, err
@@ -67,13 +67,13 @@ func ShapeOf(config []byte, o Options) (*Shape, error) {
 	return &Shape{s}, cmp.Or(s.fitContext(&o), s.settleQuantization(&o))
 }
 
-// Summary is that of model.Config.
+// Summary returns the model's family and sizes, as model.Config.Summary does.
 func (m *Shape) Summary() string { return m.source.architecture.Summary() }
 
-// CheckLayout says why the model cannot be divided in that way, if it cannot.
+// CheckLayout says why the model cannot be sharded in that layout, if it cannot.
 func (m *Shape) CheckLayout(l world.Layout) error { return m.source.architecture.CheckLayout(l) }
 
-// DryRunResult is what Open would settle on.
+// DryRunResult is the memory plan and the configuration that Open would choose.
 type DryRunResult struct {
 	Plan
 	Config op.Config
@@ -81,13 +81,13 @@ type DryRunResult struct {
 	Stages []*op.Program
 }
 
-// DryRun takes Open's decisions for o.Layout on GPUs of one kind, each with so many bytes free.
-func (m *Shape) DryRun(o Options, card cuda.GPU, freeBytes int64) (DryRunResult, error) {
+// DryRun makes Open's decisions for o.Layout on GPUs of one kind, each with freeBytes of free memory.
+func (m *Shape) DryRun(o Options, gpu cuda.GPU, freeBytes int64) (DryRunResult, error) {
 	o.Device = "cuda"
-	return m.dryRun(o, card.Footprint, freeBytes)
+	return m.dryRun(o, gpu.Footprint, freeBytes)
 }
 
-// DryRunOnCPU takes Open's decisions for one rank on this machine's processor.
+// DryRunOnCPU makes Open's decisions for one rank on the local CPU.
 func (m *Shape) DryRunOnCPU(o Options) (DryRunResult, error) {
 	o.Device, o.Layout = "cpu", world.Single
 	backend, err := openCPU(&o)

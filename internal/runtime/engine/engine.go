@@ -15,8 +15,8 @@ import (
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
-// Engine is a loaded model. Its methods may be called from any goroutine, and their requests share
-// steps. The statistics and the health of the loop are the executor's.
+// Engine is a loaded model. Its methods may be called from any goroutine, and their requests run together by
+// continuous batching. Statistics and health checks come from the embedded executor.
 type Engine struct {
 	*executor.Executor
 	Text
@@ -28,18 +28,20 @@ type Engine struct {
 	job          *world.Job // or nil
 	world        *world.World
 	backends     []op.Backend
-	firstCard    int // that of the first of these, if it is a GPU
+	firstGPU     int // the ordinal of backends[0], if it is a GPU
 	runner       op.Runner
 	draftModel   *Engine // or nil
-	// grammars indexes the vocabulary when the first guide comes.
+	// grammars returns the grammar compiler. The first guided request builds it, which indexes the
+	// vocabulary.
 	grammars func() *grammar.Compiler
-	// detach gives the model's memory back to the process's budget. It is nil in a draft model, which its target covers.
+	// detach returns the model's memory to the process's budget. It is nil in a draft model, whose memory is
+	// counted with the target model's.
 	detach    func()
 	closeOnce sync.Once
 	closeErr  error
 }
 
-// Info is what Open settled on.
+// Info is the configuration that Open chose.
 type Info struct {
 	Family       string `json:"family"`
 	Vocab        int    `json:"vocab_size"`
@@ -65,7 +67,7 @@ func Open(ctx context.Context, name string, o Options) (*Engine, error) {
 	return openFrom(ctx, &o, func() (*source, error) { return fetchSource(ctx, name, o) })
 }
 
-// OpenImage is Open for an engine in memory, which it no longer needs when it returns.
+// OpenImage is Open for an engine in memory. The image may be freed once it returns.
 func OpenImage(ctx context.Context, image Image, o Options) (*Engine, error) {
 	return openFrom(ctx, &o, image.source)
 }
@@ -93,7 +95,7 @@ func openFrom(ctx context.Context, o *Options, find func() (*source, error)) (_ 
 	return e, nil
 }
 
-// load starts the model or, in a process that follows, runs its rank to the end.
+// load starts the model. In a follower process it runs that process's rank until rank 0 closes the model.
 func (e *Engine) load(ctx context.Context, s *source, o *Options) error {
 	layout, err := s.layout(o, e.job)
 	if err != nil {
@@ -147,7 +149,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 		if err := e.openDraftModel(ctx, o, config, needs[0].Footprint); err != nil {
 			return fmt.Errorf("--draft-model: %w", err)
 		}
-		if needs, err = e.world.Needs(config); err != nil { // for what is free now
+		if needs, err = e.world.Needs(config); err != nil { // the draft model has reduced the free memory
 			return err
 		}
 	}
@@ -169,7 +171,7 @@ func (e *Engine) start(ctx context.Context, s *source, program *op.Program, o *O
 		MaxBatchSize: config.Slots, MaxNumTokens: config.MaxTokens, MaxSeqLen: config.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,
 		Layout: e.world.Layout, Plan: plan, TokensPerBlock: config.BlockSize,
 	}
-	if o.Profile { // now, while there is memory to measure with
+	if o.Profile { // measure before the weights and the KV cache take the memory
 		if e.Info.Ceilings, err = e.backends[0].Ceilings(config); err != nil {
 			return err
 		}
@@ -197,7 +199,7 @@ func (e *Engine) DeviceStats() op.Stats { return e.runner.Stats() }
 // Close fails the open requests with executor.ErrClosed and frees the device.
 func (e *Engine) Close() error { return e.close(nil) }
 
-// close also tells the other processes whether this one has failed.
+// close is Close that also tells the job's other processes whether this one has failed.
 func (e *Engine) close(cause error) error {
 	e.closeOnce.Do(func() {
 		if e.Executor != nil {

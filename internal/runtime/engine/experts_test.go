@@ -8,10 +8,10 @@ import (
 
 const (
 	mixtral  = "../../../testdata/models/mixtral"
-	qwen3MoE = "../../../testdata/models/qwen3-moe" // with a dense layer between two mixtures
+	qwen3MoE = "../../../testdata/models/qwen3-moe" // with a dense layer between two MoE layers
 )
 
-func TestQuantizedExpertsBuildAndDivide(t *testing.T) {
+func TestQuantizedExpertsBuildAndShard(t *testing.T) {
 	for _, quantization := range []string{"fp8", "int8", "int4"} {
 		o := Options{Quantization: quantization, Layout: world.Layout{TP: 2, PP: 3}}
 		answersOf(t, built(t, qwen3MoE, BuildOptions{Options: o}), Options{}).mustBeNear(t, o, answersOf(t, qwen3MoE, o), 0)

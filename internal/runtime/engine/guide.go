@@ -15,7 +15,7 @@ import (
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
-// Guiding holds the output to a format. At most one field may be set.
+// Guiding constrains the output to a format (guided decoding). At most one field may be set.
 type Guiding struct {
 	JSONSchema Schema   `json:"guided_json"`
 	Regex      Source   `json:"guided_regex"`
@@ -29,7 +29,7 @@ type Source string
 // MarshalText implements encoding.TextMarshaler.
 func (s Source) MarshalText() ([]byte, error) { return []byte(s), nil }
 
-// UnmarshalText refuses an empty text, which would leave the output free in silence.
+// UnmarshalText refuses an empty text, which would silently leave the output unconstrained.
 func (s *Source) UnmarshalText(text []byte) error {
 	if *s = Source(text); *s == "" {
 		return errors.New("is empty, and a guide cannot be")
@@ -37,7 +37,7 @@ func (s *Source) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Schema is the text of a JSON Schema. In JSON it may stand as itself or inside a string.
+// Schema is the text of a JSON Schema. In JSON it may be given directly or inside a string.
 type Schema Source
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -71,8 +71,9 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 	return spec, field, nil
 }
 
-// guideCores is how many of the host's cores guides may take while the model runs. On the CPU they take
-// them from the model. Beside a GPU they need only leave enough for the loop and the server.
+// guideCores is how many of the host's cores may compute guides while the model runs. On the CPU, guides
+// compete with the model for cores. With a GPU, they need only leave enough for the executor's loop and the
+// server.
 func guideCores(deviceName string) float64 {
 	cores := float64(runtime.GOMAXPROCS(0))
 	if devices[deviceName].isHost {
@@ -81,8 +82,8 @@ func guideCores(deviceName string) float64 {
 	return cores / 2
 }
 
-// dropBannedChoices removes those that are bad words. A ban of their usual tokens would only make the guide
-// spell them in others.
+// dropBannedChoices removes the choices that are bad words. Banning only their usual tokens would make the
+// guide spell them with other tokens.
 func (r *Request) dropBannedChoices(last *lastTranslated) error {
 	if len(r.Choice) == 0 || len(r.BadWords) == 0 {
 		return nil
@@ -115,8 +116,9 @@ type guideSource struct {
 	starts    *wordStarts // or nil
 }
 
-// guide returns what the request's guide and its tools ask for, if anything. Requests that share the last
-// one's guide also share its turns at the compiler, so a long list does not crowd out other clients.
+// guide returns the guide that the request's settings and its tools ask for, or nil. A request with the same
+// guide as the previous one in its list reuses it and takes no turn of its own at the grammar compiler, so a
+// long list does not crowd out other clients.
 func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32, last *lastTranslated) (executor.Guide, error) {
 	if err := r.dropBannedChoices(last); err != nil {
 		return nil, err
@@ -139,7 +141,7 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32, last 
 	return last.guide, err
 }
 
-// compileGuide also makes the guide's first mask.
+// compileGuide compiles a guide and computes its first mask.
 func (e *Engine) compileGuide(ctx context.Context, source guideSource) (executor.Guide, error) {
 	spec, field, starts := source.spec, source.field, source.starts
 	refund, err := borrow(ctx, field, compilingBytes)
@@ -188,7 +190,7 @@ func (g guide) Next(ctx context.Context, token int32) (executor.Guide, error) {
 	return g.at(ctx, next)
 }
 
-// at returns g in another state, with the mask of that.
+// at returns g in the given state, with that state's mask.
 func (g guide) at(ctx context.Context, state grammar.State) (executor.Guide, error) {
 	mask, err := state.Mask(ctx)
 	if errors.Is(err, grammar.ErrNoToken) && state.MustEnd() {

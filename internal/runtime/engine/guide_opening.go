@@ -14,10 +14,11 @@ import (
 // reply as "yes". A guide for such a text is compiled with a space in front. A first token that loses
 // its space starts before that space, and any other after it.
 
-// wordStarts sorts a vocabulary's tokens by what becomes of them at the start of a text.
+// wordStarts classifies a vocabulary's tokens by how they decode at the start of a text.
 type wordStarts struct {
 	space int32 // the token that is only a space, or -1
-	// changed has the tokens that read otherwise there, and unspaced those of them that lose just their first space.
+	// changed has the tokens that decode differently at the start of a text, and unspaced those of them that
+	// lose only their leading space.
 	changed, unspaced op.Mask
 }
 
@@ -48,7 +49,7 @@ func (t *Text) openingOf(r *Request) *wordStarts {
 	return nil
 }
 
-// An opening is what a guide needs beside its state to take the first token of a text.
+// An opening is the extra state that a guide needs to accept the first token of a text.
 type opening struct {
 	*wordStarts
 	beforeSpace grammar.State

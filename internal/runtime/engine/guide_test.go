@@ -99,7 +99,8 @@ func TestAChoiceThatIsABadWordIsNotSpelledInOtherTokens(t *testing.T) {
 	}
 }
 
-// tardy has a guide at hand only after every third token. The others come when two more steps have run, or none can.
+// tardy has a guide's mask ready only after every third token. The other masks come once two more steps have
+// run, or when no step can run.
 type tardy struct {
 	executor.Guide
 	executor *executor.Executor

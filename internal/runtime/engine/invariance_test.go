@@ -107,7 +107,7 @@ func TestCopiesAndStrangersInABatchChangeNothing(t *testing.T) {
 	}
 }
 
-func TestPausedRequestsComeBackWhole(t *testing.T) {
+func TestPreemptedRequestsComeBackWhole(t *testing.T) {
 	e := open(t, llama, Options{Policy: sched.Policy{Capacity: sched.MaxUtilization}, KVCache: KVCacheOptions{Tokens: 256}})
 	var load []Request
 	for i := range uint64(6) {
@@ -115,7 +115,7 @@ func TestPausedRequestsComeBackWhole(t *testing.T) {
 	}
 	results := together(t, e, load...)
 	if e.Stats().Preemptions == 0 {
-		t.Error("no request was paused")
+		t.Error("no request was preempted")
 	}
 	for i, got := range results {
 		if want := streamed(t, e, load[i]); !reflect.DeepEqual(got.Outputs, want) {
@@ -145,7 +145,7 @@ func TestCachedPrefixChangesNoScore(t *testing.T) {
 	}
 }
 
-func TestReuseCanBeSwitchedOff(t *testing.T) {
+func TestPrefixCachingCanBeSwitchedOff(t *testing.T) {
 	e := open(t, llama, Options{KVCache: KVCacheOptions{NoReuse: true}})
 	r := exactly(1, randomPrompt(1, 100))
 	complete(t, e, r)

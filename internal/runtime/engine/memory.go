@@ -11,17 +11,21 @@ import (
 )
 
 const (
-	// Rendering and tokenizing take up to so many times the size of their text.
+	// Rendering a chat template and tokenizing use up to these multiples of their text's size in memory.
 	renderCopies, tokenizeCopies = 4, 16
-	// maxTokenBytes is about the longest token, and so bounds how much text is read for a number of them.
+	// maxTokenBytes is about the length of the longest token. It bounds the text that a number of tokens can
+	// cover.
 	maxTokenBytes = 128
-	// freeBytes of scratch need no charge. They are gone again before many requests could hold them at once.
+	// Scratch memory up to freeBytes is not charged to the budget. It is released before many requests could
+	// hold that much at once.
 	freeBytes = 64 << 10
-	// compilingBytes stands in for a guide until its size is known, so that a full budget refuses it uncompiled.
+	// compilingBytes is charged for a guide until its size is known, so that a full budget refuses the guide
+	// before it is compiled.
 	compilingBytes = 1 << 20
 )
 
-// attach gives the process's budget what is left of the host's memory beside the loaded model.
+// attach registers the loaded model with the process's budget, which gives requests the remaining host
+// memory.
 func (e *Engine) attach(o *Options) {
 	model := budget.Model{MappedBytes: e.Info.HostKVBytes, ReservedBytes: o.LoRA.CacheBytes}
 	if e.Tokenizer != nil {
@@ -45,8 +49,8 @@ func guideCacheBytes() int {
 	return int(min(limit/8, grammar.DefaultCacheBytes))
 }
 
-// WithAccount returns a context that has an account: its own, or else a new one in the process's
-// budget, whose charges wait for room and last until release.
+// WithAccount returns ctx if it has a memory account already. Otherwise it opens an account in the process's
+// budget, whose charges wait for free memory and are held until release is called.
 func WithAccount(ctx context.Context) (_ context.Context, release func()) {
 	if budget.Of(ctx) != nil {
 		return ctx, func() {}
@@ -54,7 +58,8 @@ func WithAccount(ctx context.Context) (_ context.Context, release func()) {
 	return budget.Process().OpenWaiting(ctx)
 }
 
-// borrow charges for the scratch memory of work on a field, until refund.
+// borrow charges the budget for the scratch memory that processing a request's field needs, until refund is
+// called.
 func borrow(ctx context.Context, field string, bytes int) (refund func(), err error) {
 	if bytes <= freeBytes {
 		return func() {}, nil
@@ -70,7 +75,8 @@ func borrow(ctx context.Context, field string, bytes int) (refund func(), err er
 	}, nil
 }
 
-// charge is budget.Charge, and blames a field for what can never fit.
+// charge calls budget.Charge. If the bytes could never fit, it returns an error that names the request's
+// field.
 func charge(ctx context.Context, field string, bytes int) error {
 	err := budget.Charge(ctx, int64(bytes))
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {

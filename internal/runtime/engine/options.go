@@ -28,12 +28,13 @@ type Options struct {
 	DType        string // auto, float32, float16 or bfloat16
 	KVCacheDType string // auto or fp8
 	Quantization string // none, fp8, int8 or int4
-	// Deterministic makes a GPU give a request the same bits whatever shares its steps.
+	// Deterministic makes a GPU batch invariant: a request gets the same bits whatever else is in the batch.
 	Deterministic bool
 
-	// Layout divides the model among ranks. An engine has its own.
+	// Layout has the tensor-, pipeline- and context-parallel sizes. An engine fixes them when it is built.
 	Layout world.Layout
-	// DeviceIDs are the GPUs that the ranks of a machine take in turn, and GPUsPerNode limits their number.
+	// DeviceIDs are the GPUs that a machine's ranks are assigned to, round robin. GPUsPerNode limits their
+	// number.
 	DeviceIDs   []int
 	GPUsPerNode int
 
@@ -47,36 +48,37 @@ type Options struct {
 	LoRA        LoRAOptions
 	Speculation Speculation
 
-	// NoSamplingDefaults ignores how the checkpoint asks to be sampled.
+	// NoSamplingDefaults ignores the sampling settings of the checkpoint's generation_config.json.
 	NoSamplingDefaults bool
 	// Profile times every op and measures the device's ceilings.
 	Profile bool
 
 	Log *slog.Logger
-	// Progress hears how many bytes of a task, a download or the loading of weights, are done.
-	// Calls never overlap.
+	// Progress is called with the bytes done of a task, such as a download or the loading of weights. Calls
+	// never overlap.
 	Progress func(task string, done, total int64)
-	// OnStep is executor.Config's.
+	// OnStep is passed to executor.Config.OnStep.
 	OnStep func(executor.StepStats)
 
-	card int // the GPU to open
+	gpu int // the GPU to open
 }
 
-// KVCacheOptions sizes the KV cache. Of Fraction, Tokens and MemoryLimit, the tightest wins.
+// KVCacheOptions sizes the paged KV cache. Of Fraction, Tokens and MemoryLimit, the tightest wins.
 type KVCacheOptions struct {
-	// Fraction is the cache's share of the memory that weights and scratch leave free.
+	// Fraction is the part of the memory left free by weights and scratch that the cache takes.
 	Fraction float64
 	Tokens   int
 	// MemoryLimit caps the bytes that the whole process takes on the device. On the CPU that includes requests.
 	MemoryLimit int64
-	// HostBytes is the room in host memory for evicted blocks.
+	// HostBytes is the host memory to which evicted blocks are offloaded.
 	HostBytes      int64
 	TokensPerBlock int
 	NoReuse        bool
 
-	// A draft model loads first, and gets a share of the bytes that these allow once its target has
-	// taken targetBytes. The target then finds draftBytes of MemoryLimit spent.
-	share                   float64
+	// A draft model loads before its target model. Its cache gets draftFraction of the bytes that the fields
+	// above allow, after targetBytes are set aside for the target. draftBytes is what the draft model then
+	// took, which counts against the target's MemoryLimit.
+	draftFraction           float64
 	targetBytes, draftBytes int64
 }
 

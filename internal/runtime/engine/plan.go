@@ -33,11 +33,11 @@ func (p Plan) String() string {
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
-// guardFraction is the cache's greatest share of the free memory when it is sized in another way.
+// guardFraction caps the cache's fraction of the free memory when Tokens or MemoryLimit sizes it.
 const guardFraction = 0.95
 
-// planMemory completes config and logs the plan, which is that of the device with the least room.
-// A context that was not asked for by length is lowered to what the cache can hold.
+// planMemory completes config and logs the plan, which is that of the device with the least room. Unless
+// --max-seq-len is given, the context length is lowered to what the KV cache can hold.
 func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (Plan, error) {
 	wanted := config.MaxSeqLen
 	plan, err := planDevices(needs, groups, config, o)
@@ -54,8 +54,8 @@ func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *O
 	return plan, nil
 }
 
-// planDevices plans for the device that has room for the fewest tokens, since all ranks share one
-// account of the blocks.
+// planDevices plans for the device that has room for the fewest tokens, since one block manager serves all
+// ranks.
 func planDevices(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (tightest Plan, err error) {
 	asked := *config
 	for i, need := range needs {
@@ -87,7 +87,7 @@ type planner struct {
 // plan fills in config's pools, and lowers its MaxSeqLen to what they can hold.
 func (p *planner) plan(config *op.Config) (Plan, error) {
 	budget, limit := p.budget(config)
-	// More tokens than a full batch of full sequences would serve only as a record of old prompts.
+	// Capacity beyond a full batch of full-length sequences would serve only prefix caching.
 	wanted := cmp.Or(p.Tokens, max(config.Slots, p.device.maxBatchSize)*config.MaxSeqLen)
 	plan := Plan{WeightBytes: p.footprint.WeightBytes, ScratchBytes: p.footprint.ScratchBytes}
 	if plan.KVTokens = p.tokensWithin(config, budget, wanted); plan.KVTokens == 0 {
@@ -108,7 +108,7 @@ func (p *planner) plan(config *op.Config) (Plan, error) {
 	return plan, nil
 }
 
-// budget returns the bytes that the device's pools may take, and words for what limits them.
+// budget returns the bytes that the device's pools may take, and a description of the limit for errors.
 func (p *planner) budget(config *op.Config) (bytes int64, limit string) {
 	taken := p.footprint.WeightBytes + p.footprint.ScratchBytes + p.targetBytes
 	fraction := p.device.kvFraction
@@ -140,14 +140,15 @@ func (p *planner) budget(config *op.Config) (bytes int64, limit string) {
 		}
 		bytes = min(bytes, p.besideRequests(config, free-p.device.overheadBytes-taken))
 	}
-	return int64(cmp.Or(p.share, 1) * float64(bytes)), limit + less
+	return int64(cmp.Or(p.draftFraction, 1) * float64(bytes)), limit + less
 }
 
 // requestBytes is the least that a cache in host memory tries to leave to requests, beyond the process's overhead.
 const requestBytes = 256 << 20
 
-// besideRequests returns how much of the host's spare bytes the cache may take. Requests get theirs only
-// once the cache has as much, and one full context or the tokens that were asked for.
+// besideRequests returns how much of the host's spare bytes the KV cache may take. Memory is set aside for
+// requests only after the cache has requestBytes itself, and enough for one full context or for the tokens
+// that were asked for.
 func (p *planner) besideRequests(config *op.Config, spare int64) int64 {
 	_, needed := p.pools(config, min(max(p.Tokens, config.MaxSeqLen), maxCount)+config.BlockSize)
 	return max(spare-max(requestBytes, spare/16), requestBytes, needed)
@@ -164,17 +165,18 @@ func (p *planner) tokensWithin(config *op.Config, budget int64, wanted int) int 
 
 // pools returns the blocks of each group, and their bytes, in a cache for a number of tokens.
 //
-// A group with a sliding window needs few blocks for a long sequence, but as many as any other for a
-// short one. It gets its share of a sequence of the greatest length, and never under half, so that
-// neither kind of load finds less than half of the cache that would suit it best.
+// A sliding-window group needs few blocks for a long sequence, but as many as a full-attention group for a
+// short one. Its pool is scaled by what a sequence of the maximum length needs, but is never under half of a
+// full-attention pool. So both long and short sequences get at least half of the cache that would suit them
+// best.
 func (p *planner) pools(config *op.Config, tokens int) (blocks []int, bytes int64) {
-	span := func(group op.KVGroup, positions int) int {
+	blocksFor := func(group op.KVGroup, positions int) int {
 		return executor.BlocksPerSequence(*config, group, positions)
 	}
 	full := tokens / config.BlockSize
 	for i, group := range p.groups {
-		share := full * span(group, config.MaxSeqLen) / span(op.KVGroup{}, config.MaxSeqLen)
-		n := max(share, full/2, span(group, min(tokens, config.MaxSeqLen)))
+		scaled := full * blocksFor(group, config.MaxSeqLen) / blocksFor(op.KVGroup{}, config.MaxSeqLen)
+		n := max(scaled, full/2, blocksFor(group, min(tokens, config.MaxSeqLen)))
 		blocks = append(blocks, n)
 		bytes += int64(n) * p.footprint.BlockBytes[i]
 	}

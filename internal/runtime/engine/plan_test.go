@@ -12,7 +12,7 @@ import (
 
 const mib, gib = 1 << 20, 1 << 30
 
-// onGPU plans for 16 GiB of weights and 1 of scratch in 81, with 4 MiB to each block of 32 tokens.
+// onGPU plans for 16 GiB of weights and 1 GiB of scratch in 81 GiB, with 4 MiB for each block of 32 tokens.
 func onGPU(options KVCacheOptions, windows ...int) (*planner, *op.Config) {
 	p := &planner{
 		KVCacheOptions: options, freeBytes: 81 * gib, footprint: op.Footprint{WeightBytes: 16 * gib, ScratchBytes: gib},
@@ -33,8 +33,8 @@ func TestPlan(t *testing.T) {
 		hostBlocks []int
 		maxSeqLen  int
 	}{
-		"the default share":    {KVCacheOptions{}, []int{0}, []int{8192}, nil, 131072},
-		"a share":              {KVCacheOptions{Fraction: 0.125}, []int{0}, []int{2048}, nil, 65536},
+		"the default fraction": {KVCacheOptions{}, []int{0}, []int{8192}, nil, 131072},
+		"a fraction":           {KVCacheOptions{Fraction: 0.125}, []int{0}, []int{2048}, nil, 65536},
 		"tokens round up":      {KVCacheOptions{Tokens: 100}, []int{0}, []int{4}, nil, 128},
 		"tokens pass it":       {KVCacheOptions{Tokens: 320000}, []int{0}, []int{10000}, nil, 131072},
 		"a cap on the process": {KVCacheOptions{MemoryLimit: 20 * gib}, []int{0}, []int{512}, nil, 16384},

@@ -6,8 +6,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// settleQuantization fits the options to a checkpoint that is quantized already. --quantization may
-// repeat its format, and is then left with nothing to do.
+// settleQuantization fits the options to a checkpoint that is quantized already. --quantization may name the
+// checkpoint's own format, and then has no effect.
 func (s *source) settleQuantization(o *Options) error {
 	q := s.architecture.Quantized
 	if q.Format != op.Unquantized {

@@ -37,8 +37,8 @@ func roundsInputs(model string) bool {
 	return strings.Contains(model, "fp8") && !strings.Contains(model, "blocks")
 }
 
-// distance returns how far the logits of what is at path lie from the library's for model, at the worst
-// position. With FP8 inputs it is the middle one, since a last bit can turn a rounding the other way.
+// distance returns how far the logits of the model at path lie from the library's for model, at the worst
+// position. With FP8 activations it takes the median position, since a last bit can flip a rounding.
 func distance(t *testing.T, model, path string, o Options) float64 {
 	t.Helper()
 	var answer struct {
@@ -82,7 +82,7 @@ func TestQuantizedCheckpointsMatchTheirLibraries(t *testing.T) {
 		for _, layout := range layouts {
 			tolerance := 1e-4
 			if roundsInputs(model) && layout.TP > 1 {
-				tolerance = 0.3 // each rank finds a scale for its share of a token
+				tolerance = 0.3 // each rank scales its own shard of a token's activations
 			}
 			o := Options{DType: "float32", Layout: layout}
 			folder := distance(t, model, model, o)

@@ -19,16 +19,17 @@ import (
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
-// ErrFollowed is what Open returns under a launcher in every process but the first, once that has
-// closed the model. Until then Open runs the process's rank.
+// ErrFollowed is what Open returns under an MPI launcher in every process but rank 0's. There Open runs the
+// process's rank, and returns once rank 0 has closed the model.
 var ErrFollowed = errors.New("this process ran its rank for rank 0, which has closed the model")
 
 // Follows reports whether Open would return ErrFollowed, so that this process must take no requests.
 func Follows() bool { return world.Follows() }
 
-// assignRanks opens the devices of this process's ranks and records their programs. It returns the first.
+// assignRanks opens the devices of this process's ranks and records their programs. It returns the first
+// rank's program.
 func (e *Engine) assignRanks(ctx context.Context, s *source, o *Options) (first *op.Program, err error) {
-	cards, err := o.chooseCards(e.world.Layout)
+	gpus, err := o.chooseGPUs(e.world.Layout)
 	if err != nil {
 		return nil, err
 	}
@@ -42,15 +43,15 @@ func (e *Engine) assignRanks(ctx context.Context, s *source, o *Options) (first 
 		if e.job != nil {
 			turn = e.job.LocalRank
 		}
-		if o.card = cards[turn%len(cards)]; o.Device == "cpu" {
-			o.card = 0
+		if o.gpu = gpus[turn%len(gpus)]; o.Device == "cpu" {
+			o.gpu = 0
 		}
-		backend := opened[o.card]
+		backend := opened[o.gpu]
 		if backend == nil {
 			if backend, err = openDevice(o); err != nil {
 				return nil, err
 			}
-			opened[o.card], e.backends = backend, append(e.backends, backend)
+			opened[o.gpu], e.backends = backend, append(e.backends, backend)
 		}
 		program, err := s.record(rank, devices[o.Device].weightFormats(o))
 		if err != nil {
@@ -61,16 +62,16 @@ func (e *Engine) assignRanks(ctx context.Context, s *source, o *Options) (first 
 				return nil, fmt.Errorf("--kv-cache-dtype fp8: %w", err)
 			}
 		}
-		place := "the CPU"
+		deviceName := "the CPU"
 		if o.Device == "cuda" {
-			place = fmt.Sprint("GPU ", o.card)
+			deviceName = fmt.Sprint("GPU ", o.gpu)
 		}
 		if rank.Size() > 1 || s.built != nil || o.DeviceIDs != nil {
-			o.Log.Info(fmt.Sprintf("Rank %d is using %s", rank.Index, place))
+			o.Log.Info(fmt.Sprintf("Rank %d is using %s", rank.Index, deviceName))
 		}
 		e.world.Assign(rank.Index, program, backend, fmt.Sprint(host, backend.Device().UUID))
 		if first == nil {
-			first, e.firstCard = program, o.card
+			first, e.firstGPU = program, o.gpu
 		}
 	}
 	if e.job == nil {
@@ -83,7 +84,8 @@ func (e *Engine) assignRanks(ctx context.Context, s *source, o *Options) (first 
 	return first, err
 }
 
-// identity holds all that a follower settles for itself. Rank 0 tells it the rest.
+// identity describes everything that a follower process decides for itself, which must match rank 0. Rank 0
+// sends it the rest of the configuration.
 func (s *source) identity(o *Options, layout world.Layout) (string, error) {
 	files, err := s.files.Fingerprint()
 	if s.built != nil {
@@ -93,9 +95,9 @@ func (s *source) identity(o *Options, layout world.Layout) (string, error) {
 		Version(), files, layout, o.Quantization, s.architecture.MaxSeqLen, o.Device), err
 }
 
-// chooseCards returns the GPUs that the ranks of a machine take in turn. It settles o.Device only if
-// the options name cards.
-func (o *Options) chooseCards(layout world.Layout) ([]int, error) {
+// chooseGPUs returns the GPUs that a machine's ranks are assigned to, round robin. It sets o.Device only if
+// the options name GPUs.
+func (o *Options) chooseGPUs(layout world.Layout) ([]int, error) {
 	if o.DeviceIDs == nil && (layout.Size() == 1 || o.Device == "cpu" || dtypes[o.DType] == op.F32) {
 		return []int{0}, nil
 	}
@@ -107,11 +109,11 @@ func (o *Options) chooseCards(layout world.Layout) ([]int, error) {
 		if err != nil {
 			return []int{0}, nil //nolint:nilerr // openDevice meets the same error, and knows what to do about it
 		}
-		cards, warnings := topo.ChooseGPUs(busIDs, min(layout.Size(), len(busIDs), cmp.Or(o.GPUsPerNode, len(busIDs))), layout.TP)
+		gpus, warnings := topo.ChooseGPUs(busIDs, min(layout.Size(), len(busIDs), cmp.Or(o.GPUsPerNode, len(busIDs))), layout.TP)
 		for _, warning := range warnings {
 			o.Log.Warn(warning)
 		}
-		return cards, nil
+		return gpus, nil
 	}
 	if err != nil {
 		return nil, fmt.Errorf("--device-ids: %w", err)

@@ -78,7 +78,7 @@ func wideLlama(t *testing.T) (string, map[string]dense) {
 	return dir, tensors
 }
 
-// answers is what a model says to a workload of chunks, reused prefixes, samples and beams.
+// answers is a model's output for a workload of chunked prefill, cached prefixes, sampling and beam search.
 type answers struct {
 	tokens   []int32
 	logProbs []float32
@@ -129,7 +129,7 @@ func everyLayout(t *testing.T, model string, fits func(world.Layout) bool) {
 	}
 }
 
-func TestEveryLayoutOfAGroupedLlama(t *testing.T) {
+func TestEveryLayoutOfALlamaWithGQA(t *testing.T) {
 	model, _ := wideLlama(t)
 	everyLayout(t, model, func(l world.Layout) bool { return 8%(l.TP*l.CP) == 0 })
 }
@@ -151,7 +151,7 @@ func everyFamily(t *testing.T, check func(t *testing.T, model string)) {
 	}
 }
 
-func TestEveryFamilyDivides(t *testing.T) {
+func TestEveryFamilyShards(t *testing.T) {
 	everyFamily(t, func(t *testing.T, model string) {
 		want, stages := answersOf(t, model, Options{}), 2
 		if filepath.Base(model) == "llama-sharded" {
@@ -163,7 +163,7 @@ func TestEveryFamilyDivides(t *testing.T) {
 	})
 }
 
-// useReference puts the reference, which also checks every step's rules, in the CPU's place.
+// useReference replaces the CPU back end with the reference one, which also checks every step's rules.
 func useReference(t *testing.T) {
 	cpu := devices["cpu"]
 	open := cpu.open
@@ -171,7 +171,7 @@ func useReference(t *testing.T) {
 	cpu.open = func(*Options) (op.Backend, error) { return optest.Reference(), nil }
 }
 
-func TestTheReferenceDividesAlike(t *testing.T) {
+func TestTheReferenceShardsAlike(t *testing.T) {
 	want := answersOf(t, llama, Options{})
 	useReference(t)
 	answersOf(t, llama, Options{Layout: world.Layout{TP: 2, PP: 2, CP: 2}}).mustBeNear(t, "reference", want, 1e-3)

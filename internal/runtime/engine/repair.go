@@ -7,8 +7,8 @@ import (
 	"github.com/aloft/aloft/internal/weights/enginefile"
 )
 
-// repair fits the options to an engine. Those that only tune it are changed with a warning, and those
-// that promise clients more than it was built for are refused.
+// repair fits the options to a built engine. A tuning option that conflicts with the build is changed, with a
+// warning. A limit that would promise clients more than the engine was built for is refused.
 func (o *Options) repair(built *enginefile.Config, header enginefile.Header) error {
 	limits, cache := built.Limits, &o.KVCache
 	warn := func(format string, args ...any) { o.Log.Warn(fmt.Sprintf(format, args...)) }

@@ -30,22 +30,22 @@ type Request struct {
 	Prompt []int32
 	Settings
 	Defaults Defaults
-	// Reply, from ChatRequest, parts the output into reasoning, text and calls.
+	// Reply, from ChatRequest, splits the output into reasoning, text and calls.
 	Reply reply.Plan
-	// NoText spares the work of decoding the output.
+	// NoText spares the work of detokenizing the output.
 	NoText bool
-	// UnnamedAdapter applies if the settings name none. It must fit Adapters.Target.
+	// UnnamedAdapter applies if the settings name no adapter. It must fit Adapters.Target.
 	UnnamedAdapter *op.Adapter
 	// Guide is for a format that Settings cannot name. Its errors are about the field "guide".
 	Guide grammar.Spec
-	// MaxDraftLen lowers Options.Speculation's, unless it is 0.
+	// MaxDraftLen, unless it is 0, lowers Options.Speculation.MaxDraftLen for this request.
 	MaxDraftLen int
 
 	isChat bool
 }
 
-// lastTranslated has the costly parts of the last request's translation. The prompts of a list mostly
-// have the same settings, whose cost would otherwise be multiplied by their number.
+// lastTranslated caches the costly parts of the previous request's translation. The prompts of a list mostly
+// have the same settings, which would otherwise be translated once for each prompt.
 type lastTranslated struct {
 	badWords  []string
 	spellings [][]int32
@@ -115,7 +115,7 @@ func (e *Engine) translate(ctx context.Context, r *Request, last *lastTranslated
 
 func (e *Engine) checkSettings(r *Request) error {
 	switch {
-	// The executor would take these two zeros for off.
+	// The executor would read a zero in these two settings as "off".
 	case valueOr(r.TopP, 1) == 0:
 		return refuse("top_p", "must be above 0")
 	case valueOr(r.RepetitionPenalty, 1) == 0:
@@ -146,7 +146,8 @@ func checkWords(field string, words []string) error {
 	return nil
 }
 
-// reword makes the executor's refusal name what the caller wrote, or else the file that it came from.
+// reword makes the executor's error name the field as the caller wrote it, and says so if the value came from
+// generation_config.json.
 func (s *Settings) reword(err error) error {
 	refusal, ok := errors.AsType[*executor.FieldError](err)
 	if !ok {

@@ -88,7 +88,7 @@ func TestABadDefaultIsBlamedOnItsFileAndCanBeOverridden(t *testing.T) {
 	}
 }
 
-func TestEverySettingReachesTheExecutorInAPlaceOfItsOwn(t *testing.T) {
+func TestEverySettingReachesTheExecutorInAFieldOfItsOwn(t *testing.T) {
 	e := open(t, llama, Options{})
 	translated := func(settings string) executor.Request {
 		r := Request{Settings: Settings{Sampling: Sampling{Seed: new(uint64(0))}}}
@@ -267,7 +267,7 @@ func TestWorkEndsWhenTheReaderLeaves(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		switch i % 3 { // in the queue or the context, then in generation in each of two ways
+		switch i % 3 { // while queued or in prefill, then in decode in each of two ways
 		case 1:
 			for range stream.Outputs() {
 				cancel()

@@ -26,13 +26,14 @@ type Settings struct {
 	Report
 	Scheduling
 	Guiding
-	// DraftIDs guess at the start of the output. They change its speed and never its tokens.
+	// DraftIDs are draft tokens for the start of the output. They change its speed and never its tokens.
 	DraftIDs []int32 `json:"draft_ids"`
 }
 
 // Sampling says how tokens are chosen. A nil field takes the checkpoint's default.
 type Sampling struct {
-	// Temperature 0 is greedy. Where the checkpoint is greedy, nil samples if a filter is set here.
+	// Temperature 0 is greedy. If the checkpoint is greedy by default, a nil Temperature still samples when
+	// TopK, TopP or MinP is set.
 	Temperature *float64 `json:"temperature"`
 	TopK        *int     `json:"top_k"`
 	TopP        *float64 `json:"top_p"`
@@ -90,7 +91,7 @@ type Report struct {
 // Scheduling says how a request competes with others for time and for the cache.
 type Scheduling struct {
 	Priority int `json:"priority"`
-	// Timeout counts from Submit, and ends the request with the tokens that it has.
+	// Timeout counts from Submit, and ends the request with the tokens generated so far.
 	Timeout   Duration    `json:"timeout"`
 	CacheSalt string      `json:"cache_salt"`
 	Retention []Retention `json:"retention"`

@@ -23,12 +23,12 @@ import (
 // source is a model's files: a checkpoint, or an engine that was built from one.
 type source struct {
 	name string
-	// files has no tensors in an engine. It and architecture are set by load.
+	// files holds no tensors if the source is an engine. load sets files and architecture.
 	files        *checkpoint.Checkpoint
 	architecture *model.Config
 	kept         bool
 
-	// The rest belongs to an engine. Without images, the ranks' files lie in dir.
+	// The remaining fields are for an engine. If images is nil, the ranks' files are in dir.
 	built     *enginefile.Config
 	dir       string
 	images    [][]byte
@@ -38,7 +38,7 @@ type source struct {
 }
 
 // Image is an engine in memory: the text of its config.json, and the contents of its ranks' files. A
-// process under a launcher needs only its own.
+// process under an MPI launcher needs only its own rank's file.
 type Image struct {
 	Config []byte
 	Ranks  [][]byte
@@ -57,7 +57,7 @@ func (i Image) source() (*source, error) {
 	return &source{name: "the engine", built: built, dir: i.Dir, images: append([][]byte{}, i.Ranks...)}, nil
 }
 
-// Fetch returns the path of a model, which it downloads if name is one on the hub. It reads the
+// Fetch returns the path of a model, and downloads it first if name is a repository on the hub. It reads the
 // options Revision, Log and Progress.
 func Fetch(ctx context.Context, name string, o Options) (path string, err error) {
 	return fetch(ctx, name, o, false)
@@ -130,7 +130,7 @@ func (s *source) load(ranks []world.Rank) (err error) {
 }
 
 func (s *source) loadRanks(ranks []world.Rank) (err error) {
-	if s.images == nil { // beside images, the caller chooses the tokenizer
+	if s.images == nil { // with an Image, the caller chooses the tokenizer
 		if err := s.built.Format.CheckTokenizer(s.dir); err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func (s *source) rankData(rank int) (name string, data *io.SectionReader, err er
 	return name, io.NewSectionReader(file, 0, info.Size()), nil
 }
 
-// fitContext stretches the model to the context that was asked for.
+// fitContext extends the model's context length to the one that was asked for, by scaling RoPE.
 func (s *source) fitContext(o *Options) error {
 	asked, usual, longest := cmp.Or(o.MaxSeqLen, s.maxSeqLen), s.architecture.MaxSeqLen, s.architecture.LongestSeqLen()
 	if o.MaxSeqLen > longest {
@@ -201,8 +201,8 @@ func (s *source) record(rank world.Rank, formats model.Options) (*op.Program, er
 	return program, file.Bind(program)
 }
 
-// embeddings finds what the copies in an adapter are compared with. Of an engine it sees only the ranks
-// that this process has opened.
+// embeddings finds the model's embedding and output matrix, against which an adapter's copies of them are
+// checked. In an engine it sees only the ranks that this process has opened.
 func (s *source) embeddings(o *Options) (found model.Embeddings, err error) {
 	ranks := []world.Rank{{Layout: world.Single}}
 	if s.built != nil {
@@ -221,7 +221,7 @@ func (s *source) embeddings(o *Options) (found model.Embeddings, err error) {
 	return found, nil
 }
 
-// keepOpen makes close do nothing, and returns what closes the files in its place.
+// keepOpen makes close do nothing, and returns a function that closes the files instead.
 func (s *source) keepOpen() (release func()) {
 	s.kept = true
 	return s.closeFiles
@@ -242,8 +242,8 @@ func (s *source) closeFiles() {
 	}
 }
 
-// layout settles how the model is divided. Under a launcher, the tensor size defaults to all that the
-// other two leave.
+// layout chooses the parallel layout. Under an MPI launcher, the tensor-parallel size defaults to the number
+// of processes divided by the pipeline- and context-parallel sizes.
 func (s *source) layout(o *Options, job *world.Job) (world.Layout, error) {
 	base := world.Single
 	if s.built != nil {

@@ -11,11 +11,12 @@ import (
 	"github.com/aloft/aloft/internal/text/tokenizer"
 )
 
-// Speculation names the sources of drafts, besides those that requests bring.
+// Speculation configures speculative decoding: the sources of draft tokens, besides those that requests
+// bring.
 type Speculation struct {
-	// Lookup drafts from a request's own text.
+	// Lookup turns on prompt lookup, which drafts from n-grams of a request's own text.
 	Lookup bool
-	// Model is a smaller one with the same tokenizer, named as for Open.
+	// Model names a smaller draft model with the same tokenizer, as Open would take it.
 	Model string
 	// MaxDraftLen limits the drafts that a sequence has in one step.
 	MaxDraftLen int
@@ -23,15 +24,16 @@ type Speculation struct {
 
 const (
 	maxDraftLen = 256
-	// draftCacheShare is the draft model's share of the memory for KV caches.
-	draftCacheShare = 0.125
-	// maxDraftBatch is plenty, since large batches do not draft.
+	// draftCacheFraction is the draft model's fraction of the memory for KV caches.
+	draftCacheFraction = 0.125
+	// maxDraftBatch limits the draft model's batch size. It is plenty, since large batches do not speculate.
 	maxDraftBatch = 256
-	// maxModelCost lets even a draft model that is too large to pay be tried.
+	// maxModelCost caps the draft model's estimated cost relative to the target's, so that even one that is
+	// too large to give a speed-up gets tried.
 	maxModelCost = 0.375
 )
 
-// openDraftModel loads it as an engine of its own, whole, on rank 0's device. It comes before the
+// openDraftModel loads the draft model as a separate, unsharded engine on rank 0's device. It runs before the
 // target's memory is planned, and leaves room for the target's weights and scratch.
 func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Config, needs op.Footprint) error {
 	own := Options{
@@ -39,14 +41,14 @@ func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Confi
 		MaxBatchSize: min(target.Slots, maxDraftBatch), MaxNumTokens: target.MaxTokens,
 		KVCache: KVCacheOptions{
 			Fraction: o.KVCache.Fraction, Tokens: o.KVCache.Tokens, MemoryLimit: o.KVCache.MemoryLimit,
-			share: draftCacheShare, targetBytes: needs.WeightBytes + needs.ScratchBytes,
-			// Each round computes the sequence's last block afresh.
+			draftFraction: draftCacheFraction, targetBytes: needs.WeightBytes + needs.ScratchBytes,
+			// Each round of drafting recomputes the sequence's last block, so the blocks are small.
 			TokensPerBlock: op.MinBlockSize,
 		},
 		Progress: o.Progress,
 	}
 	if o.Device == "cuda" {
-		own.DeviceIDs = []int{e.firstCard}
+		own.DeviceIDs = []int{e.firstGPU}
 	}
 	if err := own.normalize(); err != nil {
 		return err
@@ -57,7 +59,7 @@ func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Confi
 	}
 	defer s.close()
 	if s.maxSeqLen = target.MaxSeqLen; s.built != nil {
-		own.MaxBatchSize, own.MaxNumTokens = 0, 0 // its own limits
+		own.MaxBatchSize, own.MaxNumTokens = 0, 0 // a built engine keeps its own limits
 	}
 	e.draftModel = &Engine{}
 	if err := e.draftModel.load(ctx, s, &own); err != nil {
@@ -73,7 +75,8 @@ func (e *Engine) openDraftModel(ctx context.Context, o *Options, target op.Confi
 	return nil
 }
 
-// sameTokens allows either vocabulary more tokens at its end, and a draft model without a tokenizer.
+// sameTokens checks that the two vocabularies agree. Either may have extra tokens at its end, and a model may
+// have no tokenizer.
 func sameTokens(target, draft *tokenizer.Tokenizer) error {
 	if target == nil || draft == nil {
 		return nil
@@ -87,8 +90,8 @@ func sameTokens(target, draft *tokenizer.Tokenizer) error {
 	return nil
 }
 
-// speculation gives the executor its sources and their costs. A step of a small batch takes as long
-// as its weights take to read.
+// speculation gives the executor its sources of drafts and their costs. A step at a small batch size is
+// memory bound, so a model's cost is in proportion to the size of its weights.
 func (e *Engine) speculation(o *Options) executor.Speculation {
 	s := executor.Speculation{Lookup: o.Speculation.Lookup, MaxDraftLen: o.Speculation.MaxDraftLen, Ridge: devices[o.Device].ridge}
 	if e.draftModel != nil {

@@ -89,7 +89,7 @@ func TestGuidesAndDraftsOnAGPU(t *testing.T) {
 		return results
 	}
 	drafting := Speculation{Lookup: true, Model: llama}
-	run(false, Speculation{}) // with graphs
+	run(false, Speculation{}) // with CUDA graphs
 	run(false, drafting)
 	want := run(true, Speculation{})
 	for i, got := range run(true, drafting) {
@@ -148,8 +148,8 @@ func TestDraftsChangeNoBitUnderAdapters(t *testing.T) {
 	}
 }
 
-// The chances are worked out here from the logits, and the drafts are the likeliest tokens: accepting
-// one too readily would show as too many of those.
+// The probabilities are computed here from the logits, and the drafts are the likeliest tokens: accepting one
+// too readily would show as too many of those.
 func TestSampledOutputWithDraftsHasTheModelsDistribution(t *testing.T) {
 	const (
 		topK, length, draws = 3, 3, 2000

@@ -8,15 +8,15 @@ import (
 // stopFinder cuts a stream of text at the first stop string to be completed. It holds back text
 // that may be the start of one, so that no part of a stop string reaches the caller.
 //
-// A special token that the text leaves out counts for the stop strings that spell all of it.
-// The others, such as "end" beside <|end_header_id|>, see the text without it.
+// A special token that is skipped in the text still counts for the stop strings that contain all of it. Other
+// stop strings, such as "end" beside <|end_header_id|>, are matched against the text without it.
 type stopFinder struct {
 	stops   []string
 	held    string
 	skipped []skippedToken
 }
 
-// A skippedToken stood before the byte at of the held text.
+// A skippedToken is a special token that was left out of the held text, just before the byte offset at.
 type skippedToken struct {
 	at   int
 	text string
@@ -25,8 +25,9 @@ type skippedToken struct {
 // A stopMatch is a stop string, and the part of it that is in the text.
 type stopMatch struct{ stop, text string }
 
-// push takes the next piece of text. It returns what is now safe to show and the stop string that the
-// piece completed, if any, which follows that. Unless mayStop, the piece can only begin one.
+// push takes the next piece of text. It returns the text that is now safe to show, and the stop string that
+// follows that text if the piece completed one. Unless mayStop, the piece can begin a stop string but not
+// complete one.
 func (f *stopFinder) push(piece string, mayStop bool) (text string, found stopMatch) {
 	f.held += piece
 	return f.search(piece, "", mayStop)
@@ -46,7 +47,7 @@ func (f *stopFinder) search(piece, token string, mayStop bool) (text string, fou
 	safe, start, end := len(f.held), 0, len(f.held)+1
 	for _, stop := range f.stops {
 		view := f.viewOf(stop)
-		from := max(len(view)-len(piece)-len(stop)+1, 0) // the held text may contain one that came too early
+		from := max(len(view)-len(piece)-len(stop)+1, 0) // the held text may contain one from before min_tokens
 		if i := from + strings.Index(view[from:], stop); mayStop && i >= from && strings.Contains(stop, token) {
 			if to := f.inHeld(stop, i+len(stop)); to < end || to == end && len(stop) > len(found.stop) {
 				found.stop, start, end = stop, f.inHeld(stop, i), to

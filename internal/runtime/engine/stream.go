@@ -57,10 +57,10 @@ type Stream struct {
 	read     bool
 }
 
-// newStream returns a request's stream, yet without tokens.
+// newStream returns a request's stream. The caller sets its tokens once the request is submitted.
 func (t *Text) newStream(r *Request) *Stream {
 	s := &Stream{tokenizer: t.Tokenizer, noText: r.NoText, prompt: r.Prompt, stopping: r.Stopping, plan: r.Reply}
-	if !r.isChat { // a reply is a text of its own
+	if !r.isChat { // a chat reply does not continue the prompt's text
 		s.context = r.Prompt
 	}
 	return s
@@ -68,7 +68,7 @@ func (t *Text) newStream(r *Request) *Stream {
 
 // Outputs yields what is new in each sequence as it comes. Each sequence's last Output, and no other,
 // has a Finish. If the request fails, the error follows them. Leaving the loop early cancels the
-// request. There is one loop in a stream's life.
+// request. A stream can be iterated only once.
 func (s *Stream) Outputs() iter.Seq2[Output, error] {
 	return func(yield func(Output, error) bool) {
 		s.read = true
@@ -84,7 +84,7 @@ func (s *Stream) Outputs() iter.Seq2[Output, error] {
 				sequences[tokens.Index] = q
 			}
 			if q.stopped {
-				continue // the loop ran on before it heard of the stop
+				continue // the executor generated these before it learned of the stop
 			}
 			output := q.advance(tokens)
 			if q.stopped {
@@ -97,11 +97,11 @@ func (s *Stream) Outputs() iter.Seq2[Output, error] {
 	}
 }
 
-// Wait returns the whole result once the request has ended, whatever Outputs has yielded. With an
-// error it holds what came before.
+// Wait returns the whole result once the request has ended, whatever Outputs has yielded. After an error, the
+// result holds what was generated before it.
 func (s *Stream) Wait() (Result, error) {
 	if (len(s.stopping.Stop) > 0 || s.plan.EndsEarly()) && !s.read {
-		for range s.Outputs() { //nolint:revive // only a reader can find such an end
+		for range s.Outputs() { //nolint:revive // such an end is found only by detokenizing
 		}
 	}
 	whole, err := s.tokens.Wait()
@@ -113,7 +113,7 @@ func (s *Stream) Wait() (Result, error) {
 	return result, err
 }
 
-// Prompt is the request's.
+// Prompt returns the request's prompt.
 func (s *Stream) Prompt() []int32 { return s.prompt }
 
 // PromptScores is Result.Prompt, which is complete once Outputs has yielded a token.
@@ -122,8 +122,8 @@ func (s *Stream) PromptScores() executor.Scores { return s.tokens.Snapshot().Pro
 // Cancel ends the request with executor.Cancelled and no error.
 func (s *Stream) Cancel() { s.tokens.Cancel() }
 
-// sequence turns the tokens of one sequence into text. The outcome does not depend on how the
-// tokens are grouped, so a stream joins to its result.
+// sequence detokenizes one sequence incrementally. The text does not depend on how the tokens are grouped, so
+// the streamed outputs concatenate to the final result.
 type sequence struct {
 	*Stopping
 	tokenizer  *tokenizer.Tokenizer
@@ -135,8 +135,8 @@ type sequence struct {
 	stopped    bool
 }
 
-// NewDecoder returns one that makes of a sequence's tokens the text that the stream parses, or nil
-// if there is no tokenizer.
+// NewDecoder returns an incremental detokenizer that produces the text which the stream parses, or nil if
+// there is no tokenizer.
 func (s *Stream) NewDecoder() *tokenizer.Stream {
 	if s.tokenizer == nil {
 		return nil
@@ -156,8 +156,8 @@ func (s *Stream) newSequence(index int) *sequence {
 	return q
 }
 
-// advance decodes the next tokens, and drops those after the one that completes a stop string or
-// the only call that is allowed.
+// advance detokenizes the next tokens. It drops those that follow a completed stop string, or a completed
+// tool call if only one is allowed.
 func (q *sequence) advance(tokens executor.Output) Output {
 	output := Output{Output: tokens}
 	if q.decoder == nil {

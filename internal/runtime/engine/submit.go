@@ -16,9 +16,9 @@ func (e *Engine) Check(r Request) error {
 	return r.reword(e.Executor.Check(request))
 }
 
-// Submit queues a request, with the errors of executor.Submit. It returns at once, unless ctx has no
-// account and the process's budget has no room: then it waits. The request's slices must stay
-// unchanged while the stream is in use.
+// Submit queues a request, and returns the errors of executor.Submit. It blocks only if ctx has no memory
+// account and the process's budget is full. The request's slices must stay unchanged while the stream is in
+// use.
 func (e *Engine) Submit(ctx context.Context, r Request) (*Stream, error) {
 	streams, err := e.SubmitAll(ctx, []Request{r})
 	if err != nil {

@@ -21,20 +21,21 @@ const MaxTextBytes = 16 << 20
 
 var errNoTokenizer = errors.New("the model has no tokenizer.json or other vocabulary, so it takes and gives only token ids")
 
-// Text is a checkpoint's way from text to tokens and back.
+// Text converts between text and tokens with a checkpoint's tokenizer and chat template.
 type Text struct {
 	// Tokenizer is nil if the checkpoint has none.
 	Tokenizer *tokenizer.Tokenizer
 
-	model      tokenizer.Model // that the Tokenizer was built for
+	model      tokenizer.Model // the model that the Tokenizer was built for
 	wordStarts func() *wordStarts
 	endTokens  []int32
 	format     *reply.Format // of the chat template, or nil
-	// templateErr waits for the first chat, since plain prompts can do without a template.
+	// templateErr is reported only to chat requests, since plain prompts need no template.
 	templateErr error
 }
 
-// loadText reads the files in other, if that names a folder, and otherwise the checkpoint's.
+// loadText loads the tokenizer and chat template from the folder other or, if that is empty, from the
+// checkpoint.
 func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
 	t := Text{endTokens: files.Generation.EndTokens}
 	dir := cmp.Or(other, files.Dir)
@@ -67,7 +68,8 @@ func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
 	return t, nil
 }
 
-// keepEndTokensBelow drops the end tokens that the model cannot write, as a config's defaults may hold.
+// keepEndTokensBelow drops the end tokens that lie outside the vocabulary, which a config's defaults may
+// include.
 func (t *Text) keepEndTokensBelow(vocab int) {
 	t.endTokens = slices.DeleteFunc(slices.Clone(t.endTokens), func(id int32) bool { return id < 0 || int(id) >= vocab })
 }
@@ -78,7 +80,7 @@ func (t *Text) EndTokens() []int32 { return slices.Clone(t.endTokens) }
 // Encoding says whether a text gets the tokenizer's own BOS, and how many tokens it may have.
 type Encoding = tokenizer.Options
 
-// WithinContext returns the Encoding of a text that the model is to read whole.
+// WithinContext returns the Encoding for a text that must fit in the model's context.
 func (e *Engine) WithinContext(addSpecial bool) Encoding {
 	return Encoding{AddSpecial: addSpecial, MaxTokens: e.Info.MaxSeqLen}
 }
@@ -144,8 +146,8 @@ func (t *Text) spellings(word string) (all [][]int32, err error) {
 	return slices.CompactFunc(all, slices.Equal), nil
 }
 
-// Unspaced returns the tokens that a short word has inside a text, if they are not those of Encode.
-// That is so with tokenizers that put a space before every text.
+// Unspaced returns the tokens that a short word has in the middle of a text, or nil if they equal those of
+// Encode. They differ with tokenizers that put a space before every text.
 func (t *Text) Unspaced(word string) []int32 {
 	alone, _ := t.Encode(word, false) // a word that cannot be encoded has no other tokens either
 	lineBreak, _ := t.Encode("\n", false)

@@ -29,7 +29,7 @@ type Checkpoint struct {
 	Generation Generation
 	Mapping    Mapping
 
-	joined  map[string]*op.Tensor // from the shards of a TensorRT-LLM checkpoint, and nil for those of no known use
+	joined  map[string]*op.Tensor // merged from a TensorRT-LLM checkpoint's shards; nil for an unknown tensor
 	tensors map[string]storedTensor
 	files   []*os.File
 }
@@ -92,8 +92,8 @@ func (c *Checkpoint) IsZero(name string) bool {
 	return err == nil && !slices.ContainsFunc(numbers, func(x float32) bool { return x != 0 })
 }
 
-// Tensor returns a stored vector or matrix, which must have the given shape. A stack of matrices
-// comes as one. It can be read until the checkpoint is closed.
+// Tensor returns a stored vector or matrix, which must have the given shape. A stack of matrices is returned
+// as one tall matrix. The tensor can be read until the checkpoint is closed.
 func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
 	if t := c.joined[name]; t != nil {
 		if t.Cols != shape[len(shape)-1] || len(shape) > 1 && t.Rows != shape[0] {

@@ -20,10 +20,10 @@ const (
 )
 
 // weightsChoices are the files that may hold the weights or their index. As in transformers, the first that
-// exists counts.
+// exists is used.
 var weightsChoices = []string{weightsFile, indexFile, "pytorch_model.bin", "pytorch_model.bin.index.json"}
 
-// variantFile matches those of save_pretrained(variant="fp16"), but not their shards.
+// variantFile matches the files of save_pretrained(variant="fp16"), but not their shards.
 var variantFile = regexp.MustCompile(`^(model\.\w+\.safetensors|pytorch_model\.\w+\.bin|(model\.safetensors|pytorch_model\.bin)\.index\.\w+\.json)$`)
 
 // chooseWeights names the file that holds a folder's weights or their index.
@@ -105,7 +105,8 @@ func (c *Checkpoint) openShard(path string) error {
 // wrappers are what torch.compile, DistributedDataParallel, FSDP and activation checkpointing add to names.
 var wrappers = regexp.MustCompile(`^(_orig_mod\.)?module\.|\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.`)
 
-// listTensors adds the tensors of a safetensors file, or of one from torch.save, under their models' own names.
+// listTensors adds the tensors of a safetensors or torch.save file, with the wrappers removed from their
+// names.
 func listTensors(file *os.File, into map[string]storedTensor) error {
 	info, err := file.Stat()
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 // setting that they leave out is 0, which means off. Ranges are checked where a request uses them.
 type Generation struct {
 	Sample bool `json:"do_sample"`
-	// Temperature is nil if they leave it out, since 0 is greedy.
+	// Temperature is nil if the file leaves it out, since 0 means greedy.
 	Temperature       *float64 `json:"temperature"`
 	TopK              int      `json:"top_k"`
 	TopP              float64  `json:"top_p"`
@@ -29,10 +29,10 @@ type Generation struct {
 	Suppressed      []int32   `json:"suppress_tokens"`
 	SuppressedFirst []int32   `json:"begin_suppress_tokens"`
 	BadWords        [][]int32 `json:"bad_words_ids"`
-	// Biases has the single tokens of sequence_bias. Its bans are among the BadWords.
+	// Biases has the single-token entries of sequence_bias. Entries with a bias of -Infinity go to BadWords.
 	Biases map[int32]float64 `json:"-"`
 
-	// MinLength counts the prompt too, and yields to MinTokens.
+	// MinLength includes the prompt. MinTokens takes precedence over it.
 	MinLength int               `json:"min_length"`
 	MinTokens int               `json:"min_new_tokens"`
 	MaxTokens int               `json:"max_new_tokens"`
@@ -44,7 +44,7 @@ type Generation struct {
 	Ignored []string `json:"-"`
 }
 
-// settledKeys are Generation's, and those that change no token.
+// settledKeys need no warning: they are the keys of Generation, and those that change no token.
 var settledKeys = strings.Fields(`
 	do_sample temperature top_k top_p min_p repetition_penalty no_repeat_ngram_size suppress_tokens begin_suppress_tokens
 	bad_words_ids sequence_bias min_length min_new_tokens max_new_tokens stop_strings eos_token_id
@@ -71,7 +71,7 @@ func parseGeneration(text []byte, file string) (g Generation, err error) {
 	if err := pyjson.Decode(text, &g); err != nil {
 		return g, err
 	}
-	g.TopK = max(g.TopK, 0) // some files say off with -1
+	g.TopK = max(g.TopK, 0) // some files turn it off with -1
 	// transformers never takes an end token for a bad word.
 	g.BadWords = slices.DeleteFunc(g.BadWords, func(word []int32) bool { return len(word) == 1 && slices.Contains(g.EndTokens, word[0]) })
 	for _, key := range slices.Sorted(maps.Keys(keys)) {
@@ -91,7 +91,7 @@ func isSettled(key string) bool {
 	})
 }
 
-// addBiases takes what it can from a list of [tokens, bias], and reports whether that was all.
+// addBiases adds the supported entries of a list of [tokens, bias], and reports whether all were supported.
 func (g *Generation) addBiases(list json.RawMessage) (whole bool) {
 	var pairs [][2]json.RawMessage
 	whole = json.Unmarshal(list, &pairs) == nil
@@ -146,7 +146,7 @@ type endTokens struct {
 	IDs oneOrList[int32] `json:"eos_token_id"`
 }
 
-// oneOrList is a list for which its only item may stand.
+// oneOrList is a list that JSON may also give as a single item.
 type oneOrList[T any] []T
 
 func (l *oneOrList[T]) UnmarshalJSON(text []byte) error {

@@ -10,8 +10,8 @@ import (
 	"strings"
 )
 
-// A pickle is a program for Python's stack machine. unpickle follows it only as far as building inert
-// data: where Python would import a name or call it, the result merely says so.
+// A pickle is a program for Python's stack machine. unpickle runs no code and builds only inert data: where
+// Python would import a name or call it, unpickle only records the name and the arguments.
 
 // Limits on a pickle. A state dict takes about 32 opcodes and 130 bytes for each tensor.
 const (

@@ -48,8 +48,8 @@ func (c *Checkpoint) HasNumbers(name string) bool {
 	return slices.Contains(numberFormats, elementFormats[c.tensors[name].DType]) || c.joined[name] != nil
 }
 
-// Matrix is Tensor for the codes, scales and zero points of a quantized matrix, in one of the allowed
-// formats. An op.Byte is signed. Every library has its own habits with dimensions of 1, so they do not count.
+// Matrix is like Tensor, for the codes, scales and zero points of a quantized matrix, in one of the allowed
+// formats. An op.Byte is signed. Dimensions of size 1 are ignored, since libraries differ in which they keep.
 func (c *Checkpoint) Matrix(name string, rows, cols int, allowed ...op.DType) (*op.Tensor, error) {
 	squeezed := func(shape []int) []int {
 		return slices.DeleteFunc(slices.Clone(shape), func(n int) bool { return n == 1 })

@@ -13,7 +13,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// maxOffset bounds sizes to those that are exact as float64, whose products cannot wrap.
+// maxOffset bounds sizes so that they are exact as float64, in which multiplying them cannot wrap around.
 const maxOffset = 1 << 52
 
 // elementFormats holds the element types that can be read, and what each is read as. A file may have
@@ -22,14 +22,15 @@ var elementFormats = map[string]op.DType{
 	"F64": op.F32, "F32": op.F32, "F16": op.F16, "BF16": op.BF16, "F8_E4M3": op.FP8, "I8": op.Byte, "I32": op.Int32,
 }
 
-// numberFormats are those that are not codes.
+// numberFormats are the unquantized floating-point formats.
 var numberFormats = []op.DType{op.F32, op.F16, op.BF16}
 
 // entry says where a tensor lies, in the terms of a safetensors header.
 type entry struct {
 	DType string `json:"dtype"`
 	Shape []int  `json:"shape"`
-	// Span is where the bytes start and end. A file's reader makes it count from the start of the file.
+	// Span is where the bytes start and end. The file's reader rebases it to count from the start of the
+	// file.
 	Span [2]int64 `json:"data_offsets"`
 	// strides count elements, and are nil for a contiguous tensor.
 	strides []int
@@ -64,8 +65,8 @@ type storedTensor struct {
 	file *os.File
 }
 
-// rows reads with pread. A mapping would count against resident memory, and would fault instead of
-// failing if the file shrank.
+// rows reads with pread. An mmap would count against resident memory, and would fault instead of returning an
+// error if the file shrank.
 func (t storedTensor) rows(rowBytes int) op.Source {
 	data := t.elements(t.file)
 	return op.SourceFunc(func(dst []byte, first int) error {
@@ -90,7 +91,7 @@ func (e entry) elements(file io.ReaderAt) io.ReaderAt {
 }
 
 // gathered reads a tensor that is not contiguous. Any row of a transpose needs some of each stored row,
-// so it holds the whole span, but weakly: that goes once the back end has moved on.
+// so it holds the whole span. The pointer is weak, so the span is freed once the back end has moved on.
 type gathered struct {
 	entry
 	span   *io.SectionReader

@@ -7,8 +7,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Matrices lists a file of weights that belongs to no model. A tensor that is not a matrix of
-// floating-point numbers is nil. The others can be read while the file is open.
+// Matrices lists the tensors of a standalone weights file, such as a LoRA adapter's. A tensor that is not a
+// matrix of floating-point numbers is nil. The others can be read while the file is open.
 func Matrices(file *os.File) (map[string]*op.Tensor, error) {
 	tensors := map[string]storedTensor{}
 	if err := listTensors(file, tensors); err != nil {

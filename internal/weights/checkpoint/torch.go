@@ -28,7 +28,7 @@ type torchType struct {
 	bytes int
 }
 
-// torchTypes has the classes of storages, and the types that have none.
+// torchTypes maps PyTorch's storage classes, and the dtypes that have no storage class.
 var torchTypes = map[global]torchType{
 	"torch.DoubleStorage": {"F64", 8}, "torch.FloatStorage": {"F32", 4}, "torch.HalfStorage": {"F16", 2}, "torch.BFloat16Storage": {"BF16", 2},
 	"torch.LongStorage": {"I64", 8}, "torch.IntStorage": {"I32", 4}, "torch.ShortStorage": {"I16", 2}, "torch.CharStorage": {"I8", 1},
@@ -61,7 +61,7 @@ type view struct {
 
 type storage struct {
 	key          string
-	count, bytes int // of its elements, and of each
+	count, bytes int // the number of elements, and the size of each
 }
 
 // readTorch lists the tensors of a state dict, and checks that each lies inside the file.
@@ -245,7 +245,7 @@ func viewOf(call *object) (v view, ok bool) {
 	return v, ok
 }
 
-// argument returns the zero value for one that is absent or has another type.
+// argument returns args[index], or the zero value if that is absent or has another type.
 func argument[T any](args tuple, index int) (value T) {
 	if index < len(args) {
 		value, _ = args[index].(T)
@@ -253,7 +253,7 @@ func argument[T any](args tuple, index int) (value T) {
 	return value
 }
 
-// sizes returns nil for anything but a short tuple of sizes.
+// sizes converts a tuple of at most maxDimensions sizes, and returns nil for anything else.
 func sizes(value any) []int {
 	items, ok := value.(tuple)
 	if !ok || len(items) > maxDimensions {

@@ -39,8 +39,8 @@ type trtllmConfig struct {
 	Mapping      Mapping         `json:"mapping"`
 }
 
-// trtllmDefaults are the only values of these keys that can be read. An absent or null key is taken
-// to have its value.
+// trtllmDefaults has the only supported value of each of these keys. An absent or null key counts as that
+// value.
 var trtllmDefaults = map[string]any{
 	"position_embedding_type": "rope_gpt_neox", "attn_bias": false, "mlp_bias": false, "residual_mlp": false,
 	"use_parallel_embedding": false, "remove_duplicated_kv_heads": false, "qk_layernorm": false,

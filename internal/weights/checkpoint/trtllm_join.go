@@ -49,7 +49,8 @@ func (j *joiner) stage(stage int) {
 	}
 }
 
-// keepUnread lists what find has left in the shards, so that the model can judge it.
+// keepUnread records the tensors that find did not take from the shards, so that package model can check
+// them.
 func (j *joiner) keepUnread() {
 	for _, shard := range j.shards {
 		for name := range shard.tensors {
@@ -112,13 +113,13 @@ func (j *joiner) sideBySide(name string, shards []*op.Tensor) {
 	}
 	t := &op.Tensor{Name: name, DType: shards[0].DType, Rows: shards[0].Rows, Cols: len(shards) * shards[0].Cols}
 	t.Source = op.SourceFunc(func(dst []byte, first int) error {
-		share, width := make([]byte, len(dst)/len(shards)), shards[0].RowBytes()
+		shardRows, width := make([]byte, len(dst)/len(shards)), shards[0].RowBytes()
 		for i, shard := range shards {
-			if err := shard.Source.ReadRows(share, first); err != nil {
+			if err := shard.Source.ReadRows(shardRows, first); err != nil {
 				return err
 			}
-			for row := range len(share) / width {
-				copy(dst[row*t.RowBytes()+i*width:], share[row*width:][:width])
+			for row := range len(shardRows) / width {
+				copy(dst[row*t.RowBytes()+i*width:], shardRows[row*width:][:width])
 			}
 		}
 		return nil

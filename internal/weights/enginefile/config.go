@@ -1,4 +1,4 @@
-// Package enginefile reads and writes engines: a config.json, and for each rank a file with its share
+// Package enginefile reads and writes engines: a config.json, and for each rank a file with its shard
 // of the weights. docs/engines.md specifies the format.
 package enginefile
 
@@ -29,9 +29,10 @@ type Config struct {
 // Format marks an engine as aloft's.
 type Format struct {
 	Version int `json:"format_version"`
-	// Checksums has that of each rank's index, so that files of different builds cannot be mixed.
+	// Checksums has the checksum of each rank's index, so that files of different builds cannot be mixed.
 	Checksums []uint32 `json:"rank_checksums"`
-	// Tokenizer is the checksum of tokenizer.json, or nil. Vocabulary has those of the files that stand for it.
+	// Tokenizer is the checksum of tokenizer.json, or nil. Vocabulary has the checksums of the files that
+	// replace it.
 	Tokenizer  *uint32           `json:"tokenizer_checksum,omitempty"`
 	Vocabulary map[string]uint32 `json:"vocabulary_checksums,omitempty"`
 }
@@ -116,7 +117,7 @@ func ParseConfig(text []byte) (*Config, error) {
 	return &c, nil
 }
 
-// newConfig has the values of absent keys.
+// newConfig returns a Config with the defaults for absent keys.
 func newConfig() Config {
 	return Config{Model: Pretrained{Mapping: Mapping{Layout: world.Single}}, Limits: Limits{Plugins: Plugins{PagedContextFMHA: true}}}
 }

@@ -21,8 +21,8 @@ const (
 	earlierFolder = ".earlier"
 )
 
-// Publish has write fill a folder, whose contents then become those of dir. It replaces an earlier
-// engine, whose other files may be those named in extras, and refuses to touch anything else.
+// Publish calls write to fill a temporary folder, and then moves its contents to dir. It replaces an earlier
+// engine, which may include the files named in extras, and refuses a dir that holds anything else.
 func Publish(dir string, extras []string, write func(partial string) error) error {
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -63,7 +63,8 @@ func claim(folder string) (*os.File, error) {
 	return file, nil
 }
 
-// removeAbandoned frees the room that killed builds have left taken. What it cannot remove does no harm.
+// removeAbandoned removes the partial folders that killed builds have left. It ignores failures, which only
+// cost disk space.
 func removeAbandoned(parent, prefix string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
@@ -103,7 +104,7 @@ func engineEntries(dir string, extras []string) (names []string, err error) {
 	})
 }
 
-// replace moves the engine in partial to dir. Meanwhile dir has no config, and so is no engine.
+// replace moves the engine in partial to dir. During the move dir has no config, so it cannot be opened.
 func replace(dir, partial string, extras []string) error {
 	old, oldErr := engineEntries(dir, extras)
 	fresh, freshErr := engineEntries(partial, extras)

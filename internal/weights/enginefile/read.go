@@ -19,7 +19,7 @@ type Rank struct {
 	data *io.SectionReader
 }
 
-// OpenRank reads the index of one of the engine's ranks. Errors call the data by name.
+// OpenRank reads the index of one of the engine's ranks. Errors refer to the data as name.
 func (c *Config) OpenRank(rank int, name string, data *io.SectionReader) (*Rank, error) {
 	r := &Rank{name: name, data: data}
 	sum, err := r.readIndex()
@@ -77,14 +77,15 @@ func (r *Rank) readAt(dst []byte, offset int64) error {
 	return nil
 }
 
-// Bind gives an outline of this rank's program its numbers. They are read, and checked, as a back end
-// asks for them.
+// Bind attaches the file's tensors to this rank's program, which comes from model.RecordShape. Their rows are
+// read, and their checksums verified, when a back end asks for them.
 func (r *Rank) Bind(p *op.Program) (err error) {
 	c := contentsOf(p)
 	tensors := c.vectors
 	for _, w := range c.weights {
 		hasCodes := c.storesCodes(w)
-		// The outline knows only what the config says of a quantized checkpoint, and the files may have differed.
+		// The program has the formats that a quantized checkpoint's config implies, but its files may have
+		// differed.
 		if len(r.Formats) > 0 || w.Parts[0].Stored != nil {
 			if w.Quantization, err = r.quantizationOf(w); err != nil {
 				return err

@@ -9,7 +9,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// A checkpoint that came quantized has no one format: each matrix keeps its own, which the index lists
+// A checkpoint that was quantized already may mix formats: each matrix keeps its own, which the index lists
 // under the name of its first part.
 
 type matrixFormat struct {

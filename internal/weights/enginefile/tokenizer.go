@@ -12,7 +12,7 @@ import (
 // TokenizerModel repeats the keys of the checkpoint's config.json that the tokenizer depends on.
 type TokenizerModel = tokenizer.Model
 
-// textChecksum survives a checkout that changes the ends of lines.
+// textChecksum reads CRLF as LF, so that a checkout that converts line endings does not change it.
 func textChecksum(text []byte) uint32 {
 	return checksum(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
 }
@@ -30,7 +30,8 @@ func (f *Format) SetVocabulary(name string, text []byte) {
 	f.Vocabulary[name] = textChecksum(text)
 }
 
-// CheckTokenizer refuses a vocabulary file in dir that is not the recorded one. There need be none.
+// CheckTokenizer refuses a vocabulary file in dir that differs from the recorded one. A missing file is no
+// error.
 func (f *Format) CheckTokenizer(dir string) error {
 	for _, name := range tokenizer.VocabularyFiles(dir) {
 		want, recorded := f.Vocabulary[name]

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// A chunk is read, checked and written while it is in the cache.
+	// A chunk is read, checked and written while it is in the CPU cache.
 	chunkBytes = 512 << 10
 	maxWriters = 16
 )
@@ -84,7 +84,8 @@ func (w *Writer) add(from *op.Tensor, q op.Quantization, to ...*op.Tensor) {
 // Bytes is the size of the tensors in the file.
 func (w *Writer) Bytes() int64 { return w.end - headBytes }
 
-// Write returns the checksum of the index. After each tensor, progress hears how many of Bytes are done.
+// Write writes the file and returns the checksum of its index. After each tensor it calls progress with how
+// many of Bytes are done.
 func (w *Writer) Write(ctx context.Context, file io.WriterAt, progress func(done int64)) (uint32, error) {
 	w.file = file
 	contents := index{w.header, map[string]entry{}, w.formats}

@@ -111,7 +111,8 @@ func (s snapshot) markAbsent(name string) error {
 	return publish(s.absenceMark(name), func(path string) error { return os.WriteFile(path, nil, fileMode) })
 }
 
-// link is relative, so that the cache can be moved or mounted elsewhere.
+// link points a snapshot's file to its blob. The link is relative, so that the cache can be moved or mounted
+// elsewhere.
 func (s snapshot) link(name, hash string) error {
 	target, err := filepath.Rel(filepath.Dir(s.path(name)), s.cache.blob(hash))
 	if err != nil {
@@ -120,8 +121,8 @@ func (s snapshot) link(name, hash string) error {
 	return publish(s.path(name), func(path string) error { return os.Symlink(target, path) })
 }
 
-// publish has create make a file under another name and then renames it, so that
-// no reader sees it half made.
+// publish calls create with a temporary path and then renames the file, so that no reader sees it half
+// written.
 func publish(path string, create func(path string) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), dirMode); err != nil {
 		return err

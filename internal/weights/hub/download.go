@@ -143,7 +143,7 @@ func (d *download) isSound(path string, info fileInfo) bool {
 	return err == nil && hex.EncodeToString(hash.Sum(nil)) == info.hash
 }
 
-// contents downloads a file to path, unless another commit or process has.
+// contents downloads a file to path, unless it is there already from another commit or process.
 func (d *download) contents(ctx context.Context, info fileInfo, path string) error {
 	// The lock only saves a second download, so a file system that has no locks does without.
 	lock, err := d.snapshot.cache.lock(ctx, info.hash, func() {

@@ -31,11 +31,11 @@ var optionalFiles = []string{
 }
 
 // vocabularyChoices has the sets of files that can hold a tokenizer's vocabulary. The first set
-// whose first file exists counts.
+// whose first file exists is used.
 var vocabularyChoices = [][]string{{"tokenizer.json"}, {"tekken.json"}, {"tokenizer.model"}, {"tiktoken.model"}, {"vocab.json", "merges.txt"}}
 
 // weightsChoices names the files that may hold a snapshot's weights or their index. As in transformers,
-// the first that exists counts: safetensors win over PyTorch's files, and a single file wins over an
+// the first that exists is used: safetensors win over PyTorch's files, and a single file wins over an
 // index, which may be left over from other shards.
 func weightsChoices(s snapshot) []string {
 	var config struct {

@@ -18,12 +18,12 @@ import (
 	"time"
 )
 
-// updateCheckTimeout is how long a cached model waits to hear of a newer commit.
+// updateCheckTimeout limits the check for a newer commit of a model that is cached.
 const updateCheckTimeout = 3 * time.Second
 
 var repoName = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
 
-// Options adjust Resolve. The zero value downloads the main branch in silence.
+// Options adjust Resolve. The zero value downloads the main branch and reports nothing.
 type Options struct {
 	// Revision is a branch, a tag or a commit.
 	Revision string
@@ -31,11 +31,11 @@ type Options struct {
 	// Verify hashes the files that are cached already, and replaces those that differ from the hub's.
 	Verify bool
 
-	// Progress hears of each file that is being downloaded, from its start until
-	// Done equals Total. Files may interleave, but calls never overlap.
+	// Progress is called for each file that is being downloaded, from its start until Done equals Total.
+	// Files may interleave, but calls never overlap.
 	Progress func(Progress)
 
-	// Log hears why Resolve waits, or settles for a cached model. Nil is silent.
+	// Log records why Resolve waits, or falls back to a cached model. Nil is silent.
 	Log *slog.Logger
 
 	// Check sees the folder when it holds all but the weights. Its error ends

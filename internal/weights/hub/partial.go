@@ -32,7 +32,7 @@ type partial struct {
 	report func(size int64)
 }
 
-// openPartial starts from a copy of the most that another run has left.
+// openPartial resumes from a copy of the longest partial file that another run has left.
 func openPartial(blob string, info fileInfo, report func(size int64)) (*partial, error) {
 	if err := os.MkdirAll(filepath.Dir(blob), dirMode); err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func openPartial(blob string, info fileInfo, report func(size int64)) (*partial,
 	return p, nil
 }
 
-// partialFiles finds those of running and killed downloads, and the one that a failed download leaves.
+// partialFiles finds a blob's partial files: those of running, killed and failed downloads.
 func partialFiles(blob string) map[string]fs.FileInfo {
 	folder, hash := filepath.Split(blob)
 	names, _ := fs.Glob(os.DirFS(folder), hash+".aloft-*.incomplete") // the pattern is well formed
@@ -110,7 +110,7 @@ func (p *partial) finish(path string) error {
 	if got := hex.EncodeToString(p.hash.Sum(nil)); got != p.info.hash {
 		return errors.Join(fmt.Errorf("%w: got %s, want %s", errCorrupt, got, p.info.hash), p.restart())
 	}
-	// Only a pull checks a file again, so it must be on the disk before it has its name.
+	// Only aloft pull verifies a cached file again, so the data must be on disk before the rename.
 	if err := errors.Join(p.file.Sync(), os.MkdirAll(filepath.Dir(path), dirMode)); err != nil {
 		return err
 	}
@@ -126,5 +126,5 @@ func (p *partial) finish(path string) error {
 // close leaves an unpublished file for the next run, under the name that Python resumes from too.
 func (p *partial) close() {
 	_ = p.file.Close()
-	_ = os.Rename(p.file.Name(), p.blob+".incomplete") // which fails after finish
+	_ = os.Rename(p.file.Name(), p.blob+".incomplete") // after finish this fails, harmlessly
 }

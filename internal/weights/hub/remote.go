@@ -44,7 +44,7 @@ func newRemote(env environment, repo string, log *slog.Logger) *remote {
 }
 
 func (r *remote) checkRedirect(next *http.Request, via []*http.Request) error {
-	// A large file is described by the redirect to its storage, not by the storage.
+	// For a large file, the metadata is in the hub's redirect and not in the storage host's response.
 	described := next.Method == http.MethodHead && next.Response.Header.Get("X-Linked-Size") != ""
 	if described || len(via) >= maxRedirects {
 		return http.ErrUseLastResponse

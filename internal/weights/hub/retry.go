@@ -19,10 +19,10 @@ const (
 // The hub writes its limit as `"resolvers";r=0;t=55`: the requests left, and the seconds until there are more.
 var exhaustedLimit = regexp.MustCompile(`;\s*r=0\s*;\s*t=(\d+)`)
 
-// transient marks a failure that another attempt may not meet.
+// transient marks a failure that is worth retrying.
 type transient struct {
 	error
-	wait time.Duration // that the server asked for, or 0
+	wait time.Duration // the delay that the server asked for, or 0
 }
 
 func (t transient) Unwrap() error { return t.error }
@@ -37,7 +37,7 @@ func askedWait(header http.Header) time.Duration {
 }
 
 // retry repeats attempt while it fails in a transient way. Progress resets the
-// count, so a long download survives any number of cuts.
+// count, so a long download survives any number of dropped connections.
 func (r *remote) retry(ctx context.Context, attempt func() (progressed bool, err error)) error {
 	for failures := 1; ; failures++ {
 		progressed, err := attempt()
