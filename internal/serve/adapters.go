@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/lora"
 )
 
-// Adapted returns a model's adapters as models of their own, the oldest first.
+// Adapted returns each of a model's LoRA adapters as a Model, the oldest first.
 func (model *Model) Adapted() (models []*Model) {
 	for _, name := range model.Adapters.Names() {
 		models = append(models, model.adapted(name))
@@ -33,7 +33,7 @@ func (s *Server) ModelOrAdapter(name string) (*Model, error) {
 	return nil, err
 }
 
-// LoadAdapter gives a model the adapter in a folder that a client has named.
+// LoadAdapter loads a LoRA adapter for a model from a folder that a client has named.
 func (s *Server) LoadAdapter(model *Model, name, dir string) error {
 	if !model.Adapters.HasRoot() {
 		return errAdaptersFixed
@@ -47,7 +47,7 @@ func (s *Server) LoadAdapter(model *Model, name, dir string) error {
 	return nil
 }
 
-// UnloadAdapter takes an adapter's name away. The requests that have it go on.
+// UnloadAdapter unregisters an adapter. Requests that already use it run to their end.
 func (model *Model) UnloadAdapter(name string) error {
 	if !model.Adapters.HasRoot() {
 		return errAdaptersFixed

@@ -15,15 +15,15 @@ import (
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
-// What a call is charged for its input.
+// The amounts that a call is charged to the memory budget for its input.
 const (
-	// CallBytes is for its goroutine, its headers and the buffers of its response.
+	// CallBytes covers a call's goroutine, its headers and the buffers of its response.
 	CallBytes = 32 << 10
-	// bodyCopies is how often a body's text exists at once: as it came, as a raw field, as a string, in a prompt.
+	// bodyCopies is how many copies of a body's text exist at once: the body, a raw field, a string and a prompt.
 	bodyCopies = 6
 	// ValueBytes is the most that a value of a few bytes decodes to, such as {} in a list of structs.
 	ValueBytes = 256
-	// keptValueBytes is what remains of that in a request that has proved valid.
+	// keptValueBytes is the part of ValueBytes that stays charged once a request has proved valid.
 	keptValueBytes = 16
 )
 
@@ -32,9 +32,9 @@ func TooLarge(limit int) *Error {
 	return Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is longer than the limit of %d MiB", limit>>20)
 }
 
-// ReadAll reads up to limit bytes of a request, and charges the account in ctx for them as they arrive,
-// so a client that sends slowly holds only what it has sent. With a length, which is otherwise -1,
-// a request that will not fit is refused before it is read.
+// ReadAll reads up to limit bytes of a request, and charges the account in ctx for them as they arrive, so a client
+// that sends slowly holds only what it has sent. length is -1 if unknown. If it is known, a request that will not
+// fit is refused before it is read.
 func ReadAll(ctx context.Context, r io.Reader, length int64, limit int) ([]byte, error) {
 	if length > int64(limit) {
 		return nil, TooLarge(limit)
@@ -97,7 +97,7 @@ func (c *Call) ReadBody(limit int) (body []byte, err error) {
 		}
 		return nil, Unreadable(err, "invalid_json", "the body cannot be read")
 	}
-	// From here on a read only watches for the client to leave, for however long the answer takes.
+	// From here on, reads only detect a disconnect, so they have no deadline however long the answer takes.
 	return body, c.control.SetReadDeadline(time.Time{})
 }
 
@@ -110,8 +110,8 @@ func (c *Call) ReadJSON() ([]byte, error) {
 	return c.JSONText(body)
 }
 
-// JSONText returns a body as UTF-8 within the limit of nesting, and charges the call for decoding it.
-// Its syntax is unchecked.
+// JSONText converts a body to UTF-8, checks its nesting depth, and charges the call for decoding it. It does not
+// check the syntax.
 func (c *Call) JSONText(body []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
 	if err != nil || !utf8.Valid(text) {
@@ -128,7 +128,7 @@ func (c *Call) JSONText(body []byte) ([]byte, error) {
 	return text, nil
 }
 
-// measureJSON returns the greatest depth of a JSON text, and at least the number of its inner keys and values.
+// measureJSON returns the greatest depth of a JSON text, and an upper bound on its inner keys and values.
 func measureJSON(text []byte) (deepest int, values int64) {
 	depth, quoted := 0, false
 	for i := 0; i < len(text); i++ {

@@ -26,7 +26,7 @@ type Call struct {
 	pending bytes.Buffer
 	// writer is kept here so that a streamed token does not allocate one.
 	writer responseWriter
-	// cutShort says that a part of something has been sent, whose rest failed.
+	// cutShort is set when a body or an event failed after part of it had been sent.
 	cutShort  bool
 	streaming bool
 	lastSent  time.Time // of a stream
@@ -62,11 +62,11 @@ func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http
 		c.fail(api, failure)
 	}
 	if c.record(api, failure); c.cutShort {
-		panic(http.ErrAbortHandler) // or the client would take the part for the whole
+		panic(http.ErrAbortHandler) // otherwise the client would take the partial response for a whole one
 	}
 }
 
-// admit checks who calls, and holds the call's connection until release.
+// admit checks the call's host, origin and API key, and marks its connection busy until release.
 func (c *Call) admit(api *API) (release func(), err error) {
 	if c.control.SetReadDeadline(c.Arrived.Add(bodyTimeout)) != nil {
 		return nil, errClientLeft
@@ -87,7 +87,7 @@ func (c *Call) admit(api *API) (release func(), err error) {
 	return HoldConnection(local)
 }
 
-// fail tells the client, if it is still there. A stream has had its status, so it gets a last event.
+// fail sends an error to the client. A stream has already sent its status, so it gets the error as a last event.
 func (c *Call) fail(api *API, failure *Error) {
 	var body any = failure
 	if api.ErrorBody != nil {
@@ -108,7 +108,7 @@ func (c *Call) fail(api *API, failure *Error) {
 	}
 }
 
-// record logs and counts the call, with nothing that its client wrote but a plausible id.
+// record logs and counts the call. It logs nothing that the client wrote, except a well-formed request id.
 func (c *Call) record(api *API, failure *Error) {
 	level, status := slog.LevelInfo, cmp.Or(c.status, http.StatusOK)
 	attrs := []slog.Attr{

@@ -79,7 +79,8 @@ func TestBodies(t *testing.T) {
 		wantError(t, s.Post("/tokenize", body), http.StatusBadRequest, "invalid_json")
 	}
 
-	// A length that is declared is refused before the body is sent, and one that is not, on the way.
+	// A body that is too long is refused before it is sent if its length is declared, and otherwise while it is
+	// read.
 	for _, rest := range []string{"Content-Length: 8388609\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\n800001\r\n" + full + " \r\n0\r\n\r\n"} {
 		status := make([]byte, len("HTTP/1.1 413"))
 		if _, err := io.ReadFull(dial(t, s, "POST /tokenize HTTP/1.1\r\nHost: a\r\n"+rest), status); string(status) != "HTTP/1.1 413" {

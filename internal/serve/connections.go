@@ -11,14 +11,14 @@ import (
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
-// maxConnections holds where the limit of descriptors is higher still.
+// maxConnections caps the connections even where the limit on file descriptors is higher.
 const maxConnections = 1 << 16
 
-// minConnections holds however little memory there is.
+// minConnections is the lowest cap that a small memory budget can impose.
 const minConnections = 512
 
-// connections shares the process's descriptors among all ports. When they run out, a new connection
-// replaces the one that has been idle longest. Some are never busy, so a probe always gets through.
+// connections limits the open connections of all ports together. At the limit, a new connection replaces the one
+// that has been idle longest. Only a part of them may be busy, so a health probe always gets through.
 type connections struct {
 	limit  int
 	memory *budget.Budget
@@ -50,7 +50,7 @@ func (cs *connections) maxOpen() int {
 
 func (cs *connections) maxBusy() int { return cs.maxOpen() * 7 / 8 }
 
-// closeLongestIdle reports whether there was one to close.
+// closeLongestIdle closes the connection that has been idle longest, and reports whether there was one.
 func (cs *connections) closeLongestIdle() bool {
 	cs.mu.Lock()
 	oldest := cs.idle.Front()
@@ -73,7 +73,7 @@ type countedListener struct {
 
 func (l countedListener) Accept() (net.Conn, error) {
 	accepted, err := l.Listener.Accept()
-	for errors.Is(err, syscall.EMFILE) && l.all.closeLongestIdle() { // files have taken more than their share
+	for errors.Is(err, syscall.EMFILE) && l.all.closeLongestIdle() { // open files have used more descriptors than were left for them
 		accepted, err = l.Listener.Accept()
 	}
 	tcp, ok := accepted.(*net.TCPConn)
@@ -96,13 +96,13 @@ func (l countedListener) Accept() (net.Conn, error) {
 type connection struct {
 	*net.TCPConn
 	all      *connections
-	idle     *list.Element // its place in all.idle, while it has no requests
+	idle     *list.Element // its element of all.idle, while it has no requests
 	requests int
 	closed   bool
 }
 
-// connectionAddress leads from a request to its connection: the local address is all of a connection
-// that both net/http and gRPC hand on.
+// connectionAddress lets a request find its connection. The local address is the only part of a connection that both
+// net/http and gRPC pass to a handler.
 type connectionAddress struct {
 	net.Addr
 	conn *connection

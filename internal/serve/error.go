@@ -13,7 +13,7 @@ import (
 // StatusClientLeft is nginx's status for a request that nobody waits for any more.
 const StatusClientLeft = 499
 
-// MemoryInUse is the code of a refusal by the budget that a later try may not get.
+// MemoryInUse is the error code for a request that the memory budget has no room for now. A retry may succeed.
 const MemoryInUse = "memory_in_use"
 
 var (
@@ -35,17 +35,17 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Refuse returns an error that is about no one field.
+// Refuse returns an error that names no field.
 func Refuse(status int, code, format string, args ...any) *Error {
 	return &Error{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
-// Invalid refuses a request because of a field, with whose name the message starts.
+// Invalid returns a 400 error for a field. The message starts with the field's name.
 func Invalid(code, field, problem string, args ...any) *Error {
 	return &Error{Status: http.StatusBadRequest, Code: code, Field: field, Message: field + " " + fmt.Sprintf(problem, args...)}
 }
 
-// AsError says what any error of a handler or the engine means to a client.
+// AsError converts any error of a handler or the engine into the Error that the client gets.
 func AsError(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known

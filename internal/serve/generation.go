@@ -13,28 +13,28 @@ import (
 
 // Usage counts the tokens of a call. A prompt counts once, however many sequences share it.
 type Usage struct {
-	// Cached is the part of Prompt that the KV cache supplied. It is known once the outputs have ended.
+	// Cached counts the tokens of Prompt that hit the prefix cache. It is known once the outputs have ended.
 	Prompt, Cached, Output int
 	// Reasoning is a part of Output.
 	Reasoning int
 }
 
-// Generation is the requests of one call, under way. They end when the call does.
+// Generation holds the submitted requests of one call. They end when the call does.
 type Generation struct {
-	// Streams has one for each request, and so has Results once Each has returned nil.
+	// Streams has an entry for each request. So has Results, once Each has returned nil.
 	Streams []*engine.Stream
 	Results []engine.Result
 	call    *Call
 }
 
-// Output is what is new in a sequence of one of a Generation's requests.
+// Output is a delta of one sequence, with the index of its request in the Generation.
 type Output struct {
 	Request int
 	engine.Output
 }
 
-// What a list of requests is charged for each, beside the engine's charges: a goroutine that reads
-// it, and the tokens of each bad word, which exist before the engine can count them.
+// Each request is charged these on top of the engine's charges: for the goroutine that reads its stream, and for the
+// tokens of each bad word, which exist before the engine can count them.
 const readerBytes, badWordBytes = 8 << 10, 256
 
 // Generate submits all of the requests or none.
@@ -62,8 +62,8 @@ func (c *Call) Generate(model *Model, requests ...engine.Request) (*Generation, 
 // Usage is the count so far.
 func (g *Generation) Usage() Usage { return g.call.usage }
 
-// Each passes on the outputs of all requests as they come, and returns the first error of a
-// request or of use. It measures the requests on the way.
+// Each calls use with the outputs of all requests as they arrive, and returns the first error of a request or of
+// use. It also records usage, TTFT and the other request metrics.
 func (g *Generation) Each(use func(*Output) error) error {
 	metrics := g.call.server.metrics
 	started := make([]bool, len(g.Streams))
@@ -94,7 +94,7 @@ func (g *Generation) Each(use func(*Output) error) error {
 		}
 		g.Results = append(g.Results, result)
 		g.call.usage.Cached += result.Stats.ReusedTokens
-		if !result.Stats.Started.IsZero() { // or it was stopped in the queue
+		if !result.Stats.Started.IsZero() { // zero if the request was stopped in the queue
 			metrics.queueTime.Observe(result.Stats.Started.Sub(result.Stats.Arrived).Seconds())
 		}
 		metrics.requestTime.Observe(result.Stats.Finished.Sub(g.call.Arrived).Seconds())
@@ -106,7 +106,7 @@ func (g *Generation) outputs() iter.Seq2[Output, error] {
 	if len(g.Streams) > 1 {
 		return g.merge
 	}
-	return g.outputsOf(0) // with no hop between goroutines for each token
+	return g.outputsOf(0) // a single stream is read directly, which saves a goroutine switch per token
 }
 
 func (g *Generation) outputsOf(request int) iter.Seq2[Output, error] {

@@ -6,12 +6,12 @@ import (
 	"time"
 )
 
-// Live fails once the engine's loop has ended or stalled, which only a new process mends. The probes
-// never wait for the loop or its queue, so they answer under any load.
+// Live fails once the engine's loop has ended or stalled, which only a restart fixes. The probes never wait for the
+// loop or its queue, so they answer under any load.
 func (s *Server) Live() error { return s.progressWithin(s.config.StallTimeout) }
 
-// Ready fails while the server should be sent no requests. It sees a stall coming, so that traffic
-// has left before the process does.
+// Ready fails while the server should be sent no requests. It fails at half the stall timeout, so that the load
+// balancer moves traffic away before the process exits.
 func (s *Server) Ready() error {
 	switch {
 	case s.draining.Load():
@@ -43,7 +43,7 @@ func (model *Model) progressWithin(limit time.Duration) error {
 	return nil
 }
 
-// probe answers by itself, since a probe that fails is news and not a failed request.
+// probe writes its own 503, so that a failing probe is not logged or counted as an error.
 func probe(check func() error) Handler {
 	return func(c *Call) error {
 		status, state := http.StatusOK, "ok"

@@ -17,11 +17,11 @@ type hostPolicy struct {
 	allowed  []string
 }
 
-// newHostPolicy is enforced only where loopback is all that guards the server. A rebound page has no
-// key, and its name is on no certificate of the server's.
+// newHostPolicy returns a policy that is enforced only on loopback with neither an API key nor TLS. Either of those
+// already stops DNS rebinding: the page has no key, and its name is not on the server's certificate.
 func (s *Server) newHostPolicy(listener net.Addr) hostPolicy {
 	var policy hostPolicy
-	machine, _ := os.Hostname() // without one, the list has a name less
+	machine, _ := os.Hostname() // on an error, the machine's name is not allowed
 	for _, host := range append([]string{machine}, s.config.AllowedHosts...) {
 		policy.allowed = append(policy.allowed, hostName(host))
 	}

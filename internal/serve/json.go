@@ -9,7 +9,7 @@ import (
 	jsonv1 "github.com/go-json-experiment/json/v1"
 )
 
-// jsonOptions give encoding/json's text. That package would build all of it before it wrote any.
+// jsonOptions make the output match encoding/json's. That package is not used because it buffers the whole text.
 var jsonOptions = json.JoinOptions(jsonv1.DefaultOptionsV1(), jsontext.EscapeForHTML(false))
 
 // WriteJSON writes value a few kilobytes at a time.

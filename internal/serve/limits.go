@@ -16,6 +16,6 @@ const (
 	bodyTimeout    = time.Minute
 	// WriteTimeout is how long a client may leave a write unread.
 	WriteTimeout = time.Minute
-	// idleTimeout outlasts the balancers' own, since a request is lost when the server closes first.
+	// idleTimeout is longer than those of load balancers, since a request can be lost when the server closes first.
 	idleTimeout = 11 * time.Minute
 )

@@ -106,7 +106,7 @@ func TestClientsThatLeaveAreRefunded(t *testing.T) {
 	wantRefunded(t, s)
 }
 
-func TestListsOfPromptsTakeOnePlaceEachInTheQueue(t *testing.T) {
+func TestListsOfPromptsCountOnceEachInTheQueue(t *testing.T) {
 	s := servetest.Start(t, llama, servetest.Options{Engine: engine.Options{MaxQueueSize: serve.DefaultQueueSize}})
 	s.Hold()
 	for range 3 {

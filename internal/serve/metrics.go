@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
-// secondsBuckets span a fast GPU's token and a long request, in steps of a half at most where tokens fall.
+// secondsBuckets run from a fast GPU's TPOT to a long request's duration, and are finest in the range of TPOT.
 var secondsBuckets = []float64{
 	.001, .002, .003, .005, .0075, .01, .015, .02, .03, .05, .075, .1, .15, .2, .3, .5, .75, 1, 2, 3, 5, 10, 20, 30, 60, 120, 300, 600,
 }
@@ -50,7 +50,7 @@ func newMetrics(s *Server) *metrics {
 		betweenTokens: seconds("aloft_time_between_tokens_seconds", "Time between one token of a running sequence and the next."),
 		requestTime:   seconds("aloft_request_duration_seconds", "Time from a request's arrival to its last token."),
 	}
-	// An alert on a counter's rise misses the first, unless the counter starts at 0.
+	// The counters start at 0, because an alert on a counter's increase would otherwise miss the first error.
 	for _, code := range []string{"internal_error", "rate_limit_exceeded", MemoryInUse, "too_many_connections", "invalid_api_key", errClientLeft.Code} {
 		m.errors.WithLabelValues(code)
 	}
@@ -61,7 +61,7 @@ func (m *metrics) countResponse(route string, status int) {
 	m.responses.WithLabelValues(route, strconv.Itoa(status)).Inc()
 }
 
-// stepObserver times one engine's tokens where they are made, so a slow client cannot make it look slow.
+// stepObserver measures inter-token latency in the engine's loop, so that a slow client cannot inflate it.
 func (m *metrics) stepObserver() func(executor.StepStats) {
 	var lastCommit time.Time
 	return func(step executor.StepStats) {
@@ -76,7 +76,7 @@ func (m *metrics) stepObserver() func(executor.StepStats) {
 // engineCollector reads the engine's statistics once for each scrape.
 type engineCollector struct{ server *Server }
 
-// Describe promises nothing, since there are no metrics until the model is loaded.
+// Describe sends no descriptors, since there are no metrics until the model is loaded.
 func (engineCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (e engineCollector) Collect(out chan<- prometheus.Metric) {

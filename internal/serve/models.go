@@ -16,9 +16,9 @@ import (
 type Model struct {
 	*engine.Engine
 	Name string
-	// Parent is set if Name is that of an adapter, and names the model that it changes.
+	// Parent names the base model if Name is that of a LoRA adapter, and is otherwise empty.
 	Parent string
-	// Loading took from Opened to Loaded.
+	// Opened and Loaded are the times at which loading began and ended.
 	Opened, Loaded time.Time
 	// use is held for reading by each call that uses the engine.
 	use *sync.RWMutex
@@ -27,7 +27,8 @@ type Model struct {
 // Opener loads a model, with the options that the server needs set on top of its own.
 type Opener func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error)
 
-// Load opens a model and serves it under a name. One that had the name serves until then, and goes as in Unload.
+// Load opens a model and serves it under a name. A model that already has the name serves until the new one is
+// ready, and is then closed as by Unload.
 func (s *Server) Load(ctx context.Context, name string, open Opener) (err error) {
 	model := &Model{Name: name, Opened: time.Now(), use: new(sync.RWMutex)}
 	model.Engine, err = open(ctx, func(o *engine.Options) {
@@ -57,7 +58,7 @@ func (s *Server) replace(name string, successor ...*Model) error {
 	s.models, s.leaving = slices.Replace(s.models, i, i+1, successor...), append(s.leaving, old)
 	s.modelsMu.Unlock()
 
-	old.use.Lock() // for good
+	old.use.Lock() // waits for the open calls, and is never unlocked
 	s.modelsMu.Lock()
 	s.leaving = slices.DeleteFunc(s.leaving, func(m *Model) bool { return m == old })
 	s.modelsMu.Unlock()
@@ -71,10 +72,10 @@ func (s *Server) Models() []*Model {
 	return slices.Clone(s.models)
 }
 
-// Model returns the model of a name. No name stands for Config.ModelName.
+// Model returns the model of a name. An empty name means Config.ModelName.
 func (s *Server) Model(name string) (*Model, error) {
 	name = cmp.Or(name, s.config.ModelName)
-	loaded := s.loaded.Load() // first, since the load may end meanwhile
+	loaded := s.loaded.Load() // read before the search, since loading may finish during it
 	for _, model := range s.Models() {
 		if name == model.Name {
 			return model, nil
@@ -98,7 +99,7 @@ func (c *Call) Use(name string) (*Model, error) {
 		if err != nil {
 			return nil, err
 		}
-		if model.use.TryRLock() { // or it has just left, and the next search finds what came after it
+		if model.use.TryRLock() { // fails if the model was just unloaded, and the retry finds any replacement
 			context.AfterFunc(c.Request.Context(), model.use.RUnlock)
 			return model, nil
 		}

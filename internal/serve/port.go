@@ -20,8 +20,8 @@ import (
 type Port struct {
 	Name     string
 	Listener net.Listener
-	// Serve gets Listener under the limit of connections, and returns nil after Shutdown or Close. Its
-	// requests must end with their context, and call HoldConnection unless they are probes.
+	// Serve is given Listener wrapped in the connection limit, and returns nil after Shutdown or Close. Its requests
+	// must end with their context, and call HoldConnection unless they are probes.
 	Serve func(requests context.Context, listener net.Listener) error
 	// Shutdown stops accepting, and waits for the open requests or the end of its context.
 	Shutdown func(context.Context) error
@@ -47,13 +47,13 @@ func (s *Server) TLS() *tls.Config { return s.tls.Clone() }
 // Memory is the budget that the server's calls share.
 func (s *Server) Memory() *budget.Budget { return s.config.Memory }
 
-// Log is the server's.
+// Log returns the server's logger.
 func (s *Server) Log() *slog.Logger { return s.config.Log }
 
-// Handle does for a request of another transport what the server does for one of HTTP: it logs and
-// counts it, and survives a panic. The handler's Call has no response to write to.
+// Handle runs a request of a transport other than HTTP: it logs and counts it, and recovers from a panic. The
+// handler's Call has no response to write to.
 func (s *Server) Handle(ctx context.Context, route, client string, handler Handler) (err error) {
-	if budget.Of(ctx) == nil { // or the transport has charged for its message already
+	if budget.Of(ctx) == nil { // otherwise the transport has already opened an account for its message
 		var refund func()
 		ctx, refund = s.Memory().Open(ctx)
 		defer refund()

@@ -36,8 +36,8 @@ func writeLine(w io.Writer, value any) error {
 
 var newline = []byte{'\n'}
 
-// Send sends what write writes as the whole response. A short one gets a Content-Length, and a long
-// one leaves as it is written.
+// Send sends the output of write as the whole response. A short one gets a Content-Length, and a long one is sent as
+// it is written.
 func (c *Call) Send(contentType string, write func(io.Writer) error) error {
 	return c.send(http.StatusOK, contentType, write)
 }
@@ -57,7 +57,7 @@ func (c *Call) send(status int, contentType string, write func(io.Writer) error)
 // maxPendingBytes is how much of a response waits in memory.
 const maxPendingBytes = 16 << 10
 
-// encode adds what write writes to the pending bytes, and flushes them whenever they are many.
+// encode adds the output of write to the pending bytes, and flushes them whenever they reach maxPendingBytes.
 func (c *Call) encode(status int, write func(io.Writer) error) error {
 	w := &c.writer
 	*w = responseWriter{call: c, status: status}

@@ -25,7 +25,7 @@ func (s *Server) Run(ctx context.Context, listener net.Listener, open Opener) er
 
 // RunWith is Run for any number of models, for each of which load calls Load.
 func (s *Server) RunWith(ctx context.Context, listener net.Listener, load func(context.Context) error) error {
-	// Requests outlive ctx, by the drain.
+	// Requests keep running after ctx ends, until the drain is over.
 	requests, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)
 	s.hosts = s.newHostPolicy(listener.Addr())
@@ -52,10 +52,10 @@ func (s *Server) RunWith(ctx context.Context, listener net.Listener, load func(c
 	}
 
 	abort(errShutDown)
-	_ = s.shutDown(context.WithoutCancel(ctx), grace) // Close takes what is left
+	_ = s.shutDown(context.WithoutCancel(ctx), grace) // Close below ends any requests that remain
 	for _, port := range s.ports {
 		port.Close()
-		port.Listener.Close() // Close does not know of it if Serve has yet to begin
+		port.Listener.Close() // port.Close misses the listener if Serve has not started yet
 	}
 	for _, model := range s.Models() {
 		err = errors.Join(err, model.close())

@@ -21,7 +21,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
-// Config says how to serve. Errors call the fields by the names of their flags.
+// Config says how to serve. Errors refer to its fields by their flag names.
 type Config struct {
 	// ModelName is what clients call the model.
 	ModelName string
@@ -59,7 +59,7 @@ type Server struct {
 	hosts       hostPolicy
 
 	modelsMu sync.RWMutex
-	// leaving has the models that only finish their open requests.
+	// leaving has the models that were unloaded or replaced, and are finishing their open requests.
 	models, leaving  []*Model
 	loaded, draining atomic.Bool
 }
@@ -71,7 +71,7 @@ type Handler func(*Call) error
 type API struct {
 	// Routes has patterns of http.ServeMux for keys.
 	Routes map[string]Handler
-	// Open routes need no key, and are logged only for debugging.
+	// Open means that the routes need no API key, and are logged only at debug level.
 	Open bool
 	// ErrorBody gives an error the protocol's shape in JSON. Without it the body is the Error.
 	ErrorBody func(*Error) any
@@ -143,8 +143,7 @@ func NoRoute(c *Call) error {
 	return Refuse(http.StatusNotFound, "unknown_url", "there is no route %.200s", r.URL.Path)
 }
 
-// Authorize checks an Authorization header. It compares hashes, so that not even a key's length
-// shows in the time.
+// Authorize checks an Authorization header. It compares hashes, so that timing reveals not even a key's length.
 func (s *Server) Authorize(header string) error {
 	scheme, key, _ := strings.Cut(header, " ")
 	hash, matches := sha256.Sum256([]byte(strings.TrimSpace(key))), 0

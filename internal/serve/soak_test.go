@@ -68,7 +68,7 @@ func TestSoakOnAGPU(t *testing.T) {
 	})
 }
 
-// soakServer sends waves of requests for at least some time, to a server that is short of KV blocks and of places for adapters.
+// soakServer sends waves of requests for at least some time, to a server that is short of KV blocks and of LoRA slots.
 func soakServer(t *testing.T, options engine.Options, connections, each int, least time.Duration) {
 	options.MaxBatchSize, options.MaxNumTokens, options.MaxSeqLen = 64, 128, 1024
 	options.Policy.Capacity, options.Speculation.Lookup, options.LoRA.MaxLoRAs = sched.MaxUtilization, true, 2

@@ -46,11 +46,11 @@ type Line struct {
 	Text   []byte
 }
 
-// Read splits the input into lines. Their faults come to light as they run.
+// Read splits the input into lines. It does not parse them, so a bad line fails only when it runs.
 func Read(r io.Reader) ([]Line, error) { return ReadWithin(r, 0) }
 
-// ReadWithin is Read for a process with a memory limit, or 0. The input stays in memory beside the model,
-// so it may take a quarter of that or of the host's memory.
+// ReadWithin is Read for a process with a memory limit, where 0 means none. The input stays in memory beside the
+// model, so it may take at most a quarter of that limit and of the host's memory.
 func ReadWithin(r io.Reader, memoryLimit int64) ([]Line, error) {
 	total, _ := budget.HostMemory()
 	text, err := ReadText(r, min(MaxFileBytes, cmp.Or(total/4, MaxFileBytes), cmp.Or(memoryLimit/4, MaxFileBytes)))
@@ -78,7 +78,7 @@ type Options struct {
 type outcome struct {
 	record Record
 	err    error
-	// refund ends the line's charges to the budget.
+	// refund releases what the line was charged to the memory budget.
 	refund func()
 }
 
@@ -106,9 +106,8 @@ func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) i
 	}
 }
 
-// submit keeps enough requests open to fill the batch, and never so many that the queue refuses one.
-// A slow request holds back the printing of later ones, and not their running, until their
-// results fill the budget.
+// submit keeps enough requests open to fill the batch, and never so many that the queue refuses one. A slow request
+// delays the printing of later ones, but they keep running until their results fill the memory budget.
 func submit(ctx context.Context, e *engine.Engine, lines []Line, options *Options, outcomes chan<- chan outcome) {
 	open := make(chan struct{}, cmp.Or(e.Info.MaxQueueSize, 4*e.Info.MaxBatchSize))
 	for _, line := range lines {
@@ -142,11 +141,11 @@ func withAccount(ctx context.Context) (_ context.Context, refund func()) {
 	}
 }
 
-// lineCopies is how often a line's text exists while it is decoded, beside the input.
+// lineCopies is how many copies of a line's text exist while it is decoded, not counting the input.
 const lineCopies = 4
 
 func start(ctx context.Context, e *engine.Engine, text []byte, defaults Defaults) (engine.Request, *engine.Stream, error) {
-	if err := budget.Charge(ctx, lineCopies*int64(len(text))); err != nil { // which also sees that ctx has ended
+	if err := budget.Charge(ctx, lineCopies*int64(len(text))); err != nil { // Charge also fails once ctx has ended
 		return engine.Request{}, nil, err
 	}
 	l, err := parseLine(text, defaults)

@@ -18,7 +18,7 @@ import (
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
-// Defaults is what a line starts from.
+// Defaults holds the settings for the keys that a line leaves out.
 type Defaults struct {
 	engine.Settings
 	// Raw gives a prompt to the model as it is, and not as a user's message.

@@ -41,7 +41,7 @@ type Candidate struct {
 	LogProb float32 `json:"logprob"`
 }
 
-// Stats is how a request fared. Times count from its arrival, and are 0 for what never happened.
+// Stats holds a request's timings and counts. Times count from its arrival, and are 0 for what never happened.
 type Stats struct {
 	QueueMS             float64 `json:"queue_ms"`
 	TTFTMS              float64 `json:"ttft_ms"`

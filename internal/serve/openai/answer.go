@@ -10,27 +10,27 @@ import (
 
 // format is how a route writes its choices.
 type format interface {
-	// names returns the prefix of the id, and the names of the whole object and of a chunk.
+	// names returns the id's prefix, and the "object" values of a whole response and of a streamed chunk.
 	names() (idPrefix, whole, chunk string)
 	// whole writes a finished sequence.
-	whole(*piece) any
-	// chunks writes what is new in a sequence, as a choice for each chunk.
-	chunks(*piece) []any
+	whole(*delta) any
+	// chunks writes a sequence's delta, as one choice for each chunk to send.
+	chunks(*delta) []any
 }
 
-// piece is a sequence or the next part of it.
-type piece struct {
+// delta is the new output of a sequence. In a response that is not streamed, it is the whole sequence.
+type delta struct {
 	*serve.Output
 	stream *engine.Stream
-	// choice counts over all prompts.
+	// choice is the choice's index, counted over all prompts.
 	choice int
 	first  bool
-	// tokenIDs stand in where there is no text.
+	// tokenIDs are set if the response has no text.
 	tokenIDs []int32
 }
 
 // finishReason is nil while the sequence runs.
-func (p *piece) finishReason() *string {
+func (p *delta) finishReason() *string {
 	if reason := p.FinishReason(); reason != "" {
 		return &reason
 	}
@@ -60,7 +60,7 @@ type usage struct {
 	} `json:"completion_tokens_details,omitzero"`
 }
 
-// answer is the response to a call, under way.
+// answer is a response that is being written.
 type answer struct {
 	*params
 	call       *serve.Call
@@ -94,12 +94,12 @@ func (a *answer) sendChunks() error {
 	}
 	started := make([]bool, len(a.generation.Streams)*a.choices())
 	err := a.generation.Each(func(output *serve.Output) error {
-		piece := a.piece(output)
-		piece.first, started[piece.choice] = !started[piece.choice], true
+		delta := a.delta(output)
+		delta.first, started[delta.choice] = !started[delta.choice], true
 		if a.usageInEach {
 			a.response.Usage = a.usage()
 		}
-		for _, choice := range a.format.chunks(piece) {
+		for _, choice := range a.format.chunks(delta) {
 			a.response.Choices = []any{choice}
 			if err := a.call.Event(&a.response); err != nil {
 				return err
@@ -126,7 +126,7 @@ func (a *answer) sendWhole() error {
 	return a.call.JSON(&a.response)
 }
 
-// wholeChoices makes one at a time, since each repeats the prompt if that is echoed.
+// wholeChoices builds one choice at a time to bound memory, since with echo each repeats the prompt.
 func (a *answer) wholeChoices(yield func(any) bool) {
 	for request, result := range a.generation.Results {
 		if a.ranks() {
@@ -134,7 +134,7 @@ func (a *answer) wholeChoices(yield func(any) bool) {
 		}
 		for i, output := range result.Outputs[:a.choices()] {
 			output.Index = i
-			if !yield(a.format.whole(a.piece(&serve.Output{Request: request, Output: output}))) {
+			if !yield(a.format.whole(a.delta(&serve.Output{Request: request, Output: output}))) {
 				return
 			}
 		}
@@ -143,8 +143,8 @@ func (a *answer) wholeChoices(yield func(any) bool) {
 
 func meanLogProb(o *engine.Output) float64 { return o.CumLogProb / float64(max(len(o.Tokens), 1)) }
 
-func (a *answer) piece(output *serve.Output) *piece {
-	p := &piece{Output: output, stream: a.generation.Streams[output.Request], choice: output.Request*a.choices() + output.Index, first: true}
+func (a *answer) delta(output *serve.Output) *delta {
+	p := &delta{Output: output, stream: a.generation.Streams[output.Request], choice: output.Request*a.choices() + output.Index, first: true}
 	if a.noText {
 		p.tokenIDs = output.Tokens
 	}

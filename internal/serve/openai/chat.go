@@ -72,7 +72,7 @@ func (*chatCompletion) names() (idPrefix, whole, chunk string) {
 	return "chatcmpl-", "chat.completion", "chat.completion.chunk"
 }
 
-func (r *chatCompletion) whole(p *piece) any {
+func (r *chatCompletion) whole(p *delta) any {
 	choice := r.scored(p)
 	choice.Message, choice.FinishReason = &chatMessage{"assistant", p.Text, p.Reasoning, reply.Wire(p.Calls...)}, p.finishReason()
 	if p.Text == "" && len(p.Calls) > 0 {
@@ -81,8 +81,8 @@ func (r *chatCompletion) whole(p *piece) any {
 	return choice
 }
 
-// chunks gives the role, the text, each call and the finish a chunk each, as OpenAI does.
-func (r *chatCompletion) chunks(p *piece) (choices []any) {
+// chunks sends the role, the text, each tool call and the finish reason in separate chunks, as OpenAI does.
+func (r *chatCompletion) chunks(p *delta) (choices []any) {
 	if p.first {
 		choices = append(choices, &chatChoice{Index: p.choice, Delta: &chatMessage{Role: "assistant", Content: ""}})
 	}
@@ -105,7 +105,7 @@ func (r *chatCompletion) chunks(p *piece) (choices []any) {
 	return choices
 }
 
-func (r *chatCompletion) scored(p *piece) *chatChoice {
+func (r *chatCompletion) scored(p *delta) *chatChoice {
 	choice := &chatChoice{Index: p.choice, TokenIDs: p.tokenIDs}
 	if r.LogProbs {
 		choice.LogProbs = newChatLogProbs(r.words, r.decoders.run(p))

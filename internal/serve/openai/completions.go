@@ -15,7 +15,7 @@ import (
 
 const (
 	defaultCompletionTokens = 16 // as OpenAI's
-	// maxEchoTokens bounds an answer that n would multiply at no cost to the client.
+	// maxEchoTokens limits the echoed tokens over all choices, since n multiplies them at no cost to the client.
 	maxEchoTokens = 1 << 20
 )
 
@@ -31,11 +31,11 @@ type completion struct {
 	decoders decoders
 }
 
-// An echo is the text that a choice starts with. places is set if log-probabilities are wanted.
+// An echo is the text that a choice starts with. positions is set if log-probabilities are wanted.
 type echo struct {
-	text   string
-	chars  int
-	places []tokenizer.Place
+	text      string
+	chars     int
+	positions []tokenizer.Position
 }
 
 // prompts holds either texts or runs of token ids.
@@ -96,7 +96,7 @@ func (a api) completions(c *serve.Call) (err error) {
 	return r.answer(c, r.model, requests, r)
 }
 
-// prepareEchoes keeps a prompt's own text where the model reads all of it, and decodes the others.
+// prepareEchoes echoes a text prompt as it was sent, and decodes a prompt that was truncated or sent as ids.
 func (r *completion) prepareEchoes(whole [][]int32, requests []engine.Request) error {
 	r.echoes = make([]echo, len(requests))
 	tokens := 0
@@ -106,16 +106,16 @@ func (r *completion) prepareEchoes(whole [][]int32, requests []engine.Request) e
 		case tokens > maxEchoTokens:
 			return invalid("echo", "would repeat more than the limit of %d tokens", maxEchoTokens)
 		case requests[i].NoText:
-			r.echoes[i].places = places(nil, prompt)
+			r.echoes[i].positions = positions(nil, prompt)
 		case r.prompts.texts != nil && len(prompt) == len(whole[i]):
 			r.echoes[i].text = r.prompts.texts[i]
 			if r.LogProbs {
-				r.echoes[i].places = r.model.Tokenizer.Places(r.prompts.texts[i], prompt, r.addSpecial)
+				r.echoes[i].positions = r.model.Tokenizer.Positions(r.prompts.texts[i], prompt, r.addSpecial)
 			}
 		default:
 			r.echoes[i].text = r.model.Tokenizer.Decode(prompt, r.skipSpecial)
 			if r.LogProbs {
-				r.echoes[i].places = places(r.model.Tokenizer.NewStream(nil, r.skipSpecial), prompt)
+				r.echoes[i].positions = positions(r.model.Tokenizer.NewStream(nil, r.skipSpecial), prompt)
 			}
 		}
 		r.echoes[i].chars = utf8.RuneCountInString(r.echoes[i].text)
@@ -150,9 +150,9 @@ func (*completion) names() (idPrefix, whole, chunk string) {
 	return "cmpl-", "text_completion", "text_completion"
 }
 
-func (r *completion) chunks(p *piece) []any { return []any{r.whole(p)} }
+func (r *completion) chunks(p *delta) []any { return []any{r.whole(p)} }
 
-func (r *completion) whole(p *piece) any {
+func (r *completion) whole(p *delta) any {
 	choice := &completionChoice{Index: p.choice, Text: p.Text, TokenIDs: p.tokenIDs, FinishReason: p.finishReason()}
 	if p.first {
 		choice.Text = r.echoes[p.Request].text + p.Text
@@ -163,11 +163,11 @@ func (r *completion) whole(p *piece) any {
 	return choice
 }
 
-func (r *completion) logProbs(p *piece) *completionLogProbs {
+func (r *completion) logProbs(p *delta) *completionLogProbs {
 	list, echo := newCompletionLogProbs(vocabulary{r.model.Tokenizer}), &r.echoes[p.Request]
 	if p.first && r.echo {
-		list.add(run{executor.Scores{Tokens: p.stream.Prompt()[:1]}, echo.places}, 0) // nothing predicts the first token
-		list.add(run{p.stream.PromptScores(), echo.places[1:]}, 0)
+		list.add(run{executor.Scores{Tokens: p.stream.Prompt()[:1]}, echo.positions}, 0) // nothing predicts the first token
+		list.add(run{p.stream.PromptScores(), echo.positions[1:]}, 0)
 	}
 	list.add(r.decoders.run(p), echo.chars)
 	return list

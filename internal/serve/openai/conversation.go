@@ -38,7 +38,7 @@ func (c *conversation) fields() fields {
 	}
 }
 
-// request returns the engine's request, yet without settings.
+// request returns the engine's request, with no settings yet.
 func (c *conversation) request(ctx context.Context, model *serve.Model, how engine.Encoding) (engine.Request, error) {
 	if err := c.prepareMessages(); err != nil {
 		return engine.Request{}, err
@@ -48,8 +48,8 @@ func (c *conversation) request(ctx context.Context, model *serve.Model, how engi
 	return request, blameContext(err)
 }
 
-// prepareMessages refuses what a template would drop or misprint, and gives OpenAI's developer the
-// name that templates know, system.
+// prepareMessages refuses what a template would drop or misprint, and renames OpenAI's role developer to system,
+// which templates know.
 func (c *conversation) prepareMessages() error {
 	if c.Messages == nil {
 		return missing("messages")
@@ -88,7 +88,7 @@ func (c *conversation) prepareMessages() error {
 }
 
 func checkContent(name, role string, content json.RawMessage) error {
-	if role == "assistant" && isNull(content) { // it may have only called, or only reasoned
+	if role == "assistant" && isNull(content) { // the message may hold only tool calls or reasoning
 		return nil
 	}
 	_, err := readText(name, content, "text")

@@ -15,11 +15,12 @@ import (
 	"github.com/aloft/aloft/internal/serve"
 )
 
-// fields says where each key of a JSON object goes: to a pointer, to the fields of an inner object,
-// or to an only. Any other key is refused, so none is ever ignored. A null is as good as no key.
+// fields maps each key of a JSON object to a pointer, to the fields of an inner object, or to a value of type only.
+// Any other key is refused, so none is ever ignored. A null counts as an absent key.
 type fields map[string]any
 
-// only stands for a feature that aloft lacks. It lists, as compact JSON, the values that ask for nothing.
+// only marks the field of a feature that aloft lacks. It lists, as compact JSON, the values that are accepted
+// because they leave the feature off.
 type only []string
 
 func (f fields) with(more fields) fields {
@@ -121,7 +122,7 @@ func (o only) check(name string, value json.RawMessage) error {
 // errNull refuses a null among values, which encoding/json would read as 0 or "".
 var errNull = errors.New("cannot hold a null")
 
-// numbers reads a list or a map of numbers, where the word null can mean nothing else.
+// numbers decodes a list or a map of numbers, and refuses a null. It has no strings, so a text search finds one.
 func numbers(text []byte, target any) error {
 	err := json.Unmarshal(text, target)
 	if err == nil && bytes.Contains(text, []byte("null")) {

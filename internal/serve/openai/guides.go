@@ -13,10 +13,10 @@ import (
 
 const anyObject engine.Schema = `{"type": "object"}`
 
-// guides holds the fields that wrap one of the engine's guides.
+// guides holds the request fields that wrap a guided decoding constraint in an object.
 type guides struct {
 	responseFormat, structuredOutputs json.RawMessage
-	// guideField is the one that was used, for errors.
+	// guideField names the field that set the guide, for error messages.
 	guideField string
 }
 
@@ -98,7 +98,8 @@ func readFormat(name string, value json.RawMessage, g *engine.Guiding, types map
 	return nil
 }
 
-// schemaFields has a schema enforced whatever strict says. Its name and description are labels.
+// schemaFields reads a json_schema format. The schema is enforced whatever strict says, and name and description
+// have no effect.
 func schemaFields(g *engine.Guiding) fields {
 	return fields{"schema": &g.JSONSchema, "name": new(string), "description": new(string), "strict": new(bool)}
 }

@@ -21,10 +21,10 @@ func finite(logProb float32) float32 {
 	return min(max(logProb, leastLogProb), 0)
 }
 
-// vocabulary spells tokens, with a tokenizer or without.
+// vocabulary gives the text of tokens. Its tokenizer may be nil.
 type vocabulary struct{ tokenizer *tokenizer.Tokenizer }
 
-func (v vocabulary) bytes(token int32, at tokenizer.Place) []byte {
+func (v vocabulary) bytes(token int32, at tokenizer.Position) []byte {
 	switch {
 	case v.tokenizer == nil:
 		return nil
@@ -34,8 +34,9 @@ func (v vocabulary) bytes(token int32, at tokenizer.Place) []byte {
 	return v.tokenizer.TokenBytes(token)
 }
 
-// spell writes a part of a character as OpenAI does, so that such tokens stay apart as keys.
-func (v vocabulary) spell(token int32, at tokenizer.Place) string {
+// spell returns a token's text. A partial UTF-8 character is written as "bytes:\xNN", as OpenAI does, so that such
+// tokens remain distinct map keys.
+func (v vocabulary) spell(token int32, at tokenizer.Position) string {
 	raw := v.bytes(token, at)
 	switch {
 	case raw == nil:
@@ -51,17 +52,18 @@ func (v vocabulary) spell(token int32, at tokenizer.Place) string {
 	return spelling.String()
 }
 
-// A run is the scores of some tokens, and the tokens' places in a choice's text.
+// A run is the scores of some tokens, and the tokens' positions in a choice's text.
 type run struct {
 	executor.Scores
-	places []tokenizer.Place
+	positions []tokenizer.Position
 }
 
-// places follows a text that decoder makes of tokens. Without a tokenizer it is nil, and there is no text.
-func places(decoder *tokenizer.Stream, tokens []int32) []tokenizer.Place {
-	all := make([]tokenizer.Place, len(tokens))
+// positions pushes tokens through decoder, and returns their positions in its text. decoder is nil if there is no
+// tokenizer, and the positions are then zero.
+func positions(decoder *tokenizer.Stream, tokens []int32) []tokenizer.Position {
+	all := make([]tokenizer.Position, len(tokens))
 	for i := 0; i < len(tokens) && decoder != nil; i++ {
-		all[i] = decoder.Place(tokens[i])
+		all[i] = decoder.PushPosition(tokens[i])
 	}
 	return all
 }
@@ -69,15 +71,15 @@ func places(decoder *tokenizer.Stream, tokens []int32) []tokenizer.Place {
 // decoders has the decoder of each choice.
 type decoders map[int]*tokenizer.Stream
 
-// run places the tokens of a choice's next piece.
-func (d decoders) run(p *piece) run {
+// run returns the scores and positions of the tokens in a choice's next delta.
+func (d decoders) run(p *delta) run {
 	if p.first {
 		d[p.choice] = p.stream.NewDecoder()
 	}
-	return run{p.Scores, places(d[p.choice], p.Tokens)}
+	return run{p.Scores, positions(d[p.choice], p.Tokens)}
 }
 
-// completionLogProbs spells its lists as they are written, since their text is many times the size of the scores.
+// completionLogProbs builds its lists lazily as they are encoded, since their text is far larger than the scores.
 type completionLogProbs struct {
 	Tokens   serve.List[string]             `json:"tokens"`
 	LogProbs serve.List[*float32]           `json:"token_logprobs"`
@@ -90,7 +92,7 @@ type completionLogProbs struct {
 // newCompletionLogProbs lists nulls for the tokens that have no score.
 func newCompletionLogProbs(words vocabulary) *completionLogProbs {
 	l := &completionLogProbs{Offsets: []int{}}
-	l.Tokens = perToken(&l.runs, func(scores *run, i int) string { return words.spell(scores.Tokens[i], scores.places[i]) })
+	l.Tokens = perToken(&l.runs, func(scores *run, i int) string { return words.spell(scores.Tokens[i], scores.positions[i]) })
 	l.LogProbs = perToken(&l.runs, func(scores *run, i int) *float32 {
 		if i >= len(scores.LogProbs) {
 			return nil
@@ -101,11 +103,11 @@ func newCompletionLogProbs(words vocabulary) *completionLogProbs {
 	return l
 }
 
-// add takes a run whose text comes after so many characters of the choice's.
+// add appends a run whose text starts at the character offset after in the choice's text.
 func (l *completionLogProbs) add(r run, after int) {
 	l.runs = append(l.runs, r)
 	for i := range r.Tokens {
-		l.Offsets = append(l.Offsets, after+r.places[i].Offset)
+		l.Offsets = append(l.Offsets, after+r.positions[i].Offset)
 	}
 }
 
@@ -122,15 +124,15 @@ func perToken[T any](runs *[]run, item func(scores *run, i int) T) serve.List[T]
 	}
 }
 
-// alternatives always has the token itself among them.
+// alternatives returns the top log-probabilities at index i, which always include the token that is there.
 func (v vocabulary) alternatives(scores *run, i int) map[string]float32 {
 	if i >= len(scores.LogProbs) {
 		return nil
 	}
-	top := map[string]float32{v.spell(scores.Tokens[i], scores.places[i]): finite(scores.LogProbs[i])}
+	top := map[string]float32{v.spell(scores.Tokens[i], scores.positions[i]): finite(scores.LogProbs[i])}
 	if i < len(scores.Top) {
 		for _, other := range scores.Top[i] {
-			spelling := v.spell(other.Token, scores.places[i])
+			spelling := v.spell(other.Token, scores.positions[i])
 			if held, taken := top[spelling]; !taken || other.LogProb > held {
 				top[spelling] = finite(other.LogProb)
 			}
@@ -151,7 +153,7 @@ type chatToken struct {
 }
 
 func newChatLogProbs(words vocabulary, scores run) *chatLogProbs {
-	describe := func(token int32, logProb float32, at tokenizer.Place) chatToken {
+	describe := func(token int32, logProb float32, at tokenizer.Position) chatToken {
 		t := chatToken{Token: words.spell(token, at), LogProb: finite(logProb)}
 		raw := words.bytes(token, at)
 		if raw != nil {
@@ -163,11 +165,11 @@ func newChatLogProbs(words vocabulary, scores run) *chatLogProbs {
 		return t
 	}
 	return &chatLogProbs{perToken(&[]run{scores}, func(scores *run, i int) chatToken {
-		chosen := describe(scores.Tokens[i], scores.LogProbs[i], scores.places[i])
+		chosen := describe(scores.Tokens[i], scores.LogProbs[i], scores.positions[i])
 		chosen.Top = []chatToken{}
 		if i < len(scores.Top) {
 			for _, other := range scores.Top[i] {
-				chosen.Top = append(chosen.Top, describe(other.Token, other.LogProb, scores.places[i]))
+				chosen.Top = append(chosen.Top, describe(other.Token, other.LogProb, scores.positions[i]))
 			}
 		}
 		return chosen

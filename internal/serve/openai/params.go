@@ -106,10 +106,10 @@ func serviceFields() fields {
 func (p *params) choices() int    { return valueOr(p.n, 1) }
 func (p *params) candidates() int { return valueOr(p.bestOf, p.choices()) }
 
-// ranks reports whether the choices are the best of more samples.
+// ranks reports whether best_of samples more sequences than n, so that the best must be picked.
 func (p *params) ranks() bool { return !p.beamSearch && p.candidates() > p.choices() }
 
-// settle refuses what is wrong whatever the prompts hold, before any time goes into tokenizing them.
+// settle runs the checks that do not depend on the prompts' contents, before any time goes into tokenizing them.
 func (p *params) settle(model *serve.Model, prompts int) error {
 	p.MaxTokens = cmp.Or(p.MaxTokens, p.maxCompletionTokens)
 	most := min(maxN, model.Info.MaxBatchSize)
@@ -129,7 +129,7 @@ func (p *params) settle(model *serve.Model, prompts int) error {
 	return cmp.Or(p.checkSearch(), p.settleGuide())
 }
 
-// checkSearch refuses the fields of sampling in a beam search and the reverse, unless they are neutral.
+// checkSearch refuses sampling fields with beam search, and beam search fields without it, unless they are neutral.
 func (p *params) checkSearch() error {
 	for _, field := range []struct {
 		name         string
@@ -149,13 +149,12 @@ func (p *params) checkSearch() error {
 	return nil
 }
 
-// requests gives the settings to requests that have only their prompts. Errors call the prompts by the
-// name of field.
+// requests adds the settings to requests that have only their prompts. field names the prompts in errors.
 func (p *params) requests(model *serve.Model, field string, requests ...engine.Request) ([]engine.Request, error) {
 	for i := range requests {
 		request, prompt := &requests[i], requests[i].Prompt
 		prompt = prompt[max(len(prompt)-valueOr(p.truncate, len(prompt)), 0):]
-		// The engine would lower max_tokens to what fits.
+		// This is refused here because the engine would lower max_tokens to what fits.
 		if limit, wanted := model.Info.MaxSeqLen, valueOr(p.MaxTokens, 1); len(prompt) > limit || wanted > limit-len(prompt) {
 			return nil, serve.Invalid("context_length_exceeded", field,
 				"has %d tokens and the output needs room for %d, but this model's maximum context length is %d tokens", len(prompt), wanted, limit)
@@ -173,7 +172,7 @@ func (p *params) settings() engine.Settings {
 	if p.beamSearch {
 		s.N, s.Width, s.Temperature = p.choices(), p.candidates(), new(0.0) // one beam is greedy
 	}
-	if valueOr(s.TopK, 0) == -1 { // how many clients say off
+	if valueOr(s.TopK, 0) == -1 { // many clients send -1 to turn top-k off
 		s.TopK = new(0)
 	}
 	return s

@@ -71,7 +71,7 @@ func (r *responseRequest) fields() fields {
 		"text":              &r.echo.Text,
 		"metadata":          &r.echo.Metadata,
 
-		// Clients ask for these to get reasoning that they can send back, which they do get, in the clear.
+		// Clients set these to get reasoning that they can send back. They get it unencrypted.
 		"include":   only{"[]", `["reasoning.encrypted_content"]`},
 		"reasoning": fields{"summary": only{`"auto"`}, "effort": only{}},
 
@@ -121,7 +121,7 @@ func (r *responseRequest) request(ctx context.Context, model *serve.Model) ([]en
 
 var responsesTerms = strings.NewReplacer("messages", "input", "max_tokens", "max_output_tokens", "].function", "]")
 
-// inTermsOfResponses renames the field of an error that speaks of a chat.
+// inTermsOfResponses replaces the chat API's field name in an error with that of the Responses API.
 func inTermsOfResponses(err error) error {
 	refusal := *serve.AsError(err)
 	if refusal.Code == "invalid_value" || refusal.Code == "context_length_exceeded" {

@@ -11,8 +11,8 @@ import (
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
-// inputItem has the members of every kind of item. Those that a response added, such as id and status,
-// say nothing to the model.
+// inputItem has the members of every kind of item. Members that an earlier response added, such as id and status,
+// are ignored.
 type inputItem struct {
 	Type, Role      string
 	Content, Output json.RawMessage
@@ -76,7 +76,7 @@ func (item *inputItem) message(name string) (m engine.Message, err error) {
 	return m, err
 }
 
-// joinTurns makes one message of each run of the assistant's items, and of the system's.
+// joinTurns merges consecutive assistant items into one message, and likewise consecutive system items.
 func joinTurns(messages []engine.Message) (turns []engine.Message) {
 	for len(messages) > 0 {
 		turn, length := messages[0], 1
@@ -101,7 +101,7 @@ func paragraphs(messages []engine.Message, textOf func(engine.Message) string) s
 	return strings.Join(texts, "\n\n")
 }
 
-// readTools nests each function as a chat does, which is what templates know.
+// readTools converts tools to the chat API's nested form, which chat templates expect.
 func readTools(text json.RawMessage) (json.RawMessage, error) {
 	var list []json.RawMessage
 	if err := store("tools", text, &list); err != nil {

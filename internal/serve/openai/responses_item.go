@@ -6,7 +6,7 @@ import (
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
-// itemKind has the names under which one kind of a response's output goes.
+// itemKind holds the wire names of one kind of output item.
 type itemKind struct{ itemType, idPrefix, textType, textKey string }
 
 var (

@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/serve"
 )
 
-// encoding holds a prompt to the model's context, unless its end is all that the model will read.
+// encoding limits tokenization to the context length, unless truncate_prompt_tokens needs the end of the prompt.
 func (p *params) encoding(model *serve.Model) engine.Encoding {
 	if p.truncate != nil {
 		return engine.Encoding{AddSpecial: p.addSpecial}

@@ -24,7 +24,7 @@ func NewClient(tb testing.TB, url string) Client {
 	return Client{url, http.Header{}, &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1 << 12}}, tb}
 }
 
-// Response has had its status, and its body is read when first asked for.
+// Response is an HTTP response whose body is read on first use.
 type Response struct {
 	Status int
 	Header http.Header
@@ -139,7 +139,7 @@ func (v Value) At(path string) Value {
 	return v
 }
 
-// List is empty for what is no array.
+// List returns an array's items, and is empty for any other value.
 func (v Value) List() (list []Value) {
 	items, _ := v.Any.([]any)
 	for _, item := range items {
@@ -148,7 +148,7 @@ func (v Value) List() (list []Value) {
 	return list
 }
 
-// Number is 0 for what is no number.
+// Number returns a number's value, and is 0 for any other value.
 func (v Value) Number() float64 {
 	number, _ := v.Any.(float64)
 	return number

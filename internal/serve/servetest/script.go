@@ -9,8 +9,8 @@ import (
 	"testing"
 )
 
-// Script is a tiny model that writes what a test wants. Each piece of the script is a token of its
-// own: a bias ranks them, and a penalty retires each as it is written.
+// Script is a tiny model that writes what a test wants. Each piece of the script is one token. A logit bias puts
+// them in order, and a presence penalty bans each once it has been written.
 type Script struct {
 	Dir string `json:"-"`
 	// LogitBias and PresencePenalty are the settings that play the script and then end the sequence.

@@ -1,4 +1,4 @@
-// Package servetest runs a real server on loopback for a test, which can hold its engine still.
+// Package servetest runs a real server on loopback for a test, which can stop its engine between steps.
 package servetest
 
 import (
@@ -112,10 +112,10 @@ func (s *Server) Hold() (release func()) {
 	return release
 }
 
-// Drain is SIGTERM.
+// Drain starts a graceful shutdown, as SIGTERM does.
 func (s *Server) Drain() { s.drain() }
 
-// Wait returns what Run did.
+// Wait waits for Run to return, and returns its error.
 func (s *Server) Wait() error { return s.result() }
 
 // Idle reports whether no request is open and no KV block is held.

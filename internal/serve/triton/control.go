@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
 
-// rpc is the service in gRPC's terms. The routes of HTTP that run no model call it too.
+// rpc implements the gRPC service. The HTTP routes that run no model call it too.
 type rpc struct {
 	inference.UnimplementedGRPCInferenceServiceServer
 	*Service

@@ -19,7 +19,7 @@ func (s *Service) generate(c *serve.Call, name, version string) error {
 	return s.Infer(c, r, func(outputs []tensor.Tensor, _ bool) error { return c.JSON(flatResponse(r, outputs)) })
 }
 
-// generateStream starts its events with the first response, so that a refusal still has its status.
+// generateStream starts the event stream only at the first response, so that a refusal still gets its HTTP status.
 func (s *Service) generateStream(c *serve.Call, name, version string) error {
 	r := &Request{Model: name, Version: version, Decoupled: true, streamsOut: true}
 	if err := s.readFlat(c, r); err != nil {
@@ -80,7 +80,7 @@ func (s *Service) addFlat(r *Request, key string, value json.RawMessage) error {
 	})
 }
 
-// fitShape gives the innermost free dimension what the fixed ones leave of count, and the other free ones 1.
+// fitShape fills in a shape's variable dimensions so that it holds count elements. All but the innermost become 1.
 func fitShape(shape []int64, count int64) []int64 {
 	innermost := 0
 	for d, dim := range shape {

@@ -83,8 +83,8 @@ func (s *Service) AddGRPCPort(listener net.Listener) {
 	})
 }
 
-// inferenceService has ModelInfer as a stream, which is the same on the wire, so that its handler reads
-// the request itself and lasts until the response has left.
+// inferenceService registers ModelInfer as a stream, which is the same on the wire, so that its handler reads the
+// request itself and runs until the response has been sent.
 func inferenceService() *grpc.ServiceDesc {
 	service := inference.GRPCInferenceService_ServiceDesc
 	service.Methods = slices.DeleteFunc(slices.Clone(service.Methods), func(m grpc.MethodDesc) bool { return m.MethodName == "ModelInfer" })
@@ -95,7 +95,8 @@ func inferenceService() *grpc.ServiceDesc {
 	return &service
 }
 
-// gate is what every call passes: it checks the key, logs a refusal, ties the call to the server's life and gives errors their codes.
+// gate intercepts every call. It checks the API key, logs a refusal, cancels the call when the server aborts its
+// requests, and maps errors to gRPC codes.
 type gate struct {
 	server   *serve.Server
 	requests context.Context
@@ -116,8 +117,8 @@ func (g *gate) pass(ctx context.Context, method string, unary bool, handle func(
 	return asStatus(handle(ctx))
 }
 
-// admit holds the connection of a unary call. That of a stream is held by each of its requests, so
-// that a stream with none counts as idle.
+// admit checks the API key, and marks the connection of a unary call busy. On a stream each request does that
+// itself, so that a stream with no open request counts as idle.
 func (g *gate) admit(ctx context.Context, client *peer.Peer, unary bool) (release func(), err error) {
 	if err := g.server.Authorize(header(ctx, "authorization")); err != nil || !unary {
 		return func() {}, err

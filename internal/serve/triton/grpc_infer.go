@@ -27,7 +27,7 @@ const maxStreamRequests = 2 * serve.DefaultQueueSize
 
 var errClosing = serve.Refuse(http.StatusServiceUnavailable, "draining", "the server is stopping, and takes no more requests on this stream")
 
-// inferOnce is ModelInfer.
+// inferOnce handles the unary call ModelInfer.
 func (s rpc) inferOnce(transport grpc.ServerStream) error {
 	ctx, end := context.WithCancelCause(transport.Context())
 	defer end(nil)
@@ -63,11 +63,11 @@ func (s rpc) ModelStreamInfer(transport inference.GRPCInferenceService_ModelStre
 			if !more {
 				return errors.Join(open.Wait(), context.Cause(ctx))
 			}
-			if closing == nil { // at once and not by a status, so that the client can go elsewhere and lose nothing
+			if closing == nil { // draining: refuse at once and keep the stream open, so the client can retry elsewhere
 				stream.report(message, s.infer(message, &Request{late: true}, stream.sender(message)))
 				continue
 			}
-			// Waiting keeps the requests in order, so that a stop cannot overtake what it is to stop.
+			// The loop waits until this request is queued, so that a later stop request cannot overtake it.
 			queued, signal := context.WithCancel(ctx)
 			open.Go(func() error {
 				defer signal()
@@ -118,8 +118,8 @@ type stream struct {
 	sending      *semaphore.Weighted
 	transport    grpc.ServerStream
 	writeTimeout time.Duration
-	// unread runs during a write. It cancels the requests of a client that has stopped reading, which
-	// would hold up an unload, and ends heard, so that the responses that wait to be sent are dropped.
+	// unread is the timer of a write. If it fires, the client has stopped reading. It then cancels the client's
+	// requests, which would hold up an unload, and ends heard, which drops the responses that wait to be sent.
 	unread *time.Timer
 	heard  context.Context
 }
@@ -160,7 +160,7 @@ func (s *stream) send(response *inference.ModelInferResponse, final bool, failur
 	return s.write(&inference.ModelStreamInferResponse{InferResponse: response, ErrorMessage: failure})
 }
 
-// write returns when all but a little of a message has left, so its request is charged for it until then.
+// write returns only once nearly all of a message has been sent, so its request stays charged for it until then.
 func (s *stream) write(message proto.Message) error {
 	if err := s.sending.Acquire(s.heard, 1); err != nil {
 		return err
@@ -171,7 +171,8 @@ func (s *stream) write(message proto.Message) error {
 	long := proto.Size(message) > windowBytes
 	err := s.transport.SendMsg(message)
 	if err == nil && long {
-		// SendMsg only queues a message, but first waits for those before it. This one has no bytes at all.
+		// SendMsg only queues a message, but first waits for the earlier ones. Sending an empty PreparedMsg, which
+		// puts no bytes on the wire, therefore waits for the long message.
 		err = s.transport.SendMsg(&grpc.PreparedMsg{})
 	}
 	if err != nil {

@@ -26,7 +26,7 @@ const (
 	maxControlBytes = 64 << 10
 	// windowBytes is how far a client may send ahead of what a call has read. gRPC would let it grow to 16 MiB.
 	windowBytes = 256 << 10
-	// namesBytes holds a message's model and id, which encoders write first.
+	// namesBytes is enough of a message to hold its model name and id, which encoders write first.
 	namesBytes = 1024
 )
 
@@ -43,7 +43,7 @@ type incoming struct {
 	*inference.ModelInferRequest
 	ctx     context.Context
 	release func()
-	// refusal is the budget's. The message then has at most its names.
+	// refusal is set if the memory budget refused the message, which then has at most its model name and id.
 	refusal error
 }
 
@@ -90,7 +90,7 @@ func (s rpc) receive(ctx context.Context) (*incoming, error) {
 
 func (in *incoming) decode(message io.Reader, length int64, limit int) error {
 	buffered := bufio.NewReaderSize(message, namesBytes)
-	start, _ := buffered.Peek(namesBytes) // a shorter message is no fault, and ReadAll meets any other again
+	start, _ := buffered.Peek(namesBytes) // a shorter message is fine, and ReadAll reports any other error
 	var names inference.ModelInferRequest
 	_ = proto.Unmarshal(start, &names) // which keeps the fields before the cut
 	in.ModelName, in.Id = names.ModelName, names.Id

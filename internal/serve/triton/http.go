@@ -54,7 +54,7 @@ func (s *Service) mountHTTP() {
 	}})
 }
 
-// verdict answers a probe, whose no is 400 in this protocol.
+// verdict answers a probe. KServe reports a failing probe with the status 400.
 func verdict(c *serve.Call, objection error) error {
 	if objection != nil {
 		c.WriteHeader(http.StatusBadRequest)

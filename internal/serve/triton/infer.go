@@ -13,17 +13,17 @@ import (
 // maxAdapterMessageBytes holds lora_weights of rank 32 for all the modules of an 8B model.
 const maxAdapterMessageBytes = 256 << 20
 
-// Request is an inference request, whatever brought it.
+// Request is an inference request from any transport.
 type Request struct {
 	Model, Version, ID string
 	Inputs             []tensor.Tensor
-	// Outputs names those to give, or is empty for all.
+	// Outputs names the outputs to return, or is empty for all.
 	Outputs []string
 	// Decoupled is for a transport that can carry any number of responses.
 	Decoupled bool
 	// Queued, if set, is called once a stop request could find this one.
 	Queued func()
-	// late came after the port had closed, when only a stop is still heard.
+	// late marks a request that arrived after the port had closed, when only stop requests are accepted.
 	late bool
 	// streamsOut is for a transport that writes tensors as it encodes them.
 	streamsOut bool
@@ -42,7 +42,7 @@ func (s *Service) Infer(c *serve.Call, r *Request, send trtllm.Send) error {
 	for i, m := range p.models {
 		if i == 0 || m.definition.Load().Generates() {
 			m.tally.add(&done)
-		} else { // Clients sum the steps' times, and the engine's step has it all.
+		} else { // Clients sum the times of an ensemble's steps, so all of the time goes to the engine's step.
 			m.tally.add(&outcome{arrived: time.Now(), rows: done.rows, failure: done.failure})
 		}
 	}
@@ -136,8 +136,8 @@ func (r *running) stop(key requestKey) {
 	}
 }
 
-// checkInput looks at an input's name before its data is decoded, so that one for a feature that
-// aloft lacks is refused as that, whatever its datatype.
+// checkInput checks an input's name before its data is decoded, so that an input for a feature that aloft lacks is
+// refused as unsupported, whatever its datatype.
 func (s *Service) checkInput(model, name string) (trtllm.Spec, error) {
 	m, err := s.find(model, "")
 	if err != nil {

@@ -53,7 +53,8 @@ func (s *Service) open(ctx context.Context, definition repository.Model) error {
 	return s.server.Load(ctx, definition.Name, open)
 }
 
-// withCache refuses a successor that would serve for good from the little memory that the old engine leaves.
+// withCache refuses a replacement engine whose KV cache has fewer than leastTokens. It loads while the old engine
+// still holds its memory, and would keep the small cache after that is freed.
 func withCache(open serve.Opener, leastTokens int) serve.Opener {
 	return func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error) {
 		opened, err := open(ctx, watch)
@@ -81,7 +82,7 @@ func (s *Service) load(ctx context.Context, name string) error {
 	if wanted == nil {
 		return unknownModel(name)
 	}
-	// In this order no model gets a request before what it runs is there.
+	// Dependencies load first, so that no model gets a request before the models that it runs are ready.
 	for _, name := range slices.Concat([]string{wanted.Engine}, wanted.Steps, []string{name}) {
 		definition, known := repository.Named(definitions, name), (*s.models.Load())[name]
 		if definition == nil || known != nil && known.loaded.Load() && !definition.ChangedSince(known.definition.Load()) {

@@ -18,7 +18,7 @@ import (
 
 const (
 	loadEngine = "/v2/repository/models/tensorrt_llm/load"
-	// openStream outlasts the other, so that it cannot finish under that one's hold on the engine.
+	// openStream runs longer than the other stream, so that it cannot finish while that one holds the engine.
 	openStream = `{"prompt": [5, 6, 7], "max_tokens": 1000, "ignore_eos": true, "stream": true}`
 )
 

@@ -23,7 +23,7 @@ func newCollector(s *Service) collector {
 	return collector{s, sync.OnceValues(func() (*gpu.Session, error) { return gpu.Open() })}
 }
 
-// Describe promises nothing, since models come and go.
+// Describe sends no descriptors, since models are loaded and unloaded.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
@@ -35,7 +35,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-// ModelMetrics leaves out the GPUs, which are slow to ask.
+// ModelMetrics returns a collector without the GPU metrics, which are slow to query.
 func (s *Service) ModelMetrics() prometheus.Collector {
 	return prometheus.CollectorFunc(s.collectModels)
 }
@@ -137,22 +137,22 @@ func (s series) engine(weights *serve.Model) {
 	})
 }
 
-// collectGPUs leaves out what a card does not report.
+// collectGPUs leaves out what a GPU does not report.
 func collectGPUs(out chan<- prometheus.Metric, machine *gpu.Machine) {
-	for _, card := range machine.Devices {
-		uuid, err := card.UUID.Get()
+	for _, device := range machine.Devices {
+		uuid, err := device.UUID.Get()
 		if err != nil {
 			continue
 		}
 		s := series{out, prometheus.Labels{"gpu_uuid": uuid}}
-		if busy, err := card.Utilization.Get(); err == nil {
+		if busy, err := device.Utilization.Get(); err == nil {
 			s.gauge("nv_gpu_utilization", "The share of time that the GPU is busy.", float64(busy.CorePercent)/100)
 		}
-		if memory, err := card.Memory.Get(); err == nil {
+		if memory, err := device.Memory.Get(); err == nil {
 			s.gauge("nv_gpu_memory_total_bytes", "The GPU's memory.", float64(memory.TotalBytes))
 			s.gauge("nv_gpu_memory_used_bytes", "The GPU's memory that is in use.", float64(memory.UsedBytes))
 		}
-		if milliwatts, err := card.PowerMilliwatts.Get(); err == nil {
+		if milliwatts, err := device.PowerMilliwatts.Get(); err == nil {
 			s.gauge("nv_gpu_power_usage", "The GPU's power in watts.", float64(milliwatts)/1000)
 		}
 	}

@@ -28,7 +28,7 @@ type Service struct {
 	source Source
 	// changing lets one load or unload run at a time.
 	changing sync.Mutex
-	// models is replaced and never changed.
+	// models is copy-on-write: a stored map is never changed.
 	models  atomic.Pointer[map[string]*model]
 	running running
 }
@@ -37,11 +37,12 @@ type Service struct {
 type Source struct {
 	// Read returns their present definitions.
 	Read func() ([]repository.Model, error)
-	// Open returns the way to load a model's weights. Without it they are the server's to load and keep.
+	// Open returns the Opener of a model's weights. If Open is nil, the server loads the weights and never unloads
+	// them.
 	Open func(repository.Model) serve.Opener
 }
 
-// model outlives its loads, and so do its statistics.
+// model is an entry of the repository. It and its statistics survive unloading and reloading.
 type model struct {
 	name       string
 	definition atomic.Pointer[repository.Model]
@@ -92,7 +93,7 @@ func (s *Service) find(name, wantedVersion string) (*model, error) {
 	return m, nil
 }
 
-// pipeline is a model that can answer, with all that it runs.
+// pipeline is a loaded model with its steps and its weights.
 type pipeline struct {
 	*repository.Model
 	weights *serve.Model

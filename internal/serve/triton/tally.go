@@ -28,7 +28,8 @@ type totals struct {
 	last            time.Time
 	successes, rows uint64
 	failures        [len(reasons)]uint64
-	// input, queue and infer divide up successTime, at the first row's submission and its start.
+	// input, queue and infer sum to successTime. input ends when the first row is submitted, and queue when it
+	// starts.
 	successTime, failureTime, input, queue, infer time.Duration
 	promptTokens, outputTokens                    histogram
 }

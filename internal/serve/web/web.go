@@ -14,7 +14,8 @@ import (
 //go:embed static
 var files embed.FS
 
-// policy would keep a model's output from running or loading anything, even if it were taken for markup.
+// policy is the Content-Security-Policy. It keeps a model's output from running or loading anything, even if the
+// page were to treat it as markup.
 const policy = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // Mount adds the page to a server. It needs no key, and asks its user for one if the API does.

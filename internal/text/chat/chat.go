@@ -56,7 +56,7 @@ func Parse(source string, tokens SpecialTokens) (*Template, error) {
 	return t, nil
 }
 
-// compile takes the tools with which the program is tried.
+// compile parses a template, and probes which content forms it accepts by rendering it with tools.
 func (t *Template) compile(source string, tools json.RawMessage) (*program, error) {
 	parsed, err := jinja.Parse(source)
 	if err != nil {
@@ -101,10 +101,12 @@ func (t *Template) render(ctx context.Context, p *program, c Conversation, forms
 	return prompt, nil
 }
 
-// freeBytes of values need no charge, so that an ordinary conversation never waits for the budget.
+// freeBytes is the size up to which parsed values are not charged, so that an ordinary conversation never waits for
+// the memory budget.
 const freeBytes = 64 << 10
 
-// parsedBytes estimates what the values in data take beside their text. One of these marks comes before each.
+// parsedBytes estimates the memory of the parsed values in data, apart from their text. It counts the commas and
+// opening brackets, since one comes before each value.
 func parsedBytes(data []byte) int64 {
 	return 128 * int64(bytes.Count(data, []byte(","))+bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")))
 }

@@ -20,7 +20,7 @@ const (
 	onlyParts
 )
 
-// contentForms holds what a template takes from each role. Many take parts from a user and from no one else.
+// contentForms holds the form of content that a template accepts for each role. Many accept parts only from a user.
 type contentForms map[string]contentForm
 
 func (forms contentForms) fit(message *jinja.Dict) error {
@@ -73,7 +73,7 @@ var trials = []struct{ role, messages string }{
 	{"tool", `[` + trialQuestion + `, ` + trialCall + `, {"role": "tool", "tool_call_id": "trial0001", "content": %s}]`},
 }
 
-// tryForms finds out by trial what p takes.
+// tryForms renders trial conversations to find which form of content p accepts for each role.
 func (t *Template) tryForms(p *program, tools json.RawMessage) contentForms {
 	const text = "a trial of content"
 	asNotation := regexp.MustCompile(`['"]text['"]: ?['"]` + text)

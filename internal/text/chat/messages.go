@@ -9,7 +9,7 @@ import (
 	"github.com/aloft/aloft/internal/text/chat/jinja"
 )
 
-// parseMessages returns the messages as a template is to see them.
+// parseMessages returns the messages in the form that the template is given.
 func parseMessages(data json.RawMessage, forms contentForms) (*jinja.List, error) {
 	value, err := parseObjects("messages", data)
 	if err != nil {

@@ -69,7 +69,7 @@ func (b *builder) intersect(x, y automaton) automaton {
 	})
 }
 
-// determinize returns an automaton with one arc for each character, for a's texts or for all others.
+// determinize returns a deterministic automaton that accepts a's texts or, with complement, all others.
 func (b *builder) determinize(a automaton, complement bool) automaton {
 	return explore(b, subset("").with(0), func(from subset) (accepts bool, arcs []arc[subset]) {
 		arcs = []arc[subset]{{on: anyChar}}

@@ -11,7 +11,7 @@ type cache struct {
 	grammars map[string]*Grammar // by Spec.key
 	held     map[*Grammar]bool   // those that entries keep in memory
 	edges    map[stateKey][]edge
-	horizons map[exprID]*tokenSet // nil where some token sees further
+	horizons map[exprID]*tokenSet // nil if the horizon is too short to decide some token
 	bitSets  map[uint64]*tokenSet // by a hash of the contents
 	endings  map[endingKey][]uint32
 	masks    map[maskKey][]uint32
@@ -36,8 +36,8 @@ func (c *cache) clear() {
 	c.masks = map[maskKey][]uint32{}
 }
 
-// admit charges for an entry that keeps so many bytes in memory, and g too unless that is nil. It
-// refuses one that would crowd out the others.
+// admit charges the cache for an entry of the given size, and for the grammar g that the entry keeps alive, unless g
+// is nil. It refuses an entry that would take more than half of the cache.
 func (c *cache) admit(bytes int, g *Grammar) bool {
 	bytes += entryBytes
 	whole := bytes

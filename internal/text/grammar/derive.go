@@ -2,7 +2,7 @@ package grammar
 
 import "context"
 
-// An edge leads to an expression's derivative, which is the same for each byte that it is on.
+// An edge is a transition: every byte in on leads to the same derivative, to.
 type edge struct {
 	on byteSet
 	to *expr
@@ -95,7 +95,7 @@ func (b *builder) derive(e *expr, c byte) edge {
 		enter(e.x, func() *expr { return b.repeat(e.x, least, most) })
 	case opMachine:
 		least, most := e.countDown()
-		for _, m := range e.place.moves {
+		for _, m := range e.node.moves {
 			enter(m.by, func() *expr { return b.at(m.to, least, most) })
 		}
 	}
@@ -105,8 +105,8 @@ func (b *builder) derive(e *expr, c byte) edge {
 	return found
 }
 
-// merge is alt, but readings that begin alike share their head. That way the work on a value is
-// done once, however many enclosing alternatives are still open.
+// merge is alt with common heads factored out of the alternatives. That way the work on a value is done once,
+// however many enclosing alternatives are still open.
 func (b *builder) merge(readings []*expr) *expr {
 	e := b.alt(readings...)
 	if len(readings) < 2 || e.op != opAlt {

@@ -17,8 +17,8 @@ const (
 // whiteSpace is \s in JavaScript. Go's has only five characters.
 var whiteSpace = union(runesOf("\t\n\v\f\r \u00a0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"), runeSet{{0x2000, 0x200a}})
 
-// patternPiece matches what has to be read as one, where the dialects may differ.
-var patternPiece = regexp.MustCompile(`(?s)^(?:` +
+// patternToken matches one lexical token of a pattern, including those whose meaning differs between dialects.
+var patternToken = regexp.MustCompile(`(?s)^(?:` +
 	`\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|\\u[[:xdigit:]]{4}|\\u\{[[:xdigit:]]+\}|\\[pP]\{[\w=]+\}|\\.|` +
 	`\(\?<?[=!]|\(\?P?<\w+>|\(\?[imU]*s[imsU]*[:)]|\[:\^?[a-z]+:\]|\[\^\]|\{,\d+\}|.)`)
 
@@ -27,56 +27,56 @@ func toGoSyntax(source string) string {
 	var out strings.Builder
 	inClass, dotAll := false, false
 	for source != "" {
-		piece := patternPiece.FindString(source)
-		if inClass && (piece[0] == '(' || piece[0] == '{' || piece == "[^]") {
-			piece = piece[:1]
+		token := patternToken.FindString(source)
+		if inClass && (token[0] == '(' || token[0] == '{' || token == "[^]") {
+			token = token[:1]
 		}
-		source = source[len(piece):]
+		source = source[len(token):]
 		switch {
-		case piece == `\s`:
-			piece = classSyntax(whiteSpace, inClass)
-		case piece == `\S`:
-			piece = classSyntax(anyChar.minus(whiteSpace), inClass)
-		case strings.HasPrefix(piece, `\u{`):
-			piece = `\x` + piece[2:]
-		case strings.HasPrefix(piece, `\u`) && len(piece) > 2:
-			piece = fmt.Sprintf(`\x{%x}`, unescapeUTF16(piece))
-		case strings.HasPrefix(piece, `\p{`) || strings.HasPrefix(piece, `\P{`):
-			if _, name, ok := strings.Cut(piece, "="); ok { // as in \p{Script=Greek}
-				piece = piece[:3] + name
+		case token == `\s`:
+			token = classSyntax(whiteSpace, inClass)
+		case token == `\S`:
+			token = classSyntax(anyChar.minus(whiteSpace), inClass)
+		case strings.HasPrefix(token, `\u{`):
+			token = `\x` + token[2:]
+		case strings.HasPrefix(token, `\u`) && len(token) > 2:
+			token = fmt.Sprintf(`\x{%x}`, unescapeUTF16(token))
+		case strings.HasPrefix(token, `\p{`) || strings.HasPrefix(token, `\P{`):
+			if _, name, ok := strings.Cut(token, "="); ok { // as in \p{Script=Greek}
+				token = token[:3] + name
 			}
-		case piece[0] == '\\' && len(piece) == 2 && strings.ContainsAny(piece, "123456789k"):
-			fail("a back-reference (%s) cannot be enforced", piece)
-		case inClass && piece == `\b`:
-			piece = `\x08`
+		case token[0] == '\\' && len(token) == 2 && strings.ContainsAny(token, "123456789k"):
+			fail("a back-reference (%s) cannot be enforced", token)
+		case inClass && token == `\b`:
+			token = `\x08`
 		case inClass:
-			inClass = piece != "]"
-		case piece == "[^]":
-			piece = `(?s:.)`
-		case piece == "[":
+			inClass = token != "]"
+		case token == "[^]":
+			token = `(?s:.)`
+		case token == "[":
 			inClass = true
 			// A leading ] is a member, as Go and Python have it.
 			if rest, ok := strings.CutPrefix(strings.TrimPrefix(source, "^"), "]"); ok {
-				piece, source = piece+source[:len(source)-len(rest)], rest
+				token, source = token+source[:len(source)-len(rest)], rest
 			}
-		case piece == "." && !dotAll:
-			piece = `[^\n\r\x{2028}\x{2029}]`
-		case piece == `\Z`:
-			piece = `\z`
-		case strings.HasPrefix(piece, "{,"):
-			piece = "{0" + piece[1:]
-		case piece == "(?=":
-			piece = "(?P<" + groupAhead + ">"
-		case piece == "(?!":
-			piece = "(?P<" + groupNotAhead + ">"
-		case piece == "(?<=" || piece == "(?<!":
-			fail("a look-behind, %s...), cannot be enforced", piece)
-		case strings.HasSuffix(piece, ">") && piece[0] == '(':
-			piece = "(?:"
-		case strings.HasPrefix(piece, "(?"):
+		case token == "." && !dotAll:
+			token = `[^\n\r\x{2028}\x{2029}]`
+		case token == `\Z`:
+			token = `\z`
+		case strings.HasPrefix(token, "{,"):
+			token = "{0" + token[1:]
+		case token == "(?=":
+			token = "(?P<" + groupAhead + ">"
+		case token == "(?!":
+			token = "(?P<" + groupNotAhead + ">"
+		case token == "(?<=" || token == "(?<!":
+			fail("a look-behind, %s...), cannot be enforced", token)
+		case strings.HasSuffix(token, ">") && token[0] == '(':
+			token = "(?:"
+		case strings.HasPrefix(token, "(?"):
 			dotAll = true // from here on, Go's own flag decides
 		}
-		out.WriteString(piece)
+		out.WriteString(token)
 	}
 	return out.String()
 }

@@ -141,7 +141,7 @@ func (p *ebnfParser) atom(depth int) phrase {
 	var e *expr
 	switch {
 	case p.take("(="):
-		// XGrammar's hint about what follows a rule changes no language.
+		// XGrammar's look-ahead assertion is only a hint, so it is parsed and dropped.
 		p.group(depth)
 		e = empty
 	case p.take("("):

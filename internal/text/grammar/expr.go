@@ -13,7 +13,7 @@ type expr struct {
 	id          exprID
 	x, y        *expr
 	options     []*expr // of an alt, by id
-	place       *place
+	node        *node
 	first       byteSet // holds every byte that a match can begin with, and for opByte no other
 	least, most int32
 	op          operator
@@ -22,9 +22,9 @@ type expr struct {
 	compiled    bool // it is part of a Grammar, and not only of a state
 }
 
-// An exprID is a hash of all that makes an expression what it is. Equal expressions have the same
-// one in every grammar, which is how they share masks. It is cryptographic, so that no guide can be
-// made to pass for another.
+// An exprID is a structural hash of an expression. Equal expressions have the same id in every grammar, which is how
+// they share token masks. The hash is cryptographic, so that a client cannot craft a guide that collides with
+// another.
 type exprID [2]uint64
 
 func hashID(data []byte) exprID {
@@ -60,7 +60,7 @@ const (
 	opAlt                      // any of options
 	opRepeat                   // x, from least to most times
 	opRule                     // x, which may lead back here
-	opMachine                  // from least to most moves, from place to an accepting place
+	opMachine                  // from least to most moves, from node to an accepting node
 )
 
 const unbounded = math.MaxInt32
@@ -86,7 +86,7 @@ func (e *expr) identify() exprID {
 	case opRepeat:
 		data = e.x.id.appendTo(data)
 	case opMachine:
-		data = e.place.id.appendTo(data)
+		data = e.node.id.appendTo(data)
 	}
 	return hashID(binary.LittleEndian.AppendUint64(data, uint64(e.least)<<32|uint64(e.most)))
 }
@@ -108,7 +108,8 @@ func (b *builder) intern(e expr) *expr {
 	return known
 }
 
-// oneByte leaves out the bytes that no token spells alone: past one of those, a text could be stuck.
+// oneByte matches one byte of set. It leaves out the bytes that have no single-byte token, since allowing one could
+// lead the text into a dead end.
 func (b *builder) oneByte(set byteSet) *expr { return b.anyByte(set.and(b.vocabulary.alphabet)) }
 
 func (b *builder) anyByte(set byteSet) *expr {

@@ -64,7 +64,8 @@ func formatPattern(format *value, hasPattern bool) string {
 	if slices.Contains(unenforceableFormats, name) {
 		format.fail("the format %q cannot be enforced", name)
 	}
-	// Zod spells out its own idea of these: a time has no offset, and a host is too much to take twice.
+	// Zod sends its own pattern with these two formats, and only that is enforced: its time has no offset, and
+	// intersecting two hostname patterns costs too much.
 	if formats[name] == "" || hasPattern && (name == "time" || name == "hostname") {
 		return ""
 	}

@@ -1,12 +1,12 @@
-// Package grammar says which tokens keep a text on its way to a valid document.
+// Package grammar computes token masks for guided decoding: the tokens that can still lead to a valid document.
 //
-// Every kind of Spec compiles to one algebra of expressions over bytes. A state is the expression
-// for the rest of the document, and a byte moves it to its derivative, so the automaton is built
-// lazily. Every expression but never matches some text, which is why no state is a dead end.
+// Every kind of Spec compiles to one algebra of expressions over bytes. A state is the expression for the rest of
+// the document, and a byte moves it to its derivative, so the automaton is built lazily. Every expression except
+// the constant never matches some text, so no state is a dead end.
 //
-// Compile, Next and Mask are pure functions, their errors included: what is cached and who else is at
-// work decide only how long they take. Each answers from the cache without a look at its context, and
-// otherwise stops with the context's cause. A context that has ended thus asks for a cached answer.
+// Compile, Next and Mask are pure functions, their errors included: the cache and concurrent work affect only how
+// long they take. On a cache hit they ignore their context, and otherwise they stop with its cause when it ends.
+// Passing a cancelled context therefore asks for a cached answer only.
 package grammar
 
 import (
@@ -36,11 +36,11 @@ type Compiler struct {
 	steps      atomic.Int64 // taken so far, by all work
 }
 
-// Options say what a Compiler may take of the host.
+// Options limit the host memory and CPU time that a Compiler uses.
 type Options struct {
 	// CacheBytes bounds the cache. 0 means DefaultCacheBytes.
 	CacheBytes int
-	// ModelRuns, if set, reports whether a step is under way. The Compiler then keeps to so many Cores.
+	// ModelRuns, if set, reports whether an engine step is running. While one is, the Compiler uses at most Cores.
 	ModelRuns func() bool
 	Cores     float64
 }
@@ -52,7 +52,7 @@ func NewCompiler(v Vocabulary, size int, o Options) *Compiler {
 	c.cache.limit = cmp.Or(o.CacheBytes, DefaultCacheBytes)
 	c.cache.clear()
 	c.openLanes(o)
-	unhurried := attempt{call: &call{Compiler: c}, pauseAt: math.MaxInt}
+	unhurried := attempt{call: &call{Compiler: c}, checkpointAt: math.MaxInt}
 	c.plainChar = unhurried.newBuilder(math.MaxInt, nil).utf8(plainChars)
 	return c
 }
@@ -65,7 +65,7 @@ type Grammar struct {
 	bytes    int
 }
 
-// Compile returns the grammar of spec. An error is ctx's cause, or else the fault of spec, which it names.
+// Compile returns the grammar of spec. An error is either ctx's cause, or says what is wrong with spec.
 func (c *Compiler) Compile(ctx context.Context, spec Spec) (*Grammar, error) {
 	g, err := c.compile(ctx, spec)
 	if err == nil || errors.Is(err, context.Cause(ctx)) {
@@ -99,9 +99,9 @@ func (c *Compiler) compile(ctx context.Context, spec Spec) (g *Grammar, err erro
 	return g, err
 }
 
-// Start returns the state before the first token. The end tokens are those that finish the request:
-// they are allowed where the document may end, and nowhere else. All states that come from one Start
-// count as one user when the Compiler shares out its time.
+// Start returns the state before the first token. The end tokens are those that finish the request: they are allowed
+// where the document may end, and nowhere else. All states that come from one Start count as one request in the
+// Compiler's fair queuing.
 func (g *Grammar) Start(end []int32) State {
 	end = slices.Compact(slices.Sorted(slices.Values(end)))
 	return State{&request{Compiler: g.compiler, grammar: g, end: end, endKey: fmt.Sprint(end)}, g.root}
@@ -125,7 +125,7 @@ type State struct {
 	rest    *expr
 }
 
-// Grammar returns the one that s is a state of.
+// Grammar returns the grammar that s belongs to.
 func (s State) Grammar() *Grammar { return s.request.grammar }
 
 // CanEnd reports whether the text so far is a whole document.

@@ -6,7 +6,7 @@ import (
 	"unicode/utf16"
 )
 
-// maxIndent bounds white space, on which a model that wants to say something else would run on.
+// maxIndent limits indentation, since a model whose preferred tokens are masked tends to emit white space forever.
 const maxIndent = 64
 
 var (
@@ -15,8 +15,8 @@ var (
 	shortEscapes = map[rune]string{'"': `"`, '\\': `\`, '/': "/", '\b': "b", '\f': "f", '\n': "n", '\r': "r", '\t': "t"}
 )
 
-// jsonChar spells characters inside a JSON string. Where only some are allowed, printable ASCII is
-// not escaped: a backslash would offer the model a way to nothing but the same characters.
+// jsonChar spells characters inside a JSON string. Where only some are allowed, printable ASCII cannot be escaped,
+// since an escape could only spell the same characters again.
 func (b *builder) jsonChar(set runeSet) *expr {
 	b.spend(len(set))
 	return b.once("json "+set.key(), func() *expr {
@@ -77,7 +77,8 @@ func (b *builder) member(name, value *expr) *expr {
 	return b.seq(b.quoted(name), b.literal(":"), b.optional(b.literal(" ")), value)
 }
 
-// listEnd is from least to most more items and the closing bracket, of a list that may have begun.
+// listEnd matches between least and most further items, and then the closing bracket. begun says that the list
+// already has an item.
 func (b *builder) listEnd(begun bool, item *expr, least, most int, closing string) *expr {
 	if begun {
 		return b.seq(b.repeat(b.afterComma(item), least, most), b.gap(), b.literal(closing))

@@ -10,27 +10,27 @@ import (
 	"time"
 )
 
-// Work that is not cached runs in lanes, from one for short pieces to one for the longest. A lane
-// runs one piece at a time. A piece that outgrows its lane is dropped, and starts again in the next,
-// so short pieces never wait behind long ones, and a piece that waits holds no memory.
+// Uncached work is scheduled in lanes, which are queues for jobs of increasing length. A lane runs one job at a
+// time. A job that exceeds its lane's step limit is dropped and restarts in the next lane, so short jobs never wait
+// behind long ones, and a waiting job holds no memory.
 
 const (
 	// freeSteps is what a call may do before it needs a lane.
 	freeSteps = 1000
-	// sliceSteps lie between two looks at the context and the clock. They take about a millisecond.
+	// sliceSteps is the number of steps between checks of the context and the clock: about a millisecond.
 	sliceSteps = 4000
 
-	// burst is how long a lane can save up its share.
+	// burst is how long a lane can accumulate unused CPU allowance.
 	burst = 200 * time.Millisecond
-	// slowestStep bounds the time that is charged. The rest was spent waiting for a core on a busy host.
+	// slowestStep caps the time charged per step. Any more was spent waiting for a core on a busy host.
 	slowestStep = 2 * time.Microsecond
 )
 
-// laneSteps is the longest piece of each lane.
+// laneSteps is the step limit of a job in each lane.
 var laneSteps = [...]int{30_000, 300_000, math.MaxInt}
 
-// A lane gives turns by start-time fair queuing, so a guide that has used it least goes first. One that
-// has not used it lately is ahead by a short piece, and so passes all that keep it busy.
+// A lane gives turns by start-time fair queuing, so the request that has used it least goes first. A request that
+// has not used it lately gets a head start of one short job, and so overtakes those that keep it busy.
 type lane struct {
 	pacer *pacer
 
@@ -88,7 +88,8 @@ func (l *lane) leave(lastEnd *int, steps int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	*lastEnd = l.current + steps
-	// A stream of newcomers must not stop the clock. At half speed, it cannot outrun the steady users either.
+	// Virtual time advances on every turn, so that a stream of new requests cannot hold it still. It advances at
+	// half speed, so that it cannot outrun the requests that use the lane steadily.
 	l.now += steps / (2 * (len(l.waiting) + 1))
 	l.grant()
 }
@@ -103,13 +104,13 @@ func (l *lane) grant() {
 	}
 }
 
-// A pacer holds work to a number of cores while the model runs.
+// A pacer rate-limits work to a number of cores while the model runs.
 type pacer struct {
 	cores     float64
 	modelRuns func() bool // or nil
 
 	mu  sync.Mutex
-	due time.Time // when the work so far will have been earned
+	due time.Time // when the allowance will have covered the work so far
 }
 
 // charge counts time worked, and returns how long to rest before working again.
@@ -126,7 +127,7 @@ func (p *pacer) charge(worked time.Duration) time.Duration {
 	return time.Until(p.due)
 }
 
-// A call is the work behind one Compile, Next or Mask.
+// A call is the work done for one Compile, Next or Mask.
 type call struct {
 	*Compiler
 	ctx     context.Context
@@ -137,10 +138,10 @@ type call struct {
 // errOutgrown ends an attempt that is too long for its lane.
 var errOutgrown = errors.New("the work has outgrown its lane")
 
-// build runs a piece of work that fails with exhausted after so many steps. The piece may be started
-// several times, so it must leave nothing behind until it ends.
-func (c *call) build(steps int, exhausted error, piece func(*builder)) error {
-	run := func(a *attempt) { piece(a.newBuilder(steps, exhausted)) }
+// build runs a job, which fails with exhausted if it takes more than steps. The job may be started several times, so
+// it must have no side effects until it ends.
+func (c *call) build(steps int, exhausted error, job func(*builder)) error {
+	run := func(a *attempt) { job(a.newBuilder(steps, exhausted)) }
 	err := errOutgrown
 	if c.spent < freeSteps {
 		a := &attempt{call: c, limit: freeSteps - c.spent}
@@ -164,26 +165,26 @@ func (c *call) build(steps int, exhausted error, piece func(*builder)) error {
 	return err
 }
 
-// An attempt is one try at a piece of work, in one lane or in none.
+// An attempt is one try at a job, in one lane or in none.
 type attempt struct {
 	*call
-	done, limit, pauseAt int    // steps
-	pacer                *pacer // or nil
-	resumed              time.Time
-	charged              time.Duration
+	done, limit, checkpointAt int    // steps
+	pacer                     *pacer // or nil
+	resumed                   time.Time
+	charged                   time.Duration
 }
 
-func (a *attempt) run(piece func(*attempt)) error {
+func (a *attempt) run(job func(*attempt)) error {
 	defer func() { a.steps.Add(int64(a.done)) }()
 	return catch(func() {
-		a.pause()
-		piece(a)
+		a.checkpoint()
+		job(a)
 	})
 }
 
 func (a *attempt) count(steps int) {
-	if a.done += steps; a.done > a.pauseAt {
-		a.pause()
+	if a.done += steps; a.done > a.checkpointAt {
+		a.checkpoint()
 	}
 }
 
@@ -194,8 +195,8 @@ func (a *attempt) worked() time.Duration {
 	return max(worked, 0)
 }
 
-// pause ends an attempt that cannot go on, and otherwise rests for as long as its pacer says.
-func (a *attempt) pause() {
+// checkpoint ends an attempt that is over its limit or cancelled, and otherwise sleeps as long as its pacer says.
+func (a *attempt) checkpoint() {
 	if a.done > a.limit {
 		a.done = a.limit // some steps are paid in advance, and these were never taken
 		panic(interruption{errOutgrown})
@@ -212,5 +213,5 @@ func (a *attempt) pause() {
 	if a.ctx.Err() != nil {
 		panic(interruption{context.Cause(a.ctx)})
 	}
-	a.pauseAt = min(a.done+sliceSteps, a.limit)
+	a.checkpointAt = min(a.done+sliceSteps, a.limit)
 }

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// A user does pieces of work in which a slice of steps takes a millisecond of the fake clock.
+// A user does jobs in which a slice of steps takes a millisecond of the fake clock.
 type user struct {
 	*Compiler
 	account account
@@ -29,7 +29,7 @@ func (u *user) work(ctx context.Context, slices int) error {
 	})
 }
 
-// besideSlowGuides runs f while ten users for each lane do one piece after another.
+// besideSlowGuides runs f while ten users for each lane do one job after another.
 func besideSlowGuides(t *testing.T, modelRuns bool, f func(t *testing.T, u *user)) {
 	synctest.Test(t, func(t *testing.T) {
 		c, worked := NewCompiler(testWords, len(testWords), Options{ModelRuns: func() bool { return modelRuns }, Cores: 0.25}), new(atomic.Int64)
@@ -67,7 +67,7 @@ func TestSlowGuidesKeepToTheirCoresWhileTheModelRuns(t *testing.T) {
 	}
 }
 
-// A round of the first lane's thirty users takes over a second, and one of their pieces up to 64 ms.
+// A round of the first lane's thirty users takes over a second, and one of their jobs up to 64 ms.
 func TestAQuickGuideDoesNotWaitForARound(t *testing.T) {
 	besideSlowGuides(t, true, func(t *testing.T, u *user) {
 		for range 20 {

@@ -29,8 +29,8 @@ var (
 	errTooAmbiguous = errors.New("the guide is too ambiguous: the text so far has too many readings to follow")
 )
 
-// A builder does one piece of work within a budget of steps. It starts empty and takes nothing from
-// the cache, so the steps that it needs, and with them its success, depend on its input alone.
+// A builder does one job within a budget of steps. It starts empty and takes nothing from the cache, so the steps
+// that it needs, and with them its success, depend on its input alone.
 type builder struct {
 	*attempt
 	steps     int

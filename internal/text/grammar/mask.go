@@ -7,7 +7,7 @@ import (
 	"unsafe"
 )
 
-// A tokenSet is the one copy of its bits.
+// A tokenSet is an interned token mask, so equal masks normally have the same pointer.
 type tokenSet struct{ bits []uint32 }
 
 type endingKey struct {
@@ -49,13 +49,13 @@ func (c *call) stateMask(e *expr) (*tokenSet, error) {
 				bits[i] |= word
 			}
 		}
-		joined = b.share(bits)
+		joined = b.internMask(bits)
 	})
 	return joined, err
 }
 
-// readings splits a state into parts whose masks together are its own. A pattern with n positions
-// has up to 2ⁿ states, but they are all made of the same n readings, whose masks are made once.
+// readings splits a state into alternative parses, whose masks have the state's mask as their union. A pattern with
+// n positions has up to 2ⁿ states, but they all consist of the same n parses, whose masks are computed once.
 func (b *builder) readings(e *expr) []*expr {
 	head, rest := b.front(e)
 	var loops, others []*expr
@@ -84,9 +84,9 @@ func (b *builder) readings(e *expr) []*expr {
 
 // textMask returns the tokens that e may begin with.
 //
-// A state is a sequence of heads, and a token is too short to see past the first few. A horizon is
-// such a beginning. States that share one share a mask, whatever their grammar, their nesting or the
-// rest of their document.
+// A state is a sequence of expressions, and a token is too short to reach past the first few. That prefix is the
+// state's horizon, and is the mask's cache key. States with the same horizon share a mask, whatever their grammar,
+// their nesting or the rest of their document.
 func (b *builder) textMask(e *expr) (tokens *tokenSet) {
 	var horizon exprID
 	heads := make([]*expr, 0, 32)
@@ -110,22 +110,22 @@ func (b *builder) textMask(e *expr) (tokens *tokenSet) {
 	return tokens
 }
 
-// clamp forgets the counts of e that are too high for one token to reach.
+// clamp drops the repeat limits of e that are too high for one token to reach, so that more states share a mask.
 func (b *builder) clamp(e *expr) *expr {
 	reach := int32(b.vocabulary.longest)
 	switch {
 	case e.op == opRepeat && e.most > reach:
 		return b.repeat(e.x, int(min(e.least, reach)), unbounded)
-	case e.op == opMachine && e.least == 0 && e.most > reach+e.place.farthest:
-		return b.at(e.place, 0, unbounded)
+	case e.op == opMachine && e.least == 0 && e.most > reach+e.node.farthest:
+		return b.at(e.node, 0, unbounded)
 	}
 	return e
 }
 
 var hashSeed = maphash.MakeSeed()
 
-// share returns the one copy of bits. Many states allow the same tokens.
-func (c *Compiler) share(bits []uint32) *tokenSet {
+// internMask returns the cached tokenSet with these bits, since many states allow the same tokens.
+func (c *Compiler) internMask(bits []uint32) *tokenSet {
 	hash := maphash.Bytes(hashSeed, unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(bits))), 4*len(bits)))
 	set := &tokenSet{bits}
 	if known := store(&c.cache, &c.cache.bitSets, hash, set, 4*len(bits)); slices.Equal(known.bits, bits) {
@@ -153,5 +153,5 @@ func (r *request) withEnd(tokens *tokenSet, canEnd bool) ([]uint32, error) {
 	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
 		return nil, ErrNoToken
 	}
-	return store(&r.cache, &r.cache.endings, key, r.share(mask).bits, len(r.endKey)), nil
+	return store(&r.cache, &r.cache.endings, key, r.internMask(mask).bits, len(r.endKey)), nil
 }

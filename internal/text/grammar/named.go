@@ -1,6 +1,6 @@
 package grammar
 
-// Named is part, which must be satisfiable, and whose faults come wrapped in a *PartError.
+// Named is part, with its compile errors wrapped in a *PartError that has the name. part must be satisfiable.
 func Named(name string, part Spec) Spec {
 	return Spec{Kind: specNamed, Texts: []string{name}, Parts: []Spec{part}}
 }

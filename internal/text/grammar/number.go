@@ -36,7 +36,7 @@ func (b *builder) allowsNumber(r numberRule, n *big.Rat) bool {
 		!slices.ContainsFunc(r.divisors, func(d *big.Rat) bool { return !new(big.Rat).Quo(n, paid(d)).IsInt() })
 }
 
-// number writes an exponent only where there is no rule, since an automaton cannot weigh one.
+// number allows an exponent only if there is no bound or multipleOf, which an automaton cannot check with one.
 func (b *builder) number(rule numberRule, integer bool) *expr {
 	syntax := `-?(0|[1-9]\d*)`
 	if !integer {
@@ -78,7 +78,7 @@ func (b bound) inclusive(integer bool) string {
 		}
 		return decimal(b.limit)
 	}
-	// A reader rounds 0.99999999999999999 to 1, so "below 1" has to stop at the float before it.
+	// A JSON parser rounds 0.99999999999999999 to 1, so "below 1" has to stop at the float before it.
 	limit, _ := b.limit.Float64()
 	return strconv.FormatFloat(math.Nextafter(limit, math.MaxFloat64*float64(inward)), 'f', -1, 64)
 }
@@ -92,7 +92,8 @@ func decimal(n *big.Rat) string {
 func (b *builder) within(limit string, upper bool) automaton {
 	magnitude, limitNegative := strings.CutPrefix(limit, "-")
 	whole, fraction, _ := strings.Cut(magnitude, ".")
-	// Seen from the bound's side, either a sign is enough or only large numbers of that sign do.
+	// large is true for a lower bound above 0 or an upper bound below 0, where a number needs the limit's sign and
+	// at least its magnitude. Otherwise the bound allows all numbers of one sign, and small ones of the other.
 	large := limitNegative == upper && strings.Trim(magnitude, "0.") != ""
 
 	type state struct {

@@ -23,7 +23,7 @@ func (c *schemaCompiler) object(t term) *expr {
 	}
 	other := c.otherMember(t, names, spellings)
 	if other != never && count.least > len(required)+1 {
-		// Nothing keeps a free name from coming twice, so several count for one.
+		// The grammar cannot stop an unlisted name from repeating, so all such members count as one.
 		at := slices.IndexFunc(t.schemas, func(s *schema) bool { return s.memberCount.least == count.least })
 		t.schemas[at].source.fail(`"minProperties" cannot be enforced above %d, where names are free`, len(required)+1)
 	}

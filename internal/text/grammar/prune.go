@@ -5,9 +5,9 @@ import "slices"
 // maxPruningSteps bounds the search for needless arcs. Past it, an automaton stays as it is.
 const maxPruningSteps = 100_000
 
-// prune takes a character from an arc if a sibling arc reads it into an earlier state that simulates
-// the arc's own, and so accepts all that it does. That leaves the texts as they are. A pattern such as
-// (\S+\s*){1,50} is left with one reading of each text, where it had one for each count of words.
+// prune removes a character from an arc if a sibling arc takes it to an earlier state that simulates the arc's
+// target, and so accepts all that the target does. The language is unchanged. A pattern such as (\S+\s*){1,50} is
+// left with one parse of each text, where it had one for each count of words.
 func (b *builder) prune(a automaton) automaton {
 	s := &simulation{automaton: a, claims: map[statePair]*claim{}}
 	pruned := slices.Clone(a)
@@ -32,7 +32,7 @@ func (b *builder) prune(a automaton) automaton {
 	return pruned
 }
 
-// A statePair stands for the claim that one state can answer every move of another, for ever.
+// A statePair is the claim that one state simulates another: it can match each of the other's moves indefinitely.
 type statePair struct{ simulating, simulated int }
 
 // A claim is taken as true until it is refuted.
@@ -71,8 +71,8 @@ func (s *simulation) holds(pair statePair) bool {
 	return !asked.refuted
 }
 
-// supported reports whether each move of the simulated state has an answer that is not refuted. Of
-// several it rests on the nearest state, which keeps the claims about a chain of repetitions linear.
+// supported reports whether each move of the simulated state has a matching move whose claim is not refuted. It
+// picks the nearest such state, which keeps the number of claims linear for a chain of repetitions.
 func (s *simulation) supported(pair statePair) bool {
 	simulating, simulated := s.automaton[pair.simulating], s.automaton[pair.simulated]
 	if simulated.accepts && !simulating.accepts {

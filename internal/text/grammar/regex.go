@@ -60,8 +60,8 @@ func expandedSize(re *syntax.Regexp) int {
 	return size * max(1, re.Min, re.Max)
 }
 
-// A regexRun turns a program into an automaton. A look-ahead is a promise about the rest of the
-// text, kept by a deterministic automaton that runs beside the program from there on.
+// A regexRun turns a regexp program into an automaton. Each look-ahead gets a deterministic automaton, its watcher,
+// which runs beside the program from that point and must accept the rest of the text.
 type regexRun struct {
 	*builder
 	program    *syntax.Prog
@@ -117,7 +117,7 @@ func (r *regexRun) liftLookaheads(re *syntax.Regexp) *syntax.Regexp {
 	return &lifted
 }
 
-// visit follows a thread through all that reads no character.
+// visit follows a thread through its epsilon closure.
 func (r *regexRun) visit(start thread) (accepts bool, arcs []arc[thread]) {
 	seen := map[thread]bool{}
 	for stack := []thread{start}; len(stack) > 0; {

@@ -2,9 +2,9 @@ package grammar
 
 import "slices"
 
-// rules compiles definitions that may refer to each other. Most are simply put in place. One that
-// is reached again while it is being built is known by a draft, until link has worked out whether
-// it matches anything at all, and whether it matches the empty string.
+// rules compiles definitions that may refer to each other. Most are inlined. A recursive one is represented by a
+// placeholder, its draft, until link has worked out whether it matches anything at all, and whether it matches the
+// empty string.
 type rules struct {
 	*builder
 	defined   map[string]*rule
@@ -104,8 +104,8 @@ func (b *builder) substitute(e *expr, finished, memo map[*expr]*expr) *expr {
 	return done
 }
 
-// turnLeftRecursion rewrites each "a = a x | y" as "a = y x*", since a derivative could not end on
-// the first. Earlier rules are put in place where they lead, which makes a longer cycle a direct one.
+// turnLeftRecursion rewrites each "a = a x | y" as "a = y x*", since deriving the first form would not terminate.
+// Earlier rules are inlined where they come first, which turns indirect left recursion into direct.
 func (rs *rules) turnLeftRecursion() {
 	turned := map[*expr]*expr{}
 	for _, r := range rs.recursive {

@@ -32,11 +32,11 @@ func (c *Compiler) newGrammar(root *expr) *Grammar {
 		}
 		e.compiled, g.exprs, g.bytes = true, append(g.exprs, e), g.bytes+e.bytes()+pointerBytes
 		stack = append(append(stack, e.x, e.y), e.options...)
-		if e.op != opMachine || machines[e.place.machine] {
+		if e.op != opMachine || machines[e.node.machine] {
 			continue
 		}
-		machines[e.place.machine] = true
-		for _, p := range e.place.places {
+		machines[e.node.machine] = true
+		for _, p := range e.node.nodes {
 			g.bytes += int(unsafe.Sizeof(p)) + cap(p.moves)*int(unsafe.Sizeof(move{})) + 4*len(p.distance)
 			for _, m := range p.moves {
 				stack = append(stack, m.by)

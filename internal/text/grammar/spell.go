@@ -35,8 +35,8 @@ func (b *builder) utf8(set runeSet) *expr {
 	})
 }
 
-// numeral spells the numbers of a set in so many digits, each of the given bits but the first, which
-// takes what is left. The last place is 0.
+// numeral spells each number of a set with the given count of digits. Each digit holds the given bits, except the
+// first, which holds all that remain. Place 0 is the last digit.
 func (b *builder) numeral(set runeSet, digits, bits int, spell func(place int, digit rune) byteSet) *expr {
 	if len(set) == 0 {
 		return never
@@ -74,7 +74,7 @@ func (b *builder) spelled(text string, spell spelling) *expr {
 	return e
 }
 
-// choice is any of the texts, as a tree of their beginnings.
+// choice matches any of the texts, as a prefix tree.
 func (b *builder) choice(texts []string, spell spelling) *expr {
 	var branch func(sorted []string, at int) *expr
 	branch = func(sorted []string, at int) *expr {

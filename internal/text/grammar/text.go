@@ -39,7 +39,7 @@ func (b *builder) freeText(markers []string, until bool) *expr {
 	if slices.Contains(markers, "") {
 		fail("a marker is empty")
 	}
-	// The letters are what can be part of a marker. All else forgets the progress towards one.
+	// The letters are the characters and special tokens that can be part of a marker. Any other resets the match.
 	all := strings.Join(markers, "")
 	letters := b.specialsIn(all)
 	for _, s := range runesOf(all) {
@@ -53,7 +53,7 @@ func (b *builder) freeText(markers []string, until bool) *expr {
 	}
 	others := union(anyChar, runeSet{{firstSpecial, lastSpecial}}).minus(union(taken))
 
-	// A state is the longest end of the text that begins a marker.
+	// A state is the longest suffix of the text that is a prefix of a marker.
 	begins := func(text string) bool {
 		return slices.ContainsFunc(markers, func(marker string) bool { return strings.HasPrefix(marker, text) })
 	}

@@ -103,7 +103,7 @@ func (v *value) fail(format string, args ...any) {
 	fail("%s: %s", v.path(), fmt.Sprintf(format, args...))
 }
 
-// blame adds the place of v to a failure on its way up. It must be deferred.
+// blame adds the path of v to a failure that is unwinding. It must be deferred.
 func (v *value) blame() {
 	switch r := recover().(type) {
 	case nil:

@@ -16,8 +16,8 @@ const (
 	specialLead  = 0xFF
 )
 
-// Most tokens are a few plain characters, which a JSON string and a dot both take as they are.
-// Those are sorted by length, so that in such a place their part of a mask is known without a walk.
+// Most tokens are a few plain characters, which both a JSON string and a regex dot accept unescaped. They are
+// grouped by length, so that in such a state their part of the mask needs no walk of the trie.
 const maxPlainChars = 16
 
 var plainChars = anyChar.minus(runeSet{{0, 0x1F}}).minus(runesOf("\"\\\x7f\u2028\u2029"))

@@ -31,7 +31,8 @@ const (
 	undecided // it depends on what follows the cut
 )
 
-// walk returns the tokens that e may begin with, or nil if e is cut too short to tell.
+// walk returns the tokens that e may begin with. cut says that e is only a prefix of a state, and the result is then
+// nil if some token depends on what follows.
 func (b *builder) walk(e *expr, cut bool) *tokenSet {
 	w := &walker{builder: b, cut: cut, states: make([]walkState, 1, 8), numbers: map[walkKey]int32{}, next: make([][256]int32, 1, 8)}
 	start := w.number(walkState{rest: e})
@@ -49,7 +50,7 @@ func (b *builder) walk(e *expr, cut bool) *tokenSet {
 	for _, id := range tokens {
 		bits[id/32] |= 1 << (id % 32)
 	}
-	return b.share(bits)
+	return b.internMask(bits)
 }
 
 // run appends the tokens of t that are allowed from start. It gives up at one that is undecided.

@@ -23,7 +23,7 @@ var toolList = func() *chat.Template {
 	return list
 }()
 
-// render returns a prompt that shows the model its tools, through the template or else in a message.
+// render returns a prompt that lists the tools: through the template if it prints them, or else in a message.
 func (f *Format) render(ctx context.Context, c chat.Conversation, messages []message) (string, error) {
 	c.Messages = encodeMessages(messages)
 	description, err := f.describeTools(ctx, c)

@@ -10,12 +10,13 @@ import (
 	"github.com/aloft/aloft/internal/text/chat"
 )
 
-// Format is what a chat template tells of its model's replies. It is safe for concurrent use.
+// Format describes a model's tool calls and reasoning, as detected from its chat template. It is safe for concurrent
+// use.
 type Format struct {
 	template *chat.Template
 	brackets brackets // zero if the model does not reason
 	syntax   *syntax
-	// native is whether the template teaches the model its tools, and a syntax that is known here.
+	// native is whether the template prints the tools, and writes calls in a known syntax.
 	native bool
 	// parallel is whether the template takes several calls in one turn.
 	parallel bool
@@ -25,10 +26,10 @@ type Format struct {
 
 // printing is what a template does with earlier calls and their results.
 type printing struct {
-	// ignoresCalls and dropsResults are for one that passes over them in silence. One that fails on them
-	// is given them all the same, since no other text would be what the model was trained on.
+	// ignoresCalls and dropsResults are set for a template that silently omits calls or their results. A template
+	// that fails on them still gets them, since no substitute would match what the model was trained on.
 	ignoresCalls, dropsResults bool
-	// stringArguments is for one that fails unless a call's arguments are a string.
+	// stringArguments is set for a template that fails unless a call's arguments are a string.
 	stringArguments bool
 }
 

@@ -10,8 +10,8 @@ import (
 // gap is room for the line ends that models put after their reasoning.
 var gap = grammar.Regex(`[ \n]{0,2}`)
 
-// Guide returns what to hold the whole reply to, given the guide of its answer. Either may be zero.
-// The reasoning stays free, and so do the calls unless something else needs a guide.
+// Guide returns the guided decoding constraint of the whole reply, given that of its answer. Either may be zero.
+// Reasoning is never constrained, and calls are only if they are forced, a tool is strict or the answer has a guide.
 func (p *Plan) Guide(answer grammar.Spec) grammar.Spec {
 	switch {
 	case p.forced:
@@ -46,13 +46,13 @@ func (p *Plan) reasoning(otherForms ...grammar.Spec) grammar.Spec {
 	return grammar.Optional(grammar.Sequence(grammar.Literal(p.brackets.open), reasoning))
 }
 
-// guidesCalls reports whether the calls are held to a guide even if the answer has none.
+// guidesCalls reports whether calls use guided decoding even if the answer has no guide.
 func (p *Plan) guidesCalls() bool {
 	return p.forced || slices.ContainsFunc(p.tools, func(t tool) bool { return t.strict })
 }
 
-// onlyCalls is a reply of calls. Marked ones may follow reasoning that the model forgot to close, or the
-// guide would ban the end of its turn there.
+// onlyCalls matches a reply that has calls and no text. Calls with a marker may follow reasoning that the model did
+// not close, since the guide would otherwise mask the end of its turn there.
 func (p *Plan) onlyCalls() grammar.Spec {
 	calls := grammar.Sequence(grammar.Literal(p.syntax.opening()), p.calls(p.syntax.between()))
 	if p.brackets.open == "" || p.syntax.bare {
@@ -73,7 +73,7 @@ func (p *Plan) callsInText() grammar.Spec {
 	return grammar.Sequence(gap, grammar.AnyOf(prose, grammar.Sequence(grammar.Optional(marked), group)))
 }
 
-// calls is one call, or several if something may stand between them, and then the close.
+// calls matches one call, or several if between is not empty, and then the closing text.
 func (p *Plan) calls(between string) grammar.Spec {
 	var options []grammar.Spec
 	for _, t := range p.tools {

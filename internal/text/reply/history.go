@@ -57,7 +57,8 @@ func (f *Format) replayMessage(field string, m *message, template printing) erro
 
 var usualRole = regexp.MustCompile(`(?i)^\W*(system|user|assistant|tool)\W*$`)
 
-// checkRole refuses what many templates would drop in silence. A model may have roles of its own.
+// checkRole refuses a missing or misspelt role, whose message many templates would silently drop. Other roles pass,
+// since a model may have its own.
 func checkRole(field string, m object) error {
 	var role string
 	if !m.read("role", &role) || role == "" {

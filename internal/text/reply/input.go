@@ -14,12 +14,12 @@ const (
 // input is the text of a reply that has arrived and has not been passed on.
 type input struct {
 	pending []byte
-	// read counts the bytes of pending that were taken for markup, which they may yet prove not to be.
+	// read counts the bytes of pending that were tentatively parsed as markup. They may still turn out to be text.
 	read  int
 	ended bool
 }
 
-// A verdict on the next text may have to wait for more of it.
+// A verdict is the result of matching the next text. It is undecided until enough text has arrived.
 type verdict int
 
 const (
@@ -51,7 +51,7 @@ func (in *input) peek(literal string) verdict {
 	return no
 }
 
-// accept reads literal if it comes next. Any spaces will do for those around it.
+// accept consumes literal if it comes next. White space around it need not match.
 func (in *input) accept(literal string) verdict {
 	literal = strings.Trim(literal, spaces)
 	found := in.peek(literal)
@@ -62,7 +62,7 @@ func (in *input) accept(literal string) verdict {
 	return found
 }
 
-// skipSpaces reports whether something follows them.
+// skipSpaces consumes white space, and reports whether any text follows it.
 func (in *input) skipSpaces() bool {
 	in.read = len(in.pending) - len(bytes.TrimLeft(in.unread(), spaces))
 	return in.read < len(in.pending)

@@ -2,8 +2,8 @@ package reply
 
 import "strings"
 
-// Parser parts one sequence as it is written. The outcome does not depend on how the text is cut, and
-// what turns out not to be a call stays in the text. It is for one goroutine.
+// Parser splits one streamed sequence into reasoning, text and tool calls. The result does not depend on chunk
+// boundaries, and what turns out not to be a call stays in the text. It is not safe for concurrent use.
 type Parser struct {
 	plan     *Plan
 	idPrefix string
@@ -15,7 +15,7 @@ type Parser struct {
 	inCall        bool // the arguments of the latest call are not whole yet
 	tail          reasoningTail
 	object        nesting
-	// scanned is how much of the unread input the object has followed.
+	// scanned is how many bytes of the unread input object has seen.
 	scanned   int
 	callCount int
 
@@ -28,7 +28,7 @@ type Parser struct {
 // A state reads what it can, and returns the next state, or nil to wait for more input.
 type state func() state
 
-// NewParser returns a parser whose calls have their indexes after idPrefix for ids.
+// NewParser returns a parser that gives each call an id made of idPrefix and the call's index.
 func (p *Plan) NewParser(idPrefix string) *Parser {
 	parser := &Parser{plan: p, idPrefix: idPrefix, reasons: p.opened}
 	switch {
@@ -51,7 +51,7 @@ func (p *Parser) Push(text string) {
 	}
 }
 
-// End adds the last text, and lets go of all that was held back. cut says that the reply ran out of tokens.
+// End adds the last text, and releases all that was held back. cut says that the reply hit the token limit.
 func (p *Parser) End(text string, cut bool) {
 	p.pending, p.ended, p.cut = append(p.pending, text...), true, cut
 	p.run()
@@ -86,7 +86,7 @@ func (p *Parser) run() {
 	}
 }
 
-// branch waits for a verdict.
+// branch picks the next state by a verdict, and returns nil while it is undecided.
 func branch(v verdict, ifYes, ifNo state) state {
 	return [...]state{undecided: nil, yes: ifYes, no: ifNo}[v]
 }

@@ -44,7 +44,8 @@ func (p *Parser) inName() state {
 	return nil
 }
 
-// inObject finds the arguments of a call whose name comes first. Any other is known only when its object ends.
+// inObject finds the arguments of a call whose name comes first. A call in any other order is recognized only when
+// its object ends.
 func (p *Parser) inObject() state {
 	for text := p.unread(); p.scanned < len(text); {
 		length, ended := p.object.read(text[p.scanned : p.scanned+1])
@@ -95,8 +96,8 @@ func (p *Parser) toolIn(pattern *regexp.Regexp, head []byte) string {
 	return ""
 }
 
-// atArguments waits for arguments, which begin at start in the unread input, to prove to be JSON. What a
-// stream has sent cannot be taken back, so only arguments that a guide vouches for are passed on at once.
+// atArguments waits until the arguments, which begin at start in the unread input, prove to be JSON. Streamed text
+// cannot be taken back, so arguments are passed on at once only under guided decoding.
 func (p *Parser) atArguments(name string, start int) state {
 	p.object, p.scanned = nesting{}, start
 	return func() state {
@@ -154,7 +155,7 @@ func (p *Parser) afterArguments() state {
 	return branch(p.accept("}"), p.afterCall, p.afterCall)
 }
 
-// inOtherMembers passes over what a call has besides, such as an id of the model's making.
+// inOtherMembers skips a call's remaining members, such as an id that the model made up.
 func (p *Parser) inOtherMembers() state {
 	var ended bool
 	p.read, ended = p.object.read(p.pending)

@@ -30,14 +30,14 @@ func (p *Parser) inReasoning() state {
 	return p.afterSpaces(p.atAnswer)
 }
 
-// reasoningTail holds back the end of the reasoning for as long as it reads as calls. If the reasoning
-// goes on or is closed, they were only drafts.
+// reasoningTail holds back the end of the reasoning while it parses as tool calls. If the reasoning continues or is
+// closed, that text stays reasoning.
 type reasoningTail struct {
 	held   []byte
 	parser *Parser
 }
 
-// push returns the text that can no longer be part of such an end.
+// push adds text, and returns the held text that can no longer be part of trailing calls.
 func (t *reasoningTail) push(plan *Plan, text string) string {
 	if plan.syntax == nil {
 		return text

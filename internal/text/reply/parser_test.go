@@ -16,9 +16,9 @@ var (
 	offered = []tool{{name: "tide"}, {name: "moon.phase"}}
 )
 
-// parse pushes the pieces, and joins what is taken after each as a client would. A last piece that is
+// parse pushes the chunks, and joins what is taken after each as a client would. A last chunk that is
 // outOfTokens cuts the reply short.
-func parse(plan Plan, pieces ...string) (whole Reply) {
+func parse(plan Plan, chunks ...string) (whole Reply) {
 	parser := plan.NewParser("id")
 	take := func() {
 		part := parser.Take()
@@ -32,9 +32,9 @@ func parse(plan Plan, pieces ...string) (whole Reply) {
 		}
 	}
 	cut := false
-	for _, piece := range pieces {
-		piece, cut = strings.CutSuffix(piece, outOfTokens)
-		parser.Push(piece)
+	for _, chunk := range chunks {
+		chunk, cut = strings.CutSuffix(chunk, outOfTokens)
+		parser.Push(chunk)
 		take()
 	}
 	parser.End("", cut)
@@ -130,9 +130,9 @@ func TestReplies(t *testing.T) {
 		if c.want == asWritten {
 			c.want = c.text
 		}
-		for _, pieces := range [][]string{{c.text}, strings.Split(c.text, "")} {
-			if got := parse(c.plan, pieces...).outline(); got != c.want {
-				t.Errorf("%q in %d pieces\n got %q\nwant %q", c.text, len(pieces), got, c.want)
+		for _, chunks := range [][]string{{c.text}, strings.Split(c.text, "")} {
+			if got := parse(c.plan, chunks...).outline(); got != c.want {
+				t.Errorf("%q in %d chunks\n got %q\nwant %q", c.text, len(chunks), got, c.want)
 			}
 		}
 	}
@@ -186,13 +186,13 @@ func TestWrittenCallsAreReadBack(t *testing.T) {
 			_ = encoder.Encode(rapid.MapOf(values, rapid.MapOf(values, values)).Draw(t, "arguments"))
 			want.Calls = append(want.Calls, Call{i, fmt.Sprint("id", i), offered[i%2].name, strings.TrimSpace(arguments.String())})
 		}
-		var pieces []string
+		var chunks []string
 		for rest := []rune("<think>why</think>" + plan.syntax.write(want.Calls)); len(rest) > 0; {
 			n := min(len(rest), rapid.IntRange(0, 30).Draw(t, "length"))
-			pieces, rest = append(pieces, string(rest[:n])), rest[n:]
+			chunks, rest = append(chunks, string(rest[:n])), rest[n:]
 		}
-		if got := parse(plan, pieces...); !reflect.DeepEqual(got, want) {
-			t.Fatalf("%q\n got %+v\nwant %+v", pieces, got, want)
+		if got := parse(plan, chunks...); !reflect.DeepEqual(got, want) {
+			t.Fatalf("%q\n got %+v\nwant %+v", chunks, got, want)
 		}
 	})
 }

@@ -1,10 +1,11 @@
-// Package reply knows how a chat model reasons and calls tools. It learns that from the chat template,
-// replays earlier calls through it, and parts the model's text into reasoning, content and calls.
+// Package reply is the tool call parser and the reasoning parser. It detects a model's format from its chat
+// template, replays earlier calls through the template, and splits the model's text into reasoning, content and
+// calls.
 package reply
 
 import "fmt"
 
-// Reply is an assistant's turn, or what is new in one.
+// Reply is an assistant's turn, or a streamed delta of one.
 type Reply struct {
 	Text      string
 	Reasoning string
@@ -13,7 +14,7 @@ type Reply struct {
 	ReasoningTokens int
 }
 
-// Call is a call of a tool, or the next part of one. Only its first part has the ID and the Name.
+// Call is a tool call, or a streamed delta of one. Only the first delta has the ID and the Name.
 type Call struct {
 	// Index counts the calls of a reply from 0.
 	Index    int

@@ -13,7 +13,7 @@ import (
 //
 // where a CALL is the head with its name, the arguments, and the tail.
 type syntax struct {
-	// sign shows in the trial's prompt if a template uses the syntax.
+	// sign matches the prompt of Detect's trial call if the template uses this syntax.
 	sign *regexp.Regexp
 
 	marker, open, close string

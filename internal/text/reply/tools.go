@@ -86,7 +86,7 @@ func (t *tool) parseParameters(text json.RawMessage) error {
 	return nil
 }
 
-// object is a JSON object without its nulls. Unlike a struct, it minds the case of keys, as a template does.
+// object is a JSON object without its nulls. Unlike a struct, its keys are case-sensitive, as a template's are.
 type object map[string]json.RawMessage
 
 func (o *object) UnmarshalJSON(text []byte) error {

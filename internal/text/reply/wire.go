@@ -25,7 +25,7 @@ func Wire(calls ...Call) []WireCall {
 	return list
 }
 
-// WireTool is a tool in the JSON of OpenAI's chats. Its order shows in the prompt.
+// WireTool is a tool in the JSON of OpenAI's chats. The order of its fields affects the prompt.
 type WireTool struct {
 	Type     string   `json:"type"`
 	Function Function `json:"function"`

@@ -33,7 +33,7 @@ type addedTokens struct {
 	splitSpecial bool      // special tokens are passed over
 }
 
-// A trieNode has few children, so they are searched in a line.
+// A trieNode has few children, so they are searched linearly.
 type trieNode struct {
 	token    *addedToken
 	labels   string

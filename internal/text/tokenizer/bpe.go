@@ -58,8 +58,8 @@ func (m *bpe) wholeWord(word string) (id int32, ok bool) {
 	return id, ok
 }
 
-// parts cuts a word where no merge can cross. A SentencePiece-style "word" is the whole text, and
-// its parts are ones that the cache knows.
+// parts splits a word at points that no merge can cross. A SentencePiece-style "word" is the whole text, and its
+// parts are short enough to hit the word cache.
 func (m *bpe) parts(word string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		start := 0

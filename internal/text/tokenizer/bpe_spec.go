@@ -25,7 +25,7 @@ type modelSpec struct {
 // A vocabSpec has the id of each token.
 type vocabSpec map[string]int32
 
-// UnmarshalJSON passes over Unigram's list, so that such a model is refused by its name.
+// UnmarshalJSON skips Unigram's list, so that the error for such a model names its type.
 func (v *vocabSpec) UnmarshalJSON(data []byte) error {
 	if data[0] == '[' {
 		return nil

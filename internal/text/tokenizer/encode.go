@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// A text with up to so many bytes for each token that it may have is encoded in one pass.
+	// ordinaryTokenBytes is the bytes per allowed token up to which a text is encoded in one pass.
 	ordinaryTokenBytes = 8
-	// cutSlack bounds how many more tokens the start of a text has than the whole of it.
-	// Only the last few tokens before a cut can differ.
+	// cutSlack bounds how many more tokens a prefix of a text can have than the whole text. Only the last few tokens
+	// before a cut can differ.
 	cutSlack = 256
 	// wordsPerPoll is how often an encoder asks whether its context is done.
 	wordsPerPoll = 256
@@ -141,7 +141,7 @@ func (e *encoder) addWord(word string, _ bool) error {
 	return nil
 }
 
-// addLong merges a long word a window at a time, so that it can give up part of the way.
+// addLong merges a long word a window at a time, so that it can stop early at the token limit or on cancellation.
 func (e *encoder) addLong(word string) error {
 	symbols := e.model.appendCharacters(make([]int32, 0, utf8.RuneCountInString(word)), word)
 	var tokens []int32

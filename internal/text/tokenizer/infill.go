@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// infilling is how Code Llama's class asks for the code that belongs at a mark in a text.
+// infilling holds Code Llama's fill-in-the-middle tokens, and the mark in a text where the code belongs.
 type infilling struct {
 	mark                   string
 	prefix, suffix, middle []int32

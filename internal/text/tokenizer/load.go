@@ -91,7 +91,7 @@ func Load(dir string, model Model) (*Tokenizer, error) {
 	return t, nil
 }
 
-// build reads a vocabulary, lets the tokenizer's class have its say, and adds the settings' tokens.
+// build reads a vocabulary, applies the tokenizer's class, and adds the settings' tokens.
 func build(name string, contents [][]byte, s *settings, model Model) (*Tokenizer, error) {
 	f, c, err := readVocabulary(name, contents, s, model)
 	if err != nil {

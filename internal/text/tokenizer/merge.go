@@ -66,11 +66,11 @@ func (w *merger) merge(tokens []int32, merges map[pair]merge) int {
 	return kept
 }
 
-// mergeWindows yields the tokens of ever longer prefixes of symbols, and last of the whole. Its
-// working memory is about a window's.
+// mergeWindows yields the tokens of ever longer prefixes of symbols, and last of the whole. Its working memory is
+// about a window's.
 //
-// A run of tokens is BPE's result exactly if each two neighbours, merged alone, stay as they are.
-// So a window that starts on an earlier token, and finds that token again, joins those before it.
+// A run of tokens is BPE's result exactly if every adjacent pair stays the same when it is merged alone. So if a
+// window starts at an earlier token and produces that token again, its tokens can be appended to those before it.
 func (w *merger) mergeWindows(symbols []int32, merges map[pair]merge, window int) iter.Seq[[]int32] {
 	return func(yield func([]int32) bool) {
 		var tokens, input, merged []int32

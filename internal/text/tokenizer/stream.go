@@ -36,7 +36,7 @@ type Stream struct {
 	pending []byte // the beginning of a character, or the rest of a run
 	trimmed int    // the bytes that the run lost as the start of the text
 	unclean string // text that the clean-up may yet change
-	placed  int    // characters, as far as Place has counted
+	chars   int    // characters, as far as PushPosition has counted
 }
 
 // NewStream returns a Stream for the tokens that follow context, usually the

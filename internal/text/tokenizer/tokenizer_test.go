@@ -249,7 +249,7 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		ids, _ := encode(tok, text, true)
-		if ids != nil && !slices.IsSorted(offsets(tok.Places(text, ids, true))) {
+		if ids != nil && !slices.IsSorted(offsets(tok.Positions(text, ids, true))) {
 			t.Errorf("the offsets of %v fall", ids)
 		}
 		if slices.ContainsFunc(ids, func(id int32) bool { return id < 0 || int(id) >= tok.Size() }) {

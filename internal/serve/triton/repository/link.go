@@ -70,7 +70,7 @@ func (m *Model) adoptSteps(models []Model) error {
 	return nil
 }
 
-// lendTokenizer makes a step's tokenizer its engine's, unless that has been given one.
+// lendTokenizer gives a step's tokenizer_dir to its engine, unless the engine already has a tokenizer.
 func (m *Model) lendTokenizer(to *Model) {
 	switch dir := m.parameter(tokenizerDir); {
 	case dir == "" || dir == to.Options.Tokenizer:

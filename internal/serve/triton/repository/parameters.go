@@ -19,8 +19,7 @@ var batchingTypes = map[string]sched.Batching{"inflight_fused_batching": sched.F
 
 type setter func(m *Model, value string) error
 
-// parameters has those that have an effect, by the kind of their model. One of the engine's counts
-// only where no flag has made the choice.
+// parameters lists the parameters that have an effect, by the kind of model. A flag overrides an engine parameter.
 var parameters = map[trtllm.Kind]map[string]setter{
 	trtllm.Preprocessing:  {tokenizerDir: readByLink, "add_special_tokens": boolean(func(m *Model, on bool) { m.BarePrompt = !on })},
 	trtllm.Postprocessing: {tokenizerDir: readByLink, "skip_special_tokens": boolean(func(m *Model, on bool) { m.KeepSpecial = !on })},
@@ -55,7 +54,7 @@ func (m *Model) parameter(name string) string {
 	return ""
 }
 
-// applyParameters passes over a value that it cannot read, as the original does.
+// applyParameters skips a value that it cannot parse, as NVIDIA's backend does.
 func (m *Model) applyParameters() {
 	for _, name := range slices.Sorted(maps.Keys(m.Parameters)) {
 		switch value, set := m.parameter(name), parameters[m.Kind][name]; {
@@ -107,7 +106,7 @@ func oneOf[T any](choices map[string]T) func(string) (T, error) {
 	}
 }
 
-// setDevices takes the GPUs of the first instance, since an engine has only one here.
+// setDevices takes the GPUs of the first instance, since aloft starts only one instance of an engine.
 func setDevices(m *Model, text string) error {
 	text, others, _ := strings.Cut(text, ";")
 	if others != "" {

@@ -32,11 +32,11 @@ var bounds = map[string]bound{
 	"request_stats_max_iterations":   nonNegative,
 }
 
-// checkEngineParameters refuses the values with which the original backend does not start, whether or
-// not they have an effect here. Like the original, it passes over a number that cannot be read.
+// checkEngineParameters refuses the values with which NVIDIA's backend does not start, whether or not they have an
+// effect here. Like that backend, it skips a number that it cannot parse.
 func (m *Model) checkEngineParameters() error {
 	if kind := m.parameter("gpt_model_type"); kind != "" && batchingTypes[strings.ToLower(kind)] == "" {
-		// Scripts search the log for the original's words.
+		// Scripts search the log for the wording of NVIDIA's backend.
 		return fmt.Errorf("has an Invalid gpt_model_type, %q: batching_strategy must be v1, inflight_batching or inflight_fused_batching", kind)
 	}
 	for _, name := range slices.Sorted(maps.Keys(bounds)) {

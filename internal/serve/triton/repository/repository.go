@@ -59,8 +59,8 @@ func Default(engine string) (models []Model) {
 	return models
 }
 
-// Read returns the models in a folder, in the order of their names. An engine's options are base,
-// with its parameters where base leaves the choice. weights replaces the weights of the engines that it names.
+// Read returns the models in a folder, sorted by name. An engine's options start from base, and its parameters fill
+// in those that base leaves unset. weights replaces the weights of the engines that it names.
 func Read(dir string, base engine.Options, weights map[string]string) ([]Model, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -107,7 +107,7 @@ func readModel(folder string, base engine.Options) (Model, error) {
 	return m, err
 }
 
-// FromConfig returns the model that a configuration describes, as yet with no ties to others.
+// FromConfig returns the model that a configuration describes, not yet linked to its engine or steps.
 func FromConfig(name string, config *inference.ModelConfig, base engine.Options) (Model, error) {
 	kind, err := kindOf(config)
 	if err != nil {

@@ -12,7 +12,8 @@ import (
 	"github.com/x448/float16"
 )
 
-// decoders has each Type's two ways in. Their errors continue a sentence that starts with the tensor's name.
+// decoders has each Type's binary and JSON decoder. Their errors continue a sentence that starts with the tensor's
+// name.
 var decoders = map[Type]struct {
 	binary func(data []byte, count int) (any, error)
 	json   func(text []byte) (any, error)

@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Rows is the Values of an FP32 output as the runs of its last dimension. Logits are too large to copy
+// Rows holds the Values of an FP32 output as one slice per row of its last dimension. Logits are too large to copy
 // into one slice, and a prompt's are repeated for each of its sequences.
 type Rows [][]float32
 

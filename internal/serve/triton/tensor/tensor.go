@@ -72,7 +72,7 @@ func (t Tensor) Len() int {
 	return reflect.ValueOf(t.Values).Len()
 }
 
-// At returns a value by its place in row-major order.
+// At returns a value by its index in row-major order.
 func (t Tensor) At(i int) any { return reflect.ValueOf(t.Values).Index(i).Interface() }
 
 // Row returns a view of one index of the first dimension.
@@ -126,18 +126,18 @@ func stack(parts []Tensor, padding any) Tensor {
 	}
 	whole := Tensor{Shape: shape, Values: values.Interface()}
 	for i, part := range parts {
-		place(whole.Row(i), part)
+		copyIntoCorner(whole.Row(i), part)
 	}
 	return whole
 }
 
-// place copies a tensor into the corner of one that is at least as large.
-func place(into, from Tensor) {
+// copyIntoCorner copies a tensor to the start of each dimension of one that is at least as large.
+func copyIntoCorner(into, from Tensor) {
 	if len(from.Shape) == 1 {
 		reflect.Copy(reflect.ValueOf(into.Values), reflect.ValueOf(from.Values))
 		return
 	}
 	for i := range int(from.Shape[0]) {
-		place(into.Row(i), from.Row(i))
+		copyIntoCorner(into.Row(i), from.Row(i))
 	}
 }

@@ -106,7 +106,7 @@ func (b *Batch) decode(t tensor.Tensor) error {
 	return nil
 }
 
-// tokenize gives up at the length of the context, unless the tokens are all that the client wants.
+// tokenize fails once a text exceeds the context length, except in a model that only tokenizes.
 func (b *Batch) tokenize(ctx context.Context, name, text string, addSpecial bool) ([]int32, error) {
 	how := engine.Encoding{AddSpecial: addSpecial}
 	if b.model.Generates() {
@@ -123,7 +123,7 @@ func (b *Batch) Streams() bool {
 	return slices.ContainsFunc(b.rows, func(r *row) bool { return r.stream })
 }
 
-// Requests has one for each row, if the model Generates.
+// Requests returns the engine's request for each row. It is only for a model that Generates.
 func (b *Batch) Requests() (requests []engine.Request) {
 	for _, r := range b.rows {
 		requests = append(requests, r.Request)

@@ -6,8 +6,7 @@ import (
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
-// readGuide refuses a type that the original would ignore in silence. Rows without a guide have
-// empty strings.
+// readGuide refuses an unknown guide type, which NVIDIA's backend ignores. Rows without a guide have empty strings.
 func (r *row) readGuide() error {
 	switch strings.ToLower(r.guideType) {
 	case "":

@@ -8,7 +8,7 @@ import (
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
-// input is a line of the table that gives the metadata, the checks and the decoding.
+// input is an entry of the table of inputs, which drives the metadata, the checks and the decoding.
 type input struct {
 	names names
 	decoding
@@ -94,7 +94,7 @@ var inputs = []input{
 	{names{3: "SEQUENCE_LENGTH"}, required(list(func(r *row, v []int32) { r.beamLengths = v }))},
 }
 
-// lacking has the original's other inputs, by what they are for.
+// lacking lists the inputs of NVIDIA's backend that aloft does not support, by feature.
 var lacking = map[string][]string{
 	"prompt tuning":                         {"prompt_embedding_table", "prompt_vocab_size", "prompt_table_extra_id", "prompt_table_extra_ids", "PROMPT_TABLE_EXTRA_ID"},
 	"accepting drafts by their probability": {"draft_logits", "draft_acceptance_threshold"},

@@ -39,9 +39,10 @@ func (b *Batch) checkSize() error {
 }
 
 const (
-	// builtCopies is how often a tensor exists while it is built: in rows, stacked, and as text.
+	// builtCopies is how many copies of a tensor exist while it is built: in rows, stacked, and as text.
 	builtCopies = 4
-	// messageCopies is how often it does in a transport that sends whole messages: as bytes, in the message, and compressed.
+	// messageCopies is how many more exist in a transport that sends whole messages: as bytes, in the message, and
+	// compressed.
 	messageCopies = 3
 )
 
@@ -75,18 +76,18 @@ func charge(ctx context.Context, bytes int) error {
 
 // answerBytes is about the most that the answer's tensors can hold, with each row as long as the longest.
 func (b *Batch) answerBytes() (built, logits int) {
-	pieces := 0
+	responseRows := 0
 	for _, r := range b.rows {
-		pieces += r.sequences()
+		responseRows += r.sequences()
 	}
 	switch b.model.Kind {
 	case Postprocessing:
 		return 0, 0 // chargeText has covered it
 	case Preprocessing:
-		return 4 * pieces * b.longest((*row).preprocessedValues), 0
+		return 4 * responseRows * b.longest((*row).preprocessedValues), 0
 	}
 	tokens := b.longest(func(r *row) int { prompt, output := r.lengths(); return max(r.Width, 1) * (prompt + output) })
-	return 4 * pieces * tokens, 4 * pieces * b.longest((*row).logitRows) * b.engine.Info.Vocab
+	return 4 * responseRows * tokens, 4 * responseRows * b.longest((*row).logitRows) * b.engine.Info.Vocab
 }
 
 func (r *row) lengths() (prompt, output int) {
@@ -95,7 +96,7 @@ func (r *row) lengths() (prompt, output int) {
 	return prompt, max(min(*r.MaxTokens, limit-prompt), 0)
 }
 
-// logitRows counts those in one of the row's pieces.
+// logitRows is the number of logit vectors in one responseRow of r.
 func (r *row) logitRows() (rows int) {
 	prompt, output := r.lengths()
 	if r.PromptLogits {

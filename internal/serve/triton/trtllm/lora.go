@@ -24,7 +24,7 @@ func (r *row) readAdapter() error {
 	}
 	if !sent {
 		if r.UnnamedAdapter = adapters.FindTask(*task.id); r.UnnamedAdapter == nil {
-			// Clients of the original look for these words, and then send the weights.
+			// Clients of NVIDIA's backend look for these words, and then send the weights.
 			return invalid("lora_task_id", "names LoRA task %d not found in cache. Please send LoRA weights with request", *task.id)
 		}
 		return nil

@@ -14,11 +14,11 @@ type Send func(outputs []tensor.Tensor, final bool) error
 
 // Process returns the response of a model that does not generate.
 func (b *Batch) Process() []tensor.Tensor {
-	var pieces []*piece
+	var responseRows []*responseRow
 	for _, r := range b.rows {
-		pieces = append(pieces, r.newPiece())
+		responseRows = append(responseRows, r.newResponseRow())
 	}
-	return b.encode(pieces...)
+	return b.encode(responseRows...)
 }
 
 // Whole waits for a generation of the batch's Requests, and returns one response with a row for each sequence.
@@ -26,11 +26,11 @@ func (b *Batch) Whole(g *serve.Generation) ([]tensor.Tensor, error) {
 	if err := g.Each(func(*serve.Output) error { return nil }); err != nil {
 		return nil, err
 	}
-	var pieces []*piece
+	var responseRows []*responseRow
 	for i, r := range b.rows {
-		pieces = append(pieces, r.piecesOf(g.Results[i])...)
+		responseRows = append(responseRows, r.responseRowsOf(g.Results[i])...)
 	}
-	return b.encode(pieces...), nil
+	return b.encode(responseRows...), nil
 }
 
 // Decoupled sends a response for each sequence of a generation or, where a row streams, for each
@@ -45,7 +45,7 @@ func (b *Batch) Decoupled(g *serve.Generation, send Send) error {
 	}
 	for i, r := range b.rows {
 		if !r.streams() {
-			held = append(held, r.piecesOf(g.Results[i])...)
+			held = append(held, r.responseRowsOf(g.Results[i])...)
 		}
 	}
 	if len(held) == 0 { // a stream that was stopped
@@ -62,9 +62,9 @@ func (b *Batch) Decoupled(g *serve.Generation, send Send) error {
 // streams is false for a beam search, which has no tokens to show until it ends.
 func (r *row) streams() bool { return r.stream && r.Width <= 1 }
 
-// stream sends the pieces of the rows that stream. It holds back those that need the generation to
-// have ended: the last, which may be final, and any that owe measures.
-func (b *Batch) stream(g *serve.Generation, send Send) (held []*piece, err error) {
+// stream sends the deltas of the rows that stream. It holds back those that must wait for the generation to end: the
+// last one, which may be the final response, and any that must carry performance metrics.
+func (b *Batch) stream(g *serve.Generation, send Send) (held []*responseRow, err error) {
 	open := 0
 	for _, r := range b.rows {
 		if r.streams() {
@@ -77,7 +77,7 @@ func (b *Batch) stream(g *serve.Generation, send Send) (held []*piece, err error
 		if !r.streams() {
 			return nil
 		}
-		p := r.newPiece(o.Output)
+		p := r.newResponseRow(o.Output)
 		if b.model.Accumulate {
 			sequence := [2]int{o.Request, o.Index}
 			soFar[sequence] += p.outputs[0].Text
@@ -97,29 +97,29 @@ func (b *Batch) stream(g *serve.Generation, send Send) (held []*piece, err error
 	return held, err
 }
 
-func (r *row) piecesOf(result engine.Result) (pieces []*piece) {
+func (r *row) responseRowsOf(result engine.Result) (responseRows []*responseRow) {
 	if len(result.Outputs) == 0 { // a search that was stopped
 		result.Outputs = make([]engine.Output, 1)
 	}
 	for outputs := range slices.Chunk(result.Outputs, max(len(result.Outputs)/r.sequences(), 1)) {
-		p := r.newPiece(outputs...)
+		p := r.newResponseRow(outputs...)
 		if p.stats = result.Stats; r.PromptLogits {
 			p.promptLogits = result.Prompt.Logits
 		}
-		pieces = append(pieces, p)
+		responseRows = append(responseRows, p)
 	}
-	return pieces
+	return responseRows
 }
 
-// encode returns the wanted outputs that any of the pieces produces.
-func (b *Batch) encode(pieces ...*piece) (response []tensor.Tensor) {
+// encode returns the wanted outputs that any of the response rows produces.
+func (b *Batch) encode(responseRows ...*responseRow) (response []tensor.Tensor) {
 	for _, out := range outputs {
 		name := out.names.in(b.model.Kind)
-		if name == "" || len(b.wanted) > 0 && !slices.Contains(b.wanted, name) || out.when != nil && !slices.ContainsFunc(pieces, out.when) {
+		if name == "" || len(b.wanted) > 0 && !slices.Contains(b.wanted, name) || out.when != nil && !slices.ContainsFunc(responseRows, out.when) {
 			continue
 		}
-		rows := make([]tensor.Tensor, len(pieces))
-		for i, p := range pieces {
+		rows := make([]tensor.Tensor, len(responseRows))
+		for i, p := range responseRows {
 			rows[i] = out.of(p)
 		}
 		t := join(out.typ, rows)
@@ -129,7 +129,7 @@ func (b *Batch) encode(pieces ...*piece) (response []tensor.Tensor) {
 	return response
 }
 
-// join gives text no dimension for its rows, as the original's postprocessing does not.
+// join stacks rows into one tensor. Text gets no batch dimension, as in NVIDIA's postprocessing model.
 func join(typ tensor.Type, rows []tensor.Tensor) tensor.Tensor {
 	if typ != tensor.Bytes {
 		return tensor.Stack(rows...)

@@ -15,8 +15,8 @@ import (
 // strongestBias stands in for an infinite one, which the engine would refuse.
 const strongestBias = 1e9
 
-// row is one index of a request's first dimension. The table of inputs fills it, and settle
-// turns what the engine cannot take as it is into the Request.
+// row is one index of a request's batch dimension. The table of inputs fills it, and settle converts the raw inputs
+// into the engine's Request.
 type row struct {
 	engine.Request
 	batch *Batch

@@ -45,9 +45,9 @@ func joinWords(words [][]int32, length int) tensor.Tensor {
 	return tensor.Matrix(tokens, ends)
 }
 
-// encodeWords drops the empty words, with which clients pad their rows. For a model that generates,
-// a word also counts without the space that a tokenizer may put before it, and the work stops at the
-// engine's limit of maxTokens in all words.
+// encodeWords tokenizes stop words or bad words, and drops the empty ones with which clients pad their rows. For a
+// model that generates, it also adds each word without the space that a tokenizer may put before it, and fails once
+// all words together exceed maxTokens.
 func (b *Batch) encodeWords(ctx context.Context, name string, texts []string, maxTokens int) (words [][]int32, err error) {
 	tokens := 0
 	for _, text := range texts {

@@ -166,7 +166,7 @@ func groupBy(r *run, v Value, a arguments) Value {
 	return r.newList(groups)
 }
 
-// where passes on the items that pass.
+// where yields the items that satisfy a condition.
 func (next iterator) where(passes func(Value) bool) iterator {
 	return func() (Value, bool) {
 		for item := range next.all {

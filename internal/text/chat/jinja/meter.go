@@ -15,7 +15,8 @@ const (
 	maxTextBytes   = 32 << 20 // of the output, and of any one string
 	maxMemoryBytes = 128 << 20
 	freeBytes      = 128 << 10 // of memory, for which an ordinary request need not ask the budget
-	// maxWeight stops a list that holds another twice, again and again, and is huge only when it is walked.
+	// maxWeight limits a value's size with shared parts counted each time. A list that holds another twice, nested
+	// repeatedly, takes little memory but is huge to walk.
 	maxWeight  = 1 << 30
 	maxRange   = 100_000 // as in Jinja's sandbox
 	maxIntBits = 14_284  // 4,300 digits, past which Python refuses to print an integer

@@ -85,7 +85,7 @@ func (p *parser) unexpected(wanted string) {
 	p.fail("expected %s, got %.40q", wanted, p.peek().text)
 }
 
-// nest is for a deferred call of its result.
+// nest enters a level of nesting, and returns the function to defer that leaves it.
 func (p *parser) nest() func() {
 	if p.depth++; p.depth > maxSyntaxDepth {
 		p.fail("the template is nested more than %d deep", maxSyntaxDepth)

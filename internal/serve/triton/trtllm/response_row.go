@@ -7,8 +7,8 @@ import (
 	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
-// piece is one row of a response: a sequence, what is new in one, or all the beams of a search.
-type piece struct {
+// responseRow is one row of a response: a whole sequence, a streamed delta of one, or all the beams of a search.
+type responseRow struct {
 	*row
 	outputs      []engine.Output
 	promptLogits [][]float32
@@ -16,8 +16,8 @@ type piece struct {
 	stats executor.RequestStats
 }
 
-// newPiece follows TensorRT-LLM, whose outputs hold a stop word and not an end token.
-func (r *row) newPiece(outputs ...engine.Output) *piece {
+// newResponseRow keeps a stop word in the outputs and drops an end token, as TensorRT-LLM does.
+func (r *row) newResponseRow(outputs ...engine.Output) *responseRow {
 	for i := range outputs {
 		o := &outputs[i]
 		o.Text += o.Cut
@@ -25,10 +25,10 @@ func (r *row) newPiece(outputs ...engine.Output) *piece {
 			o.Tokens, o.LogProbs, o.Logits = o.Tokens[:n], o.LogProbs[:min(n, len(o.LogProbs))], o.Logits[:min(n, len(o.Logits))]
 		}
 	}
-	return &piece{row: r, outputs: outputs}
+	return &responseRow{row: r, outputs: outputs}
 }
 
-// sequences is how many of the row's pieces end a sequence.
+// sequences is the number of response rows that the row has if it is not streamed. All beams go in one.
 func (r *row) sequences() int {
 	if r.Width > 1 {
 		return 1
@@ -36,14 +36,14 @@ func (r *row) sequences() int {
 	return max(r.N, 1)
 }
 
-func (p *piece) tokensOf(o *engine.Output) []int32 {
+func (p *responseRow) tokensOf(o *engine.Output) []int32 {
 	if p.echo {
 		return slices.Concat(p.Prompt, o.Tokens)
 	}
 	return o.Tokens
 }
 
-func (p *piece) textOf(o *engine.Output) string {
+func (p *responseRow) textOf(o *engine.Output) string {
 	if p.echo {
 		return p.batch.engine.Tokenizer.Decode(p.Prompt, !p.KeepSpecialTokens) + o.Text
 	}
@@ -51,21 +51,23 @@ func (p *piece) textOf(o *engine.Output) string {
 }
 
 // blocks is how many KV blocks the prompt and one sequence of average length span.
-func (p *piece) blocks() int {
+func (p *responseRow) blocks() int {
 	size := p.batch.engine.Info.TokensPerBlock
 	return (p.stats.PromptTokens + p.stats.GeneratedTokens/p.sequences() + size - 1) / size
 }
 
-func (p *piece) reusedBlocks() int { return p.stats.ReusedTokens / p.batch.engine.Info.TokensPerBlock }
+func (p *responseRow) reusedBlocks() int {
+	return p.stats.ReusedTokens / p.batch.engine.Info.TokensPerBlock
+}
 
-func (p *piece) paddedPrompt() []int32 {
+func (p *responseRow) paddedPrompt() []int32 {
 	padded := slices.Repeat([]int32{p.pad()}, p.batch.longest(func(r *row) int { return len(r.Prompt) }))
 	copy(padded, p.Prompt)
 	return padded
 }
 
 // denseBias spans the vocabulary, unless no row has a bias.
-func (p *piece) denseBias() []float32 {
+func (p *responseRow) denseBias() []float32 {
 	if p.batch.longest(func(r *row) int { return len(r.LogitBias) }) == 0 {
 		return nil
 	}

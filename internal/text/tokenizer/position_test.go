@@ -9,14 +9,14 @@ import (
 	"pgregory.net/rapid"
 )
 
-func offsets(places []Place) (all []int) {
-	for _, place := range places {
-		all = append(all, place.Offset)
+func offsets(positions []Position) (all []int) {
+	for _, position := range positions {
+		all = append(all, position.Offset)
 	}
 	return all
 }
 
-func TestTokensStandAtTheirPlaces(t *testing.T) {
+func TestTokensStandAtTheirPositions(t *testing.T) {
 	parts := rapid.SampledFrom([]string{
 		" ", "  ", "\n", "the", "we sail", "12", "é", "e\u0301", "\u1112\u1161\u11ab", "🦩", "▁", "<s>", "<|im_end|>", "[INST]", "<left>", "<right>",
 	})
@@ -25,16 +25,16 @@ func TestTokensStandAtTheirPlaces(t *testing.T) {
 		rapid.Check(t, func(t *rapid.T) {
 			text := strings.Join(rapid.SliceOf(parts).Draw(t, "parts"), "")
 			ids, chars := must(encode(tok, text, true)), []rune(text)
-			places := tok.Places(text, ids, true)
-			if !slices.IsSorted(offsets(places)) {
-				t.Fatalf("%s: the offsets are %v", family, offsets(places))
+			positions := tok.Positions(text, ids, true)
+			if !slices.IsSorted(offsets(positions)) {
+				t.Fatalf("%s: the offsets are %v", family, offsets(positions))
 			}
 			for i := len(tok.Opening()); i < len(ids); i++ {
 				own := string(tok.TokenBytes(ids[i]))
-				if places[i].Bare {
+				if positions[i].Bare {
 					own = string(tok.BareBytes(ids[i]))
 				}
-				rest := strings.ReplaceAll(string(chars[places[i].Offset:]), spaceMark, " ")
+				rest := strings.ReplaceAll(string(chars[positions[i].Offset:]), spaceMark, " ")
 				if isASCII := utf8.RuneCountInString(own) == len(own) && utf8.ValidString(own); isASCII && !strings.HasPrefix(rest, own) {
 					t.Fatalf("%s: token %d, %q, is placed at %q", family, i, own, rest)
 				}
@@ -43,7 +43,7 @@ func TestTokensStandAtTheirPlaces(t *testing.T) {
 	}
 }
 
-func TestPlacesPassOverWhatHasNoToken(t *testing.T) {
+func TestPositionsPassOverWhatHasNoToken(t *testing.T) {
 	tok := load("added_token_flags")
 	for text, want := range map[string]string{
 		"a   <left>":  "<left>",
@@ -52,19 +52,19 @@ func TestPlacesPassOverWhatHasNoToken(t *testing.T) {
 		"ｆｕｌｌ<left>":  "<left>",
 	} {
 		ids := must(encode(tok, text, true))
-		places := tok.Places(text, ids, true)
-		if got := string([]rune(text)[places[len(ids)-2].Offset:]); got != want || places[len(ids)-1].Offset != utf8.RuneCountInString(text) {
-			t.Errorf("%q has the offsets %v, and its last token is placed at %q", text, offsets(places), got)
+		positions := tok.Positions(text, ids, true)
+		if got := string([]rune(text)[positions[len(ids)-2].Offset:]); got != want || positions[len(ids)-1].Offset != utf8.RuneCountInString(text) {
+			t.Errorf("%q has the offsets %v, and its last token is placed at %q", text, offsets(positions), got)
 		}
 	}
 }
 
-func TestTokenAfterABrokenCharacterIsPlacedAfterIt(t *testing.T) {
+func TestTokenAfterABrokenCharacterIsPositiondAfterIt(t *testing.T) {
 	tok := load("gpt2")
-	var got []Place
+	var got []Position
 	stream := tok.NewStream(nil, true)
 	for _, id := range spellOut(tok, "é\xf0\x9fab") {
-		got = append(got, stream.Place(id))
+		got = append(got, stream.PushPosition(id))
 	}
 	if want := []int{0, 0, 1, 1, 2, 3}; !slices.Equal(offsets(got), want) {
 		t.Errorf("got %v; want %v", offsets(got), want)

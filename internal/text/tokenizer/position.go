@@ -9,15 +9,15 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// A Place is where a token stands in a text.
-type Place struct {
+// A Position is where a token stands in a text.
+type Position struct {
 	// Offset counts the characters before the one in which the token starts.
 	Offset int
-	// Bare says that the text lacks the space with which a word's first token starts there.
+	// Bare says that the token starts with a word-initial space that the text does not have.
 	Bare bool
 }
 
-// BareBytes is TokenBytes for a token whose Place is Bare.
+// BareBytes is TokenBytes for a token whose Position is Bare.
 func (t *Tokenizer) BareBytes(id int32) []byte {
 	b := t.TokenBytes(id)
 	if trimmed := t.decoder.trimFirst(string(b)); len(trimmed) < len(b) {
@@ -26,22 +26,22 @@ func (t *Tokenizer) BareBytes(id int32) []byte {
 	return bytes.TrimPrefix(b, []byte(" "))
 }
 
-// Place is Push for a caller that wants the token's place in the stream's text. It does not mix with Push.
-func (s *Stream) Place(id int32) Place {
-	place, own := Place{s.placed, s.DropsSpace()}, s.spell(id)
+// PushPosition is Push, but returns the token's position in the stream's text. Use only one of the two on a Stream.
+func (s *Stream) PushPosition(id int32) Position {
+	position, own := Position{s.chars, s.DropsSpace()}, s.spell(id)
 	text := s.Push(id)
-	s.placed += utf8.RuneCountInString(text)
+	s.chars += utf8.RuneCountInString(text)
 	if len(own) > 0 && utf8.Valid(own) && strings.HasSuffix(text, string(own)) { // perhaps after a broken character
-		place.Offset = s.placed - utf8.RuneCount(own)
+		position.Offset = s.chars - utf8.RuneCount(own)
 	}
-	return place
+	return position
 }
 
-// Places returns the place of each of the ids that Encode gave for text.
+// Positions returns the position of each of the ids that Encode gave for text.
 //
-// The tokens spell the text except where encoding has added a space, normalized a character,
-// swallowed space or lacked a token. So the two are walked side by side, and each of those is passed over.
-func (t *Tokenizer) Places(text string, ids []int32, addSpecial bool) []Place {
+// The tokens spell the text except where encoding has added a space, normalized a character, swallowed space or
+// lacked a token. So the two are walked side by side, and each such difference is skipped.
+func (t *Tokenizer) Positions(text string, ids []int32, addSpecial bool) []Position {
 	frame := t.frameIf(addSpecial)
 	var spelled []byte
 	starts := make([]int, len(ids))
@@ -52,7 +52,7 @@ func (t *Tokenizer) Places(text string, ids []int32, addSpecial bool) []Place {
 		}
 	}
 
-	places, next := make([]Place, len(ids)), len(frame.before)
+	positions, next := make([]Position, len(ids)), len(frame.before)
 	at, spelledAt, chars := 0, 0, 0
 	for spelledAt < len(spelled) {
 		textBytes, spelledBytes := t.match(text[at:], spelled[spelledAt:])
@@ -66,12 +66,12 @@ func (t *Tokenizer) Places(text string, ids []int32, addSpecial bool) []Place {
 			}
 		}
 		for ; next < len(ids) && starts[next] < spelledAt+spelledBytes; next++ {
-			if places[next].Offset = chars; at < len(text) && !utf8.RuneStart(text[at]) {
-				places[next].Offset--
+			if positions[next].Offset = chars; at < len(text) && !utf8.RuneStart(text[at]) {
+				positions[next].Offset--
 			}
 		}
 		if textBytes == 0 && spelled[spelledAt] == ' ' {
-			places[next-1].Bare = true
+			positions[next-1].Bare = true
 		}
 		for _, b := range []byte(text[at : at+textBytes]) {
 			if utf8.RuneStart(b) {
@@ -81,9 +81,9 @@ func (t *Tokenizer) Places(text string, ids []int32, addSpecial bool) []Place {
 		at, spelledAt = at+textBytes, spelledAt+spelledBytes
 	}
 	for ; next < len(ids); next++ {
-		places[next].Offset = chars + utf8.RuneCountInString(text[at:])
+		positions[next].Offset = chars + utf8.RuneCountInString(text[at:])
 	}
-	return places
+	return positions
 }
 
 // match returns how many bytes at the start of text became how many of spelled. Either may be 0.
