@@ -16,8 +16,8 @@ func (o Order) Cols(inputs int) int {
 	return len(o)
 }
 
-// AllGather puts a row of inputs in the order of the stored columns.
-func (o Order) AllGather(dst, inputs []float32) {
+// Gather puts a row of inputs in the order of the stored columns.
+func (o Order) Gather(dst, inputs []float32) {
 	for col, input := range o {
 		dst[col] = 0
 		if input != NoInput {
@@ -26,7 +26,7 @@ func (o Order) AllGather(dst, inputs []float32) {
 	}
 }
 
-// scatter undoes AllGather.
+// scatter undoes Gather.
 func (o Order) scatter(inputs, stored []float32) {
 	for col, input := range o {
 		if input != NoInput {

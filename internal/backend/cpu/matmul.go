@@ -137,7 +137,7 @@ func (x *matmul) prepare(worker, from, to int) {
 		if w.cols < w.depth || w.emulatesFP8() || w.order != nil {
 			padded := x.m.workers[worker].floats[:w.depth]
 			clear(padded[copy(padded, in):])
-			w.order.AllGather(padded, in)
+			w.order.Gather(padded, in)
 			in = padded
 		}
 		if w.emulatesFP8() {
