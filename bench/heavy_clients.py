@@ -311,7 +311,8 @@ async def run(args: argparse.Namespace, group: Path) -> bool:
             if not server.alive():
                 await server.restart(descriptors)
             if count not in baselines:
-                usual = await trials(server, posts(ordinary), min(count, MOST_CONNECTIONS), 0, args)
+                usual_args = argparse.Namespace(**vars(args) | {"delay": args.ordinary_delay})
+                usual = await trials(server, posts(ordinary), min(count, MOST_CONNECTIONS), 0, usual_args)
                 # An infinite baseline would pass any time.
                 baselines[count] = min(usual.seconds, args.patience) if usual.status in ("200", "late") else math.nan
             if case.descriptors or not server.alive():
@@ -345,6 +346,7 @@ def main() -> None:
         "--cgroup", type=Path, help="the parent of the server's cgroup; under cgroup v2, one that has no processes"
     )
     parser.add_argument("--delay", type=float, default=0.4, help="seconds after which the bystander arrives")
+    parser.add_argument("--ordinary-delay", type=float, default=0.4, help="the same, beside the ordinary requests")
     parser.add_argument("--hold", type=float, default=3, help="seconds after which the heavy clients leave")
     parser.add_argument("--patience", type=float, default=15, help="seconds after which the bystander gives up")
     parser.add_argument("--only", default="", help="a part of the names of the inputs to send")

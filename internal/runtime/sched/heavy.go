@@ -18,6 +18,9 @@ const (
 	heavyRatio = 4
 	// Heavy clients together may lengthen a step by 1/heavyDivisor.
 	heavyDivisor = 4
+	// A heavy client's prefill sits out one step for every deepPositions that it has computed. Its
+	// attention reads all of them however few tokens it gets.
+	deepPositions = 1024
 	// smallestSize is that of a prompt of one token.
 	smallestSize = 1 + sequenceTokens
 )
@@ -80,13 +83,21 @@ func (s *Scheduler) setQuotas() (limited bool) {
 	return limited
 }
 
+// due is the most tokens that a part of the plan may get in this step.
+func (c chunk) due() int {
+	if q := c.sequence; q.Request.client.heavy && q.pending() > 1 && q.skipped < q.computed/deepPositions {
+		return 0
+	}
+	return c.count
+}
+
 // grantQuotas sets granted in each sequence of the plan. Those that have waited longest go first.
 func (s *Scheduler) grantQuotas() {
 	slices.SortStableFunc(s.plan, func(a, b chunk) int { return cmp.Compare(b.sequence.skipped, a.sequence.skipped) })
 	var light, heavy int
 	for _, part := range s.plan {
 		q, c := part.sequence, part.sequence.Request.client
-		q.granted = min(part.count, c.quota-c.granted)
+		q.granted = min(part.due(), c.quota-c.granted)
 		if c.granted += q.granted; c.heavy {
 			heavy += q.granted
 		} else {
@@ -97,7 +108,7 @@ func (s *Scheduler) grantQuotas() {
 	for _, part := range s.plan {
 		q, c := part.sequence, part.sequence.Request.client
 		if c.heavy {
-			more := min(part.count-q.granted, spare)
+			more := min(part.due()-q.granted, spare)
 			q.granted, spare = q.granted+more, spare-more
 		}
 		if q.skipped++; q.granted > 0 {

@@ -81,3 +81,26 @@ func TestHeavyClientsNeitherDelayLightOnesNorStarve(t *testing.T) {
 		}
 	}
 }
+
+func TestADeepPrefillSitsOutStepsBesideALightClient(t *testing.T) {
+	s := scriptWith(t, "ridge=8 tokens=512 blocks=2000")
+	s.add(t, "heavy prompt=5000")
+	s.run(7, true) // to position 3,584
+	s.add(t, "light prompt=4 max=40")
+	shared := 0
+	for range 24 {
+		var batch Batch
+		s.Next(&batch, 0)
+		for i, q := range batch.Sequences {
+			if q.Request.Owner == "heavy" {
+				shared++
+			} else if batch.Step.Rows[i].Sample {
+				q.Commit()
+				q.Append(0)
+			}
+		}
+	}
+	if shared != 6 {
+		t.Errorf("the prefill ran in %d of 24 steps, want every fourth", shared)
+	}
+}
