@@ -8,10 +8,10 @@ import (
 )
 
 func TestATwinOfTheSameSizeButOtherFieldsDoesNotCompile(t *testing.T) {
-	type swapped struct{ result, data cu.Ptr }
+	type swapped struct{ Result, Data cu.Ptr }
 	type narrow struct {
-		data      cu.Ptr
-		result, _ int32
+		Data      cu.Ptr
+		Result, _ int32
 	}
 	nvrtc, spec := openNVRTC(t), smallKernel()
 	for _, spec.twins = range []string{twin[swapped]("::Params"), twin[narrow]("::Params")} {
