@@ -71,7 +71,7 @@ func open(t *testing.T, a *answers) *engine.Engine {
 		permission = "ALOFT_TEST_LARGE_MODELS"
 	}
 	if a.Revision == "" {
-		name = filepath.Join("../..", "../..", name)
+		name = filepath.Join("../../..", name)
 	} else if os.Getenv(permission) != "1" {
 		t.Skipf("set %s=1 to download and run %s", permission, name)
 	}

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	firstAdapter  = "--lora=a=../../testdata/adapters/llama-qv"
-	secondAdapter = "--lora=b=../../testdata/adapters/llama-rslora"
+	firstAdapter  = "--lora=a=../../../testdata/adapters/llama-qv"
+	secondAdapter = "--lora=b=../../../testdata/adapters/llama-rslora"
 )
 
 func TestRunChoosesAdaptersByFlagAndByLine(t *testing.T) {
