@@ -9,7 +9,7 @@ import (
 
 // Each kind of op has one constant, fitted to the shape of Llama-3.1-8B on an H100.
 const (
-	gemmEfficiency      = 0.85 // fraction of peak FLOP/s
+	gemmEfficiency      = 0.87 // fraction of peak FLOP/s
 	attentionEfficiency = 0.5  // fraction of peak FLOP/s
 	unpackEfficiency    = 0.87 // fraction of peak bandwidth, for integer weights
 	rowPassSeconds      = 3e-6 // fixed cost of a norm, an embedding or a row gather, added to its memory time

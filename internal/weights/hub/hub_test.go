@@ -292,7 +292,7 @@ func TestNamesFromTheHubCannotLeaveTheCache(t *testing.T) {
 			w.Header().Set("X-Repo-Commit", firstCommit)
 			w.Header().Set("X-Linked-Etag", firstCommit)
 			w.Header().Set("X-Linked-Size", "0")
-			w.Header().Set(header, "../../../"+firstCommit)
+			w.Header().Set(header, "../../"+firstCommit)
 			return true
 		})
 		_, err := h.resolve(t, Options{})
