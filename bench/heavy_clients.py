@@ -171,13 +171,20 @@ def context_logits(size: int) -> bytes:
     return encode(text_input=prose(size), max_tokens=1, return_context_logits=True)
 
 
-async def wide_after_long(server: Server) -> str:
-    long = asyncio.ensure_future(server.post(COMPLETIONS, ordinary(max_tokens=2000)))
-    try:
-        await asyncio.sleep(0.2)
-        return await server.post(COMPLETIONS, ordinary(n=64))
-    finally:
-        long.cancel()
+def after_long(n: int) -> Callable[[Server], Awaitable[str]]:
+    """Sends a long ordinary request, and while it runs one with n sequences."""
+
+    async def send(server: Server) -> str:
+        long = asyncio.ensure_future(server.post(COMPLETIONS, ordinary(max_tokens=2000)))
+        try:
+            await asyncio.sleep(0.2)
+            status = await server.post(COMPLETIONS, ordinary(n=n))
+            await long  # which outlasts the bystander, whatever n is
+            return status
+        finally:
+            long.cancel()
+
+    return send
 
 
 def http2_frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -212,6 +219,8 @@ class Input:
     # One copy of such an input runs to its end, since the peak comes with its answer.
     finishes: bool = False
     descriptors: int | None = None
+    # What stands in for one copy in the baseline, if that is more than one ordinary request.
+    usual: Callable[[Server], Awaitable[str]] | None = None
 
 
 def posts(
@@ -238,7 +247,7 @@ INPUTS = [
         1,
         posts(lambda: ordinary(guided_regex=SLOW_PATTERN, n=8, max_tokens=200, ignore_eos=False)),
     ),
-    Input("n 64 after a long one", 1, wide_after_long),
+    Input("n 64 after a long one", 1, after_long(64), usual=after_long(1)),
     Input("lists of prompts", 3, posts(lambda: encode(prompt=["a"] * 1400, max_tokens=16))),
     Input("8 MB of digits", 1, posts(lambda: large_body("prompt", "1234567890"))),
     Input("long prompts that leave", 16, posts(lambda: large_body("prompt", WORDS + " "), leave=True)),
@@ -302,25 +311,26 @@ async def run(args: argparse.Namespace, group: Path) -> bool:
     resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors, descriptors))
     command = [args.aloft, "serve", args.model, "--device=cpu", *args.flags]
     server, passed = Server(command, group, descriptors), True
-    baselines: dict[int, float] = {}
+    baselines: dict[object, float] = {}
     print(f"{'input':24} {'count':>6} {'peak MiB':>8} {'bystander':>9} {'ordinary':>8} {'ratio':>5}  clients")
     try:
         await server.settle()
         for case, times in itertools.product([case for case in INPUTS if args.only in case.name], [1, 10]):
             count = case.count * times
+            key = count, case.usual
             if not server.alive():
                 await server.restart(descriptors)
-            if count not in baselines:
+            if key not in baselines:
                 usual_args = argparse.Namespace(**vars(args) | {"delay": args.ordinary_delay})
-                usual = await trials(server, posts(ordinary), min(count, MOST_CONNECTIONS), 0, usual_args)
+                usual = await trials(server, case.usual or posts(ordinary), min(count, MOST_CONNECTIONS), 0, usual_args)
                 # An infinite baseline would pass any time.
-                baselines[count] = min(usual.seconds, args.patience) if usual.status in ("200", "late") else math.nan
+                baselines[key] = min(usual.seconds, args.patience) if usual.status in ("200", "late") else math.nan
             if case.descriptors or not server.alive():
                 await server.restart(case.descriptors or descriptors)
             hold = 20 * args.hold if case.finishes and times == 1 else args.hold
             result = await trials(server, case.send, count, hold, args)
             peak = server.take_peak() if server.alive() else None
-            baseline = baselines[count]
+            baseline = baselines[key]
             ratio = result.seconds / baseline
             passed = passed and peak is not None and peak <= args.cap_mib * MIB and ratio <= MOST_RATIO
             took = f"{result.seconds:.2f} s" if result.status == "200" else result.status
