@@ -109,7 +109,7 @@ func (b *builder) attention(qkv *value, a attention) *value {
 		QKV:   b.contextCollective(op.AllToAllHeads, b.read(qkv), (heads+2*kvHeads)*a.headDim, op.AllTokens),
 		Scale: float32(a.scale), SoftCap: float32(a.softCap), HeadNorm: a.headNorm, Rope: a.rope,
 	}
-	o.Group, o.Layer = b.joinGroup(op.KVGroup{KVHeads: kvHeads, HeadDim: a.headDim, Window: a.window})
+	o.Group, o.Layer = b.joinGroup(op.StateGroup{KVHeads: kvHeads, HeadDim: a.headDim, Window: a.window})
 	b.record(o)
 	out := b.contextCollective(op.AllToAllTokens, o.Out, b.rank.CP*o.Out.Width, op.OwnTokens)
 	b.attentionsLeft--
@@ -133,8 +133,8 @@ func (b *builder) output(x *value, w *op.Weight, softCap float64) {
 }
 
 // joinGroup adds a layer to the KV group of that shape.
-func (b *builder) joinGroup(shape op.KVGroup) (group, layer int) {
-	group = slices.IndexFunc(b.program.Groups, func(g op.KVGroup) bool {
+func (b *builder) joinGroup(shape op.StateGroup) (group, layer int) {
+	group = slices.IndexFunc(b.program.Groups, func(g op.StateGroup) bool {
 		g.Layers = 0
 		return g == shape
 	})

@@ -133,7 +133,7 @@ func TestExpertsAreQuantizedAndRoutersAreNot(t *testing.T) {
 
 func TestLayersShareRopesAndGroups(t *testing.T) {
 	p := record(t, filepath.Join(modelsDir, "gemma3"), nil, model.Options{})
-	want := []op.KVGroup{{Layers: 2, KVHeads: 1, HeadDim: 16, Window: 8}, {Layers: 1, KVHeads: 1, HeadDim: 16}}
+	want := []op.StateGroup{{Layers: 2, KVHeads: 1, HeadDim: 16, Window: 8}, {Layers: 1, KVHeads: 1, HeadDim: 16}}
 	if !slices.Equal(p.Groups, want) {
 		t.Errorf("groups %+v, want %+v", p.Groups, want)
 	}
@@ -142,7 +142,7 @@ func TestLayersShareRopesAndGroups(t *testing.T) {
 	}
 
 	p = record(t, filepath.Join(modelsDir, "gemma2"), edited(t, "gemma2", `{"sliding_window": 64}`), model.Options{})
-	if want := []op.KVGroup{{Layers: 2, KVHeads: 1, HeadDim: 16}}; !slices.Equal(p.Groups, want) {
+	if want := []op.StateGroup{{Layers: 2, KVHeads: 1, HeadDim: 16}}; !slices.Equal(p.Groups, want) {
 		t.Errorf("with a window as long as the context: groups %+v, want %+v", p.Groups, want)
 	}
 }

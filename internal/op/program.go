@@ -7,7 +7,7 @@ import "math"
 type Program struct {
 	Ops []Op
 	// Groups are the same on all ranks, except for their Layers, which may be 0.
-	Groups    []KVGroup
+	Groups    []StateGroup
 	Placement Placement
 }
 
@@ -17,15 +17,6 @@ func (p *Program) Vocab() int {
 		return output.Weight.Rows()
 	}
 	return p.Placement.Vocab
-}
-
-// KVGroup is a set of attention layers that share a block table. One block holds the keys and
-// values of Config.BlockSize positions for all of the group's layers.
-type KVGroup struct {
-	Layers, KVHeads, HeadDim int
-	// Window is the sliding window: how many positions a token attends to, itself included. 0 means all.
-	// Block table entries that lie wholly before the window of a row's first token are never read.
-	Window int
 }
 
 // Value is a matrix of activations, identified by its pointer. The number of rows changes with every step,

@@ -15,7 +15,7 @@ const pagePositions = kernel.Line
 // [dimension][position] and then its values as [dimension / 16][position][16]. Both are thus lines of 16
 // numbers, which convert directly into a weight panel of the float32 GEMM.
 type cache struct {
-	op.KVGroup
+	op.StateGroup
 	dtype     op.DType
 	blockSize int
 	dim       int // HeadDim, padded with zeros to whole lines
@@ -32,9 +32,9 @@ type blockPool struct {
 	touched []bool
 }
 
-func (m *machine) planCaches(groups []op.KVGroup) {
+func (m *machine) planCaches(groups []op.StateGroup) {
 	for i, group := range groups {
-		c := &cache{KVGroup: group, dtype: m.config.KVDType, blockSize: m.config.BlockSize, dim: roundUp(group.HeadDim, kernel.Line)}
+		c := &cache{StateGroup: group, dtype: m.config.KVDType, blockSize: m.config.BlockSize, dim: roundUp(group.HeadDim, kernel.Line)}
 		c.halfPage = pagePositions * c.dim * c.dtype.Size()
 		c.blockBytes = group.Layers * group.KVHeads * c.blockSize / pagePositions * 2 * c.halfPage
 		plan := func(pool *blockPool, blocks int) {

@@ -38,7 +38,7 @@ func longProgram(format op.Format) (*op.Program, op.Config) {
 	picked, inner, y := scored(heads*dim), scored(mlp), scored(hidden)
 	table := randomWeight(hidden, format, longVocab)
 	program := &op.Program{
-		Groups: []op.KVGroup{{Layers: 1, KVHeads: 1, HeadDim: dim, Window: 300}},
+		Groups: []op.StateGroup{{Layers: 1, KVHeads: 1, HeadDim: dim, Window: 300}},
 		Ops: []op.Op{
 			&op.Embed{Out: x, Tokens: table, Scale: 40},
 			&op.Linear{Out: qkv, In: x, Weight: randomWeight(hidden, format, heads*dim, dim, dim)},

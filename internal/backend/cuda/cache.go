@@ -12,7 +12,7 @@ const maxHeadDim = 256
 // cache is a KV group on the device. Each layer has a pool of its own, which keeps the pages that
 // one attention kernel touches close together. kernels/kv.cuh describes a block.
 type cache struct {
-	op.KVGroup
+	op.StateGroup
 	dim        int // HeadDim, padded
 	blockBytes int // in one layer
 	device     pool
@@ -37,8 +37,8 @@ type moveParams struct {
 	chunks               int32
 }
 
-func (p *plan) newCache(group op.KVGroup, blocks int) *cache {
-	c := &cache{KVGroup: group, tableStride: ceilDiv(p.config.MaxSeqLen, p.config.BlockSize)}
+func (p *plan) newCache(group op.StateGroup, blocks int) *cache {
+	c := &cache{StateGroup: group, tableStride: ceilDiv(p.config.MaxSeqLen, p.config.BlockSize)}
 	c.dim = max(1<<bits.Len(uint(group.HeadDim-1)), 64)
 	c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()
 	c.device = pool{p.memory.scratch(c.poolBytes(blocks)), blocks}

@@ -37,7 +37,7 @@ func (r *recorder) attend(qkv *op.Value, h heads, sharpness float64) *op.Value {
 			o.Rope.Frequencies = append(o.Rope.Frequencies, float32(math.Pow(1000, -float64(i)/float64(h.rotated))))
 		}
 	}
-	return r.attention(o, op.KVGroup{KVHeads: h.kv, HeadDim: h.dim, Window: h.window})
+	return r.attention(o, op.StateGroup{KVHeads: h.kv, HeadDim: h.dim, Window: h.window})
 }
 
 type attentionCase struct {

@@ -24,7 +24,7 @@ type fault struct {
 	// Each hook may be nil. Those for programs and steps change a copy.
 	op     func(op.Op)
 	config func(*op.Config)
-	group  func(*op.KVGroup)
+	group  func(*op.StateGroup)
 	step   func(*op.Step)
 	masks  func(*[]op.Mask)
 	result func(*op.Result)
@@ -127,8 +127,8 @@ var faults = []fault{
 	{name: "scores 5% too sharp", caughtBy: "attention/no_rope", op: inOp(func(o *op.Attention) { o.Scale *= 1.05 })},
 	{name: "no RoPE", caughtBy: "model/llama_fp8", op: inOp(func(o *op.Attention) { o.Rope = nil })},
 	{name: "layers that share KV", caughtBy: "model/llama_unquantized", op: inOp(func(o *op.Attention) { o.Layer = 0 })},
-	{name: "a window one short", caughtBy: "attention/window_100", group: func(g *op.KVGroup) { g.Window-- }},
-	{name: "a window one long", caughtBy: "attention/window_8", group: func(g *op.KVGroup) { g.Window++ }},
+	{name: "a window one short", caughtBy: "attention/window_100", group: func(g *op.StateGroup) { g.Window-- }},
+	{name: "a window one long", caughtBy: "attention/window_8", group: func(g *op.StateGroup) { g.Window++ }},
 	{name: "cache not rounded", caughtBy: "attention/fp8_cache_no_rope", config: func(c *op.Config) { c.KVDType = c.DType }},
 	{name: "moves out of order", caughtBy: "steps/moves", says: "generation at batch 2", step: func(s *op.Step) { slices.Reverse(s.Moves) }},
 	{name: "a narrow random weight", caughtBy: "random/table", says: "deviation", op: inOp(func(o *op.Embed) { o.Scale = 0.9 })},

@@ -178,8 +178,8 @@ func (r *recorder) linear(o op.Linear) *op.Value {
 }
 
 // attention adds a layer to the KV group of the given shape, which it makes if there is none.
-func (r *recorder) attention(o op.Attention, shape op.KVGroup) *op.Value {
-	o.Group = slices.IndexFunc(r.program.Groups, func(g op.KVGroup) bool {
+func (r *recorder) attention(o op.Attention, shape op.StateGroup) *op.Value {
+	o.Group = slices.IndexFunc(r.program.Groups, func(g op.StateGroup) bool {
 		g.Layers = 0
 		return g == shape
 	})

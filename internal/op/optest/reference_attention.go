@@ -21,7 +21,7 @@ func (r *runner) attention(o *op.Attention, qkv matrix, tokens []tokenRef) (matr
 	parallel(len(tokens), func(i int) {
 		var context matrix
 		if context, errs[i] = c.read(o.Layer, tokens[i]); errs[i] == nil {
-			attend(o, c.KVGroup, out[i], qkv[i], context)
+			attend(o, c.StateGroup, out[i], qkv[i], context)
 		}
 	})
 	for i, err := range errs {
@@ -72,7 +72,7 @@ func rotate(head []float32, rope *op.Rope, position int32) {
 }
 
 // attend computes one token's output from its context, which has k and then v for each position.
-func attend(o *op.Attention, g op.KVGroup, out, q []float32, context matrix) {
+func attend(o *op.Attention, g op.StateGroup, out, q []float32, context matrix) {
 	scores, mix := make([]float64, len(context)), make([]float64, g.HeadDim)
 	for h := range o.Heads {
 		kvHead := h / (o.Heads / g.KVHeads)

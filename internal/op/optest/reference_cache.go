@@ -10,7 +10,7 @@ import (
 
 // cache is the pools and block tables of one KV group.
 type cache struct {
-	op.KVGroup
+	op.StateGroup
 	blockSize    int32
 	device, host []block
 	tables       map[tableEntry]int32
@@ -23,10 +23,10 @@ type tableEntry struct{ slot, index int32 }
 
 func newCache(p *op.Program, cfg op.Config, group int) *cache {
 	c := &cache{
-		KVGroup:   p.Groups[group],
-		blockSize: int32(cfg.BlockSize),
-		device:    make([]block, cfg.Blocks[group]),
-		tables:    map[tableEntry]int32{},
+		StateGroup: p.Groups[group],
+		blockSize:  int32(cfg.BlockSize),
+		device:     make([]block, cfg.Blocks[group]),
+		tables:     map[tableEntry]int32{},
 	}
 	if cfg.HostBlocks != nil {
 		c.host = make([]block, cfg.HostBlocks[group])

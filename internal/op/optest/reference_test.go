@@ -16,7 +16,7 @@ func TestReferenceOnKnownNumbers(t *testing.T) {
 			return tr.linear(op.Linear{In: x, Weight: weightOf(tr.tensor(op.F32, oneHot(2, 2)), unquantized), Activation: activation})
 		}
 	}
-	attention := func(o op.Attention, g op.KVGroup) func(*trial, *op.Value) *op.Value {
+	attention := func(o op.Attention, g op.StateGroup) func(*trial, *op.Value) *op.Value {
 		return func(tr *trial, qkv *op.Value) *op.Value {
 			o.QKV, o.Heads, o.Scale, g.KVHeads, g.HeadDim = qkv, 1, 1, 1, qkv.Width/3
 			return tr.attention(o, g)
@@ -46,12 +46,12 @@ func TestReferenceOnKnownNumbers(t *testing.T) {
 		{"FP8 rounds the input", matrix{{0, 0}, {56, 2.375}}, func(tr *trial, x *op.Value) *op.Value {
 			return tr.linear(op.Linear{In: x, Weight: weightOf(tr.tensor(op.F32, oneHot(2, 2)), quantization(op.FormatFP8))})
 		}, []float32{56, 2.5}},
-		{"attention", qkv, attention(op.Attention{}, op.KVGroup{}), sigmoid(1)},
-		{"window", qkv, attention(op.Attention{}, op.KVGroup{Window: 1}), []float32{0, 1, 0, 0}},
-		{"soft cap", qkv, attention(op.Attention{SoftCap: 0.5}, op.KVGroup{}), sigmoid(0.5 * math.Tanh(2))},
-		{"RoPE", qkv, attention(op.Attention{Rope: &op.Rope{Frequencies: quarterTurn, Gain: 1}}, op.KVGroup{}), sigmoid(3)},
-		{"interleaved RoPE", qkv, attention(op.Attention{Rope: &op.Rope{Frequencies: quarterTurn, Interleaved: true, Gain: 1}}, op.KVGroup{}), sigmoid(2)},
-		{"partial RoPE with a gain", qkv, attention(op.Attention{Rope: &op.Rope{Frequencies: quarterTurn[:1], Gain: 0.5}}, op.KVGroup{}), sigmoid(0.5)},
+		{"attention", qkv, attention(op.Attention{}, op.StateGroup{}), sigmoid(1)},
+		{"window", qkv, attention(op.Attention{}, op.StateGroup{Window: 1}), []float32{0, 1, 0, 0}},
+		{"soft cap", qkv, attention(op.Attention{SoftCap: 0.5}, op.StateGroup{}), sigmoid(0.5 * math.Tanh(2))},
+		{"RoPE", qkv, attention(op.Attention{Rope: &op.Rope{Frequencies: quarterTurn, Gain: 1}}, op.StateGroup{}), sigmoid(3)},
+		{"interleaved RoPE", qkv, attention(op.Attention{Rope: &op.Rope{Frequencies: quarterTurn, Interleaved: true, Gain: 1}}, op.StateGroup{}), sigmoid(2)},
+		{"partial RoPE with a gain", qkv, attention(op.Attention{Rope: &op.Rope{Frequencies: quarterTurn[:1], Gain: 0.5}}, op.StateGroup{}), sigmoid(0.5)},
 	} {
 		tr := testCase{c.name, func(tr *trial) {
 			tr.expose(c.record(tr, tr.lookUp(c.table)))

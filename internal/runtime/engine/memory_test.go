@@ -174,7 +174,7 @@ func TestACacheInHostMemoryLeavesRoomForRequests(t *testing.T) {
 		"nearly all that's free": {KVCacheOptions{Fraction: 0.95}, 2048 * mib, 1236},
 		"tokens come first":      {KVCacheOptions{MemoryLimit: 1024 * mib, Tokens: 6400}, 64 * gib, 400},
 	} {
-		p := planner{c.options, devices["cpu"], c.free, []op.KVGroup{{}}, op.Footprint{WeightBytes: 300 * mib, BlockBytes: []int64{mib}}}
+		p := planner{c.options, devices["cpu"], c.free, []op.StateGroup{{}}, op.Footprint{WeightBytes: 300 * mib, BlockBytes: []int64{mib}}}
 		if plan, err := p.plan(&op.Config{Slots: 64, MaxTokens: 512, MaxSeqLen: 2048, BlockSize: 16}); err != nil || plan.KVBytes != c.wantMiB*mib {
 			t.Errorf("%s: got %v, %v", name, plan, err)
 		}

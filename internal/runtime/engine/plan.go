@@ -38,7 +38,7 @@ const guardFraction = 0.95
 
 // planMemory completes config and logs the plan, which is that of the device with the least room. Unless
 // --max-seq-len is given, the context length is lowered to what the KV cache can hold.
-func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (Plan, error) {
+func planMemory(needs []world.Need, groups []op.StateGroup, config *op.Config, o *Options) (Plan, error) {
 	wanted := config.MaxSeqLen
 	plan, err := planDevices(needs, groups, config, o)
 	if err != nil {
@@ -56,7 +56,7 @@ func planMemory(needs []world.Need, groups []op.KVGroup, config *op.Config, o *O
 
 // planDevices plans for the device that has room for the fewest tokens, since one block manager serves all
 // ranks.
-func planDevices(needs []world.Need, groups []op.KVGroup, config *op.Config, o *Options) (tightest Plan, err error) {
+func planDevices(needs []world.Need, groups []op.StateGroup, config *op.Config, o *Options) (tightest Plan, err error) {
 	asked := *config
 	for i, need := range needs {
 		own, p := asked, planner{o.KVCache, devices[o.Device], need.FreeBytes, groups, need.Footprint}
@@ -80,7 +80,7 @@ type planner struct {
 	KVCacheOptions
 	device    *device
 	freeBytes int64
-	groups    []op.KVGroup
+	groups    []op.StateGroup
 	footprint op.Footprint
 }
 
@@ -170,12 +170,12 @@ func (p *planner) tokensWithin(config *op.Config, budget int64, wanted int) int 
 // full-attention pool. So both long and short sequences get at least half of the cache that would suit them
 // best.
 func (p *planner) pools(config *op.Config, tokens int) (blocks []int, bytes int64) {
-	blocksFor := func(group op.KVGroup, positions int) int {
+	blocksFor := func(group op.StateGroup, positions int) int {
 		return executor.BlocksPerSequence(*config, group, positions)
 	}
 	full := tokens / config.BlockSize
 	for i, group := range p.groups {
-		scaled := full * blocksFor(group, config.MaxSeqLen) / blocksFor(op.KVGroup{}, config.MaxSeqLen)
+		scaled := full * blocksFor(group, config.MaxSeqLen) / blocksFor(op.StateGroup{}, config.MaxSeqLen)
 		n := max(scaled, full/2, blocksFor(group, min(tokens, config.MaxSeqLen)))
 		blocks = append(blocks, n)
 		bytes += int64(n) * p.footprint.BlockBytes[i]

@@ -19,7 +19,7 @@ func onGPU(options KVCacheOptions, windows ...int) (*planner, *op.Config) {
 		device: &device{maxBatchSize: 2048, kvFraction: 0.5, overheadBytes: gib},
 	}
 	for _, window := range windows {
-		p.groups = append(p.groups, op.KVGroup{Window: window})
+		p.groups = append(p.groups, op.StateGroup{Window: window})
 		p.footprint.BlockBytes = append(p.footprint.BlockBytes, 4*mib)
 	}
 	return p, &op.Config{Slots: 2048, MaxTokens: 8192, MaxSeqLen: 131072, BlockSize: 32}

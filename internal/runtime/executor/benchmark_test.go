@@ -33,7 +33,7 @@ func newInstantLoop(length int, reuse bool) *loop {
 	const blockSize = 32 // the engine's default
 	return newLoop(&instantRunner{scores: make([]op.Score, largeBatch)}, Config{
 		Runner:  op.Config{Slots: largeBatch, MaxTokens: 8192, MaxSeqLen: length, BlockSize: blockSize, Blocks: []int{largeBatch * length / blockSize}},
-		Groups:  []op.KVGroup{{}},
+		Groups:  []op.StateGroup{{}},
 		Vocab:   vocab,
 		NoReuse: !reuse,
 	})

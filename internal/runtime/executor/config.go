@@ -13,7 +13,7 @@ type Config struct {
 	// Runner is what the runner was compiled with. Its MaxSeqLen limits a prompt and its output together.
 	Runner op.Config
 	// Groups and Vocab are the program's.
-	Groups []op.KVGroup
+	Groups []op.StateGroup
 	Vocab  int
 
 	Policy sched.Policy
@@ -32,7 +32,7 @@ type Config struct {
 
 // BlocksPerSequence is how many blocks of a group let one sequence reach a length of positions.
 // With a sliding window that stops growing. It reads only config's BlockSize and MaxTokens.
-func BlocksPerSequence(config op.Config, group op.KVGroup, positions int) int {
+func BlocksPerSequence(config op.Config, group op.StateGroup, positions int) int {
 	return kv.Span(config.BlockSize, group.Window, positions, config.MaxTokens)
 }
 

@@ -20,7 +20,7 @@ const (
 func testConfig(vocab int) Config {
 	return Config{
 		Runner: op.Config{Slots: 16, MaxTokens: 256, MaxSeqLen: 256, BlockSize: blockSize, Blocks: []int{256}},
-		Groups: []op.KVGroup{{}},
+		Groups: []op.StateGroup{{}},
 		Vocab:  vocab,
 	}
 }

@@ -49,7 +49,7 @@ func (d dice) config() Config {
 	}
 	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 4, 100, 100)}
 	for range pick(d, 1, 1, 2, 3) {
-		group := op.KVGroup{Window: pick(d, 0, 0, d.between(1, 20))}
+		group := op.StateGroup{Window: pick(d, 0, 0, d.between(1, 20))}
 		oneSequence := BlocksPerSequence(c.Runner, group, c.Runner.MaxSeqLen)
 		c.Groups = append(c.Groups, group)
 		c.Runner.Blocks = append(c.Runner.Blocks, oneSequence*pick(d, 3, 4, 4, 5, 8, 16)/4+1)

@@ -23,7 +23,7 @@ type Cache struct {
 }
 
 // New returns an empty cache of the sizes in config. reuse turns prefix caching on.
-func New(config op.Config, groups []op.KVGroup, reuse bool) *Cache {
+func New(config op.Config, groups []op.StateGroup, reuse bool) *Cache {
 	c := &Cache{blockSize: config.BlockSize, reuse: reuse, announced: map[key]bool{}}
 	for g, group := range groups {
 		hostBlocks := 0

@@ -13,9 +13,9 @@ import (
 const blockSize = 4
 
 func newCache(blocks int, windows ...int) *Cache {
-	var groups []op.KVGroup
+	var groups []op.StateGroup
 	for _, window := range windows {
-		groups = append(groups, op.KVGroup{Window: window})
+		groups = append(groups, op.StateGroup{Window: window})
 	}
 	c := New(op.Config{BlockSize: blockSize, Blocks: slices.Repeat([]int{blocks}, len(groups))}, groups, true)
 	c.Begin(new(op.Step), 0)

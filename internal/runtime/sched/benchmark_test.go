@@ -17,7 +17,7 @@ func BenchmarkNext(b *testing.B) {
 	for _, capacity := range []Capacity{NoEvict, MaxUtilization} {
 		b.Run(string(capacity), func(b *testing.B) {
 			config := op.Config{Slots: sequences, MaxTokens: sequences * 128, BlockSize: blockSize, Blocks: []int{sequences * length / blockSize}}
-			groups := []op.KVGroup{{}}
+			groups := []op.StateGroup{{}}
 			s := New(Policy{Capacity: capacity}, config, groups, kv.New(config, groups, true))
 			var batch Batch
 			step := func() {

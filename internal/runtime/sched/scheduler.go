@@ -14,7 +14,7 @@ import (
 type Scheduler struct {
 	policy Policy
 	config op.Config
-	groups []op.KVGroup
+	groups []op.StateGroup
 	cache  *kv.Cache
 	// ridge is Policy.Ridge, or 0 if heavy clients are not limited.
 	ridge int
@@ -75,7 +75,7 @@ type Start struct {
 }
 
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
-func New(policy Policy, config op.Config, groups []op.KVGroup, cache *kv.Cache) *Scheduler {
+func New(policy Policy, config op.Config, groups []op.StateGroup, cache *kv.Cache) *Scheduler {
 	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
 	s.loraSlots = make([]loraSlotState, config.Adapters)
 	if policy.sharesSteps() {

@@ -97,7 +97,7 @@ func newScript(t *testing.T, d *datadriven.TestData) script {
 		Slots: arg(t, d, "slots", 8), MaxTokens: arg(t, d, "tokens", 64), BlockSize: 4,
 		Blocks: []int{arg(t, d, "blocks", 1000)}, HostBlocks: []int{arg(t, d, "host", 0)}, Adapters: arg(t, d, "adapters", 0),
 	}
-	groups := []op.KVGroup{{Window: arg(t, d, "window", 0)}}
+	groups := []op.StateGroup{{Window: arg(t, d, "window", 0)}}
 	policy := Policy{
 		Batching: Batching(arg(t, d, "batching", "")), Capacity: Capacity(arg(t, d, "capacity", "")),
 		Chunking: Chunking(arg(t, d, "chunking", "")), Ridge: arg(t, d, "ridge", 0),

@@ -106,7 +106,7 @@ func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
 	return active*(matmul(e.Up)+matmul(e.Down)) + rowPasses*rowPassSeconds + float64(o.TopK)*bytes/r.BytesPerSecond
 }
 
-func (r roofline) attention(o *op.Attention, group op.KVGroup, s step, bytes float64) float64 {
+func (r roofline) attention(o *op.Attention, group op.StateGroup, s step, bytes float64) float64 {
 	pairs := float64(s.tokens) * s.attended(group.Window)
 	bytes += pairs / float64(s.rowTokens) * float64(2*group.KVHeads*group.HeadDim*r.config.KVDType.Size())
 	flops := pairs * float64(4*o.Heads*group.HeadDim)
