@@ -14,6 +14,7 @@ import (
 // layers lists the project's folders from the bottom up. A package may import only those of earlier
 // rows, and others in its own folder. Tests may import anything.
 var layers = []string{
+	"internal/invalid",
 	"internal/runtime/budget internal/text/pyjson",
 	"internal/op internal/hardware/native internal/weights/hub internal/text/tokenizer internal/text/chat internal/text/grammar internal/hardware/gputest",
 	"internal/text/reply internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/runtime/world gpu",
@@ -27,7 +28,8 @@ var layers = []string{
 	"cmd",
 }
 
-// confined holds the folders that must know less than their row allows, and all that they may import.
+// confined holds the folders that must know less than their row allows, and all that they may import besides
+// internal/invalid.
 var confined = map[string]string{
 	"internal/runtime/sched":    "internal/op internal/runtime/kv",
 	"internal/runtime/executor": "internal/op internal/runtime/budget internal/op/sample internal/runtime/kv internal/runtime/sched",
@@ -70,7 +72,7 @@ func TestImportsPointDown(t *testing.T) {
 			if inside, ok := strings.CutPrefix(strings.Trim(spec.Path.Value, `"`), module); ok {
 				checked++
 				to, toRow := folderOf(t, path.Clean("."+inside))
-				if to != from && (toRow >= fromRow || isConfined && !slices.Contains(strings.Fields(allowed), to)) {
+				if to != from && (toRow >= fromRow || isConfined && !slices.Contains(strings.Fields(allowed+" internal/invalid"), to)) {
 					t.Errorf("%s may not import %s", name, to)
 				}
 			}
