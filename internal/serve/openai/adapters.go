@@ -31,7 +31,7 @@ func (a api) unloadAdapter(c *serve.Call) error {
 }
 
 func (a api) readAdapter(c *serve.Call, f fields) (model *serve.Model, name string, err error) {
-	if model, err = a.read(c, f.with(fields{"lora_name": &name})); err == nil && name == "" {
+	if model, err = a.read(c, f.With(fields{"lora_name": &name})); err == nil && name == "" {
 		err = missing("lora_name")
 	}
 	return model, name, err

@@ -16,7 +16,7 @@ type chatCompletion struct {
 
 func (a api) chat(c *serve.Call) error {
 	r, conversation := &chatCompletion{params: newParams(), decoders: decoders{}}, newConversation()
-	model, err := a.read(c, r.fields().with(conversation.fields()).with(serviceFields()).with(fields{
+	model, err := a.read(c, r.fields().With(conversation.fields()).With(serviceFields()).With(fields{
 		"logprobs":     &r.LogProbs,
 		"top_logprobs": &r.TopLogProbs,
 

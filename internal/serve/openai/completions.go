@@ -59,7 +59,7 @@ func (p *prompts) UnmarshalJSON(text []byte) error {
 func (a api) completions(c *serve.Call) (err error) {
 	r := &completion{params: newParams(), decoders: decoders{}}
 	r.addSpecial = true
-	r.model, err = a.read(c, r.fields().with(fields{
+	r.model, err = a.read(c, r.fields().With(fields{
 		"prompt":   &r.prompts,
 		"echo":     &r.echo,
 		"logprobs": &r.topLogProbs,

@@ -5,119 +5,21 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"maps"
-	"net/http"
-	"reflect"
 	"slices"
-	"strings"
 
-	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/param"
 )
 
-// fields maps each key of a JSON object to a pointer, to the fields of an inner object, or to a value of type only.
-// Any other key is refused, so none is ever ignored. A null counts as an absent key.
-type fields map[string]any
+// Short names for what this package's tables and checks use on most lines.
+type (
+	fields = param.Fields
+	only   = param.Only
+)
 
-// only marks the field of a feature that aloft lacks. It lists, as compact JSON, the values that are accepted
-// because they leave the feature off.
-type only []string
-
-func (f fields) with(more fields) fields {
-	maps.Copy(f, more)
-	return f
-}
-
-func (f fields) pick(keys ...string) fields {
-	maps.DeleteFunc(f, func(key string, _ any) bool { return !slices.Contains(keys, key) })
-	return f
-}
-
-func (f fields) decode(body []byte) error {
-	var given map[string]json.RawMessage
-	err := json.Unmarshal(body, &given)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return serve.Refuse(http.StatusBadRequest, "invalid_json", "the body is not JSON: %v, at byte %d", syntax, syntax.Offset)
-	}
-	if err != nil || given == nil {
-		return serve.Refuse(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
-	}
-	return f.set("", given)
-}
-
-func (f fields) set(prefix string, given map[string]json.RawMessage) error {
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if isNull(given[key]) {
-			continue
-		}
-		if err := store(fmt.Sprintf("%s%.64s", prefix, key), given[key], f[key]); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func store(name string, value json.RawMessage, target any) error {
-	switch target := target.(type) {
-	case nil:
-		return serve.Invalid("unknown_parameter", name, "is not a parameter of this request")
-	case only:
-		return target.check(name, value)
-	case fields:
-		var inner map[string]json.RawMessage
-		if err := store(name, value, &inner); err != nil {
-			return err
-		}
-		return target.set(name+".", inner)
-	}
-	// Clients with one type for all numbers write a count of 4 as 4.0.
-	err := json.Unmarshal(bytes.TrimSuffix(value, []byte(".0")), target)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		if wrong.Type.Kind() == reflect.Pointer { // to a type that reads text
-			wrong.Type = wrong.Type.Elem()
-		}
-		return serve.Invalid("invalid_type", name, "has the %.64s where %s belongs", wrong.Value, cmp.Or(kinds[wrong.Type.Kind()], "an object"))
-	}
-	if err != nil {
-		return serve.Invalid("invalid_type", name, "%v", err)
-	}
-	return nil
-}
-
-// storeByType stores an object whose member "type" says which fields it has, and returns the type.
-func storeByType(name string, value json.RawMessage, types map[string]fields) (string, error) {
-	var given struct{ Type string }
-	if err := store(name, value, &given); err != nil {
-		return "", err
-	}
-	f, ok := types[given.Type]
-	if !ok {
-		return "", unsupportedType(name, given.Type, slices.Sorted(maps.Keys(types)))
-	}
-	return given.Type, store(name, value, f.with(fields{"type": new(string)}))
-}
-
-func unsupportedType(name, given string, supported []string) error {
-	return serve.Invalid("unsupported_value", name+".type", "is %.64q, and is supported only as %s", given, strings.Join(supported, " or "))
-}
-
-func isNull(value json.RawMessage) bool { return value == nil || string(value) == "null" }
-
-var kinds = map[reflect.Kind]string{
-	reflect.Bool: "true or false", reflect.String: "a string", reflect.Slice: "an array", reflect.Float64: "a number",
-	reflect.Int: "a whole number", reflect.Int64: "a whole number", reflect.Int32: "a token id",
-}
-
-func (o only) check(name string, value json.RawMessage) error {
-	var compact bytes.Buffer
-	if json.Compact(&compact, value) == nil && slices.Contains(o, compact.String()) {
-		return nil
-	}
-	if len(o) == 0 {
-		return serve.Invalid("unsupported_parameter", name, "is not supported")
-	}
-	return serve.Invalid("unsupported_value", name, "is supported only as %s", strings.Join(o, " or "))
-}
+var (
+	store, storeByType, isNull        = param.Read, param.ReadByType, param.IsNull
+	missing, invalid, unsupportedType = param.Missing, param.Invalid, param.UnsupportedType
+)
 
 // errNull refuses a null among values, which encoding/json would read as 0 or "".
 var errNull = errors.New("cannot hold a null")
@@ -168,14 +70,6 @@ func (s *seed) UnmarshalJSON(text []byte) error {
 	err := json.Unmarshal(text, &signed)
 	*s = seed(signed)
 	return err
-}
-
-func missing(field string) error {
-	return serve.Invalid("missing_required_parameter", field, "is required")
-}
-
-func invalid(field, problem string, args ...any) error {
-	return serve.Invalid("invalid_value", field, problem, args...)
 }
 
 func within(field string, value *int, low, high int) error {

@@ -34,7 +34,7 @@ func newParams() params {
 }
 
 func (p *params) fields() fields {
-	return p.guideFields().with(fields{
+	return p.guideFields().With(fields{
 		// OpenAI's.
 		"max_tokens":            &p.MaxTokens,
 		"max_completion_tokens": &p.maxCompletionTokens,

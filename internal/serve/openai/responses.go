@@ -56,13 +56,13 @@ func (a api) responses(c *serve.Call) error {
 }
 
 func (r *responseRequest) fields() fields {
-	shared := r.params.fields().with(r.conversation.fields()).pick(
+	shared := r.params.fields().With(r.conversation.fields()).Pick(
 		"temperature", "top_p", "stream", "user", "parallel_tool_calls",
 		// OpenAI has none of these here.
 		"seed", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias",
 		"stop", "cache_salt", "priority", "chat_template_kwargs",
 	)
-	return shared.with(serviceFields()).with(fields{
+	return shared.With(serviceFields()).With(fields{
 		"input":             &r.input,
 		"instructions":      &r.echo.Instructions,
 		"max_output_tokens": &r.MaxTokens,

@@ -28,7 +28,7 @@ func (a api) tokenize(c *serve.Call) error {
 	var prompt *string
 	var addSpecial *bool
 	conversation := newConversation()
-	model, err := a.read(c, conversation.fields().with(fields{"prompt": &prompt, "add_special_tokens": &addSpecial}))
+	model, err := a.read(c, conversation.fields().With(fields{"prompt": &prompt, "add_special_tokens": &addSpecial}))
 	if err != nil {
 		return err
 	}
