@@ -16,8 +16,9 @@ import (
 var layers = []string{
 	"internal/invalid",
 	"internal/runtime/budget internal/text/pyjson",
-	"internal/op internal/hardware/native internal/weights/hub internal/text/tokenizer internal/text/chat internal/text/grammar internal/hardware/gputest",
-	"internal/text/reply internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/runtime/world gpu",
+	"internal/op internal/weights/config internal/hardware/native internal/weights/hub internal/text/tokenizer internal/text/chat internal/text/grammar internal/hardware/gputest",
+	"internal/text/reply internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/weights/view internal/runtime/world gpu",
+	"internal/weights/quant",
 	"internal/op/optest internal/runtime/sched internal/model internal/weights/enginefile internal/backend/cpu internal/backend/cuda internal/hardware/topo",
 	"internal/runtime/executor internal/runtime/lora",
 	"internal/runtime/engine",
@@ -33,7 +34,7 @@ var layers = []string{
 var confined = map[string]string{
 	"internal/runtime/sched":    "internal/op internal/runtime/kv",
 	"internal/runtime/executor": "internal/op internal/runtime/budget internal/op/sample internal/runtime/kv internal/runtime/sched",
-	"internal/model":            "internal/op internal/text/pyjson internal/weights/checkpoint internal/runtime/world",
+	"internal/model":            "internal/op internal/weights/checkpoint internal/weights/config internal/weights/quant internal/weights/view internal/runtime/world",
 	"internal/backend/cpu":      "internal/op internal/runtime/budget internal/op/sample",
 	"internal/backend/cuda":     "internal/op internal/op/sample internal/hardware/native",
 }

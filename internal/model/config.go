@@ -14,7 +14,8 @@ import (
 	"strings"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/text/pyjson"
+	"github.com/aloft/aloft/internal/weights/config"
+	"github.com/aloft/aloft/internal/weights/quant"
 )
 
 // Config is a model's architecture, as its config.json describes it.
@@ -26,7 +27,7 @@ type Config struct {
 	Vocab     int
 	// DType is the config's precision, or bfloat16 in place of a float16 that the family overflows.
 	DType     op.DType
-	Quantized Quantized
+	Quantized *quant.Config
 
 	architectures []string
 
@@ -89,7 +90,7 @@ type family struct {
 	architectures string
 	// defaults is a JSON object with the values that transformers gives to absent keys.
 	defaults string
-	read     func(*Config, *settings)
+	read     func(*Config, *config.Object)
 }
 
 var families = map[string]family{
@@ -122,29 +123,32 @@ func Families() []string { return slices.Sorted(maps.Keys(families)) }
 
 // Parse reads a config.json. If the model cannot be run, the error names every reason.
 func Parse(configJSON []byte) (*Config, error) {
-	s := newSettings()
-	if err := pyjson.Decode(configJSON, &s.values); err != nil {
+	s, err := config.Parse(configJSON)
+	if err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
-	c := &Config{Family: get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
+	c := &Config{Family: config.Get[string](s, "model_type"), DType: readDType(s), embeddingScale: 1, logitScale: 1}
 	if f, ok := families[c.Family]; ok {
 		c.readTask(s)
-		c.tied = get[bool](s, "tie_word_embeddings") // text_config cannot turn this off
-		s.merge(s.object("text_config"))             // a vision-language model runs as its text model
-		s.setDefaults(f.defaults)
-		c.Vocab = s.size("vocab_size", maxVocab)
-		c.tied = c.tied || get[bool](s, "tie_word_embeddings")
+		c.tied = config.Get[bool](s, "tie_word_embeddings") // text_config cannot turn this off
+		s.Merge(s.Object("text_config"))                    // a vision-language model runs as its text model
+		s.SetDefaults(f.defaults)
+		c.Vocab = s.Size("vocab_size", config.MaxVocab)
+		c.tied = c.tied || config.Get[bool](s, "tie_word_embeddings")
 		f.read(c, s)
-		if window, _ := strconv.Atoi(s.show("sliding_window")); window >= c.LongestSeqLen() {
-			s.disregard("sliding_window") // a window as long as the context masks nothing
+		if window, _ := strconv.Atoi(s.Show("sliding_window")); window >= c.LongestSeqLen() {
+			s.Disregard("sliding_window") // a window as long as the context masks nothing
 		}
-		s.refuseUnread(mathematicalKeys)
+		s.RefuseUnread(mathematicalKeys)
 	} else {
-		s.refuse("unknown architecture: model_type is %q, and the known ones are %s",
+		s.Refuse("unknown architecture: model_type is %q, and the known ones are %s",
 			c.Family, strings.Join(Families(), ", "))
 	}
-	c.readQuantization(s)
-	if err := s.err(); err != nil {
+	c.Quantized = quant.Read(s, quant.Model{
+		Embedding: c.layout.tokens, Output: c.layout.output,
+		UngatedGELU: !c.gated && (c.activation == op.GELU || c.activation == op.GELUTanh),
+	})
+	if err := s.Err(); err != nil {
 		return nil, fmt.Errorf("config.json: %w", err)
 	}
 	return c, nil
@@ -162,17 +166,17 @@ var mathematicalKeys = []string{
 }
 
 // readTask refuses classifiers and encoders, which share a model_type with language models.
-func (c *Config) readTask(s *settings) {
-	c.architectures = get[[]string](s, "architectures")
+func (c *Config) readTask(s *config.Object) {
+	c.architectures = config.Get[[]string](s, "architectures")
 	generates := func(name string) bool {
 		return strings.HasSuffix(name, "ForCausalLM") || strings.HasSuffix(name, "LMHeadModel") ||
 			strings.HasSuffix(name, "DoubleHeadsModel") || strings.HasSuffix(name, "ForConditionalGeneration")
 	}
 	if len(c.architectures) > 0 && !slices.ContainsFunc(c.architectures, generates) {
-		s.refuse("architecture %q does not generate text", c.architectures[0])
+		s.Refuse("architecture %q does not generate text", c.architectures[0])
 	}
-	if s.has("is_causal") && !get[bool](s, "is_causal") {
-		s.refuse("is_causal: false is not supported")
+	if s.Has("is_causal") && !config.Get[bool](s, "is_causal") {
+		s.Refuse("is_causal: false is not supported")
 	}
 }
 
@@ -181,10 +185,10 @@ var dtypes = map[string]op.DType{
 	"float32": op.F32, "float": op.F32, "float64": op.F32, "double": op.F32, "float16": op.F16, "half": op.F16, "bfloat16": op.BF16,
 }
 
-func readDType(s *settings) op.DType {
-	name := cmp.Or(get[string](s, "dtype"), get[string](s, "torch_dtype"), "float32")
+func readDType(s *config.Object) op.DType {
+	name := cmp.Or(config.Get[string](s, "dtype"), config.Get[string](s, "torch_dtype"), "float32")
 	if _, ok := dtypes[name]; !ok {
-		s.refuse("dtype %q is not supported", name)
+		s.Refuse("dtype %q is not supported", name)
 	}
 	return cmp.Or(dtypes[name], op.F32)
 }
@@ -195,23 +199,23 @@ var activations = map[string]op.Activation{
 	"gelu_python_tanh": op.GELUTanh, "gelu_accurate": op.GELUTanh,
 }
 
-func (c *Config) readActivation(s *settings, key string) {
-	name := get[string](s, key)
+func (c *Config) readActivation(s *config.Object, key string) {
+	name := config.Get[string](s, key)
 	var ok bool
 	if c.activation, ok = activations[name]; !ok {
-		s.refuse("%s %q is not supported", key, name)
+		s.Refuse("%s %q is not supported", key, name)
 	}
 }
 
 // setHeads creates n layers and sets their attention's shape. A kvHeads of 0 means heads, and a headDim of 0
 // means width / heads.
-func (c *Config) setHeads(s *settings, n, heads, kvHeads, headDim int) {
+func (c *Config) setHeads(s *config.Object, n, heads, kvHeads, headDim int) {
 	if headDim == 0 && c.width%heads != 0 {
-		s.refuseConflict("a width of %d does not divide into %d heads", c.width, heads)
+		s.RefuseConflict("a width of %d does not divide into %d heads", c.width, heads)
 	}
 	c.heads, c.kvHeads, c.headDim = heads, cmp.Or(kvHeads, heads), cmp.Or(headDim, c.width/heads, 1)
 	if c.heads%c.kvHeads != 0 {
-		s.refuseConflict("%d attention heads do not divide among %d key-value heads", c.heads, c.kvHeads)
+		s.RefuseConflict("%d attention heads do not divide among %d key-value heads", c.heads, c.kvHeads)
 	}
 	c.layers = slices.Repeat([]layerConfig{{scoreScale: 1 / math.Sqrt(float64(c.headDim))}}, n)
 }
@@ -224,10 +228,10 @@ func (c *Config) setScoreScale(scale float64) {
 
 // readWindows gives the window to the layers that layer_types names or, without that key, to those
 // that the family's own rule selects.
-func (c *Config) readWindows(s *settings, window int, slides func(layer int) bool) {
-	types := get[[]string](s, "layer_types")
+func (c *Config) readWindows(s *config.Object, window int, slides func(layer int) bool) {
+	types := config.Get[[]string](s, "layer_types")
 	if types != nil && len(types) != len(c.layers) {
-		s.refuseConflict("layer_types has %d entries for %d layers", len(types), len(c.layers))
+		s.RefuseConflict("layer_types has %d entries for %d layers", len(types), len(c.layers))
 		return
 	}
 	for i := range c.layers {
@@ -235,7 +239,7 @@ func (c *Config) readWindows(s *settings, window int, slides func(layer int) boo
 		case types == nil && slides(i), types != nil && types[i] == slidingAttention:
 			c.layers[i].window = window
 		case types != nil && types[i] != fullAttention:
-			s.refuse("layer type %q is not supported", types[i])
+			s.Refuse("layer type %q is not supported", types[i])
 		}
 	}
 }
@@ -243,10 +247,10 @@ func (c *Config) readWindows(s *settings, window int, slides func(layer int) boo
 // readOneWindow is for the families in which all layers have the same sliding window. It refuses a
 // layer_types that says otherwise, since transformers ignores that key in their masks but obeys it in its
 // cache.
-func (c *Config) readOneWindow(s *settings, window int) {
+func (c *Config) readOneWindow(s *config.Object, window int) {
 	c.readWindows(s, window, everyLayer)
 	if slices.ContainsFunc(c.layers, func(l layerConfig) bool { return l.window != window }) {
-		s.refuse("layer_types with layers that lack the window is not supported for this model_type")
+		s.Refuse("layer_types with layers that lack the window is not supported for this model_type")
 	}
 }
 

@@ -5,6 +5,9 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
+	"github.com/aloft/aloft/internal/weights/quant"
+	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // expertLayout is the part of a layout that names a layer's experts.
@@ -35,7 +38,7 @@ func (f *finder) experts(prefix, as string) *moe {
 	m := &moe{moeConfig: &f.moe}
 	names := m.layouts[max(0, slices.IndexFunc(m.layouts, func(l expertLayout) bool { return l.stacked && f.files.Has(prefix+l.down) }))]
 	// The router keeps its precision: it is small, and an error in it changes which experts run.
-	router := join(f.part(prefix+names.router, false, f.width, m.experts)).Decoded(op.F32)
+	router := quant.Join(f.part(prefix+names.router, false, f.width, m.experts)).Decoded(op.F32)
 	m.router = matrix{Weight: router, name: as + "router", split: replicated}
 
 	find := func(names []string, inputs int, outputs ...int) (weights []*op.Weight) {
@@ -54,7 +57,7 @@ func (f *finder) experts(prefix, as string) *moe {
 		}
 	}
 	ups, downs := find(names.up, f.width, m.width, m.width), find([]string{names.down}, m.width, f.width)
-	ups, downs = inOneForm(ups), inOneForm(downs)
+	ups, downs = quant.InOneForm(ups), quant.InOneForm(downs)
 	for i := range m.experts {
 		m.ups = append(m.ups, matrix{Weight: ups[i], name: fmt.Sprintf("%sexperts.%d.up", as, i), split: byOutputs})
 		m.downs = append(m.downs, matrix{Weight: downs[i], name: fmt.Sprintf("%sexperts.%d.down", as, i), split: byInputs})
@@ -64,11 +67,11 @@ func (f *finder) experts(prefix, as string) *moe {
 
 // unstack splits a tensor of stacked experts into one weight per expert, each with parts of equal size.
 func (f *finder) unstack(name string, inputs, outputs, parts int) (weights []*op.Weight) {
-	stack := f.tensor(name, randomMatrix, f.moe.experts, parts*outputs, inputs)
+	stack := f.files.Tensor(name, checkpoint.RandomMatrix, f.moe.experts, parts*outputs, inputs)
 	for expert := range f.moe.experts {
 		w := &op.Weight{Quantization: f.options.Layers}
 		for part := range parts {
-			w.Parts = append(w.Parts, op.Part{Matrix: sliceRows(stack, (expert*parts+part)*outputs, outputs)})
+			w.Parts = append(w.Parts, op.Part{Matrix: view.SliceRows(stack, (expert*parts+part)*outputs, outputs)})
 		}
 		weights = append(weights, w)
 	}

@@ -6,6 +6,8 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/world"
+	"github.com/aloft/aloft/internal/weights/quant"
+	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // matrix is a layer's weight, and how it is sharded over the ranks of a tensor-parallel group.
@@ -69,8 +71,8 @@ func (m matrix) shard(rank world.Rank) *op.Weight {
 	case byInputs:
 		part, cols := parts[0], m.Cols()/rank.TP
 		part.Origin.Col = rank.Tensor() * cols
-		part.Matrix = sliceCols(part.Matrix, rank.Tensor()*cols, cols)
-		part.Stored, w.Quantization = sliceInputs(part.Stored, m.Quantization, m.Cols(), rank.Tensor()*cols, cols)
+		part.Matrix = view.SliceCols(part.Matrix, rank.Tensor()*cols, cols)
+		part.Stored, w.Quantization = quant.SliceInputs(part.Stored, m.Quantization, m.Cols(), rank.Tensor()*cols, cols)
 		if rank.Tensor() > 0 {
 			part.Bias = nil // the all-reduce must add it only once
 		}
@@ -93,10 +95,10 @@ func slicePart(part op.Part, first, rows int) op.Part {
 		return part
 	}
 	part.Origin.Row = first
-	cut := func(t *op.Tensor) *op.Tensor { return sliceRows(t, first, rows) }
+	cut := func(t *op.Tensor) *op.Tensor { return view.SliceRows(t, first, rows) }
 	part.Matrix, part.Stored = cut(part.Matrix), part.Stored.Map(cut)
 	if part.Bias != nil {
-		part.Bias = sliceCols(part.Bias, first, rows)
+		part.Bias = view.SliceCols(part.Bias, first, rows)
 	}
 	return part
 }

@@ -23,11 +23,6 @@ var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
 	`(q|k|v|kv|prob)_(scale|zero_point)$`, `kv_cache_scaling_factor$`,
 }, "|") + `)`)
 
-// bookkeeping matches what quantizers keep beside the codes: shapes, calibrations of activations, and the
-// zero points of symmetric schemes.
-var bookkeeping = regexp.MustCompile(
-	`\.(weight_shape|weight_zero_point|(input|output|act|activation)_(scale|zero_point)|input_scale_ub|\w+_quantizer\._amax)$`)
-
 // CheckArchitecture refuses a config if its model_type implements none of the architectures that it lists.
 func (c *Config) CheckArchitecture() error {
 	implemented := strings.Fields(families[c.Family].architectures)
@@ -47,14 +42,14 @@ func (f *finder) checkWhole() error {
 	if err := f.CheckArchitecture(); err != nil {
 		reasons = append(reasons, err.Error())
 	}
-	if f.err != nil { // the search stopped early, so unread tensors mean nothing
+	if err := f.files.Err(); err != nil { // the search stopped early, so unread tensors mean nothing
 		if reasons == nil {
-			return f.err
+			return err
 		}
-		return fmt.Errorf("%w; %s", f.err, reasons[0])
+		return fmt.Errorf("%w; %s", err, reasons[0])
 	}
-	unread := slices.DeleteFunc(f.files.Names(), func(name string) bool {
-		return f.asked[name] || leftovers.MatchString(name) || f.Quantized.rules != nil && bookkeeping.MatchString(name) ||
+	unread := slices.DeleteFunc(f.files.Unread(), func(name string) bool {
+		return leftovers.MatchString(name) || f.Quantized.IsBookkeeping(name) ||
 			strings.HasSuffix(name, ".bias") && f.files.IsZero(name) // GPTQ stores one for every matrix
 	})
 	if len(unread) > 0 {
@@ -67,7 +62,7 @@ func (f *finder) checkWhole() error {
 	case f.files.Random():
 		return errors.New(reasons[0])
 	}
-	return fmt.Errorf("%s: %s", f.files.Dir, strings.Join(reasons, "; "))
+	return fmt.Errorf("%s: %s", f.files.Dir(), strings.Join(reasons, "; "))
 }
 
 var index = regexp.MustCompile(`\.\d+\.`)

@@ -8,6 +8,8 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
+	"github.com/aloft/aloft/internal/weights/quant"
+	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // layout says how a family's checkpoints name and store its tensors. Names omit ".weight" and ".bias", and an
@@ -47,18 +49,15 @@ type layerWeights struct {
 	moe                              *moe // replaces up and down, or is nil
 }
 
-// finder looks up a model's tensors. It keeps the first error and goes on with placeholders.
+// finder looks up a model's tensors.
 type finder struct {
 	*Config
-	files   *checkpoint.Checkpoint
+	files   *checkpoint.Reader
 	options Options
-	seed    uint64
-	asked   map[string]bool // the names of the tensors that were looked up
-	err     error
 }
 
 func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*weights, error) {
-	f := &finder{Config: c, files: files, options: options, asked: map[string]bool{}}
+	f := &finder{Config: c, files: checkpoint.NewReader(files, c.DType), options: options}
 	names := &c.layout
 	root := names.roots[max(0, slices.IndexFunc(names.roots, func(root string) bool {
 		return files.Has(root+names.tokens+".weight") || files.Has(root+names.finalNorm+".weight")
@@ -68,16 +67,16 @@ func findWeights(c *Config, files *checkpoint.Checkpoint, options Options) (*wei
 	if c.tied && !files.Has(tokens+".weight") && files.Has(output+".weight") { // a tied model may store either one
 		tokens = output
 	}
-	w := &weights{tokens: named(table(f.tensor(tokens+".weight", randomMatrix, c.Vocab, c.width)), "tokens")}
+	w := &weights{tokens: named(table(f.files.Tensor(tokens+".weight", checkpoint.RandomMatrix, c.Vocab, c.width)), "tokens")}
 	if names.positions != "" {
-		stored := f.tensor(root+names.positions+".weight", randomMatrix, names.positionOffset+c.MaxSeqLen, c.width)
-		w.positions = named(table(sliceRows(stored, names.positionOffset, c.MaxSeqLen)), "positions")
+		stored := f.files.Tensor(root+names.positions+".weight", checkpoint.RandomMatrix, names.positionOffset+c.MaxSeqLen, c.width)
+		w.positions = named(table(view.SliceRows(stored, names.positionOffset, c.MaxSeqLen)), "positions")
 	}
 	for i, layer := range c.layers {
 		w.layers = append(w.layers, f.layer(root+fmt.Sprintf(names.layer, i), fmt.Sprintf("layers.%d.", i), layer))
 	}
 	w.finalNorm = f.norm(root, names.finalNorm, "final_norm")
-	w.finalNorm.gain = affine(w.finalNorm.gain, float32(c.logitScale), 0)
+	w.finalNorm.gain = view.Affine(w.finalNorm.gain, float32(c.logitScale), 0)
 	w.output = f.output(output, w.tokens)
 	w.output.Quantization = cmp.Or(w.output.Quantization, options.Output)
 	return w, f.checkWhole()
@@ -125,12 +124,12 @@ func (f *finder) layer(prefix, as string, l layerConfig) layerWeights {
 
 // linear finds a layer's weight, which has a part for each of the outputs.
 func (f *finder) linear(prefix string, names []string, biased bool, inputs int, outputs ...int) *op.Weight {
-	var parts []formed
+	var parts []quant.Part
 	if len(names) == len(outputs) {
 		for i, name := range names {
 			parts = append(parts, f.part(prefix+name, biased, inputs, outputs[i]))
 		}
-		return join(parts...)
+		return quant.Join(parts...)
 	}
 	total := 0
 	for _, rows := range outputs {
@@ -139,32 +138,32 @@ func (f *finder) linear(prefix string, names []string, biased bool, inputs int, 
 	fused := f.part(prefix+names[0], biased, inputs, total)
 	first := 0
 	for i, rows := range outputs {
-		cut := func(t *op.Tensor) *op.Tensor { return sliceRows(t, first, rows) }
+		cut := func(t *op.Tensor) *op.Tensor { return view.SliceRows(t, first, rows) }
 		if f.layout.qkvByHead && len(outputs) == 3 {
-			cut = func(t *op.Tensor) *op.Tensor { return strideRows(t, i*f.headDim, f.headDim, 3*f.headDim) }
+			cut = func(t *op.Tensor) *op.Tensor { return view.StrideRows(t, i*f.headDim, f.headDim, 3*f.headDim) }
 		}
 		part := fused
 		part.Matrix, part.Stored = cut(fused.Matrix), fused.Stored.Map(cut)
 		if biased {
-			part.Bias = transpose(cut(transpose(fused.Bias)))
+			part.Bias = view.Transpose(cut(view.Transpose(fused.Bias)))
 		}
 		parts = append(parts, part)
 		first += rows
 	}
-	return join(parts...)
+	return quant.Join(parts...)
 }
 
-func (f *finder) part(name string, biased bool, inputs, outputs int) formed {
-	part, ok := f.quantized(name, inputs, outputs)
+func (f *finder) part(name string, biased bool, inputs, outputs int) quant.Part {
+	part, ok := f.Quantized.Find(f.files, name, outputs, inputs)
 	switch {
 	case ok:
 	case f.layout.transposed:
-		part.Matrix, part.Quantization = transpose(f.tensor(name+".weight", randomMatrix, inputs, outputs)), f.options.Layers
+		part.Matrix, part.Quantization = view.Transpose(f.files.Tensor(name+".weight", checkpoint.RandomMatrix, inputs, outputs)), f.options.Layers
 	default:
-		part.Matrix, part.Quantization = f.tensor(name+".weight", randomMatrix, outputs, inputs), f.options.Layers
+		part.Matrix, part.Quantization = f.files.Tensor(name+".weight", checkpoint.RandomMatrix, outputs, inputs), f.options.Layers
 	}
 	if biased {
-		part.Bias = f.tensor(name+".bias", randomMatrix, outputs)
+		part.Bias = f.files.Tensor(name+".bias", checkpoint.RandomMatrix, outputs)
 	}
 	return part
 }
@@ -173,43 +172,39 @@ func (f *finder) part(name string, biased bool, inputs, outputs int) formed {
 // usual name.
 func (f *finder) outputName() string {
 	names := []string{f.layout.output, "lm_head", "model.lm_head", "language_model.lm_head"}
-	return names[max(0, slices.IndexFunc(names, func(name string) bool { return f.hasMatrix(name) || f.files.Has(name+".bias") }))]
+	return names[max(0, slices.IndexFunc(names, func(name string) bool { return quant.HasMatrix(f.files, name) || f.files.Has(name+".bias") }))]
 }
 
 // output finds the output matrix. As in transformers, a stored output matrix that differs from the embedding
 // is used even if the config ties the two.
 func (f *finder) output(name string, tokens *op.Weight) *op.Weight {
-	part, same := formed{Part: tokens.Parts[0]}, f.tied
-	if !f.tied || f.hasMatrix(name) {
+	part, same := quant.Part{Part: tokens.Parts[0]}, f.tied
+	if !f.tied || quant.HasMatrix(f.files, name) {
 		var quantized bool
-		if part, quantized = f.quantized(name, f.width, f.Vocab); !quantized {
-			part.Matrix = f.tensor(name+".weight", randomMatrix, f.Vocab, f.width)
+		if part, quantized = f.Quantized.Find(f.files, name, f.Vocab, f.width); !quantized {
+			part.Matrix = f.files.Tensor(name+".weight", checkpoint.RandomMatrix, f.Vocab, f.width)
 		}
 		same = f.tied && !quantized && f.equal(part.Matrix, tokens.Parts[0].Matrix)
 	}
 	if same && !f.bias.logits {
 		return tokens
 	}
-	own := join(part)
+	own := quant.Join(part)
 	if f.bias.logits {
-		own.Parts[0].Bias = f.tensor(name+".bias", randomMatrix, f.Vocab)
+		own.Parts[0].Bias = f.files.Tensor(name+".bias", checkpoint.RandomMatrix, f.Vocab)
 	}
 	return named(own, "output")
-}
-
-func (f *finder) hasMatrix(module string) bool {
-	return slices.ContainsFunc([]string{".weight", ".qweight", ".weight_packed"}, func(suffix string) bool { return f.files.Has(module + suffix) })
 }
 
 // equal compares two matrices of one shape in full, since a fine-tune may train only its new tokens' rows.
 func (f *finder) equal(a, b *op.Tensor) bool {
 	const rowsAtOnce = 64
 	left, right := make([]byte, rowsAtOnce*a.RowBytes()), make([]byte, rowsAtOnce*b.RowBytes())
-	same := f.err == nil && a.DType == b.DType
+	same := f.files.Err() == nil && a.DType == b.DType
 	for first := 0; same && first < a.Rows; first += rowsAtOnce {
 		size := min(rowsAtOnce, a.Rows-first) * a.RowBytes()
-		f.err = cmp.Or(a.Source.ReadRows(left[:size], first), b.Source.ReadRows(right[:size], first))
-		same = f.err == nil && bytes.Equal(left[:size], right[:size])
+		f.files.Fail(cmp.Or(a.Source.ReadRows(left[:size], first), b.Source.ReadRows(right[:size], first)))
+		same = f.files.Err() == nil && bytes.Equal(left[:size], right[:size])
 	}
 	return same
 }
@@ -220,32 +215,12 @@ func (f *finder) norm(prefix, name, as string) *norm {
 	}
 	n := &norm{gain: f.gain(prefix+name, as, f.width), centered: f.centeredNorm, epsilon: f.epsilon}
 	if f.centeredNorm {
-		n.bias = renamed(f.tensor(prefix+name+".bias", randomMatrix, f.width), as+".bias")
+		n.bias = renamed(f.files.Tensor(prefix+name+".bias", checkpoint.RandomMatrix, f.width), as+".bias")
 	}
 	return n
 }
 
 func (f *finder) gain(name, as string, width int) *op.Tensor {
-	gain := f.tensor(name+".weight", op.Distribution{Mean: 1 - f.layout.gainOffset}, width)
-	return renamed(affine(gain, 1, f.layout.gainOffset), as)
-}
-
-var randomMatrix = op.Distribution{Deviation: 0.02}
-
-// tensor finds a vector or a matrix. For a bare config it returns a random one with the given distribution.
-func (f *finder) tensor(name string, random op.Distribution, shape ...int) *op.Tensor {
-	f.asked[name] = true
-	if !f.files.Random() && f.err == nil {
-		var t *op.Tensor
-		if t, f.err = f.files.Tensor(name, shape...); f.err == nil {
-			return t
-		}
-	}
-	f.seed++
-	random.Seed = f.seed
-	t := &op.Tensor{Name: name, DType: f.DType, Rows: 1, Cols: shape[len(shape)-1], Random: random}
-	if len(shape) > 1 {
-		t.Rows = shape[0]
-	}
-	return t
+	gain := f.files.Tensor(name+".weight", op.Distribution{Mean: 1 - f.layout.gainOffset}, width)
+	return renamed(view.Affine(gain, 1, f.layout.gainOffset), as)
 }

@@ -1,4 +1,4 @@
-package model
+package quant
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/config"
 )
 
 // The quantization_config of AWQ, GPTQ, FP8 and ModelOpt.
@@ -17,32 +18,30 @@ var historyKeys = strings.Fields(`act_group_aware backend batch_size block_name_
 	meta method model_file_base_name model_name_or_path model_seqlen module_name_preceding_first_block modules_to_fuse mse
 	pack_impl pad_token_id sym tokenizer true_sequential use_cuda_fp16 use_exllama`)
 
-func (c *Config) readAWQ(s *settings) {
-	s.disregard(historyKeys...)
+func (q *Config) readAWQ(s *config.Object, model Model) {
+	s.Disregard(historyKeys...)
 	for _, key := range []string{"version", "format", "checkpoint_format"} {
-		s.oneOf(key, "gemm")
+		s.OneOf(key, "gemm")
 	}
-	s.oneOf("bits", "4")
-	s.oneOf("zero_point", "true")
-	s.oneOf("pack_dtype", "int32")
-	if strings.EqualFold(get[string](s, "backend"), "llm-awq") {
-		s.refuse("%sbackend llm-awq is not supported", s.path)
+	s.OneOf("bits", "4")
+	s.OneOf("zero_point", "true")
+	s.OneOf("pack_dtype", "int32")
+	if strings.EqualFold(config.Get[string](s, "backend"), "llm-awq") {
+		s.Refuse("%sbackend llm-awq is not supported", s.Path())
 	}
-	if !c.gated && (c.activation == op.GELU || c.activation == op.GELUTanh) {
-		s.refuse("AWQ is not supported for this model_type, whose activation it rescales")
+	if model.UngatedGELU {
+		s.Refuse("AWQ is not supported for this model_type, whose activation it rescales")
 	}
-	q := &c.Quantized
 	q.skip(s, "modules_to_not_convert", containing)
-	c.skipOutput(s)
+	q.skipOutput(s, model)
 	q.assign(s, everyModule, &scheme{packing: awqPacking, format: op.FormatInt4, blockRows: 1, blockCols: groupSize(s, 128)})
 }
 
-func (c *Config) readGPTQ(s *settings) {
-	s.disregard(historyKeys...)
-	s.oneOf("pack_dtype", "int32")
-	q := &c.Quantized
-	c.skipOutput(s)
-	if listed := slices.Concat(get[[][]string](s, "modules_in_block_to_quantize")...); listed != nil {
+func (q *Config) readGPTQ(s *config.Object, model Model) {
+	s.Disregard(historyKeys...)
+	s.OneOf("pack_dtype", "int32")
+	q.skipOutput(s, model)
+	if listed := slices.Concat(config.Get[[][]string](s, "modules_in_block_to_quantize")...); listed != nil {
 		q.assign(s, func(module string) bool {
 			return !slices.ContainsFunc(listed, func(name string) bool { return strings.HasSuffix(module, name) })
 		}, nil)
@@ -51,8 +50,8 @@ func (c *Config) readGPTQ(s *settings) {
 
 	// In GPTQ's dynamic object, a key that starts with "-:" is a pattern of modules to leave unquantized. Any
 	// other key is a pattern whose value overrides the settings for the modules that match.
-	dynamic := s.object("dynamic")
-	patterns := keysInOrder(s.values["dynamic"])
+	dynamic := s.Object("dynamic")
+	patterns := keysInOrder(s.Raw("dynamic"))
 	for _, key := range patterns {
 		if pattern, ok := strings.CutPrefix(key, "-:"); ok {
 			q.assign(s, matching(dynamic, pattern), nil)
@@ -60,23 +59,23 @@ func (c *Config) readGPTQ(s *settings) {
 	}
 	for _, key := range patterns {
 		if !strings.HasPrefix(key, "-:") {
-			own := dynamic.object(key)
-			own.inherit(s)
-			own.disregard(historyKeys...)
+			own := dynamic.Object(key)
+			own.Inherit(s)
+			own.Disregard(historyKeys...)
 			q.assign(s, matching(dynamic, strings.TrimPrefix(key, "+:")), gptqScheme(own))
-			own.refuseOthers()
+			own.RefuseOthers()
 		}
 	}
 	q.assign(s, everyModule, usual)
 }
 
-func gptqScheme(s *settings) *scheme {
+func gptqScheme(s *config.Object) *scheme {
 	sc := &scheme{packing: gptqPacking, format: integerFormat(s, "bits", 4), blockRows: 1, blockCols: groupSize(s, 128)}
-	if cmp.Or(s.oneOf("checkpoint_format", "gptq", "gptq_v2"), s.oneOf("format", "gptq", "gptq_v2")) == "gptq_v2" {
+	if cmp.Or(s.OneOf("checkpoint_format", "gptq", "gptq_v2"), s.OneOf("format", "gptq", "gptq_v2")) == "gptq_v2" {
 		sc.packing = gptq2Packing
 	}
 	// Static groups are fixed before the inputs are sorted.
-	sorted, static := get[bool](s, "desc_act"), get[bool](s, "static_groups")
+	sorted, static := config.Get[bool](s, "desc_act"), config.Get[bool](s, "static_groups")
 	sc.actOrder = sorted && !static && sc.blockCols > 0
 	return sc
 }
@@ -99,40 +98,38 @@ func keysInOrder(object json.RawMessage) (keys []string) {
 }
 
 // skipOutput leaves the output matrix unquantized, unless the config says otherwise.
-func (c *Config) skipOutput(s *settings) {
-	if !get[bool](s, "lm_head") {
-		c.Quantized.assign(s, containing(s, c.layout.output), nil)
+func (q *Config) skipOutput(s *config.Object, model Model) {
+	if !config.Get[bool](s, "lm_head") {
+		q.assign(s, containing(s, model.Output), nil)
 	}
 }
 
 // readFP8 reads the FP8 configs of transformers, which have block scales, and of AutoFP8, which do not.
-func (c *Config) readFP8(s *settings) {
-	s.disregard("dequantize")
-	s.oneOf("fmt", "e4m3")
-	s.oneOf("scale_fmt", "float")
-	s.oneOf("expert_dtype", "fp8")
-	q := &c.Quantized
+func (q *Config) readFP8(s *config.Object, model Model) {
+	s.Disregard("dequantize")
+	s.OneOf("fmt", "e4m3")
+	s.OneOf("scale_fmt", "float")
+	s.OneOf("expert_dtype", "fp8")
 	q.readCache(s, "kv_cache_scheme")
 	q.skip(s, "modules_to_not_convert", wildcard)
 	q.skip(s, "ignored_layers", wildcard)
-	c.skipOutput(s)
+	q.skipOutput(s, model)
 	var rows, cols int
-	if s.has("weight_block_size") {
+	if s.Has("weight_block_size") {
 		rows, cols = blockShape(s, "weight_block_size")
 	}
-	q.assign(s, everyModule, q.fp8Scheme(rows, cols, true, s.oneOf("activation_scheme", "dynamic", "static") != "static"))
+	q.assign(s, everyModule, q.fp8Scheme(rows, cols, true, s.OneOf("activation_scheme", "dynamic", "static") != "static"))
 }
 
-func (c *Config) readModelOpt(s *settings) {
-	s.disregard("producer", "quant_library", "group_size")
-	if s.has("quant_algo") {
-		s.disregard("config_groups") // they only repeat quant_algo
+func (q *Config) readModelOpt(s *config.Object, _ Model) {
+	s.Disregard("producer", "quant_library", "group_size")
+	if s.Has("quant_algo") {
+		s.Disregard("config_groups") // they only repeat quant_algo
 	}
-	q := &c.Quantized
 	q.readCache(s, "kv_cache_scheme", "kv_cache_quant_algo")
 	q.skip(s, "ignore", wildcard)
 	q.skip(s, "exclude_modules", wildcard)
-	switch s.oneOf("quant_algo", "fp8", "fp8_per_channel_per_token", "fp8_pb_wo") {
+	switch s.OneOf("quant_algo", "fp8", "fp8_per_channel_per_token", "fp8_pb_wo") {
 	case "fp8":
 		q.assign(s, everyModule, q.fp8Scheme(0, 0, true, false))
 	case "fp8_per_channel_per_token":

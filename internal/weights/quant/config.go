@@ -1,4 +1,6 @@
-package model
+// Package quant reads quantized checkpoints: what their quantization_config says, and how each library packs
+// its codes, scales and zero points. It presents them as op.Stored, without changing a code or a scale.
+package quant
 
 import (
 	"maps"
@@ -10,10 +12,11 @@ import (
 	"github.com/dlclark/regexp2/v2"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/config"
 )
 
-// Quantized is what a quantization_config says. It is zero for a checkpoint that has none.
-type Quantized struct {
+// Config is what a quantization_config says. It is zero for a checkpoint that has none.
+type Config struct {
 	// Format is the format of the codes, as --quantization would name it. If there are several, it is the
 	// narrowest.
 	Format op.Format
@@ -22,6 +25,14 @@ type Quantized struct {
 
 	// rules are ordered from the most specific to the most general.
 	rules []rule
+}
+
+// Model is what Read must know about the model that the config describes.
+type Model struct {
+	// Embedding and Output are the module names of the token embedding and the output matrix.
+	Embedding, Output string
+	// UngatedGELU says that the MLP is a GELU without a gate. AWQ rescales such an activation.
+	UngatedGELU bool
 }
 
 // rule gives a scheme to the modules whose names match. A nil scheme leaves them unquantized.
@@ -42,7 +53,7 @@ type scheme struct {
 }
 
 // methods has a reader for each quant_method.
-var methods = map[string]func(*Config, *settings){
+var methods = map[string]func(*Config, *config.Object, Model){
 	"awq":                (*Config).readAWQ,
 	"compressed-tensors": (*Config).readCompressedTensors,
 	"fp8":                (*Config).readFP8,
@@ -50,38 +61,48 @@ var methods = map[string]func(*Config, *settings){
 	"modelopt":           (*Config).readModelOpt,
 }
 
-// readQuantization runs after the family has read the config, since what a method stores can depend on the
-// model.
-func (c *Config) readQuantization(config *settings) {
-	key := "quantization_config"
-	if !config.has(key) {
+// Read reads the quantization_config of a whole config.json, and reports its problems there.
+func Read(whole *config.Object, model Model) *Config {
+	q, key := &Config{}, "quantization_config"
+	if !whole.Has(key) {
 		key = "compression_config" // the key in early releases of compressed-tensors
 	}
-	if !config.has(key) {
-		return
+	if !whole.Has(key) {
+		return q
 	}
-	s := config.object(key)
-	method := strings.ToLower(get[string](s, "quant_method"))
-	if method == "" && s.has("quant_algo") {
+	s := whole.Object(key)
+	method := strings.ToLower(config.Get[string](s, "quant_method"))
+	if method == "" && s.Has("quant_algo") {
 		method = "modelopt"
 	}
 	read, ok := methods[method]
 	if !ok {
-		s.refuse("%squant_method %q is not supported, only %s", s.path, method, strings.Join(slices.Sorted(maps.Keys(methods)), ", "))
-		return
+		s.Refuse("%squant_method %q is not supported, only %s", s.Path(), method, strings.Join(slices.Sorted(maps.Keys(methods)), ", "))
+		return q
 	}
-	read(c, s)
-	s.refuseOthers()
+	read(q, s, model)
+	s.RefuseOthers()
+	return q
+}
+
+// bookkeeping matches what quantizers keep beside the codes: shapes, calibrations of activations, and the
+// zero points of symmetric schemes.
+var bookkeeping = regexp.MustCompile(
+	`\.(weight_shape|weight_zero_point|(input|output|act|activation)_(scale|zero_point)|input_scale_ub|\w+_quantizer\._amax)$`)
+
+// IsBookkeeping reports whether a tensor is one that the quantizer saved and that changes no weight.
+func (q *Config) IsBookkeeping(tensor string) bool {
+	return q.rules != nil && bookkeeping.MatchString(tensor)
 }
 
 // assign adds a rule. Earlier rules take precedence over it.
-func (q *Quantized) assign(s *settings, matches func(string) bool, sc *scheme) {
+func (q *Config) assign(s *config.Object, matches func(string) bool, sc *scheme) {
 	q.rules = append(q.rules, rule{matches, sc})
 	if sc == nil {
 		return
 	}
 	if least := op.GroupSizes[0]; sc.blockCols%least != 0 {
-		s.refuse("groups of %d inputs are not supported, only multiples of %d", sc.blockCols, least)
+		s.Refuse("groups of %d inputs are not supported, only multiples of %d", sc.blockCols, least)
 	}
 	format := sc.format
 	if format.GroupedFP8() {
@@ -93,15 +114,15 @@ func (q *Quantized) assign(s *settings, matches func(string) bool, sc *scheme) {
 }
 
 // skip leaves unquantized the modules that the patterns under a key name.
-func (q *Quantized) skip(s *settings, key string, matcher func(*settings, string) func(string) bool) {
-	for _, pattern := range get[[]string](s, key) {
+func (q *Config) skip(s *config.Object, key string, matcher func(*config.Object, string) func(string) bool) {
+	for _, pattern := range config.Get[[]string](s, key) {
 		q.assign(s, matcher(s, pattern), nil)
 	}
 }
 
 // schemeOf returns a module's scheme, or nil. If the files are known to have codes for the module, the rules
 // that skip it are ignored, since configs do not always spell module names as the files do.
-func (q *Quantized) schemeOf(module string, hasCodes bool) *scheme {
+func (q *Config) schemeOf(module string, hasCodes bool) *scheme {
 	for _, r := range q.rules {
 		if (r.scheme != nil || !hasCodes) && r.matches(module) {
 			return r.scheme
@@ -110,16 +131,16 @@ func (q *Quantized) schemeOf(module string, hasCodes bool) *scheme {
 	return nil
 }
 
-func (q *Quantized) remark(text string) {
+func (q *Config) remark(text string) {
 	if !slices.Contains(q.Remarks, text) {
 		q.Remarks = append(q.Remarks, text)
 	}
 }
 
 // readCache notes a KV cache that was calibrated under one of the keys.
-func (q *Quantized) readCache(s *settings, keys ...string) {
+func (q *Config) readCache(s *config.Object, keys ...string) {
 	for _, key := range keys {
-		if s.has(key) {
+		if s.Has(key) {
 			q.remark("the KV cache follows --kv-cache-dtype, whose fp8 takes scales from the weights that cannot saturate, in place of the calibrated ones")
 		}
 	}
@@ -127,7 +148,7 @@ func (q *Quantized) readCache(s *settings, keys ...string) {
 
 // fp8Scheme selects the FP8 GEMM if the checkpoint quantizes activations and its scales allow that. Otherwise
 // only the weights are FP8.
-func (q *Quantized) fp8Scheme(blockRows, blockCols int, quantizesActivations, perToken bool) *scheme {
+func (q *Config) fp8Scheme(blockRows, blockCols int, quantizesActivations, perToken bool) *scheme {
 	sc := &scheme{packing: plainPacking, format: op.FormatFP8Groups, blockRows: blockRows, blockCols: blockCols}
 	switch {
 	case !quantizesActivations:
@@ -145,49 +166,49 @@ func (q *Quantized) fp8Scheme(blockRows, blockCols int, quantizesActivations, pe
 const activationsAreKept = "the inputs of the quantized matrices keep more precision than the checkpoint asks for"
 
 // groupSize reads group_size. It returns 0 for -1, which means one group of all input channels.
-func groupSize(s *settings, usual int) int {
+func groupSize(s *config.Object, usual int) int {
 	const key = "group_size"
 	switch {
-	case !s.has(key):
+	case !s.Has(key):
 		return usual
-	case s.show(key) == "-1":
+	case s.Show(key) == "-1":
 		return 0
 	}
-	return s.size(key, maxWidth)
+	return s.Size(key, config.MaxWidth)
 }
 
 // blockShape reads the outputs and inputs that share a scale.
-func blockShape(s *settings, key string) (rows, cols int) {
-	shape := get[[]int](s, key)
-	if len(shape) != 2 || slices.Min(shape) < 1 || slices.Max(shape) > maxWidth {
-		s.refuse("%s%s must be two numbers from 1 to %d", s.path, key, maxWidth)
+func blockShape(s *config.Object, key string) (rows, cols int) {
+	shape := config.Get[[]int](s, key)
+	if len(shape) != 2 || slices.Min(shape) < 1 || slices.Max(shape) > config.MaxWidth {
+		s.Refuse("%s%s must be two numbers from 1 to %d", s.Path(), key, config.MaxWidth)
 		return 0, 0
 	}
 	return shape[0], shape[1]
 }
 
-func integerFormat(s *settings, key string, usual int) op.Format {
-	switch s.positiveOr(key, float64(usual)) {
+func integerFormat(s *config.Object, key string, usual int) op.Format {
+	switch s.PositiveOr(key, float64(usual)) {
 	case 4:
 		return op.FormatInt4
 	case 8:
 	default:
-		s.refuse("%s%s is %s, and only integers of 4 and 8 bits are supported", s.path, key, s.show(key))
+		s.Refuse("%s%s is %s, and only integers of 4 and 8 bits are supported", s.Path(), key, s.Show(key))
 	}
 	return op.FormatInt8
 }
 
 func everyModule(string) bool { return true }
 
-func containing(_ *settings, text string) func(string) bool {
+func containing(_ *config.Object, text string) func(string) bool {
 	return func(module string) bool { return strings.Contains(module, text) }
 }
 
 // matching is Python's re.match, whose patterns may look ahead.
-func matching(s *settings, pattern string) func(string) bool {
+func matching(s *config.Object, pattern string) func(string) bool {
 	re, err := regexp2.Compile(`\A(?:` + pattern + `)`)
 	if err != nil {
-		s.refuse("%s has a pattern that is not valid: %.60q", strings.TrimSuffix(s.path, "."), pattern)
+		s.Refuse("%s has a pattern that is not valid: %.60q", strings.TrimSuffix(s.Path(), "."), pattern)
 		return everyModule
 	}
 	re.MatchTimeout = time.Second
@@ -203,6 +224,6 @@ func matching(s *settings, pattern string) func(string) bool {
 }
 
 // wildcard matches the modules that pattern names, and their submodules. A * stands for any text.
-func wildcard(s *settings, pattern string) func(string) bool {
+func wildcard(s *config.Object, pattern string) func(string) bool {
 	return matching(s, `(.*\.)?`+strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`)+`(\.|$)`)
 }

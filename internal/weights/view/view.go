@@ -1,4 +1,6 @@
-package model
+// Package view presents a stored tensor in the form that the ops expect. A view reads nothing until a back
+// end asks for rows.
+package view
 
 import (
 	"slices"
@@ -8,12 +10,9 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Views present a stored tensor in the form that the ops expect, and read nothing until a back end
-// asks for rows.
-
-// view returns a tensor of the given shape whose rows come from read. A view of a random tensor is random
+// New returns a tensor of the given shape whose rows come from read. A view of a random tensor is random
 // too.
-func view(t *op.Tensor, rows, cols int, read op.SourceFunc) *op.Tensor {
+func New(t *op.Tensor, rows, cols int, read op.SourceFunc) *op.Tensor {
 	v := *t
 	v.Rows, v.Cols = rows, cols
 	if t.Source != nil {
@@ -24,13 +23,13 @@ func view(t *op.Tensor, rows, cols int, read op.SourceFunc) *op.Tensor {
 
 // rowView is a view of some of t's rows, the first of them at offset.
 func rowView(t *op.Tensor, offset, rows int, read op.SourceFunc) *op.Tensor {
-	v := view(t, rows, t.Cols, read)
+	v := New(t, rows, t.Cols, read)
 	v.Random.Seed += uint64(offset) << 32 // so that the parts of a random tensor differ
 	return v
 }
 
-// sliceRows returns count rows from offset on.
-func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
+// SliceRows returns count rows from offset on.
+func SliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 	return rowView(t, offset, count, func(dst []byte, first int) error {
 		return t.Source.ReadRows(dst, offset+first)
 	})
@@ -40,12 +39,12 @@ func sliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 // weights.
 var sourceRows = sync.Pool{New: func() any { return new([]byte) }}
 
-// derive returns a matrix in which each row of t expands to several rows. convert writes the nth of them.
-func derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(dst, src []byte, nth int)) *op.Tensor {
+// Derive returns a matrix in which each row of t expands to several rows. convert writes the nth of them.
+func Derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(dst, src []byte, nth int)) *op.Tensor {
 	rowBytes := cols * dtype.Size()
-	v := view(t, rows, cols, func(dst []byte, first int) error {
+	v := New(t, rows, cols, func(dst []byte, first int) error {
 		count := len(dst) / rowBytes
-		from, to := first/several, ceilDiv(first+count, several)
+		from, to := first/several, (first+count+several-1)/several
 		buffer := sourceRows.Get().(*[]byte)
 		defer sourceRows.Put(buffer)
 		*buffer = slices.Grow((*buffer)[:0], (to-from)*t.RowBytes())
@@ -62,25 +61,25 @@ func derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(
 	return v
 }
 
-// mapRows returns a view that applies convert to each row of t.
-func mapRows(t *op.Tensor, dtype op.DType, cols int, convert func(dst, src []byte)) *op.Tensor {
-	return derive(t, dtype, t.Rows, cols, 1, func(dst, src []byte, _ int) { convert(dst, src) })
+// MapRows returns a view that applies convert to each row of t.
+func MapRows(t *op.Tensor, dtype op.DType, cols int, convert func(dst, src []byte)) *op.Tensor {
+	return Derive(t, dtype, t.Rows, cols, 1, func(dst, src []byte, _ int) { convert(dst, src) })
 }
 
-// sliceCols returns count columns from offset on.
-func sliceCols(t *op.Tensor, offset, count int) *op.Tensor {
+// SliceCols returns count columns from offset on.
+func SliceCols(t *op.Tensor, offset, count int) *op.Tensor {
 	if count == t.Cols {
 		return t
 	}
-	v := mapRows(t, t.DType, count, func(dst, src []byte) { copy(dst, src[offset*t.DType.Size():]) })
+	v := MapRows(t, t.DType, count, func(dst, src []byte) { copy(dst, src[offset*t.DType.Size():]) })
 	v.Random.Seed += uint64(offset) << 44
 	return v
 }
 
-// pickCols returns the listed columns.
-func pickCols(t *op.Tensor, columns []int32) *op.Tensor {
+// PickCols returns the listed columns.
+func PickCols(t *op.Tensor, columns []int32) *op.Tensor {
 	size := t.DType.Size()
-	return mapRows(t, t.DType, len(columns), func(dst, src []byte) {
+	return MapRows(t, t.DType, len(columns), func(dst, src []byte) {
 		for i, col := range columns {
 			for b := range size {
 				dst[i*size+b] = src[int(col)*size+b]
@@ -89,8 +88,8 @@ func pickCols(t *op.Tensor, columns []int32) *op.Tensor {
 	})
 }
 
-// strideRows returns count rows out of every stride, from offset on.
-func strideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
+// StrideRows returns count rows out of every stride, from offset on.
+func StrideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
 	return rowView(t, offset, t.Rows/stride*count, func(dst []byte, row int) error {
 		for len(dst) > 0 {
 			run := min(count-row%count, len(dst)/t.RowBytes())
@@ -103,17 +102,17 @@ func strideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
 	})
 }
 
-// affine returns t × scale + offset. The result is float32, so that nothing is rounded twice.
-func affine(t *op.Tensor, scale, offset float32) *op.Tensor {
+// Affine returns t × scale + offset. The result is float32, so that nothing is rounded twice.
+func Affine(t *op.Tensor, scale, offset float32) *op.Tensor {
 	if scale == 1 && offset == 0 {
 		return t
 	}
-	return widened(t, scale, offset)
+	return Widened(t, scale, offset)
 }
 
-// widened is like affine, but returns float32 even if scale is 1 and offset is 0.
-func widened(t *op.Tensor, scale, offset float32) *op.Tensor {
-	v := mapRows(t, op.F32, t.Cols, func(dst, src []byte) {
+// Widened is like Affine, but returns float32 even if scale is 1 and offset is 0.
+func Widened(t *op.Tensor, scale, offset float32) *op.Tensor {
+	v := MapRows(t, op.F32, t.Cols, func(dst, src []byte) {
 		numbers := make([]float32, t.Cols)
 		t.DType.Decode(numbers, src)
 		for i, x := range numbers {
@@ -125,10 +124,10 @@ func widened(t *op.Tensor, scale, offset float32) *op.Tensor {
 	return v
 }
 
-// transpose swaps rows and columns.
-func transpose(t *op.Tensor) *op.Tensor {
+// Transpose swaps rows and columns.
+func Transpose(t *op.Tensor) *op.Tensor {
 	whole := &wholeTensor{tensor: t}
-	return view(t, t.Cols, t.Rows, func(dst []byte, first int) error {
+	return New(t, t.Cols, t.Rows, func(dst []byte, first int) error {
 		src, err := whole.bytes()
 		if err != nil {
 			return err

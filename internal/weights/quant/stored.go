@@ -1,4 +1,4 @@
-package model
+package quant
 
 import (
 	"cmp"
@@ -6,36 +6,38 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
+	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // This file converts quantized matrices to op.Stored and shards them, without changing a code or a scale. A
 // scale that covers a large block is repeated for each of the kernels' groups in that block.
 
-// formed is a part of a weight, with the quantization that it is stored in.
-type formed struct {
+// Part is a part of a weight, with the quantization that it is stored in.
+type Part struct {
 	op.Part
 	op.Quantization
 }
 
-// quantized finds a module's matrix, if it is stored quantized. The files decide whether it is; for a bare
+// Find finds a module's matrix, if it is stored quantized. The files decide whether it is; for a bare
 // config, the quantization_config does.
-func (f *finder) quantized(name string, inputs, outputs int) (_ formed, ok bool) {
-	if f.Quantized.rules == nil || f.files.HasNumbers(name+".weight") {
-		return formed{}, false
+func (q *Config) Find(r *checkpoint.Reader, name string, outputs, inputs int) (_ Part, ok bool) {
+	if q.rules == nil || r.HasNumbers(name+".weight") {
+		return Part{}, false
 	}
-	sc := f.Quantized.schemeOf(name, !f.files.Random())
+	sc := q.schemeOf(name, !r.Random())
 	if sc == nil {
-		return formed{}, false
+		return Part{}, false
 	}
-	m := &module{f, sc, name, outputs, inputs}
-	part := formed{
-		op.Part{Matrix: &op.Tensor{Name: name, DType: f.DType, Rows: outputs, Cols: inputs}},
+	m := &module{r, sc, name, outputs, inputs}
+	part := Part{
+		op.Part{Matrix: &op.Tensor{Name: name, DType: r.DType(), Rows: outputs, Cols: inputs}},
 		op.Quantization{Format: sc.format},
 	}
 	if sc.format != op.FormatFP8 {
 		part.GroupSize = largestGroup(sc.blockCols)
 	}
-	if f.files.Random() {
+	if r.Random() {
 		part.Stored = m.random(part)
 	} else {
 		part.Stored = m.stored(part.Quantization)
@@ -43,11 +45,16 @@ func (f *finder) quantized(name string, inputs, outputs int) (_ formed, ok bool)
 	return part, true
 }
 
+// HasMatrix reports whether the files store a module's matrix, quantized or not.
+func HasMatrix(r *checkpoint.Reader, module string) bool {
+	return slices.ContainsFunc([]string{".weight", ".qweight", ".weight_packed"}, func(suffix string) bool { return r.Has(module + suffix) })
+}
+
 func (m *module) stored(q op.Quantization) *op.Stored {
 	s := m.read(m)
 	s.Scales, s.Zeros = m.forEachOutput(s.Scales), m.forEachOutput(s.Zeros)
 	if q.Format == op.FormatFP8 {
-		s.Scales = widened(s.Scales, 1, 0)
+		s.Scales = view.Widened(s.Scales, 1, 0)
 		return s
 	}
 	if s.Order = m.readOrder(); s.Order != nil {
@@ -61,13 +68,12 @@ func (m *module) forEachOutput(t *op.Tensor) *op.Tensor {
 	if t == nil || t.Rows == m.outputs {
 		return t
 	}
-	return derive(t, t.DType, m.outputs, t.Cols, cmp.Or(m.blockRows, m.outputs), func(dst, src []byte, _ int) { copy(dst, src) })
+	return view.Derive(t, t.DType, m.outputs, t.Cols, cmp.Or(m.blockRows, m.outputs), func(dst, src []byte, _ int) { copy(dst, src) })
 }
 
 // random generates a quantized matrix for a bare config, with weights of about the usual magnitude.
-func (m *module) random(part formed) *op.Stored {
-	m.seed++
-	s, seed := part.Describe(part.Matrix), m.seed
+func (m *module) random(part Part) *op.Stored {
+	s, seed := part.Describe(part.Matrix), m.NextSeed()
 	mask, levels := byte(0xff), float32(int(1)<<part.Format.Bits())/4
 	if s.Zeros != nil {
 		s.Zeros.Source = m.middleZeros().Source
@@ -85,7 +91,7 @@ func (m *module) random(part formed) *op.Stored {
 		return nil
 	})
 	scale := make([]byte, s.Scales.DType.Size())
-	s.Scales.DType.Encode(scale, []float32{randomMatrix.Deviation / levels})
+	s.Scales.DType.Encode(scale, []float32{checkpoint.RandomMatrix.Deviation / levels})
 	s.Scales.Source = repeating(scale...)
 	if m.actOrder {
 		s.Order = indices(m.inputs, func(i int) int { return m.inputs - 1 - i })
@@ -93,11 +99,11 @@ func (m *module) random(part formed) *op.Stored {
 	return s
 }
 
-// join fuses parts into one weight. A GEMM takes one quantization format and one act-order, so all parts are
+// Join fuses parts into one weight. A GEMM takes one quantization format and one act-order, so all parts are
 // dequantized if they differ in either.
-func join(parts ...formed) *op.Weight {
+func Join(parts ...Part) *op.Weight {
 	w := &op.Weight{Quantization: parts[0].Quantization}
-	alike := !slices.ContainsFunc(parts, func(p formed) bool {
+	alike := !slices.ContainsFunc(parts, func(p Part) bool {
 		return p.Quantization != w.Quantization || p.Stored != nil && !slices.Equal(p.Stored.Order, parts[0].Stored.Order)
 	})
 	for _, part := range parts {
@@ -109,8 +115,8 @@ func join(parts ...formed) *op.Weight {
 	return w
 }
 
-// inOneForm dequantizes all experts of a layer if their formats differ, as join does for parts.
-func inOneForm(weights []*op.Weight) []*op.Weight {
+// InOneForm dequantizes all experts of a layer if their formats differ, as Join does for parts.
+func InOneForm(weights []*op.Weight) []*op.Weight {
 	first := weights[0]
 	if slices.ContainsFunc(weights, func(w *op.Weight) bool {
 		return w.Quantization != first.Quantization || len(w.Order()) != len(first.Order())
@@ -122,14 +128,14 @@ func inOneForm(weights []*op.Weight) []*op.Weight {
 	return weights
 }
 
-// sliceInputs returns the codes of count input channels of a matrix, starting at first.
-func sliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
+// SliceInputs returns the codes of count input channels of a matrix, starting at first.
+func SliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
 	if whole == nil || count == inputs {
 		return whole, q
 	}
 	s, size := *whole, q.GroupSize
 	if size == 0 || s.Order == nil && largestGroup(count) > 0 {
-		s.Codes = sliceCols(s.Codes, first*q.Format.Bits()/8, count*q.Format.Bits()/8)
+		s.Codes = view.SliceCols(s.Codes, first*q.Format.Bits()/8, count*q.Format.Bits()/8)
 		if size > 0 {
 			q.GroupSize = min(size, largestGroup(count))
 			pickGroups(&s, indices(count/q.GroupSize, func(group int) int { return (first + group*q.GroupSize) / size }))
@@ -182,16 +188,16 @@ func largestGroup(n int) int {
 }
 
 func pickGroups(s *op.Stored, groups []int32) {
-	if s.Scales = pickCols(s.Scales, groups); s.Zeros != nil {
-		s.Zeros = pickCols(s.Zeros, groups)
+	if s.Scales = view.PickCols(s.Scales, groups); s.Zeros != nil {
+		s.Zeros = view.PickCols(s.Zeros, groups)
 	}
 }
 
 func pickCodes(codes *op.Tensor, format op.Format, columns []int32) *op.Tensor {
 	if format.Bits() == 8 {
-		return pickCols(codes, columns)
+		return view.PickCols(codes, columns)
 	}
-	return mapRows(codes, op.Byte, ceilDiv(len(columns), 2), func(dst, src []byte) {
+	return view.MapRows(codes, op.Byte, ceilDiv(len(columns), 2), func(dst, src []byte) {
 		clear(dst)
 		for i, col := range columns {
 			dst[i>>1] |= src[col>>1] >> (col & 1 * 4) & 0xf << (i & 1 * 4)

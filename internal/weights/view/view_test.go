@@ -1,4 +1,4 @@
-package model
+package view
 
 import (
 	"runtime"
@@ -36,12 +36,12 @@ func TestViewsReadAnyRunOfRows(t *testing.T) {
 				}
 			}
 		}
-		check(sliceRows(stored, count, 2*count), func(row, col int) float32 { return at(count+row, col) })
-		check(strideRows(stored, count, count, 3*count), func(row, col int) float32 {
+		check(SliceRows(stored, count, 2*count), func(row, col int) float32 { return at(count+row, col) })
+		check(StrideRows(stored, count, count, 3*count), func(row, col int) float32 {
 			return at(count+row+row/count*2*count, col)
 		})
-		check(affine(stored, 2, 0.25), func(row, col int) float32 { return 2*at(row, col) + 0.25 })
-		check(transpose(stored), func(row, col int) float32 { return at(col, row) })
+		check(Affine(stored, 2, 0.25), func(row, col int) float32 { return 2*at(row, col) + 0.25 })
+		check(Transpose(stored), func(row, col int) float32 { return at(col, row) })
 	})
 }
 
@@ -51,7 +51,7 @@ func TestTransposeLetsGoOfItsCopy(t *testing.T) {
 		reads++
 		return nil
 	})}
-	view := transpose(stored)
+	view := Transpose(stored)
 	for range 2 {
 		if err := view.Source.ReadRows(make([]byte, view.RowBytes()), 0); err != nil {
 			t.Fatal(err)

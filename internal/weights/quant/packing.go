@@ -1,4 +1,4 @@
-package model
+package quant
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
+	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // packing is the way in which a library lays out a quantized matrix.
@@ -27,7 +29,7 @@ var (
 
 // module is a quantized matrix in the files.
 type module struct {
-	*finder
+	*checkpoint.Reader
 	*scheme
 	name            string
 	outputs, inputs int
@@ -36,7 +38,7 @@ type module struct {
 // readPlain reads FP8 or signed 8-bit codes, [outputs, inputs].
 func (m *module) readPlain() *op.Stored {
 	scales := ".weight_scale"
-	if m.files.Has(m.name + ".weight_scale_inv") { // the inverse of what the weights were multiplied by
+	if m.Has(m.name + ".weight_scale_inv") { // the inverse of what the weights were multiplied by
 		scales += "_inv"
 	}
 	s := &op.Stored{Scales: m.numbers(scales, m.rowBlocks(), m.groups())}
@@ -68,11 +70,11 @@ func (m *module) readWords() *op.Stored {
 // readAWQ reads tensors that are [inputs, outputs], with the outputs packed into int32 words.
 func (m *module) readAWQ() *op.Stored {
 	unpack := func(suffix string, rows int) *op.Tensor {
-		return m.unpack(transpose(m.matrix(suffix, rows, m.words(m.outputs), op.Int32)), evensFirst)
+		return m.unpack(view.Transpose(m.matrix(suffix, rows, m.words(m.outputs), op.Int32)), evensFirst)
 	}
 	return &op.Stored{
 		Codes:  pairNibbles(unpack(".qweight", m.inputs)),
-		Scales: transpose(m.numbers(".scales", m.groups(), m.outputs)),
+		Scales: view.Transpose(m.numbers(".scales", m.groups(), m.outputs)),
 		Zeros:  unpack(".qzeros", m.groups()),
 	}
 }
@@ -84,38 +86,38 @@ func (m *module) readGPTQ(zeroOffset uint32) *op.Stored {
 	// The ones were subtracted from a whole word at once, so a zero point of 0 has borrowed from its
 	// neighbour.
 	offsets := zeroOffset * ((1<<32 - 1) / (1<<m.format.Bits() - 1))
-	zeros = mapRows(zeros, op.Int32, zeros.Cols, func(dst, src []byte) {
+	zeros = view.MapRows(zeros, op.Int32, zeros.Cols, func(dst, src []byte) {
 		for i := 0; i < len(src); i += 4 {
 			binary.LittleEndian.PutUint32(dst[i:], binary.LittleEndian.Uint32(src[i:])+offsets)
 		}
 	})
 	return &op.Stored{
-		Codes:  m.asBytes(transpose(m.matrix(".qweight", m.words(m.inputs), m.outputs, op.Int32))),
-		Scales: transpose(m.numbers(".scales", m.groups(), m.outputs)),
-		Zeros:  m.unpack(transpose(zeros), inOrder),
+		Codes:  m.asBytes(view.Transpose(m.matrix(".qweight", m.words(m.inputs), m.outputs, op.Int32))),
+		Scales: view.Transpose(m.numbers(".scales", m.groups(), m.outputs)),
+		Zeros:  m.unpack(view.Transpose(zeros), inOrder),
 	}
 }
 
 // readOrder sorts the input channels by their groups. It returns nil unless the scheme has act-order.
 func (m *module) readOrder() op.Order {
-	if !m.actOrder && !m.files.Has(m.name+m.groupList) {
+	if !m.actOrder && !m.Has(m.name+m.groupList) {
 		return nil
 	}
 	t := m.matrix(m.groupList, 1, m.inputs, op.Int32)
-	if m.err != nil {
+	if m.Err() != nil {
 		return nil
 	}
 	raw := make([]byte, t.RowBytes())
-	m.err = t.Source.ReadRows(raw, 0)
+	m.Fail(t.Source.ReadRows(raw, 0))
 	groupOf := func(input int32) int { return int(int32(binary.LittleEndian.Uint32(raw[4*input:]))) }
 	order := op.Order(indices(m.inputs, func(i int) int { return i }))
 	if m.actOrder {
 		slices.SortStableFunc(order, func(a, b int32) int { return groupOf(a) - groupOf(b) })
 	}
 	for col, input := range order {
-		if size := cmp.Or(m.blockCols, m.inputs); groupOf(input) != col/size && m.err == nil {
-			m.err = fmt.Errorf("%s: tensor %s does not put the inputs in groups of %d, as config.json implies with act-order %v",
-				m.files.Dir, t.Name, size, m.actOrder)
+		if size := cmp.Or(m.blockCols, m.inputs); groupOf(input) != col/size && m.Err() == nil {
+			m.Fail(fmt.Errorf("%s: tensor %s does not put the inputs in groups of %d, as config.json implies with act-order %v",
+				m.Dir(), t.Name, size, m.actOrder))
 		}
 	}
 	if !m.actOrder {
@@ -134,14 +136,7 @@ func (m *module) numbers(suffix string, rows, cols int) *op.Tensor {
 
 // matrix finds one of the module's tensors, or after an error returns a placeholder.
 func (m *module) matrix(suffix string, rows, cols int, allowed ...op.DType) *op.Tensor {
-	m.asked[m.name+suffix] = true
-	if m.err == nil {
-		var t *op.Tensor
-		if t, m.err = m.files.Matrix(m.name+suffix, rows, cols, allowed...); m.err == nil {
-			return t
-		}
-	}
-	return &op.Tensor{DType: allowed[0], Rows: rows, Cols: cols}
+	return m.Matrix(m.name+suffix, rows, cols, allowed...)
 }
 
 // middleZeros returns the zero points of symmetric quantization: the middle of the codes' range.
@@ -154,15 +149,15 @@ func (m *module) middleZeros() *op.Tensor {
 // asBytes reinterprets words that are packed along the inputs as the code bytes of op.Stored. The words are
 // little-endian, so no repacking is needed.
 func (m *module) asBytes(words *op.Tensor) *op.Tensor {
-	bytes := view(words, words.Rows, words.RowBytes(), func(dst []byte, first int) error { return words.Source.ReadRows(dst, first) })
+	bytes := view.New(words, words.Rows, words.RowBytes(), func(dst []byte, first int) error { return words.Source.ReadRows(dst, first) })
 	bytes.DType = op.Byte
-	return sliceCols(bytes, 0, ceilDiv(m.inputs*m.format.Bits(), 8))
+	return view.SliceCols(bytes, 0, ceilDiv(m.inputs*m.format.Bits(), 8))
 }
 
 // unpack turns each row of words into a row of bytes for each output that they hold.
 func (m *module) unpack(words *op.Tensor, position func(int) int) *op.Tensor {
 	bits := m.format.Bits()
-	return derive(words, op.Byte, m.outputs, words.Cols, 32/bits, func(dst, src []byte, output int) {
+	return view.Derive(words, op.Byte, m.outputs, words.Cols, 32/bits, func(dst, src []byte, output int) {
 		bit := position(output) * bits
 		for i := range dst {
 			dst[i] = src[4*i+bit/8] >> (bit % 8) & (1<<bits - 1)
@@ -175,7 +170,7 @@ func inOrder(output int) int    { return output }
 func evensFirst(output int) int { return output/2 + output%2*4 }
 
 func unsigned(signed *op.Tensor) *op.Tensor {
-	return mapRows(signed, op.Byte, signed.Cols, func(dst, src []byte) {
+	return view.MapRows(signed, op.Byte, signed.Cols, func(dst, src []byte) {
 		for i, code := range src {
 			dst[i] = code + 128
 		}
@@ -184,7 +179,7 @@ func unsigned(signed *op.Tensor) *op.Tensor {
 
 // pairNibbles packs 4-bit codes that have a byte each.
 func pairNibbles(t *op.Tensor) *op.Tensor {
-	return mapRows(t, op.Byte, ceilDiv(t.Cols, 2), func(dst, src []byte) {
+	return view.MapRows(t, op.Byte, ceilDiv(t.Cols, 2), func(dst, src []byte) {
 		clear(dst)
 		for i, code := range src {
 			dst[i/2] |= code << (i % 2 * 4)
