@@ -22,6 +22,9 @@ const (
 	Byte
 	// Int32 holds packed codes and column orders in checkpoint files. Nothing computes in it.
 	Int32
+	// E8M0 is 2^(byte - 127), or NaN if the byte is 255. Only the scales of a Stored matrix have it, and
+	// conversion to it keeps only the exponent.
+	E8M0
 )
 
 // MaxFP8 is the largest FP8 number.
@@ -41,13 +44,15 @@ func (d DType) String() string {
 		return "uint8"
 	case Int32:
 		return "int32"
+	case E8M0:
+		return "e8m0"
 	}
 	return fmt.Sprintf("DType(%d)", uint8(d))
 }
 
 // Size is the number of bytes in one element.
 func (d DType) Size() int {
-	return [...]int{F32: 4, F16: 2, BF16: 2, FP8: 1, Byte: 1, Int32: 4}[d]
+	return [...]int{F32: 4, F16: 2, BF16: 2, FP8: 1, Byte: 1, Int32: 4, E8M0: 1}[d]
 }
 
 // Round returns the number of this format that is nearest to x, with ties to even.
@@ -93,6 +98,8 @@ func (d DType) toBits(x float32) uint32 {
 		return (bits + 0x7fff + bits>>16&1) >> 16
 	case FP8:
 		return bits>>24&0x80 | fp8Magnitude(math.Abs(float64(x)))
+	case E8M0:
+		return bits >> 23 & 0xff
 	default:
 		return bits
 	}
@@ -110,6 +117,11 @@ func (d DType) fromBits(bits uint32) float32 {
 		}
 		// With the exponent and mantissa copied into a float32, only the exponent bias needs correcting.
 		return math.Float32frombits(bits&0x80<<24|bits&0x7f<<20) * 0x1p120
+	case E8M0:
+		if bits == 0xff {
+			return float32(math.NaN())
+		}
+		return math.Float32frombits(max(bits<<23, 1<<22)) // 2^-127 is subnormal in float32
 	default:
 		return math.Float32frombits(bits)
 	}

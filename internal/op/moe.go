@@ -18,7 +18,8 @@ type MoE struct {
 	Activation Activation
 }
 
-// Expert is one MLP of a MoE. All have the same shapes and quantization, and no bias.
+// Expert is one MLP of a MoE. All have the same shapes and quantization, and any part may have a bias.
+// Down's bias is inside the weighted sum, so under tensor parallelism only one rank's Down has it.
 type Expert struct {
 	// Up has two equal parts, gate and up.
 	Up, Down *Weight

@@ -90,6 +90,15 @@ const (
 	GELU
 	GELUTanh
 	ReLU
+	// ClampedSwiGLU is only for gated matmuls, and replaces Activation(gate) * up as a whole. With
+	// g = min(gate, SwiGLULimit) and u = up clamped to ±SwiGLULimit, it is (u + 1) · g · sigmoid(SwiGLUAlpha · g).
+	ClampedSwiGLU
+)
+
+// The constants of ClampedSwiGLU.
+const (
+	SwiGLULimit = 7
+	SwiGLUAlpha = 1.702
 )
 
 // Attention applies QK norm and RoPE, writes k and v to the paged KV cache, and then attends causally to

@@ -8,13 +8,13 @@ import (
 // Stored is a pre-quantized matrix, already in its Weight's Quantization. If a file packs its codes
 // differently, or shares scales between rows, the tensors' Sources convert it to this layout.
 type Stored struct {
-	// Codes is Byte for integers, and otherwise FP8. Of two 4-bit codes, the first is the low half.
+	// Codes is FP8 for E4M3, and otherwise Byte. Of two 4-bit codes, the first is the low half.
 	Codes *Tensor
-	// Scales has a column for each group, in F16, BF16 or F32, or one for FormatFP8, in F32.
+	// Scales has a column for each group, in one of the format's ScaleTypes.
 	Scales *Tensor
-	// Zeros has a Byte for each scale, or is nil for FP8 codes.
+	// Zeros has a Byte for each scale, or is nil if the format has no zero points.
 	Zeros *Tensor
-	// Order is the same in all of a Weight's parts, and nil with FormatFP8.
+	// Order is the same in all of a Weight's parts, and nil in a format without groups.
 	Order Order
 }
 
@@ -23,16 +23,18 @@ func (q Quantization) Describe(matrix *Tensor) *Stored {
 	tensor := func(suffix string, dtype DType, cols int) *Tensor {
 		return &Tensor{Name: matrix.Name + suffix, DType: dtype, Rows: matrix.Rows, Cols: cols}
 	}
-	if q.Format == FormatFP8 {
-		return &Stored{Codes: tensor(".codes", FP8, matrix.Cols), Scales: tensor(".scales", F32, 1)}
+	codes, groups := Byte, 1
+	if q.Format.Code == E4M3 {
+		codes = FP8
 	}
-	groups := (matrix.Cols + q.GroupSize - 1) / q.GroupSize
-	if !q.Format.Integer() {
-		return &Stored{Codes: tensor(".codes", FP8, matrix.Cols), Scales: tensor(".scales", F32, groups)}
+	if q.Format.Grouped() {
+		groups = (matrix.Cols + q.GroupSize - 1) / q.GroupSize
 	}
-	return &Stored{
-		Codes: tensor(".codes", Byte, (matrix.Cols*q.Format.Bits()+7)/8), Scales: tensor(".scales", F16, groups), Zeros: tensor(".zeros", Byte, groups),
+	s := &Stored{Codes: tensor(".codes", codes, (matrix.Cols*q.Format.Bits()+7)/8), Scales: tensor(".scales", q.Format.Scale, groups)}
+	if q.Format.ZeroPoint {
+		s.Zeros = tensor(".zeros", Byte, groups)
 	}
+	return s
 }
 
 // Tensors lists the codes, the scales and any zero points.
@@ -72,7 +74,7 @@ func (s *Stored) Read(rows *StoredRows, first, count int) error {
 
 // Append quantizes one more row, to the codes that a back end would choose.
 func (r *StoredRows) Append(q Quantization, row []float32) {
-	if q.Format == FormatFP8 {
+	if !q.Format.Grouped() {
 		scale := FP8Scale(row)
 		for _, x := range row {
 			r.Codes = append(r.Codes, byte(FP8.toBits(x/scale)))
@@ -86,7 +88,7 @@ func (r *StoredRows) Append(q Quantization, row []float32) {
 		group := q.Format.QuantizeGroup(codes, weights)
 		r.appendScale(F16, group.Scale)
 		r.Zeros = append(r.Zeros, group.Zero)
-		if q.Format == FormatInt8 {
+		if q.Format.Bits() == 8 {
 			r.Codes = append(r.Codes, codes[:len(weights)]...)
 			continue
 		}

@@ -1,6 +1,9 @@
 package op
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // Decoded returns w dequantized to dtype. It is how a back end runs a format that it has no kernel for, at
 // the cost of more memory.
@@ -20,7 +23,11 @@ func (p Part) Decoded(q Quantization, dtype DType) Part {
 	}
 	matrix := *p.Matrix
 	matrix.DType = dtype
-	matrix.Source = &decoder{p.Stored, q, &matrix}
+	d := &decoder{Stored: p.Stored, Quantization: q, matrix: &matrix}
+	for code := range 1 << q.Format.Bits() {
+		d.values[code] = q.Format.Code.Value(uint8(code))
+	}
+	matrix.Source = d
 	p.Matrix, p.Stored = &matrix, nil
 	return p
 }
@@ -29,6 +36,7 @@ type decoder struct {
 	*Stored
 	Quantization
 	matrix *Tensor
+	values [256]float32 // of the codes
 }
 
 type decoderBuffers struct {
@@ -48,12 +56,11 @@ func (d *decoder) ReadRows(dst []byte, first int) error {
 	b.scales, b.stored = resized(b.scales, d.Scales.Cols), resized(b.stored, d.Order.Cols(d.matrix.Cols))
 	for row := range count {
 		d.Scales.DType.Decode(b.scales, b.rows.Scales[row*d.Scales.RowBytes():])
-		if codes := b.rows.Codes[row*d.Codes.Cols:]; d.Zeros == nil {
-			FP8.Decode(b.stored, codes)
-		} else {
-			d.centre(b.stored, codes, b.rows.Zeros[row*d.Zeros.Cols:])
+		var zeros []byte
+		if d.Zeros != nil {
+			zeros = b.rows.Zeros[row*d.Zeros.Cols:]
 		}
-		d.scale(b.stored, b.scales)
+		d.decodeRow(b.stored, b.rows.Codes[row*d.Codes.Cols:], zeros, b.scales)
 		numbers := b.stored
 		if d.Order != nil {
 			b.numbers = resized(b.numbers, d.matrix.Cols)
@@ -65,24 +72,16 @@ func (d *decoder) ReadRows(dst []byte, first int) error {
 	return nil
 }
 
-// centre sets dst to a row's integer codes minus their zero points.
-func (d *decoder) centre(dst []float32, codes, zeros []byte) {
-	for group, bits := 0, d.Format.Bits(); group*d.GroupSize < len(dst); group++ {
-		for col := group * d.GroupSize; col < min((group+1)*d.GroupSize, len(dst)); col++ {
-			dst[col] = float32(int(codes[col*bits/8]>>(col*bits%8))&(1<<bits-1) - int(zeros[group]))
+// decodeRow sets dst to a row's weights, in the order of the stored columns. zeros may be nil.
+func (d *decoder) decodeRow(dst []float32, codes, zeros []byte, scales []float32) {
+	bits, size := d.Format.Bits(), cmp.Or(d.GroupSize, len(dst))
+	for group := 0; group*size < len(dst); group++ {
+		zero, scale := float32(0), scales[group]
+		if zeros != nil {
+			zero = float32(zeros[group])
 		}
-	}
-}
-
-func (d *decoder) scale(row, scales []float32) {
-	for _, scale := range scales {
-		group := row
-		if d.GroupSize > 0 {
-			group = row[:min(d.GroupSize, len(row))]
+		for col := group * size; col < min((group+1)*size, len(dst)); col++ {
+			dst[col] = (d.values[codes[col*bits/8]>>(col*bits%8)&byte(1<<bits-1)] - zero) * scale
 		}
-		for i := range group {
-			group[i] *= scale
-		}
-		row = row[len(group):]
 	}
 }

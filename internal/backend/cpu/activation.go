@@ -29,6 +29,21 @@ func (m *machine) activate(out, x []float32, activation op.Activation) {
 	}
 }
 
+// activateGated writes the outputs of a gated matmul to out, which must be neither gate nor up. It may
+// overwrite those.
+func (m *machine) activateGated(out, gate, up []float32, activation op.Activation) {
+	if activation == op.ClampedSwiGLU {
+		for i := range gate {
+			gate[i], up[i] = min(gate[i], op.SwiGLULimit), min(max(up[i], -op.SwiGLULimit), op.SwiGLULimit)+1
+		}
+		m.Sigmoid(out, gate, op.SwiGLUAlpha, 0)
+		m.Mul(out, out, gate)
+	} else {
+		m.activate(out, gate, activation)
+	}
+	m.Mul(out, out, up)
+}
+
 // softCap turns x into limit·tanh(x/limit), unless limit is 0.
 func (m *machine) softCap(x []float32, limit float32) {
 	if limit != 0 {

@@ -26,8 +26,9 @@ func (l *linear) run() { l.matmul.run(*l.out, *l.in, l.m.pass.count(l.In.Rows)) 
 func (l *linear) cost() (bytes, flops int) { return l.matmul.cost(l.m.pass.count(l.In.Rows)) }
 
 func (l *linear) epilogue(out, sums, up []float32) {
-	l.m.activate(out, sums, l.Activation)
 	if l.Gated {
-		l.m.Mul(out, out, up)
+		l.m.activateGated(out, sums, up, l.Activation)
+	} else {
+		l.m.activate(out, sums, l.Activation)
 	}
 }

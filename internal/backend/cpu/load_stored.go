@@ -10,11 +10,11 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// loadable dequantizes the weights that the kernels cannot hold exactly: FP8 with group scales, and, when
-// the activations are float32, integer codes whose scales are float32.
+// loadable dequantizes the weights that the kernels cannot hold exactly: floating-point codes with group scales,
+// and, when the activations are float32, integer codes whose scales are float32.
 func (m *machine) loadable(w *op.Weight) *op.Weight {
 	wide := slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Stored != nil && p.Stored.Scales.DType == op.F32 })
-	if format := w.Quantization.Format; format.GroupedFP8() || format.Integer() && wide && m.config.DType == op.F32 {
+	if format := w.Quantization.Format; format.Grouped() && !format.Integer() || format.Integer() && wide && m.config.DType == op.F32 {
 		return w.Decoded(m.config.DType)
 	}
 	return w

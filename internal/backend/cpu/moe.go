@@ -45,10 +45,7 @@ func (m *machine) newMoE(o *op.MoE) *moe {
 	e := &moe{MoE: o, m: m, out: m.values[o.Out], in: m.values[o.In], scores: m.values[o.Scores]}
 	e.routing = m.routing(routingShape{len(o.Experts), o.TopK, o.In.Width, o.Experts[0].Down.Cols()})
 	e.topKTask, e.gatherTask, e.combineTask = e.selectTopK, e.gather, e.combine
-	gate := func(out, gate, up []float32) {
-		m.activate(out, gate, o.Activation)
-		m.Mul(out, out, up)
-	}
+	gate := func(out, gate, up []float32) { m.activateGated(out, gate, up, o.Activation) }
 	var ups, downs []*matmul
 	for _, expert := range o.Experts {
 		ups = append(ups, m.newMatmul(m.weight(expert.Up), true, gate))

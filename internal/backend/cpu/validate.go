@@ -3,7 +3,6 @@ package cpu
 import (
 	"fmt"
 	"math/bits"
-	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -33,11 +32,8 @@ func validate(p *op.Program, cfg op.Config) error {
 			weights = []*op.Weight{o.Weight}
 		}
 		for _, w := range weights {
-			if w == nil || w.Quantization.Format < op.FormatInt8 {
-				continue
-			}
-			if size := w.Quantization.GroupSize; !slices.Contains(op.GroupSizes, size) {
-				return fmt.Errorf("%s: group size %d is not 32, 64 or 128", w.Parts[0].Matrix.Name, size)
+			if w != nil && w.Quantization.Format.Grouped() && !w.Quantization.Valid() {
+				return fmt.Errorf("%s: %v does not take the group size %d", w.Parts[0].Matrix.Name, w.Quantization.Format, w.Quantization.GroupSize)
 			}
 		}
 	}

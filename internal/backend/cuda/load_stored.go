@@ -10,7 +10,7 @@ import (
 // HeldAs returns the form that a weight has on a GPU. One whose inputs no gather has put in its
 // order is decoded to 16 bits.
 func HeldAs(w *op.Weight) op.Quantization {
-	if w.Order() != nil {
+	if w.Order() != nil || w.Quantization.Format.Code == op.E2M1 {
 		return op.Quantization{}
 	}
 	return w.Quantization

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
@@ -79,7 +80,7 @@ func (l layout) panelBytes() int {
 func (l layout) bytes() int { return l.rows / panelRows * l.panelBytes() }
 
 func (l layout) constants() constants {
-	return constants{"FORMAT": l.Format, "GROUP_SIZE": l.GroupSize}
+	return constants{"FORMAT": slices.Index(op.Formats, l.Format) + 1, "GROUP_SIZE": l.GroupSize}
 }
 
 func (l layout) String() string {

@@ -34,6 +34,7 @@ func linearCases(options Options) []testCase {
 		{name: "relu", inputs: 40, parts: one, dtype: op.F16, activation: op.ReLU},
 		{name: "gated_silu", inputs: 136, parts: pair, dtype: op.BF16, activation: op.SiLU, gated: true},
 		{name: "gated_gelu_tanh_with_biases", inputs: 64, parts: []int{128, 128}, dtype: op.F32, activation: op.GELUTanh, gated: true, biased: true},
+		{name: "gated_clamped_swiglu", inputs: 136, parts: pair, dtype: op.BF16, activation: op.ClampedSwiGLU, gated: true, biased: true},
 	}
 	for _, format := range options.Formats {
 		q := quantization(format)
@@ -104,11 +105,21 @@ func (c linearCase) record(tr *trial) {
 		vocab /= 2
 		tr.slack *= 2
 	}
-	x := tr.lookUp(tr.embeddings(vocab, c.inputs))
+	x := tr.lookUp(inputsFor(c.activation, tr.embeddings(vocab, c.inputs)))
 	if c.picked {
 		x = tr.pick(x)
 	}
 	tr.expose(tr.linear(op.Linear{In: x, Weight: w, Activation: c.activation, Gated: c.gated}))
+}
+
+// inputsFor scales every second row so that about a quarter of the sums pass the limit of a clamped activation.
+func inputsFor(activation op.Activation, rows matrix) matrix {
+	for i := 1; i < len(rows) && activation == op.ClampedSwiGLU; i += 2 {
+		for col := range rows[i] {
+			rows[i][col] *= 8
+		}
+	}
+	return rows
 }
 
 func outputCases(options Options) []testCase {

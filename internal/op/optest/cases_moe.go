@@ -12,6 +12,10 @@ type moeShape struct {
 }
 
 func (r *recorder) moe(in, scores *op.Value, m moeShape) *op.Value {
+	return r.moeOp(in, scores, m).Out
+}
+
+func (r *recorder) moeOp(in, scores *op.Value, m moeShape) *op.MoE {
 	o := &op.MoE{Out: new(*in), In: in, Scores: scores, TopK: m.topK, Normalized: m.normalized, Activation: op.SiLU}
 	for range m.experts {
 		o.Experts = append(o.Experts, op.Expert{
@@ -20,7 +24,18 @@ func (r *recorder) moe(in, scores *op.Value, m moeShape) *op.Value {
 		})
 	}
 	r.record(o)
-	return o.Out
+	return o
+}
+
+// addBiases gives a bias to every part of every expert but the first.
+func (r *recorder) addBiases(experts []op.Expert) {
+	for _, e := range experts[1:] {
+		for _, w := range []*op.Weight{e.Up, e.Down} {
+			for i, part := range w.Parts {
+				w.Parts[i].Bias = r.bias(op.BF16, part.Matrix.Rows)
+			}
+		}
+	}
 }
 
 func (r *recorder) firstColumns(x *op.Value, count int) *op.Value {
@@ -33,7 +48,7 @@ type moeCase struct {
 	name  string
 	width int
 	moeShape
-	picked bool
+	picked, biased, clamped bool
 	// rescore, if set, changes a token's scores.
 	rescore func(token int, scores []float32)
 	steps   func(*script)
@@ -48,6 +63,8 @@ func moeCases(options Options) []testCase {
 		{name: "one_after_pick", width: 40, moeShape: moeShape{experts: 8, topK: 1, hidden: 136}, picked: true, steps: ragged},
 		{name: "two_of_four", width: 72, moeShape: moeShape{experts: 4, topK: 2, hidden: 40, normalized: true}, steps: everyCount},
 		{name: "six_of_sixty_one", width: 72, moeShape: moeShape{experts: 61, topK: 6, hidden: 24}, steps: everyCount},
+		{name: "biases", width: 136, moeShape: moeShape{experts: 8, topK: 3, hidden: 72}, biased: true, steps: everyCount},
+		{name: "clamped_swiglu", width: 72, moeShape: few, biased: true, clamped: true, steps: everyCount},
 		{name: "one_of_one", width: 40, moeShape: moeShape{experts: 1, topK: 1, hidden: 24}, steps: ragged},
 		{name: "ties_crowd_the_first", width: 40, moeShape: few, steps: everyCount, rescore: func(token int, scores []float32) {
 			clear(scores)
@@ -65,7 +82,9 @@ func moeCases(options Options) []testCase {
 		}},
 	}
 	for _, format := range options.Formats {
-		specs = append(specs, moeCase{name: format.String(), width: 136, moeShape: moeShape{8, 3, 72, true, format}, steps: ragged})
+		shape := moeShape{8, 3, 72, true, format}
+		specs = append(specs, moeCase{name: format.String(), width: 136, moeShape: shape, steps: ragged},
+			moeCase{name: format.String() + "_with_biases", width: 136, moeShape: shape, biased: true, steps: ragged})
 	}
 	if options.Large {
 		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, moeShape: moeShape{128, 8, 64, true, op.Unquantized}, steps: everyCount},
@@ -86,7 +105,11 @@ func moeCases(options Options) []testCase {
 }
 
 func (c moeCase) build(tr *trial) {
-	table := tr.embeddings(c.width, c.width)
+	activation := op.SiLU
+	if c.clamped {
+		activation = op.ClampedSwiGLU
+	}
+	table := inputsFor(activation, tr.embeddings(c.width, c.width))
 	if c.rescore != nil {
 		for token, row := range table {
 			c.rescore(token, row[:c.experts])
@@ -96,7 +119,11 @@ func (c moeCase) build(tr *trial) {
 	if c.picked {
 		x = tr.pick(x)
 	}
-	tr.expose(tr.moe(x, tr.firstColumns(x, c.experts), c.moeShape))
+	o := tr.moeOp(x, tr.firstColumns(x, c.experts), c.moeShape)
+	if o.Activation = activation; c.biased {
+		tr.addBiases(o.Experts)
+	}
+	tr.expose(o.Out)
 	tr.slack *= 3
 	if c.format == op.FormatFP8 {
 		tr.fp8Noise = 0.09

@@ -18,6 +18,8 @@ type storedCase struct {
 	normed bool
 	// experts adds an MoE case with such matrices.
 	experts bool
+	// clamped gives those experts biases and the clamped SwiGLU.
+	clamped bool
 	// tiny has scales that float16 cannot hold, and inputs that make up for them.
 	tiny, large bool
 	// wide has enough inputs for split-K, and scales that differ widely, some zero and some negative.
@@ -39,20 +41,26 @@ func storedCases(options Options) (cases []testCase) {
 		{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.F32, experts: true},
 		{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.F16, normed: true},
 		{Quantization: in(op.FormatFP8Blocks, 64), scaleType: op.F32},
+		{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, tiny: true, experts: true, clamped: true},
+		{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, ordered: true, normed: true, experts: true},
 	}
 	if options.Large {
 		specs = append(specs,
 			storedCase{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.BF16, wide: true},
-			storedCase{Quantization: in(op.FormatInt4, 64), scaleType: op.F16, wide: true})
+			storedCase{Quantization: in(op.FormatInt4, 64), scaleType: op.F16, wide: true},
+			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, wide: true})
 	}
 	for _, c := range specs {
-		if !c.Format.GroupedFP8() && !slices.Contains(options.Formats, c.Format) {
+		if storedOnly := c.Format.Grouped() && !c.Format.Integer(); !storedOnly && !slices.Contains(options.Formats, c.Format) {
 			continue
 		}
 		c.large = options.Large
 		name := fmt.Sprintf("stored/%v_groups_of_%d_%v_scales", c.Format, c.GroupSize, c.scaleType)
 		if c.ordered {
 			name += "_ordered"
+		}
+		if c.wide {
+			name += "_wide"
 		}
 		cases = append(cases, testCase{name, c.build})
 		if c.experts {
@@ -97,10 +105,17 @@ func (c storedCase) build(tr *trial) {
 // buildExperts gives each expert an order of its own, if any.
 func (c storedCase) buildExperts(tr *trial) {
 	const width, hidden, experts = 136, 72, 8
-	x := tr.lookUp(tr.embeddings(width, width))
-	o := &op.MoE{Out: new(*x), In: x, Scores: tr.firstColumns(x, experts), TopK: 3, Normalized: true, Activation: op.SiLU}
+	activation := op.SiLU
+	if c.clamped {
+		activation = op.ClampedSwiGLU
+	}
+	x := tr.lookUp(inputsFor(activation, tr.embeddings(width, width)))
+	o := &op.MoE{Out: new(*x), In: x, Scores: tr.firstColumns(x, experts), TopK: 3, Normalized: true, Activation: activation}
 	for range experts {
 		o.Experts = append(o.Experts, op.Expert{Up: c.weight(tr, 1, width, hidden, hidden), Down: c.weight(tr, 1, hidden, width)})
+	}
+	if c.clamped {
+		tr.addBiases(o.Experts)
 	}
 	tr.record(o)
 	tr.expose(o.Out)
@@ -140,7 +155,7 @@ func (c storedCase) weight(tr *trial, gain float64, inputs int, outputs ...int) 
 	for _, rows := range outputs {
 		stored := tr.stored(c.Quantization, c.scaleType, rows, order.Cols(inputs), gain)
 		stored.Order = order
-		if c.wide && c.Format.GroupedFP8() {
+		if c.wide && !c.Format.Integer() {
 			stored.Scales = tr.scattered(stored.Scales)
 		}
 		w.Parts = append(w.Parts, op.Part{Matrix: &op.Tensor{Name: "stored", DType: op.BF16, Rows: rows, Cols: inputs}, Stored: stored})
@@ -176,11 +191,16 @@ func (r *recorder) stored(q op.Quantization, scaleType op.DType, rows, cols int,
 	}
 	levels := 1 << q.Format.Bits()
 	deviation := 0.4 * float64(levels)
-	if q.Format.Integer() {
-		fill(s.Codes, func() byte { return byte(r.random.IntN(256)) })
-		fill(s.Zeros, func() byte { return byte(r.random.IntN(levels)) })
-	} else {
+	if q.Format.Code == op.E4M3 {
 		fill(s.Codes, func() byte { return byte(r.random.IntN(127) | r.random.IntN(2)<<7) }) // all but NaN
+	} else {
+		fill(s.Codes, func() byte { return byte(r.random.IntN(256)) })
+	}
+	if s.Zeros != nil {
+		fill(s.Zeros, func() byte { return byte(r.random.IntN(levels)) })
+	}
+	if q.Format.Code == op.E2M1 {
+		deviation = 2 // it is 2.9, and E8M0 rounds the scales down
 	}
 	scale := gain / deviation / math.Sqrt(float64(cols))
 	s.Scales = r.tensor(scaleType, r.normal(rows, s.Scales.Cols, scale, scale/4))

@@ -103,6 +103,13 @@ func requantize(q op.Quantization) func(op.Op) {
 	return inOp(func(o *op.Linear) { o.Weight = &op.Weight{Parts: o.Weight.Parts, Quantization: q} })
 }
 
+func withoutDownBiases(experts []op.Expert) (plain []op.Expert) {
+	for _, e := range experts {
+		plain = append(plain, op.Expert{Up: e.Up, Down: weightOf(e.Down.Parts[0].Matrix, e.Down.Quantization)})
+	}
+	return plain
+}
+
 var faults = []fault{
 	{name: "one wrong number", caughtBy: "linear/aligned",
 		says:   "129 tokens in a row.: scores 128 of 129 are wrong; the first is row 0 .* position 128: error .* columns .77. of 128",
@@ -121,6 +128,8 @@ var faults = []fault{
 	{name: "another group size", caughtBy: "linear/int4_groups_of_32", op: requantize(quantization(op.FormatInt4))},
 	{name: "an expert too few", caughtBy: "moe/shares_of_all_scores", op: inOp(func(o *op.MoE) { o.TopK-- })},
 	{name: "shares not normalized", caughtBy: "moe/two_of_eight", op: inOp(func(o *op.MoE) { o.Normalized = false })},
+	{name: "no expert biases", caughtBy: "moe/biases", op: inOp(func(o *op.MoE) { o.Experts = withoutDownBiases(o.Experts) })},
+	{name: "SwiGLU not clamped", caughtBy: "moe/clamped_swiglu", op: inOp(func(o *op.MoE) { o.Activation = op.SiLU })},
 	{name: "no cap on logits", caughtBy: "output/soft_cap_and_bias", op: inOp(func(o *op.Output) { o.SoftCap = 0 })},
 	{name: "no cap on scores", caughtBy: "attention/soft_cap", op: inOp(func(o *op.Attention) { o.SoftCap = 0 })},
 	{name: "no head norm", caughtBy: "attention/head_norm", op: inOp(func(o *op.Attention) { o.HeadNorm = nil })},

@@ -125,8 +125,8 @@ var unquantized op.Quantization
 
 // quantization returns a format with the group size that aloft would give it.
 func quantization(format op.Format) op.Quantization {
-	if format == op.FormatInt8 || format == op.FormatInt4 {
-		return op.Quantization{Format: format, GroupSize: op.DefaultGroupSize}
+	if format.Grouped() {
+		return op.Quantization{Format: format, GroupSize: min(op.DefaultGroupSize, format.MaxGroupSize)}
 	}
 	return op.Quantization{Format: format}
 }

@@ -16,7 +16,7 @@ func (r *runner) moe(o *op.MoE, in, scores matrix) matrix {
 			hidden := r.project(in[token:][:1], expert.Up)[0]
 			gate, up := hidden[:len(hidden)/2], hidden[len(hidden)/2:]
 			for i, x := range gate {
-				gate[i] = r.precision.Round(float32(activate(o.Activation, float64(x)) * float64(up[i])))
+				gate[i] = r.precision.Round(float32(activateGated(o.Activation, float64(x), float64(up[i]))))
 			}
 			for col, x := range r.project(matrix{gate}, expert.Down)[0] {
 				out[token][col] += float32(route.weight * float64(r.precision.Round(x)))
@@ -58,7 +58,6 @@ func moeShapesAgree(o *op.MoE) bool {
 	first := o.Experts[0]
 	width, hidden := o.In.Width, first.Down.Cols()
 	return *o.Out == *o.In && *o.Scores == op.Value{Width: len(o.Experts), Rows: o.In.Rows} &&
-		!slices.ContainsFunc(o.Weights(), (*op.Weight).HasBias) &&
 		!slices.ContainsFunc(o.Experts, func(e op.Expert) bool {
 			return len(e.Up.Parts) != 2 || e.Up.Parts[0].Matrix.Rows != hidden || e.Up.Rows() != 2*hidden || e.Up.Cols() != width ||
 				e.Down.Rows() != width || e.Down.Cols() != hidden ||

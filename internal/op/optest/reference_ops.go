@@ -112,11 +112,11 @@ func (r *runner) linear(o *op.Linear, p *pass) matrix {
 	r.adapt(o, p, out)
 	for i, row := range out {
 		for col := range o.Out.Width {
-			x := activate(o.Activation, float64(row[col]))
 			if o.Gated {
-				x *= float64(row[o.Out.Width+col])
+				row[col] = float32(activateGated(o.Activation, float64(row[col]), float64(row[o.Out.Width+col])))
+			} else {
+				row[col] = float32(activate(o.Activation, float64(row[col])))
 			}
-			row[col] = float32(x)
 		}
 		out[i] = row[:o.Out.Width]
 	}
@@ -136,6 +136,14 @@ func (r *runner) project(in matrix, w *op.Weight) matrix {
 		add(row, r.weights[w].bias)
 	}
 	return out
+}
+
+func activateGated(activation op.Activation, gate, up float64) float64 {
+	if activation != op.ClampedSwiGLU {
+		return activate(activation, gate) * up
+	}
+	gate, up = min(gate, 7), min(max(up, -7), 7)
+	return (up + 1) * gate / (1 + math.Exp(-1.702*gate))
 }
 
 func activate(activation op.Activation, x float64) float64 {

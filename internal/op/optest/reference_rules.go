@@ -66,7 +66,7 @@ func shapesAgree(p *op.Program, o op.Op) bool {
 			outputs *= 2
 		}
 		return o.Out.Rows == o.In.Rows && o.In.Width == o.Weight.Cols() && outputs == o.Weight.Rows() &&
-			(!o.Gated || len(parts) == 2 && parts[0].Matrix.Rows == o.Out.Width)
+			(!o.Gated || len(parts) == 2 && parts[0].Matrix.Rows == o.Out.Width) && (o.Gated || o.Activation != op.ClampedSwiGLU)
 	case *op.MoE:
 		return moeShapesAgree(o)
 	case *op.Attention:
@@ -99,9 +99,8 @@ func validateWeight(w *op.Weight) error {
 			return errors.New("its parts do not share one order of all inputs")
 		}
 	}
-	q := w.Quantization
-	if q.Format > op.FormatFP8 && !slices.Contains(op.GroupSizes, q.GroupSize) {
-		return fmt.Errorf("group size %d is not 32, 64 or 128", q.GroupSize)
+	if q := w.Quantization; q.Format.Grouped() && !q.Valid() {
+		return fmt.Errorf("%v does not take the group size %d", q.Format, q.GroupSize)
 	}
 	return nil
 }

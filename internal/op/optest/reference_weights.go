@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 
@@ -86,16 +87,28 @@ func readStored(part op.Part, q op.Quantization) (matrix, error) {
 			if input == op.NoInput {
 				continue
 			}
-			if !q.Format.Integer() {
+			code := int(stored.Codes[col*bits/8]) >> (col * bits % 8) & (1<<bits - 1)
+			switch q.Format.Code {
+			case op.E4M3:
 				op.FP8.Decode(row[input:][:1], stored.Codes[col:])
 				row[input] *= scales[group]
-				continue
+			case op.E2M1:
+				row[input] = e2m1(code) * scales[group]
+			default:
+				row[input] = op.Group{Scale: scales[group], Zero: stored.Zeros[group]}.Value(uint8(code))
 			}
-			code := int(stored.Codes[col*bits/8]) >> (col * bits % 8) & (1<<bits - 1)
-			row[input] = op.Group{Scale: scales[group], Zero: stored.Zeros[group]}.Value(uint8(code))
 		}
 	}
 	return rows, nil
+}
+
+// e2m1 decodes a sign, two bits of exponent with a bias of 1, and one bit of mantissa.
+func e2m1(code int) float32 {
+	sign, exponent, fraction := float64(1-code>>3*2), code>>1&3, float64(code&1)/2
+	if exponent == 0 {
+		return float32(sign * fraction)
+	}
+	return float32(sign * math.Ldexp(1+fraction, exponent-1))
 }
 
 func readTensor(t *op.Tensor) (matrix, error) {

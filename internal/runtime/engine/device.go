@@ -113,7 +113,7 @@ func (d *device) dtype(o *Options, stored op.DType) op.DType {
 // output matrix, so it stores that in integers too.
 func (d *device) weightFormats(o *Options) (formats model.Options) {
 	formats.Layers.Format = weightFormats[o.Quantization]
-	if format := formats.Layers.Format; format == op.FormatInt8 || format == op.FormatInt4 {
+	if formats.Layers.Format.Grouped() {
 		formats.Layers.GroupSize = op.DefaultGroupSize
 		if d.isHost {
 			formats.Output = formats.Layers

@@ -86,7 +86,7 @@ type KVCacheOptions struct {
 var (
 	dtypes        = map[string]op.DType{"auto": 0, "float32": op.F32, "float16": op.F16, "bfloat16": op.BF16}
 	kvDTypes      = map[string]op.DType{"auto": 0, "fp8": op.FP8}
-	weightFormats = map[string]op.Format{"none": 0, "fp8": op.FormatFP8, "int8": op.FormatInt8, "int4": op.FormatInt4}
+	weightFormats = map[string]op.Format{"none": op.Unquantized, "fp8": op.FormatFP8, "int8": op.FormatInt8, "int4": op.FormatInt4}
 )
 
 // Upper bounds, far above real use, that keep positions and sizes clear of overflow.

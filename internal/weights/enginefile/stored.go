@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
-	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -56,13 +55,9 @@ func (r *Rank) quantizationOf(w *op.Weight) (op.Quantization, error) {
 	if !ok {
 		return op.Quantization{}, nil
 	}
-	for _, format := range []op.Format{op.FormatFP8, op.FormatInt8, op.FormatInt4, op.FormatFP8Groups, op.FormatFP8Blocks} {
-		sized := slices.Contains(op.GroupSizes, listed.GroupSize)
-		if format == op.FormatFP8 {
-			sized = listed.GroupSize == 0
-		}
-		if sized && format.String() == listed.Quantization {
-			return op.Quantization{Format: format, GroupSize: listed.GroupSize}, nil
+	for _, format := range op.Formats {
+		if q := (op.Quantization{Format: format, GroupSize: listed.GroupSize}); format.Name == listed.Quantization && q.Valid() {
+			return q, nil
 		}
 	}
 	return op.Quantization{}, fmt.Errorf("%s: %q in groups of %d is not supported", r.name, listed.Quantization, listed.GroupSize)
@@ -73,11 +68,7 @@ func (r *Rank) bindCodes(w *op.Weight) error {
 	order, err := r.readOrder(w)
 	for i := 0; i < len(w.Parts) && err == nil; i++ {
 		s := describe(w.Quantization, w.Parts[i].Matrix, order)
-		scaleTypes := floatTypes
-		if w.Quantization.Format == op.FormatFP8 {
-			scaleTypes = []op.DType{op.F32}
-		}
-		err = cmp.Or(r.bind(s.Codes, s.Codes.DType), r.bind(s.Scales, scaleTypes...))
+		err = cmp.Or(r.bind(s.Codes, s.Codes.DType), r.bind(s.Scales, w.Quantization.Format.ScaleTypes()...))
 		if s.Zeros != nil && err == nil {
 			err = r.bind(s.Zeros, op.Byte)
 		}
@@ -92,7 +83,7 @@ func (r *Rank) readOrder(w *op.Weight) (op.Order, error) {
 		return nil, nil
 	}
 	wrong := fmt.Errorf("%s: tensor %s is not an order of %d inputs", r.name, orderName(w), w.Cols())
-	if w.Quantization.Format == op.FormatFP8 || e.Cols < w.Cols() || int64(e.Cols) > r.data.Size() {
+	if !w.Quantization.Format.Grouped() || e.Cols < w.Cols() || int64(e.Cols) > r.data.Size() {
 		return nil, wrong
 	}
 	t := &op.Tensor{Name: orderName(w), Rows: 1, Cols: e.Cols}
