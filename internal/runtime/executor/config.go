@@ -33,7 +33,7 @@ type Config struct {
 // BlocksPerSequence is how many blocks of a group let one sequence reach a length of positions.
 // With a sliding window that stops growing. It reads only config's BlockSize and MaxTokens.
 func BlocksPerSequence(config op.Config, group op.StateGroup, positions int) int {
-	return kv.Span(config.BlockSize, group.Window, positions, config.MaxTokens)
+	return kv.BlocksFor(config, group, 1, positions)
 }
 
 func (c *Config) validate() error {

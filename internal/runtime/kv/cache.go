@@ -11,7 +11,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// Cache is the pools of all KV groups.
+// Cache is the pools of all state groups.
 type Cache struct {
 	blockSize int
 	reuse     bool
@@ -32,7 +32,7 @@ func New(config op.Config, groups []op.StateGroup, reuse bool) *Cache {
 		}
 		c.pools = append(c.pools, &pool{
 			group:  int32(g),
-			window: group.Window,
+			policy: policyFor(group, config.BlockSize),
 			device: newTier(config.Blocks[g], false),
 			host:   newTier(hostBlocks, true),
 			index:  newIndex(config.Blocks[g] + hostBlocks),
@@ -47,9 +47,15 @@ func (c *Cache) Begin(step *op.Step, now time.Duration) {
 	clear(c.announced)
 }
 
-// Borrowed counts the blocks of a group that sequences got from the prefix cache and still hold. The
-// scheduler counts each once, however many sequences share it. A group with a sliding window has none,
-// because its sequences move past the shared blocks and then need blocks of their own.
+// Need returns the most blocks of a group that a request holds at once, borrowed ones included. It may be
+// called from any goroutine.
+func (c *Cache) Need(group int, d Demand) int { return c.pools[group].policy.need(d) }
+
+// Borrows returns how many blocks of a group a request borrows when matched tokens hit the prefix cache. A
+// borrowed block is one that the request keeps until it ends, and may share with other requests.
+func (c *Cache) Borrows(group, matched int) int { return c.pools[group].policy.borrows(matched) }
+
+// Borrowed counts the blocks of a group that are borrowed now, each once however many requests share it.
 func (c *Cache) Borrowed(group int) int { return c.pools[group].borrowed }
 
 // AppendStats appends the counts of each group.
@@ -62,12 +68,4 @@ func (c *Cache) AppendStats(dst []Stats) []Stats {
 		dst = append(dst, s)
 	}
 	return dst
-}
-
-// firstRead is the first block that a row from position start reads.
-func (c *Cache) firstRead(p *pool, start int) int {
-	if p.window == 0 {
-		return 0
-	}
-	return max(0, start-p.window+1) / c.blockSize
 }

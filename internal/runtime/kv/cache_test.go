@@ -71,20 +71,6 @@ func TestMatchIsTheLongestThatEveryGroupAllows(t *testing.T) {
 	}
 }
 
-func TestSpanIsTheMostThatARowTouches(t *testing.T) {
-	for window := 1; window < 20; window++ {
-		for chunk := 1; chunk < 20; chunk++ {
-			most := 0
-			for start := range 100 {
-				most = max(most, (start+chunk-1)/blockSize-max(0, start-window+1)/blockSize+1)
-			}
-			if got := Span(blockSize, window, 1000, chunk); got != most {
-				t.Errorf("window %d, chunk %d: got %d, want %d", window, chunk, got, most)
-			}
-		}
-	}
-}
-
 func TestRetentionCoversTheBlocksBeforeItsRange(t *testing.T) {
 	c := newCache(4, 0)
 	compute(c, text(1, 3), Retention{Start: blockSize, End: blockSize + 1, Priority: 90})

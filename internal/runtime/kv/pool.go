@@ -9,7 +9,7 @@ import (
 // pool is the blocks of one group, and the index of those whose contents can be reused.
 type pool struct {
 	group        int32
-	window       int
+	policy       policy
 	device, host *tier
 	index        index
 	// borrowed counts the blocks that have borrowers.
@@ -34,7 +34,7 @@ func (p *pool) allocate(step *op.Step, now time.Duration) *block {
 	if b.indexed {
 		p.evict(b, step, now)
 	}
-	b.holders, b.worth = 1, noWorth
+	b.holders, b.worth, b.protected = 1, noWorth, false
 	p.totals.Allocated++
 	return b
 }
@@ -87,8 +87,20 @@ func (p *pool) publish(b *block, k *key) {
 func (p *pool) transfer(from, to *block) {
 	p.index.remove(from)
 	p.index.add(to, &from.key)
-	to.worth = from.worth
+	to.worth, to.protected = from.worth, from.protected
 }
+
+// protect makes the cached block with a key, if there is one, the most recently used of the protected blocks.
+func (p *pool) protect(k *key) {
+	if b := p.index.find(k); b != nil {
+		p.hold(b)
+		b.protected = true
+		p.release(b)
+	}
+}
+
+// firstHeld returns the first block table entry that a sequence needs once it has computed that many tokens.
+func (p *pool) firstHeld(computed int) int { return p.policy.touches(computed, computed).first }
 
 func (p *pool) hold(b *block) {
 	if b.holders == 0 {

@@ -35,16 +35,12 @@ func (c *Cache) hash(t *Table, tokens []int32) {
 func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
 	c.hash(t, tokens)
 	blocks := min(len(t.keys), limit/c.blockSize)
-	// A shorter match moves another group's sliding window, maybe onto a missing block, so repeat until all
-	// groups agree.
-	for before := -1; blocks != before; {
-		before = blocks
-		for _, p := range c.pools {
-			for i := c.firstRead(p, blocks*c.blockSize); i < blocks; i++ {
-				if p.index.find(&t.keys[i]) == nil {
-					blocks, i = i, c.firstRead(p, i*c.blockSize)-1
-				}
-			}
+	// A shorter match moves another group's sliding window, maybe onto a missing block, so go round the
+	// groups until all agree.
+	for g, agreed := 0, 0; agreed < len(c.pools); g, agreed = (g+1)%len(c.pools), agreed+1 {
+		p := c.pools[g]
+		if hit := p.policy.longestHit(&p.index, t.keys[:blocks]); hit < blocks {
+			blocks, agreed = hit, 0
 		}
 	}
 	return blocks * c.blockSize
@@ -65,10 +61,7 @@ func (c *Cache) Announced(t *Table, position int) bool {
 // Loan returns how many blocks of a group Attach would borrow, and by how much Borrowed would grow.
 func (c *Cache) Loan(t *Table, group, matched int) (blocks, growth int) {
 	p := c.pools[group]
-	if p.window > 0 {
-		return 0, 0
-	}
-	blocks = matched / c.blockSize
+	blocks = p.policy.borrows(matched)
 	for i := range blocks {
 		if p.index.find(&t.keys[i]).borrowers == 0 {
 			growth++
@@ -82,21 +75,21 @@ func (c *Cache) Attach(t *Table, matched int) {
 	t.published = matched / c.blockSize
 	for g, p := range c.pools {
 		list := &t.lists[g]
-		list.first = c.firstRead(p, matched)
+		list.first, list.borrowed = p.firstHeld(matched), p.policy.borrows(matched)
 		list.blocks = append(list.blocks, make([]*block, t.published)...)
 		// Hold all the blocks first, because onboarding one can evict another.
 		for i := list.first; i < t.published; i++ {
 			list.blocks[i] = p.index.find(&t.keys[i])
 			p.hold(list.blocks[i])
+			list.blocks[i].protected = true
 			p.totals.Reused++
 		}
 		for i := list.first; i < t.published; i++ {
 			if list.blocks[i].onHost {
 				list.blocks[i] = p.onboard(list.blocks[i], c.step, c.now)
 			}
-			if p.window == 0 {
+			if i < list.borrowed {
 				p.borrow(list.blocks[i])
-				list.borrowed++
 			}
 		}
 	}

@@ -18,11 +18,12 @@ type Table struct {
 	keys      []key
 	salt      key
 	retention []Retention
+	promptLen int
 }
 
 // blockList is a sequence's blocks in one group, by position.
 type blockList struct {
-	// The window has passed the blocks before first, whose entries are nil.
+	// The sequence no longer needs the entries before first, which are nil.
 	first  int
 	blocks []*block
 	// borrowed is how many leading entries came from the prefix cache, and mapped how many the runner's
@@ -30,11 +31,11 @@ type blockList struct {
 	borrowed, mapped int
 }
 
-// NewTable returns an empty table for a sequence that starts with tokens, and that will grow to
-// cap(tokens) without allocating. Unlike the other methods, it may be called from any goroutine.
+// NewTable returns an empty table for a sequence whose prompt is tokens, and that will grow to
+// cap(tokens) without allocating. It may be called from any goroutine.
 func (c *Cache) NewTable(tokens []int32, salt string, retention []Retention) Table {
 	blocks := ceilDiv(cap(tokens), c.blockSize)
-	t := Table{lists: make([]blockList, len(c.pools)), salt: sha256.Sum256([]byte(salt)), retention: retention}
+	t := Table{lists: make([]blockList, len(c.pools)), salt: sha256.Sum256([]byte(salt)), retention: retention, promptLen: len(tokens)}
 	for g := range t.lists {
 		t.lists[g].blocks = make([]*block, 0, blocks)
 	}
@@ -52,14 +53,14 @@ func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
 	}
 	t.writable = ceilDiv(end, c.blockSize) * c.blockSize
 	for g, p := range c.pools {
-		list := &t.lists[g]
-		if i := start / c.blockSize; i < len(list.blocks) && list.blocks[i].holders > 1 {
+		list, row := &t.lists[g], p.policy.touches(start, end)
+		if i := row.written; i < len(list.blocks) && list.blocks[i].holders > 1 {
 			shared, own := list.blocks[i], p.allocate(c.step, c.now)
 			c.step.Moves = append(c.step.Moves, op.Move{Kind: op.Copy, Group: p.group, From: shared.id, To: own.id})
 			p.release(shared)
 			list.blocks[i], list.mapped = own, min(list.mapped, i)
 		}
-		for len(list.blocks)*c.blockSize < end {
+		for len(list.blocks) < row.end {
 			list.blocks = append(list.blocks, p.allocate(c.step, c.now))
 		}
 		for i := max(list.mapped, list.first); i < len(list.blocks); i++ {
@@ -78,7 +79,7 @@ func (t *Table) Unmap() {
 }
 
 // Advance takes the tokens that the steps built so far compute. It adds the blocks that they fill to the
-// prefix cache, and releases the blocks that have left a sliding window.
+// prefix cache, and releases the blocks that no later row reads.
 func (c *Cache) Advance(t *Table, computed []int32) {
 	if len(computed) >= t.due {
 		c.advance(t, computed)
@@ -94,14 +95,20 @@ func (c *Cache) advance(t *Table, computed []int32) {
 	}
 	t.due = (len(computed)/c.blockSize + 1) * c.blockSize
 	for g, p := range c.pools {
-		if p.window == 0 {
-			continue
-		}
-		t.due = min(t.due, (c.firstRead(p, len(computed))+1)*c.blockSize+p.window-1)
-		for list := &t.lists[g]; list.first < c.firstRead(p, len(computed)); list.first++ {
-			c.drop(p, list, list.first, c.worth(t, list.first))
+		t.due = min(t.due, p.policy.nextRelease(len(computed)))
+		for list, first := &t.lists[g], p.firstHeld(len(computed)); list.first < first; list.first++ {
+			i := list.first
+			from, to := c.resumedFrom(p, t.promptLen)
+			c.drop(p, list, i, c.worth(t, i), from <= i && i < to || p.policy.checkpoint(i))
 		}
 	}
+}
+
+// resumedFrom returns the entries that a later prompt needs in order to reuse a prefix that ends at a length.
+// It may also end a block earlier, since chat templates often rewrite the last few tokens of the turn before.
+func (c *Cache) resumedFrom(p *pool, length int) (from, to int) {
+	to = length / c.blockSize
+	return p.firstHeld(max(to-1, 0) * c.blockSize), to
 }
 
 // Fork releases the blocks of dst and makes it share those of src, with copy-on-write.
@@ -128,6 +135,14 @@ func (c *Cache) Fork(dst, src *Table) {
 // Release empties the table. Its published blocks stay in the index until they are evicted.
 func (c *Cache) Release(t *Table) {
 	for g, p := range c.pools {
+		// The next turn of a chat resumes from the end of this output, or from the end of this prompt if the
+		// template drops the reasoning. Blocks that were released earlier must last as long as the others.
+		for _, length := range [...]int{t.promptLen, t.published * c.blockSize} {
+			from, to := c.resumedFrom(p, length)
+			for i := from; i < min(to, t.lists[g].first, t.published); i++ {
+				p.protect(&t.keys[i])
+			}
+		}
 		c.empty(p, t, &t.lists[g])
 	}
 	t.published, t.due, t.writable = 0, 0, 0
@@ -141,15 +156,15 @@ func (c *Cache) empty(p *pool, t *Table, list *blockList) {
 		if i < t.published {
 			highest = highest.max(c.worth(t, i))
 		}
-		c.drop(p, list, i, highest)
+		c.drop(p, list, i, highest, true)
 	}
 	*list = blockList{blocks: list.blocks[:0]}
 }
 
-func (c *Cache) drop(p *pool, list *blockList, i int, w worth) {
+func (c *Cache) drop(p *pool, list *blockList, i int, w worth, protect bool) {
 	b := list.blocks[i]
 	list.blocks[i] = nil
-	b.worth = b.worth.at(c.now).max(w)
+	b.worth, b.protected = b.worth.at(c.now).max(w), b.protected || protect
 	if i < list.borrowed {
 		p.giveBack(b)
 	}

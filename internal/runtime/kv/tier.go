@@ -7,8 +7,10 @@ type block struct {
 	onHost bool
 	// indexed says that the pool's index finds this block under key.
 	indexed bool
-	key     key
-	chained *block
+	// protected says that a later request is likely to resume from this block. See segments.
+	protected bool
+	key       key
+	chained   *block
 	// holders counts the tables that list the block, and borrowers those of them that found it in the index.
 	holders, borrowers int32
 	worth              worth
@@ -16,14 +18,40 @@ type block struct {
 	older, newer *block
 }
 
+// ring is an LRU list of idle blocks. Its oldest is head.newer.
+type ring struct {
+	head block
+	len  int
+}
+
+// segments is a segmented LRU of the idle blocks of one priority. A long prefill passes thousands of blocks
+// through a sliding window's small pool, and few of them are ever reused. Those are on probation, so that they
+// cannot flush the protected blocks that other conversations will resume from. Blocks that a sequence holds
+// to its end are all protected, so for paged state this is a plain LRU.
+type segments struct{ probation, protected ring }
+
+// protectedRatio is how many protected blocks may stay for each one on probation. Probation keeps a share so
+// that a new common prefix, such as a system prompt, can get the hit that protects it.
+const protectedRatio = 3
+
+// victims returns the ring to evict from, which is empty only if both are.
+func (s *segments) victims() *ring {
+	if protectedRatio*s.probation.len > s.protected.len {
+		return &s.probation
+	}
+	return &s.protected
+}
+
+func (s *segments) rings() [2]*ring { return [...]*ring{&s.probation, &s.protected} }
+
 // tier is the blocks of device memory or of host memory, in the order in which they should be allocated.
 type tier struct {
 	size int
 	// free is the blocks with no cached contents. It is a stack, so a lightly used cache touches little
 	// memory.
 	free []*block
-	// idle has an LRU ring of evictable blocks for each priority. A ring's oldest block is head.newer.
-	idle       [MaxPriority + 1]block
+	// idle has the evictable blocks, by priority.
+	idle       [MaxPriority + 1]segments
 	idleCount  int
 	nextExpiry time.Duration
 }
@@ -36,10 +64,18 @@ func newTier(size int, onHost bool) *tier {
 		t.free[size-1-i] = &blocks[i]
 	}
 	for i := range t.idle {
-		head := &t.idle[i]
-		head.older, head.newer = head, head
+		for _, r := range t.idle[i].rings() {
+			r.head.older, r.head.newer = &r.head, &r.head
+		}
 	}
 	return t
+}
+
+func (t *tier) ringOf(b *block) *ring {
+	if b.protected {
+		return &t.idle[b.worth.priority].protected
+	}
+	return &t.idle[b.worth.priority].probation
 }
 
 // put returns a block that has no holder to the free stack or to an LRU ring.
@@ -48,9 +84,10 @@ func (t *tier) put(b *block) {
 		t.free = append(t.free, b)
 		return
 	}
-	head := &t.idle[b.worth.priority]
-	b.older, b.newer = head.older, head
-	b.older.newer, head.older = b, b
+	r := t.ringOf(b)
+	b.older, b.newer = r.head.older, &r.head
+	b.older.newer, r.head.older = b, b
+	r.len++
 	t.idleCount++
 	t.nextExpiry = min(t.nextExpiry, b.worth.expiry)
 }
@@ -58,10 +95,11 @@ func (t *tier) put(b *block) {
 func (t *tier) removeIdle(b *block) {
 	b.older.newer, b.newer.older = b.newer, b.older
 	b.older, b.newer = nil, nil
+	t.ringOf(b).len--
 	t.idleCount--
 }
 
-// take returns a free block, or else the least recently used idle block of the lowest priority, or else nil.
+// take returns a free block, or else an idle block of the lowest priority, or else nil.
 func (t *tier) take(now time.Duration) *block {
 	if last := len(t.free) - 1; last >= 0 {
 		b := t.free[last]
@@ -72,8 +110,8 @@ func (t *tier) take(now time.Duration) *block {
 		t.expire(now)
 	}
 	for i := range t.idle {
-		if head := &t.idle[i]; head.newer != head {
-			b := head.newer
+		if r := t.idle[i].victims(); r.len > 0 {
+			b := r.head.newer
 			t.removeIdle(b)
 			return b
 		}
@@ -81,23 +119,24 @@ func (t *tier) take(now time.Duration) *block {
 	return nil
 }
 
-// expire moves the blocks whose priority has lapsed to the default ring.
+// expire moves the blocks whose priority has lapsed to the default priority.
 func (t *tier) expire(now time.Duration) {
 	t.nextExpiry = never
 	for priority := range t.idle {
 		if priority == DefaultPriority {
 			continue
 		}
-		head := &t.idle[priority]
-		for b := head.newer; b != head; {
-			next := b.newer
-			if b.worth.expiry <= now {
-				t.removeIdle(b)
-				b.worth = defaultWorth
-				t.put(b)
+		for _, r := range t.idle[priority].rings() {
+			for b := r.head.newer; b != &r.head; {
+				next := b.newer
+				if b.worth.expiry <= now {
+					t.removeIdle(b)
+					b.worth = defaultWorth
+					t.put(b)
+				}
+				t.nextExpiry = min(t.nextExpiry, b.worth.expiry)
+				b = next
 			}
-			t.nextExpiry = min(t.nextExpiry, b.worth.expiry)
-			b = next
 		}
 	}
 }

@@ -50,7 +50,7 @@ func (s *Scheduler) Abandon(batch *Batch) {
 		if row.Scored > 0 { // the prompt's Scores before this row's first have been delivered
 			r.unscored = min(r.unscored, int(row.Start+row.Count-row.Scored))
 		}
-		q.computed, q.inFlight = int(row.Start), 0
+		q.computed, q.inFlight, q.preparedTo = int(row.Start), 0, max(q.preparedTo, int(row.Start+row.Count))
 		q.stale = true // the slot may hold a token that was sampled before the step was abandoned
 		q.table.Unmap()
 		r.client.ramp, r.outdated = s.ridge, true

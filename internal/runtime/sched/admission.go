@@ -105,8 +105,9 @@ func (s *Scheduler) soonCached(r *Request, matched int) bool {
 
 // blocksFit reports whether every pool can spare the reservation of a waiting request.
 func (s *Scheduler) blocksFit(r *Request, matched int) bool {
-	for g := range s.groups {
-		if borrowed, growth := s.cache.Loan(&r.live[0].table, g, matched); s.need(r, g)-borrowed+growth > s.spare(g) {
+	demand := s.demand(r, matched)
+	for g := range s.reserved {
+		if borrowed, growth := s.cache.Loan(&r.live[0].table, g, matched); s.cache.Need(g, demand)-borrowed+growth > s.spare(g) {
 			return false
 		}
 	}
@@ -117,23 +118,24 @@ func (s *Scheduler) blocksFit(r *Request, matched int) bool {
 // request may pass, so requests of similar sizes keep their order, and the last spare blocks are left for
 // running requests that are growing.
 func (s *Scheduler) muchSmaller(r, than *Request) bool {
-	difference := 0
-	for g := range s.groups {
-		difference += s.need(than, g) - 2*s.need(r, g)
+	small, large, difference := s.demand(r, 0), s.demand(than, 0), 0
+	for g := range s.reserved {
+		difference += s.cache.Need(g, large) - 2*s.cache.Need(g, small)
 	}
 	return difference >= 0
 }
 
 // fitsButForPassers reports whether a waiting request would have its blocks if no other had passed it.
 func (s *Scheduler) fitsButForPassers(r *Request) bool {
-	for g := range s.groups {
+	demand := s.demand(r, 0)
+	for g := range s.reserved {
 		spare := s.spare(g)
 		for _, other := range s.running {
 			if other.passed(r) {
-				spare += other.reserved[g] + other.borrowed
+				spare += other.reserved[g] + s.cache.Borrows(g, other.reused)
 			}
 		}
-		if s.need(r, g) > spare {
+		if s.cache.Need(g, demand) > spare {
 			return false
 		}
 	}
@@ -161,7 +163,7 @@ func (s *Scheduler) admit(r *Request, matched int) {
 	})
 	s.running = slices.Insert(s.running, index, r)
 	s.cache.Attach(&first.table, matched)
-	first.computed, r.borrowed, r.running = matched, matched/s.config.BlockSize, true
+	first.computed, r.reused, r.running = matched, matched, true
 	s.forkIfDue(r)
 	s.reserve(r)
 	s.batch.Started = append(s.batch.Started, Start{r, matched})

@@ -13,39 +13,21 @@ import (
 // Fits reports whether a request could run to its end if it had the cache to itself. It may be
 // called from any goroutine.
 func (s *Scheduler) Fits(promptLen, maxTokens, sequences int) bool {
-	positions := maxPositions(promptLen, maxTokens)
+	demand := kv.Demand{
+		Sequences: sequences, Positions: sequences * s.wholeBlocks(maxPositions(promptLen, maxTokens)), Shared: promptLen - 1,
+		StepTokens: min(sequences*s.config.MaxTokens, s.config.MaxTokens+sequences),
+	}
 	for g, size := range s.config.Blocks {
-		need := s.newNeed(g, promptLen)
-		for range sequences {
-			need.add(positions, s.config.MaxTokens)
-		}
-		if need.blocks() > size {
+		if s.cache.Need(g, demand) > size {
 			return false
 		}
 	}
 	return true
 }
 
-// need computes two upper bounds on the blocks that a request's sequences hold in one KV group. shared
-// counts the prompt once and ignores the sliding window. windowed applies the window and counts the prompt
-// for each sequence.
-type need struct {
-	blockSize, window int
-	prompt            int // the full blocks before the fork
-	shared, windowed  int
+func (s *Scheduler) wholeBlocks(positions int) int {
+	return (positions + s.config.BlockSize - 1) / s.config.BlockSize * s.config.BlockSize
 }
-
-func (s *Scheduler) newNeed(group, promptLen int) need {
-	prompt := (promptLen - 1) / s.config.BlockSize
-	return need{blockSize: s.config.BlockSize, window: s.groups[group].Window, prompt: prompt, shared: prompt}
-}
-
-func (n *need) add(positions, chunk int) {
-	n.shared += kv.Span(n.blockSize, 0, positions, chunk) - n.prompt
-	n.windowed += kv.Span(n.blockSize, n.window, positions, chunk)
-}
-
-func (n *need) blocks() int { return min(n.shared, n.windowed) }
 
 // horizon is the length that the policy reserves for, in whole blocks.
 func (s *Scheduler) horizon(q *Sequence) int {
@@ -53,25 +35,30 @@ func (s *Scheduler) horizon(q *Sequence) int {
 	if s.policy.Capacity == MaxUtilization {
 		positions = min(positions, q.reach())
 	}
-	return (positions + s.config.BlockSize - 1) / s.config.BlockSize * s.config.BlockSize
+	return s.wholeBlocks(positions)
 }
 
-// need is the most blocks of a group that the request holds up to its horizon.
-func (s *Scheduler) need(r *Request, group int) int {
-	need := s.newNeed(group, r.promptLen)
+// demand describes a request up to its horizon. matched is the tokens that a waiting request would reuse.
+func (s *Scheduler) demand(r *Request, matched int) kv.Demand {
+	d := kv.Demand{Sequences: len(r.live), Shared: r.promptLen - 1}
+	// The sequences' rows share one step's token budget. Besides those, a sequence may hold blocks for
+	// positions that were rolled back: its last token, rejected drafts, or an abandoned chunk.
+	limit, from := s.config.MaxTokens, matched
 	for _, q := range r.live {
-		need.add(s.horizon(q), min(max(q.reach()-q.computed, 1), s.config.MaxTokens))
+		d.Positions += s.horizon(q)
+		d.StepTokens += min(max(q.reach()-max(q.computed, from), 1), s.config.MaxTokens)
+		limit += max(q.preparedTo-q.computed, 1)
+		from = d.Shared // only the first sequence computes the prompt
 	}
-	return need.blocks()
+	d.StepTokens = min(d.StepTokens, limit)
+	return d
 }
 
 func (s *Scheduler) reserve(r *Request) {
 	s.unreserve(r)
-	for g, group := range s.groups {
-		r.reserved[g] = s.need(r, g)
-		if group.Window == 0 {
-			r.reserved[g] -= r.borrowed
-		}
+	demand := s.demand(r, 0)
+	for g := range s.reserved {
+		r.reserved[g] = s.cache.Need(g, demand) - s.cache.Borrows(g, r.reused)
 		s.reserved[g] += r.reserved[g]
 	}
 	for _, q := range r.live {
@@ -94,7 +81,7 @@ func (s *Scheduler) spare(group int) int {
 
 // preemptUntilFit preempts requests while a pool is overbooked.
 func (s *Scheduler) preemptUntilFit() {
-	for g := range s.groups {
+	for g := range s.reserved {
 		for s.spare(g) < 0 {
 			i := s.nextToPreempt()
 			r := s.running[i]

@@ -25,12 +25,12 @@ func (s *Scheduler) grantDrafts() {
 
 // reserveTo widens a sequence's reservation to a number of positions, if every pool can spare that.
 func (s *Scheduler) reserveTo(q *Sequence, positions int) bool {
-	before := q.draftedTo
-	q.draftedTo = max(before, positions)
+	before := q.preparedTo
+	q.preparedTo = max(before, positions)
 	s.reserve(q.Request)
-	for g := range s.groups {
+	for g := range s.reserved {
 		if s.spare(g) < 0 {
-			q.draftedTo = before
+			q.preparedTo = before
 			s.reserve(q.Request)
 			return false
 		}

@@ -41,9 +41,9 @@ type Request struct {
 	outdated bool
 	priority int
 	reserved []int // blocks, by group
-	// borrowed is how many blocks of the prompt came from the prefix cache.
-	borrowed int
-	queued   *list.Element
+	// reused is how many tokens hit the prefix cache when the request was last admitted.
+	reused int
+	queued *list.Element
 	// follower is the next request of the same list, which joins the queue when this one leaves it. follows
 	// is set in a request while it waits for that.
 	follower *Request
@@ -83,8 +83,9 @@ type Sequence struct {
 	// Most steps read nothing past the first fields of table, so the rarely used fields come after it.
 	Index    int
 	sampling *op.Sampling
-	// draftedTo is the furthest position that a row with drafts has reached. Blocks are held up to it.
-	draftedTo int
+	// preparedTo is the furthest position that a row with drafts, or an abandoned row, has reached. Blocks are
+	// held up to it.
+	preparedTo int
 	// granted is the sequence's tokens in a step that limitHeavyClients trims. skipped counts the trimmed
 	// steps since it last got any.
 	granted, skipped int
@@ -103,7 +104,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		priority:     spec.Priority,
 		adapter:      spec.Adapter,
 		client:       &client{size: len(spec.Prompt) + sequenceTokens*len(spec.Samplings)},
-		reserved:     make([]int, len(s.groups)),
+		reserved:     make([]int, len(s.reserved)),
 		Sequences:    make([]Sequence, len(spec.Samplings)),
 	}
 	if !spec.ScorePrompt {
@@ -165,7 +166,7 @@ func (q *Sequence) length() int {
 }
 
 // reach is how many positions the sequence needs blocks for.
-func (q *Sequence) reach() int { return max(q.length(), q.draftedTo) }
+func (q *Sequence) reach() int { return max(q.length(), q.preparedTo) }
 
 // pending is how many tokens the sequence can run now.
 func (q *Sequence) pending() int {

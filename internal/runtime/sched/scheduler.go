@@ -14,7 +14,6 @@ import (
 type Scheduler struct {
 	policy Policy
 	config op.Config
-	groups []op.StateGroup
 	cache  *kv.Cache
 	// ridge is Policy.Ridge, or 0 if heavy clients are not limited.
 	ridge int
@@ -75,8 +74,8 @@ type Start struct {
 }
 
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
-func New(policy Policy, config op.Config, groups []op.StateGroup, cache *kv.Cache) *Scheduler {
-	s := &Scheduler{policy: policy, config: config, groups: groups, cache: cache, reserved: make([]int, len(groups))}
+func New(policy Policy, config op.Config, _ []op.StateGroup, cache *kv.Cache) *Scheduler {
+	s := &Scheduler{policy: policy, config: config, cache: cache, reserved: make([]int, len(config.Blocks))}
 	s.loraSlots = make([]loraSlotState, config.Adapters)
 	if policy.sharesSteps() {
 		s.ridge = policy.Ridge
@@ -214,7 +213,7 @@ func (s *Scheduler) vacate(q *Sequence) {
 	s.cache.Advance(&q.table, q.settled())
 	s.cache.Release(&q.table)
 	s.freeSlot(q)
-	q.computed, q.draftedTo, q.held = 0, 0, false
+	q.computed, q.preparedTo, q.held = 0, 0, false
 }
 
 func (s *Scheduler) planDecode() {
