@@ -6,7 +6,6 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,7 +19,7 @@ const (
 	generationFile = "generation_config.json"
 )
 
-// Checkpoint is an open model folder, or a config without weights.
+// Checkpoint is an open model folder, or a config without weights. The zero value is a bare config.
 type Checkpoint struct {
 	// Dir is the folder, or "" for a bare config.
 	Dir string
@@ -29,9 +28,15 @@ type Checkpoint struct {
 	Generation Generation
 	Mapping    Mapping
 
-	joined  map[string]*op.Tensor // merged from a TensorRT-LLM checkpoint's shards; nil for an unknown tensor
-	tensors map[string]storedTensor
-	files   []*os.File
+	set   tensorSet // nil without weights
+	files []*os.File
+}
+
+func (c *Checkpoint) tensors() tensorSet {
+	if c.set == nil {
+		return emptySet{}
+	}
+	return c.set
 }
 
 // Open opens a model folder and checks that its weight files are whole. A path that names a file is
@@ -41,7 +46,7 @@ func Open(path string) (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{tensors: map[string]storedTensor{}}
+	c := &Checkpoint{}
 	if info.IsDir() {
 		err = c.openFolder(path)
 	} else if err = c.readConfig(path); err == nil && isTrtllm(c.Config) {
@@ -64,30 +69,29 @@ func (c *Checkpoint) Random() bool { return c.Dir == "" }
 
 // Has reports whether the checkpoint stores a tensor of that name.
 func (c *Checkpoint) Has(name string) bool {
-	_, ok := c.tensors[name]
-	return ok || c.joined[name] != nil
+	_, ok := c.tensors().lookup(name)
+	return ok
+}
+
+// HasNumbers reports whether the checkpoint stores a tensor of that name that Tensor can read.
+func (c *Checkpoint) HasNumbers(name string) bool {
+	t, _ := c.tensors().lookup(name)
+	return t.holdsNumbers()
 }
 
 // Names lists the stored tensors in order.
-func (c *Checkpoint) Names() []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(c.tensors)), maps.Keys(c.joined))
-	slices.Sort(names)
-	return names
-}
+func (c *Checkpoint) Names() []string { return c.tensors().names() }
 
 // IsZero reports whether a tensor is a vector of zeros.
 func (c *Checkpoint) IsZero(name string) bool {
 	const longest = 1 << 24
-	shape := c.tensors[name].Shape
-	if len(shape) != 1 || shape[0] > longest {
+	found, _ := c.tensors().lookup(name)
+	if !found.holdsNumbers() || len(found.shape) != 1 || found.shape[0] > longest {
 		return false
 	}
-	t, err := c.Tensor(name, shape...)
-	if err != nil {
-		return false
-	}
+	t := found.matrix(name, 1, found.shape[0])
 	stored, numbers := make([]byte, t.RowBytes()), make([]float32, t.Cols)
-	err = t.Source.ReadRows(stored, 0)
+	err := t.Source.ReadRows(stored, 0)
 	t.DType.Decode(numbers, stored)
 	return err == nil && !slices.ContainsFunc(numbers, func(x float32) bool { return x != 0 })
 }
@@ -95,39 +99,31 @@ func (c *Checkpoint) IsZero(name string) bool {
 // Tensor returns a stored vector or matrix, which must have the given shape. A stack of matrices is returned
 // as one tall matrix. The tensor can be read until the checkpoint is closed.
 func (c *Checkpoint) Tensor(name string, shape ...int) (*op.Tensor, error) {
-	if t := c.joined[name]; t != nil {
-		if t.Cols != shape[len(shape)-1] || len(shape) > 1 && t.Rows != shape[0] {
-			return nil, fmt.Errorf("%s: the shards of %s make %d x %d, but %s implies %v", c.Dir, name, t.Rows, t.Cols, configFile, shape)
-		}
-		return t, nil
-	}
-	stored, err := c.find(name, shape)
+	return findNumbers(c.tensors(), c.Dir, name, shape)
+}
+
+func findNumbers(set tensorSet, dir, name string, shape []int) (*op.Tensor, error) {
+	t, err := find(set, dir, name, shape)
 	if err != nil {
 		return nil, err
 	}
-	dtype := elementFormats[stored.DType]
-	if !slices.Contains(numberFormats, dtype) {
+	if !t.holdsNumbers() {
 		return nil, fmt.Errorf("%s: tensor %s is %q, and only F64, F32, F16 and BF16 are supported unless %s has a quantization_config for it",
-			stored.file.Name(), name, stored.DType, configFile)
+			t.path, name, t.element, configFile)
 	}
-	t := &op.Tensor{Name: name, DType: dtype, Rows: 1, Cols: shape[len(shape)-1]}
-	for _, size := range shape[:len(shape)-1] {
-		t.Rows *= size
-	}
-	t.Source = stored.rows(t.RowBytes())
-	return t, nil
+	rows, cols := tall(shape)
+	return t.matrix(name, rows, cols), nil
 }
 
-func (c *Checkpoint) find(name string, shape []int) (storedTensor, error) {
-	stored, ok := c.tensors[name]
+func find(set tensorSet, dir, name string, shape []int) (tensor, error) {
+	t, ok := set.lookup(name)
 	if !ok {
-		return stored, fmt.Errorf("%s: tensor %s is missing", c.Dir, name)
+		return t, fmt.Errorf("%s: tensor %s is missing", dir, name)
 	}
-	if !slices.Equal(stored.Shape, shape) {
-		return stored, fmt.Errorf("%s: tensor %s has shape %v, but %s implies %v",
-			stored.file.Name(), name, stored.Shape, configFile, shape)
+	if !slices.Equal(t.shape, shape) {
+		return t, fmt.Errorf("%s: tensor %s has shape %v, but %s implies %v", t.path, name, t.shape, configFile, shape)
 	}
-	return stored, nil
+	return t, nil
 }
 
 // Close closes the weight files.
@@ -151,22 +147,15 @@ func (c *Checkpoint) readConfig(path string) error {
 	return c.readGeneration()
 }
 
-func (c *Checkpoint) openFolder(dir string) error {
+func (c *Checkpoint) openFolder(dir string) (err error) {
 	c.Dir = dir
 	if err := c.readConfig(filepath.Join(dir, configFile)); err != nil {
 		return err
 	}
 	if isTrtllm(c.Config) {
-		return c.openTrtllm()
+		c.set, err = c.openTrtllm()
+	} else {
+		c.set, err = c.openHuggingFace()
 	}
-	shards, err := listShards(dir, c.Config)
-	if err != nil {
-		return err
-	}
-	for _, shard := range shards {
-		if err := c.openShard(filepath.Join(dir, shard)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }

@@ -86,6 +86,42 @@ func TestTensor(t *testing.T) {
 	wantError(t, matrix.Source.ReadRows(rows, 0), weightsFile, "EOF")
 }
 
+// Both are read as op.Byte, and a mix-up would shift half of the codes by 256.
+func TestSignedAndUnsignedBytesAreToldApart(t *testing.T) {
+	c := open(t, copyModel(t, "llama", map[string]string{weightsFile: safetensors(`{
+		"signed": {"dtype": "I8", "shape": [2, 2], "data_offsets": [0, 4]},
+		"unsigned": {"dtype": "U8", "shape": [2, 1, 2, 2], "data_offsets": [4, 12]},
+		"flat": {"dtype": "U8", "shape": [2, 2], "data_offsets": [12, 16]}
+	}`, "....aaaabbbb....")}))
+	matrix, err := c.Bytes("unsigned", 2, 2, 1, 2, 2)
+	check(t, err)
+	row := make([]byte, matrix.RowBytes())
+	if check(t, matrix.Source.ReadRows(row, 1)); string(row) != "bbbb" {
+		t.Errorf("read %q", row)
+	}
+	_, err = c.Bytes("signed", 2, 2, 2)
+	wantError(t, err, `signed is "I8"`)
+	_, err = c.Matrix("flat", 2, 2, op.Byte)
+	wantError(t, err, `flat is "U8"`)
+}
+
+func TestReaderKeepsTheFirstErrorAndListsUnreadTensors(t *testing.T) {
+	c := open(t, filepath.Join(modelsDir, "llama"))
+	r := NewReader(c, op.F32)
+	r.Tensor("model.norm.weight", RandomMatrix, 32)
+	check(t, r.Err())
+	if unread := r.Unread(); len(unread) != len(c.Names())-1 || slices.Contains(unread, "model.norm.weight") {
+		t.Errorf("unread: %v", unread)
+	}
+	stack := r.Tensor("first", RandomMatrix, 2, 3, 4)
+	r.Matrix("second", 1, 1, op.Byte)
+	r.Fail(os.ErrClosed)
+	wantError(t, r.Err(), "first is missing")
+	if stack.Rows != 6 || stack.Cols != 4 {
+		t.Errorf("the placeholder of a stack is %d x %d, want 6 x 4", stack.Rows, stack.Cols)
+	}
+}
+
 func TestCutOrMissingWeightsAreNamed(t *testing.T) {
 	for name, pattern := range map[string]string{"llama": weightsFile, "llama-sharded": "model-00002-*"} {
 		dir := copyModel(t, name, nil)

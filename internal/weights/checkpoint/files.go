@@ -87,7 +87,22 @@ func listShards(dir string, configText []byte) ([]string, error) {
 	return shards, nil
 }
 
-func (c *Checkpoint) openShard(path string) error {
+func (c *Checkpoint) openHuggingFace() (tensorSet, error) {
+	shards, err := listShards(c.Dir, c.Config)
+	if err != nil {
+		return nil, err
+	}
+	set := fileSet{}
+	for _, shard := range shards {
+		if err := c.openShard(filepath.Join(c.Dir, shard), set); err != nil {
+			return nil, err
+		}
+	}
+	return set, nil
+}
+
+// openShard adds a file's tensors to a set. The file stays open until the checkpoint is closed.
+func (c *Checkpoint) openShard(path string, into fileSet) error {
 	file, err := os.Open(filepath.Clean(path))
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%s: the weights file is missing", path)
@@ -96,7 +111,7 @@ func (c *Checkpoint) openShard(path string) error {
 		return err
 	}
 	c.files = append(c.files, file)
-	if err := listTensors(file, c.tensors); err != nil {
+	if err := listTensors(file, into); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
@@ -107,7 +122,7 @@ var wrappers = regexp.MustCompile(`^(_orig_mod\.)?module\.|\b_(orig_mod|fsdp_wra
 
 // listTensors adds the tensors of a safetensors or torch.save file, with the wrappers removed from their
 // names.
-func listTensors(file *os.File, into map[string]storedTensor) error {
+func listTensors(file *os.File, into fileSet) error {
 	info, err := file.Stat()
 	if err != nil {
 		return err

@@ -43,11 +43,6 @@ func withQuantization(path string, text []byte) ([]byte, error) {
 	return json.Marshal(config)
 }
 
-// HasNumbers reports whether the checkpoint stores a tensor of that name that Tensor can read.
-func (c *Checkpoint) HasNumbers(name string) bool {
-	return slices.Contains(numberFormats, elementFormats[c.tensors[name].DType]) || c.joined[name] != nil
-}
-
 // Matrix is like Tensor, for the codes, scales and zero points of a quantized matrix, in one of the allowed
 // formats. An op.Byte is signed. Dimensions of size 1 are ignored, since libraries differ in which they keep.
 func (c *Checkpoint) Matrix(name string, rows, cols int, allowed ...op.DType) (*op.Tensor, error) {
@@ -55,19 +50,37 @@ func (c *Checkpoint) Matrix(name string, rows, cols int, allowed ...op.DType) (*
 		return slices.DeleteFunc(slices.Clone(shape), func(n int) bool { return n == 1 })
 	}
 	shape := []int{rows, cols}
-	if own := c.tensors[name].Shape; slices.Equal(squeezed(own), squeezed(shape)) {
-		shape = own
+	if own, ok := c.tensors().lookup(name); ok && slices.Equal(squeezed(own.shape), squeezed(shape)) {
+		shape = own.shape
 	}
-	stored, err := c.find(name, shape)
+	t, err := find(c.tensors(), c.Dir, name, shape)
 	if err != nil {
 		return nil, err
 	}
-	dtype := elementFormats[stored.DType]
-	if !slices.Contains(allowed, dtype) {
-		return nil, fmt.Errorf("%s: tensor %s is %q, which the quantization_config of %s does not imply",
-			stored.file.Name(), name, stored.DType, configFile)
+	if !slices.Contains(allowed, t.dtype()) || t.element == unsignedByte {
+		return nil, notImplied(name, t)
 	}
-	t := &op.Tensor{Name: name, DType: dtype, Rows: rows, Cols: cols}
-	t.Source = stored.rows(t.RowBytes())
-	return t, nil
+	return t.matrix(name, rows, cols), nil
+}
+
+// Bytes returns a tensor of unsigned bytes, which must have the given shape, as a matrix with that many rows.
+func (c *Checkpoint) Bytes(name string, rows int, shape ...int) (*op.Tensor, error) {
+	t, err := find(c.tensors(), c.Dir, name, shape)
+	if err != nil {
+		return nil, err
+	}
+	if t.element != unsignedByte {
+		return nil, notImplied(name, t)
+	}
+	return t.matrix(name, rows, rowLength(shape, rows)), nil
+}
+
+// rowLength returns the columns of a matrix that has the elements of shape in the given number of rows.
+func rowLength(shape []int, rows int) int {
+	lines, length := tall(shape)
+	return lines / rows * length
+}
+
+func notImplied(name string, t tensor) error {
+	return fmt.Errorf("%s: tensor %s is %q, which the quantization_config of %s does not imply", t.path, name, t.element, configFile)
 }

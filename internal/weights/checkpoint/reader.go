@@ -35,11 +35,8 @@ func (r *Reader) Tensor(name string, random op.Distribution, shape ...int) *op.T
 		}
 	}
 	random.Seed = r.NextSeed()
-	t := &op.Tensor{Name: name, DType: r.dtype, Rows: 1, Cols: shape[len(shape)-1], Random: random}
-	if len(shape) > 1 {
-		t.Rows = shape[0]
-	}
-	return t
+	rows, cols := tall(shape)
+	return &op.Tensor{Name: name, DType: r.dtype, Rows: rows, Cols: cols, Random: random}
 }
 
 // Matrix finds the codes, scales or zero points of a quantized matrix, in one of the allowed data types.
@@ -52,6 +49,18 @@ func (r *Reader) Matrix(name string, rows, cols int, allowed ...op.DType) *op.Te
 		}
 	}
 	return &op.Tensor{DType: allowed[0], Rows: rows, Cols: cols}
+}
+
+// Bytes finds a tensor of unsigned bytes with the given shape, as a matrix with that many rows.
+func (r *Reader) Bytes(name string, rows int, shape ...int) *op.Tensor {
+	r.asked[name] = true
+	if r.err == nil {
+		var t *op.Tensor
+		if t, r.err = r.files.Bytes(name, rows, shape...); r.err == nil {
+			return t
+		}
+	}
+	return &op.Tensor{DType: op.Byte, Rows: rows, Cols: rowLength(shape, rows)}
 }
 
 // NextSeed returns the seed of the next random tensor. Seeds follow the order in which tensors are asked for.

@@ -20,7 +20,11 @@ const maxOffset = 1 << 52
 // others, such as GPT-2's boolean masks, as long as nobody asks for them.
 var elementFormats = map[string]op.DType{
 	"F64": op.F32, "F32": op.F32, "F16": op.F16, "BF16": op.BF16, "F8_E4M3": op.FP8, "I8": op.Byte, "I32": op.Int32,
+	unsignedByte: op.Byte,
 }
+
+// unsignedByte is read as op.Byte just as "I8" is, so only its name tells the two apart.
+const unsignedByte = "U8"
 
 // numberFormats are the unquantized floating-point formats.
 var numberFormats = []op.DType{op.F32, op.F16, op.BF16}

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/text/pyjson"
 )
 
@@ -86,32 +85,32 @@ func readTrtllmConfig(text []byte) (*trtllmConfig, error) {
 	return t, nil
 }
 
-func (c *Checkpoint) openTrtllm() error {
+func (c *Checkpoint) openTrtllm() (tensorSet, error) {
 	t, err := readTrtllmConfig(c.Config)
 	if err != nil {
-		return fmt.Errorf("%s: %w", filepath.Join(c.Dir, configFile), err)
+		return nil, fmt.Errorf("%s: %w", filepath.Join(c.Dir, configFile), err)
 	}
-	c.Mapping, c.joined = t.Mapping, map[string]*op.Tensor{}
-	j := joiner{trtllmConfig: t, into: c.joined}
+	c.Mapping = t.Mapping
+	j := joiner{trtllmConfig: t, dir: c.Dir, into: joinedSet{}}
 	for stage := range t.Mapping.PP {
 		j.shards = nil
 		for rank := range t.Mapping.TP {
-			shard := &Checkpoint{Dir: c.Dir, tensors: map[string]storedTensor{}}
-			err := shard.openShard(trtllmShard(c.Dir, stage*t.Mapping.TP+rank))
-			if c.files = append(c.files, shard.files...); err != nil {
-				return err
+			shard := fileSet{}
+			if err := c.openShard(trtllmShard(c.Dir, stage*t.Mapping.TP+rank), shard); err != nil {
+				return nil, err
 			}
 			j.shards = append(j.shards, shard)
 		}
 		if j.stage(stage); j.err != nil {
-			return j.err
+			return nil, j.err
 		}
 	}
+	_, untied := j.into.lookup("lm_head.weight")
 	c.Config, err = json.Marshal(map[string]any{
 		"model_type": "llama", "architectures": []string{t.Architecture}, "dtype": t.DType, "vocab_size": t.Vocab,
 		"num_hidden_layers": t.Layers, "num_attention_heads": t.Heads, "num_key_value_heads": t.KVHeads, "head_dim": t.HeadDim,
 		"hidden_size": t.Width, "intermediate_size": t.MLPWidth, "max_position_embeddings": t.Positions, "hidden_act": t.Activation,
-		"rms_norm_eps": t.Epsilon, "rope_theta": t.RopeBase, "rope_scaling": t.RopeScaling, "tie_word_embeddings": !c.Has("lm_head.weight"),
+		"rms_norm_eps": t.Epsilon, "rope_theta": t.RopeBase, "rope_scaling": t.RopeScaling, "tie_word_embeddings": !untied,
 	})
-	return err
+	return j.into, err
 }

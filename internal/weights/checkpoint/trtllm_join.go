@@ -2,16 +2,32 @@ package checkpoint
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 )
 
+// joinedSet is the tensors of a TensorRT-LLM checkpoint, each joined from its shards. A tensor that has no
+// place in the Hugging Face model is nil, under its stored name.
+type joinedSet map[string]*tensor
+
+func (s joinedSet) names() []string { return slices.Sorted(maps.Keys(s)) }
+
+func (s joinedSet) lookup(name string) (tensor, bool) {
+	if t := s[name]; t != nil {
+		return *t, true
+	}
+	return tensor{}, false
+}
+
 // joiner puts the shards of a TensorRT-LLM checkpoint together again. It keeps its first error.
 type joiner struct {
 	*trtllmConfig
-	into   map[string]*op.Tensor
-	shards []*Checkpoint // of one pipeline stage
-	layers int           // in the stages so far
+	dir    string
+	into   joinedSet
+	shards []fileSet // of one pipeline stage
+	layers int       // in the stages so far
 	err    error
 }
 
@@ -22,7 +38,7 @@ func (j *joiner) stage(stage int) {
 		j.whole("model.embed_tokens", "transformer.vocab_embedding", j.Vocab, j.Width)
 	}
 	// Each stage counts its layers from 0.
-	for i := 0; j.shards[0].Has(fmt.Sprintf("transformer.layers.%d.input_layernorm.weight", i)); i++ {
+	for i := 0; j.has(fmt.Sprintf("transformer.layers.%d.input_layernorm.weight", i)); i++ {
 		ours, theirs := fmt.Sprintf("model.layers.%d.", j.layers), fmt.Sprintf("transformer.layers.%d.", i)
 		j.layers++
 		j.whole(ours+"input_layernorm", theirs+"input_layernorm", j.Width)
@@ -44,16 +60,27 @@ func (j *joiner) stage(stage int) {
 		return
 	}
 	j.whole("model.norm", "transformer.ln_f", j.Width)
-	if padded := (j.Vocab + tp - 1) / tp; j.shards[0].Has("lm_head.weight") {
+	if padded := (j.Vocab + tp - 1) / tp; j.has("lm_head.weight") {
 		j.stack("lm_head", j.find("lm_head", padded, j.Width), stacked{0, padded, 1}, j.Vocab)
 	}
+}
+
+func (j *joiner) has(name string) bool {
+	_, ok := j.shards[0][name]
+	return ok
+}
+
+// add records a module's joined weight.
+func (j *joiner) add(module string, t *op.Tensor, shape ...int) {
+	element := map[op.DType]string{op.F32: "F32", op.F16: "F16", op.BF16: "BF16"}[t.DType]
+	j.into[module+".weight"] = &tensor{shape, element, j.dir, func(int) op.Source { return t.Source }}
 }
 
 // keepUnread records the tensors that find did not take from the shards, so that package model can check
 // them.
 func (j *joiner) keepUnread() {
 	for _, shard := range j.shards {
-		for name := range shard.tensors {
+		for name := range shard {
 			if _, joined := j.into[name]; !joined && name != "transformer.vocab_embedding.weight" { // a later stage may have a copy
 				j.into[name] = nil
 			}
@@ -66,11 +93,11 @@ func (j *joiner) find(name string, shape ...int) (all []*op.Tensor) {
 	for _, shard := range j.shards {
 		if j.err == nil {
 			all = append(all, nil)
-			all[len(all)-1], j.err = shard.Tensor(name+".weight", shape...)
-			delete(shard.tensors, name+".weight")
+			all[len(all)-1], j.err = findNumbers(shard, j.dir, name+".weight", shape)
+			delete(shard, name+".weight")
 		}
 		if j.err == nil && all[len(all)-1].DType != all[0].DType {
-			j.err = fmt.Errorf("%s: the shards of %s differ in precision", shard.Dir, name)
+			j.err = fmt.Errorf("%s: the shards of %s differ in precision", j.dir, name)
 		}
 	}
 	if j.err != nil {
@@ -81,7 +108,7 @@ func (j *joiner) find(name string, shape ...int) (all []*op.Tensor) {
 
 func (j *joiner) whole(ours, theirs string, shape ...int) {
 	if all := j.find(theirs, shape...); all != nil {
-		j.into[ours+".weight"] = all[0]
+		j.add(ours, all[0], shape...)
 	}
 }
 
@@ -104,7 +131,7 @@ func (j *joiner) stack(name string, shards []*op.Tensor, s stacked, rows int) {
 		}
 		return nil
 	})
-	j.into[name+".weight"] = t
+	j.add(name, t, t.Rows, t.Cols)
 }
 
 func (j *joiner) sideBySide(name string, shards []*op.Tensor) {
@@ -124,5 +151,5 @@ func (j *joiner) sideBySide(name string, shards []*op.Tensor) {
 		}
 		return nil
 	})
-	j.into[name+".weight"] = t
+	j.add(name, t, t.Rows, t.Cols)
 }
