@@ -59,6 +59,7 @@ var methods = map[string]func(*Config, *config.Object, Model){
 	"fp8":                (*Config).readFP8,
 	"gptq":               (*Config).readGPTQ,
 	"modelopt":           (*Config).readModelOpt,
+	"mxfp4":              (*Config).readMXFP4,
 }
 
 // Read reads the quantization_config of a whole config.json, and reports its problems there.

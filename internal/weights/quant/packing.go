@@ -17,14 +17,16 @@ type packing struct {
 	groupList string
 	// read returns the matrix with a scale and a zero point for each of the scheme's blocks.
 	read func(*module) *op.Stored
+	// readStack replaces read in a packing that is only for stacked experts.
+	readStack func(m *module, experts int) *op.Stored
 }
 
 var (
-	plainPacking = packing{".weight_g_idx", (*module).readPlain}
-	wordPacking  = packing{".weight_g_idx", (*module).readWords}
-	awqPacking   = packing{".g_idx", (*module).readAWQ}
-	gptqPacking  = packing{".g_idx", func(m *module) *op.Stored { return m.readGPTQ(1) }}
-	gptq2Packing = packing{".g_idx", func(m *module) *op.Stored { return m.readGPTQ(0) }}
+	plainPacking = packing{groupList: ".weight_g_idx", read: (*module).readPlain}
+	wordPacking  = packing{groupList: ".weight_g_idx", read: (*module).readWords}
+	awqPacking   = packing{groupList: ".g_idx", read: (*module).readAWQ}
+	gptqPacking  = packing{groupList: ".g_idx", read: func(m *module) *op.Stored { return m.readGPTQ(1) }}
+	gptq2Packing = packing{groupList: ".g_idx", read: func(m *module) *op.Stored { return m.readGPTQ(0) }}
 )
 
 // module is a quantized matrix in the files.
@@ -142,7 +144,13 @@ func (m *module) matrix(suffix string, rows, cols int, allowed ...op.DType) *op.
 // middleZeros returns the zero points of symmetric quantization: the middle of the codes' range.
 func (m *module) middleZeros() *op.Tensor {
 	zeros := &op.Tensor{Name: m.name, DType: op.Byte, Rows: m.rowBlocks(), Cols: m.groups()}
-	zeros.Source = repeating(1 << (m.format.Bits() - 1))
+	middle := byte(1) << (m.format.Bits() - 1)
+	zeros.Source = op.SourceFunc(func(dst []byte, _ int) error {
+		for filled := copy(dst, []byte{middle}); filled < len(dst); {
+			filled += copy(dst[filled:], dst[:filled])
+		}
+		return nil
+	})
 	return zeros
 }
 

@@ -2,7 +2,6 @@ package quant
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
@@ -10,8 +9,8 @@ import (
 	"github.com/aloft/aloft/internal/weights/view"
 )
 
-// This file converts quantized matrices to op.Stored and shards them, without changing a code or a scale. A
-// scale that covers a large block is repeated for each of the kernels' groups in that block.
+// This file converts quantized matrices to op.Stored, without changing a code or a scale. A scale
+// that covers a large block is repeated for each of the kernels' groups in that block.
 
 // Part is a part of a weight, with the quantization that it is stored in.
 type Part struct {
@@ -26,23 +25,28 @@ func (q *Config) Find(r *checkpoint.Reader, name string, outputs, inputs int) (_
 		return Part{}, false
 	}
 	sc := q.schemeOf(name, !r.Random())
-	if sc == nil {
+	if sc == nil || sc.read == nil {
 		return Part{}, false
 	}
 	m := &module{r, sc, name, outputs, inputs}
+	return m.part(m.stored), true
+}
+
+// part returns the module's matrix, with the codes that read finds or, for a bare config, with random ones.
+func (m *module) part(read func(op.Quantization) *op.Stored) Part {
 	part := Part{
-		op.Part{Matrix: &op.Tensor{Name: name, DType: r.DType(), Rows: outputs, Cols: inputs}},
-		op.Quantization{Format: sc.format},
+		op.Part{Matrix: &op.Tensor{Name: m.name, DType: m.DType(), Rows: m.outputs, Cols: m.inputs}},
+		op.Quantization{Format: m.format},
 	}
-	if sc.format != op.FormatFP8 {
-		part.GroupSize = largestGroup(sc.blockCols)
+	if m.format.Grouped() {
+		part.GroupSize = largestGroup(m.blockCols)
 	}
-	if r.Random() {
+	if m.Random() {
 		part.Stored = m.random(part)
 	} else {
-		part.Stored = m.stored(part.Quantization)
+		part.Stored = read(part.Quantization)
 	}
-	return part, true
+	return part
 }
 
 // HasMatrix reports whether the files store a module's matrix, quantized or not.
@@ -69,34 +73,6 @@ func (m *module) forEachOutput(t *op.Tensor) *op.Tensor {
 		return t
 	}
 	return view.Derive(t, t.DType, m.outputs, t.Cols, cmp.Or(m.blockRows, m.outputs), func(dst, src []byte, _ int) { copy(dst, src) })
-}
-
-// random generates a quantized matrix for a bare config, with weights of about the usual magnitude.
-func (m *module) random(part Part) *op.Stored {
-	s, seed := part.Describe(part.Matrix), m.NextSeed()
-	mask, levels := byte(0xff), float32(int(1)<<part.Format.Bits())/4
-	if s.Zeros != nil {
-		s.Zeros.Source = m.middleZeros().Source
-	} else {
-		mask, levels = 0xbf, 0.5 // the FP8 numbers below 2
-	}
-	s.Codes.Source = op.SourceFunc(func(dst []byte, row int) error {
-		for codes := range slices.Chunk(dst, s.Codes.Cols) {
-			random := rand.NewPCG(seed, uint64(row))
-			for i := range codes {
-				codes[i] = byte(random.Uint64()) & mask
-			}
-			row++
-		}
-		return nil
-	})
-	scale := make([]byte, s.Scales.DType.Size())
-	s.Scales.DType.Encode(scale, []float32{checkpoint.RandomMatrix.Deviation / levels})
-	s.Scales.Source = repeating(scale...)
-	if m.actOrder {
-		s.Order = indices(m.inputs, func(i int) int { return m.inputs - 1 - i })
-	}
-	return s
 }
 
 // Join fuses parts into one weight. A GEMM takes one quantization format and one act-order, so all parts are
@@ -126,55 +102,6 @@ func InOneForm(weights []*op.Weight) []*op.Weight {
 		}
 	}
 	return weights
-}
-
-// SliceInputs returns the codes of count input channels of a matrix, starting at first.
-func SliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
-	if whole == nil || count == inputs {
-		return whole, q
-	}
-	s, size := *whole, q.GroupSize
-	if size == 0 || s.Order == nil && largestGroup(count) > 0 {
-		s.Codes = view.SliceCols(s.Codes, first*q.Format.Bits()/8, count*q.Format.Bits()/8)
-		if size > 0 {
-			q.GroupSize = min(size, largestGroup(count))
-			pickGroups(&s, indices(count/q.GroupSize, func(group int) int { return (first + group*q.GroupSize) / size }))
-		}
-		return &s, q
-	}
-
-	// The shard holds an uneven number of channels from each group. Each group's channels are padded to a
-	// multiple of the kernels' smallest group size.
-	q.GroupSize, s.Order = op.GroupSizes[0], nil
-	var columns, groups []int32
-	fill := func(group, cols int) {
-		for len(columns) < cols {
-			columns, s.Order = append(columns, 0), append(s.Order, op.NoInput)
-		}
-		for len(groups) < cols/q.GroupSize {
-			groups = append(groups, int32(group))
-		}
-	}
-	for col := range inputs {
-		input := col
-		if whole.Order != nil {
-			input = int(whole.Order[col])
-		}
-		if input >= first && input < first+count {
-			columns, s.Order = append(columns, int32(col)), append(s.Order, int32(input-first))
-		}
-		if (col+1)%size == 0 || col+1 == inputs {
-			fill(col/size, ceilDiv(len(columns), q.GroupSize)*q.GroupSize)
-		}
-	}
-	if whole.Order != nil {
-		// Pad to the width that the worst act-order would need. The width then depends only on the config,
-		// and all layers can use the same kernels.
-		fill(0, min((count+(q.GroupSize-1)*whole.Scales.Cols)/q.GroupSize, ceilDiv(inputs, q.GroupSize))*q.GroupSize)
-	}
-	s.Codes = pickCodes(s.Codes, q.Format, columns)
-	pickGroups(&s, groups)
-	return &s, q
 }
 
 // largestGroup returns the largest of the kernels' group sizes that divides n, or 0.
@@ -211,16 +138,6 @@ func indices(n int, at func(int) int) []int32 {
 		list[i] = int32(at(i))
 	}
 	return list
-}
-
-// repeating returns a source in which every element has the same value.
-func repeating(element ...byte) op.Source {
-	return op.SourceFunc(func(dst []byte, _ int) error {
-		for len(dst) > 0 {
-			dst = dst[copy(dst, element):]
-		}
-		return nil
-	})
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -39,21 +39,26 @@ func SliceRows(t *op.Tensor, offset, count int) *op.Tensor {
 // weights.
 var sourceRows = sync.Pool{New: func() any { return new([]byte) }}
 
+// readPooled reads rows into a buffer, which the caller must put back into sourceRows.
+func readPooled(t *op.Tensor, first, count int) (*[]byte, error) {
+	buffer := sourceRows.Get().(*[]byte)
+	*buffer = slices.Grow((*buffer)[:0], count*t.RowBytes())[:count*t.RowBytes()]
+	return buffer, t.Source.ReadRows(*buffer, first)
+}
+
 // Derive returns a matrix in which each row of t expands to several rows. convert writes the nth of them.
 func Derive(t *op.Tensor, dtype op.DType, rows, cols, several int, convert func(dst, src []byte, nth int)) *op.Tensor {
 	rowBytes := cols * dtype.Size()
 	v := New(t, rows, cols, func(dst []byte, first int) error {
 		count := len(dst) / rowBytes
 		from, to := first/several, (first+count+several-1)/several
-		buffer := sourceRows.Get().(*[]byte)
-		defer sourceRows.Put(buffer)
-		*buffer = slices.Grow((*buffer)[:0], (to-from)*t.RowBytes())
-		src := (*buffer)[:(to-from)*t.RowBytes()]
-		if err := t.Source.ReadRows(src, from); err != nil {
+		src, err := readPooled(t, from, to-from)
+		defer sourceRows.Put(src)
+		if err != nil {
 			return err
 		}
 		for row := first; row < first+count; row++ {
-			convert(dst[(row-first)*rowBytes:][:rowBytes], src[(row/several-from)*t.RowBytes():][:t.RowBytes()], row%several)
+			convert(dst[(row-first)*rowBytes:][:rowBytes], (*src)[(row/several-from)*t.RowBytes():][:t.RowBytes()], row%several)
 		}
 		return nil
 	})
@@ -90,17 +95,36 @@ func PickCols(t *op.Tensor, columns []int32) *op.Tensor {
 
 // StrideRows returns count rows out of every stride, from offset on.
 func StrideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
+	rowBytes := t.RowBytes()
+	stored := func(row int) int { return offset + row/count*stride + row%count }
 	return rowView(t, offset, t.Rows/stride*count, func(dst []byte, row int) error {
-		for len(dst) > 0 {
-			run := min(count-row%count, len(dst)/t.RowBytes())
-			if err := t.Source.ReadRows(dst[:run*t.RowBytes()], offset+row/count*stride+row%count); err != nil {
+		read := t.Source.ReadRows
+		if len(dst) > 0 && (stride-count)*rowBytes <= maxSkippedBytes {
+			first, last := stored(row), stored(row+len(dst)/rowBytes-1)
+			span, err := readPooled(t, first, last+1-first)
+			defer sourceRows.Put(span)
+			if err != nil {
 				return err
 			}
-			dst, row = dst[run*t.RowBytes():], row+run
+			read = func(dst []byte, from int) error {
+				copy(dst, (*span)[(from-first)*rowBytes:])
+				return nil
+			}
+		}
+		for len(dst) > 0 {
+			run := min(count-row%count, len(dst)/rowBytes)
+			if err := read(dst[:run*rowBytes], stored(row)); err != nil {
+				return err
+			}
+			dst, row = dst[run*rowBytes:], row+run
 		}
 		return nil
 	})
 }
+
+// maxSkippedBytes is the longest gap that StrideRows reads over, instead of making one more system call.
+// Interleaved gate and up rows would otherwise take a call for every row of every expert.
+const maxSkippedBytes = 8 << 10
 
 // Affine returns t × scale + offset. The result is float32, so that nothing is rounded twice.
 func Affine(t *op.Tensor, scale, offset float32) *op.Tensor {

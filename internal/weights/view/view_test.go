@@ -12,9 +12,9 @@ import (
 func TestViewsReadAnyRunOfRows(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		count, groups := rapid.IntRange(1, 4).Draw(t, "count"), rapid.IntRange(1, 4).Draw(t, "groups")
-		rows, cols := 3*count*groups, rapid.IntRange(1, 9).Draw(t, "cols")
+		rows, cols := 3*count*groups, rapid.OneOf(rapid.IntRange(1, 9), rapid.Just(maxSkippedBytes/4)).Draw(t, "cols")
 		stored := &op.Tensor{DType: rapid.SampledFrom([]op.DType{op.F32, op.F16}).Draw(t, "dtype"), Rows: rows, Cols: cols}
-		at := func(row, col int) float32 { return float32(row*cols + col) }
+		at := func(row, col int) float32 { return float32((row*cols + col) % 2039) } // exact in float16
 		stored.Source = op.SourceFunc(func(dst []byte, first int) error {
 			for i := range len(dst) / stored.DType.Size() {
 				stored.DType.Encode(dst[i*stored.DType.Size():], []float32{at(first, i)})
@@ -43,6 +43,17 @@ func TestViewsReadAnyRunOfRows(t *testing.T) {
 		check(Affine(stored, 2, 0.25), func(row, col int) float32 { return 2*at(row, col) + 0.25 })
 		check(Transpose(stored), func(row, col int) float32 { return at(col, row) })
 	})
+}
+
+func TestInterleavedRowsTakeOneRead(t *testing.T) {
+	reads := 0
+	stored := &op.Tensor{DType: op.Byte, Rows: 200, Cols: 1440, Source: op.SourceFunc(func([]byte, int) error {
+		reads++
+		return nil
+	})}
+	if err := StrideRows(stored, 1, 1, 2).Source.ReadRows(make([]byte, 100*1440), 0); err != nil || reads != 1 {
+		t.Errorf("%d reads, and the error %v", reads, err)
+	}
 }
 
 func TestTransposeLetsGoOfItsCopy(t *testing.T) {
