@@ -20,6 +20,7 @@ var layers = []string{
 	"internal/text/reply internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/weights/view internal/runtime/world gpu",
 	"internal/weights/quant",
 	"internal/op/optest internal/runtime/sched internal/model internal/weights/enginefile internal/backend/cpu internal/backend/cuda internal/hardware/topo",
+	"internal/runtime/generation",
 	"internal/runtime/executor internal/runtime/lora",
 	"internal/runtime/engine",
 	". internal/serve/batch internal/serve internal/runtime/conformance compat",
@@ -33,7 +34,7 @@ var layers = []string{
 // internal/invalid.
 var confined = map[string]string{
 	"internal/runtime/sched":    "internal/op internal/runtime/kv",
-	"internal/runtime/executor": "internal/op internal/runtime/budget internal/op/sample internal/runtime/kv internal/runtime/sched",
+	"internal/runtime/executor": "internal/op internal/runtime/budget internal/op/sample internal/runtime/kv internal/runtime/sched internal/runtime/generation",
 	"internal/model":            "internal/op internal/weights/checkpoint internal/weights/config internal/weights/quant internal/weights/view internal/runtime/world",
 	"internal/backend/cpu":      "internal/op internal/runtime/budget internal/op/sample",
 	"internal/backend/cuda":     "internal/op internal/op/sample internal/hardware/native",

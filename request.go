@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 // Request is a prompt and all that steers its output. Set one of Prompt, PromptIDs and Messages, and leave
@@ -180,34 +181,31 @@ func (r *Request) prompt(ctx context.Context, e *engine.Engine) (engine.Request,
 	return engine.Request{Prompt: r.PromptIDs}, nil
 }
 
-func (r *Request) settings() engine.Settings {
-	s := engine.Settings{
-		N:        r.N,
-		Adapter:  r.Adapter,
-		Sampling: engine.Sampling(r.Sampling),
-		Stopping: engine.Stopping(r.Stopping),
-		Beam: engine.Beam{
+func (r *Request) settings() generation.Settings {
+	return generation.Settings{
+		MaxTokens: r.MaxTokens,
+		ScoreOnly: r.ScoreOnly,
+		N:         r.N,
+		Adapter:   r.Adapter,
+		Sampling:  generation.Sampling(r.Sampling),
+		Stopping:  generation.Stopping(r.Stopping),
+		Beam: generation.Beam{
 			Width: r.Beam.Width, LengthPenalty: r.Beam.LengthPenalty,
-			EarlyStopping: engine.EarlyStopping(r.Beam.EarlyStopping), DiversityRate: r.Beam.DiversityRate,
+			EarlyStopping: generation.EarlyStopping(r.Beam.EarlyStopping), DiversityRate: r.Beam.DiversityRate,
 		},
-		Report: engine.Report(r.Report),
-		Guiding: engine.Guiding{
-			JSONSchema: engine.Schema(r.Guide.JSONSchema), Regex: engine.Source(r.Guide.Regex), Choice: r.Guide.Choice, EBNF: engine.Source(r.Guide.EBNF),
+		Report: generation.Report(r.Report),
+		Guiding: generation.Guiding{
+			JSONSchema: generation.Schema(r.Guide.JSONSchema), Regex: generation.Source(r.Guide.Regex),
+			Choice: r.Guide.Choice, EBNF: generation.Source(r.Guide.EBNF),
 		},
 		DraftIDs: r.DraftIDs,
-		Scheduling: engine.Scheduling{
-			Priority: r.Priority, Timeout: engine.Duration(r.Timeout), CacheSalt: r.CacheSalt,
-			Retention: convert(r.Retention, func(keep Retention) engine.Retention {
-				return engine.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: engine.Duration(keep.Duration)}
+		Scheduling: generation.Scheduling{
+			Priority: r.Priority, Timeout: generation.Duration(r.Timeout), CacheSalt: r.CacheSalt,
+			Retention: convert(r.Retention, func(keep Retention) generation.Retention {
+				return generation.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: generation.Duration(keep.Duration)}
 			}),
 		},
 	}
-	if r.ScoreOnly {
-		s.MaxTokens = new(0)
-	} else if r.MaxTokens != 0 {
-		s.MaxTokens = &r.MaxTokens
-	}
-	return s
 }
 
 func convert[From, To any](list []From, each func(From) To) []To {

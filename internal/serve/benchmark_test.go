@@ -21,7 +21,7 @@ func BenchmarkStreams(b *testing.B) {
 		MaxBatchSize: streams, OnStep: func(executor.StepStats) { time.Sleep(10 * time.Millisecond) },
 	}})
 	request := engine.Request{Prompt: []int32{5}, NoText: true}
-	request.MaxTokens, request.IgnoreEOS = new(tokens), true
+	request.MaxTokens, request.IgnoreEOS = tokens, true
 	measure := func(name string, ask func() error) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/executor"
 )
@@ -50,7 +51,7 @@ func AsError(err error) *Error {
 	if known, ok := errors.AsType[*Error](err); ok {
 		return known
 	}
-	if refusal, ok := errors.AsType[*executor.FieldError](err); ok {
+	if refusal, ok := errors.AsType[*invalid.FieldError](err); ok {
 		return Invalid("invalid_value", refusal.Field, "%s", refusal.Problem)
 	}
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {

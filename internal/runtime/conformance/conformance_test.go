@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 // tolerance bounds the error of a log-probability.
@@ -101,7 +102,7 @@ func testGreedy(t *testing.T, e *engine.Engine, cases []greedyCase, tolerance fl
 	requests := make([]engine.Request, len(cases))
 	for i, c := range cases {
 		r := &requests[i]
-		r.Prompt, r.MaxTokens, r.IgnoreEOS, r.LogProbs = c.PromptIDs, new(len(c.OutputIDs)), true, true
+		r.Prompt, r.MaxTokens, r.IgnoreEOS, r.LogProbs = c.PromptIDs, len(c.OutputIDs), true, true
 	}
 	worst := 0.0
 	for i, result := range runTogether(t, e, requests) {
@@ -143,8 +144,8 @@ func testControls(t *testing.T, e *engine.Engine, cases []controlCase) {
 }
 
 // translate turns the arguments of transformers' generate into aloft's settings.
-func translate(t *testing.T, arguments json.RawMessage) engine.Settings {
-	s := engine.Settings{Stopping: engine.Stopping{IgnoreEOS: true}}
+func translate(t *testing.T, arguments json.RawMessage) generation.Settings {
+	s := generation.Settings{Stopping: generation.Stopping{IgnoreEOS: true}}
 	var end *int32
 	var biases [][2]json.RawMessage // each is [[token], bias]
 	targets := map[string]any{

@@ -55,7 +55,7 @@ func peftAnswers(t *testing.T) (answers []peftAnswer) {
 }
 
 func (a peftAnswer) request() Request {
-	return Request{Prompt: a.Tokens, Settings: Settings{MaxTokens: new(0), Adapter: a.Adapter, Report: Report{PromptLogits: true}}}
+	return Request{Prompt: a.Tokens, Settings: Settings{ScoreOnly: true, Adapter: a.Adapter, Report: Report{PromptLogits: true}}}
 }
 
 // distance is the largest difference of a logit.

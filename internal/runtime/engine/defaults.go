@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
@@ -101,40 +102,42 @@ func (e *Engine) defaultsFor(r *Request) (d defaults) {
 }
 
 // withDefaults fills in the settings that are nil. The checkpoint's biases and bad words join the request's.
-func (s *Sampling) withDefaults(defaults checkpoint.Generation) executor.Sampling {
+func withDefaults(s generation.Sampling, defaults checkpoint.Generation) generation.Sampling {
 	temperature := 0.0
 	if filters := valueOr(s.TopK, 0) > 0 || valueOr(s.TopP, 1) < 1 || valueOr(s.MinP, 0) > 0; filters {
 		temperature = cmp.Or(valueOr(defaults.Temperature, 0), 1) // a filter would do nothing to a greedy choice
 	} else if defaults.Sample {
 		temperature = valueOr(defaults.Temperature, 1)
 	}
-	biases := s.LogitBias
+	s.Temperature, s.Seed = orDefault(s.Temperature, temperature), orDefault(s.Seed, rand.Uint64())
+	s.TopK, s.TopP, s.MinP = orDefault(s.TopK, defaults.TopK), orDefault(s.TopP, defaults.TopP), orDefault(s.MinP, defaults.MinP)
+	s.RepetitionPenalty = orDefault(s.RepetitionPenalty, defaults.RepetitionPenalty)
+	s.NoRepeatNGramSize = orDefault(s.NoRepeatNGramSize, defaults.NoRepeatNGram)
 	if len(defaults.Biases) > 0 {
-		biases = maps.Clone(defaults.Biases)
+		biases := maps.Clone(defaults.Biases)
 		maps.Copy(biases, s.LogitBias)
+		s.LogitBias = biases
 	}
-	return executor.Sampling{
-		Temperature:       valueOr(s.Temperature, temperature),
-		TopK:              valueOr(s.TopK, defaults.TopK),
-		TopP:              valueOr(s.TopP, defaults.TopP),
-		MinP:              valueOr(s.MinP, defaults.MinP),
-		TopPDecay:         s.TopPDecay,
-		TopPMin:           s.TopPMin,
-		TopPResetID:       s.TopPResetID,
-		Seed:              valueOr(s.Seed, rand.Uint64()),
-		LogitBias:         biases,
-		RepetitionPenalty: valueOr(s.RepetitionPenalty, defaults.RepetitionPenalty),
-		PresencePenalty:   s.PresencePenalty,
-		FrequencyPenalty:  s.FrequencyPenalty,
-		NoRepeatNGram:     valueOr(s.NoRepeatNGramSize, defaults.NoRepeatNGram),
-		BadWords:          slices.Concat(s.BadWordIDs, defaults.BadWords),
+	s.BadWordIDs = slices.Concat(s.BadWordIDs, defaults.BadWords)
+	return s
+}
+
+// orDefault returns a copy of a setting, since the caller may change its own while the request runs. For a nil
+// one it returns the checkpoint's, where 0 means that there is none.
+func orDefault[T int | uint64 | float64](given *T, fallback T) *T {
+	switch {
+	case given != nil:
+		return new(*given)
+	case fallback != 0:
+		return &fallback
 	}
+	return nil
 }
 
 // apply adds the checkpoint's length limits, stop strings and token masks to a request and to its
 // executor.Request.
 func (d *defaults) apply(r *Request, request *executor.Request, check func(executor.Request) error) error {
-	if r.MaxTokens == nil && d.MaxTokens > 0 {
+	if r.MaxTokens == 0 && !r.ScoreOnly && d.MaxTokens > 0 {
 		limited := *request
 		// The executor refuses a limit that the KV cache cannot hold, so such a default is dropped. A request
 		// without a limit ends when it has filled the available room.
@@ -143,12 +146,12 @@ func (d *defaults) apply(r *Request, request *executor.Request, check func(execu
 		}
 	}
 	if r.MinTokens == 0 { // as in transformers, it holds off the end tokens and not the stop strings
-		request.MinTokens = max(min(cmp.Or(d.MinTokens, d.MinLength-len(r.Prompt)), request.MaxTokens), 0)
+		request.MinTokens = max(min(cmp.Or(d.MinTokens, d.MinLength-len(r.Prompt)), request.OutputLimit()), 0)
 	}
 	if len(d.Stop) > 0 && !r.IgnoreEOS && r.Width <= 1 {
 		r.Stop, r.NoText = slices.Concat(r.Stop, d.Stop), false
 	}
-	if d.firstMask == nil || request.MaxTokens == 0 {
+	if d.firstMask == nil || r.ScoreOnly {
 		return nil
 	}
 	if r.Width > 1 {

@@ -68,9 +68,9 @@ func TestSuppressedTokensNarrowAGuide(t *testing.T) {
 
 func TestTheCheckpointsLengthsRefuseNoRequest(t *testing.T) {
 	e := open(t, generatingAs(t, `{"min_new_tokens": 9, "max_new_tokens": 4000}`), Options{KVCache: KVCacheOptions{Tokens: 64}})
-	for want, limit := range map[int]*int{0: new(0), 2: new(2), 63: nil} {
+	for want, limit := range map[int]Settings{0: {ScoreOnly: true}, 2: {MaxTokens: 2}, 63: {}} {
 		r := exactly(0, []int32{0})
-		r.MaxTokens = limit
+		r.MaxTokens, r.ScoreOnly = limit.MaxTokens, limit.ScoreOnly
 		if got := complete(t, e, r).Outputs[0].Tokens; len(got) != want {
 			t.Errorf("got %d tokens, want %d", len(got), want)
 		}

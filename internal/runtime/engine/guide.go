@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"reflect"
 	"runtime"
@@ -14,40 +13,6 @@ import (
 	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/text/grammar"
 )
-
-// Guiding constrains the output to a format (guided decoding). At most one field may be set.
-type Guiding struct {
-	JSONSchema Schema   `json:"guided_json"`
-	Regex      Source   `json:"guided_regex"`
-	Choice     []string `json:"guided_choice"`
-	EBNF       Source   `json:"guided_grammar"`
-}
-
-// Source is the text of a guide.
-type Source string
-
-// MarshalText implements encoding.TextMarshaler.
-func (s Source) MarshalText() ([]byte, error) { return []byte(s), nil }
-
-// UnmarshalText refuses an empty text, which would silently leave the output unconstrained.
-func (s *Source) UnmarshalText(text []byte) error {
-	if *s = Source(text); *s == "" {
-		return errors.New("is empty, and a guide cannot be")
-	}
-	return nil
-}
-
-// Schema is the text of a JSON Schema. In JSON it may be given directly or inside a string.
-type Schema Source
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (s *Schema) UnmarshalJSON(text []byte) error {
-	if text[0] == '"' || string(text) == "null" {
-		return json.Unmarshal(text, (*Source)(s))
-	}
-	*s = Schema(text)
-	return nil
-}
 
 // spec returns the request's one guide and the name of its field, which is empty if it has none.
 func (r *Request) spec() (spec grammar.Spec, field string, err error) {

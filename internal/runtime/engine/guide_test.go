@@ -11,7 +11,9 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/world"
 	"github.com/aloft/aloft/internal/text/grammar"
 )
@@ -20,7 +22,7 @@ const tideSchema = `{"type": "object", "properties": {"port": {"enum": ["Cork", 
 	"required": ["port", "high"], "additionalProperties": false}`
 
 func guided(seed uint64, guiding Guiding) Request {
-	return seeded(seed, 1, Request{Prompt: randomPrompt(seed, 9), Settings: Settings{MaxTokens: new(200), Guiding: guiding}})
+	return seeded(seed, 1, Request{Prompt: randomPrompt(seed, 9), Settings: Settings{MaxTokens: 200, Guiding: guiding}})
 }
 
 func TestEveryKindOfGuideHoldsARandomModel(t *testing.T) {
@@ -76,10 +78,10 @@ func TestBadGuidesAreRefusedByName(t *testing.T) {
 func TestAGuideThatContradictsBadWordsIsTheRequestsFault(t *testing.T) {
 	e := open(t, llama, Options{})
 	for _, choice := range []string{"x", "1x"} { // before the first token, and after it
-		r := guided(1, Guiding{Regex: Source(choice)})
+		r := guided(1, Guiding{Regex: generation.Source(choice)})
 		r.BadWords = []string{"x"}
 		_, err := e.Complete(t.Context(), r)
-		if refusal, ok := errors.AsType[*executor.FieldError](err); !ok || refusal.Field != "bad_words" {
+		if refusal, ok := errors.AsType[*invalid.FieldError](err); !ok || refusal.Field != "bad_words" {
 			t.Errorf("%q: got %v", choice, err)
 		}
 	}

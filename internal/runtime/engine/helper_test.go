@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 // The tiny checkpoints have random weights. The first two have a tokenizer, and the first a chat template.
@@ -60,6 +62,15 @@ func readLlama(t *testing.T, name string) string {
 	return string(text)
 }
 
+// Short names for the literals of the tests.
+type (
+	Settings = generation.Settings
+	Sampling = generation.Sampling
+	Stopping = generation.Stopping
+	Report   = generation.Report
+	Guiding  = generation.Guiding
+)
+
 // randomPrompt suits every tiny checkpoint.
 func randomPrompt(seed uint64, length int) []int32 {
 	random := rand.New(rand.NewPCG(seed, 0))
@@ -72,7 +83,9 @@ func randomPrompt(seed uint64, length int) []int32 {
 
 // exactly asks for a number of greedy tokens and their log-probabilities.
 func exactly(tokens int, prompt []int32) Request {
-	return Request{Prompt: prompt, Settings: Settings{MaxTokens: &tokens, Stopping: Stopping{IgnoreEOS: true}, Report: Report{LogProbs: true}}}
+	r := Request{Prompt: prompt, Settings: Settings{Stopping: Stopping{IgnoreEOS: true}, Report: Report{LogProbs: true}}}
+	r.SetMaxTokens(tokens)
+	return r
 }
 
 func seeded(seed uint64, temperature float64, r Request) Request {

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
@@ -26,7 +27,7 @@ func mixedLoad() []Request {
 			r.Report = Report{PromptLogProbs: true, PromptLogits: true, Logits: true, TopLogProbs: 3}
 		},
 		func(r *Request) { *r = seeded(13, 1, *r); r.MinP, r.Priority = new(0.05), 5 },
-		func(r *Request) { r.CacheSalt, r.Retention = "salt", []Retention{{Priority: 80}} },
+		func(r *Request) { r.CacheSalt, r.Retention = "salt", []generation.Retention{{Priority: 80}} },
 	} {
 		r := exactly(10+i, slices.Concat(shared[:(i*17)%37], randomPrompt(uint64(i+1), 1+i)))
 		steer(&r)

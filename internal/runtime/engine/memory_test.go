@@ -13,6 +13,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/world"
 	"github.com/aloft/aloft/internal/text/grammar"
 	"github.com/aloft/aloft/internal/text/reply"
@@ -80,9 +81,9 @@ func TestAListIsChargedOnceForEachOfItsGuides(t *testing.T) {
 		defer release()
 		requests := make([]Request, 20)
 		for i := range requests {
-			requests[i].Prompt, requests[i].MaxTokens = randomPrompt(1, 3), new(1)
+			requests[i].Prompt, requests[i].MaxTokens = randomPrompt(1, 3), 1
 			if guides > 0 {
-				requests[i].Regex = Source(fmt.Sprintf("[a-z]{%d}", 1+i%guides))
+				requests[i].Regex = generation.Source(fmt.Sprintf("[a-z]{%d}", 1+i%guides))
 			}
 		}
 		if _, err := e.SubmitAll(ctx, requests); err != nil {
@@ -99,14 +100,14 @@ func TestAListIsChargedOnceForEachOfItsGuides(t *testing.T) {
 func TestAListTranslatesSharedSettingsOnce(t *testing.T) {
 	e := open(t, llama, Options{})
 	var last lastTranslated
-	translate := func(word string, pattern Source, ignoreEOS bool) (spelling *int32, start grammar.State) {
+	translate := func(word string, pattern generation.Source, ignoreEOS bool) (spelling *int32, start grammar.State) {
 		r := Request{Prompt: randomPrompt(1, 3)}
 		r.BadWords, r.Regex, r.IgnoreEOS = []string{word}, pattern, ignoreEOS
 		request, err := e.translate(t.Context(), &r, &last)
 		if err != nil {
 			t.Fatal(err)
 		}
-		return &request.Sampling.BadWords[0][0], request.Guide.(guide).state
+		return &request.BadWordIDs[0][0], request.Guide.(guide).state
 	}
 	spelling, start := translate("tide", "a+", false)
 	if again, startAgain := translate("tide", "a+", false); again != spelling || startAgain != start {
@@ -123,7 +124,7 @@ func TestAnIdleEngineKeepsNoLogits(t *testing.T) {
 	for _, layout := range []world.Layout{{}, {PP: 2}} {
 		e := open(t, llama, Options{Layout: layout})
 		r := Request{Prompt: randomPrompt(1, 20)}
-		r.MaxTokens, r.PromptLogits, r.Logits, r.IgnoreEOS = new(1), true, true, true
+		r.MaxTokens, r.PromptLogits, r.Logits, r.IgnoreEOS = 1, true, true, true
 		result, err := e.Complete(t.Context(), r)
 		if err != nil || len(result.Prompt.Logits) != 20 {
 			t.Fatal(result, err)

@@ -1,34 +1,23 @@
 package engine
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
-	"unicode/utf8"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/executor"
-	"github.com/aloft/aloft/internal/runtime/kv"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/text/grammar"
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
-// Limits on the stop strings of a request, and on its bad words.
-const (
-	MaxWords     = op.MaxBadWordTokens / 4
-	MaxWordBytes = 1024
-)
-
-// MaxSaltBytes holds any key or hash. A salt is hashed for every sequence.
-const MaxSaltBytes = 4096
-
 // Request is a prompt, from one of Text's methods, and its settings.
 type Request struct {
 	Prompt []int32
-	Settings
+	generation.Settings
 	Defaults Defaults
 	// Reply, from ChatRequest, splits the output into reasoning, text and calls.
 	Reply reply.Plan
@@ -66,34 +55,13 @@ func (e *Engine) translate(ctx context.Context, r *Request, last *lastTranslated
 		return executor.Request{}, err
 	}
 	defaults := e.defaultsFor(r)
-	request := executor.Request{
-		Adapter:   adapter,
-		Prompt:    r.Prompt,
-		MaxTokens: valueOr(r.MaxTokens, executor.NoLimit),
-		N:         r.N,
-		Sampling:  r.withDefaults(defaults.Generation),
-		Beam: executor.Beam{
-			Width: r.Width, LengthPenalty: r.LengthPenalty, DiversityRate: r.DiversityRate,
-			EarlyStopping: executor.EarlyStopping(r.EarlyStopping),
-		},
-		Report:      executor.Report(r.Report),
-		EndTokens:   r.StopTokenIDs,
-		StopWords:   r.StopWordIDs,
-		MinTokens:   r.MinTokens,
-		Priority:    r.Priority,
-		CacheSalt:   r.CacheSalt,
-		Drafts:      r.DraftIDs,
-		MaxDraftLen: r.MaxDraftLen,
-	}
+	request := executor.Request{Prompt: r.Prompt, Settings: r.Settings, LoRA: adapter, MaxDraftLen: r.MaxDraftLen}
+	request.Sampling = withDefaults(r.Sampling, defaults.Generation)
 	if !r.IgnoreEOS {
-		request.EndTokens = slices.Concat(e.endTokens, r.StopTokenIDs)
+		request.StopTokenIDs = slices.Concat(e.endTokens, r.StopTokenIDs)
 	}
 	if r.Timeout > 0 {
 		request.Deadline = time.Now().Add(time.Duration(r.Timeout))
-	}
-	for _, keep := range r.Retention {
-		request.Retention = append(request.Retention,
-			kv.Retention{Start: keep.Start, End: keep.End, Priority: keep.Priority, Duration: time.Duration(keep.Duration)})
 	}
 	if !slices.Equal(r.BadWords, last.badWords) {
 		last.badWords, last.spellings = r.BadWords, nil
@@ -105,63 +73,39 @@ func (e *Engine) translate(ctx context.Context, r *Request, last *lastTranslated
 			last.spellings = append(last.spellings, spellings...)
 		}
 	}
-	request.Sampling.BadWords = append(request.Sampling.BadWords, last.spellings...)
-	if request.Guide, err = e.guide(ctx, r, request.EndTokens, last); err != nil {
+	request.BadWordIDs = append(request.BadWordIDs, last.spellings...)
+	if request.Guide, err = e.guide(ctx, r, request.StopTokenIDs, last); err != nil {
 		return request, err
 	}
 	err = defaults.apply(r, &request, e.Executor.Check)
 	return request, err
 }
 
+// checkSettings refuses what this engine cannot do, and text that is too long to tokenize.
 func (e *Engine) checkSettings(r *Request) error {
 	switch {
-	// The executor would read a zero in these two settings as "off".
-	case valueOr(r.TopP, 1) == 0:
-		return refuse("top_p", "must be above 0")
-	case valueOr(r.RepetitionPenalty, 1) == 0:
-		return refuse("repetition_penalty", "must be above 0")
-	case r.Timeout < 0:
-		return refuse("timeout", "cannot be negative")
-	case len(r.CacheSalt) > MaxSaltBytes:
-		return refuse("cache_salt", "has %d bytes, and the most is %d", len(r.CacheSalt), MaxSaltBytes)
 	case len(r.Stop) > 0 && (e.Tokenizer == nil || r.NoText):
 		return refuse("stop", "needs the output as text; use stop_word_ids")
-	case len(r.Stop) > 0 && r.Width > 1:
-		return refuse("stop", "cannot end a beam, which has no text until the search is over; use stop_word_ids")
 	case e.maxBeamWidth > 0 && r.Width > e.maxBeamWidth:
 		return refuse("beam_width", "is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth)
 	}
-	return cmp.Or(checkWords("stop", r.Stop), checkWords("bad_words", r.BadWords))
-}
-
-func checkWords(field string, words []string) error {
-	if len(words) > MaxWords {
-		return refuse(field, "has %d strings, and the most is %d", len(words), MaxWords)
-	}
-	for _, word := range words {
-		if word == "" || len(word) > MaxWordBytes || !utf8.ValidString(word) {
-			return refuse(field, "must hold strings of 1 to %d bytes of UTF-8", MaxWordBytes)
-		}
-	}
-	return nil
+	return r.CheckText()
 }
 
 // reword makes the executor's error name the field as the caller wrote it, and says so if the value came from
 // generation_config.json.
-func (s *Settings) reword(err error) error {
-	refusal, ok := errors.AsType[*executor.FieldError](err)
+func (r *Request) reword(err error) error {
+	refusal, ok := errors.AsType[*invalid.FieldError](err)
 	if !ok {
 		return err
 	}
-	names := map[string]string{"end_tokens": "stop_token_ids", "stop_words": "stop_word_ids"}
-	if len(s.BadWords) == 0 {
-		names["bad_words"] = "bad_word_ids"
+	if refusal.Field == "bad_words" && len(r.BadWords) == 0 {
+		refusal.Field = "bad_word_ids"
 	}
-	refusal.Field = cmp.Or(names[refusal.Field], refusal.Field)
 	inherited := map[string]bool{
-		"temperature": s.Temperature == nil, "top_p": s.TopP == nil, "min_p": s.MinP == nil,
-		"repetition_penalty": s.RepetitionPenalty == nil, "no_repeat_ngram_size": s.NoRepeatNGramSize == nil,
-		"logit_bias": len(s.LogitBias) == 0,
+		"temperature": r.Temperature == nil, "top_p": r.TopP == nil, "min_p": r.MinP == nil,
+		"repetition_penalty": r.RepetitionPenalty == nil, "no_repeat_ngram_size": r.NoRepeatNGramSize == nil,
+		"logit_bias": len(r.LogitBias) == 0,
 	}
 	if inherited[refusal.Field] {
 		refusal.Problem += "; the value comes from the model's generation_config.json"
@@ -170,7 +114,7 @@ func (s *Settings) reword(err error) error {
 }
 
 func refuse(field, problem string, args ...any) error {
-	return &executor.FieldError{Field: field, Problem: fmt.Sprintf(problem, args...)}
+	return invalid.Field(field, problem, args...)
 }
 
 func valueOr[T any](p *T, fallback T) T {

@@ -2,9 +2,7 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -12,7 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
@@ -27,11 +27,11 @@ func TestBadRequestsAreRefusedByNameAndHarmNoOther(t *testing.T) {
 		spoil       func(*Request)
 	}{
 		{"prompt", "has 296 tokens, and the context holds 256", func(r *Request) { r.Prompt = randomPrompt(1, 296) }},
-		{"prompt", "has 296 tokens", func(r *Request) { r.Prompt, r.MaxTokens = randomPrompt(1, 296), nil }},
+		{"prompt", "has 296 tokens", func(r *Request) { r.Prompt, r.MaxTokens = randomPrompt(1, 296), 0 }},
 		{"prompt", "empty", func(r *Request) { r.Prompt = nil }},
 		{"prompt", "id 320", func(r *Request) { r.Prompt = []int32{5, vocab} }},
 		{"prompt", "id -3", func(r *Request) { r.Prompt = []int32{5, -3} }},
-		{"max_tokens", "-1", func(r *Request) { r.MaxTokens = new(-1) }},
+		{"max_tokens", "-1", func(r *Request) { r.MaxTokens = -1 }},
 		{"temperature", "-1", func(r *Request) { r.Temperature = new(-1.0) }},
 		{"temperature", "NaN", func(r *Request) { r.Temperature = new(math.NaN()) }},
 		{"top_p", "above 0", func(r *Request) { r.TopP = new(0.0) }},
@@ -40,22 +40,22 @@ func TestBadRequestsAreRefusedByNameAndHarmNoOther(t *testing.T) {
 		{"logit_bias", "id 320", func(r *Request) { r.LogitBias = map[int32]float64{vocab: 1} }},
 		{"stop", "1 to 1024 bytes", func(r *Request) { r.Stop = []string{""} }},
 		{"stop", "UTF-8", func(r *Request) { r.Stop = []string{"\xf0"} }},
-		{"stop", "257 strings", func(r *Request) { r.Stop = slices.Repeat([]string{"x"}, MaxWords+1) }},
+		{"stop", "257 strings", func(r *Request) { r.Stop = slices.Repeat([]string{"x"}, generation.MaxWords+1) }},
 		{"stop", "beam", func(r *Request) { r.Stop, r.Width = []string{"x"}, 2 }},
 		{"stop_token_ids", "id 320", func(r *Request) { r.StopTokenIDs = []int32{vocab} }},
 		{"stop_word_ids", "empty", func(r *Request) { r.StopWordIDs = [][]int32{{}} }},
-		{"bad_words", "1 to 1024 bytes", func(r *Request) { r.BadWords = []string{strings.Repeat("x", MaxWordBytes+1)} }},
+		{"bad_words", "1 to 1024 bytes", func(r *Request) { r.BadWords = []string{strings.Repeat("x", generation.MaxWordBytes+1)} }},
 		{"bad_word_ids", "id 320", func(r *Request) { r.BadWordIDs = [][]int32{{vocab}} }},
 		{"timeout", "negative", func(r *Request) { r.Timeout = -1 }},
 		{"priority", "101", func(r *Request) { r.Priority = 101 }},
-		{"retention", "priority 101", func(r *Request) { r.Retention = []Retention{{Priority: 101}} }},
+		{"retention", "priority 101", func(r *Request) { r.Retention = []generation.Retention{{Priority: 101}} }},
 		{"early_stopping", "3", func(r *Request) { r.EarlyStopping = 3 }},
 	} {
 		r := exactly(4, []int32{5, vocab - 1})
 		c.spoil(&r)
 		_, submitErr := e.Submit(t.Context(), r)
 		for _, err := range []error{submitErr, e.Check(r)} {
-			if refusal, ok := errors.AsType[*executor.FieldError](err); !ok || refusal.Field != c.field || !strings.Contains(refusal.Problem, c.says) {
+			if refusal, ok := errors.AsType[*invalid.FieldError](err); !ok || refusal.Field != c.field || !strings.Contains(refusal.Problem, c.says) {
 				t.Errorf("got %v, want a refusal of %s that says %q", err, c.field, c.says)
 			}
 		}
@@ -84,47 +84,6 @@ func TestABadDefaultIsBlamedOnItsFileAndCanBeOverridden(t *testing.T) {
 		r.Temperature = new(-1.0)
 		if err := e.Check(r); err == nil || strings.Contains(err.Error(), file) {
 			t.Errorf("the caller's own mistake gave %v", err)
-		}
-	}
-}
-
-func TestEverySettingReachesTheExecutorInAFieldOfItsOwn(t *testing.T) {
-	e := open(t, llama, Options{})
-	translated := func(settings string) executor.Request {
-		r := Request{Settings: Settings{Sampling: Sampling{Seed: new(uint64(0))}}}
-		if err := json.Unmarshal([]byte(settings), &r.Settings); err != nil {
-			t.Fatal(err)
-		}
-		request, err := e.translate(t.Context(), &r, new(lastTranslated))
-		if err != nil {
-			t.Fatal(err)
-		}
-		return request
-	}
-	settings := []string{`{}`, `{"retention": [{"start": 7}]}`, `{"retention": [{"end": 7}]}`, `{"retention": [{"priority": 7}]}`, `{"retention": [{"duration": "7s"}]}`}
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[Settings]()) {
-		name := field.Tag.Get("json")
-		if field.Anonymous || slices.Contains([]string{"stop", "include_stop", "keep_special_tokens"}, name) { // these steer only the text
-			continue
-		}
-		if name == "adapter" { // it must name a loaded one, as in adapters_test.go
-			continue
-		}
-		if name == "guided_json" || name == "guided_grammar" {
-			settings = append(settings, fmt.Sprintf(`{%q: %q}`, name, map[string]string{"guided_json": `{}`, "guided_grammar": `root ::= "b"`}[name]))
-			continue
-		}
-		values := []string{`0.5`, `7`, `true`, `"7s"`, `[7]`, `[[7]]`, `["a"]`, `{"7": 7}`, `[{}]`}
-		i := slices.IndexFunc(values, func(value string) bool {
-			return json.Unmarshal([]byte(value), reflect.New(field.Type).Interface()) == nil
-		})
-		settings = append(settings, fmt.Sprintf(`{%q: %s}`, name, values[i]))
-	}
-	for i, setting := range settings {
-		for _, earlier := range settings[:i] {
-			if reflect.DeepEqual(translated(setting), translated(earlier)) {
-				t.Errorf("%s has the same effect as %s", setting, earlier)
-			}
 		}
 	}
 }
@@ -191,18 +150,18 @@ func TestSamplingDefaults(t *testing.T) {
 	for name, c := range map[string]struct {
 		defaults checkpoint.Generation
 		given    Sampling
-		want     executor.Sampling
+		want     Sampling
 	}{
 		"none is greedy":     {},
-		"the checkpoint's":   {authors, Sampling{}, executor.Sampling{Temperature: 0.5, TopK: 20, TopP: 0.75, RepetitionPenalty: 1.25}},
-		"zero overrides":     {authors, Sampling{Temperature: new(0.0), TopK: new(0)}, executor.Sampling{TopP: 0.75, RepetitionPenalty: 1.25}},
-		"a filter samples":   {given: Sampling{TopP: new(0.9)}, want: executor.Sampling{Temperature: 1, TopP: 0.9}},
-		"unless told not to": {given: Sampling{TopP: new(0.9), Temperature: new(0.0)}, want: executor.Sampling{TopP: 0.9}},
-		"or if it keeps all": {given: Sampling{TopP: new(1.0), TopK: new(0)}, want: executor.Sampling{TopP: 1}},
-		"or is the model's":  {defaults: checkpoint.Generation{TopK: 50}, want: executor.Sampling{TopK: 50}},
+		"the checkpoint's":   {authors, Sampling{}, Sampling{Temperature: new(0.5), TopK: new(20), TopP: new(0.75), RepetitionPenalty: new(1.25)}},
+		"zero overrides":     {authors, Sampling{Temperature: new(0.0), TopK: new(0)}, Sampling{Temperature: new(0.0), TopK: new(0), TopP: new(0.75), RepetitionPenalty: new(1.25)}},
+		"a filter samples":   {given: Sampling{TopP: new(0.9)}, want: Sampling{Temperature: new(1.0), TopP: new(0.9)}},
+		"unless told not to": {given: Sampling{TopP: new(0.9), Temperature: new(0.0)}, want: Sampling{Temperature: new(0.0), TopP: new(0.9)}},
+		"or if it keeps all": {given: Sampling{TopP: new(1.0), TopK: new(0)}, want: Sampling{TopP: new(1.0), TopK: new(0)}},
+		"or is the model's":  {defaults: checkpoint.Generation{TopK: 50}, want: Sampling{TopK: new(50)}},
 	} {
-		c.given.Seed = new(uint64(0))
-		if got := c.given.withDefaults(c.defaults); !reflect.DeepEqual(got, c.want) {
+		c.given.Seed, c.want.Seed = new(uint64(0)), new(uint64(0))
+		if got := withDefaults(c.given, c.defaults); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -238,7 +197,7 @@ func TestTimeoutAndQueueLimit(t *testing.T) {
 	eventually(t, "the first request runs", func() bool { return e.Stats().Running == 1 })
 
 	hasty := long
-	hasty.Timeout = Duration(time.Millisecond)
+	hasty.Timeout = generation.Duration(time.Millisecond)
 	if got := complete(t, e, hasty).Outputs[0]; got.FinishReason() != "timeout" || len(got.Tokens) != 0 {
 		t.Errorf("in the queue: got %+v", got)
 	}

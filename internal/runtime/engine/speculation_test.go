@@ -23,7 +23,7 @@ func steeredLoad() []Request {
 	repeating := seeded(5, 1, exactly(40, randomPrompt(5, 9)))
 	repeating.LogitBias, repeating.FrequencyPenalty = map[int32]float64{7: 30, 8: 30}, 0.1
 	pattern := guided(6, Guiding{Regex: `(\+-|[,.]\+){12}`})
-	pattern.N, pattern.MaxTokens, pattern.LogProbs = 2, new(30), true
+	pattern.N, pattern.MaxTokens, pattern.LogProbs = 2, 30, true
 	return append(mixedLoad(), repeating, pattern)
 }
 

@@ -46,7 +46,7 @@ func asking(b testing.TB, e *Engine, question string, tokens int) Request {
 	if err != nil {
 		b.Fatal(err)
 	}
-	r.MaxTokens = &tokens
+	r.MaxTokens = tokens
 	return r
 }
 
@@ -104,7 +104,7 @@ func BenchmarkGuide(b *testing.B) {
 	for _, batch := range []int{1, 16, 64} {
 		b.Run(fmt.Sprint("batch=", batch), func(b *testing.B) {
 			free := seeded(1, 1, asking(b, e, "List twenty rivers and their lengths, in JSON.", 24))
-			free.N, free.MinTokens = batch, *free.MaxTokens
+			free.N, free.MinTokens = batch, free.MaxTokens
 			held := free
 			held.JSONSchema = schema
 			complete(b, e, held)

@@ -3,6 +3,8 @@ package engine
 import (
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 // stopFinder cuts a stream of text at the first stop string to be completed. It holds back text
@@ -38,7 +40,7 @@ func (f *stopFinder) skip(token string, mayStop bool) (text string, found stopMa
 	if !slices.ContainsFunc(f.stops, func(stop string) bool { return strings.Contains(stop, token) }) {
 		return "", stopMatch{}
 	}
-	f.skipped = append(f.skipped[max(len(f.skipped)-MaxWordBytes, 0):], skippedToken{len(f.held), token})
+	f.skipped = append(f.skipped[max(len(f.skipped)-generation.MaxWordBytes, 0):], skippedToken{len(f.held), token})
 	return f.search(token, token, mayStop)
 }
 

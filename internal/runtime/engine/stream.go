@@ -7,6 +7,7 @@ import (
 	"iter"
 
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/text/reply"
 	"github.com/aloft/aloft/internal/text/tokenizer"
 )
@@ -50,7 +51,7 @@ type Stream struct {
 	noText    bool
 	context   []int32 // the tokens whose text the output continues
 	prompt    []int32
-	stopping  Stopping
+	stopping  generation.Stopping
 	plan      reply.Plan
 	// callSalt gives a call the same id in Outputs and in Wait.
 	callSalt string
@@ -125,7 +126,7 @@ func (s *Stream) Cancel() { s.tokens.Cancel() }
 // sequence detokenizes one sequence incrementally. The text does not depend on how the tokens are grouped, so
 // the streamed outputs concatenate to the final result.
 type sequence struct {
-	*Stopping
+	*generation.Stopping
 	tokenizer  *tokenizer.Tokenizer
 	decoder    *tokenizer.Stream
 	finder     stopFinder

@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/executor"
 )
 
-// Check returns the *executor.FieldError that Submit would for a request's fields, without running anything.
+// Check returns the *invalid.FieldError that Submit would for a request's fields, without running anything.
 func (e *Engine) Check(r Request) error {
 	request, err := e.translate(context.Background(), &r, new(lastTranslated))
 	if err != nil {

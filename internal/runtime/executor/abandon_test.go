@@ -8,7 +8,7 @@ import (
 )
 
 func TestOnlyALightArrivalAbandonsALongStep(t *testing.T) {
-	heavy := Request{Prompt: prompt(1, 200), MaxTokens: 2, Report: Report{PromptLogProbs: true}}
+	heavy := Request{Prompt: prompt(1, 200), Settings: Settings{MaxTokens: 2, Report: Report{PromptLogProbs: true}}}
 	var want Result
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) { want = generate(t, e, heavy) })
 
@@ -17,11 +17,11 @@ func TestOnlyALightArrivalAbandonsALongStep(t *testing.T) {
 		ridge     int
 		abandoned int
 	}{
-		"light":               {Request{Prompt: prompt(2, 4)}, 8, 1},
-		"of a similar size":   {Request{Prompt: prompt(2, 60)}, 8, 0},
-		"wide":                {Request{Prompt: prompt(2, 4), N: 8}, 8, 0},
-		"of a lower priority": {Request{Prompt: prompt(2, 4), Priority: -1}, 8, 0},
-		"without a ridge":     {Request{Prompt: prompt(2, 4)}, 0, 0},
+		"light":               {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}}, 8, 1},
+		"of a similar size":   {Request{Prompt: prompt(2, 60), Settings: Settings{ScoreOnly: true}}, 8, 0},
+		"wide":                {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true, N: 8}}, 8, 0},
+		"of a lower priority": {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true, Scheduling: Scheduling{Priority: -1}}}, 8, 0},
+		"without a ridge":     {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}}, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -52,9 +52,9 @@ func TestAStepThatWasBuiltBehindAnotherIsNotAbandoned(t *testing.T) {
 			config.Policy.Ridge = 8
 			device := newFakeDevice(config, hashModel(vocab, 0))
 			e := start(t, device, config)
-			submit(t, e, Request{Prompt: prompt(1, 2), MaxTokens: 9, N: 12}) // a step of one token, and then of 12
+			submit(t, e, Request{Prompt: prompt(1, 2), Settings: Settings{MaxTokens: 9, N: 12}}) // a step of one token, and then of 12
 			time.Sleep(steps(arrival))
-			generate(t, e, Request{Prompt: prompt(2, 4)})
+			generate(t, e, Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}})
 			if e.Close(); device.abandonedSteps != abandoned {
 				t.Errorf("an arrival after %v steps abandoned %d, want %d", arrival, device.abandonedSteps, abandoned)
 			}

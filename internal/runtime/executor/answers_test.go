@@ -15,14 +15,14 @@ import (
 
 func TestNeighboursChangeNothing(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		for _, sampling := range []Sampling{{}, {Temperature: 0.9, Seed: 11}} {
-			r := Request{Prompt: prompt(0, 20), MaxTokens: 64, Sampling: sampling}
+		for _, sampling := range []Sampling{{}, {Temperature: new(0.9), Seed: new(uint64(11))}} {
+			r := Request{Prompt: prompt(0, 20), Settings: Settings{MaxTokens: 64, Sampling: sampling}}
 			alone := generate(t, e, r).Outputs
 			var copies []*Stream
 			for i := range 6 {
-				submit(t, e, Request{Prompt: prompt(uint64(i), 7*i+1), MaxTokens: 30, Sampling: Sampling{Temperature: float64(i % 2), Seed: uint64(i)}})
+				submit(t, e, Request{Prompt: prompt(uint64(i), 7*i+1), Settings: Settings{MaxTokens: 30, Sampling: Sampling{Temperature: new(float64(i % 2)), Seed: new(uint64(i))}}})
 				copies = append(copies, submit(t, e, r))
-				if _, err := e.Submit(t.Context(), Request{Prompt: r.Prompt, MaxTokens: 1, Sampling: Sampling{Temperature: -1}}); err == nil {
+				if _, err := e.Submit(t.Context(), Request{Prompt: r.Prompt, Settings: Settings{MaxTokens: 1, Sampling: Sampling{Temperature: new(-1.0)}}}); err == nil {
 					t.Error("a negative temperature was accepted")
 				}
 				time.Sleep(steps(1.5))
@@ -37,19 +37,19 @@ func TestNeighboursChangeNothing(t *testing.T) {
 }
 
 func TestExtremeSettingsEqualTheirLimits(t *testing.T) {
-	greedy, unfiltered := Sampling{}, Sampling{Temperature: 1, Seed: 11}
+	greedy, unfiltered := Sampling{}, Sampling{Temperature: new(1.0), Seed: new(uint64(11))}
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		run := func(s Sampling) []Output {
-			return generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 40, Sampling: s, Report: Report{TopLogProbs: 4}}).Outputs
+			return generate(t, e, Request{Prompt: prompt(1, 5), Settings: Settings{MaxTokens: 40, Sampling: s, Report: Report{TopLogProbs: 4}}}).Outputs
 		}
 		if reflect.DeepEqual(run(greedy), run(unfiltered)) {
 			t.Fatal("sampling is greedy")
 		}
 		for _, pair := range [][2]Sampling{
-			{{Temperature: 3e-5}, greedy}, {{Temperature: 1e-9}, greedy}, {{Temperature: 1e-42}, greedy},
-			{{Temperature: 1, TopP: 1e-9}, greedy}, {{Temperature: 1, TopP: 1e-60}, greedy}, {{Temperature: 0.02, TopK: 1}, greedy},
-			{{Temperature: 1, Seed: 11, TopK: vocab + 1}, unfiltered}, {{Temperature: 1, Seed: 11, TopK: 1<<32 + 1}, unfiltered},
-			{{Temperature: 1, Seed: 11, NoRepeatNGram: 1<<32 + 1}, unfiltered},
+			{{Temperature: new(3e-5)}, greedy}, {{Temperature: new(1e-9)}, greedy}, {{Temperature: new(1e-42)}, greedy},
+			{{Temperature: new(1.0), TopP: new(1e-9)}, greedy}, {{Temperature: new(1.0), TopP: new(1e-60)}, greedy}, {{Temperature: new(0.02), TopK: new(1)}, greedy},
+			{{Temperature: new(1.0), Seed: new(uint64(11)), TopK: new(vocab + 1)}, unfiltered}, {{Temperature: new(1.0), Seed: new(uint64(11)), TopK: new(1<<32 + 1)}, unfiltered},
+			{{Temperature: new(1.0), Seed: new(uint64(11)), NoRepeatNGramSize: new(1<<32 + 1)}, unfiltered},
 		} {
 			got := run(pair[0])
 			if want := run(pair[1]); !reflect.DeepEqual(got, want) {
@@ -69,7 +69,7 @@ func TestPreemptedRequestsComeBackWhole(t *testing.T) {
 	config.Runner.Blocks, config.Policy.Capacity = []int{256 / blockSize}, sched.MaxUtilization
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		request := func(i uint64) Request {
-			return Request{Prompt: prompt(i, 16), MaxTokens: 100, Sampling: Sampling{Temperature: float64(i % 2), Seed: i}}
+			return Request{Prompt: prompt(i, 16), Settings: Settings{MaxTokens: 100, Sampling: Sampling{Temperature: new(float64(i % 2)), Seed: new(i)}}}
 		}
 		var streamed [6]chan []Output
 		for i := range streamed {
@@ -98,12 +98,12 @@ func TestPreemptedRequestsComeBackWhole(t *testing.T) {
 func TestPromptScoresOnACachedPrefix(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		for length, reusable := range map[int]int{2 * blockSize: blockSize, 2*blockSize + 1: 2 * blockSize} {
-			r := Request{Prompt: prompt(uint64(length), length), MaxTokens: 8, Report: Report{PromptLogProbs: true, TopLogProbs: 1}}
+			r := Request{Prompt: prompt(uint64(length), length), Settings: Settings{MaxTokens: 8, Report: Report{PromptLogProbs: true, TopLogProbs: 1}}}
 			cold, warm := generate(t, e, r), generate(t, e, r)
 			if len(cold.Prompt.LogProbs) != length-1 || !reflect.DeepEqual(cold.Prompt, warm.Prompt) || !reflect.DeepEqual(cold.Outputs, warm.Outputs) {
 				t.Errorf("cold: %+v\nwarm: %+v", cold, warm)
 			}
-			r.Report.PromptLogProbs = false
+			r.PromptLogProbs = false
 			if got := generate(t, e, r); got.Stats.ReusedTokens != reusable || !reflect.DeepEqual(got.Outputs, cold.Outputs) {
 				t.Errorf("without scores, got %+v, want %d tokens reused and %v", got, reusable, cold.Outputs)
 			}
@@ -115,7 +115,7 @@ func TestSequencesDifferAndShareTheirPrompt(t *testing.T) {
 	config := testConfig(vocab)
 	config.NoReuse = true
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		r := Request{Prompt: prompt(1, 100), MaxTokens: 10, Sampling: Sampling{Temperature: 1}, Report: Report{LogProbs: true}}
+		r := Request{Prompt: prompt(1, 100), Settings: Settings{MaxTokens: 10, Sampling: Sampling{Temperature: new(1.0)}, Report: Report{LogProbs: true}}}
 		single := generate(t, e, r).Outputs[0]
 		before := e.Stats()
 		r.N = 3

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/sample"
 	"github.com/aloft/aloft/internal/runtime/sched"
@@ -23,7 +24,7 @@ func (e *Executor) whyNoToken(j *job, q *sched.Sequence) error {
 	return ErrNoToken
 }
 
-// checkBans returns a *FieldError if mask and the bans in settings together allow no token after tokens. The
+// checkBans returns a *invalid.FieldError if mask and the bans in settings together allow no token after tokens. The
 // error names the ban that removes the last candidate.
 func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Sampling, mask op.Mask) error {
 	var sampler sample.Sampler
@@ -35,7 +36,7 @@ func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Samplin
 		return score.Token == op.NoToken
 	}
 	if leavesNone() {
-		return refuse("guide", "allows no token that the model may write at position %d of the output", position)
+		return invalid.Field("guide", "allows no token that the model may write at position %d of the output", position)
 	}
 	what := "every token"
 	if mask != nil {
@@ -50,7 +51,7 @@ func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Samplin
 		{"min_tokens", func() { bans.MinTokens, bans.EndTokens = settings.MinTokens, settings.EndTokens }},
 	} {
 		if ban.add(); leavesNone() {
-			return refuse(ban.field, "bans %s at position %d of the output", what, position)
+			return invalid.Field(ban.field, "bans %s at position %d of the output", what, position)
 		}
 	}
 	return nil
@@ -59,7 +60,7 @@ func (e *Executor) checkBans(tokens []int32, promptLen int, settings *op.Samplin
 // checkFirstToken refuses a request whose bans exclude every first token that its guide allows, so that the
 // error comes before the response has begun.
 func (e *Executor) checkFirstToken(r *Request) error {
-	if r.Guide == nil || r.Guide.Complete() || len(r.Sampling.BadWords) == 0 && r.Sampling.NoRepeatNGram == 0 {
+	if r.Guide == nil || r.Guide.Complete() || len(r.BadWordIDs) == 0 && r.NGram() == 0 {
 		return nil
 	}
 	settings := adjustments(r, e.outputRoom(r))

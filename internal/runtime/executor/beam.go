@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
 // beamSearch chooses the tokens of a request's beams on the host, as transformers does.
 type beamSearch struct {
-	Beam
+	generation.Beam
 	job *job
 	// beams is indexed by sequence, and ranked lists the live beams, best first.
 	beams  []beam
@@ -58,7 +59,7 @@ type hypothesis struct {
 	finish FinishReason
 }
 
-func newBeamSearch(settings Beam, j *job) *beamSearch {
+func newBeamSearch(settings generation.Beam, j *job) *beamSearch {
 	s := &beamSearch{Beam: settings, job: j, beams: make([]beam, settings.Width)}
 	for i := range s.beams {
 		s.beams[i].sequence = &j.request.Sequences[i]
@@ -165,10 +166,10 @@ func (s *beamSearch) canImprove(chosen []candidate, length int) bool {
 	if len(s.finished) < s.Width {
 		return true
 	}
-	if s.EarlyStopping == StopAtOnce {
+	if s.EarlyStopping == generation.StopAtOnce {
 		return false
 	}
-	if s.EarlyStopping == StopImpossible && s.LengthPenalty > 0 {
+	if s.EarlyStopping == generation.StopImpossible && s.LengthPenalty > 0 {
 		length = s.job.maxTokens
 	}
 	return slices.ContainsFunc(chosen, func(c candidate) bool {

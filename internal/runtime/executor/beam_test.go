@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 // TestBeamSearchEqualsTransformers runs all the cases of testdata/beams.py in one batch.
@@ -41,11 +43,16 @@ func TestBeamSearchEqualsTransformers(t *testing.T) {
 	onFakeDevice(t, config, model, func(t *testing.T, e *Executor) {
 		var streams []*Stream
 		for _, c := range recorded.Cases {
-			stopping := map[any]EarlyStopping{false: StopUnlikely, true: StopAtOnce, "never": StopImpossible}[c.EarlyStopping]
+			stopping := map[any]generation.EarlyStopping{false: generation.StopUnlikely, true: generation.StopAtOnce, "never": generation.StopImpossible}[c.EarlyStopping]
 			streams = append(streams, submit(t, e, Request{
-				Prompt: c.Prompt, MaxTokens: c.MaxTokens, N: c.Width, EndTokens: c.EndTokens, MinTokens: c.MinTokens,
-				Beam:     Beam{Width: c.Width, LengthPenalty: c.LengthPenalty, EarlyStopping: stopping},
-				Sampling: Sampling{RepetitionPenalty: c.RepetitionPenalty, NoRepeatNGram: c.NoRepeatNGram},
+				Prompt: c.Prompt,
+				Settings: Settings{
+					MaxTokens: c.MaxTokens,
+					N:         c.Width,
+					Beam:      Beam{Width: c.Width, LengthPenalty: c.LengthPenalty, EarlyStopping: stopping},
+					Sampling:  Sampling{RepetitionPenalty: new(c.RepetitionPenalty), NoRepeatNGramSize: new(c.NoRepeatNGram)},
+					Stopping:  Stopping{StopTokenIDs: c.EndTokens, MinTokens: c.MinTokens},
+				},
 			}))
 		}
 		for i, c := range recorded.Cases {
@@ -73,7 +80,7 @@ func TestDiversityRateFavoursLaterBeams(t *testing.T) {
 	model := chainModel([][]float64{{0.1, 0.6, 0.3}, {0.5, 0.4, 0.1}, {0.2, 0.1, 0.7}})
 	onFakeDevice(t, testConfig(3), model, func(t *testing.T, e *Executor) {
 		for rate, want := range map[float64][]int32{0.13: {1, 1}, 0.14: {2, 2}} {
-			got := generate(t, e, Request{Prompt: []int32{0}, MaxTokens: 2, N: 2, Beam: Beam{Width: 2, DiversityRate: rate}}).Outputs[1]
+			got := generate(t, e, Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: 2, N: 2, Beam: Beam{Width: 2, DiversityRate: rate}}}).Outputs[1]
 			if !slices.Equal(got.Tokens, want) || got.BeamScore != got.CumLogProb {
 				t.Errorf("rate %v: the second hypothesis is %+v, want %v and a score without the rate", rate, got, want)
 			}
@@ -84,7 +91,7 @@ func TestDiversityRateFavoursLaterBeams(t *testing.T) {
 func TestBeamsWiderThanTheVocabularyFindEveryOutput(t *testing.T) {
 	onFakeDevice(t, testConfig(2), hashModel(2, 0), func(t *testing.T, e *Executor) {
 		total := 0.0
-		for _, output := range generate(t, e, Request{Prompt: []int32{0}, MaxTokens: 3, N: 8, Beam: Beam{Width: 8}}).Outputs {
+		for _, output := range generate(t, e, Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: 3, N: 8, Beam: Beam{Width: 8}}}).Outputs {
 			total += math.Exp(output.CumLogProb)
 		}
 		if math.Abs(total-1) > 1e-5 {
@@ -97,7 +104,7 @@ func TestBeamsShareBlocks(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Blocks = []int{10 + 8} // ten blocks of prompt, and one for each beam
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		got := generate(t, e, Request{Prompt: prompt(1, 10*blockSize+1), MaxTokens: blockSize, Beam: Beam{Width: 8}})
+		got := generate(t, e, Request{Prompt: prompt(1, 10*blockSize+1), Settings: Settings{MaxTokens: blockSize, Beam: Beam{Width: 8}}})
 		if len(got.Outputs) != 1 || len(got.Outputs[0].Tokens) != blockSize {
 			t.Errorf("got %+v", got.Outputs)
 		}
@@ -106,9 +113,9 @@ func TestBeamsShareBlocks(t *testing.T) {
 
 func TestHypothesesAreCached(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		r := Request{Prompt: prompt(1, 1), MaxTokens: 8 * blockSize, N: 8, Beam: Beam{Width: 8}}
+		r := Request{Prompt: prompt(1, 1), Settings: Settings{MaxTokens: 8 * blockSize, N: 8, Beam: Beam{Width: 8}}}
 		for _, output := range generate(t, e, r).Outputs {
-			got := generate(t, e, Request{Prompt: slices.Concat(r.Prompt, output.Tokens), MaxTokens: 1}).Stats
+			got := generate(t, e, upTo(1, slices.Concat(r.Prompt, output.Tokens))).Stats
 			if got.ReusedTokens != r.MaxTokens {
 				t.Errorf("%d tokens of hypothesis %d were reused, want %d", got.ReusedTokens, output.Index, r.MaxTokens)
 			}
@@ -118,7 +125,7 @@ func TestHypothesesAreCached(t *testing.T) {
 
 func TestBeamSearchPastItsDeadlineReturnsItsBeams(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		got := generate(t, e, Request{Prompt: prompt(1, 4), MaxTokens: 100, N: 2, Beam: Beam{Width: 2}, Deadline: time.Now().Add(steps(9.5))})
+		got := generate(t, e, Request{Prompt: prompt(1, 4), Deadline: time.Now().Add(steps(9.5)), Settings: Settings{MaxTokens: 100, N: 2, Beam: Beam{Width: 2}}})
 		for _, output := range got.Outputs {
 			if output.Finish != TimedOut || len(output.Tokens) == 0 || len(output.Tokens) != got.Stats.GeneratedTokens {
 				t.Errorf("got %+v after %d steps of search", output, got.Stats.GeneratedTokens)

@@ -51,7 +51,7 @@ const decodeSteps = 800
 func startLargeBatch(tb testing.TB, l *loop, d dice) []*Stream {
 	streams := make([]*Stream, largeBatch)
 	for i := range streams {
-		streams[i] = submit(tb, l.Executor, Request{Prompt: d.tokens(d.between(64, 128), vocab), MaxTokens: decodeSteps + 64})
+		streams[i] = submit(tb, l.Executor, upTo(decodeSteps+64, d.tokens(d.between(64, 128), vocab)))
 	}
 	for l.mustTurn(tb); l.totals.LastStep.DecodeRows < largeBatch; {
 		l.mustTurn(tb)
@@ -132,7 +132,7 @@ func BenchmarkQueue(b *testing.B) {
 			for b.Loop() {
 				l := newInstantLoop(256, true)
 				for range count {
-					submit(b, l.Executor, Request{Prompt: d.tokens(128, vocab), MaxTokens: 128})
+					submit(b, l.Executor, upTo(128, d.tokens(128, vocab)))
 				}
 				for l.totals.FinishedRequests < int64(count) {
 					l.mustTurn(b)

@@ -93,7 +93,7 @@ func newExecutor(config Config, cache *kv.Cache) *Executor {
 
 // Submit queues a request, and charges the budget account in ctx for the host memory that the request can
 // come to hold. It returns at once, unless that account waits for room. It keeps no reference to the
-// request's slices. It fails with a *FieldError, ErrQueueFull, budget.ErrFull, ctx's cause, or what Err
+// request's slices. It fails with a *invalid.FieldError, ErrQueueFull, budget.ErrFull, ctx's cause, or what Err
 // returns. When ctx ends, the request is Cancelled and its stream fails with ctx's cause.
 func (e *Executor) Submit(ctx context.Context, r Request) (*Stream, error) {
 	streams, err := e.SubmitAll(ctx, []Request{r})

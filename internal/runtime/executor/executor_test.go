@@ -24,7 +24,7 @@ func TestTimingsAndCounts(t *testing.T) {
 		time.Sleep(time.Hour)
 		now := time.Now()
 		at := func(step float64) time.Time { return now.Add(steps(step)) }
-		stream := submit(t, e, Request{Prompt: prompt(1, 40), MaxTokens: 3})
+		stream := submit(t, e, upTo(3, prompt(1, 40)))
 
 		time.Sleep(steps(1.5))
 		if open := e.Requests(); len(open) != 1 || open[0].Stage != Prefilling || e.Stats().Running != 1 {
@@ -43,7 +43,7 @@ func TestTimingsAndCounts(t *testing.T) {
 			t.Errorf("got %+v, want %+v", observed, wantSteps)
 		}
 
-		generate(t, e, Request{Prompt: prompt(1, 40), MaxTokens: 1})
+		generate(t, e, upTo(1, prompt(1, 40)))
 		s := e.Stats()
 		got := []int64{s.Steps, s.FinishedRequests, s.PromptTokens, s.ReusedTokens, s.PrefillTokens, s.GeneratedTokens}
 		if want := []int64{5, 2, 80, 32, 48, 4}; !slices.Equal(got, want) {
@@ -59,7 +59,7 @@ func TestWorkStopsWhenTheClientLeaves(t *testing.T) {
 		for round := range uint64(100) {
 			for stage, delay := range map[Stage]float64{Prefilling: 1.5, Decoding: 9.5} {
 				ctx, leave := context.WithCancel(t.Context())
-				r := Request{Prompt: prompt(2*round+uint64(stage), 40), MaxTokens: 128}
+				r := upTo(128, prompt(2*round+uint64(stage), 40))
 				running, _ := e.Submit(ctx, r)
 				queued, _ := e.Submit(ctx, r)
 				time.Sleep(steps(delay))
@@ -84,7 +84,7 @@ func TestWorkStopsWhenTheClientLeaves(t *testing.T) {
 
 func TestLeavingTheStreamCancels(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		stream := submit(t, e, Request{Prompt: prompt(1, 4), MaxTokens: 100})
+		stream := submit(t, e, upTo(100, prompt(1, 4)))
 		for range stream.Outputs() {
 			break
 		}
@@ -96,7 +96,7 @@ func TestLeavingTheStreamCancels(t *testing.T) {
 
 func TestSlowReaderDelaysNobody(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		stream, read := submit(t, e, Request{Prompt: prompt(1, 4), MaxTokens: 200}), 0
+		stream, read := submit(t, e, upTo(200, prompt(1, 4))), 0
 		for output := range stream.Outputs() {
 			read += len(output.Tokens)
 			time.Sleep(time.Hour)
@@ -111,12 +111,12 @@ func TestQueueBoundPriorityAndDeadline(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Slots, config.MaxQueue = 1, 3
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		r := Request{Prompt: prompt(1, 4), MaxTokens: 20}
+		r := upTo(20, prompt(1, 4))
 		submit(t, e, r)
 		synctest.Wait()
 		plain := submit(t, e, r)
-		urgent := submit(t, e, Request{Prompt: r.Prompt, MaxTokens: 20, Priority: 1})
-		late := submit(t, e, Request{Prompt: r.Prompt, MaxTokens: 20, Deadline: time.Now().Add(steps(4.5))})
+		urgent := submit(t, e, Request{Prompt: r.Prompt, Settings: Settings{MaxTokens: 20, Scheduling: Scheduling{Priority: 1}}})
+		late := submit(t, e, Request{Prompt: r.Prompt, Deadline: time.Now().Add(steps(4.5)), Settings: Settings{MaxTokens: 20}})
 		if _, err := e.Submit(t.Context(), r); !errors.Is(err, ErrQueueFull) {
 			t.Errorf("a fourth waiting request got %v", err)
 		}
@@ -132,9 +132,9 @@ func TestQueueBoundPriorityAndDeadline(t *testing.T) {
 
 func TestNoTokenFailsOneRequest(t *testing.T) {
 	onFakeDevice(t, testConfig(2), hashModel(2, 0), func(t *testing.T, e *Executor) {
-		neighbour := submit(t, e, Request{Prompt: []int32{0}, MaxTokens: 20})
+		neighbour := submit(t, e, upTo(20, []int32{0}))
 		// After 0 and 1, no token is new.
-		result, err := submit(t, e, Request{Prompt: []int32{0}, MaxTokens: 20, Sampling: Sampling{NoRepeatNGram: 1}}).Wait()
+		result, err := submit(t, e, Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: 20, Sampling: Sampling{NoRepeatNGramSize: new(1)}}}).Wait()
 		if got := result.Outputs[0]; fmt.Sprint(err) != "no_repeat_ngram_size bans every token at position 1 of the output" || got.Finish != Failed || !slices.Equal(got.Tokens, []int32{1}) {
 			t.Errorf("got %+v and error %v", got, err)
 		}
@@ -152,7 +152,7 @@ func TestFaultAndCloseEndEverything(t *testing.T) {
 			device := newFakeDevice(config, hashModel(vocab, 0))
 			device.failAt = failAt
 			e := start(t, device, config)
-			r := Request{Prompt: prompt(1, 4), MaxTokens: 100}
+			r := upTo(100, prompt(1, 4))
 			streams := []*Stream{submit(t, e, r), submit(t, e, r)}
 			time.Sleep(steps(5.5))
 			e.Close()
@@ -193,7 +193,7 @@ func TestStalledTellsAHangFromIdleness(t *testing.T) {
 		e := start(t, runner, config)
 		time.Sleep(time.Hour)
 		idle := e.Stalled()
-		submit(t, e, Request{Prompt: prompt(1, 4), MaxTokens: 100})
+		submit(t, e, upTo(100, prompt(1, 4)))
 		time.Sleep(time.Minute)
 		hung := e.Stalled()
 		close(runner.resume)
@@ -213,7 +213,7 @@ func TestAnIdleLoopKeepsNoRequest(t *testing.T) {
 			onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 				var jobs []weak.Pointer[job]
 				for seed := range uint64(8) {
-					jobs = append(jobs, weak.Make(submit(t, e, Request{Prompt: prompt(seed, 20), MaxTokens: 4}).job))
+					jobs = append(jobs, weak.Make(submit(t, e, upTo(4, prompt(seed, 20))).job))
 				}
 				time.Sleep(steps(100))
 				runtime.GC()

@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -72,7 +73,7 @@ func (s spelling) Next(context.Context, int32) (Guide, error) {
 
 func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		bystander := submit(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 100})
+		bystander := submit(t, e, upTo(100, prompt(1, 5)))
 		for name, c := range map[string]struct {
 			guide     spelling
 			minTokens int
@@ -89,8 +90,12 @@ func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 			"a guide that fails":    {guide: spelling{4, 0}, want: []int32{4}, finish: Failed, err: errFault.Error()},
 		} {
 			result, err := submit(t, e, Request{
-				Prompt: prompt(2, 5), MaxTokens: 20, Guide: c.guide,
-				EndTokens: []int32{endToken}, MinTokens: c.minTokens, Sampling: Sampling{BadWords: c.badWords, NoRepeatNGram: c.nGram},
+				Prompt: prompt(2, 5), Guide: c.guide,
+				Settings: Settings{
+					MaxTokens: 20,
+					Sampling:  Sampling{BadWordIDs: c.badWords, NoRepeatNGramSize: new(c.nGram)},
+					Stopping:  Stopping{StopTokenIDs: []int32{endToken}, MinTokens: c.minTokens},
+				},
 			}).Wait()
 			if got := result.Outputs[0]; !slices.Equal(got.Tokens, c.want) || got.Finish != c.finish || fmt.Sprint(err) != cmp.Or(c.err, "<nil>") {
 				t.Errorf("%s: got %v, %v and error %v", name, got.Tokens, got.Finish, err)
@@ -104,8 +109,8 @@ func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 
 func TestAGuideThatIsBannedFromTheStartIsRefused(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		_, err := e.Submit(t.Context(), Request{Prompt: prompt(1, 5), MaxTokens: 9, Guide: spelling{4}, Sampling: Sampling{BadWords: [][]int32{{4}}}})
-		if refusal, ok := errors.AsType[*FieldError](err); !ok || refusal.Field != "bad_words" {
+		_, err := e.Submit(t.Context(), Request{Prompt: prompt(1, 5), Guide: spelling{4}, Settings: Settings{MaxTokens: 9, Sampling: Sampling{BadWordIDs: [][]int32{{4}}}}})
+		if refusal, ok := errors.AsType[*invalid.FieldError](err); !ok || refusal.Field != "bad_words" {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -142,13 +147,13 @@ func took(r Result) time.Duration { return r.Stats.Finished.Sub(r.Stats.Arrived)
 func TestASlowGuideDelaysOnlyItself(t *testing.T) {
 	for _, neighbours := range []int{1, 10} {
 		onPipelinedDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-			slow := Request{Prompt: prompt(1, 5), MaxTokens: 6, N: 8, Guide: slowGuide(steps(20)), Sampling: Sampling{Temperature: 1}}
+			slow := Request{Prompt: prompt(1, 5), Guide: slowGuide(steps(20)), Settings: Settings{MaxTokens: 6, N: 8, Sampling: Sampling{Temperature: new(1.0)}}}
 			streams := make([]*Stream, neighbours)
 			for i := range streams {
 				streams[i] = submit(t, e, slow)
 			}
 			time.Sleep(steps(30.5))
-			if got := took(generate(t, e, Request{Prompt: prompt(2, 5), MaxTokens: 16})); got > steps(19) {
+			if got := took(generate(t, e, upTo(16, prompt(2, 5)))); got > steps(19) {
 				t.Errorf("beside %d, a bystander's 16 tokens took %v", neighbours, got)
 			}
 			slow.Guide = slowGuide(1)
@@ -166,7 +171,7 @@ func TestASlowGuideDelaysOnlyItself(t *testing.T) {
 
 func TestAQuickGuideOverlapsTheForwardPass(t *testing.T) {
 	onPipelinedDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 50, Guide: slowGuide(steps(0.4))}); took(got) != steps(50) {
+		if got := generate(t, e, Request{Prompt: prompt(1, 5), Guide: slowGuide(steps(0.4)), Settings: Settings{MaxTokens: 50}}); took(got) != steps(50) {
 			t.Errorf("50 tokens took %v, in %d steps", took(got), e.Stats().Steps)
 		}
 	})
@@ -175,7 +180,7 @@ func TestAQuickGuideOverlapsTheForwardPass(t *testing.T) {
 func TestAMaskIsGivenUpWithItsRequest(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		began := time.Now()
-		r := Request{Prompt: prompt(1, 5), MaxTokens: 9, Guide: slowGuide(time.Hour), Deadline: began.Add(steps(10))}
+		r := Request{Prompt: prompt(1, 5), Guide: slowGuide(time.Hour), Deadline: began.Add(steps(10)), Settings: Settings{MaxTokens: 9}}
 		if got := generate(t, e, r).Outputs[0]; got.Finish != TimedOut || len(got.Tokens) != 1 {
 			t.Errorf("got %+v", got)
 		}

@@ -9,11 +9,22 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 const (
 	blockSize = 16
 	vocab     = 50
+)
+
+// Short names for the literals of the tests.
+type (
+	Settings   = generation.Settings
+	Sampling   = generation.Sampling
+	Stopping   = generation.Stopping
+	Report     = generation.Report
+	Beam       = generation.Beam
+	Scheduling = generation.Scheduling
 )
 
 // testConfig has room for everything.
@@ -53,6 +64,13 @@ func steps(n float64) time.Duration { return time.Duration(n * float64(stepTime)
 // prompt returns random tokens. Those of one seed start alike.
 func prompt(seed uint64, length int) []int32 {
 	return dice{rand.New(rand.NewPCG(seed, 0))}.tokens(length, vocab)
+}
+
+// upTo asks for at most a number of greedy tokens.
+func upTo(tokens int, prompt []int32) Request {
+	r := Request{Prompt: prompt}
+	r.SetMaxTokens(tokens)
+	return r
 }
 
 func submit(tb testing.TB, e *Executor, r Request) *Stream {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
@@ -15,7 +16,7 @@ import (
 type job struct {
 	Stream
 	stopCriteria
-	report   Report
+	report   generation.Report
 	request  *sched.Request
 	search   *beamSearch // or nil
 	executor *Executor
@@ -44,7 +45,7 @@ type job struct {
 func (e *Executor) newJob(r *Request) *job {
 	spec := e.spec(r)
 	j := &job{
-		stopCriteria: stopCriteria{r.MinTokens, spec.MaxTokens, slices.Clone(r.EndTokens), cloneWords(r.StopWords)},
+		stopCriteria: stopCriteria{r.MinTokens, spec.MaxTokens, slices.Clone(r.StopTokenIDs), generation.CloneWords(r.StopWordIDs)},
 		report:       r.Report,
 		request:      e.scheduler.NewRequest(spec),
 		executor:     e,
@@ -52,7 +53,7 @@ func (e *Executor) newJob(r *Request) *job {
 		drafting:     r.drafting,
 		unfinished:   max(r.N, 1),
 	}
-	j.report.LogProbs = r.Report.LogProbs || r.Report.TopLogProbs > 0
+	j.report.LogProbs = r.LogProbs || r.TopLogProbs > 0
 	j.job, j.request.Owner = j, j
 	j.news, j.done = make(chan struct{}, 1), make(chan struct{})
 	j.result.Stats = RequestStats{PromptTokens: len(r.Prompt), Arrived: time.Now()}
@@ -60,7 +61,7 @@ func (e *Executor) newJob(r *Request) *job {
 	for i := range j.result.Outputs {
 		j.result.Outputs[i].Index = i
 	}
-	if r.Beam.Width > 1 {
+	if r.Width > 1 {
 		j.search = newBeamSearch(r.Beam, j)
 	}
 	if r.Guide != nil {
@@ -94,7 +95,7 @@ func (j *job) unwatch() {
 
 // recordPrompt keeps the scores of the prompt's next positions.
 func (j *job) recordPrompt(scores []op.Score) {
-	report := Report{LogProbs: j.report.PromptLogProbs, Logits: j.report.PromptLogits}
+	report := generation.Report{LogProbs: j.report.PromptLogProbs, Logits: j.report.PromptLogits}
 	if report.LogProbs {
 		report.TopLogProbs = j.report.TopLogProbs
 	}
@@ -138,7 +139,7 @@ func (j *job) countToken(now time.Time) {
 }
 
 // record appends what report asks for, besides the token.
-func (s *Scores) record(score *op.Score, report *Report) {
+func (s *Scores) record(score *op.Score, report *generation.Report) {
 	if report.LogProbs {
 		s.LogProbs = append(s.LogProbs, score.LogProb)
 	}

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 // judge holds a client's result against what the request would get alone.
 func (s *simulation) judge(c *client, seen map[string]int64) error {
-	var refusal *FieldError
+	var refusal *invalid.FieldError
 	switch {
 	case errors.Is(c.err, ErrQueueFull) && s.config.MaxQueue > 0:
 		seen["queue full"]++
@@ -36,7 +38,7 @@ func (s *simulation) judge(c *client, seen map[string]int64) error {
 	if err := checkScores(c.result.Prompt, prompt, c.err != nil || c.interruption != undisturbed); err != nil {
 		return fmt.Errorf("prompt: %w", err)
 	}
-	if c.request.Beam.Width > 1 {
+	if c.request.Width > 1 {
 		seen["beam searches"]++
 		return s.judgeBeams(c, o)
 	}
@@ -82,7 +84,7 @@ func (s *simulation) judgeBeams(c *client, o *oracle) error {
 	config := testConfig(s.config.Vocab)
 	config.Depth, config.NoReuse = 1, true
 	request := c.request
-	request.MaxTokens = s.executor.outputRoom(&request)
+	request.SetMaxTokens(s.executor.outputRoom(&request))
 	alone, err := submit(s.T, start(s.T, newFakeDevice(config, s.model), config), request).Wait()
 	if !errors.Is(err, c.err) || !reflect.DeepEqual(c.result.Outputs, alone.Outputs) {
 		return fmt.Errorf("got %v and error %v, and alone %v and error %v", c.result.Outputs, c.err, alone.Outputs, err) //nolint:errorlint // either may be nil

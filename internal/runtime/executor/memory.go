@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
@@ -30,19 +31,19 @@ const tokensPerCharge = 1024
 type hostBytes struct{ tokens, scores, logits int64 }
 
 func (e *Executor) addHostBytes(sum *hostBytes, r *Request) {
-	prompt, output, sequences := int64(len(r.Prompt)), int64(e.outputRoom(r)), int64(r.sequences())
-	settings := len(r.Sampling.LogitBias) + len(r.EndTokens) + len(r.Drafts) + len(r.Retention)
-	for _, word := range slices.Concat(r.Sampling.BadWords, r.StopWords) {
+	prompt, output, sequences := int64(len(r.Prompt)), int64(e.outputRoom(r)), int64(r.Sequences())
+	settings := len(r.LogitBias) + len(r.StopTokenIDs) + len(r.DraftIDs) + len(r.Retention)
+	for _, word := range slices.Concat(r.BadWordIDs, r.StopWordIDs) {
 		settings += len(word)
 	}
 	sum.tokens += jobBytes + int64(settings)*settingBytes +
 		sequences*(sequenceBytes+prompt*promptTokenBytes+min(output, tokensPerCharge)*outputTokenBytes)
 
 	outputs := sequences * output
-	if r.Beam.Width > 1 { // the finished hypotheses, beside the beams
+	if r.Width > 1 { // the finished hypotheses, beside the beams
 		outputs *= 2
 	}
-	report, score := r.Report, int64(scoreBytes+candidateBytes*r.Report.TopLogProbs)
+	report, score := r.Report, int64(scoreBytes+candidateBytes*r.TopLogProbs)
 	if report.PromptLogProbs {
 		sum.scores += prompt * score
 	}
@@ -81,7 +82,7 @@ func (e *Executor) charge(ctx context.Context, requests []Request) (int64, error
 		} else if sum.scores > sum.tokens {
 			field = "logprobs"
 		}
-		return 0, refuse(field, "cannot be held: %v; lower max_tokens or n, or shorten the prompt", tooLarge)
+		return 0, invalid.Field(field, "cannot be held: %v; lower max_tokens or n, or shorten the prompt", tooLarge)
 	}
 	return bytes, err
 }

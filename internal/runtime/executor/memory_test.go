@@ -6,12 +6,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 func list(count int) (requests []Request) {
 	for i := range count {
-		requests = append(requests, Request{Prompt: prompt(uint64(i), 3), MaxTokens: 2})
+		requests = append(requests, upTo(2, prompt(uint64(i), 3)))
 	}
 	return requests
 }
@@ -29,7 +30,7 @@ func TestAListIsOneQueueEntryAndTakesTurns(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Slots, config.MaxQueue = 1, 3
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		running := submit(t, e, Request{Prompt: prompt(99, 3), MaxTokens: 20})
+		running := submit(t, e, upTo(20, prompt(99, 3)))
 		time.Sleep(steps(2))
 		first, second := submitAll(t, e, list(50)), submitAll(t, e, list(50))
 		bystander := submit(t, e, list(1)[0])
@@ -64,7 +65,7 @@ func TestLargeRequestsCannotFillTheQueue(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Slots, config.MaxQueue = 1, 20
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		submit(t, e, Request{Prompt: prompt(99, 3), MaxTokens: 200})
+		submit(t, e, upTo(200, prompt(99, 3)))
 		time.Sleep(steps(2))
 		memory := budget.New(1 << 30)
 		fill := func(bodyBytes int64) (admitted int) {
@@ -95,19 +96,19 @@ func TestARequestIsChargedForItsResultUntilItEnds(t *testing.T) {
 			return e.Submit(ctx, r)
 		}
 		for field, r := range map[string]Request{
-			"logits":   {Prompt: prompt(1, 3), MaxTokens: 1000, N: 4, Report: Report{Logits: true}},
-			"logprobs": {Prompt: prompt(1, 3), MaxTokens: 1000, N: 4, Report: Report{TopLogProbs: 20}},
-			"prompt":   {Prompt: prompt(1, 2900), MaxTokens: 40, N: 16, Sampling: Sampling{BadWords: slices.Repeat([][]int32{{1}}, 1000)}},
+			"logits":   {Prompt: prompt(1, 3), Settings: Settings{MaxTokens: 1000, N: 4, Report: Report{Logits: true}}},
+			"logprobs": {Prompt: prompt(1, 3), Settings: Settings{MaxTokens: 1000, N: 4, Report: Report{TopLogProbs: 20}}},
+			"prompt":   {Prompt: prompt(1, 2900), Settings: Settings{MaxTokens: 40, N: 16, Sampling: Sampling{BadWordIDs: slices.Repeat([][]int32{{1}}, 1000)}}},
 		} {
 			ctx, release := memory.Open(t.Context())
 			_, err := e.SubmitAll(ctx, []Request{r, r})
-			if refusal, ok := errors.AsType[*FieldError](err); !ok || refusal.Field != field || used() != 0 {
+			if refusal, ok := errors.AsType[*invalid.FieldError](err); !ok || refusal.Field != field || used() != 0 {
 				t.Errorf("too much of %s: got %v, with %d bytes charged", field, err, used())
 			}
 			release()
 		}
 
-		withLogits := Request{Prompt: prompt(1, 2500), MaxTokens: 1, Report: Report{PromptLogits: true}}
+		withLogits := Request{Prompt: prompt(1, 2500), Settings: Settings{MaxTokens: 1, Report: Report{PromptLogits: true}}}
 		stream, err := send(withLogits)
 		if err != nil || used() < 2500*vocab*4 {
 			t.Fatalf("got %v, with %d bytes charged", err, used())
@@ -122,7 +123,7 @@ func TestARequestIsChargedForItsResultUntilItEnds(t *testing.T) {
 		// A reader that has yet to come is charged for all the tokens that pile up.
 		ctx, release := memory.Open(t.Context())
 		defer release()
-		if stream, err = e.Submit(ctx, Request{Prompt: prompt(1, 3), MaxTokens: 2900}); err != nil {
+		if stream, err = e.Submit(ctx, upTo(2900, prompt(1, 3))); err != nil {
 			t.Fatal(err)
 		}
 		early := used()

@@ -51,12 +51,12 @@ func (o *oracle) follow(tokens []int32, start int, report Report) (scores Scores
 
 func (o *oracle) prompt() (scores Scores, ok bool) {
 	r := &o.request
-	if !r.Report.PromptLogProbs && !r.Report.PromptLogits {
+	if !r.PromptLogProbs && !r.PromptLogits {
 		return Scores{}, true
 	}
-	report := Report{Logits: r.Report.PromptLogits}
-	if r.Report.PromptLogProbs {
-		report.LogProbs, report.TopLogProbs = true, r.Report.TopLogProbs
+	report := Report{Logits: r.PromptLogits}
+	if r.PromptLogProbs {
+		report.LogProbs, report.TopLogProbs = true, r.TopLogProbs
 	}
 	if scores, ok = o.follow(r.Prompt, 1, report); ok && report.Logits {
 		scores.Logits = append(scores.Logits, o.model(r.Prompt, hashOf(r.Prompt)))
@@ -80,9 +80,9 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 			output.Finish = Failed
 		case maxTokens == 0:
 			output = Output{Finish: Length}
-		case slices.Contains(r.EndTokens, token):
+		case slices.Contains(r.StopTokenIDs, token):
 			output.Finish = EndToken
-		case length >= r.MinTokens && slices.ContainsFunc(r.StopWords, stops):
+		case length >= r.MinTokens && slices.ContainsFunc(r.StopWordIDs, stops):
 			output.Finish = StopWord
 		case length == maxTokens:
 			output.Finish = Length

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
@@ -163,12 +164,12 @@ func startDraftModel(t *testing.T, d dice, vocab int, target fakeModel) *Executo
 
 // guess gives a request drafts that are right for a while.
 func (s *simulation) guess(d dice, r *Request) {
-	if r.Beam.Width > 1 || s.executor.Check(*r) != nil {
+	if r.Width > 1 || s.executor.Check(*r) != nil {
 		return
 	}
 	spec := s.executor.spec(r)
 	right := (&oracle{model: s.model, request: *r}).generate(spec.Samplings[0], spec.MaxTokens).Tokens
-	r.Drafts = head(slices.Concat(right[:d.between(0, len(right))], d.tokens(d.IntN(4), s.config.Vocab)), s.config.Runner.MaxSeqLen)
+	r.DraftIDs = head(slices.Concat(right[:d.between(0, len(right))], d.tokens(d.IntN(4), s.config.Vocab)), s.config.Runner.MaxSeqLen)
 }
 
 // wave sends requests that start like texts, and returns when all have ended.
@@ -250,7 +251,7 @@ func (s *simulation) checkAtRest(clients []client, seen map[string]int64) {
 
 	// A leaked slot or reservation would keep one of these from ever ending.
 	for _, n := range []int{1, s.config.Runner.Slots} {
-		last := client{request: Request{Prompt: []int32{0}, MaxTokens: NoLimit, N: n}}
+		last := client{request: Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: generation.NoLimit, N: n}}}
 		s.serve(&last)
 		if err := s.judge(&last, seen); err != nil {
 			s.Fatalf("the last request, of %d sequences: %v", n, err)

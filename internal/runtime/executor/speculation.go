@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
+	"math"
 	"slices"
 	"time"
 )
@@ -46,19 +46,17 @@ func (s *Speculation) plan(f *flight) bool {
 
 // speculate gives a job a drafter for each sequence, if it has a source of drafts.
 func (s *Speculation) speculate(j *job, r *Request) {
-	j.maxDraftLen = min(cmp.Or(s.MaxDraftLen, defaultDraftLen), cmp.Or(r.MaxDraftLen, NoLimit))
-	if j.search != nil || !s.Lookup && s.Model == nil && len(r.Drafts) == 0 {
+	j.maxDraftLen = min(cmp.Or(s.MaxDraftLen, defaultDraftLen), cmp.Or(r.MaxDraftLen, math.MaxInt))
+	if j.search != nil || !s.Lookup && s.Model == nil && len(r.DraftIDs) == 0 {
 		return
 	}
-	expected := slices.Clone(r.Drafts)
+	expected := slices.Clone(r.DraftIDs)
 	for i := range j.request.Sequences {
 		j.drafters = append(j.drafters, drafter{job: j, sequence: &j.request.Sequences[i], expected: expected})
 	}
 	if s.Model != nil {
-		j.forDraftModel = &Request{Sampling: r.Sampling, CacheSalt: r.CacheSalt, drafting: true}
-		own := &j.forDraftModel.Sampling
-		own.LogitBias, own.BadWords = maps.Clone(own.LogitBias), cloneWords(own.BadWords)
-		own.TopPDecay, own.TopPResetID = 0, nil // to the draft model, the output so far is prompt
+		j.forDraftModel = &Request{drafting: true}
+		j.forDraftModel.Sampling, j.forDraftModel.CacheSalt = r.ForDraftModel(), r.CacheSalt
 	}
 }
 
@@ -113,9 +111,9 @@ func (l *loop) draft(f *flight) error {
 // but the last block. The stream is nil if the sequence exceeds that model's limits.
 func (d *drafter) ask(model *Executor, count int) *Stream {
 	r, q := *d.job.forDraftModel, d.sequence
-	r.Prompt, r.MaxTokens, r.firstIndex = q.Tokens, count, q.Index
+	r.Prompt, r.MaxTokens, r.ScoreOnly, r.firstIndex = q.Tokens, count, count == 0, q.Index
 	if d.modelHas = len(q.Tokens); d.job.cursors != nil {
-		r.Guide, r.EndTokens = d.job.cursors[q.Index].known[0], d.job.endTokens
+		r.Guide, r.StopTokenIDs = d.job.cursors[q.Index].known[0], d.job.endTokens
 	}
 	stream, _ := model.Submit(context.Background(), r)
 	return stream

@@ -48,7 +48,7 @@ func TestLookupCopiesATextInFewSteps(t *testing.T) {
 	for _, period := range []int{3, 100} {
 		onFakeDevice(t, speculating(Speculation{Lookup: true}), copyModel(period), func(t *testing.T, e *Executor) {
 			text := prompt(1, period)
-			got := generate(t, e, Request{Prompt: text, MaxTokens: 100})
+			got := generate(t, e, upTo(100, text))
 			if want := slices.Repeat(text, 40)[:100]; !slices.Equal(got.Outputs[0].Tokens, want) {
 				t.Errorf("got %v, want %v", got.Outputs[0].Tokens, want)
 			}
@@ -62,7 +62,7 @@ func TestLookupCopiesATextInFewSteps(t *testing.T) {
 func TestALargeBatchDoesNotDraft(t *testing.T) {
 	for batch, wantDrafts := range map[int]bool{2: true, 16: false} {
 		onFakeDevice(t, speculating(Speculation{Lookup: true, Ridge: 1}), copyModel(5), func(t *testing.T, e *Executor) {
-			if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 50, N: batch}).Stats; got.DraftTokens > 0 != wantDrafts {
+			if got := generate(t, e, Request{Prompt: prompt(1, 5), Settings: Settings{MaxTokens: 50, N: batch}}).Stats; got.DraftTokens > 0 != wantDrafts {
 				t.Errorf("%d sequences: %+v", batch, got)
 			}
 		})
@@ -71,9 +71,9 @@ func TestALargeBatchDoesNotDraft(t *testing.T) {
 
 func TestOneSequenceDoesNotHoldBackABatchForAFewDrafts(t *testing.T) {
 	onFakeDevice(t, speculating(Speculation{Ridge: 100}), copyModel(5), func(t *testing.T, e *Executor) {
-		r := Request{Prompt: prompt(1, 5), MaxTokens: 9, Drafts: prompt(1, 2)}
+		r := Request{Prompt: prompt(1, 5), Settings: Settings{MaxTokens: 9, DraftIDs: prompt(1, 2)}}
 		alone := generate(t, e, r).Stats.DraftTokens
-		submit(t, e, Request{Prompt: prompt(2, 5), MaxTokens: 99, N: 15})
+		submit(t, e, Request{Prompt: prompt(2, 5), Settings: Settings{MaxTokens: 99, N: 15}})
 		time.Sleep(steps(5))
 		if beside := generate(t, e, r).Stats.DraftTokens; alone != 2 || beside != 1 {
 			t.Errorf("%d drafts were judged alone, and %d beside others", alone, beside)
@@ -94,14 +94,14 @@ func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
 		model := start(t, newFakeDevice(testConfig(vocab), wrongAtFirst), testConfig(vocab))
 		config := speculating(Speculation{Model: model, ModelCost: 0.2})
 		e := start(t, newFakeDevice(config, target), config)
-		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 145}).Stats; got.DraftTokens == 0 || got.DraftTokens > 145/5 {
+		if got := generate(t, e, upTo(145, prompt(1, 5))).Stats; got.DraftTokens == 0 || got.DraftTokens > 145/5 {
 			t.Errorf("while it is wrong: %+v", got)
 		}
-		if got := generate(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 245}).Stats; got.AcceptedDraftTokens < 60 {
+		if got := generate(t, e, upTo(245, prompt(1, 5))).Stats; got.AcceptedDraftTokens < 60 {
 			t.Errorf("once it has become right: %+v", got)
 		}
 		// The draft model draws the same random numbers, for each sequence.
-		got := generate(t, e, Request{Prompt: prompt(1, 150), MaxTokens: 50, N: 2, Sampling: Sampling{Temperature: 1, Seed: 3}}).Stats
+		got := generate(t, e, Request{Prompt: prompt(1, 150), Settings: Settings{MaxTokens: 50, N: 2, Sampling: Sampling{Temperature: new(1.0), Seed: new(uint64(3))}}}).Stats
 		if got.DraftTokens < 50 || got.AcceptedDraftTokens != got.DraftTokens {
 			t.Errorf("sampled: %+v", got)
 		}
@@ -114,7 +114,7 @@ func TestTheDraftModelsDeviceFailsTheLoop(t *testing.T) {
 		device.failAt = 2
 		config := speculating(Speculation{Model: start(t, device, testConfig(vocab))})
 		e := start(t, newFakeDevice(config, hashModel(vocab, 0)), config)
-		if _, err := submit(t, e, Request{Prompt: prompt(1, 5), MaxTokens: 50}).Wait(); !errors.Is(err, errFault) {
+		if _, err := submit(t, e, upTo(50, prompt(1, 5))).Wait(); !errors.Is(err, errFault) {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -122,12 +122,12 @@ func TestTheDraftModelsDeviceFailsTheLoop(t *testing.T) {
 
 func TestARequestsDraftsCountUntilTheFirstWrongOne(t *testing.T) {
 	onFakeDevice(t, speculating(Speculation{}), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		r := Request{Prompt: prompt(1, 5), MaxTokens: 9}
+		r := upTo(9, prompt(1, 5))
 		want := generate(t, e, r).Outputs[0].Tokens
 		for _, right := range []int{0, 1, 5, 8} {
-			r.Drafts = slices.Clone(want[:8])
+			r.DraftIDs = slices.Clone(want[:8])
 			if right < 8 {
-				r.Drafts[right] ^= 1
+				r.DraftIDs[right] ^= 1
 			}
 			before := e.Stats().Steps
 			got := generate(t, e, r)
@@ -149,7 +149,7 @@ func TestTheLoopRunsAheadWhileNothingMatches(t *testing.T) {
 	var all []StepStats
 	config.OnStep = func(step StepStats) { all = append(all, step) }
 	onFakeDevice(t, config, counting, func(t *testing.T, e *Executor) {
-		generate(t, e, Request{Prompt: []int32{0}, MaxTokens: 40})
+		generate(t, e, upTo(40, []int32{0}))
 		for i, step := range all[1:] {
 			if !step.Submitted.Before(all[i].Committed) {
 				t.Fatalf("step %d waited for the one before", i+1)
@@ -161,8 +161,8 @@ func TestTheLoopRunsAheadWhileNothingMatches(t *testing.T) {
 // The draft model needs 50 steps for the long prompt, and each mask of the slow guide takes as long.
 func TestTheBatchDoesNotWaitForADraftModelsSlowWork(t *testing.T) {
 	for name, neighbour := range map[string]Request{
-		"a long prompt": {Prompt: prompt(1, 200), MaxTokens: 50},
-		"a slow guide":  {Prompt: prompt(1, 3), MaxTokens: 5, Guide: slowGuide(steps(50))},
+		"a long prompt": {Prompt: prompt(1, 200), Settings: Settings{MaxTokens: 50}},
+		"a slow guide":  {Prompt: prompt(1, 3), Guide: slowGuide(steps(50)), Settings: Settings{MaxTokens: 5}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			small := testConfig(vocab)
@@ -177,7 +177,7 @@ func TestTheBatchDoesNotWaitForADraftModelsSlowWork(t *testing.T) {
 			}
 			e := start(t, newFakeDevice(config, hashModel(vocab, 0)), config)
 			submit(t, e, neighbour)
-			if got := generate(t, e, Request{Prompt: prompt(2, 3), MaxTokens: 200}).Stats; got.AcceptedDraftTokens == 0 {
+			if got := generate(t, e, upTo(200, prompt(2, 3))).Stats; got.AcceptedDraftTokens == 0 {
 				t.Errorf("beside %s, no draft was accepted", name)
 			}
 			e.Close()

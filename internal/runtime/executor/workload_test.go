@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/runtime/kv"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
@@ -63,34 +63,36 @@ func (d dice) request(c *Config, texts [][]int32) Request {
 	text := pick(d, texts...)
 	prompt := slices.Concat(text[:d.between(1, len(text))], d.tokens(pick(d, 0, 0, 1, 5), c.Vocab))
 	r := Request{
-		Prompt:    prompt[:min(len(prompt), c.Runner.MaxSeqLen)],
-		MaxTokens: pick(d, 0, 1, 2, d.between(1, 12), d.between(1, 30), NoLimit, NoLimit),
-		N:         min(pick(d, 0, 1, 1, 1, 2, 3), c.Runner.Slots),
-		Sampling:  Sampling{Temperature: pick(d, 0.0, 1), Seed: d.Uint64(), FrequencyPenalty: pick(d, 0, 0.5)},
-		Report: Report{
-			LogProbs: d.oneIn(2), Logits: d.oneIn(8), PromptLogProbs: d.oneIn(6), PromptLogits: d.oneIn(12), TopLogProbs: pick(d, 0, 0, 2),
+		Prompt: prompt[:min(len(prompt), c.Runner.MaxSeqLen)],
+		Settings: Settings{
+			MaxTokens: pick(d, 0, 1, 2, d.between(1, 12), d.between(1, 30), generation.NoLimit, generation.NoLimit),
+			N:         min(pick(d, 0, 1, 1, 1, 2, 3), c.Runner.Slots),
+			Sampling:  Sampling{Temperature: new(pick(d, 0.0, 1)), Seed: new(d.Uint64()), FrequencyPenalty: pick(d, 0, 0.5)},
+			Report: Report{
+				LogProbs: d.oneIn(2), Logits: d.oneIn(8), PromptLogProbs: d.oneIn(6), PromptLogits: d.oneIn(12), TopLogProbs: pick(d, 0, 0, 2),
+			},
+			Scheduling: Scheduling{Priority: pick(d, 0, 0, 0, -1, 7), CacheSalt: pick(d, "", "", "", "tenant")},
 		},
-		Priority:  pick(d, 0, 0, 0, -1, 7),
-		CacheSalt: pick(d, "", "", "", "tenant"),
 	}
+	r.SetMaxTokens(r.MaxTokens)
 	if c.Policy.Ridge > 0 {
 		r.MaxTokens, r.N = min(r.MaxTokens, 12), pick(d, r.N, r.N, r.N, c.Runner.Slots)
 		r.Prompt = head(r.Prompt, pick(d, 2, len(r.Prompt)))
 	}
 	if d.oneIn(3) {
-		r.EndTokens, r.MinTokens = d.tokens(1, c.Vocab), min(pick(d, 0, 4), r.MaxTokens)
+		r.StopTokenIDs, r.MinTokens = d.tokens(1, c.Vocab), min(pick(d, 0, 4), r.MaxTokens)
 	}
 	if d.oneIn(4) {
-		r.StopWords = [][]int32{d.tokens(2, c.Vocab)}
+		r.StopWordIDs = [][]int32{d.tokens(2, c.Vocab)}
 	}
 	if d.oneIn(4) {
-		r.Retention = []kv.Retention{{Start: d.IntN(8), End: pick(d, 0, 12), Priority: pick(d, 0, 31, 90), Duration: pick(d, 0, d.moment(20))}}
+		r.Retention = []generation.Retention{{Start: d.IntN(8), End: pick(d, 0, 12), Priority: pick(d, 0, 31, 90), Duration: generation.Duration(pick(d, 0, d.moment(20)))}}
 	}
 	if d.oneIn(5) && c.Runner.Slots > 1 && r.MaxTokens > 0 {
-		r.Beam = Beam{Width: d.between(2, min(5, c.Runner.Slots)), LengthPenalty: pick(d, 0.0, 1), EarlyStopping: EarlyStopping(d.IntN(3)), DiversityRate: pick(d, 0, 0.3)}
-		r.N, r.Sampling.FrequencyPenalty, r.MinTokens = min(r.N, r.Beam.Width), 0, 0
+		r.Beam = Beam{Width: d.between(2, min(5, c.Runner.Slots)), LengthPenalty: pick(d, 0.0, 1), EarlyStopping: generation.EarlyStopping(d.IntN(3)), DiversityRate: pick(d, 0, 0.3)}
+		r.N, r.FrequencyPenalty, r.MinTokens = min(r.N, r.Width), 0, 0
 	} else if d.oneIn(4) {
-		r.Guide, r.Report.PromptLogits = hashGuide{d.Uint64(), c.Vocab, pick(d, 0, d.moment(1), d.moment(8))}, false // which could hold a NaN that harms nothing
+		r.Guide, r.PromptLogits = hashGuide{d.Uint64(), c.Vocab, pick(d, 0, d.moment(1), d.moment(8))}, false // which could hold a NaN that harms nothing
 	}
 	r.MaxDraftLen = pick(d, 0, 0, 0, 2)
 	return r

@@ -14,32 +14,34 @@ import (
 	"unicode/utf8"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/text/chat"
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
 // Defaults holds the settings for the keys that a line leaves out.
 type Defaults struct {
-	engine.Settings
+	generation.Settings
 	// Raw gives a prompt to the model as it is, and not as a user's message.
-	Raw bool `json:"raw"`
+	Raw bool
 }
 
 // line is one request of the input.
 type line struct {
-	Prompt    *string         `json:"prompt"`
-	PromptIDs []int32         `json:"prompt_ids"`
-	Messages  json.RawMessage `json:"messages"`
+	Prompt    *string
+	PromptIDs []int32
+	Messages  json.RawMessage
+	maxTokens *int
 	chatOptions
 	Defaults
 }
 
 // chatOptions go with messages.
 type chatOptions struct {
-	Tools        json.RawMessage `json:"tools"`
-	ToolChoice   reply.Choice    `json:"tool_choice"`
-	Parallel     *bool           `json:"parallel_tool_calls"`
-	TemplateArgs json.RawMessage `json:"chat_template_kwargs"`
+	Tools        json.RawMessage
+	ToolChoice   reply.Choice
+	Parallel     *bool
+	TemplateArgs json.RawMessage
 }
 
 // parseLine reads a line over the defaults. A key that the line sets replaces its default whole, and
@@ -56,39 +58,43 @@ func parseLine(text []byte, defaults Defaults) (line, error) {
 		return line{}, fmt.Errorf("not JSON: %w", err)
 	}
 	l, seen := line{Defaults: defaults}, map[string]bool{}
+	targets := l.targets()
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		name := strings.ReplaceAll(strings.ToLower(key), "-", "_")
 		if seen[name] {
 			return line{}, fmt.Errorf("%s is given twice", name)
 		}
 		seen[name] = true
-		if err := l.set(name, given[key]); err != nil {
+		if err := set(name, given[key], targets[name]); err != nil {
 			return line{}, err
 		}
+	}
+	if l.maxTokens != nil {
+		l.SetMaxTokens(*l.maxTokens)
 	}
 	return l, nil
 }
 
-// fields finds the fields of a line by their keys.
-var fields = func() map[string][]int {
-	indexes := map[string][]int{}
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[line]()) {
-		if !field.Anonymous {
-			indexes[field.Tag.Get("json")] = field.Index
-		}
+// targets returns pointers to the line's fields by their keys.
+func (l *line) targets() map[string]any {
+	targets := map[string]any{
+		"prompt": &l.Prompt, "prompt_ids": &l.PromptIDs, "messages": &l.Messages, "raw": &l.Raw, "max_tokens": &l.maxTokens,
+		"tools": &l.Tools, "tool_choice": &l.ToolChoice, "parallel_tool_calls": &l.Parallel, "chat_template_kwargs": &l.TemplateArgs,
 	}
-	return indexes
-}()
+	for name, field := range generation.Fields(&l.Settings) {
+		targets[name] = field.Target
+	}
+	return targets
+}
 
 var kinds = map[reflect.Kind]string{
 	reflect.Bool: "true or false", reflect.String: "a string", reflect.Slice: "an array", reflect.Float64: "a number",
 	reflect.Int: "a whole number", reflect.Int32: "a token id", reflect.Uint64: "a whole number from 0", reflect.Int64: `a time such as "30s"`,
 }
 
-func (l *line) set(name string, value json.RawMessage) error {
-	index, ok := fields[name]
+func set(name string, value json.RawMessage, target any) error {
 	switch {
-	case !ok:
+	case target == nil:
 		return fmt.Errorf("unknown key %.64q", name)
 	case string(value) == "null":
 		return nil
@@ -97,9 +103,8 @@ func (l *line) set(name string, value json.RawMessage) error {
 	default: // a data frame with gaps in a column writes its 4 as 4.0
 		value = bytes.TrimSuffix(value, []byte(".0"))
 	}
-	field := reflect.ValueOf(l).Elem().FieldByIndex(index)
-	field.SetZero() // or the decoder would write into memory that the defaults share
-	if err := DecodeSetting(value, field.Addr().Interface()); err != nil {
+	reflect.ValueOf(target).Elem().SetZero() // or the decoder would write into memory that the defaults share
+	if err := DecodeSetting(value, target); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 func someDefaults() Defaults {
 	var d Defaults
-	d.MaxTokens, d.Temperature = new(8), new(0.5)
+	d.MaxTokens, d.Temperature = 8, new(0.5)
 	d.Stop, d.LogitBias = []string{"a", "b"}, map[int32]float64{1: 1}
 	return d
 }
@@ -23,10 +23,10 @@ func TestLineOverridesOnlyItsOwnKeys(t *testing.T) {
 	defaults := someDefaults()
 	got, err := parseLine([]byte(`{"prompt": "hi", "Max-Tokens": 3.0, "temperature": null, "stop": "x", "logit_bias": {"2": -1},
 		"early_stopping": true, "timeout": "1.5s", "retention": [{"end": 9, "duration": "1m"}], "raw": true}`), defaults)
-	want := line{Prompt: new("hi"), Defaults: someDefaults()}
-	want.MaxTokens, want.Stop, want.LogitBias, want.Raw = new(3), []string{"x"}, map[int32]float64{2: -1}, true
-	want.EarlyStopping, want.Timeout = 1, engine.Duration(1500*time.Millisecond)
-	want.Retention = []engine.Retention{{End: 9, Duration: engine.Duration(time.Minute)}}
+	want := line{Prompt: new("hi"), maxTokens: new(3), Defaults: someDefaults()}
+	want.MaxTokens, want.Stop, want.LogitBias, want.Raw = 3, []string{"x"}, map[int32]float64{2: -1}, true
+	want.EarlyStopping, want.Timeout = 1, generation.Duration(1500*time.Millisecond)
+	want.Retention = []generation.Retention{{End: 9, Duration: generation.Duration(time.Minute)}}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}

@@ -75,7 +75,7 @@ func (a api) completions(c *serve.Call) (err error) {
 	if err := cmp.Or(r.settle(r.model, count), within("logprobs", r.topLogProbs, 0, maxTopLogProbs)); err != nil {
 		return err
 	}
-	r.MaxTokens = cmp.Or(r.MaxTokens, new(max(defaultCompletionTokens, r.MinTokens)))
+	r.maxTokens = cmp.Or(r.maxTokens, new(max(defaultCompletionTokens, r.MinTokens)))
 	r.LogProbs, r.TopLogProbs = r.topLogProbs != nil, valueOr(r.topLogProbs, 0)
 	r.PromptLogProbs = r.LogProbs && r.echo
 

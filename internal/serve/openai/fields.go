@@ -37,6 +37,10 @@ type tokenIDs []int32
 
 func (t *tokenIDs) UnmarshalJSON(text []byte) error { return numbers(text, (*[]int32)(t)) }
 
+type tokenRuns [][]int32
+
+func (t *tokenRuns) UnmarshalJSON(text []byte) error { return numbers(text, (*[][]int32)(t)) }
+
 type biases map[int32]float64
 
 func (b *biases) UnmarshalJSON(text []byte) error { return numbers(text, (*map[int32]float64)(b)) }

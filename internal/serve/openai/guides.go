@@ -7,11 +7,11 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	bad "github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
-const anyObject engine.Schema = `{"type": "object"}`
+const anyObject generation.Schema = `{"type": "object"}`
 
 // guides holds the request fields that wrap a guided decoding constraint in an object.
 type guides struct {
@@ -44,10 +44,10 @@ func (p *params) settleGuide() error {
 }
 
 // A guideReader fills g from the value of a field.
-type guideReader func(name string, value json.RawMessage, g *engine.Guiding) error
+type guideReader func(name string, value json.RawMessage, g *generation.Guiding) error
 
 func (p *params) unwrapGuide(name string, value json.RawMessage, read guideReader) error {
-	var g engine.Guiding
+	var g generation.Guiding
 	if value == nil {
 		return nil
 	}
@@ -63,13 +63,13 @@ func (p *params) unwrapGuide(name string, value json.RawMessage, read guideReade
 
 // blameGuide makes the engine's refusal of a guide name the field that wrapped it.
 func (p *params) blameGuide(err error) error {
-	if refusal, ok := errors.AsType[*executor.FieldError](err); ok && p.guideField != "" && strings.HasPrefix(refusal.Field, "guided_") {
+	if refusal, ok := errors.AsType[*bad.FieldError](err); ok && p.guideField != "" && strings.HasPrefix(refusal.Field, "guided_") {
 		refusal.Field = p.guideField
 	}
 	return err
 }
 
-func readResponseFormat(name string, value json.RawMessage, g *engine.Guiding) error {
+func readResponseFormat(name string, value json.RawMessage, g *generation.Guiding) error {
 	return readFormat(name, value, g, map[string]fields{
 		"json_schema": {"json_schema": schemaFields(g)},
 		// trtllm-serve's.
@@ -80,11 +80,11 @@ func readResponseFormat(name string, value json.RawMessage, g *engine.Guiding) e
 }
 
 // readTextFormat reads the format of a response's text.
-func readTextFormat(name string, value json.RawMessage, g *engine.Guiding) error {
+func readTextFormat(name string, value json.RawMessage, g *generation.Guiding) error {
 	return readFormat(name, value, g, map[string]fields{"json_schema": schemaFields(g)})
 }
 
-func readFormat(name string, value json.RawMessage, g *engine.Guiding, types map[string]fields) error {
+func readFormat(name string, value json.RawMessage, g *generation.Guiding, types map[string]fields) error {
 	types["text"], types["json_object"] = fields{}, fields{}
 	kind, err := storeByType(name, value, types)
 	switch {
@@ -100,11 +100,11 @@ func readFormat(name string, value json.RawMessage, g *engine.Guiding, types map
 
 // schemaFields reads a json_schema format. The schema is enforced whatever strict says, and name and description
 // have no effect.
-func schemaFields(g *engine.Guiding) fields {
+func schemaFields(g *generation.Guiding) fields {
 	return fields{"schema": &g.JSONSchema, "name": new(string), "description": new(string), "strict": new(bool)}
 }
 
-func readStructuredOutputs(name string, value json.RawMessage, g *engine.Guiding) error {
+func readStructuredOutputs(name string, value json.RawMessage, g *generation.Guiding) error {
 	var isObject bool
 	err := store(name, value, fields{
 		"json": &g.JSONSchema, "regex": &g.Regex, "choice": &g.Choice, "grammar": &g.EBNF, "json_object": &isObject,

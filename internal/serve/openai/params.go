@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve"
 )
 
@@ -17,35 +18,44 @@ const (
 
 // params is what completions, chat and responses have in common.
 type params struct {
-	engine.Settings
+	generation.Settings
 	guides
-	n, bestOf, truncate       *int
-	maxCompletionTokens       *int
-	seed                      *seed
-	beamSearch                bool
-	stream                    bool
-	includeUsage, usageInEach bool
-	addSpecial, skipSpecial   bool
-	detokenize                bool
+	n, bestOf, truncate            *int
+	maxTokens, maxCompletionTokens *int
+	seed                           *seed
+	beamSearch                     bool
+	stream                         bool
+	includeUsage, usageInEach      bool
+	addSpecial, skipSpecial        bool
+	detokenize                     bool
 }
 
 func newParams() params {
-	return params{Settings: engine.Settings{Beam: engine.Beam{LengthPenalty: 1}}, skipSpecial: true, detokenize: true}
+	return params{Settings: generation.Settings{Beam: generation.Beam{LengthPenalty: 1}}, skipSpecial: true, detokenize: true}
+}
+
+// samplingFields has every sampling setting under its own name, which is OpenAI's or vLLM's where they have
+// the setting.
+func (p *params) samplingFields() fields {
+	f := fields{}
+	for name, field := range generation.Fields(&p.Sampling) {
+		f[name] = field.Target
+	}
+	return f.With(fields{
+		"seed":         &p.seed,
+		"logit_bias":   (*biases)(&p.LogitBias),
+		"bad_words":    (*stringOrList)(&p.BadWords),
+		"bad_word_ids": (*tokenRuns)(&p.BadWordIDs),
+	})
 }
 
 func (p *params) fields() fields {
-	return p.guideFields().With(fields{
+	return p.samplingFields().With(p.guideFields()).With(fields{
 		// OpenAI's.
-		"max_tokens":            &p.MaxTokens,
+		"max_tokens":            &p.maxTokens,
 		"max_completion_tokens": &p.maxCompletionTokens,
 		"n":                     &p.n,
 		"best_of":               &p.bestOf,
-		"temperature":           &p.Temperature,
-		"top_p":                 &p.TopP,
-		"seed":                  &p.seed,
-		"presence_penalty":      &p.PresencePenalty,
-		"frequency_penalty":     &p.FrequencyPenalty,
-		"logit_bias":            (*biases)(&p.LogitBias),
 		"stop":                  (*stringOrList)(&p.Stop),
 		"stream":                &p.stream,
 		"stream_options": fields{
@@ -56,10 +66,6 @@ func (p *params) fields() fields {
 		"user": new(string), // a label, which changes no answer
 
 		// trtllm-serve's.
-		"top_k":                         &p.TopK,
-		"min_p":                         &p.MinP,
-		"top_p_min":                     &p.TopPMin,
-		"repetition_penalty":            &p.RepetitionPenalty,
 		"min_tokens":                    &p.MinTokens,
 		"ignore_eos":                    &p.IgnoreEOS,
 		"stop_token_ids":                (*tokenIDs)(&p.StopTokenIDs),
@@ -78,11 +84,8 @@ func (p *params) fields() fields {
 		"disaggregated_params":          only{},
 
 		// The engine's.
-		"top_p_decay":          &p.TopPDecay,
-		"no_repeat_ngram_size": &p.NoRepeatNGramSize,
-		"bad_words":            (*stringOrList)(&p.BadWords),
-		"draft_ids":            (*tokenIDs)(&p.DraftIDs),
-		"priority":             &p.Priority,
+		"draft_ids": (*tokenIDs)(&p.DraftIDs),
+		"priority":  &p.Priority,
 	})
 }
 
@@ -111,13 +114,13 @@ func (p *params) ranks() bool { return !p.beamSearch && p.candidates() > p.choic
 
 // settle runs the checks that do not depend on the prompts' contents, before any time goes into tokenizing them.
 func (p *params) settle(model *serve.Model, prompts int) error {
-	p.MaxTokens = cmp.Or(p.MaxTokens, p.maxCompletionTokens)
+	p.maxTokens = cmp.Or(p.maxTokens, p.maxCompletionTokens)
 	most := min(maxN, model.Info.MaxBatchSize)
 	if err := cmp.Or(within("n", p.n, 1, most), within("best_of", p.bestOf, p.choices(), most), within("truncate_prompt_tokens", p.truncate, 1, math.MaxInt32)); err != nil {
 		return err
 	}
 	switch {
-	case p.maxCompletionTokens != nil && *p.maxCompletionTokens != *p.MaxTokens:
+	case p.maxCompletionTokens != nil && *p.maxCompletionTokens != *p.maxTokens:
 		return invalid("max_completion_tokens", "differs from max_tokens, which is its older name")
 	case !p.stream && (p.includeUsage || p.usageInEach):
 		return invalid("stream_options", "needs stream to be true")
@@ -155,7 +158,7 @@ func (p *params) requests(model *serve.Model, field string, requests ...engine.R
 		request, prompt := &requests[i], requests[i].Prompt
 		prompt = prompt[max(len(prompt)-valueOr(p.truncate, len(prompt)), 0):]
 		// This is refused here because the engine would lower max_tokens to what fits.
-		if limit, wanted := model.Info.MaxSeqLen, valueOr(p.MaxTokens, 1); len(prompt) > limit || wanted > limit-len(prompt) {
+		if limit, wanted := model.Info.MaxSeqLen, valueOr(p.maxTokens, 1); len(prompt) > limit || wanted > limit-len(prompt) {
 			return nil, serve.Invalid("context_length_exceeded", field,
 				"has %d tokens and the output needs room for %d, but this model's maximum context length is %d tokens", len(prompt), wanted, limit)
 		}
@@ -165,9 +168,12 @@ func (p *params) requests(model *serve.Model, field string, requests ...engine.R
 	return requests, nil
 }
 
-func (p *params) settings() engine.Settings {
+func (p *params) settings() generation.Settings {
 	s := p.Settings
 	s.N, s.Seed, s.KeepSpecialTokens = p.candidates(), (*uint64)(p.seed), !p.skipSpecial
+	if p.maxTokens != nil {
+		s.SetMaxTokens(*p.maxTokens)
+	}
 	s.LogProbs = s.LogProbs || p.ranks()
 	if p.beamSearch {
 		s.N, s.Width, s.Temperature = p.choices(), p.candidates(), new(0.0) // one beam is greedy

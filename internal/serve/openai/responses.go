@@ -47,7 +47,7 @@ func (a api) responses(c *serve.Call) error {
 	if err != nil {
 		return inTermsOfResponses(r.blameGuide(err))
 	}
-	r.echo.Temperature, r.echo.TopP, r.echo.MaxOutputTokens, r.echo.Parallel = r.Temperature, r.TopP, r.MaxTokens, r.conversation.parallel
+	r.echo.Temperature, r.echo.TopP, r.echo.MaxOutputTokens, r.echo.Parallel = r.Temperature, r.TopP, r.maxTokens, r.conversation.parallel
 	w := newResponseWriter(c, generation, model.Name, r.echo)
 	if r.stream {
 		return w.sendEvents()
@@ -65,7 +65,7 @@ func (r *responseRequest) fields() fields {
 	return shared.With(serviceFields()).With(fields{
 		"input":             &r.input,
 		"instructions":      &r.echo.Instructions,
-		"max_output_tokens": &r.MaxTokens,
+		"max_output_tokens": &r.maxTokens,
 		"tools":             &r.echo.Tools,
 		"tool_choice":       &r.echo.ToolChoice,
 		"text":              &r.echo.Text,

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
@@ -25,7 +26,7 @@ func TestFieldsReachTheEngine(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	type settings = engine.Settings
+	type settings = generation.Settings
 	const base = `, "max_tokens": 200, "seed": 11, "temperature": 0.6`
 	unchanged := s.tokens(base)
 	for fields, set := range map[string]func(*settings){
@@ -43,7 +44,7 @@ func TestFieldsReachTheEngine(t *testing.T) {
 		`"use_beam_search": true, "best_of": 4, "temperature": 1`: func(s *settings) { s.Width = 4 },
 	} {
 		r := engine.Request{Prompt: prompt}
-		r.MaxTokens, r.IgnoreEOS, r.Seed, r.Temperature = new(200), true, new(uint64(11)), new(0.6)
+		r.MaxTokens, r.IgnoreEOS, r.Seed, r.Temperature = 200, true, new(uint64(11)), new(0.6)
 		set(&r.Settings)
 		want, err := s.Engine().Complete(t.Context(), r)
 		if err != nil {

@@ -89,7 +89,7 @@ func TestBadWordIsBannedWithoutItsSpaceToo(t *testing.T) {
 	s := startWords(t)
 	bias := servetest.Words("▁hi", "hi", "no")
 	request := engine.Request{Prompt: []int32{0, 5}}
-	request.MaxTokens, request.Temperature, request.BadWords = new(1), new(0.0), []string{"hi"}
+	request.MaxTokens, request.Temperature, request.BadWords = 1, new(0.0), []string{"hi"}
 	request.LogitBias = map[int32]float64{int32(bias[0]): 90, int32(bias[1]): 70, int32(bias[2]): 50}
 	if result, err := s.Engine().Complete(t.Context(), request); err != nil || result.Outputs[0].Text != "no" {
 		t.Errorf("got %+v, %v", result.Outputs, err)

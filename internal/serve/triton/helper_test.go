@@ -133,7 +133,7 @@ func message(id string, tokens int32, more ...*inference.ModelInferRequest_Infer
 // greedy is the engine's own answer to such a message.
 func (f *fixture) greedy(tb testing.TB, tokens int) []int32 {
 	r := engine.Request{Prompt: prompt, NoText: true}
-	r.MaxTokens, r.IgnoreEOS = &tokens, true
+	r.MaxTokens, r.IgnoreEOS = tokens, true
 	return must(f.engine().Complete(tb.Context(), r)).Outputs[0].Tokens
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
@@ -37,7 +38,7 @@ func TestARealModelWritesValidDocuments(t *testing.T) {
 	for schema, validate := range validators {
 		group.Go(func() {
 			r := question
-			r.JSONSchema, r.Temperature, r.MaxTokens, r.N = engine.Schema(schema), new(1.0), new(maxTokens), perSchema
+			r.JSONSchema, r.Temperature, r.MaxTokens, r.N = generation.Schema(schema), new(1.0), maxTokens, perSchema
 			for round := uint64(0); r.N > 0 && round < maxRounds; round++ {
 				r.Seed = &round
 				result, err := e.Complete(t.Context(), r)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 // processStart is the earliest time that Go code can record, and stands for the start of the process.
@@ -22,7 +23,7 @@ const warmUpTokens = 4
 type Local struct {
 	model    string
 	engine   *engine.Engine
-	settings engine.Settings
+	settings generation.Settings
 	adapters Adapters
 	steps    stepTimer
 	// startup runs from the start of the process to its first token.
@@ -32,7 +33,7 @@ type Local struct {
 }
 
 // Open loads a model. Requests are greedy unless settings say otherwise.
-func Open(ctx context.Context, model string, options engine.Options, settings engine.Settings, adapters Adapters) (*Local, error) {
+func Open(ctx context.Context, model string, options engine.Options, settings generation.Settings, adapters Adapters) (*Local, error) {
 	l := &Local{model: model, settings: settings, adapters: adapters}
 	if err := l.adapters.settle(&options.LoRA); err != nil {
 		return nil, err
@@ -147,6 +148,6 @@ func (l *Local) sequences() int {
 
 func (l *Local) request(prompt []int32, outputLen int) engine.Request {
 	r := engine.Request{Prompt: prompt, Settings: l.settings, NoText: true}
-	r.MaxTokens = &outputLen
+	r.SetMaxTokens(outputLen)
 	return r
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/tools/bench"
 )
 
@@ -23,7 +24,7 @@ const leastRate, mostRate = 1.0 / (24 * 60 * 60), 1e9
 type benchCommand struct {
 	engine                                         engineFlags
 	remote                                         remoteFlags
-	settings                                       engine.Settings
+	settings                                       generation.Settings
 	adapters                                       bench.Adapters
 	inputLens, outputLens, requests, concurrencies []int
 	rate                                           float64

@@ -10,8 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve/batch"
 )
 
@@ -57,7 +58,7 @@ func (r *runCommand) run(model string, prompt []string) error {
 	if engine.Follows() {
 		return follow(r.cmd, &r.flags, model)
 	}
-	r.json = r.json || r.Stats || r.Report != engine.Report{}
+	r.json = r.json || r.Stats || r.Report != generation.Report{}
 	if given := r.flags.LoRA.Adapters; len(given) == 1 && !r.cmd.Flags().Changed("adapter") {
 		r.Adapter = given[0].Name
 	}
@@ -86,9 +87,9 @@ func (r *runCommand) run(model string, prompt []string) error {
 // since whether a longer one fits depends on each line's prompt and max_tokens.
 func (r *runCommand) checkFlags() error {
 	probe := engine.Request{Prompt: []int32{0}, Settings: r.Settings}
-	probe.MaxTokens = new(min(*r.MaxTokens, max(r.MinTokens, 1)))
+	probe.MaxTokens = min(r.MaxTokens, max(r.MinTokens, 1))
 	err := r.engine.Check(probe)
-	if refusal, ok := errors.AsType[*executor.FieldError](err); ok && refusal.Field == "prompt" {
+	if refusal, ok := errors.AsType[*invalid.FieldError](err); ok && refusal.Field == "prompt" {
 		return nil // each real prompt will be refused with its own length
 	}
 	return err

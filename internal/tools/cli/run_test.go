@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
 func TestRunGivesOneAnswerHoweverThePromptComes(t *testing.T) {
@@ -132,16 +134,16 @@ func TestEngineFlagsTakeTensorRTSpellings(t *testing.T) {
 
 // A line's keys are promised to be the flags' names.
 func TestEverySettingHasAFlagOfItsName(t *testing.T) {
-	for _, field := range reflect.VisibleFields(reflect.TypeFor[engine.Settings]()) {
-		if field.Anonymous {
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[generation.Settings]()) {
+		if field.Anonymous || field.Name == "ScoreOnly" { // which is --max-tokens 0
 			continue
 		}
-		var settings engine.Settings
+		var settings generation.Settings
 		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 		addRequestFlags(flags, &settings)
 		target := reflect.ValueOf(&settings).Elem().FieldByIndex(field.Index)
 		before := fmt.Sprint(reflect.Indirect(target))
-		name := strings.ReplaceAll(field.Tag.Get("json"), "_", "-")
+		name := strings.ReplaceAll(cmp.Or(strings.Trim(field.Tag.Get("json"), "-"), "max_tokens"), "_", "-")
 		accepted := slices.ContainsFunc([]string{"7", "true", "7s", "[7]", "[[7]]", `{"7": 7}`, "[{}]"}, func(text string) bool {
 			return flags.Set(name, text) == nil
 		})
@@ -158,7 +160,7 @@ func TestChatRemembersUntilCleared(t *testing.T) {
 	}
 	defer e.Close()
 	r := runCommand{engine: e, json: true, cmd: newRun()}
-	r.MaxTokens = new(2)
+	r.MaxTokens = 2
 	var stdout, stderr strings.Builder
 	r.cmd.SetContext(t.Context())
 	r.cmd.SetIn(strings.NewReader("one\n\n" + strings.Repeat("x", 200) + "\ntwo\n/clear\none\n"))

@@ -113,7 +113,7 @@ func (e *Evaluator) encode(text string) ([]int32, error) {
 // score adds a window's tokens to the totals, except the first, which has no prediction.
 func (e *Evaluator) score(ctx context.Context, window []int32, sum *totals) error {
 	request := engine.Request{Prompt: window, NoText: true}
-	request.MaxTokens, request.PromptLogProbs, request.PromptLogits = new(0), true, e.reference != nil
+	request.ScoreOnly, request.PromptLogProbs, request.PromptLogits = true, true, e.reference != nil
 	run := func(model *engine.Engine) (executor.Scores, error) {
 		result, err := model.Complete(ctx, request)
 		return result.Prompt, err

@@ -3,8 +3,7 @@ package trtllm
 import (
 	"github.com/x448/float16"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
@@ -26,7 +25,7 @@ var inputs = []input{
 	{names{"text_input", "", "QUERY"}, required(scalar(func(r *row, v string) { r.text = v }))},
 	{names{"", "input_ids"}, required(list(func(r *row, v []int32) { r.Prompt = v }))},
 	{names{"", "input_lengths"}, required(integer(func(r *row, v int) { r.promptLength = v }))},
-	{names{"max_tokens", "request_output_len", "REQUEST_OUTPUT_LEN"}, required(integer(func(r *row, v int) { r.MaxTokens = &v }))},
+	{names{"max_tokens", "request_output_len", "REQUEST_OUTPUT_LEN"}, required(integer(func(r *row, v int) { r.SetMaxTokens(v) }))},
 	{names{"stream", "streaming"}, scalar(func(r *row, v bool) { r.stream = v })},
 	{names{"", stopName}, scalar(func(*row, bool) {})}, // see IsStop
 	{both("exclude_input_in_output"), scalar(func(r *row, v bool) { r.echo = !v })},
@@ -61,7 +60,7 @@ var inputs = []input{
 	{names{"", "beam_search_diversity_rate"}, number(func(r *row, v float64) { r.DiversityRate = v })},
 	{names{"", "early_stopping"}, scalar(func(r *row, atOnce bool) {
 		if !atOnce {
-			r.EarlyStopping = engine.EarlyStopping(executor.StopUnlikely)
+			r.EarlyStopping = generation.StopUnlikely
 		}
 	})},
 

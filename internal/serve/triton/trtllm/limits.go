@@ -93,7 +93,7 @@ func (b *Batch) answerBytes() (built, logits int) {
 func (r *row) lengths() (prompt, output int) {
 	limit := r.batch.engine.Info.MaxSeqLen
 	prompt = min(len(r.Prompt), limit) // the engine refuses a longer one, and says why
-	return prompt, max(min(*r.MaxTokens, limit-prompt), 0)
+	return prompt, max(min(r.MaxTokens, limit-prompt), 0)
 }
 
 // logitRows is the number of logit vectors in one responseRow of r.

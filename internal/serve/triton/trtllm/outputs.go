@@ -59,7 +59,7 @@ var outputs = []output{
 
 	{names{2: "INPUT_ID"}, nil, vector((*responseRow).paddedPrompt)},
 	{names{2: "REQUEST_INPUT_LEN"}, nil, count(func(p *responseRow) int { return len(p.Prompt) })},
-	{names{2: "REQUEST_OUTPUT_LEN"}, nil, count(func(p *responseRow) int { return *p.MaxTokens })},
+	{names{2: "REQUEST_OUTPUT_LEN"}, nil, count(func(p *responseRow) int { return p.MaxTokens })},
 	{names{2: "STOP_WORDS_IDS"}, nil, words(func(r *row) [][]int32 { return r.StopWordIDs })},
 	{names{2: "BAD_WORDS_IDS"}, nil, words(func(r *row) [][]int32 { return r.BadWordIDs })},
 	{names{2: "EMBEDDING_BIAS"}, nil, vector((*responseRow).denseBias)},

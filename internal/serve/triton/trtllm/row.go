@@ -8,7 +8,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/engine"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
@@ -49,11 +49,11 @@ type retention struct {
 // newRow has TensorRT-LLM's defaults, which take nothing from a checkpoint's generation_config.json.
 func (b *Batch) newRow(index int) *row {
 	r := &row{batch: b, index: index, echo: !b.model.ExcludeInput}
-	r.Sampling = engine.Sampling{
+	r.Sampling = generation.Sampling{
 		Temperature: new(1.0), TopK: new(0), TopP: new(0.0), MinP: new(0.0), RepetitionPenalty: new(1.0), NoRepeatNGramSize: new(0),
 		LogitBias: map[int32]float64{},
 	}
-	r.Defaults, r.EarlyStopping = engine.NoDefaults, engine.EarlyStopping(executor.StopAtOnce)
+	r.Defaults, r.EarlyStopping = engine.NoDefaults, generation.StopAtOnce
 	r.NoText, r.KeepSpecialTokens = b.model.Kind == Tokens, b.model.KeepSpecial
 	return r
 }
@@ -116,7 +116,7 @@ func (r *row) readText(ctx context.Context) (err error) {
 	}
 	if model.Kind == BLS && r.Width <= 1 { // which also finds a word that is spelled in other tokens
 		r.Stop = slices.DeleteFunc(r.stopWords, func(word string) bool { return word == "" })
-	} else if r.StopWordIDs, err = r.batch.encodeWords(ctx, "stop_words", r.stopWords, executor.MaxStopWordTokens); err != nil {
+	} else if r.StopWordIDs, err = r.batch.encodeWords(ctx, "stop_words", r.stopWords, generation.MaxStopWordTokens); err != nil {
 		return err
 	}
 	if r.BadWordIDs, err = r.batch.encodeWords(ctx, "bad_words", r.badWords, op.MaxBadWordTokens); err != nil {
@@ -151,13 +151,15 @@ func (r *row) readRetention() error {
 	if len(k.ends) != ranges || len(k.priorities) != ranges || len(k.durations) != ranges {
 		return invalid("retention_token_range_starts", "must be as long as the ends, the priorities and the durations")
 	}
-	lasting := func(ms int32) engine.Duration { return engine.Duration(time.Duration(max(ms, 0)) * time.Millisecond) }
+	lasting := func(ms int32) generation.Duration {
+		return generation.Duration(time.Duration(max(ms, 0)) * time.Millisecond)
+	}
 	for i, start := range k.starts {
 		r.Retention = append(r.Retention,
-			engine.Retention{Start: int(start), End: max(int(k.ends[i]), 0), Priority: int(k.priorities[i]), Duration: lasting(k.durations[i])})
+			generation.Retention{Start: int(start), End: max(int(k.ends[i]), 0), Priority: int(k.priorities[i]), Duration: lasting(k.durations[i])})
 	}
 	if k.outputPriority != nil {
-		r.Retention = append(r.Retention, engine.Retention{Start: len(r.Prompt), Priority: *k.outputPriority, Duration: lasting(k.outputDuration)})
+		r.Retention = append(r.Retention, generation.Retention{Start: len(r.Prompt), Priority: *k.outputPriority, Duration: lasting(k.outputDuration)})
 	}
 	return nil
 }

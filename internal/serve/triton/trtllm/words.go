@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve/triton/tensor"
 )
 
@@ -62,7 +62,7 @@ func (b *Batch) encodeWords(ctx context.Context, name string, texts []string, ma
 			return nil, invalid(name, "has more than the limit of %d tokens", maxTokens)
 		}
 		words = append(words, word)
-		if b.model.Generates() && len(text) <= engine.MaxWordBytes {
+		if b.model.Generates() && len(text) <= generation.MaxWordBytes {
 			if unspaced := b.engine.Unspaced(text); unspaced != nil {
 				words = append(words, unspaced)
 			}
