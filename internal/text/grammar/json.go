@@ -74,23 +74,38 @@ func (b *builder) gap() *expr {
 func (b *builder) afterComma(x *expr) *expr { return b.seq(b.literal(","), b.gap(), x) }
 
 func (b *builder) member(name, value *expr) *expr {
-	return b.seq(b.quoted(name), b.literal(":"), b.optional(b.literal(" ")), value)
+	if b.notation.Quote == "" {
+		name = b.quoted(name)
+	}
+	return b.seq(name, b.literal(":"), b.optional(b.literal(" ")), value)
 }
 
-// listEnd matches between least and most further items, and then the closing bracket. begun says that the list
-// already has an item.
-func (b *builder) listEnd(begun bool, item *expr, least, most int, closing string) *expr {
+// A list is the punctuation around items and between them.
+type list struct{ open, separator, closeEmpty, close *expr }
+
+func (b *builder) bracketed(opening, closing string) list {
+	return list{b.then(b.literal(opening), b.gap()), b.afterComma(empty), b.literal(closing), b.then(b.gap(), b.literal(closing))}
+}
+
+// end matches between least and most further items, and then the end of the list. begun says that the list already
+// has an item.
+func (b *builder) end(l list, begun bool, item *expr, least, most int) *expr {
 	if begun {
-		return b.seq(b.repeat(b.afterComma(item), least, most), b.gap(), b.literal(closing))
+		return b.then(b.repeat(b.then(l.separator, item), least, most), l.close)
 	}
 	e := never
 	if most > 0 {
-		e = b.then(item, b.listEnd(true, item, max(least-1, 0), fewer(most, 1), closing))
+		e = b.then(item, b.end(l, true, item, max(least-1, 0), fewer(most, 1)))
 	}
 	if least == 0 {
-		e = b.alt(e, b.literal(closing))
+		e = b.alt(e, l.closeEmpty)
 	}
 	return e
+}
+
+// listEnd is end for a list of JSON.
+func (b *builder) listEnd(begun bool, item *expr, least, most int, closing string) *expr {
+	return b.end(b.bracketed("", closing), begun, item, least, most)
 }
 
 // anyValue is every JSON value.
@@ -100,11 +115,14 @@ func (b *builder) anyValue() *expr {
 		var value func() *expr
 		value = func() *expr {
 			return rules.define("value", func() *expr {
-				text := b.repeat(b.jsonChar(anyChar), 0, unbounded)
+				name, text := b.repeat(b.nameChar(anyChar), 0, unbounded), b.quoted(b.repeat(b.jsonChar(anyChar), 0, unbounded))
+				if raw := b.quotes(); raw != nil {
+					text = b.raw(raw, anyText, anyCount)
+				}
 				return b.alt(
-					b.choice([]string{"true", "false", "null"}, b.utf8), b.number(numberRule{}, false), b.quoted(text),
+					b.word("true"), b.word("false"), b.word("null"), b.number(numberRule{}, false), text,
 					b.seq(b.literal("["), b.gap(), b.listEnd(false, value(), 0, unbounded, "]")),
-					b.seq(b.literal("{"), b.gap(), b.listEnd(false, b.member(text, value()), 0, unbounded, "}")))
+					b.seq(b.literal("{"), b.gap(), b.listEnd(false, b.member(name, value()), 0, unbounded, "}")))
 			})
 		}
 		return rules.link(value())

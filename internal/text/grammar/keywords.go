@@ -68,6 +68,7 @@ var unenforceable = strings.Fields(`not if contains uniqueItems dependencies dep
 // A schemaCompiler reads the schemas of one source, and then compiles them.
 type schemaCompiler struct {
 	*rules
+	markers
 	root     *value
 	schemas  map[*value]*schema
 	inOrder  []*schema
@@ -81,7 +82,8 @@ func (b *builder) jsonSchema(source string) *expr {
 	for _, s := range c.inOrder {
 		s.checkCycles(done)
 	}
-	return c.link(c.value(root))
+	c.markers = c.newMarkers()
+	return c.link(c.value(root, c.outermost))
 }
 
 func (c *schemaCompiler) newSchema(source *value) *schema {

@@ -41,6 +41,10 @@ type builder struct {
 	parts map[string]*expr // by name
 	// grammar, if set, supplies its own expressions in place of equal new ones.
 	grammar *Grammar
+
+	// notation is that of the schema being compiled. scope keeps the parts that depend on it apart from those of JSON.
+	notation Notation
+	scope    string
 }
 
 func (a *attempt) newBuilder(steps int, exhausted error) *builder {
@@ -59,7 +63,7 @@ func (b *builder) spend(steps int) {
 
 // once returns the expression known by name, and builds it if there is none.
 func (b *builder) once(name string, build func() *expr) *expr {
-	if b.parts[name] == nil {
+	if name = b.scope + name; b.parts[name] == nil {
 		b.parts[name] = build()
 	}
 	return b.parts[name]

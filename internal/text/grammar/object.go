@@ -10,22 +10,29 @@ func (c *schemaCompiler) object(t term) *expr {
 	for _, s := range t.schemas {
 		count = count.and(s.memberCount)
 	}
-	spellings := c.nameTerms(t)
+	l, spellings := c.layoutOf(t), c.nameTerms(t)
 	members := make([]*expr, len(names))
 	for i, name := range names {
 		members[i] = never
 		if slices.ContainsFunc(spellings, func(t term) bool { return c.allowsName(t, name) }) {
-			members[i] = c.member(c.spelled(name, c.jsonChar), c.value(c.schemasOf(t, name)...))
+			members[i] = l.member(c.spelled(name, l.name), c.schemasOf(t, name)...)
 		}
 		if required[name] && members[i] == never {
 			return never
 		}
 	}
-	other := c.otherMember(t, names, spellings)
+	other := c.otherMember(t, l, names, spellings)
 	if other != never && count.least > len(required)+1 {
 		// The grammar cannot stop an unlisted name from repeating, so all such members count as one.
 		at := slices.IndexFunc(t.schemas, func(s *schema) bool { return s.memberCount.least == count.least })
 		t.schemas[at].source.fail(`"minProperties" cannot be enforced above %d, where names are free`, len(required)+1)
+	}
+	if c.notation.AnyOrder && count == anyCount {
+		byNeed := map[bool][]*expr{}
+		for i, name := range names {
+			byNeed[required[name]] = append(byNeed[required[name]], members[i])
+		}
+		return c.then(l.open, c.anyOrder(l.list, byNeed[true], byNeed[false], other))
 	}
 
 	// rest[n] is the end of an object that has n members so far. Higher counts are all alike.
@@ -36,7 +43,7 @@ func (c *schemaCompiler) object(t term) *expr {
 	rest := make([]*expr, min(highest, len(names))+1)
 	for n := range rest {
 		if rest[n] = never; n <= count.most {
-			rest[n] = c.listEnd(n > 0, other, max(count.least-n, 0), fewer(count.most, n), "}")
+			rest[n] = c.end(l.list, n > 0, other, max(count.least-n, 0), fewer(count.most, n))
 		}
 	}
 	for i, name := range slices.Backward(names) {
@@ -44,7 +51,7 @@ func (c *schemaCompiler) object(t term) *expr {
 			c.spend(1)
 			member, after := members[i], rest[min(n+1, len(rest)-1)]
 			if n > 0 {
-				member = c.afterComma(member)
+				member = c.then(l.separator, member)
 			}
 			switch {
 			case required[name]:
@@ -56,7 +63,7 @@ func (c *schemaCompiler) object(t term) *expr {
 			}
 		}
 	}
-	return c.seq(c.literal("{"), c.gap(), rest[0])
+	return c.then(l.open, rest[0])
 }
 
 // names returns the names under "properties", and then those that are only required.
@@ -150,7 +157,7 @@ type nameClass struct {
 }
 
 // otherMember is a member that has none of the given names.
-func (c *schemaCompiler) otherMember(t term, names []string, spellings []term) *expr {
+func (c *schemaCompiler) otherMember(t term, l layout, names []string, spellings []term) *expr {
 	if !t.writesAnyName() && !slices.ContainsFunc(t.schemas, func(s *schema) bool { return s.byPattern != nil }) {
 		return never
 	}
@@ -175,9 +182,8 @@ func (c *schemaCompiler) otherMember(t term, names []string, spellings []term) *
 	var members []*expr
 	for _, class := range classes {
 		if class.described || t.writesAnyName() {
-			value := c.value(class.schemas...)
 			for _, spelling := range spellings {
-				members = append(members, c.member(c.nameIn(class, spelling, len(names) == 0 && len(classes) == 1), value))
+				members = append(members, l.member(c.nameIn(class, spelling, l.name, len(names) == 0 && len(classes) == 1), class.schemas...))
 			}
 		}
 	}
@@ -185,7 +191,7 @@ func (c *schemaCompiler) otherMember(t term, names []string, spellings []term) *
 }
 
 // nameIn is the names of a class that satisfy t. The class may be known to hold every name.
-func (c *schemaCompiler) nameIn(class nameClass, t term, isEveryName bool) *expr {
+func (c *schemaCompiler) nameIn(class nameClass, t term, spell spelling, isEveryName bool) *expr {
 	if values, ok := c.constants(t); ok {
 		var names []string
 		for _, v := range values {
@@ -193,11 +199,11 @@ func (c *schemaCompiler) nameIn(class nameClass, t term, isEveryName bool) *expr
 				names = append(names, v.text)
 			}
 		}
-		return c.choice(names, c.jsonChar)
+		return c.choice(names, spell)
 	}
-	if isEveryName {
+	if isEveryName && c.notation.Value.Open == "" {
 		return c.text(t) // which shares its masks with other strings
 	}
 	length, patterns := t.textRule()
-	return c.machine(c.intersect(class.names, c.matching(patterns)), c.jsonChar, length.least, length.most)
+	return c.machine(c.intersect(class.names, c.matching(patterns)), spell, length.least, length.most)
 }

@@ -1,6 +1,9 @@
 package grammar
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
 // rules compiles definitions that may refer to each other. Most are inlined. A recursive one is represented by a
 // placeholder, its draft, until link has worked out whether it matches anything at all, and whether it matches the
@@ -20,7 +23,7 @@ type rule struct {
 
 func newRules(b *builder, kind Kind, source string) *rules {
 	b.spend(len(source) / 16) // for parsing it
-	return &rules{builder: b, defined: map[string]*rule{}, lastID: hashID([]byte(string(kind) + source))}
+	return &rules{builder: b, defined: map[string]*rule{}, lastID: hashID(fmt.Appendf(nil, "%s %#v %s", kind, b.notation, source))}
 }
 
 func (rs *rules) newID() exprID {

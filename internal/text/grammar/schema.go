@@ -57,7 +57,7 @@ func (t term) types() typeSet {
 	if typed || implied == 0 {
 		return t.declaredTypes()
 	}
-	return implied
+	return implied & t.declaredTypes()
 }
 
 // value is the JSON values that satisfy all of the schemas.
@@ -128,16 +128,16 @@ func (c *schemaCompiler) form(t term, types typeSet) *expr {
 	}
 	var forms []*expr
 	if types&typeNull != 0 {
-		forms = append(forms, c.literal("null"))
+		forms = append(forms, c.word("null"))
 	}
 	if types&typeBoolean != 0 {
-		forms = append(forms, c.literal("true"), c.literal("false"))
+		forms = append(forms, c.word("true"), c.word("false"))
 	}
 	if types&typeNumber != 0 {
 		forms = append(forms, c.number(t.numberRule(), types&typeFraction == 0))
 	}
 	if types&typeString != 0 {
-		forms = append(forms, c.quoted(c.text(t)))
+		forms = append(forms, c.stringOf(t))
 	}
 	if types&typeArray != 0 {
 		forms = append(forms, c.array(t))
@@ -170,7 +170,7 @@ func (c *schemaCompiler) constant(t term, types typeSet, values []*value) *expr 
 	for _, v := range values {
 		switch c.spend(len(t.schemas)); v.kind & types {
 		case typeNull, typeBoolean:
-			scalars = append(scalars, v.text)
+			forms = append(forms, c.word(v.text))
 		case typeNumber, typeInteger:
 			if n := v.number(); (n.IsInt() || types&typeFraction != 0) && c.allowsNumber(t.numberRule(), n) {
 				scalars = append(scalars, v.text)
@@ -185,7 +185,7 @@ func (c *schemaCompiler) constant(t term, types typeSet, values []*value) *expr 
 			forms = append(forms, c.object(term{schemas: append(slices.Clip(t.schemas), c.shapeOf(v))}))
 		}
 	}
-	return c.alt(append(forms, c.choice(scalars, c.utf8), c.quoted(c.choice(texts, c.jsonChar)))...)
+	return c.alt(append(forms, c.choice(scalars, c.utf8), c.stringsOf(t, texts))...)
 }
 
 // shapeOf returns a schema for just one array or object, whose parts are constants in turn.

@@ -3,6 +3,7 @@ package grammar
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"slices"
 )
 
 // A Spec describes a set of documents. It is plain data, made by the functions below.
@@ -12,6 +13,7 @@ type Spec struct {
 	Texts    []string // the source, the choices, the literal or the marker
 	Parts    []Spec
 	Min, Max int
+	Notation *Notation // of a schema, or nil for JSON
 }
 
 // Kind says how to read a Spec, in the words that errors use.
@@ -28,6 +30,8 @@ const (
 	specSequence Kind = "sequence"
 	specAnyOf    Kind = "alternatives"
 	specRepeat   Kind = "repetition"
+	specExcept   Kind = "free text with exceptions"
+	specOrElse   Kind = "part with a fallback"
 	specNamed    Kind = "named part"
 )
 
@@ -58,6 +62,14 @@ func Literal(text string) Spec { return Spec{Kind: specLiteral, Texts: []string{
 // Text is free text, special tokens included, in which none of the markers occurs.
 // A marker counts whether special or ordinary tokens spell it.
 func Text(markers ...string) Spec { return Spec{Kind: specText, Texts: markers} }
+
+// TextExcept is Text that does not start with any of the beginnings, however it is spaced.
+func TextExcept(beginnings []string, markers ...string) Spec {
+	return Spec{Kind: specExcept, Texts: slices.Concat(markers, beginnings), Min: len(markers)}
+}
+
+// OrElse is part if that compiles and can be satisfied, and otherwise fallback.
+func OrElse(part, fallback Spec) Spec { return Spec{Kind: specOrElse, Parts: []Spec{part, fallback}} }
 
 // Until is free text up to and including the first marker.
 func Until(marker string) Spec { return Spec{Kind: specUntil, Texts: []string{marker}} }
@@ -112,9 +124,25 @@ func (b *builder) satisfiable(s Spec) *expr {
 	return e
 }
 
+func (b *builder) orElse(part, fallback Spec) (e *expr) {
+	defer func() {
+		switch r := recover().(type) {
+		case nil:
+		case failure:
+			e = b.satisfiable(fallback)
+		default:
+			panic(r)
+		}
+	}()
+	return b.satisfiable(part)
+}
+
 func (b *builder) spec(s Spec) *expr {
 	if s.Kind == specNamed {
 		return b.named(s.Texts[0], s.Parts[0])
+	}
+	if s.Kind == specOrElse {
+		return b.orElse(s.Parts[0], s.Parts[1])
 	}
 	parts := make([]*expr, len(s.Parts))
 	for i, part := range s.Parts {
@@ -122,6 +150,7 @@ func (b *builder) spec(s Spec) *expr {
 	}
 	switch s.Kind {
 	case specSchema:
+		defer b.writeIn(s.Notation)()
 		return b.jsonSchema(s.Texts[0])
 	case specRegex:
 		return b.machine(b.pattern(s.Texts[0], wholeText), b.utf8, 0, unbounded)
@@ -133,6 +162,8 @@ func (b *builder) spec(s Spec) *expr {
 		return b.marker(s.Texts[0])
 	case specText, specUntil:
 		return b.freeText(s.Texts, s.Kind == specUntil)
+	case specExcept:
+		return b.freeTextExcept(s.Texts[:s.Min], s.Texts[s.Min:])
 	case specSequence:
 		return b.seq(parts...)
 	case specAnyOf:

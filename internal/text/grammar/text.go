@@ -36,6 +36,10 @@ func (b *builder) specialsIn(text string) (found []special) {
 // freeText is any text without the markers or, with until, any text that ends with the first to occur.
 // No marker may be part of another.
 func (b *builder) freeText(markers []string, until bool) *expr {
+	return b.machine(b.freeAutomaton(markers, until), b.utf8, 0, unbounded)
+}
+
+func (b *builder) freeAutomaton(markers []string, until bool) automaton {
 	if slices.Contains(markers, "") {
 		fail("a marker is empty")
 	}
@@ -68,7 +72,7 @@ func (b *builder) freeText(markers []string, until bool) *expr {
 		}
 		return state, until || !slices.Contains(markers, state)
 	}
-	return b.machine(explore(b, "", func(state string) (accepts bool, arcs []arc[string]) {
+	return explore(b, "", func(state string) (accepts bool, arcs []arc[string]) {
 		if slices.Contains(markers, state) {
 			return true, nil
 		}
@@ -78,5 +82,45 @@ func (b *builder) freeText(markers []string, until bool) *expr {
 			}
 		}
 		return !until, append(arcs, arc[string]{others, ""})
-	}), b.utf8, 0, unbounded)
+	})
+}
+
+// freeTextExcept is freeText without the texts that start with one of the beginnings. White space does not count in
+// that comparison.
+func (b *builder) freeTextExcept(markers, beginnings []string) *expr {
+	spaces := runesOf(" \t\r\n")
+	letters := b.specialsIn(strings.Join(beginnings, ""))
+	squeezed := make([]string, len(beginnings))
+	for i, text := range beginnings {
+		squeezed[i] = strings.Join(strings.Fields(text), "")
+	}
+	tree := b.words(squeezed)
+	const diverged = -1
+	follow := func(at int, text string) int {
+		for _, r := range text {
+			if i := slices.IndexFunc(tree[at].arcs, func(out arc[int]) bool { return out.on.has(r) }); i >= 0 {
+				at = tree[at].arcs[i].to
+			} else if !spaces.has(r) && !tree[at].accepts {
+				return diverged
+			}
+		}
+		return at
+	}
+	allowed := explore(b, 0, func(at int) (accepts bool, arcs []arc[int]) {
+		others := union(anyChar, runeSet{{firstSpecial, lastSpecial}})
+		if at == diverged {
+			return true, []arc[int]{{others, diverged}}
+		}
+		ways := append(slices.Clone(tree[at].arcs), arc[int]{spaces, at})
+		for _, letter := range letters {
+			ways = append(ways, arc[int]{oneRune(letter.char), follow(at, letter.text)})
+		}
+		for _, way := range ways {
+			if others = others.minus(way.on); way.to == diverged || !tree[way.to].accepts {
+				arcs = append(arcs, way)
+			}
+		}
+		return true, append(arcs, arc[int]{others, diverged})
+	})
+	return b.machine(b.intersect(allowed, b.freeAutomaton(markers, false)), b.utf8, 0, unbounded)
 }
