@@ -45,7 +45,7 @@ func fakeGPUs(t *testing.T) func(flags string, launcher ...string) (log string, 
 	}
 }
 
-const sharingWarning = "ranks share cards"
+const sharingWarning = "ranks share GPUs"
 
 func TestEachRankKeepsToItsOwnGPU(t *testing.T) {
 	run := fakeGPUs(t)

@@ -119,7 +119,7 @@ func TestProcessesThatDifferAreRefused(t *testing.T) {
 	if err := cmp.Or(err, os.CopyFS(tuned, os.DirFS(tinyLlama)), os.WriteFile(tuned+"/model.safetensors", weights, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	for _, other := range []string{tuned, tinyLlama + " --quantization int8", tinyLlama + " --pp-size 2"} {
+	for _, other := range []string{tuned, tinyLlama + " --quantization int8", tinyLlama + " --pp-size 2", tinyLlama + " --kv-cache-dtype fp8"} {
 		const flags = " hello --device cpu --threads 1 --max-tokens 2"
 		_, log, err := output(command(t, []string{"mpirun.mpich", "-n", "1"}, "run "+tinyLlama+flags+" : -n 1 "+os.Args[0]+" run "+other+flags))
 		if err == nil || !strings.Contains(log, "rank 1: it runs") {

@@ -3,6 +3,7 @@ package invalid
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -11,49 +12,80 @@ import (
 // it also reaches a message that was wrapped, logged or sent by another rank.
 type Option string
 
-// The options that messages name.
-const (
-	Tokenizer       Option = "Tokenizer"
-	Device          Option = "Device"
-	Threads         Option = "Threads"
-	DType           Option = "DType"
-	KVCacheDType    Option = "KVCacheDType"
-	Quantization    Option = "Quantization"
-	Deterministic   Option = "Deterministic"
-	TPSize          Option = "TPSize"
-	PPSize          Option = "PPSize"
-	CPSize          Option = "CPSize"
-	DeviceIDs       Option = "DeviceIDs"
-	GPUsPerNode     Option = "GPUsPerNode"
-	MaxBatchSize    Option = "MaxBatchSize"
-	MaxNumTokens    Option = "MaxNumTokens"
-	MaxSeqLen       Option = "MaxSeqLen"
-	MaxQueueSize    Option = "MaxQueueSize"
-	KVCacheFraction Option = "KVCacheFraction"
-	KVCacheTokens   Option = "KVCacheTokens"
-	MemoryLimit     Option = "MemoryLimit"
-	HostCacheSize   Option = "HostCacheSize"
-	TokensPerBlock  Option = "TokensPerBlock"
-	DraftModel      Option = "DraftModel"
-	MaxDraftLen     Option = "MaxDraftLen"
-	LoRA            Option = "LoRA"
-	LoRARoot        Option = "LoRARoot"
-	MaxLoRAs        Option = "MaxLoRAs"
-	MaxLoRARank     Option = "MaxLoRARank"
-	LoRACacheSize   Option = "LoRACacheSize"
+// The options of a model.
+var (
+	Tokenizer            = declare("Tokenizer")
+	Device               = declare("Device")
+	Threads              = declare("Threads")
+	DType                = declare("DType")
+	KVCacheDType         = declare("KVCacheDType")
+	Quantization         = declare("Quantization")
+	Deterministic        = declare("Deterministic")
+	TPSize               = declare("TPSize")
+	PPSize               = declare("PPSize")
+	CPSize               = declare("CPSize")
+	DeviceIDs            = declare("DeviceIDs")
+	GPUsPerNode          = declare("GPUsPerNode")
+	MaxBatchSize         = declare("MaxBatchSize")
+	MaxNumTokens         = declare("MaxNumTokens")
+	MaxSeqLen            = declare("MaxSeqLen")
+	MaxQueueSize         = declare("MaxQueueSize")
+	BatchingType         = declare("BatchingType")
+	SchedulerPolicy      = declare("SchedulerPolicy")
+	ChunkingPolicy       = declare("ChunkingPolicy")
+	KVCacheFraction      = declare("KVCacheFraction")
+	KVCacheTokens        = declare("KVCacheTokens")
+	MemoryLimit          = declare("MemoryLimit")
+	GPUMemoryUtilization = declare("GPUMemoryUtilization")
+	HostCacheSize        = declare("HostCacheSize")
+	TokensPerBlock       = declare("TokensPerBlock")
+	DraftModel           = declare("DraftModel")
+	MaxDraftLen          = declare("MaxDraftLen")
+	LoRA                 = declare("LoRA")
+	LoRARoot             = declare("LoRARoot")
+	MaxLoRAs             = declare("MaxLoRAs")
+	MaxLoRARank          = declare("MaxLoRARank")
+	LoRACacheSize        = declare("LoRACacheSize")
 )
 
-const optionPrefix = "Options."
+// The options of building an engine and of serving, which only the commands have.
+var (
+	OutputDir           = declare("OutputDir")
+	MaxBeamWidth        = declare("MaxBeamWidth")
+	UsePagedContextFMHA = declare("UsePagedContextFMHA")
+	GatherContextLogits = declare("GatherContextLogits")
+	APIKey              = declare("APIKey")
+	AllowedHost         = declare("AllowedHost")
+	TLSCert             = declare("TLSCert")
+	TLSKey              = declare("TLSKey")
+	DrainDelay          = declare("DrainDelay")
+	DrainTimeout        = declare("DrainTimeout")
+	StallTimeout        = declare("StallTimeout")
+	Engine              = declare("Engine")
+)
 
-func (o Option) String() string { return optionPrefix + string(o) }
+// Options lists all of the above.
+var Options []Option
+
+func declare(name Option) Option {
+	Options = append(Options, name)
+	return name
+}
+
+func (o Option) String() string {
+	if o == LoRA { // the Go API has a method for it, and no field
+		return "Model.LoadLoRA"
+	}
+	return "Options." + string(o)
+}
 
 var (
 	// mixedCase makes one word of each name that has capitals inside it.
-	mixedCase = strings.NewReplacer("LoRA", "Lora", "DType", "Dtype", "IDs", "Ids", "GPUs", "Gpus")
+	mixedCase = strings.NewReplacer("LoRA", "Lora", "DType", "Dtype", "IDs", "Ids", "GPUs", "Gpus", "FMHA", "Fmha")
 	// wordStart matches the capital that starts any word but the first.
 	wordStart = regexp.MustCompile(`(.)([A-Z][a-z])`)
-	// mention matches an option in a message. The character before it rules out a part of a file's path.
-	mention = regexp.MustCompile(`(^|[\s(])` + regexp.QuoteMeta(optionPrefix) + `[A-Z][A-Za-z]*`)
+	// mention matches what may be an option in a message.
+	mention = regexp.MustCompile(`[^\s(]*(Options|Model)\.[A-Za-z]+`)
 )
 
 // Flag returns the option as the commands spell it, with its two dashes.
@@ -64,8 +96,10 @@ func (o Option) Flag() string {
 // AsFlags returns a message with each option in it replaced by its flag.
 func AsFlags(message string) string {
 	return mention.ReplaceAllStringFunc(message, func(found string) string {
-		before, name, _ := strings.Cut(found, optionPrefix)
-		return before + Option(name).Flag()
+		if i := slices.IndexFunc(Options, func(o Option) bool { return o.String() == found }); i >= 0 {
+			return Options[i].Flag()
+		}
+		return found
 	})
 }
 

@@ -9,11 +9,11 @@ import (
 
 func TestAsFlags(t *testing.T) {
 	for message, want := range map[string]string{
-		fmt.Sprintf("%v is 9", MaxSeqLen):                          "--max-seq-len is 9",
-		fmt.Sprintf("lower %v, %v or %v.", TPSize, DType, LoRA):    "lower --tp-size, --dtype or --lora.",
-		fmt.Sprintf("rank 1: %v: (%v)", KVCacheDType, MaxLoRARank): "rank 1: --kv-cache-dtype: (--max-lora-rank)",
-		fmt.Sprintf("%v %v %v", DeviceIDs, GPUsPerNode, MaxLoRAs):  "--device-ids --gpus-per-node --max-loras",
-		`open /models/Options.Device: "Options.Threads"`:           `open /models/Options.Device: "Options.Threads"`,
+		fmt.Sprintf("%v is 9", MaxSeqLen):                             "--max-seq-len is 9",
+		fmt.Sprintf("lower %v, %v or %v.", TPSize, DType, LoRA):       "lower --tp-size, --dtype or --lora.",
+		fmt.Sprintf("rank 1: %v: (%v)", KVCacheDType, MaxLoRARank):    "rank 1: --kv-cache-dtype: (--max-lora-rank)",
+		fmt.Sprintf("%v %v %v", DeviceIDs, GPUsPerNode, MaxLoRAs):     "--device-ids --gpus-per-node --max-loras",
+		`open /models/Options.Device: "Options.Threads", Options.Own`: `open /models/Options.Device: "Options.Threads", Options.Own`,
 	} {
 		if got := AsFlags(message); got != want {
 			t.Errorf("%q became %q, want %q", message, got, want)

@@ -36,14 +36,15 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Refuse returns an error that names no field.
+// Refuse returns an error that names no field. A server is started by a command, so its messages call options by
+// their flags.
 func Refuse(status int, code, format string, args ...any) *Error {
-	return &Error{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+	return &Error{Status: status, Code: code, Message: invalid.AsFlags(fmt.Sprintf(format, args...))}
 }
 
 // Invalid returns a 400 error for a field. The message starts with the field's name.
 func Invalid(code, field, problem string, args ...any) *Error {
-	return &Error{Status: http.StatusBadRequest, Code: code, Field: field, Message: field + " " + fmt.Sprintf(problem, args...)}
+	return &Error{Status: http.StatusBadRequest, Code: code, Field: field, Message: field + " " + invalid.AsFlags(fmt.Sprintf(problem, args...))}
 }
 
 // AsError converts any error of a handler or the engine into the Error that the client gets.

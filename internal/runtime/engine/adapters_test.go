@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/build"
 	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/runtime/world"
@@ -25,7 +26,7 @@ var llamaAdapters = []string{"llama-qv", "llama-rslora", "llama-patterns", "llam
 
 func withAdapters(names ...string) (o LoRAOptions) {
 	for _, name := range names {
-		o.Adapters = append(o.Adapters, NamedAdapter{name, filepath.Join(adapterFolders, name)})
+		o.Adapters = append(o.Adapters, NamedAdapter{Name: name, Dir: filepath.Join(adapterFolders, name)})
 	}
 	return o
 }
@@ -118,7 +119,7 @@ func TestFourAdaptersInAStepMatchPEFT(t *testing.T) {
 
 func TestAnAdapterOnQuantizedWeightsAndOnAnEngine(t *testing.T) {
 	answer, dir := peftAnswers(t)[1], filepath.Join(t.TempDir(), "engine")
-	if _, err := Build(t.Context(), llama, dir, BuildOptions{Options: Options{Layout: world.Layout{TP: 2}}}); err != nil {
+	if _, err := build.Build(t.Context(), llama, dir, build.Options{Options: Options{Layout: world.Layout{TP: 2}}}); err != nil {
 		t.Fatal(err)
 	}
 	answer.check(t, complete(t, open(t, dir, Options{DType: "float32", LoRA: withAdapters(answer.Adapter)}), answer.request()))

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/aloft/aloft/internal/runtime/build"
 )
 
 func benchmarkModel() string { return cmp.Or(os.Getenv("ALOFT_BENCH_MODEL"), llama) }
@@ -39,7 +41,7 @@ func BenchmarkBuild(b *testing.B) {
 		}
 	}))
 	b.Run("engine", writing(func(dir string) {
-		_, err := Build(b.Context(), benchmarkModel(), dir, BuildOptions{})
+		_, err := build.Build(b.Context(), benchmarkModel(), dir, build.Options{})
 		must(b, err)
 	}))
 }
@@ -47,7 +49,7 @@ func BenchmarkBuild(b *testing.B) {
 func BenchmarkOpen(b *testing.B) {
 	for _, quantization := range []string{"none", "int4"} {
 		o, dir := Options{Quantization: quantization, MaxSeqLen: 256}, filepath.Join(b.TempDir(), "engine")
-		_, err := Build(b.Context(), benchmarkModel(), dir, BuildOptions{Options: o})
+		_, err := build.Build(b.Context(), benchmarkModel(), dir, build.Options{Options: o})
 		must(b, err)
 		for _, model := range [][2]string{{"folder", benchmarkModel()}, {"engine", dir}} {
 			b.Run(quantization+"/"+model[0], func(b *testing.B) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft/aloft/internal/runtime/build"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -18,10 +19,10 @@ import (
 // It must never be built again.
 const firstFormat = "../../../testdata/engines/v1"
 
-func built(t *testing.T, model string, o BuildOptions) string {
+func built(t *testing.T, model string, o build.Options) string {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "engine")
-	if _, err := Build(t.Context(), model, dir, o); err != nil {
+	if _, err := build.Build(t.Context(), model, dir, o); err != nil {
 		t.Fatal(err)
 	}
 	return dir
@@ -41,7 +42,7 @@ func firstFormatImage(t *testing.T) Image {
 
 func TestEveryFamilyBuilds(t *testing.T) {
 	everyFamily(t, func(t *testing.T, model string) {
-		answersOf(t, built(t, model, BuildOptions{}), Options{}).mustBeNear(t, "engine", answersOf(t, model, Options{}), 0)
+		answersOf(t, built(t, model, build.Options{}), Options{}).mustBeNear(t, "engine", answersOf(t, model, Options{}), 0)
 	})
 }
 
@@ -50,14 +51,14 @@ func TestAnEngineAnswersAsItsFolderDoes(t *testing.T) {
 	for _, quantization := range []string{"none", "fp8", "int8", "int4"} {
 		for _, layout := range []world.Layout{world.Single, {TP: 2, PP: 2, CP: 2}} {
 			o := Options{Quantization: quantization, Layout: layout}
-			answersOf(t, built(t, model, BuildOptions{Options: o}), Options{}).mustBeNear(t, o, answersOf(t, model, o), 0)
+			answersOf(t, built(t, model, build.Options{Options: o}), Options{}).mustBeNear(t, o, answersOf(t, model, o), 0)
 		}
 	}
 }
 
 func TestABareConfigBuildsItsRandomWeights(t *testing.T) {
 	config := filepath.Join(llama, "config.json")
-	answersOf(t, built(t, config, BuildOptions{}), Options{}).mustBeNear(t, "engine", answersOf(t, config, Options{}), 0)
+	answersOf(t, built(t, config, build.Options{}), Options{}).mustBeNear(t, "engine", answersOf(t, config, Options{}), 0)
 }
 
 func TestTheFirstFormatOpens(t *testing.T) {
@@ -89,7 +90,7 @@ func TestAFlippedByteIsFoundAnywhere(t *testing.T) {
 }
 
 func TestADamagedTokenizerIsFound(t *testing.T) {
-	dir := built(t, llama, BuildOptions{})
+	dir := built(t, llama, build.Options{})
 	text := bytes.ReplaceAll(readFile(t, dir, "tokenizer.json"), []byte("\n"), []byte("\r\n"))
 	writeFile(t, filepath.Join(dir, "tokenizer.json"), text)
 	open(t, dir, Options{})
@@ -101,11 +102,11 @@ func TestADamagedTokenizerIsFound(t *testing.T) {
 func TestAnotherTokenizerLeavesTheModelItsEndTokens(t *testing.T) {
 	o := Options{Tokenizer: editedLlama(t, map[string]string{"generation_config.json": `{"eos_token_id": 9}`})}
 	want := open(t, llama, o).endTokens
-	if got := open(t, built(t, llama, BuildOptions{Options: o}), Options{}).endTokens; !slices.Equal(got, want) {
+	if got := open(t, built(t, llama, build.Options{Options: o}), Options{}).endTokens; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	bare := editedLlama(t, map[string]string{"generation_config.json": ""})
-	if got := open(t, built(t, bare, BuildOptions{Options: o}), Options{}).endTokens; !slices.Contains(got, 9) {
+	if got := open(t, built(t, bare, build.Options{Options: o}), Options{}).endTokens; !slices.Contains(got, 9) {
 		t.Errorf("a model with no defaults got %v", got)
 	}
 }
@@ -114,15 +115,15 @@ func TestBrokenEnginesNameTheCause(t *testing.T) {
 	edit := func(from, to string) func(*Image) {
 		return func(i *Image) { i.Config = bytes.Replace(i.Config, []byte(from), []byte(to), 1) }
 	}
-	other := readFile(t, built(t, llama, BuildOptions{Options: Options{Layout: world.Layout{TP: 2}}}), "rank1.engine")
+	other := readFile(t, built(t, llama, build.Options{Options: Options{Layout: world.Layout{TP: 2}}}), "rank1.engine")
 	for want, spoil := range map[string]func(*Image){
-		"file of rank 1 is missing":            func(i *Image) { i.Ranks = i.Ranks[:1] },
-		"holds rank 1, not rank 0":             func(i *Image) { slices.Reverse(i.Ranks) },
-		"another build":                        func(i *Image) { i.Ranks[1] = other },
-		"cut short":                            func(i *Image) { i.Ranks[0] = i.Ranks[0][:999] },
-		"format version 2":                     edit(`"format_version": 1`, `"format_version": 2`),
-		"takes 4 ranks":                        edit(`"tp_size": 2`, `"tp_size": 4`),
-		"config.json: --tokens-per-block is 7": edit(`"use_paged`, `"tokens_per_block": 7, "use_paged`),
+		"file of rank 1 is missing":          func(i *Image) { i.Ranks = i.Ranks[:1] },
+		"holds rank 1, not rank 0":           func(i *Image) { slices.Reverse(i.Ranks) },
+		"another build":                      func(i *Image) { i.Ranks[1] = other },
+		"cut short":                          func(i *Image) { i.Ranks[0] = i.Ranks[0][:999] },
+		"format version 2":                   edit(`"format_version": 1`, `"format_version": 2`),
+		"takes 4 ranks":                      edit(`"tp_size": 2`, `"tp_size": 4`),
+		"config.json: tokens_per_block is 7": edit(`"use_paged`, `"tokens_per_block": 7, "use_paged`),
 	} {
 		image := firstFormatImage(t)
 		spoil(&image)
@@ -134,7 +135,7 @@ func TestBrokenEnginesNameTheCause(t *testing.T) {
 }
 
 func TestOptionsAreRepaired(t *testing.T) {
-	dir := built(t, llama, BuildOptions{
+	dir := built(t, llama, build.Options{
 		Options:      Options{MaxBatchSize: 4, MaxNumTokens: 32, MaxSeqLen: 100, DType: "float16", KVCache: KVCacheOptions{TokensPerBlock: 16}},
 		MaxBeamWidth: 2, NoPagedContext: true, GatherContextLogits: true,
 	})
@@ -159,21 +160,21 @@ func TestOptionsAreRepaired(t *testing.T) {
 }
 
 func TestABuildDestroysNothing(t *testing.T) {
-	dir := built(t, llama, BuildOptions{})
+	dir := built(t, llama, build.Options{})
 	before := readFile(t, dir, "rank0.engine")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := Build(ctx, gpt2, dir, BuildOptions{Options: Options{Progress: func(string, int64, int64) { cancel() }}})
+	_, err := build.Build(ctx, gpt2, dir, build.Options{Options: Options{Progress: func(string, int64, int64) { cancel() }}})
 	wantError(t, err, "canceled")
 	if left, _ := filepath.Glob(dir + "*"); len(left) != 1 || !bytes.Equal(readFile(t, dir, "rank0.engine"), before) {
 		t.Errorf("an interrupted build changed the engine, or left %v", left)
 	}
-	if _, err := Build(t.Context(), gpt2, dir, BuildOptions{}); err != nil || open(t, dir, Options{}).Info.Family != "gpt2" {
+	if _, err := build.Build(t.Context(), gpt2, dir, build.Options{}); err != nil || open(t, dir, Options{}).Info.Family != "gpt2" {
 		t.Errorf("the engine was not replaced: %v", err)
 	}
 	writeFile(t, filepath.Join(dir, "notes.txt"), nil)
 	for _, occupied := range []string{dir, editedLlama(t, nil)} {
-		_, err = Build(t.Context(), llama, occupied, BuildOptions{})
+		_, err = build.Build(t.Context(), llama, occupied, build.Options{})
 		wantError(t, err, "no part of an aloft engine")
 	}
 }
@@ -233,7 +234,7 @@ func TestTrtllmCheckpoints(t *testing.T) {
 	model, tensors := wideLlama(t)
 	checkpoint, want := trtllmCheckpoint(t, tensors, `, "quantization": {"quant_algo": null}`), answersOf(t, model, Options{})
 	answersOf(t, checkpoint, Options{}).mustBeNear(t, "as it is", want, 0)
-	dir := built(t, checkpoint, BuildOptions{})
+	dir := built(t, checkpoint, build.Options{})
 	answersOf(t, dir, Options{Layout: world.Layout{TP: 4, PP: 2}}).mustBeNear(t, "built", want, 1e-3)
 
 	for config, want := range map[string]string{

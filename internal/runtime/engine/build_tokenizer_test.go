@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+
+	"github.com/aloft/aloft/internal/runtime/build"
 )
 
 func TestEngineTokenizesAsItsCheckpoint(t *testing.T) {
@@ -29,7 +31,7 @@ func TestEngineTokenizesAsItsCheckpoint(t *testing.T) {
 			}
 		}
 		for range 2 { // the second build replaces the first
-			if _, err := Build(t.Context(), llama, dir, BuildOptions{Options: Options{Tokenizer: folder}}); err != nil {
+			if _, err := build.Build(t.Context(), llama, dir, build.Options{Options: Options{Tokenizer: folder}}); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/runtime/budget"
+	"github.com/aloft/aloft/internal/runtime/build"
 )
 
 var ping = []Message{{Role: "user", Content: "ping"}}
@@ -26,7 +27,7 @@ func promptOf(t *testing.T, e *Engine) string {
 
 func TestAProcessorsTemplateIsLoadedAndBuiltIn(t *testing.T) {
 	dir := editedLlama(t, map[string]string{"chat_template.jinja": "", "chat_template.json": `{"chat_template": "[{{ messages[0].content }}]"}`})
-	for _, model := range []string{dir, built(t, dir, BuildOptions{})} {
+	for _, model := range []string{dir, built(t, dir, build.Options{})} {
 		if got := promptOf(t, open(t, model, Options{})); got != "[ping]" {
 			t.Errorf("%s: got %q", model, got)
 		}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/build"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -31,7 +32,7 @@ func TestAMislabelledCheckpointNeitherOpensNorBuilds(t *testing.T) {
 	dir := withConfig(t, "qwen3", `"qwen3"`, `"llama"`, "Qwen3For", "BitnetFor")
 	_, err := Open(t.Context(), dir, Options{Device: "cpu"})
 	wantError(t, err, "BitnetForCausalLM", "q_norm", "k_norm")
-	_, err = Build(t.Context(), dir, filepath.Join(t.TempDir(), "engine"), BuildOptions{})
+	_, err = build.Build(t.Context(), dir, filepath.Join(t.TempDir(), "engine"), build.Options{})
 	wantError(t, err, "BitnetForCausalLM", "q_norm", "k_norm")
 }
 
@@ -41,7 +42,7 @@ func TestEveryReaderOfSettingsTakesPythonsNumbers(t *testing.T) {
 	if err := os.Remove(filepath.Join(dir, "chat_template.jinja")); err != nil {
 		t.Fatal(err)
 	}
-	for _, e := range []*Engine{open(t, dir, Options{}), open(t, built(t, dir, BuildOptions{}), Options{})} {
+	for _, e := range []*Engine{open(t, dir, Options{}), open(t, built(t, dir, build.Options{}), Options{})} {
 		r, err := e.PromptRequest(t.Context(), "hi", false)
 		if err != nil {
 			t.Fatal(err)
@@ -57,7 +58,7 @@ func TestGemmaTakesFloat16OnlyWhenAsked(t *testing.T) {
 		dir := withConfig(t, name, "bfloat16", "float16")
 		for asked, want := range map[string]string{"auto": "bfloat16", "float16": "float16"} {
 			o := Options{DType: asked}
-			for _, e := range []*Engine{open(t, dir, o), open(t, built(t, dir, BuildOptions{Options: o}), Options{})} {
+			for _, e := range []*Engine{open(t, dir, o), open(t, built(t, dir, build.Options{Options: o}), Options{})} {
 				if e.Info.DType != want {
 					t.Errorf("%s under --dtype %s runs in %s", name, asked, e.Info.DType)
 				}
@@ -118,7 +119,7 @@ func TestAnAdaptersCopyOfTheHeadMustBeUnchanged(t *testing.T) {
 	for _, c := range []struct {
 		model string
 		Options
-	}{{folder, Options{}}, {folder, sharded}, {built(t, folder, BuildOptions{Options: sharded}), Options{}}} {
+	}{{folder, Options{}}, {folder, sharded}, {built(t, folder, build.Options{Options: sharded}), Options{}}} {
 		c.LoRA.MaxLoRAs = 1
 		e := open(t, c.model, c.Options)
 		for _, dtype := range []op.DType{op.F32, op.F16} {

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/build"
 )
 
 // The checkpoint was trained for 32 positions, and LongRoPE takes it to 2,048. The answer is for 40.
@@ -36,7 +37,7 @@ func TestMaxSeqLenStretchesRope(t *testing.T) {
 	chunked := Options{DType: "float32", MaxNumTokens: 7, KVCache: KVCacheOptions{TokensPerBlock: 16}}
 	long := chunked
 	long.MaxSeqLen = 2048
-	for name, e := range map[string]*Engine{"folder": open(t, dir, long), "engine": open(t, built(t, dir, BuildOptions{Options: long}), chunked)} {
+	for name, e := range map[string]*Engine{"folder": open(t, dir, long), "engine": open(t, built(t, dir, build.Options{Options: long}), chunked)} {
 		complete(t, e, exactly(1, answer.Tokens[:20])) // short, and its blocks must serve a long one
 		got := complete(t, e, request)
 		if e.Info.MaxSeqLen != 2048 || got.Stats.ReusedTokens == 0 {
@@ -51,7 +52,7 @@ func TestMaxSeqLenStretchesRope(t *testing.T) {
 
 	var log strings.Builder
 	e := open(t, dir, Options{Log: slog.New(slog.NewTextHandler(&log, nil))})
-	if e.Info.MaxSeqLen != 32 || !strings.Contains(log.String(), "--max-seq-len takes up to 2048") {
+	if e.Info.MaxSeqLen != 32 || !strings.Contains(log.String(), "Options.MaxSeqLen takes up to 2048") {
 		t.Errorf("by default, a context of %d and the log\n%s", e.Info.MaxSeqLen, &log)
 	}
 	_, err := Open(t.Context(), dir, Options{MaxSeqLen: 2049})

@@ -9,11 +9,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/aloft/aloft/internal/runtime/build"
 )
 
 func generatingAs(t *testing.T, file string) string {
 	t.Helper()
-	return editedLlama(t, map[string]string{generationFile: file})
+	return editedLlama(t, map[string]string{"generation_config.json": file})
 }
 
 func TestGenerationConfigIsObeyedAsInTransformers(t *testing.T) {
@@ -27,7 +29,7 @@ func TestGenerationConfigIsObeyedAsInTransformers(t *testing.T) {
 	}
 	for _, a := range answers {
 		folder, built := generatingAs(t, a.File), filepath.Join(t.TempDir(), "engine")
-		if _, err := Build(t.Context(), folder, built, BuildOptions{}); err != nil {
+		if _, err := build.Build(t.Context(), folder, built, build.Options{}); err != nil {
 			t.Fatal(err)
 		}
 		for kind, model := range map[string]string{"folder": folder, "engine": built} {
@@ -63,7 +65,7 @@ func TestSuppressedTokensNarrowAGuide(t *testing.T) {
 		t.Errorf("got %v, where a is %d and b is %d", got, a, b)
 	}
 	r.Regex, r.Width = "", 2
-	wantError(t, e.Check(r), "beam_width", generationFile)
+	wantError(t, e.Check(r), "beam_width", "generation_config.json")
 }
 
 func TestTheCheckpointsLengthsRefuseNoRequest(t *testing.T) {

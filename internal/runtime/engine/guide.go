@@ -11,6 +11,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/resolve"
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
@@ -41,7 +42,7 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 // server.
 func guideCores(deviceName string) float64 {
 	cores := float64(runtime.GOMAXPROCS(0))
-	if devices[deviceName].isHost {
+	if deviceName == resolve.CPU {
 		return cores / 8
 	}
 	return cores / 2

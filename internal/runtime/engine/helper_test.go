@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/generation"
 )
 
@@ -19,6 +20,8 @@ const (
 	gemma = "../../../testdata/models/gemma3" // with a sliding window
 	vocab = 320
 )
+
+const mib, gib = 1 << 20, 1 << 30
 
 func open(tb testing.TB, model string, o Options) *Engine {
 	tb.Helper()
@@ -160,10 +163,11 @@ func eventually(t *testing.T, what string, done func() bool) {
 	}
 }
 
+// wantError takes options as the commands spell them.
 func wantError(t *testing.T, err error, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
+		if err == nil || !strings.Contains(invalid.AsFlags(err.Error()), part) {
 			t.Errorf("got error %v, want one that says %q", err, part)
 		}
 	}

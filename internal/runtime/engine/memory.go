@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/resolve"
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
@@ -26,14 +29,20 @@ const (
 
 // attach registers the loaded model with the process's budget, which gives requests the remaining host
 // memory.
-func (e *Engine) attach(o *Options) {
+func (e *Engine) attach(plan *resolve.Plan) {
+	o := plan.Options
 	model := budget.Model{MappedBytes: e.Info.HostKVBytes, ReservedBytes: o.LoRA.CacheBytes}
 	if e.Tokenizer != nil {
 		model.ReservedBytes += grammar.WorkBytes
 	}
-	if devices[o.Device].isHost {
-		model.LimitBytes = o.KVCache.MemoryLimit
-		model.MappedBytes += e.Info.WeightBytes + e.Info.ScratchBytes + e.Info.KVBytes + o.KVCache.draftBytes
+	if o.Device == resolve.CPU {
+		if o.KVCache.MemoryLimit > 0 {
+			model.LimitBytes = o.KVCache.MemoryLimit - plan.SiblingBytes
+		}
+		model.MappedBytes += plan.Memory.DeviceBytes()
+		if plan.Draft != nil {
+			model.MappedBytes += plan.Draft.Memory.DeviceBytes()
+		}
 	}
 	e.detach = budget.Attach(model)
 	_, limit := budget.Process().Usage()
@@ -42,6 +51,8 @@ func (e *Engine) attach(o *Options) {
 	}
 	o.Log.Info(fmt.Sprintf("requests may hold %s of host memory", size(limit)))
 }
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
 // guideCacheBytes keeps the cache of guides in proportion to the budget.
 func guideCacheBytes() int {

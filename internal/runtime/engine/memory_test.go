@@ -11,7 +11,6 @@ import (
 	"testing"
 	"weak"
 
-	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/world"
@@ -155,29 +154,10 @@ func TestTheMemoryLimitCoversRequestsOnTheCPU(t *testing.T) {
 	e := open(t, llama, Options{KVCache: KVCacheOptions{MemoryLimit: limit}})
 	_, forRequests := budget.Process().Usage()
 	if heap := debug.SetMemoryLimit(-1); heap+e.Info.WeightBytes+e.Info.KVBytes > limit || forRequests >= heap {
-		t.Errorf("beside %v the heap's limit is %d, with %d for requests", e.Info.Plan, heap, forRequests)
+		t.Errorf("beside %v the heap's limit is %d, with %d for requests", e.Info.Memory, heap, forRequests)
 	}
 	r := Request{Prompt: randomPrompt(1, 3)}
 	r.N, r.Logits = 64, true
 	_, err := e.SubmitAll(t.Context(), []Request{r, r, r, r, r, r, r, r, r, r, r, r, r, r, r, r})
 	wantError(t, err, "logits cannot be held")
-}
-
-func TestACacheInHostMemoryLeavesRoomForRequests(t *testing.T) {
-	for name, c := range map[string]struct {
-		options KVCacheOptions
-		free    int64
-		wantMiB int64
-	}{
-		"a limit":                {KVCacheOptions{MemoryLimit: 2048 * mib}, 64 * gib, 1236},
-		"a tight limit":          {KVCacheOptions{MemoryLimit: 1024 * mib}, 64 * gib, 256},
-		"a tighter limit":        {KVCacheOptions{MemoryLimit: 700 * mib}, 64 * gib, 144},
-		"nearly all that's free": {KVCacheOptions{Fraction: 0.95}, 2048 * mib, 1236},
-		"tokens come first":      {KVCacheOptions{MemoryLimit: 1024 * mib, Tokens: 6400}, 64 * gib, 400},
-	} {
-		p := planner{c.options, devices["cpu"], c.free, []op.StateGroup{{}}, op.Footprint{WeightBytes: 300 * mib, BlockBytes: []int64{mib}}}
-		if plan, err := p.plan(&op.Config{Slots: 64, MaxTokens: 512, MaxSeqLen: 2048, BlockSize: 16}); err != nil || plan.KVBytes != c.wantMiB*mib {
-			t.Errorf("%s: got %v, %v", name, plan, err)
-		}
-	}
 }

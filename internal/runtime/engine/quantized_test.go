@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/build"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -86,7 +87,7 @@ func TestQuantizedCheckpointsMatchTheirLibraries(t *testing.T) {
 			}
 			o := Options{DType: "float32", Layout: layout}
 			folder := distance(t, model, model, o)
-			engine := distance(t, model, built(t, model, BuildOptions{Options: Options{Layout: layout}}), o)
+			engine := distance(t, model, built(t, model, build.Options{Options: Options{Layout: layout}}), o)
 			if !(folder <= tolerance) || engine != folder {
 				t.Errorf("%v: the folder's logits are off by %v, and the engine's by %v", layout, folder, engine)
 			}
@@ -114,7 +115,7 @@ func TestTheReferenceReadsQuantizedCheckpoints(t *testing.T) {
 
 func TestAQuantizedCheckpointIsNotQuantizedAgain(t *testing.T) {
 	model := quantized + "/awq"
-	for _, path := range []string{model, built(t, model, BuildOptions{Options: Options{Quantization: "int4"}})} {
+	for _, path := range []string{model, built(t, model, build.Options{Options: Options{Quantization: "int4"}})} {
 		for _, asked := range []string{"", "INT4"} {
 			if d := distance(t, model, path, Options{DType: "float32", Quantization: asked}); !(d <= 1e-4) {
 				t.Errorf("--quantization %q: the logits are off by %v", asked, d)

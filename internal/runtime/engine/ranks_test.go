@@ -14,6 +14,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
+	"github.com/aloft/aloft/internal/runtime/resolve"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -165,10 +166,14 @@ func TestEveryFamilyShards(t *testing.T) {
 
 // useReference replaces the CPU back end with the reference one, which also checks every step's rules.
 func useReference(t *testing.T) {
-	cpu := devices["cpu"]
-	open := cpu.open
-	t.Cleanup(func() { cpu.open = open })
-	cpu.open = func(*Options) (op.Backend, error) { return optest.Reference(), nil }
+	replaceBackend(t, resolve.CPU, func(Options, int) (op.Backend, error) { return optest.Reference(), nil })
+}
+
+// replaceBackend changes how a kind of device is opened, until the test ends.
+func replaceBackend(t *testing.T, kind string, open func(Options, int) (op.Backend, error)) {
+	usual := openers[kind]
+	t.Cleanup(func() { openers[kind] = usual })
+	openers[kind] = open
 }
 
 func TestTheReferenceShardsAlike(t *testing.T) {

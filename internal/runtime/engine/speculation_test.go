@@ -15,6 +15,8 @@ import (
 
 	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/hardware/gputest"
+	"github.com/aloft/aloft/internal/runtime/build"
+	"github.com/aloft/aloft/internal/runtime/resolve"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -37,7 +39,7 @@ func withDrafts(load []Request, answers []Result) []Request {
 }
 
 func TestSpeculationChangesNoBit(t *testing.T) {
-	roughCopy := built(t, llama, BuildOptions{Options: Options{Quantization: "int4"}})
+	roughCopy := built(t, llama, build.Options{Options: Options{Quantization: "int4"}})
 	want := together(t, open(t, llama, Options{}), steeredLoad()...)
 	for seed := range 12 {
 		o := rapid.Custom(func(t *rapid.T) Options { return drawOptions(t, Options{}) }).Example(seed)
@@ -207,15 +209,18 @@ func TestUnsuitableDraftModelsAreRefused(t *testing.T) {
 	}
 }
 
+// cpuOverheadBytes is what a memory limit sets aside for the process itself.
+const cpuOverheadBytes = 256 * mib
+
 func TestTheMemoryLimitCoversTheDraftModel(t *testing.T) {
 	const limit = 280 << 20
 	e := open(t, llama, Options{KVCache: KVCacheOptions{MemoryLimit: limit}, Speculation: Speculation{Model: llama}})
-	taken := devices["cpu"].overheadBytes
-	for _, plan := range []Plan{e.Info.Plan, e.draftModel.Info.Plan} {
+	taken := int64(cpuOverheadBytes)
+	for _, plan := range []resolve.Memory{e.Info.Memory, e.draftModel.Info.Memory} {
 		taken += plan.WeightBytes + plan.ScratchBytes + plan.KVBytes
 	}
 	if taken > limit || taken < limit-1<<20 {
-		t.Errorf("%v and %v take %d bytes of %d", e.Info.Plan, e.draftModel.Info.Plan, taken, limit)
+		t.Errorf("%v and %v take %d bytes of %d", e.Info.Memory, e.draftModel.Info.Memory, taken, limit)
 	}
 }
 
@@ -228,8 +233,8 @@ func TestTheDraftModelsCacheLeavesRoomForTheModel(t *testing.T) {
 	}
 	o := Options{Device: "cpu", KVCache: KVCacheOptions{Tokens: 1 << 20}, Speculation: Speculation{Model: llama}}
 	e := open(t, large, o)
-	taken := devices["cpu"].overheadBytes
-	for _, plan := range []Plan{e.Info.Plan, e.draftModel.Info.Plan} {
+	taken := int64(cpuOverheadBytes)
+	for _, plan := range []resolve.Memory{e.Info.Memory, e.draftModel.Info.Memory} {
 		taken += plan.WeightBytes + plan.ScratchBytes
 	}
 

@@ -10,10 +10,10 @@ import (
 	"sync"
 
 	"github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/runtime/source"
 	"github.com/aloft/aloft/internal/text/chat"
 	"github.com/aloft/aloft/internal/text/reply"
 	"github.com/aloft/aloft/internal/text/tokenizer"
-	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 // MaxTextBytes is the size of the longest text that is tokenized: millions of tokens.
@@ -26,7 +26,6 @@ type Text struct {
 	// Tokenizer is nil if the checkpoint has none.
 	Tokenizer *tokenizer.Tokenizer
 
-	model      tokenizer.Model // the model that the Tokenizer was built for
 	wordStarts func() *wordStarts
 	endTokens  []int32
 	format     *reply.Format // of the chat template, or nil
@@ -36,28 +35,17 @@ type Text struct {
 
 // loadText loads the tokenizer and chat template from the folder other or, if that is empty, from the
 // checkpoint.
-func loadText(files *checkpoint.Checkpoint, other string) (Text, error) {
+func loadText(files *source.About, other string) (Text, error) {
 	t := Text{endTokens: files.Generation.EndTokens}
-	dir := cmp.Or(other, files.Dir)
-	if dir == "" {
-		return t, nil
-	}
-	model, err := tokenizer.ModelIn(dir, files.Config)
-	if err != nil {
+	loaded, _, err := files.Tokenizer(other)
+	if err != nil || loaded == nil {
 		return t, err
 	}
-	loaded, err := tokenizer.Load(dir, model)
-	if errors.Is(err, tokenizer.ErrNone) && other == "" {
-		return t, nil
-	}
-	if err != nil {
-		return t, err
-	}
-	t.Tokenizer, t.model = loaded, model
+	t.Tokenizer = loaded
 	t.wordStarts = sync.OnceValue(func() *wordStarts { return findWordStarts(loaded) })
 	special := loaded.NamedTokens()
 	var template *chat.Template
-	if template, t.templateErr = chat.Load(dir, special); template != nil {
+	if template, t.templateErr = chat.Load(cmp.Or(other, files.TextDir), special); template != nil {
 		t.format = reply.Detect(template)
 	}
 

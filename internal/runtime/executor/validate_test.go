@@ -215,11 +215,11 @@ func TestAMaxTokensOfZeroSetsNoLimit(t *testing.T) {
 
 func TestBadConfigs(t *testing.T) {
 	for want, spoil := range map[string]func(*Config){
-		"batch size (0)":                 func(c *Config) { c.Runner.Slots = 0 },
-		"1 KV groups have 0 device":      func(c *Config) { c.Runner.Blocks = nil },
-		"queue size is -1":               func(c *Config) { c.MaxQueue = -1 },
-		"3 steps cannot be in flight":    func(c *Config) { c.Depth = 3 },
-		`unknown capacity policy "lazy"`: func(c *Config) { c.Policy.Capacity = "lazy" },
+		"batch size (0)":                         func(c *Config) { c.Runner.Slots = 0 },
+		"1 KV groups have 0 device":              func(c *Config) { c.Runner.Blocks = nil },
+		"queue size is -1":                       func(c *Config) { c.MaxQueue = -1 },
+		"3 steps cannot be in flight":            func(c *Config) { c.Depth = 3 },
+		`unknown Options.SchedulerPolicy "lazy"`: func(c *Config) { c.Policy.Capacity = "lazy" },
 	} {
 		config := testConfig(vocab)
 		spoil(&config)

@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -33,7 +34,7 @@ func (t Target) newBuilder() builder { return builder{t, map[string]op.Term{}} }
 
 func (t Target) checkRank(rank int) error {
 	if rank < 1 || rank > t.MaxRank {
-		return fmt.Errorf("the rank is %d, and must be from 1 to %d (--max-lora-rank)", rank, t.MaxRank)
+		return fmt.Errorf("the rank is %d, and must be from 1 to %d (%v)", rank, t.MaxRank, invalid.MaxLoRARank)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
@@ -56,7 +57,7 @@ func (t Target) ReadPEFTIn(root, dir string) (*op.Adapter, error) {
 		dir, _ = filepath.Rel(absolute, dir) // which cannot fail for two absolute paths
 	}
 	if !filepath.IsLocal(dir) {
-		return nil, errors.New("the folder must lie within --lora-root")
+		return nil, fmt.Errorf("the folder must lie within %v", invalid.LoRARoot)
 	}
 	within, err := os.OpenRoot(root)
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -80,7 +81,7 @@ func (s *Store) insert(list *[]entry, e entry) error {
 		return fmt.Errorf("%d adapters are loaded, which is the most", MaxAdapters)
 	}
 	if bytes > s.MaxBytes {
-		return fmt.Errorf("the adapters would take %s, and --lora-cache-size is %s", humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(s.MaxBytes)))
+		return fmt.Errorf("the adapters would take %s, and %v is %s", humanize.IBytes(uint64(bytes)), invalid.LoRACacheSize, humanize.IBytes(uint64(s.MaxBytes)))
 	}
 	for i, task := range slices.Backward(s.tasks) {
 		if bytes, count = bytes+task.bytes, count+1; bytes > s.MaxBytes || count > MaxAdapters {

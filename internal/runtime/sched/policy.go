@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 // Policy selects the scheduling policies. It changes speed and never an output. The zero value holds the
@@ -63,15 +65,15 @@ const (
 // Validate names the settings that are not among the constants.
 func (p Policy) Validate() error {
 	return errors.Join(
-		oneOf("batching type", p.Batching, Fused, Separate, Static),
-		oneOf("capacity policy", p.Capacity, NoEvict, MaxUtilization, StaticBatch),
-		oneOf("chunking policy", p.Chunking, ShortPassLong, FirstComeFirstServed, EqualProgress),
+		oneOf(invalid.BatchingType, p.Batching, Fused, Separate, Static),
+		oneOf(invalid.SchedulerPolicy, p.Capacity, NoEvict, MaxUtilization, StaticBatch),
+		oneOf(invalid.ChunkingPolicy, p.Chunking, ShortPassLong, FirstComeFirstServed, EqualProgress),
 	)
 }
 
-func oneOf[T ~string](setting string, value T, choices ...T) error {
+func oneOf[T ~string](option invalid.Option, value T, choices ...T) error {
 	if !slices.Contains(choices, cmp.Or(value, choices[0])) {
-		return fmt.Errorf("unknown %s %q: choose from %q", setting, value, choices)
+		return option.Blame(fmt.Errorf("unknown %v %q: choose from %q", option, value, choices))
 	}
 	return nil
 }

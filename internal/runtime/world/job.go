@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -52,6 +53,9 @@ func Follows() bool {
 	return Launched() && cmp.Or(os.Getenv("OMPI_COMM_WORLD_RANK"), os.Getenv("PMI_RANK"), os.Getenv("PMIX_RANK")) != "0"
 }
 
+// ErrOneModel refuses a second model in a process that was Launched.
+var ErrOneModel = errors.New("a process under an MPI launcher can open only one model")
+
 var joined atomic.Bool
 
 // Join starts MPI, which a process can do only once. It returns nil if the process was not Launched.
@@ -60,7 +64,7 @@ func Join() (*Job, error) {
 		return nil, nil
 	}
 	if joined.Swap(true) {
-		return nil, errors.New("a process under an MPI launcher can open only one model")
+		return nil, ErrOneModel
 	}
 	j := &Job{transfers: make(chan *transfer, 256), leaving: make(chan struct{}), left: make(chan error, 1)}
 	j.ctx, j.fail = context.WithCancelCause(context.Background())
@@ -155,7 +159,7 @@ func (j *Job) exchange(tag int, sends, receives []op.Message) error {
 			t.verb = "Isend"
 		}
 		if len(m.Data) > math.MaxInt32 {
-			return fmt.Errorf("a message of %d bytes is too long for MPI: lower --max-num-tokens", len(m.Data))
+			return fmt.Errorf("a message of %d bytes is too long for MPI: lower %v", len(m.Data), invalid.MaxNumTokens)
 		}
 		select {
 		case j.transfers <- t:

@@ -16,7 +16,8 @@ import (
 type verb uint8
 
 const (
-	needVerb verb = iota
+	describeVerb verb = iota
+	footprintVerb
 	startVerb
 	submitVerb // has no answer
 	maskVerb   // has no answer
@@ -32,10 +33,11 @@ type call struct {
 }
 
 type answer struct {
-	Error    string
-	Identity string
-	Need     Need
-	Result   op.Result
+	Error     string
+	Identity  string
+	Device    Device
+	Footprint op.Footprint
+	Result    op.Result
 }
 
 // conversation is one end of the calls and answers between the leader and a follower.
@@ -64,12 +66,17 @@ func (r *remote) ask(c call) (a answer, err error) {
 	return a, err
 }
 
-func (r *remote) need(config op.Config) (Need, error) {
-	a, err := r.ask(call{Verb: needVerb, Config: &config})
+func (r *remote) describe() (Device, error) {
+	a, err := r.ask(call{Verb: describeVerb})
 	if a.Identity != "" && a.Identity != r.leader.Identity {
-		err = fmt.Errorf("it runs %s, and rank 0 runs %s: all need the same release, files, flags and kind of device", a.Identity, r.leader.Identity)
+		err = fmt.Errorf("it runs %s, and rank 0 runs %s: all need the same release, files, options and kind of device", a.Identity, r.leader.Identity)
 	}
-	return a.Need, err
+	return a.Device, err
+}
+
+func (r *remote) footprint(config op.Config) (op.Footprint, error) {
+	a, err := r.ask(call{Verb: footprintVerb, Config: &config})
+	return a.Footprint, err
 }
 
 func (r *remote) start(_ context.Context, config op.Config) (op.Runner, error) {
@@ -98,7 +105,7 @@ func (r *remote) Close() error {
 // Follow runs this process's rank as the leader directs. It returns nil once the leader has closed
 // the model.
 func (w *World) Follow(ctx context.Context) (err error) {
-	self, leader := w.members[w.job.Rank], w.job.conversation(0)
+	self, leader := w.members[w.job.Rank].(*local), w.job.conversation(0)
 	var runner op.Runner
 	defer func() {
 		if err != nil {
@@ -113,9 +120,11 @@ func (w *World) Follow(ctx context.Context) (err error) {
 			return err
 		}
 		switch c.Verb {
-		case needVerb:
+		case describeVerb:
 			a.Identity = w.Identity
-			a.Need, err = self.need(*c.Config)
+			a.Device, err = DeviceOf(self.backend)
+		case footprintVerb:
+			a.Footprint, err = self.backend.Footprint(self.program, *c.Config)
 		case startVerb:
 			runner, err = self.start(ctx, *c.Config)
 		case submitVerb:

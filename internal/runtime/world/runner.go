@@ -60,7 +60,7 @@ func newRunner(w *World, runners []op.Runner, slots int) *runner {
 		r.orders = append(r.orders, orders)
 		r.driving.Go(func() {
 			if err := r.drive(rank, orders); err != nil {
-				w.fail(w.blame(rank, err))
+				w.fail(w.Blame(rank, err))
 			}
 			for range orders { //nolint:revive // nobody may block on a rank that has failed
 			}

@@ -4,13 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft/aloft/internal/op"
 )
 
-// World is the ranks of one model as one process sees them. Rank 0's process leads: it calls Needs
+// World is the ranks of one model as one process sees them. Rank 0's process leads: it calls Peers
 // and Start. Any other calls Follow.
 type World struct {
 	Layout
@@ -29,16 +30,21 @@ type World struct {
 
 // member is a rank as the leader sees it.
 type member interface {
-	need(op.Config) (Need, error)
 	start(context.Context, op.Config) (op.Runner, error)
 }
 
-// Need is what a rank will take of its device's memory.
-type Need struct {
-	op.Footprint
-	// Device is equal for the ranks that share their memory.
-	Device    string
-	FreeBytes int64
+// Device is the memory of the device that a rank runs on.
+type Device struct {
+	// ID is equal for the ranks that share their memory, on whatever machine they are.
+	ID                    string
+	TotalBytes, FreeBytes int64
+}
+
+// DeviceOf describes a back end's device as it is now.
+func DeviceOf(backend op.Backend) (Device, error) {
+	host, err := os.Hostname()
+	device := backend.Device()
+	return Device{fmt.Sprint(host, device.UUID), device.TotalBytes, device.FreeBytes}, err
 }
 
 // New returns a world whose ranks all run in this process or, with a job, one in each of its processes.
@@ -72,38 +78,39 @@ func (w *World) Ranks() (ranks []Rank) {
 }
 
 // Assign gives a rank its program and the device to run it on.
-func (w *World) Assign(rank int, program *op.Program, backend op.Backend, device string) {
+func (w *World) Assign(rank int, program *op.Program, backend op.Backend) {
 	var link op.Link = w.job
 	if w.job == nil {
 		link = &wiredLink{ctx: w.ctx, wires: w.wires, rank: rank}
 	}
-	w.members[rank] = &local{program, backend, device, link}
+	w.members[rank] = &local{program, backend, link}
 }
 
 // Context ends, with the cause, when a rank fails.
 func (w *World) Context() context.Context { return w.ctx }
 
-// Needs returns what each device must hold, summed over the ranks that share it. Rank 0's is first.
-func (w *World) Needs(config op.Config) ([]Need, error) {
-	var needs []Need
-	index := map[string]int{}
+// Peer is a rank in another process.
+type Peer struct {
+	Index  int
+	Device Device
+	// Footprint asks the rank what its program would take.
+	Footprint func(op.Config) (op.Footprint, error)
+}
+
+// Peers waits for every other process to describe its device, and refuses one with another Identity.
+func (w *World) Peers() (peers []Peer, _ error) {
 	for rank, m := range w.members {
-		need, err := m.need(config)
-		if err != nil {
-			return nil, w.blame(rank, err)
-		}
-		i, shared := index[need.Device]
-		if !shared {
-			index[need.Device], needs = len(needs), append(needs, need)
+		r, isRemote := m.(*remote)
+		if !isRemote {
 			continue
 		}
-		needs[i].WeightBytes += need.WeightBytes
-		needs[i].ScratchBytes += need.ScratchBytes
-		for group, bytes := range need.BlockBytes {
-			needs[i].BlockBytes[group] += bytes
+		device, err := r.describe()
+		if err != nil {
+			return nil, w.Blame(rank, err)
 		}
+		peers = append(peers, Peer{rank, device, r.footprint})
 	}
-	return needs, nil
+	return peers, nil
 }
 
 // Start compiles all ranks concurrently. With a single rank, it returns that rank's runner unwrapped.
@@ -120,7 +127,7 @@ func (w *World) Start(ctx context.Context, config op.Config) (op.Runner, error) 
 		}
 		group.Go(func() (err error) {
 			if runners[rank], err = m.start(ctx, config); err != nil {
-				w.fail(w.blame(rank, err))
+				w.fail(w.Blame(rank, err))
 			}
 			return err
 		})
@@ -131,7 +138,8 @@ func (w *World) Start(ctx context.Context, config op.Config) (op.Runner, error) 
 	return newRunner(w, runners, config.Slots), nil
 }
 
-func (w *World) blame(rank int, err error) error {
+// Blame names the rank that an error came from, if there are several.
+func (w *World) Blame(rank int, err error) error {
 	if w.Size() == 1 {
 		return err
 	}
@@ -153,13 +161,7 @@ func closeAll(runners []op.Runner) error {
 type local struct {
 	program *op.Program
 	backend op.Backend
-	device  string
 	link    op.Link
-}
-
-func (l *local) need(config op.Config) (Need, error) {
-	footprint, err := l.backend.Footprint(l.program, config)
-	return Need{footprint, l.device, l.backend.Device().FreeBytes}, err
 }
 
 func (l *local) start(ctx context.Context, config op.Config) (op.Runner, error) {

@@ -15,13 +15,14 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/aloft/aloft/internal/runtime/build"
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/tools/bench"
 )
 
 type buildCommand struct {
 	engine        engineFlags
-	options       engine.BuildOptions
+	options       build.Options
 	model, output string
 	json          bool
 	ignored       []string
@@ -106,18 +107,18 @@ func (b *buildCommand) run(cmd *cobra.Command, args []string) error {
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	start := time.Now()
-	built, err := load(cmd, &b.engine, func(o engine.Options) (engine.Built, error) {
+	built, err := load(cmd, &b.engine, func(o engine.Options) (build.Built, error) {
 		if len(b.ignored) > 0 {
 			o.Log.Info("these flags of trtllm-build have no effect here: " + strings.Join(b.ignored, ", "))
 		}
 		b.options.Options = o
-		return engine.Build(ctx, cmp.Or(b.model, strings.Join(args, "")), b.output, b.options)
+		return build.Build(ctx, cmp.Or(b.model, strings.Join(args, "")), b.output, b.options)
 	})
 	if err != nil {
 		return err
 	}
 	report := struct {
-		engine.Built
+		build.Built
 		Seconds   float64 `json:"seconds"`
 		PeakBytes int64   `json:"peak_memory_bytes"`
 	}{built, time.Since(start).Seconds(), bench.PeakResidentBytes()}

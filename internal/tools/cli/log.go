@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 // lineHandler writes a log record as a human-readable line, with no time, and a level only for warnings and errors.
@@ -18,6 +20,19 @@ type lineHandler struct {
 
 func newLog(w io.Writer, level slog.Level) *slog.Logger {
 	return slog.New(lineHandler{output: w, level: level})
+}
+
+// newJSONLog is the server's log. Like newLog, it calls options by their flags.
+func newJSONLog(w io.Writer, level slog.Level) *slog.Logger {
+	return slog.New(slog.NewJSONHandler(w, &slog.HandlerOptions{Level: level, ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		if err, ok := attr.Value.Any().(error); ok {
+			return slog.String(attr.Key, invalid.AsFlags(err.Error()))
+		}
+		if attr.Key == slog.MessageKey {
+			return slog.String(attr.Key, invalid.AsFlags(attr.Value.String()))
+		}
+		return attr
+	}}))
 }
 
 func (h lineHandler) Enabled(_ context.Context, level slog.Level) bool { return level >= h.level }
@@ -37,6 +52,6 @@ func (h lineHandler) Handle(_ context.Context, record slog.Record) error {
 	for _, attr := range slices.AppendSeq(slices.Clip(h.attrs), record.Attrs) {
 		words = append(words, attr.String())
 	}
-	_, err := fmt.Fprintln(h.output, strings.Join(words, " "))
+	_, err := fmt.Fprintln(h.output, invalid.AsFlags(strings.Join(words, " ")))
 	return err
 }

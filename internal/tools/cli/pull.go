@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/source"
 )
 
 func newPull() *cobra.Command {
@@ -19,7 +20,11 @@ func newPull() *cobra.Command {
 Files that are cached already are hashed, and replaced if they differ from the hub's.`,
 		Args: modelAnd(0),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path, err := load(cmd, &flags, func(o engine.Options) (string, error) { return engine.Pull(cmd.Context(), args[0], o) })
+			path, err := load(cmd, &flags, func(o engine.Options) (string, error) {
+				download := o.Hub()
+				download.Verify = true
+				return source.Fetch(cmd.Context(), args[0], download)
+			})
 			if err != nil {
 				return err
 			}

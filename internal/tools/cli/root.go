@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 )
@@ -79,9 +80,9 @@ func modelAnd(more int) cobra.PositionalArgs {
 	}
 }
 
-// printError writes one line, however many errors were joined.
+// printError writes one line, however many errors were joined, and calls options by their flags.
 func printError(w io.Writer, err error) {
-	text := strings.ReplaceAll(err.Error(), "\n\t", " ") // as cobra lists its suggestions
+	text := strings.ReplaceAll(invalid.AsFlags(err.Error()), "\n\t", " ") // as cobra lists its suggestions
 	fmt.Fprintln(w, "aloft:", strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }), "; "))
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"os/signal"
 	"slices"
 	"syscall"
@@ -101,7 +100,7 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 	if slices.ContainsFunc(s.engine.LoRA.Adapters, func(a engine.NamedAdapter) bool { return a.Name == s.ModelName }) {
 		return fmt.Errorf("--lora names an adapter %q, which is the model's own name", s.ModelName)
 	}
-	s.Log = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: s.engine.logLevel}))
+	s.Log = newJSONLog(cmd.ErrOrStderr(), s.engine.logLevel)
 	logNeedlessFlags(flags, s.Log)
 	if s.engine.Tokenizer == s.model { // the model may be a name on the hub rather than a folder
 		s.engine.Tokenizer = ""

@@ -15,6 +15,7 @@ import (
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/runtime/world"
+	"github.com/aloft/aloft/internal/weights/hub"
 )
 
 const (
@@ -37,7 +38,7 @@ func (s source) fetch(t *testing.T) string {
 	if os.Getenv("ALOFT_TEST_MODELS") != "1" {
 		t.Skipf("set ALOFT_TEST_MODELS=1 to download and run %s", s.Name)
 	}
-	folder, err := engine.Fetch(t.Context(), s.Name, engine.Options{Revision: s.Revision})
+	folder, err := hub.Resolve(t.Context(), s.Name, hub.Options{Revision: s.Revision})
 	check(t, err)
 	return folder
 }

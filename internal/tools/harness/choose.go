@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/tools/harness/functional"
 	"github.com/aloft/aloft/internal/tools/harness/input"
 	"github.com/aloft/aloft/internal/tools/harness/perf"
@@ -207,7 +208,7 @@ func (s *Session) examine(t *Test) (_ Status, reason string) {
 	if errors.Is(err, perf.ErrUnknown) {
 		return Unknown, err.Error()
 	} else if err != nil {
-		return Unsupported, err.Error()
+		return Unsupported, invalid.AsFlags(err.Error())
 	}
 	return Runs, ""
 }

@@ -13,7 +13,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/resolve"
+	"github.com/aloft/aloft/internal/runtime/source"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -44,7 +48,7 @@ type Question struct {
 	Machine *Machine
 	Load    Load
 	// Options are the engine's. If Quantization is empty or a size of the layout is 0, every choice for it is tried.
-	Options engine.Options
+	Options resolve.Options
 	// Flags are added to the printed command. They carry the Options that a Setup does not cover.
 	Flags []string
 }
@@ -66,8 +70,8 @@ type Fit struct {
 	Setup
 	// Copies is the number of replicas that fit on the machine.
 	Copies int `json:"copies"`
-	// Plan is the memory plan of the GPU with the least room, and DeviceBytes is its total.
-	engine.Plan
+	// Memory is the plan of the GPU with the least room, and DeviceBytes is its total.
+	resolve.Memory
 	DeviceBytes int64  `json:"device_bytes"`
 	MaxSeqLen   int    `json:"max_seq_len"`
 	Predicted   Speed  `json:"predicted"`
@@ -99,11 +103,18 @@ func (q Question) Answer(ctx context.Context) (*Report, error) {
 	if err := q.Load.validate(); err != nil {
 		return nil, err
 	}
-	shape, err := engine.ReadShape(ctx, q.Model, q.Options)
+	if _, err := q.Options.Normalized(); err != nil { // before any download
+		return nil, err
+	}
+	files, err := source.FindConfig(ctx, q.Model, q.Options.Revision)
 	if err != nil {
 		return nil, err
 	}
-	setups, err := q.setups(shape)
+	settled, err := resolve.Settle(files, q.Options, 0)
+	if err != nil {
+		return nil, err
+	}
+	setups, err := q.setups(settled.Architecture)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +124,7 @@ func (q Question) Answer(ctx context.Context) (*Report, error) {
 	for i, setup := range setups {
 		group.Go(func() error {
 			if ctx.Err() == nil {
-				fits[i], reasons[i] = q.try(shape, setup)
+				fits[i], reasons[i] = q.try(files, setup)
 			}
 			return ctx.Err()
 		})
@@ -125,7 +136,7 @@ func (q Question) Answer(ctx context.Context) (*Report, error) {
 	r := &Report{Model: q.Model, Machine: q.Machine, Load: q.Load, Misfits: []Misfit{}}
 	for i, fit := range fits {
 		if reasons[i] != nil {
-			r.Misfits = append(r.Misfits, Misfit{setups[i], reasons[i].Error()})
+			r.Misfits = append(r.Misfits, Misfit{setups[i], invalid.AsFlags(reasons[i].Error())})
 			continue
 		}
 		if r.Fits == nil || fit.Precision == r.Best.Precision && fit.throughput() > r.Best.throughput() {
@@ -140,10 +151,11 @@ func (q Question) Answer(ctx context.Context) (*Report, error) {
 	return r, nil
 }
 
-func (q Question) try(shape *engine.Shape, setup Setup) (Fit, error) {
+func (q Question) try(files source.Source, setup Setup) (Fit, error) {
 	o, m := q.Options, q.Machine
 	o.Quantization, o.KVCacheDType, o.Layout = setup.Quantization, setup.KVCacheDType, setup.Layout
-	r, err := shape.DryRun(o, m.spec.GPU, m.FreeBytes)
+	gpu := world.Device{TotalBytes: m.spec.memoryMiB << 20, FreeBytes: m.FreeBytes}
+	r, err := resolve.Resolve(resolve.Files{Model: files}, o, resolve.Alike(resolve.CUDA, o.Layout, gpu, m.spec.Footprint))
 	if err != nil {
 		return Fit{}, err
 	}
@@ -152,18 +164,18 @@ func (q Question) try(shape *engine.Shape, setup Setup) (Fit, error) {
 	}
 	return Fit{
 		Setup: setup, Copies: m.Count / setup.Size(),
-		Plan: r.Plan, DeviceBytes: r.WeightBytes + r.ScratchBytes + r.KVBytes, MaxSeqLen: r.Config.MaxSeqLen,
+		Memory: r.Memory, DeviceBytes: r.Memory.DeviceBytes(), MaxSeqLen: r.Config.MaxSeqLen,
 		Predicted: predict(r, roofline{m.spec.ceilings(), r.Config, m.wiring(setup.Layout)}, q.Load),
 		Command:   q.command(setup),
 	}, nil
 }
 
 // setups come in order of precision, the most exact first, and end with the one that needs least memory.
-func (q Question) setups(shape *engine.Shape) (setups []Setup, err error) {
+func (q Question) setups(shape *model.Config) (setups []Setup, err error) {
 	layouts, err := q.layouts(shape)
 	precisions := []Precision{{"none", "auto"}, {"fp8", "fp8"}, {"int8", "auto"}, {"int4", "auto"}}
-	if own := shape.Quantization(); own != "" {
-		precisions = []Precision{{own, "auto"}}
+	if own := shape.Quantized.Format; own != op.Unquantized {
+		precisions = []Precision{{own.String(), "auto"}}
 	} else if q.Options.Quantization != "" {
 		precisions = []Precision{{strings.ToLower(q.Options.Quantization), "auto"}}
 	}
@@ -178,7 +190,7 @@ func (q Question) setups(shape *engine.Shape) (setups []Setup, err error) {
 
 // layouts lists the parallel layouts that the model and the options allow, smallest first. Unless the
 // options ask for it, a layout's size divides the number of GPUs or is a power of two.
-func (q Question) layouts(shape *engine.Shape) (layouts []world.Layout, _ error) {
+func (q Question) layouts(shape *model.Config) (layouts []world.Layout, _ error) {
 	asked, gpus := q.Options.Layout, q.Machine.Count
 	least := world.Layout{TP: max(asked.TP, 1), PP: max(asked.PP, 1), CP: max(asked.CP, 1)}
 	if least.Size() > gpus {

@@ -15,7 +15,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/runtime/resolve"
+	"github.com/aloft/aloft/internal/runtime/source"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -84,7 +86,7 @@ func TestAgreesWithTheH100(t *testing.T) {
 		{Precision{"int8", "auto"}, short, token, 3.10, speed},
 		{Precision{"int4", "auto"}, short, token, 2.06, speed},
 	} {
-		options := engine.Options{Quantization: c.Quantization, KVCacheDType: c.KVCacheDType}
+		options := resolve.Options{Quantization: c.Quantization, KVCacheDType: c.KVCacheDType}
 		got := c.figure(answer(t, Question{Model: llama8B, Machine: named(t, "h100", 1, 0), Load: c.load, Options: options}).Best)
 		if !(math.Abs(got/c.measured-1) <= c.tolerance) {
 			t.Errorf("%v, %+v: predicted %v, and measured %v", c.Precision, c.load, got, c.measured)
@@ -101,7 +103,7 @@ func TestBestIsTheMostExactThatFits(t *testing.T) {
 		"a100": {" --quantization int8", "Not in fp8 + fp8 KV, as an fp8 KV cache needs sm_89"},
 		"l40s": {" --quantization int4", "Not in int8, as the model is too large: 1x1x1"},
 	} {
-		r := answer(t, Question{Model: model, Machine: named(t, gpuName, 1, 0), Load: short, Options: engine.Options{MaxBatchSize: 64, MaxNumTokens: 2048}})
+		r := answer(t, Question{Model: model, Machine: named(t, gpuName, 1, 0), Load: short, Options: resolve.Options{MaxBatchSize: 64, MaxNumTokens: 2048}})
 		if r.Best.Command != "aloft serve "+model+c.flags || !strings.Contains(r.String(), c.refusal) || (c.refusal == "") != (len(r.Misfits) == 0) {
 			t.Errorf("%s: want %+v, got\n%v", gpuName, c, r)
 		}
@@ -113,7 +115,11 @@ func TestBestIsTheMostExactThatFits(t *testing.T) {
 }
 
 func TestLayouts(t *testing.T) {
-	shape, err := engine.ReadShape(t.Context(), llama8B, engine.Options{})
+	files, err := source.FindConfig(t.Context(), llama8B, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	shape, err := model.Parse(files.About().Config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -127,7 +133,7 @@ func TestLayouts(t *testing.T) {
 		{6, world.Layout{TP: 2, CP: 1}, "2x1x1 2x2x1 2x3x1"},
 		{8, world.Layout{PP: 3}, "1x3x1"},
 	} {
-		layouts, err := Question{Machine: named(t, "h100", c.gpus, 0), Options: engine.Options{Layout: c.asked}}.layouts(shape)
+		layouts, err := Question{Machine: named(t, "h100", c.gpus, 0), Options: resolve.Options{Layout: c.asked}}.layouts(shape)
 		var got []string
 		for _, l := range layouts {
 			got = append(got, Setup{Layout: l}.shortLayout())
@@ -140,7 +146,7 @@ func TestLayouts(t *testing.T) {
 
 func TestEachParallelismDividesItsOwn(t *testing.T) {
 	fits := map[string]Fit{}
-	q := Question{Model: llama8B, Machine: named(t, "h100", 2, 0), Load: Load{4096, 128, 0}, Options: engine.Options{Quantization: "none"}}
+	q := Question{Model: llama8B, Machine: named(t, "h100", 2, 0), Load: Load{4096, 128, 0}, Options: resolve.Options{Quantization: "none"}}
 	for _, f := range answer(t, q).Fits {
 		fits[f.shortLayout()] = f
 	}
@@ -161,7 +167,7 @@ func TestEachParallelismDividesItsOwn(t *testing.T) {
 }
 
 func TestTensorGroupsStayWithinANode(t *testing.T) {
-	options := engine.Options{Quantization: "none", Layout: world.Layout{CP: 1}}
+	options := resolve.Options{Quantization: "none", Layout: world.Layout{CP: 1}}
 	model := llama70B(t)
 	best := answer(t, Question{Model: model, Machine: named(t, "a100-40gb", 4, 2), Load: Load{2048, 128, 0}, Options: options}).Best
 	if want := "mpirun -n 4 -N 2 --hostfile HOSTS --bind-to none aloft serve " + model; best.TP > 2 || !strings.HasPrefix(best.Command, want) {
@@ -193,7 +199,7 @@ func TestPredictionsAreSane(t *testing.T) {
 			Model:   "../../../testdata/models/" + rapid.SampledFrom(models).Draw(rt, "model"),
 			Machine: named(t, rapid.SampledFrom(GPUNames()).Draw(rt, "GPU"), rapid.IntRange(1, 4).Draw(rt, "count"), rapid.IntRange(0, 2).Draw(rt, "per node")),
 			Load:    Load{rapid.IntRange(1, 30).Draw(rt, "in"), rapid.IntRange(1, 30).Draw(rt, "out"), rapid.IntRange(0, 5).Draw(rt, "at once")},
-			Options: engine.Options{Quantization: "none", MaxNumTokens: rapid.IntRange(1, 64).Draw(rt, "step")},
+			Options: resolve.Options{Quantization: "none", MaxNumTokens: rapid.IntRange(1, 64).Draw(rt, "step")},
 		}
 		r, err := q.Answer(t.Context())
 		if err != nil {
@@ -247,7 +253,7 @@ func TestCommandQuotesForTheShell(t *testing.T) {
 }
 
 func TestTextNamesEverySetup(t *testing.T) {
-	r := answer(t, Question{Model: llama8B, Machine: named(t, "a10", 4, 0), Load: short, Options: engine.Options{Quantization: "none", KVCache: engine.KVCacheOptions{Tokens: 4096}}})
+	r := answer(t, Question{Model: llama8B, Machine: named(t, "a10", 4, 0), Load: short, Options: resolve.Options{Quantization: "none", KVCache: resolve.KVCacheOptions{Tokens: 4096}}})
 	words := strings.Fields(r.String())
 	for _, f := range r.Fits {
 		if !slices.Contains(words, f.shortLayout()) {

@@ -4,8 +4,8 @@ import (
 	"cmp"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/resolve"
 )
 
 // Speed is the prediction for one replica. Its JSON fields have the same names as those of aloft bench.
@@ -20,8 +20,8 @@ type Speed struct {
 }
 
 // predict assumes that the whole batch is prefilled first, and then decoded.
-func predict(r engine.DryRunResult, roof roofline, load Load) Speed {
-	p := pipeline{roof, r.Stages}
+func predict(r *resolve.Plan, roof roofline, load Load) Speed {
+	p := pipeline{roof, r.Programs}
 	batch := largestBatch(r, load)
 	prefillSeconds, stepSeconds := p.prefill(load, batch), p.decode(load, batch)
 	return Speed{
@@ -32,9 +32,9 @@ func predict(r engine.DryRunResult, roof roofline, load Load) Speed {
 }
 
 // largestBatch is how many requests can run to their end together.
-func largestBatch(r engine.DryRunResult, load Load) int {
+func largestBatch(r *resolve.Plan, load Load) int {
 	batch := min(cmp.Or(load.Concurrency, r.Config.Slots), r.Config.Slots, r.Config.MaxTokens)
-	for i, group := range r.Stages[0].Groups {
+	for i, group := range r.Programs[0].Groups {
 		batch = min(batch, r.Config.Blocks[i]/executor.BlocksPerSequence(r.Config, group, load.InputLen+load.OutputLen))
 	}
 	return batch

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/aloft/aloft/internal/backend/cpu"
 	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/resolve"
 	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
@@ -26,7 +27,7 @@ type Case struct {
 	Name    Name
 	model   model
 	options engine.Options
-	shape   *engine.Shape
+	settled *resolve.Model
 }
 
 // precision is how weights and the KV cache are stored.
@@ -59,10 +60,14 @@ func NewCase(n Name) (*Case, error) {
 		return nil, err
 	}
 	c.setLimits()
-	if c.shape, err = m.shape(c.options); err != nil {
+	files, err := m.files()
+	if err != nil {
 		return nil, err
 	}
-	return c, c.shape.CheckLayout(c.options.Layout)
+	if c.settled, err = resolve.Settle(files, c.options, 0); err != nil {
+		return nil, err
+	}
+	return c, nil
 }
 
 func (n Name) absentLabel() error {
@@ -147,7 +152,7 @@ func (c *Case) Weights() string {
 }
 
 // Shape describes the model's family and sizes, which its name alone does not determine.
-func (c *Case) Shape() string { return c.shape.Summary() }
+func (c *Case) Shape() string { return c.settled.Architecture.Summary() }
 
 // Room describes a machine's resources.
 type Room struct {
@@ -160,29 +165,42 @@ type Room struct {
 }
 
 // Fit chooses the device, or says why the machine cannot run the case.
-func (c *Case) Fit(room Room) (err error) {
+func (c *Case) Fit(room Room) error {
 	if c.Name.GPUs > max(room.GPUs, 1) {
 		return fmt.Errorf("it needs %d GPUs, and the run has %d", c.Name.GPUs, room.GPUs)
 	}
-	var dryRun engine.DryRunResult
-	switch {
-	case room.GPUs == 0:
-		c.options.Device = "cpu"
-		dryRun, err = c.shape.DryRunOnCPU(c.options)
-	case c.options.DType == "float32":
+	if room.GPUs > 0 && c.options.DType == "float32" {
 		return errors.New("float32 runs only with --device cpu")
-	default:
-		c.options.Device = "cuda"
-		dryRun, err = c.shape.DryRun(c.options, room.GPU, room.FreeBytes)
+	}
+	plan, err := c.resolve(room)
+	if tooLarge, ok := errors.AsType[*resolve.TooLargeError](err); ok {
+		err = errors.New(tooLarge.Cause) // without the advice about flags, since a test has only labels
 	}
 	if err != nil {
-		cause, _, _ := strings.Cut(err.Error(), "; use --") // drop the advice about flags, since a test has only labels
-		return fmt.Errorf("this machine cannot run it: %s", cause)
+		return fmt.Errorf("this machine cannot run it: %w", err)
 	}
-	if bytes := dryRun.WeightBytes * int64(c.Name.GPUs); c.builds() && bytes > room.DiskBytes {
+	c.options.Device = plan.Options.Device
+	if bytes := plan.Memory.WeightBytes * int64(c.Name.GPUs); c.builds() && bytes > room.DiskBytes {
 		return fmt.Errorf("its engine takes %s, and the workspace has room for %s", humanize.IBytes(uint64(bytes)), humanize.IBytes(uint64(room.DiskBytes)))
 	}
 	return nil
+}
+
+func (c *Case) resolve(room Room) (*resolve.Plan, error) {
+	files, layout := resolve.Files{Model: c.settled.Source}, c.settled.Options.Layout
+	if room.GPUs > 0 {
+		return resolve.Resolve(files, c.options, resolve.Alike(resolve.CUDA, layout, world.Device{FreeBytes: room.FreeBytes}, room.GPU.Footprint))
+	}
+	backend, err := cpu.New(cpu.Options{})
+	if err != nil {
+		return nil, err
+	}
+	defer backend.Close()
+	device, err := world.DeviceOf(backend)
+	if err != nil {
+		return nil, err
+	}
+	return resolve.Resolve(files, c.options, resolve.Alike(resolve.CPU, layout, device, backend.Footprint))
 }
 
 // builds is false for the label pytorch, which runs a checkpoint as it is.

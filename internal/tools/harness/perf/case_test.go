@@ -14,6 +14,8 @@ import (
 
 	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/op/optest"
+	"github.com/aloft/aloft/internal/runtime/resolve"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 var h100 = Room{GPUs: 1, GPU: cuda.GPU{Capability: 90, Multiprocessors: 132, SharedBytes: 227 << 10}, FreeBytes: 78 << 30, DiskBytes: 1 << 40}
@@ -122,9 +124,12 @@ func TestShapesHaveTheirSizes(t *testing.T) {
 			want, _ = strconv.ParseFloat(size[1], 64)
 			want, tolerance = want*map[string]float64{"m": 1e6, "b": 1e9}[size[2]], 0.11
 		}
-		dryRun, _ := c.shape.DryRunOnCPU(c.options) // the dry run returns the program even if the model is too large
-		footprint, _ := optest.Reference().Footprint(dryRun.Stages[0], dryRun.Config)
-		if got := float64(footprint.WeightBytes) / 4; math.Abs(got/want-1) > tolerance {
+		boundless := resolve.Alike(resolve.CPU, world.Single, world.Device{FreeBytes: 1 << 50}, optest.Reference().Footprint)
+		plan, err := resolve.Resolve(resolve.Files{Model: c.settled.Source}, c.options, boundless)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		if got := float64(plan.Memory.WeightBytes) / 4; math.Abs(got/want-1) > tolerance {
 			t.Errorf("%s has %.4g weights, want %.4g", name, got, want)
 		}
 	}

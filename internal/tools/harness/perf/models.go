@@ -15,7 +15,7 @@ import (
 
 	"github.com/goccy/go-yaml"
 
-	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/source"
 	"github.com/aloft/aloft/internal/tools/harness/input"
 )
 
@@ -61,11 +61,12 @@ type model struct {
 	quantization string
 }
 
-func (m model) shape(o engine.Options) (*engine.Shape, error) {
+// files has the model's config, and no weights.
+func (m model) files() (source.Source, error) {
 	if m.dir != "" {
-		return engine.ReadShape(context.Background(), m.dir, o)
+		return source.FindConfig(context.Background(), m.dir, "")
 	}
-	return engine.ShapeOf(m.config, o)
+	return source.OfConfig(m.config)
 }
 
 // findModel looks under LLM_MODELS_ROOT for weights and then for NAME.json, and then among the shapes.

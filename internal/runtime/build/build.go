@@ -1,4 +1,5 @@
-package engine
+// Package build writes a checkpoint as an engine: sharded, quantized, and for any device.
+package build
 
 import (
 	"cmp"
@@ -11,17 +12,19 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/runtime/resolve"
+	"github.com/aloft/aloft/internal/runtime/source"
 	"github.com/aloft/aloft/internal/runtime/world"
 	"github.com/aloft/aloft/internal/text/pyjson"
 	"github.com/aloft/aloft/internal/text/tokenizer"
 	"github.com/aloft/aloft/internal/weights/enginefile"
 )
 
-// BuildOptions says what to build. Of the Options it reads Revision, Tokenizer, Layout, GPUsPerNode,
+// Options says what to build. Of the model's options it reads Revision, Tokenizer, Layout, GPUsPerNode,
 // DType, Quantization, the limits, KVCache.TokensPerBlock, Log and Progress.
-type BuildOptions struct {
-	Options
+type Options struct {
+	resolve.Options
 	MaxBeamWidth        int
 	NoPagedContext      bool
 	GatherContextLogits bool
@@ -45,79 +48,86 @@ var textFiles = slices.Concat(tokenizer.SettingsFiles, []string{
 
 // Build writes a checkpoint as an engine. A failed build leaves no partial engine in dir. If dir holds an
 // earlier engine, that is replaced.
-func Build(ctx context.Context, name, dir string, o BuildOptions) (Built, error) {
-	if err := cmp.Or(o.normalize(), atMost("--max-beam-width", o.MaxBeamWidth, maxBatchSize)); err != nil {
+func Build(ctx context.Context, name, dir string, o Options) (_ Built, err error) {
+	if o.Options, err = o.Normalized(); err != nil {
 		return Built{}, err
 	}
-	s, err := fetchSource(ctx, name, o.Options)
+	if err := resolve.AtMost(invalid.MaxBeamWidth, o.MaxBeamWidth, resolve.MaxBatchSize); err != nil {
+		return Built{}, err
+	}
+	files, err := source.Find(ctx, name, o.Hub(), 0)
 	if err != nil {
 		return Built{}, err
 	}
-	defer s.close()
-	if s.built != nil {
-		return Built{}, fmt.Errorf("%s is an engine already: build from the model that it was built from", s.name)
-	}
-	if err := s.load(nil); err != nil {
-		return Built{}, err
-	}
-	if err := s.settleQuantization(&o.Options); err != nil {
-		return Built{}, err
-	}
-	b := &build{source: s, BuildOptions: o}
-	if err := b.plan(); err != nil {
+	defer files.Close()
+	b := &build{Options: o, about: files.About()}
+	if err := b.plan(ctx, files); err != nil {
 		return Built{}, err
 	}
 	err = enginefile.Publish(dir, slices.Concat(textFiles, slices.Concat(tokenizer.VocabularyChoices...)), func(partial string) error { return b.write(ctx, partial) })
-	return Built{dir, b.Layout, b.config.Model.DType, s.quantization(&o.Options), b.bytes}, err
+	return Built{dir, b.Layout, b.config.Model.DType, b.model.Quantization(), b.bytes}, err
 }
 
+// portable is the kind of device whose weight formats every device can load.
+const portable = resolve.CUDA
+
 type build struct {
-	*source
-	BuildOptions
+	Options
+	about   *source.About
+	model   *resolve.Model
 	config  enginefile.Config
 	writers []*enginefile.Writer // by rank
 	bytes   int64
 }
 
 // plan checks all that can be checked before anything is written.
-func (b *build) plan() error {
-	if b.files.Random() {
-		b.Log.Warn(b.name + " is a bare config, so the engine gets random weights, which serve only for benchmarks")
+func (b *build) plan(ctx context.Context, files source.Source) (err error) {
+	if b.about.IsEngine() {
+		return fmt.Errorf("%s is an engine already: build from the model that it was built from", b.about.Name)
 	}
-	stored := b.files.Mapping
+	stored := b.about.Shards
 	b.Layout = world.Layout{TP: cmp.Or(b.Layout.TP, stored.TP, 1), PP: cmp.Or(b.Layout.PP, stored.PP, 1), CP: cmp.Or(b.Layout.CP, stored.CP, 1)}
-	text, textErr := loadText(b.files, b.Tokenizer)
-	tied, tiedErr := model.Tied(b.architecture, b.files)
-	if err := cmp.Or(b.Layout.Validate(), b.fitContext(&b.Options), textErr, tiedErr); err != nil {
+	if b.model, err = resolve.Settle(files, b.Options.Options, 0); err != nil {
 		return err
 	}
-	if text.Tokenizer == nil {
-		b.Log.Warn("the model has no tokenizer, so the engine takes only token ids: --tokenizer names a folder with one")
+	b.model.LogRemarks(ctx)
+	if b.about.Random {
+		b.Log.Warn(b.about.Name + " is a bare config, so the engine gets random weights, which serve only for benchmarks")
+	}
+	vocabulary, madeFor, textErr := b.about.Tokenizer(b.Tokenizer)
+	tied, tiedErr := files.Tied(b.model.Architecture)
+	if err := cmp.Or(textErr, tiedErr); err != nil {
+		return err
+	}
+	if vocabulary == nil {
+		b.Log.Warn(fmt.Sprintf("the model has no tokenizer, so the engine takes only token ids: %v names a folder with one", invalid.Tokenizer))
 	}
 	b.describe()
-	b.config.TokenizerModel = text.model
-	formats := devices["cuda"].weightFormats(&b.Options) // every device can load these formats
-	header := enginefile.Header{Layout: b.Layout, Tied: tied, DType: b.config.Model.DType, Quantization: b.Quantization, GroupSize: formats.Layers.GroupSize}
-	if err := pyjson.Decode(b.files.Config, &header.Model); err != nil {
+	b.config.TokenizerModel = madeFor
+	header := enginefile.Header{
+		Layout: b.Layout, Tied: tied, DType: b.config.Model.DType,
+		Quantization: b.model.Options.Quantization, GroupSize: b.model.Formats(portable).Layers.GroupSize,
+	}
+	if err := pyjson.Decode(b.about.Config, &header.Model); err != nil {
 		return err
 	}
 	for header.Rank = range b.Layout.Size() {
-		program, err := b.record(world.Rank{Layout: b.Layout, Index: header.Rank}, formats)
+		program, err := b.model.Record(header.Rank, portable)
 		if err != nil {
 			return err
 		}
-		w := enginefile.NewWriter(header, program, dtypes[b.DType])
+		w := enginefile.NewWriter(header, program, b.Precision())
 		b.writers, b.bytes = append(b.writers, w), b.bytes+w.Bytes()
 	}
 	return nil
 }
 
 func (b *build) describe() {
-	a, shape := b.architecture, b.architecture.Shape()
+	a, shape := b.model.Architecture, b.model.Architecture.Shape()
 	b.config = enginefile.Config{
 		Version: "aloft", Format: &enginefile.Format{Version: enginefile.Version},
 		Model: enginefile.Pretrained{
-			Architecture: a.Family, DType: cmp.Or(dtypes[b.DType], a.DType).String(), Vocab: a.Vocab, Positions: a.MaxSeqLen,
+			Architecture: a.Family, DType: cmp.Or(b.Precision(), a.DType).String(), Vocab: a.Vocab, Positions: a.MaxSeqLen,
 			Layers: shape.Layers, Heads: shape.Heads, KVHeads: shape.KVHeads, HeadDim: shape.HeadDim, Width: shape.Width, MLPWidth: shape.MLPWidth,
 			Mapping: enginefile.Mapping{Layout: b.Layout, GPUsPerNode: b.GPUsPerNode},
 		},
@@ -127,7 +137,7 @@ func (b *build) describe() {
 			Plugins:             enginefile.Plugins{TokensPerBlock: b.KVCache.TokensPerBlock, PagedContextFMHA: !b.NoPagedContext},
 		},
 	}
-	if algorithm, ok := enginefile.Algorithms[b.quantization(&b.Options)]; ok {
+	if algorithm, ok := enginefile.Algorithms[b.model.Quantization()]; ok {
 		b.config.Model.Quantization.Algorithm = &algorithm
 	}
 }
@@ -140,7 +150,7 @@ func (b *build) write(ctx context.Context, dir string) error {
 		if err != nil {
 			return err
 		}
-		sum, err := w.Write(ctx, file, func(done int64) { b.report("engine", before+done, b.bytes) })
+		sum, err := w.Write(ctx, file, func(done int64) { b.Report("engine", before+done, b.bytes) })
 		if err = errors.Join(err, file.Close()); err != nil {
 			return err
 		}
@@ -156,17 +166,17 @@ func (b *build) write(ctx context.Context, dir string) error {
 	return os.WriteFile(filepath.Join(dir, enginefile.ConfigFile), append(config, '\n'), 0o666)
 }
 
-// copyText takes the text files from --tokenizer or the checkpoint. The generation defaults belong to
-// the model, so they come from --tokenizer only if the checkpoint has none.
+// copyText takes the text files from Options.Tokenizer or the checkpoint. The generation defaults belong to
+// the model, so they come from Options.Tokenizer only if the checkpoint has none.
 func (b *build) copyText(dir string) error {
 	var vocabulary []string
-	if from := cmp.Or(b.Tokenizer, b.files.Dir); from != "" {
+	if from := cmp.Or(b.Tokenizer, b.about.TextDir); from != "" {
 		vocabulary = tokenizer.VocabularyFiles(from)
 	}
 	for _, name := range slices.Concat(vocabulary, textFiles) {
-		folders := []string{cmp.Or(b.Tokenizer, b.files.Dir)}
+		folders := []string{cmp.Or(b.Tokenizer, b.about.TextDir)}
 		if name == generationFile {
-			folders = []string{b.files.Dir, b.Tokenizer}
+			folders = []string{b.about.TextDir, b.Tokenizer}
 		}
 		data, err := readFirst(folders, name)
 		if errors.Is(err, fs.ErrNotExist) {
