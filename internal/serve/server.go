@@ -53,6 +53,7 @@ type Server struct {
 	keyHashes [][sha256.Size]byte
 	mux       *http.ServeMux
 	metrics   *metrics
+	ignored   ignoredNames
 
 	ports       []Port
 	connections *connections

@@ -19,13 +19,14 @@ func (a api) chat(c *serve.Call) error {
 	model, err := a.read(c, r.fields().With(conversation.fields()).With(serviceFields()).With(fields{
 		"logprobs":     &r.LogProbs,
 		"top_logprobs": &r.TopLogProbs,
+		"store":        ignored{"false"}, // at OpenAI it only keeps a copy for the dashboard
 
 		"functions":          only{"[]"},
 		"function_call":      only{`"none"`, `"auto"`},
 		"echo":               only{"false"},
 		"modalities":         only{`["text"]`},
 		"audio":              only{},
-		"prediction":         only{},
+		"prediction":         ignored{},
 		"reasoning_effort":   only{},
 		"verbosity":          only{`"medium"`},
 		"web_search_options": only{},

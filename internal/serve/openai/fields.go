@@ -12,8 +12,9 @@ import (
 
 // Short names for what this package's tables and checks use on most lines.
 type (
-	fields = param.Fields
-	only   = param.Only
+	fields  = param.Fields
+	only    = param.Only
+	ignored = param.Ignored
 )
 
 var (

@@ -30,7 +30,7 @@ func (p *params) guideFields() fields {
 		"guided_regex":              &p.Regex,
 		"guided_choice":             &p.Choice,
 		"guided_grammar":            &p.EBNF,
-		"guided_decoding_backend":   only{`"auto"`},
+		"guided_decoding_backend":   ignored{`"auto"`},
 		"guided_whitespace_pattern": only{},
 		"structural_tag":            only{},
 	}
@@ -108,7 +108,7 @@ func readStructuredOutputs(name string, value json.RawMessage, g *generation.Gui
 	var isObject bool
 	err := store(name, value, fields{
 		"json": &g.JSONSchema, "regex": &g.Regex, "choice": &g.Choice, "grammar": &g.EBNF, "json_object": &isObject,
-		"disable_fallback": only{"false"}, "disable_any_whitespace": only{"false"}, "disable_additional_properties": only{"false"},
+		"disable_fallback": ignored{"false"}, "disable_any_whitespace": only{"false"}, "disable_additional_properties": only{"false"},
 		"whitespace_pattern": only{}, "structural_tag": only{},
 	})
 	if isObject {

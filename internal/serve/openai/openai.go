@@ -88,7 +88,7 @@ func (a api) read(c *serve.Call, f fields) (*serve.Model, error) {
 	}
 	var name string
 	f["model"] = &name
-	if err := f.Decode(body); err != nil {
+	if err := f.Decode(c, body); err != nil {
 		return nil, err
 	}
 	return c.Use(name)

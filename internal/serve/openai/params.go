@@ -2,11 +2,13 @@ package openai
 
 import (
 	"cmp"
+	"encoding/json"
 	"math"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/param"
 )
 
 // Limits on a request, besides the server's and the engine's. The first two are OpenAI's.
@@ -50,7 +52,7 @@ func (p *params) samplingFields() fields {
 }
 
 func (p *params) fields() fields {
-	return p.samplingFields().With(p.guideFields()).With(fields{
+	return param.Foreign().With(p.samplingFields()).With(p.guideFields()).With(fields{
 		// OpenAI's.
 		"max_tokens":            &p.maxTokens,
 		"max_completion_tokens": &p.maxCompletionTokens,
@@ -61,7 +63,7 @@ func (p *params) fields() fields {
 		"stream_options": fields{
 			"include_usage":          &p.includeUsage,
 			"continuous_usage_stats": &p.usageInEach,
-			"include_obfuscation":    only{"false"},
+			"include_obfuscation":    ignored{"false"},
 		},
 		"user": new(string), // a label, which changes no answer
 
@@ -78,7 +80,7 @@ func (p *params) fields() fields {
 		"skip_special_tokens":           &p.skipSpecial,
 		"detokenize":                    &p.detokenize,
 		"cache_salt":                    &p.CacheSalt,
-		"spaces_between_special_tokens": only{"false"},
+		"spaces_between_special_tokens": ignored{"false"},
 		"return_context_logits":         only{"false"},
 		"lora_request":                  only{},
 		"disaggregated_params":          only{},
@@ -93,15 +95,15 @@ func (p *params) fields() fields {
 func serviceFields() fields {
 	return fields{
 		// These change no answer.
-		"metadata":          new(map[string]string),
+		"metadata":          new(json.RawMessage),
 		"safety_identifier": new(string),
 		"prompt_cache_key":  new(string),
 
 		"store":                  only{"false"},
-		"service_tier":           only{`"auto"`, `"default"`},
+		"service_tier":           ignored{`"auto"`, `"default"`},
 		"moderation":             only{},
-		"prompt_cache_options":   only{},
-		"prompt_cache_retention": only{`"in-memory"`, `"in_memory"`},
+		"prompt_cache_options":   ignored{},
+		"prompt_cache_retention": ignored{`"in-memory"`, `"in_memory"`},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/param"
 )
 
 // responseRequest is a request to /v1/responses. Nothing is stored, so it holds the whole conversation.
@@ -62,7 +63,7 @@ func (r *responseRequest) fields() fields {
 		"seed", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias",
 		"stop", "cache_salt", "priority", "chat_template_kwargs",
 	)
-	return shared.With(serviceFields()).With(fields{
+	return param.Foreign().With(shared).With(serviceFields()).With(fields{
 		"input":             &r.input,
 		"instructions":      &r.echo.Instructions,
 		"max_output_tokens": &r.maxTokens,

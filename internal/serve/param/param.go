@@ -16,13 +16,20 @@ import (
 	"github.com/aloft/aloft/internal/serve"
 )
 
-// Fields maps each key of a JSON object to a pointer, to the fields of an inner object, or to a value of type Only.
-// Any other key is refused, so none is ever ignored. A null counts as an absent key.
+// Fields maps each key of a JSON object to a pointer, to the fields of an inner object, or to a value of type Only
+// or Ignored. A null counts as an absent key. Reader says what becomes of any other key.
 type Fields map[string]any
 
-// Only marks the field of a feature that aloft lacks. It lists, as compact JSON, the values that are accepted
-// because they leave the feature off.
+// Only marks a field that would change the answer, of a feature that aloft lacks. It lists, as compact JSON, the
+// values that are accepted because they leave the feature off.
 type Only []string
+
+// Ignored marks a field that aloft does not act on, and that would not change the answer. The client is told so
+// unless the value is one of those listed, which ask for nothing.
+type Ignored []string
+
+// maxUnknown is the most unknown keys in one object. Each is compared with every known key.
+const maxUnknown = 64
 
 // With adds more to f, and returns f.
 func (f Fields) With(more Fields) Fields {
@@ -36,8 +43,22 @@ func (f Fields) Pick(keys ...string) Fields {
 	return f
 }
 
-// Decode reads a request's body.
-func (f Fields) Decode(body []byte) error {
+// A Reader accepts a key that its table lacks, and names it with Call.Ignore, unless the key is a near miss of one
+// in the table. With a nil Call it refuses every such key.
+type Reader struct{ Call *serve.Call }
+
+// Read is for an object in which any member may change the answer, such as a guide, so it refuses an unknown key.
+func Read(name string, value json.RawMessage, target any) error {
+	return Reader{}.Read(name, value, target)
+}
+
+// ReadByType refuses an unknown key, as Read does.
+func ReadByType(name string, value json.RawMessage, types map[string]Fields) (string, error) {
+	return Reader{}.ReadByType(name, value, types)
+}
+
+// Decode reads the body of a call, as the call's Reader would.
+func (f Fields) Decode(c *serve.Call, body []byte) error {
 	var given map[string]json.RawMessage
 	err := json.Unmarshal(body, &given)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -46,36 +67,59 @@ func (f Fields) Decode(body []byte) error {
 	if err != nil || given == nil {
 		return serve.Refuse(http.StatusBadRequest, "invalid_json", "the body must be a JSON object")
 	}
-	return f.set("", given)
+	return Reader{c}.set(f, "", given)
 }
 
-func (f Fields) set(prefix string, given map[string]json.RawMessage) error {
+func (r Reader) set(f Fields, prefix string, given map[string]json.RawMessage) (err error) {
+	unknown := 0
 	for _, key := range slices.Sorted(maps.Keys(given)) {
-		if IsNull(given[key]) {
-			continue
+		name := fmt.Sprintf("%s%.64s", prefix, key)
+		switch {
+		case IsNull(given[key]):
+		case f[key] != nil:
+			err = r.Read(name, given[key], f[key])
+		case unknown == maxUnknown:
+			err = serve.Invalid("unknown_parameter", name, "is not a parameter of this request, and at most %d unknown ones are ignored", maxUnknown)
+		default:
+			unknown++
+			err = r.unknown(name, f.misspelled(key))
 		}
-		if err := Read(fmt.Sprintf("%s%.64s", prefix, key), given[key], f[key]); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Read decodes the value of the parameter name into target, which is any value that Fields can hold.
-func Read(name string, value json.RawMessage, target any) error {
-	switch target := target.(type) {
-	case nil:
+func (r Reader) unknown(name, meant string) error {
+	switch {
+	case meant != "":
+		return serve.Invalid("unknown_parameter", name, "is not a parameter of this request; did you mean %s?", meant)
+	case r.Call == nil:
 		return serve.Invalid("unknown_parameter", name, "is not a parameter of this request")
+	}
+	r.Call.Ignore(name)
+	return nil
+}
+
+// Read decodes the value of the parameter name into target, which is any value that Fields can hold.
+func (r Reader) Read(name string, value json.RawMessage, target any) error {
+	switch target := target.(type) {
 	case Only:
 		return target.check(name, value)
+	case Ignored:
+		if r.Call != nil && !listed(target, value) {
+			r.Call.Ignore(name)
+		}
+		return nil
 	case Fields:
 		var inner map[string]json.RawMessage
 		if err := Read(name, value, &inner); err != nil {
 			return err
 		}
-		return target.set(name+".", inner)
+		return r.set(target, name+".", inner)
 	}
-	// Clients With one type for all numbers write a count of 4 as 4.0.
+	// Clients with one type for all numbers write a count of 4 as 4.0.
 	err := json.Unmarshal(bytes.TrimSuffix(value, []byte(".0")), target)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if wrong.Type.Kind() == reflect.Pointer { // to a type that reads text
@@ -90,7 +134,7 @@ func Read(name string, value json.RawMessage, target any) error {
 }
 
 // ReadByType reads an object whose member "type" says which fields it has, and returns the type.
-func ReadByType(name string, value json.RawMessage, types map[string]Fields) (string, error) {
+func (r Reader) ReadByType(name string, value json.RawMessage, types map[string]Fields) (string, error) {
 	var given struct{ Type string }
 	if err := Read(name, value, &given); err != nil {
 		return "", err
@@ -99,7 +143,7 @@ func ReadByType(name string, value json.RawMessage, types map[string]Fields) (st
 	if !ok {
 		return "", UnsupportedType(name, given.Type, slices.Sorted(maps.Keys(types)))
 	}
-	return given.Type, Read(name, value, f.With(Fields{"type": new(string)}))
+	return given.Type, r.Read(name, value, f.With(Fields{"type": new(string)}))
 }
 
 // UnsupportedType refuses the member "type" of an object.
@@ -115,9 +159,13 @@ var kinds = map[reflect.Kind]string{
 	reflect.Int: "a whole number", reflect.Int64: "a whole number", reflect.Int32: "a token id",
 }
 
-func (o Only) check(name string, value json.RawMessage) error {
+func listed(values []string, value json.RawMessage) bool {
 	var compact bytes.Buffer
-	if json.Compact(&compact, value) == nil && slices.Contains(o, compact.String()) {
+	return json.Compact(&compact, value) == nil && slices.Contains(values, strings.TrimSuffix(compact.String(), ".0"))
+}
+
+func (o Only) check(name string, value json.RawMessage) error {
+	if listed(o, value) {
 		return nil
 	}
 	if len(o) == 0 {
