@@ -118,7 +118,7 @@ func TestBlockScaledKernelsCompile(t *testing.T) {
 		"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}`), op.Unquantized)
 	compiled := 0
 	for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_90a").kernels {
-		if strings.Contains(spec.prelude, "FORMAT 5") && !strings.Contains(spec.prelude, "GATED 1") {
+		if strings.Contains(spec.prelude, "HAS_BLOCK_SCALES 1") && !strings.Contains(spec.prelude, "GATED 1") {
 			checkCompiles(t, nvrtc, gpus["sm_90a"], spec)
 			compiled++
 		}

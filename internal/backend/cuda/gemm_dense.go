@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
-	"github.com/aloft/aloft/internal/op"
 )
 
 // splitKBytes bounds the split-K partials of a GEMM. More would not stay in L2.
@@ -19,8 +18,8 @@ func (mm *matmul) needGemms() {
 		if p.hopper && tile >= 64 {
 			t.cluster = 2
 		}
-		// Dequantizing INT4 is bound by latency, which a second block's warps hide. Wider codes need the whole ring.
-		if p.hopper && tile <= 64 && mm.Format == op.FormatInt4 {
+		// Dequantizing 4-bit codes is bound by latency, which a second block's warps hide. Wider codes need the whole ring.
+		if p.hopper && tile <= 64 && mm.Format.Bits() == 4 {
 			t.resident = 2
 		}
 		mm.gemms = append(mm.gemms, p.needGemm(mm.layout, e, t, constants{"GROUPED": false, "FOLLOWS_ROUTING": false}))

@@ -39,7 +39,7 @@ func (l layout) gemvVariant(staged bool) gemvVariant {
 	v := gemvVariant{staticBytes: barriersAndScales}
 	if staged {
 		v.inputStride = l.kTiles()*128 + 16 // padded so that the tokens fall into different banks
-		if l.Format == op.FormatInt4 {
+		if l.Format.Code == op.INT4 {
 			v.staticBytes += l.kTiles() * l.groupsInKTile() * gemvMaxTokens * 4
 		}
 	}

@@ -3,6 +3,8 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"slices"
+	"sync"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -10,7 +12,7 @@ import (
 // HeldAs returns the form that a weight has on a GPU. One whose inputs no gather has put in its
 // order is decoded to 16 bits.
 func HeldAs(w *op.Weight) op.Quantization {
-	if w.Order() != nil || w.Quantization.Format.Code == op.E2M1 {
+	if w.Order() != nil {
 		return op.Quantization{}
 	}
 	return w.Quantization
@@ -25,6 +27,8 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	}
 	stored, rowBytes := *part.Stored, 0
 	switch {
+	case m.Format.Scale == op.E8M0:
+		stored.Scales = boundedExponents(stored.Scales)
 	case m.Format.Integer():
 		stored.Scales = scalesIn(op.F16, stored.Scales, 1)
 	case m.hasBlockScales():
@@ -41,9 +45,11 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	}
 	records := &op.Tensor{Name: part.Matrix.Name, DType: op.Byte, Rows: part.Matrix.Rows, Cols: roundUp(rowBytes, 4)}
 	records.Source = op.SourceFunc(func(dst []byte, first int) error {
-		var rows op.StoredRows
+		rows := storedRows.Get().(*op.StoredRows)
+		defer storedRows.Put(rows)
+		rows.Zeros = rows.Zeros[:0]
 		count := len(dst) / records.Cols
-		if err := stored.Read(&rows, first, count); err != nil {
+		if err := stored.Read(rows, first, count); err != nil {
 			return err
 		}
 		for row := range count {
@@ -57,6 +63,27 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	})
 	p.loadMatrix(records, m, at)
 	p.loads[len(p.loads)-1].params.cols = int32(part.Matrix.Cols)
+}
+
+var storedRows = sync.Pool{New: func() any { return new(op.StoredRows) }}
+
+// maxE8M0 is the scale 2^33, the largest that still fits a bfloat16's exponent with E2M1_SCALE_BIAS of
+// kernels/weights.cuh added.
+const maxE8M0 = 160
+
+// boundedExponents returns E8M0 scales that fail to read if one is larger than the kernels take.
+func boundedExponents(scales *op.Tensor) *op.Tensor {
+	bounded := *scales
+	bounded.Source = op.SourceFunc(func(dst []byte, first int) error {
+		if err := scales.Source.ReadRows(dst, first); err != nil {
+			return err
+		}
+		if largest := slices.Max(dst); largest > maxE8M0 {
+			return fmt.Errorf("a scale of 2^%d is too large for a GPU, which takes up to 2^%d", int(largest)-127, maxE8M0-127)
+		}
+		return nil
+	})
+	return &bounded
 }
 
 // fp8ScaleFactor makes up for reading an FP8 code's bits as a float16's. It also lifts the usual scales

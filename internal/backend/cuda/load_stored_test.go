@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -54,7 +55,7 @@ func TestKernelsForStoredCodesCompile(t *testing.T) {
 		compiled := map[string]bool{}
 		for _, name := range []string{"compressed-fp8-blocks", "compressed-act-order"} {
 			for spec := range lowerQuantized(t, name, gpu).kernels {
-				if wanted := spec.entry == "gather" || strings.Contains(spec.prelude, "#define FORMAT 4\n"); !wanted || compiled[spec.entry] {
+				if wanted := spec.entry == "gather" || strings.Contains(spec.prelude, "#define HAS_GROUPS 1\n") && strings.Contains(spec.prelude, fmt.Sprintf("#define CODE %d\n", op.E4M3)); !wanted || compiled[spec.entry] {
 					continue
 				}
 				compiled[spec.entry] = true

@@ -37,7 +37,7 @@ type epilogue struct {
 }
 
 func (e epilogue) constants() constants {
-	return constants{"ACTIVATION": e.activation, "GATED": e.gated}
+	return constants{"ACTIVATION": e.activation, "GATED": e.gated, "SWIGLU_LIMIT": float32(op.SwiGLULimit), "SWIGLU_ALPHA": float32(op.SwiGLUAlpha)}
 }
 
 // workspace is the scratch memory that all matmuls share.

@@ -32,11 +32,11 @@ func (h hardware) layoutOf(w *op.Weight) layout {
 }
 
 // isFP8 says that both operands are.
-func (l layout) isFP8() bool          { return l.Format == op.FormatFP8 || l.hasBlockScales() }
-func (l layout) hasBlockScales() bool { return l.Format == op.FormatFP8Blocks }
+func (l layout) isFP8() bool          { return l.Format.FP8Activations }
+func (l layout) hasBlockScales() bool { return l.isFP8() && l.Format.Grouped() }
 
 // hasGroups says that the kernels unpack the codes to 16 bits, under a scale for each group.
-func (l layout) hasGroups() bool { return l.Format.Integer() || l.Format == op.FormatFP8Groups }
+func (l layout) hasGroups() bool { return l.Format.Grouped() && !l.isFP8() }
 
 // inputBytes is the size of one of the numbers that the matrix is multiplied with.
 func (l layout) inputBytes() int {
@@ -62,7 +62,10 @@ func (l layout) kTileBytes() int {
 	if !l.hasGroups() {
 		return panelRows * 128
 	}
-	const groupBytes = 4
+	groupBytes := 4 // a 16-bit scale and zero point
+	if l.Format.Scale == op.E8M0 {
+		groupBytes = 1
+	}
 	return panelRows * (codeKTileCols*l.Format.Bits()/8 + l.groupsInKTile()*groupBytes)
 }
 
@@ -80,7 +83,7 @@ func (l layout) panelBytes() int {
 func (l layout) bytes() int { return l.rows / panelRows * l.panelBytes() }
 
 func (l layout) constants() constants {
-	return constants{"FORMAT": slices.Index(op.Formats, l.Format) + 1, "GROUP_SIZE": l.GroupSize}
+	return constants{"CODE": l.Format.Code, "HAS_GROUPS": l.hasGroups(), "HAS_BLOCK_SCALES": l.hasBlockScales(), "GROUP_SIZE": l.GroupSize}
 }
 
 func (l layout) String() string {
@@ -119,7 +122,7 @@ func (p *plan) stack(weights []*op.Weight, gated bool) *matrix {
 	if m.isFP8() {
 		m.rowScales = p.memory.weights(4 * m.stacked * m.rows)
 	}
-	if weights[0].HasBias() {
+	if slices.ContainsFunc(weights, (*op.Weight).HasBias) {
 		m.bias = p.memory.weights(4 * m.stacked * m.rows)
 	}
 	for i, w := range weights {

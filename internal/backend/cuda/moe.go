@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
@@ -164,9 +163,6 @@ func checkMoE(o *op.MoE, h hardware) error {
 	first := o.Experts[0]
 	if width := first.Down.Cols(); width%8 != 0 {
 		return fmt.Errorf("a layer's experts have a width of %d, and a GPU needs multiples of 8", width)
-	}
-	if o.Activation == op.ClampedSwiGLU || slices.ContainsFunc(o.Weights(), (*op.Weight).HasBias) {
-		return errors.New("the CUDA kernels have no expert biases and no clamped SwiGLU")
 	}
 	for _, e := range o.Experts {
 		if h.layoutOf(e.Up) != h.layoutOf(first.Up) || h.layoutOf(e.Down) != h.layoutOf(first.Down) {

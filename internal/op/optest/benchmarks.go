@@ -13,6 +13,7 @@ type scale struct {
 	// coldBytes is an amount of weights that the hardware's caches cannot hold.
 	coldBytes                     int
 	batches, prompts, generations []load
+	moe                           moeScale
 }
 
 var (
@@ -21,12 +22,17 @@ var (
 		batches:     []load{{1, 1, 0}, {4, 1, 0}, {16, 1, 0}, {1, 128, 0}, {1, 512, 0}},
 		prompts:     []load{{1, 512, 0}, {1, 128, 1024}},
 		generations: []load{{1, 1, 1024}, {16, 1, 1024}},
+		moe:         moeScale{experts: 32, topK: 8, width: 1024, hidden: 512, loads: []load{{1, 1, 0}, {16, 1, 0}, {1, 512, 0}}},
 	}
 	llama8B = scale{
 		vocab: 128_256, hidden: 4096, mlp: 14336, heads: heads{kv: 8, group: 4, dim: 128, rotated: 128}, coldBytes: 2 << 30,
 		batches:     []load{{1, 1, 0}, {4, 1, 0}, {16, 1, 0}, {64, 1, 0}, {256, 1, 0}, {1, 2048, 0}},
 		prompts:     []load{{1, 2048, 0}, {32, 128, 0}, {1, 512, 8192}},
 		generations: []load{{1, 1, 1024}, {1, 1, 16384}, {64, 1, 1024}, {256, 1, 1024}},
+		moe: moeScale{
+			experts: 32, topK: 4, width: 2880, hidden: 2880,
+			loads: []load{{1, 1, 0}, {4, 1, 0}, {16, 1, 0}, {64, 1, 0}, {256, 1, 0}, {1, 1024, 0}, {1, 8192, 0}},
+		},
 	}
 )
 
@@ -40,6 +46,9 @@ func (s scale) benchmarks(options Options) []benchmark {
 			benchmark{name + "/out", s.batches, s.linear(format, s.heads.width(), s.hidden)},
 			benchmark{name + "/gate_up", s.batches, s.linear(format, s.hidden, s.mlp, s.mlp)},
 			benchmark{name + "/down", s.batches, s.linear(format, s.mlp, s.hidden)})
+	}
+	for _, format := range append(options.everyFormat(), op.FormatMXFP4) {
+		all = append(all, benchmark{"moe/" + formatName(format), s.moe.loads, s.moeLayers(format)})
 	}
 	for _, kv := range append(options.DTypes[:1:1], options.KVDTypes...) {
 		all = append(all,

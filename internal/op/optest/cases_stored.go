@@ -21,7 +21,8 @@ type storedCase struct {
 	// clamped gives those experts biases and the clamped SwiGLU.
 	clamped bool
 	// tiny has scales that float16 cannot hold, and inputs that make up for them.
-	tiny, large bool
+	// huge has the opposite.
+	tiny, huge, large bool
 	// wide has enough inputs for split-K, and scales that differ widely, some zero and some negative.
 	wide bool
 }
@@ -48,7 +49,8 @@ func storedCases(options Options) (cases []testCase) {
 		specs = append(specs,
 			storedCase{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.BF16, wide: true},
 			storedCase{Quantization: in(op.FormatInt4, 64), scaleType: op.F16, wide: true},
-			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, wide: true})
+			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, wide: true},
+			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, huge: true})
 	}
 	for _, c := range specs {
 		if storedOnly := c.Format.Grouped() && !c.Format.Integer(); !storedOnly && !slices.Contains(options.Formats, c.Format) {
@@ -62,9 +64,16 @@ func storedCases(options Options) (cases []testCase) {
 		if c.wide {
 			name += "_wide"
 		}
+		if c.huge {
+			name += "_huge"
+		}
 		cases = append(cases, testCase{name, c.build})
 		if c.experts {
-			cases = append(cases, testCase{name + "_experts", c.buildExperts})
+			cases = append(cases, testCase{name + "_experts", c.withExperts(136, 72, 8)})
+		}
+		if c.clamped && c.large {
+			// The first has odd numbers of groups and of 64-input tiles. The second leaves most experts empty.
+			cases = append(cases, testCase{name + "_large_experts", c.withExperts(416, 352, 7)}, testCase{name + "_many_experts", c.withExperts(160, 96, 150)})
 		}
 	}
 	return cases
@@ -78,6 +87,9 @@ func (c storedCase) build(tr *trial) {
 	}
 	if c.tiny && tr.config.DType != op.F16 {
 		gain = 0x1p20
+	}
+	if c.huge && tr.config.DType != op.F16 {
+		gain = 0x1p-35
 	}
 	w := c.weight(tr, 1/gain, inputs, outputs, outputs)
 	for i := range w.Parts {
@@ -102,9 +114,12 @@ func (c storedCase) build(tr *trial) {
 	}
 }
 
+func (c storedCase) withExperts(width, hidden, experts int) func(*trial) {
+	return func(tr *trial) { c.buildExperts(tr, width, hidden, experts) }
+}
+
 // buildExperts gives each expert an order of its own, if any.
-func (c storedCase) buildExperts(tr *trial) {
-	const width, hidden, experts = 136, 72, 8
+func (c storedCase) buildExperts(tr *trial, width, hidden, experts int) {
 	activation := op.SiLU
 	if c.clamped {
 		activation = op.ClampedSwiGLU

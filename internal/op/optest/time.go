@@ -11,7 +11,7 @@ import (
 )
 
 // Time measures ops on backend, with random tensors in the first of options.DTypes. The sizes are
-// those of Llama-3.2-1B, or with options.Large of Llama-3.1-8B.
+// those of Llama-3.2-1B, or with options.Large of Llama-3.1-8B and of the MoE layer of gpt-oss-20b.
 //
 // A benchmark's program repeats its op with different weights or KV layers, which keeps them out of
 // the processor's caches and spreads the cost of the step. The figures are for one op; GB/s and

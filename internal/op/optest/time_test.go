@@ -13,6 +13,7 @@ func TestBenchmarksKeepTheContract(t *testing.T) {
 		batches:     []load{{1, 1, 0}, {3, 2, 0}},
 		prompts:     []load{{2, 9, 0}, {1, 5, 40}},
 		generations: []load{{1, 1, 64}, {3, 1, 33}},
+		moe:         moeScale{experts: 4, topK: 2, width: 32, hidden: 40, loads: []load{{1, 1, 0}, {3, 2, 0}}},
 	}
 	for _, bm := range tiny.benchmarks(everything) {
 		t.Run(bm.name, func(t *testing.T) {

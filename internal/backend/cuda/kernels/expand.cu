@@ -96,8 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) expand(const __grid_con
   }
 
   UNROLL for (int i = 0; i < 2; i++) {
-    UNROLL for (int j = 0; j < 8; j++) y[0][i].x[j] = activate(y[0][i].x[j]);
-    const Octet result = GATED ? y[0][i] * y[HALVES - 1][i] : y[0][i];
+    const Octet result = activate(y[0][i], y[HALVES - 1][i]);
     if (rows[i] >= 0) *reinterpret_cast<uint4*>(p.out + u64(rows[i]) * p.width + column(0)) = result.pack();
   }
 }

@@ -49,10 +49,8 @@ DEVICE void release(Barrier emptied) {
 
 // In bfloat16, the low byte of a number with no other bits is linear in its value, from the subnormals
 // into the first binade. So a mask makes a 4-bit code a number, and one FMA applies its scale and zero
-// point: half the instructions of load_k_tile, which bound the GEMM. The weights come out SHRINK times
-// too small, to keep the scales in range.
-constexpr bool SHRINKS_INT4 = FORMAT == FORMAT_INT4 && BF16;
-constexpr float SHRINK = 0x1p32f;
+// point: half the instructions of load_k_tile, which bound the GEMM.
+constexpr bool SHRINKS_INT4 = CODE == INT4 && BF16;
 
 DEVICE void load_shrunk_int4(u32 (&a)[4][4], u32 k_tile) {
   constexpr u32 LOW_UNIT = 0x72007200, HIGH_UNIT = 0x70007000;  // 2^133 and 2^129, over SHRINK
@@ -104,8 +102,7 @@ DEVICE void multiply_overlapped(float (&c)[SUMS], const Tile& tile, int warp, Pi
   wait_for_wgmma<0>();
   pin(c);
   release(previous);
-  if constexpr (SHRINKS_INT4)
-    UNROLL for (float& sum : c) sum *= SHRINK;
+  UNROLL for (float& sum : c) sum *= SHRINKS_INT4 ? SHRINK : SUM_FACTOR;
 }
 
 // With block scales, the sums are kept in units of the current k-tile's scale, and converted in place
@@ -169,7 +166,7 @@ struct Epilogue {
     const float2 y = linear(c, token, half);
     if constexpr (!GATED) return Act::pack(activate(y.x), activate(y.y));
     const float2 up = linear(c, token, 1);
-    return Act::pack(activate(y.x) * up.x, activate(y.y) * up.y);
+    return Act::pack(activate(y.x, up.x), activate(y.y, up.y));
   }
 
   template <int SUMS>

@@ -19,7 +19,9 @@ DEVICE void fill_slot(const Params& p, const Tile& tile, int k_tile, u32 slot, B
 // The experts' epilogue. Dense GEMMs leave theirs to row_pass.cu, as cuBLASLt must.
 DEVICE void store_finished(const Params& p, const Tile& tile, int warp, const float (&c)[TILE / 2]) {
   const int row = lane_index() / 4, column = (tile.row + warp * 16) / (GATED ? 2 : 1) + row;
-  const float* row_scales = p.row_scales + tile.weight_row + warp * 16 + row;
+  const int weight_row = tile.weight_row + warp * 16 + row;
+  const float* row_scales = p.row_scales + weight_row;
+  const float2 bias = p.bias ? float2{p.bias[weight_row], p.bias[weight_row + 8]} : float2{};
   UNROLL for (int i = 0; i < TILE / 4; i++) {
     const int token = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
     if (token >= tile.tokens || column >= p.outputs) continue;
@@ -28,8 +30,9 @@ DEVICE void store_finished(const Params& p, const Tile& tile, int warp, const fl
       const float token_scale = p.token_scales[tile.token + token];
       upper *= token_scale * row_scales[0], lower *= token_scale * row_scales[8];
     }
+    upper += bias.x, lower += bias.y;
     u16* out = static_cast<u16*>(p.out) + u64(tile.token + token) * p.outputs + column;
-    out[0] = Act::narrow(GATED ? activate(upper) * lower : upper);
+    out[0] = Act::narrow(GATED ? activate(upper, lower) : upper);
     if (!GATED && column + 8 < p.outputs) out[8] = Act::narrow(lower);
   }
 }
@@ -59,6 +62,7 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
       __syncwarp();
       if (lane_index() == 0) pipeline.emptied().arrive();
     }
+    UNROLL for (float& sum : c) sum *= SUM_FACTOR;
     if constexpr (GROUPED) store_finished(p, tile, warp, c);
     else store_partials(p, tile, warp, c);
     __syncwarp();

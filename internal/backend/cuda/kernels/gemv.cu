@@ -59,7 +59,7 @@ DEVICE void load_weights(const Params& p, Pipeline pipeline) {
 }
 
 // The sum of each group of a token's inputs, for INT4.
-constexpr bool SUMS_GROUPS = FORMAT == FORMAT_INT4 && STAGED;
+constexpr bool SUMS_GROUPS = CODE == INT4 && STAGED;
 constexpr int GROUPS = SUMS_GROUPS ? K_TILES * GROUPS_IN_K_TILE : 1, OCTETS_IN_GROUP = 8 / GROUPS_IN_K_TILE;
 __shared__ __align__(16) float group_sums[GROUPS][MAX_TOKENS];
 
@@ -86,7 +86,7 @@ DEVICE void prepare_input(const Params& p, u8* input, float* token_scales) {
     if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm, gain);
     if constexpr (IS_FP8) token_scales[token] = row.quantize(to);
     else row.store(to);
-    if constexpr (FORMAT == FORMAT_INT4) sum_groups(row, token);
+    if constexpr (CODE == INT4) sum_groups(row, token);
     if (USED + threadIdx.x * 8 < PADDED) *reinterpret_cast<uint2*>(to + USED + threadIdx.x * 8) = {};
   }
   sync_threads<THREADS>();
@@ -155,8 +155,7 @@ struct Epilogue {
 
   DEVICE void store(const Params& p, float sum) const {
     const float linear = sum * row_scale + bias;
-    float y = activate(linear);
-    if constexpr (GATED) y *= __shfl_down_sync(ALL_LANES, linear, 8);
+    float y = GATED ? activate(linear, __shfl_down_sync(ALL_LANES, linear, 8)) : activate(linear);
     if constexpr (RESIDUAL) y += Act::widen(residual);
     if (!active) return;
     if constexpr (LOGITS) static_cast<float*>(p.out)[token * p.out_stride + column] = y;
@@ -221,7 +220,7 @@ extern "C" __global__ void __launch_bounds__(1024) gemv(const __grid_constant__ 
       const int token = min(epilogue.token, p.tokens - 1);
       float sum = 0;
       UNROLL for (int from = 0; from < WARPS; from++) sum += sums_of(token)[from * 16 + lane % 16];
-      epilogue.store(p, IS_FP8 ? sum * token_scales[token] : sum);
+      epilogue.store(p, IS_FP8 ? sum * token_scales[token] : sum * SUM_FACTOR);
     }
   }
 }

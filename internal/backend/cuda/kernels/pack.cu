@@ -41,19 +41,19 @@ extern "C" __global__ void pack_vector(const __grid_constant__ Params p) {
 
 // The twin of op.Group.
 struct Group {
-  static constexpr float TOP = FORMAT == FORMAT_INT4 ? 15 : 255;
+  static constexpr float TOP = (1 << CODE_BITS) - 1;
   float scale, zero;
 
   DEVICE float code(float x) const { return fminf(fmaxf(rintf(x * (1 / scale)) + zero, 0), TOP); }
 };
 
-// A row of an op.Stored: its scales, its zero points and its codes, padded to a whole word.
+// A row of an op.Stored: its scales, any zero points and its codes, padded to a whole word.
 struct StoredRow {
-  static constexpr int BITS = FORMAT == FORMAT_INT4 ? 4 : 8, GROUP = HAS_GROUPS ? GROUP_SIZE : 1;
+  static constexpr int BITS = CODE_BITS, GROUP = HAS_GROUPS ? GROUP_SIZE : 1;
   const u8 *scales, *zeros, *codes;
 
   DEVICE StoredRow(const Params& p) {
-    const int groups = (p.cols + GROUP - 1) / GROUP, head = HAS_GROUPS ? 3 * groups : 4;
+    const int groups = (p.cols + GROUP - 1) / GROUP, head = CODE == E2M1 ? groups : HAS_GROUPS ? 3 * groups : 4;
     scales = static_cast<const u8*>(p.rows) + u64(blockIdx.x) * ((head + (p.cols * BITS + 7) / 8 + 3) / 4 * 4);
     zeros = scales + 2 * groups, codes = scales + head;
   }
@@ -102,6 +102,21 @@ DEVICE void pack_group(const Params& p, u8* panel, int row, int begin) {
   }
 }
 
+// Packs what one of a row's four lanes needs of a k-tile. The first two also pack a scale each.
+DEVICE void pack_e2m1(const Params& p, u8* panel, int row, int k_tile, int lane) {
+  const StoredRow stored(p);
+  u8* to = panel + k_tile * K_TILE_BYTES;
+  uint2 words{};
+  UNROLL for (int pair = 0; pair < 8; pair++) {
+    const int column = k_tile * K_TILE_COLS + pair * 8 + lane * 2;  // cols is even
+    const u32 both = column < p.cols ? stored.codes[column / 2] : 0;
+    insert_e2m1(words, pair, both % 16, both / 16);
+  }
+  *reinterpret_cast<uint2*>(to + code_word_offset(row, lane, 0)) = words;
+  if (const int group = 2 * k_tile + lane; lane < 2 && group * GROUP_SIZE < p.cols)
+    to[e2m1_scale_offset(row, lane)] = stored.scales[group] + E2M1_SCALE_BIAS;
+}
+
 // A stored row of block-scaled FP8 is its float32 scales and then its codes. A block whose scale is
 // negligible beside the row's largest becomes zeros, since the GEMM divides by the scales.
 DEVICE void pack_blocks(const Params& p, int place) {
@@ -125,7 +140,10 @@ DEVICE void pack_blocks(const Params& p, int place) {
 extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
   const int place = place_of(p, p.first_row + blockIdx.x);
   auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.panel_bytes) + byte % 16; };
-  if constexpr (HAS_GROUPS) {
+  if constexpr (CODE == E2M1) {
+    for (int i = threadIdx.x; i < 4 * ceil_div(p.cols, K_TILE_COLS); i += THREADS)
+      pack_e2m1(p, p.to + u64(place / 16) * p.panel_bytes, place % 16, i / 4, i % 4);
+  } else if constexpr (HAS_GROUPS) {
     for (int begin = threadIdx.x * GROUP_SIZE; begin < p.cols; begin += THREADS * GROUP_SIZE)
       pack_group(p, p.to + u64(place / 16) * p.panel_bytes, place % 16, begin);
   } else if constexpr (HAS_BLOCK_SCALES) {

@@ -35,10 +35,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   if constexpr (ADD) addend.load(p.add + start);
   if constexpr (FINISH) {
     row.each([&](uint4& v, int column) {
-      Octet y = p.partials.total(token, GATED ? 2 * column : column);
-      UNROLL for (int i = 0; i < 8; i++) y.x[i] = activate(y.x[i]);
-      if constexpr (GATED) y = y * p.partials.total(token, 2 * column + 8);
-      v = y.pack();
+      const Octet y = p.partials.total(token, GATED ? 2 * column : column);
+      v = activate(y, GATED ? p.partials.total(token, 2 * column + 8) : y).pack();
     });
   } else if constexpr (TOP_K > 0) {
     row.each([&](uint4& v, int column) {

@@ -18,5 +18,9 @@ extern "C" __global__ void __launch_bounds__(32) unpack(const __grid_constant__ 
   load_k_tile(a, shared_address(k_tile));
   wait_for_earlier_kernels();
   u32* to = p.out + u64(blockIdx.y * 16 + lane / 4) * row_pairs + blockIdx.x * K_TILE_COLS / 2 + lane % 4;
-  UNROLL for (int i = 0; i < 16; i++) to[i % 2 * 8 * row_pairs + i / 2 * 4] = a[i / 4][i % 4];
+  UNROLL for (int i = 0; i < 16; i++) {
+    const u32 pair = a[i / 4][i % 4];
+    to[i % 2 * 8 * row_pairs + i / 2 * 4] =
+        SUM_FACTOR == 1 ? pair : Act::multiply(pair, Act::pack(SUM_FACTOR, SUM_FACTOR));
+  }
 }

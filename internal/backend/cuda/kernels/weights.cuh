@@ -2,8 +2,8 @@
 //
 // Matmuls walk a matrix in k-tiles: 16 rows by as many columns as fill 128 bytes of input. A matrix
 // is a row-major array of k-tiles, and its rows of k-tiles are called panels. A k-tile of 16-bit or FP8
-// numbers is a swizzled tile. One with groups has its codes, integers or FP8, in the order in which
-// the lanes need them, and then a scale and a zero point for each row.
+// numbers is a swizzled tile. One with groups has its codes in the order in which the lanes need them,
+// and then a scale and a zero point for each row. E2M1 codes have only a byte of exponent for each group.
 //
 //                  K ->
 //   panel 0      | k-tile 0 | k-tile 1 | ... |      Of a k-tile, lane l needs rows l/4 and l/4 + 8, and
@@ -15,20 +15,21 @@
 //
 // Without HOPPER, 16-bit and FP8 matrices are plainly row-major instead, as cuBLASLt needs.
 //
-// Constants: FORMAT (an op.Format) and GROUP_SIZE.
+// Constants: CODE (an op.Code), HAS_GROUPS (the codes are unpacked to 16 bits), HAS_BLOCK_SCALES and GROUP_SIZE.
 #pragma once
+#include "e2m1.cuh"
 #include "hopper.cuh"
 
-enum Format { UNQUANTIZED, FORMAT_FP8, FORMAT_INT8, FORMAT_INT4, FORMAT_FP8_GROUPS, FORMAT_FP8_BLOCKS };
+enum Code { UNQUANTIZED, INT4, INT8, E4M3, E2M1 };
 
-constexpr bool HAS_BLOCK_SCALES = FORMAT == FORMAT_FP8_BLOCKS, IS_FP8 = FORMAT == FORMAT_FP8 || HAS_BLOCK_SCALES;
-constexpr bool HAS_GROUPS = FORMAT == FORMAT_INT8 || FORMAT == FORMAT_INT4 || FORMAT == FORMAT_FP8_GROUPS;
+constexpr bool IS_FP8 = CODE == E4M3 && !HAS_GROUPS;
+constexpr int CODE_BITS = CODE == INT4 || CODE == E2M1 ? 4 : 8;
 constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
 constexpr int K_TILE_COLS = 128 / INPUT_BYTES;
 constexpr int K_TILES_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to a multiple of this
-constexpr int CODE_BYTES = FORMAT == FORMAT_INT4 ? 512 : 1024;
+constexpr int CODE_BYTES = 16 * K_TILE_COLS * CODE_BITS / 8;
 constexpr int GROUPS_IN_K_TILE = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
-constexpr int K_TILE_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_K_TILE * 64 : 2048;
+constexpr int K_TILE_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_K_TILE * (CODE == E2M1 ? 16 : 64) : 2048;
 constexpr int K_TILE_SCALE_BYTES = HAS_BLOCK_SCALES ? 64 : 0;
 
 // Where a k-tile's block scales lie in a panel of so many k-tiles.
@@ -65,14 +66,14 @@ using Operand = Choose<IS_FP8>;
 
 // A word of codes belongs to one row and one of the four lanes that share it. It covers WORD_COLS
 // columns, of which that lane takes every fourth pair.
-constexpr int WORD_COLS = FORMAT == FORMAT_INT4 ? 32 : 16;
+constexpr int WORD_COLS = 128 / CODE_BITS;
 
 DEVICE int code_word_offset(int row, int lane_of_row, int word) {
-  return (row % 8 * 4 + lane_of_row) * 16 + row / 8 * (FORMAT == FORMAT_INT4 ? 8 : 512) + word * 4;
+  return (row % 8 * 4 + lane_of_row) * 16 + row / 8 * (CODE_BITS == 4 ? 8 : 512) + word * 4;
 }
 
 DEVICE int code_shift(int pair, int second) {
-  return FORMAT == FORMAT_INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second;
+  return CODE == INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second;
 }
 
 // A group's word is its scale as an activation, and its zero point in the high half.
@@ -100,9 +101,9 @@ DEVICE u32 shifted_fp8(u32 word, int pair) {
   return (high_bytes & 0x80008000) | (high_bytes & 0x7f007f00) >> (BF16 ? 4 : 1);
 }
 
-constexpr float SCALE_FACTOR = FORMAT == FORMAT_FP8_GROUPS && BF16 ? 0x1p112f : 1;
+constexpr float SCALE_FACTOR = CODE == E4M3 && BF16 ? 0x1p112f : 1;
 
-// A lane's share of a k-tile with groups, for its two rows.
+// A lane's share of a k-tile of integer or FP8 codes in groups, for its two rows.
 struct alignas(16) Codes {
   static constexpr int STEPS_IN_WORD = WORD_COLS / 16, STEPS_IN_GROUP = 4 / GROUPS_IN_K_TILE;
   u32 words[2][4], groups[GROUPS_IN_K_TILE][2];
@@ -110,7 +111,7 @@ struct alignas(16) Codes {
   DEVICE Codes(u32 k_tile) {
     const int lane = lane_index();
     const uint4 upper = load_shared(k_tile + lane * 16);
-    const uint4 lower = FORMAT == FORMAT_INT4 ? uint4{upper.z, upper.w} : load_shared(k_tile + 512 + lane * 16);
+    const uint4 lower = CODE == INT4 ? uint4{upper.z, upper.w} : load_shared(k_tile + 512 + lane * 16);
     reinterpret_cast<uint4&>(words[0]) = upper, reinterpret_cast<uint4&>(words[1]) = lower;
     UNROLL for (int i = 0; i < GROUPS_IN_K_TILE; i++) {
       const uint2 both = load_shared_half(k_tile + group_word_offset(lane / 4, i));
@@ -124,18 +125,48 @@ struct alignas(16) Codes {
 
   DEVICE u32 weights(int step, int i) const {
     const u32 codes = word(step, i), group = groups[step / STEPS_IN_GROUP][i % 2];
-    if constexpr (FORMAT == FORMAT_FP8_GROUPS) return Act::multiply(shifted_fp8(codes, i / 2), firsts(group, group));
+    if constexpr (CODE == E4M3) return Act::multiply(shifted_fp8(codes, i / 2), firsts(group, group));
     const float zero = biased_int8(group, 2);
-    const u32 levels = FORMAT == FORMAT_INT4
+    const u32 levels = CODE == INT4
                            ? Act::add(biased_int4(codes, pair(step, i)), negated_int4_zero(group))
                            : Act::pack(biased_int8(codes, i / 2 * 2) - zero, biased_int8(codes, i / 2 * 2 + 1) - zero);
     return Act::multiply(levels, firsts(group, group));
   }
 };
 
+// 4-bit codes become bfloat16 as subnormals or nearly so, and a single multiplication cannot undo that
+// and also apply a large scale. Their weights therefore come out SHRINK times too small.
+constexpr int SHRINK_EXPONENT = 32;
+constexpr float SHRINK = 1ull << SHRINK_EXPONENT;
+
+// What pack.cu adds to an E8M0 scale, to make it the exponent of the bfloat16 that multiplies its codes.
+constexpr int E2M1_SCALE_BIAS = 126 - SHRINK_EXPONENT;
+
+DEVICE int e2m1_scale_offset(int row, int group) { return CODE_BYTES + row % 8 * 4 + row / 8 * 2 + group; }
+
+DEVICE void load_e2m1(u32 (&a)[4][4], u32 k_tile) {
+  const uint4 codes = load_shared(k_tile + lane_index() * 16);
+  const u32 exponents = load_shared_word(k_tile + e2m1_scale_offset(lane_index() / 4, 0));
+  UNROLL for (int index = 0; index < 16; index++) {
+    const int step = index / 4, i = index % 4;
+    const u32 scales = (step < 2 ? exponents << 7 : exponents >> 1) & 0x7f807f80;  // of the two rows
+    const u32 pair = extract_e2m1(i % 2 ? uint2{codes.z, codes.w} : uint2{codes.x, codes.y}, 2 * step + i / 2);
+    a[step][i] = Half<true>::multiply(pair, i % 2 ? seconds(scales, scales) : firsts(scales, scales));
+    if constexpr (!BF16) {
+      const float2 shrunk = Half<true>::unpack(a[step][i]);
+      a[step][i] = Act::pack(shrunk.x * SHRINK, shrunk.y * SHRINK);
+    }
+  }
+}
+
+// What the sums over the operands of load_k_tile must be multiplied by.
+constexpr float SUM_FACTOR = CODE == E2M1 && BF16 ? SHRINK : 1;
+
 // Loads the A operands for the four steps of a k-tile in shared memory.
 DEVICE void load_k_tile(u32 (&a)[4][4], u32 k_tile) {
-  if constexpr (HAS_GROUPS) {
+  if constexpr (CODE == E2M1) {
+    load_e2m1(a, k_tile);
+  } else if constexpr (HAS_GROUPS) {
     const Codes codes(k_tile);
     UNROLL for (int i = 0; i < 16; i++) a[i / 4][i % 4] = codes.weights(i / 4, i % 4);
   } else {
