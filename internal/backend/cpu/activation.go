@@ -33,9 +33,10 @@ func (m *machine) activate(out, x []float32, activation op.Activation) {
 // overwrite those.
 func (m *machine) activateGated(out, gate, up []float32, activation op.Activation) {
 	if activation == op.ClampedSwiGLU {
-		for i := range gate {
-			gate[i], up[i] = min(gate[i], op.SwiGLULimit), min(max(up[i], -op.SwiGLULimit), op.SwiGLULimit)+1
-		}
+		m.Clamp(gate, gate, -math.MaxFloat32, op.SwiGLULimit)
+		up = up[:len(gate)]
+		m.Clamp(up, up, -op.SwiGLULimit, op.SwiGLULimit)
+		m.Affine(up, up, 1, 1)
 		m.Sigmoid(out, gate, op.SwiGLUAlpha, 0)
 		m.Mul(out, out, gate)
 	} else {

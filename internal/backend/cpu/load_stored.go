@@ -10,11 +10,11 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// loadable dequantizes the weights that the kernels cannot hold exactly: floating-point codes with group scales,
-// and, when the activations are float32, integer codes whose scales are float32.
+// loadable dequantizes the weights that the kernels cannot hold exactly: FP8 with group scales, and, when
+// the activations are float32, integer codes whose scales are float32.
 func (m *machine) loadable(w *op.Weight) *op.Weight {
 	wide := slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Stored != nil && p.Stored.Scales.DType == op.F32 })
-	if format := w.Quantization.Format; format.Grouped() && !format.Integer() || format.Integer() && wide && m.config.DType == op.F32 {
+	if format := w.Quantization.Format; format.GroupedFP8() || format.Integer() && wide && m.config.DType == op.F32 {
 		return w.Decoded(m.config.DType)
 	}
 	return w
@@ -37,7 +37,7 @@ func rescale(scales []float32) float32 {
 	return unit
 }
 
-// packStoredCodes is packRows for a part that the checkpoint stores as integer codes.
+// packStoredCodes is packRows for a part that the checkpoint stores as integer or table codes.
 func (k *packer) packStoredCodes(first int) error {
 	w, stored := k.weight, k.part.stored
 	rows := min(rowsPerPack, k.part.source.Rows-first)
@@ -63,10 +63,13 @@ func (k *packer) packStoredCodes(first int) error {
 			for line, word := range words[:lines] {
 				cells[line*lineCells] = spread[0][byte(word)] | spread[1][byte(word>>8)] | spread[2][byte(word>>16)] | spread[3][word>>24]
 			}
-			group := col / w.quantization.GroupSize
-			scales, zeros := w.GroupScales(panel[:groupBytes])
-			scales[output] = float16.Fromfloat32(k.rows[group])
-			zeros[output] = k.storedRows.Zeros[row*stored.Zeros.Cols+group]
+			if group := col / w.quantization.GroupSize; w.Table != nil {
+				w.TableScales(panel[:groupBytes])[output] = k.storedRows.Scales[row*stored.Scales.Cols+group]
+			} else {
+				scales, zeros := w.GroupScales(panel[:groupBytes])
+				scales[output] = float16.Fromfloat32(k.rows[group])
+				zeros[output] = k.storedRows.Zeros[row*stored.Zeros.Cols+group]
+			}
 			panel, words = panel[groupBytes:], words[lines:]
 		}
 	}

@@ -32,7 +32,8 @@ func (b *block) compute(next uintptr) {
 	for row := range b.rows {
 		clear(b.sums[row*b.sumStride():][:b.panels*b.w.Width])
 	}
-	*b.tile = kernel.Tile{InStride: b.inStride, Group: b.w.group, SumStride: b.sumStride()}
+	*b.tile = b.w.NewTile(b.w.group)
+	b.tile.InStride, b.tile.SumStride = b.inStride, b.sumStride()
 	b.multiplySegments(b.multiplyWide(), next)
 
 	column := b.panel * b.w.Width
@@ -40,6 +41,9 @@ func (b *block) compute(next uintptr) {
 		sums := b.sumsOf(row)
 		if b.part.rowScales != nil {
 			b.m.Mul(sums, sums, b.part.rowScales[column:])
+		}
+		if b.w.Table != nil {
+			b.m.Affine(sums, sums, b.w.Table.Unit, 0)
 		}
 		if b.w.emulatesFP8() {
 			b.m.Affine(sums, sums, b.inputScales[b.row+row], 0)

@@ -19,6 +19,10 @@ func randomWeight(cols int, format op.Format, partRows ...int) *op.Weight {
 		t.Random = op.Distribution{Deviation: 0.05, Seed: uint64(rows*cols + i)}
 		t.Source = t.Numbers() // so that the reference sees the same numbers
 		w.Parts = append(w.Parts, op.Part{Matrix: t})
+		if format == op.FormatMXFP4 {
+			w.Quantization.GroupSize = format.MaxGroupSize
+			w.Parts[i].Stored = randomMXFP4(w.Quantization, t)
+		}
 	}
 	return w
 }

@@ -74,6 +74,10 @@ func (m *machine) gemmFor(w *op.Weight) *kernel.GEMM {
 		return m.Int8
 	case format == op.FormatInt4 && m.config.DType == op.F32:
 		return m.Int4
+	case format == op.FormatMXFP4 && m.config.DType == op.F32:
+		return m.MXFP4
+	case format == op.FormatMXFP4:
+		return m.MXFP4Dot
 	case format == op.FormatInt8:
 		return m.Int8Dot
 	case format == op.FormatInt4:

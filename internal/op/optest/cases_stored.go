@@ -53,7 +53,11 @@ func storedCases(options Options) (cases []testCase) {
 			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, huge: true})
 	}
 	for _, c := range specs {
-		if storedOnly := c.Format.Grouped() && !c.Format.Integer(); !storedOnly && !slices.Contains(options.Formats, c.Format) {
+		like := c.Format
+		if like == op.FormatMXFP4 {
+			like = op.FormatInt4 // a back end may round its activations in the same way
+		}
+		if !like.GroupedFP8() && !slices.Contains(options.Formats, like) {
 			continue
 		}
 		c.large = options.Large

@@ -17,7 +17,7 @@ type Tile struct {
 	SumStride int
 
 	// A Wide kernel's panels are PanelStride bytes apart, and their sums PanelSumStride numbers.
-	// It prefetches along them, and ignores the fields after these.
+	// It prefetches along them, and ignores Repeat, Prefetch and PrefetchStep.
 	PanelStride, PanelSumStride int
 
 	// Repeat is how many times the kernel runs, each time on the next rows.
@@ -26,6 +26,9 @@ type Tile struct {
 	// for every Unroll inputs, and need not be valid.
 	Prefetch     uintptr
 	PrefetchStep int
+
+	// Table is the Entries of the GEMM's CodeTable, if it has one.
+	Table [16]int8
 }
 
 // Softmax is the online softmax state of one query. It starts as NewSoftmax.

@@ -15,14 +15,16 @@ import (
 // nothing is summed across lanes, and the height of a tile cannot change a bit of the result.
 //
 // In an integer GEMM, the lines of each quantization group are followed by Width float16 scales and Width
-// one-byte zero points.
+// one-byte zero points, or by what CodeTable describes.
 type GEMM struct {
 	Width int
 	// Weights is the format of a floating-point GEMM's weights.
 	Weights op.DType
 	// Shifts has the bit offset of each code in an integer GEMM's cell, in the order of the inputs.
 	Shifts []uint32
-	Input  Input
+	// Table is nil if a weight is its code less a zero point, times a scale.
+	Table *CodeTable
+	Input Input
 	Kernels
 }
 
@@ -82,6 +84,15 @@ func (p *GEMM) Group(weights int) int {
 	return min(weights, MaxGroup)
 }
 
+// NewTile returns the arguments that all of p's tiles share.
+func (p *GEMM) NewTile(group int) Tile {
+	t := Tile{Group: group}
+	if p.Table != nil {
+		t.Table = p.Table.Entries
+	}
+	return t
+}
+
 // Integer reports whether the weights are codes in groups.
 func (p *GEMM) Integer() bool { return p.Shifts != nil }
 
@@ -108,7 +119,10 @@ func (p *GEMM) LineBytes() int {
 // PanelBytes is the size of the first depth inputs of a panel.
 func (p *GEMM) PanelBytes(depth, group int) int {
 	bytes := depth / p.CellInputs() * p.LineBytes()
-	if p.Integer() {
+	switch {
+	case p.Table != nil:
+		bytes += depth / group * p.Width
+	case p.Integer():
 		bytes += depth / group * 3 * p.Width
 	}
 	return bytes

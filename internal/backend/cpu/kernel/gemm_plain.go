@@ -46,35 +46,35 @@ func (p *GEMM) plain(t *Tile, rows int) {
 
 func (p *GEMM) plainInteger(t *Tile, rows int) {
 	groupBytes, inputBytes := p.PanelBytes(t.Group, t.Group), p.InputBytes(t.Group, t.Group)
-	var buffer [MaxGroup]uint8
-	codes := buffer[:t.Group]
+	var buffer [MaxGroup]int32
+	weights := buffer[:t.Group]
 	for g := range t.Depth / t.Group {
 		for output := range p.Width {
-			group := p.readGroup(codes, t.Weights[g*groupBytes:][:groupBytes], output)
+			scale := p.readGroup(weights, t.Weights[g*groupBytes:][:groupBytes], output)
 			for row := range rows {
 				in := t.In[row*t.InStride+g*inputBytes:][:inputBytes]
 				trailer := View[groupTrailer](in[inputBytes-trailerBytes:])[0]
 				var dot float32
 				switch p.Input {
 				case InputInt8:
-					dot = dotCodes[int32](View[int8](in), codes, group.Zero)
+					dot = dotCodes[int32](View[int8](in), weights)
 				case InputInt16:
-					dot = dotCodes[int32](View[int16](in), codes, group.Zero)
+					dot = dotCodes[int32](View[int16](in), weights)
 				case InputRuns:
-					dot = dotRuns(View[run](in), codes, group.Zero)
+					dot = dotRuns(View[run](in), weights)
 				default:
-					dot = dotCodes[float32](View[float32](in), codes, group.Zero)
+					dot = dotCodes[float32](View[float32](in), weights)
 				}
-				t.Sums[row*t.SumStride+output] += dot * (group.Scale * trailer.scale)
+				t.Sums[row*t.SumStride+output] += dot * (scale * trailer.scale)
 			}
 		}
 	}
 }
 
-func dotCodes[Sum int32 | float32, In int8 | int16 | float32](in []In, codes []uint8, zero uint8) float32 {
+func dotCodes[Sum int32 | float32, In int8 | int16 | float32](in []In, weights []int32) float32 {
 	var dot Sum
-	for i, x := range in[:len(codes)] {
-		dot += Sum(x) * Sum(int32(codes[i])-int32(zero))
+	for i, x := range in[:len(weights)] {
+		dot += Sum(x) * Sum(weights[i])
 	}
 	return float32(dot)
 }
@@ -87,28 +87,41 @@ func (p *GEMM) ReadRow(dst []float32, panel []byte, output, group int) {
 		}
 		return
 	}
-	var codes [MaxGroup]uint8
+	var weights [MaxGroup]int32
 	for groupBytes := p.PanelBytes(group, group); len(dst) > 0; panel = panel[groupBytes:] {
-		g, n := p.readGroup(codes[:group], panel[:groupBytes], output), min(group, len(dst))
-		for i, code := range codes[:n] {
-			dst[i] = g.Value(code)
+		scale, n := p.readGroup(weights[:group], panel[:groupBytes], output), min(group, len(dst))
+		if p.Table != nil {
+			scale *= p.Table.Unit
+		}
+		for i, weight := range weights[:n] {
+			dst[i] = float32(weight) * scale
 		}
 		dst = dst[n:]
 	}
 }
 
-func (p *GEMM) readGroup(codes []uint8, packed []byte, output int) op.Group {
-	cells, mask := View[uint32](packed), uint8(1<<(32/len(p.Shifts))-1)
-	for line := range len(codes) / len(p.Shifts) {
+// readGroup returns the scale of one output's group, and sets weights to the integers that it multiplies.
+func (p *GEMM) readGroup(weights []int32, packed []byte, output int) (scale float32) {
+	cells, mask := View[uint32](packed), uint32(1<<(32/len(p.Shifts))-1)
+	for line := range len(weights) / len(p.Shifts) {
 		for i, shift := range p.Shifts {
-			codes[line*len(p.Shifts)+i] = uint8(cells[line*p.Width+output]>>shift) & mask
+			weights[line*len(p.Shifts)+i] = int32(cells[line*p.Width+output] >> shift & mask)
 		}
 	}
+	if p.Table != nil {
+		for i, code := range weights {
+			weights[i] = int32(p.Table.Entries[code])
+		}
+		return tableScale(p.TableScales(packed)[output])
+	}
 	scales, zeros := p.GroupScales(packed)
-	return op.Group{Scale: scales[output].Float32(), Zero: zeros[output]}
+	for i := range weights {
+		weights[i] -= int32(zeros[output])
+	}
+	return scales[output].Float32()
 }
 
-// GroupScales returns the scales and zeros that end one group of a panel.
+// GroupScales returns the scales and zeros that end one group of a panel without a Table.
 func (p *GEMM) GroupScales(packed []byte) (scales []float16.Float16, zeros []uint8) {
 	end := packed[len(packed)-3*p.Width:]
 	return View[float16.Float16](end[:2*p.Width]), end[2*p.Width:]

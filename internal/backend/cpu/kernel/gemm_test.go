@@ -14,13 +14,20 @@ func (s *Set) gemms() map[string]*GEMM {
 	return map[string]*GEMM{
 		"f32": s.F32, "f16": s.F16, "bf16": s.BF16, "int8": s.Int8, "int4": s.Int4,
 		"bf16 dot": s.BF16Dot, "int8 dot": s.Int8Dot, "int4 dot": s.Int4Dot,
+		"mxfp4": s.MXFP4, "mxfp4 dot": s.MXFP4Dot,
 	}
 }
+
+const tableGroup = 32
 
 // newTile draws a panel and the sums to add to. An integer panel's codes and zeros come from code.
 func newTile(t *testing.T, set *Set, p *GEMM, random *rand.Rand, in [][]float32, group int, code func() byte) *Tile {
 	depth := len(in[0])
-	tile := &Tile{Depth: depth, Group: group, InStride: p.InputBytes(depth, group) + 4, SumStride: p.Width + 3}
+	if p.Table != nil {
+		group = tableGroup
+	}
+	tile := new(p.NewTile(group))
+	tile.Depth, tile.InStride, tile.SumStride = depth, p.InputBytes(depth, group)+4, p.Width+3
 	tile.In = fenced(t, make([]byte, len(in)*tile.InStride-4))
 	for row, x := range in {
 		set.Prepare(p, tile.In[row*tile.InStride:], x, group)
@@ -34,6 +41,12 @@ func newTile(t *testing.T, set *Set, p *GEMM, random *rand.Rand, in [][]float32,
 	for packed := range slices.Chunk(tile.Weights, p.PanelBytes(group, group)) {
 		for i := range packed {
 			packed[i] = code()
+		}
+		if p.Table != nil {
+			for i := range p.TableScales(packed) {
+				p.TableScales(packed)[i] = uint8(127 - 4 - random.IntN(6))
+			}
+			continue
 		}
 		scales, zeros := p.GroupScales(packed)
 		levels := 1 << (32 / len(p.Shifts))

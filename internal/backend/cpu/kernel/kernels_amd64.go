@@ -501,6 +501,180 @@ func bf16DotAVX512Rows2Panels2(t *Tile)
 func bf16DotAVX512Rows3Panels2(t *Tile)
 
 //go:noescape
+func tableAVX2Rows1Panels1(t *Tile)
+
+//go:noescape
+func tableAVX2Rows2Panels1(t *Tile)
+
+//go:noescape
+func tableAVX2Rows3Panels1(t *Tile)
+
+//go:noescape
+func tableAVX2Rows4Panels1(t *Tile)
+
+//go:noescape
+func tableAVX2Rows5Panels1(t *Tile)
+
+//go:noescape
+func tableAVX2Rows1Panels4(t *Tile)
+
+//go:noescape
+func tableAVX2Rows2Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows1Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows2Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows3Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows4Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows5Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows6Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows1Panels4(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows2Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVX2Rows3Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows1Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows2Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows3Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows4Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows5Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows6Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows1Panels4(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows2Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVXVNNIRows3Panels2(t *Tile)
+
+//go:noescape
+func tableAVX512Rows1Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows2Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows3Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows4Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows5Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows6Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows7Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows8Panels1(t *Tile)
+
+//go:noescape
+func tableAVX512Rows1Panels4(t *Tile)
+
+//go:noescape
+func tableAVX512Rows2Panels2(t *Tile)
+
+//go:noescape
+func tableAVX512Rows3Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows1Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows2Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows3Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows4Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows5Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows6Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows7Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows8Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows1Panels4(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows2Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVX512Rows3Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows1Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows2Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows3Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows4Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows5Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows6Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows7Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows8Panels1(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows1Panels4(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows2Panels2(t *Tile)
+
+//go:noescape
+func tableDotAVX512VNNIRows3Panels2(t *Tile)
+
+//go:noescape
 func addAVX2(dst []float32, a []float32, b []float32)
 
 //go:noescape
@@ -508,6 +682,9 @@ func mulAVX2(dst []float32, a []float32, b []float32)
 
 //go:noescape
 func affineAVX2(dst []float32, x []float32, scale float32, shift float32)
+
+//go:noescape
+func clampAVX2(dst []float32, x []float32, low float32, high float32)
 
 //go:noescape
 func sumAVX2(x []float32) float32

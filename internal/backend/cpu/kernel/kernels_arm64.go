@@ -164,6 +164,52 @@ var int4DotNEON = Kernels{Heights: []func(*Tile){
 }}
 
 //go:noescape
+func tableNEONRows1(t *Tile)
+
+//go:noescape
+func tableNEONRows2(t *Tile)
+
+//go:noescape
+func tableNEONRows3(t *Tile)
+
+//go:noescape
+func tableNEONRows4(t *Tile)
+
+//go:noescape
+func tableNEONRows5(t *Tile)
+
+var tableNEON = Kernels{Heights: []func(*Tile){
+	tableNEONRows1,
+	tableNEONRows2,
+	tableNEONRows3,
+	tableNEONRows4,
+	tableNEONRows5,
+}}
+
+//go:noescape
+func tableDotNEONRows1(t *Tile)
+
+//go:noescape
+func tableDotNEONRows2(t *Tile)
+
+//go:noescape
+func tableDotNEONRows3(t *Tile)
+
+//go:noescape
+func tableDotNEONRows4(t *Tile)
+
+//go:noescape
+func tableDotNEONRows5(t *Tile)
+
+var tableDotNEON = Kernels{Heights: []func(*Tile){
+	tableDotNEONRows1,
+	tableDotNEONRows2,
+	tableDotNEONRows3,
+	tableDotNEONRows4,
+	tableDotNEONRows5,
+}}
+
+//go:noescape
 func sigmoidNEON(dst, x []float32, linear, cubic float32)
 
 //go:noescape

@@ -9433,6 +9433,2841 @@ loop3:
 	BGT loop1
 	RET
 
+TEXT ·tableNEONRows1(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableNEONRows2(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableNEONRows3(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R12), F22
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	WORD $0x4f9613c8 // fmla v8, v30, v22[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	WORD $0x4f9613c9 // fmla v9, v30, v22[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	WORD $0x4f9613ca // fmla v10, v30, v22[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f9613cb // fmla v11, v30, v22[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4fb613c8 // fmla v8, v30, v22[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4fb613c9 // fmla v9, v30, v22[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4fb613ca // fmla v10, v30, v22[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4fb613cb // fmla v11, v30, v22[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f961bc8 // fmla v8, v30, v22[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f961bc9 // fmla v9, v30, v22[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f961bca // fmla v10, v30, v22[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f961bcb // fmla v11, v30, v22[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4fb61bc8 // fmla v8, v30, v22[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4fb61bc9 // fmla v9, v30, v22[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4fb61bca // fmla v10, v30, v22[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	WORD $0x4fb61bcb // fmla v11, v30, v22[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 16(R12), F22
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	WORD $0x4f9613c8 // fmla v8, v30, v22[0]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	WORD $0x4f9613c9 // fmla v9, v30, v22[0]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	WORD $0x4f9613ca // fmla v10, v30, v22[0]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f9613cb // fmla v11, v30, v22[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4fb613c8 // fmla v8, v30, v22[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4fb613c9 // fmla v9, v30, v22[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4fb613ca // fmla v10, v30, v22[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4fb613cb // fmla v11, v30, v22[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f961bc8 // fmla v8, v30, v22[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f961bc9 // fmla v9, v30, v22[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f961bca // fmla v10, v30, v22[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f961bcb // fmla v11, v30, v22[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4fb61bc8 // fmla v8, v30, v22[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4fb61bc9 // fmla v9, v30, v22[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4fb61bca // fmla v10, v30, v22[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	WORD $0x4fb61bcb // fmla v11, v30, v22[3]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $32, R12
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableNEONRows4(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD R1, R13
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R12), F22
+	FMOVQ 0(R13), F23
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	WORD $0x4f9613c8 // fmla v8, v30, v22[0]
+	WORD $0x4f9713cc // fmla v12, v30, v23[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	WORD $0x4f9613c9 // fmla v9, v30, v22[0]
+	WORD $0x4f9713cd // fmla v13, v30, v23[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	WORD $0x4f9613ca // fmla v10, v30, v22[0]
+	WORD $0x4f9713ce // fmla v14, v30, v23[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f9613cb // fmla v11, v30, v22[0]
+	WORD $0x4f9713cf // fmla v15, v30, v23[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4fb613c8 // fmla v8, v30, v22[1]
+	WORD $0x4fb713cc // fmla v12, v30, v23[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4fb613c9 // fmla v9, v30, v22[1]
+	WORD $0x4fb713cd // fmla v13, v30, v23[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4fb613ca // fmla v10, v30, v22[1]
+	WORD $0x4fb713ce // fmla v14, v30, v23[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4fb613cb // fmla v11, v30, v22[1]
+	WORD $0x4fb713cf // fmla v15, v30, v23[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f961bc8 // fmla v8, v30, v22[2]
+	WORD $0x4f971bcc // fmla v12, v30, v23[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f961bc9 // fmla v9, v30, v22[2]
+	WORD $0x4f971bcd // fmla v13, v30, v23[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f961bca // fmla v10, v30, v22[2]
+	WORD $0x4f971bce // fmla v14, v30, v23[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f961bcb // fmla v11, v30, v22[2]
+	WORD $0x4f971bcf // fmla v15, v30, v23[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4fb61bc8 // fmla v8, v30, v22[3]
+	WORD $0x4fb71bcc // fmla v12, v30, v23[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4fb61bc9 // fmla v9, v30, v22[3]
+	WORD $0x4fb71bcd // fmla v13, v30, v23[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4fb61bca // fmla v10, v30, v22[3]
+	WORD $0x4fb71bce // fmla v14, v30, v23[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	WORD $0x4fb61bcb // fmla v11, v30, v22[3]
+	WORD $0x4fb71bcf // fmla v15, v30, v23[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 16(R12), F22
+	FMOVQ 16(R13), F23
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	WORD $0x4f9613c8 // fmla v8, v30, v22[0]
+	WORD $0x4f9713cc // fmla v12, v30, v23[0]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	WORD $0x4f9613c9 // fmla v9, v30, v22[0]
+	WORD $0x4f9713cd // fmla v13, v30, v23[0]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	WORD $0x4f9613ca // fmla v10, v30, v22[0]
+	WORD $0x4f9713ce // fmla v14, v30, v23[0]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f9613cb // fmla v11, v30, v22[0]
+	WORD $0x4f9713cf // fmla v15, v30, v23[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4fb613c8 // fmla v8, v30, v22[1]
+	WORD $0x4fb713cc // fmla v12, v30, v23[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4fb613c9 // fmla v9, v30, v22[1]
+	WORD $0x4fb713cd // fmla v13, v30, v23[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4fb613ca // fmla v10, v30, v22[1]
+	WORD $0x4fb713ce // fmla v14, v30, v23[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4fb613cb // fmla v11, v30, v22[1]
+	WORD $0x4fb713cf // fmla v15, v30, v23[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f961bc8 // fmla v8, v30, v22[2]
+	WORD $0x4f971bcc // fmla v12, v30, v23[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f961bc9 // fmla v9, v30, v22[2]
+	WORD $0x4f971bcd // fmla v13, v30, v23[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f961bca // fmla v10, v30, v22[2]
+	WORD $0x4f971bce // fmla v14, v30, v23[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f961bcb // fmla v11, v30, v22[2]
+	WORD $0x4f971bcf // fmla v15, v30, v23[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4fb61bc8 // fmla v8, v30, v22[3]
+	WORD $0x4fb71bcc // fmla v12, v30, v23[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4fb61bc9 // fmla v9, v30, v22[3]
+	WORD $0x4fb71bcd // fmla v13, v30, v23[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4fb61bca // fmla v10, v30, v22[3]
+	WORD $0x4fb71bce // fmla v14, v30, v23[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	WORD $0x4fb61bcb // fmla v11, v30, v22[3]
+	WORD $0x4fb71bcf // fmla v15, v30, v23[3]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $32, R12
+	ADD $32, R13
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd9e // fmla v30, v12, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcdbe // fmla v30, v13, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcdde // fmla v30, v14, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcdfe // fmla v30, v15, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $12, R13
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableNEONRows5(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD R1, R13
+	ADD R2, R1
+	MOVD R1, R14
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R12), F22
+	FMOVQ 0(R13), F23
+	FMOVQ 0(R14), F24
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	WORD $0x4f9613c8 // fmla v8, v30, v22[0]
+	WORD $0x4f9713cc // fmla v12, v30, v23[0]
+	WORD $0x4f9813d0 // fmla v16, v30, v24[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	WORD $0x4f9613c9 // fmla v9, v30, v22[0]
+	WORD $0x4f9713cd // fmla v13, v30, v23[0]
+	WORD $0x4f9813d1 // fmla v17, v30, v24[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	WORD $0x4f9613ca // fmla v10, v30, v22[0]
+	WORD $0x4f9713ce // fmla v14, v30, v23[0]
+	WORD $0x4f9813d2 // fmla v18, v30, v24[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f9613cb // fmla v11, v30, v22[0]
+	WORD $0x4f9713cf // fmla v15, v30, v23[0]
+	WORD $0x4f9813d3 // fmla v19, v30, v24[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4fb613c8 // fmla v8, v30, v22[1]
+	WORD $0x4fb713cc // fmla v12, v30, v23[1]
+	WORD $0x4fb813d0 // fmla v16, v30, v24[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4fb613c9 // fmla v9, v30, v22[1]
+	WORD $0x4fb713cd // fmla v13, v30, v23[1]
+	WORD $0x4fb813d1 // fmla v17, v30, v24[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4fb613ca // fmla v10, v30, v22[1]
+	WORD $0x4fb713ce // fmla v14, v30, v23[1]
+	WORD $0x4fb813d2 // fmla v18, v30, v24[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4fb613cb // fmla v11, v30, v22[1]
+	WORD $0x4fb713cf // fmla v15, v30, v23[1]
+	WORD $0x4fb813d3 // fmla v19, v30, v24[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f961bc8 // fmla v8, v30, v22[2]
+	WORD $0x4f971bcc // fmla v12, v30, v23[2]
+	WORD $0x4f981bd0 // fmla v16, v30, v24[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f961bc9 // fmla v9, v30, v22[2]
+	WORD $0x4f971bcd // fmla v13, v30, v23[2]
+	WORD $0x4f981bd1 // fmla v17, v30, v24[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f961bca // fmla v10, v30, v22[2]
+	WORD $0x4f971bce // fmla v14, v30, v23[2]
+	WORD $0x4f981bd2 // fmla v18, v30, v24[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f961bcb // fmla v11, v30, v22[2]
+	WORD $0x4f971bcf // fmla v15, v30, v23[2]
+	WORD $0x4f981bd3 // fmla v19, v30, v24[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4fb61bc8 // fmla v8, v30, v22[3]
+	WORD $0x4fb71bcc // fmla v12, v30, v23[3]
+	WORD $0x4fb81bd0 // fmla v16, v30, v24[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4fb61bc9 // fmla v9, v30, v22[3]
+	WORD $0x4fb71bcd // fmla v13, v30, v23[3]
+	WORD $0x4fb81bd1 // fmla v17, v30, v24[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4fb61bca // fmla v10, v30, v22[3]
+	WORD $0x4fb71bce // fmla v14, v30, v23[3]
+	WORD $0x4fb81bd2 // fmla v18, v30, v24[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	WORD $0x4fb61bcb // fmla v11, v30, v22[3]
+	WORD $0x4fb71bcf // fmla v15, v30, v23[3]
+	WORD $0x4fb81bd3 // fmla v19, v30, v24[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 16(R12), F22
+	FMOVQ 16(R13), F23
+	FMOVQ 16(R14), F24
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f38573e // shl v30, v25, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c0 // fmla v0, v30, v20[0]
+	WORD $0x4f9513c4 // fmla v4, v30, v21[0]
+	WORD $0x4f9613c8 // fmla v8, v30, v22[0]
+	WORD $0x4f9713cc // fmla v12, v30, v23[0]
+	WORD $0x4f9813d0 // fmla v16, v30, v24[0]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f38575e // shl v30, v26, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c1 // fmla v1, v30, v20[0]
+	WORD $0x4f9513c5 // fmla v5, v30, v21[0]
+	WORD $0x4f9613c9 // fmla v9, v30, v22[0]
+	WORD $0x4f9713cd // fmla v13, v30, v23[0]
+	WORD $0x4f9813d1 // fmla v17, v30, v24[0]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f38577e // shl v30, v27, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c2 // fmla v2, v30, v20[0]
+	WORD $0x4f9513c6 // fmla v6, v30, v21[0]
+	WORD $0x4f9613ca // fmla v10, v30, v22[0]
+	WORD $0x4f9713ce // fmla v14, v30, v23[0]
+	WORD $0x4f9813d2 // fmla v18, v30, v24[0]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f38579e // shl v30, v28, 24
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f9413c3 // fmla v3, v30, v20[0]
+	WORD $0x4f9513c7 // fmla v7, v30, v21[0]
+	WORD $0x4f9613cb // fmla v11, v30, v22[0]
+	WORD $0x4f9713cf // fmla v15, v30, v23[0]
+	WORD $0x4f9813d3 // fmla v19, v30, v24[0]
+	WORD $0x4f30573e // shl v30, v25, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c0 // fmla v0, v30, v20[1]
+	WORD $0x4fb513c4 // fmla v4, v30, v21[1]
+	WORD $0x4fb613c8 // fmla v8, v30, v22[1]
+	WORD $0x4fb713cc // fmla v12, v30, v23[1]
+	WORD $0x4fb813d0 // fmla v16, v30, v24[1]
+	WORD $0x4f30575e // shl v30, v26, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c1 // fmla v1, v30, v20[1]
+	WORD $0x4fb513c5 // fmla v5, v30, v21[1]
+	WORD $0x4fb613c9 // fmla v9, v30, v22[1]
+	WORD $0x4fb713cd // fmla v13, v30, v23[1]
+	WORD $0x4fb813d1 // fmla v17, v30, v24[1]
+	WORD $0x4f30577e // shl v30, v27, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c2 // fmla v2, v30, v20[1]
+	WORD $0x4fb513c6 // fmla v6, v30, v21[1]
+	WORD $0x4fb613ca // fmla v10, v30, v22[1]
+	WORD $0x4fb713ce // fmla v14, v30, v23[1]
+	WORD $0x4fb813d2 // fmla v18, v30, v24[1]
+	WORD $0x4f30579e // shl v30, v28, 16
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb413c3 // fmla v3, v30, v20[1]
+	WORD $0x4fb513c7 // fmla v7, v30, v21[1]
+	WORD $0x4fb613cb // fmla v11, v30, v22[1]
+	WORD $0x4fb713cf // fmla v15, v30, v23[1]
+	WORD $0x4fb813d3 // fmla v19, v30, v24[1]
+	WORD $0x4f28573e // shl v30, v25, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc0 // fmla v0, v30, v20[2]
+	WORD $0x4f951bc4 // fmla v4, v30, v21[2]
+	WORD $0x4f961bc8 // fmla v8, v30, v22[2]
+	WORD $0x4f971bcc // fmla v12, v30, v23[2]
+	WORD $0x4f981bd0 // fmla v16, v30, v24[2]
+	WORD $0x4f28575e // shl v30, v26, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc1 // fmla v1, v30, v20[2]
+	WORD $0x4f951bc5 // fmla v5, v30, v21[2]
+	WORD $0x4f961bc9 // fmla v9, v30, v22[2]
+	WORD $0x4f971bcd // fmla v13, v30, v23[2]
+	WORD $0x4f981bd1 // fmla v17, v30, v24[2]
+	WORD $0x4f28577e // shl v30, v27, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc2 // fmla v2, v30, v20[2]
+	WORD $0x4f951bc6 // fmla v6, v30, v21[2]
+	WORD $0x4f961bca // fmla v10, v30, v22[2]
+	WORD $0x4f971bce // fmla v14, v30, v23[2]
+	WORD $0x4f981bd2 // fmla v18, v30, v24[2]
+	WORD $0x4f28579e // shl v30, v28, 8
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4f941bc3 // fmla v3, v30, v20[2]
+	WORD $0x4f951bc7 // fmla v7, v30, v21[2]
+	WORD $0x4f961bcb // fmla v11, v30, v22[2]
+	WORD $0x4f971bcf // fmla v15, v30, v23[2]
+	WORD $0x4f981bd3 // fmla v19, v30, v24[2]
+	WORD $0x4f20573e // shl v30, v25, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc0 // fmla v0, v30, v20[3]
+	WORD $0x4fb51bc4 // fmla v4, v30, v21[3]
+	WORD $0x4fb61bc8 // fmla v8, v30, v22[3]
+	WORD $0x4fb71bcc // fmla v12, v30, v23[3]
+	WORD $0x4fb81bd0 // fmla v16, v30, v24[3]
+	WORD $0x4f20575e // shl v30, v26, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc1 // fmla v1, v30, v20[3]
+	WORD $0x4fb51bc5 // fmla v5, v30, v21[3]
+	WORD $0x4fb61bc9 // fmla v9, v30, v22[3]
+	WORD $0x4fb71bcd // fmla v13, v30, v23[3]
+	WORD $0x4fb81bd1 // fmla v17, v30, v24[3]
+	WORD $0x4f20577e // shl v30, v27, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc2 // fmla v2, v30, v20[3]
+	WORD $0x4fb51bc6 // fmla v6, v30, v21[3]
+	WORD $0x4fb61bca // fmla v10, v30, v22[3]
+	WORD $0x4fb71bce // fmla v14, v30, v23[3]
+	WORD $0x4fb81bd2 // fmla v18, v30, v24[3]
+	WORD $0x4f20579e // shl v30, v28, 0
+	WORD $0x4f2807de // sshr v30, v30, 24
+	WORD $0x4e21dbde // scvtf v30, v30
+	WORD $0x4fb41bc3 // fmla v3, v30, v20[3]
+	WORD $0x4fb51bc7 // fmla v7, v30, v21[3]
+	WORD $0x4fb61bcb // fmla v11, v30, v22[3]
+	WORD $0x4fb71bcf // fmla v15, v30, v23[3]
+	WORD $0x4fb81bd3 // fmla v19, v30, v24[3]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $32, R12
+	ADD $32, R13
+	ADD $32, R14
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVD 0(R14), F24
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd9e // fmla v30, v12, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dce1e // fmla v30, v16, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcdbe // fmla v30, v13, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dce3e // fmla v30, v17, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcdde // fmla v30, v14, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dce5e // fmla v30, v18, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcdfe // fmla v30, v15, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dce7e // fmla v30, v19, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $12, R13
+	ADD $12, R14
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableDotNEONRows1(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVD 0(R10), F20
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f94e320 // sdot v0, v25, v20[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f94e341 // sdot v1, v26, v20[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f94e362 // sdot v2, v27, v20[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f94e383 // sdot v3, v28, v20[0]
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4fb4e320 // sdot v0, v25, v20[1]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4fb4e341 // sdot v1, v26, v20[1]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4fb4e362 // sdot v2, v27, v20[1]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4fb4e383 // sdot v3, v28, v20[1]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $8, R10
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableDotNEONRows2(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f94e320 // sdot v0, v25, v20[0]
+	WORD $0x4f95e324 // sdot v4, v25, v21[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f94e341 // sdot v1, v26, v20[0]
+	WORD $0x4f95e345 // sdot v5, v26, v21[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f94e362 // sdot v2, v27, v20[0]
+	WORD $0x4f95e366 // sdot v6, v27, v21[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f94e383 // sdot v3, v28, v20[0]
+	WORD $0x4f95e387 // sdot v7, v28, v21[0]
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4fb4e320 // sdot v0, v25, v20[1]
+	WORD $0x4fb5e324 // sdot v4, v25, v21[1]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4fb4e341 // sdot v1, v26, v20[1]
+	WORD $0x4fb5e345 // sdot v5, v26, v21[1]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4fb4e362 // sdot v2, v27, v20[1]
+	WORD $0x4fb5e366 // sdot v6, v27, v21[1]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4fb4e383 // sdot v3, v28, v20[1]
+	WORD $0x4fb5e387 // sdot v7, v28, v21[1]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $8, R10
+	ADD $8, R11
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableDotNEONRows3(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f94e320 // sdot v0, v25, v20[0]
+	WORD $0x4f95e324 // sdot v4, v25, v21[0]
+	WORD $0x4f96e328 // sdot v8, v25, v22[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f94e341 // sdot v1, v26, v20[0]
+	WORD $0x4f95e345 // sdot v5, v26, v21[0]
+	WORD $0x4f96e349 // sdot v9, v26, v22[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f94e362 // sdot v2, v27, v20[0]
+	WORD $0x4f95e366 // sdot v6, v27, v21[0]
+	WORD $0x4f96e36a // sdot v10, v27, v22[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f94e383 // sdot v3, v28, v20[0]
+	WORD $0x4f95e387 // sdot v7, v28, v21[0]
+	WORD $0x4f96e38b // sdot v11, v28, v22[0]
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4fb4e320 // sdot v0, v25, v20[1]
+	WORD $0x4fb5e324 // sdot v4, v25, v21[1]
+	WORD $0x4fb6e328 // sdot v8, v25, v22[1]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4fb4e341 // sdot v1, v26, v20[1]
+	WORD $0x4fb5e345 // sdot v5, v26, v21[1]
+	WORD $0x4fb6e349 // sdot v9, v26, v22[1]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4fb4e362 // sdot v2, v27, v20[1]
+	WORD $0x4fb5e366 // sdot v6, v27, v21[1]
+	WORD $0x4fb6e36a // sdot v10, v27, v22[1]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4fb4e383 // sdot v3, v28, v20[1]
+	WORD $0x4fb5e387 // sdot v7, v28, v21[1]
+	WORD $0x4fb6e38b // sdot v11, v28, v22[1]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $8, R10
+	ADD $8, R11
+	ADD $8, R12
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d908 // scvtf v8, v8
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableDotNEONRows4(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD R1, R13
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f94e320 // sdot v0, v25, v20[0]
+	WORD $0x4f95e324 // sdot v4, v25, v21[0]
+	WORD $0x4f96e328 // sdot v8, v25, v22[0]
+	WORD $0x4f97e32c // sdot v12, v25, v23[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f94e341 // sdot v1, v26, v20[0]
+	WORD $0x4f95e345 // sdot v5, v26, v21[0]
+	WORD $0x4f96e349 // sdot v9, v26, v22[0]
+	WORD $0x4f97e34d // sdot v13, v26, v23[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f94e362 // sdot v2, v27, v20[0]
+	WORD $0x4f95e366 // sdot v6, v27, v21[0]
+	WORD $0x4f96e36a // sdot v10, v27, v22[0]
+	WORD $0x4f97e36e // sdot v14, v27, v23[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f94e383 // sdot v3, v28, v20[0]
+	WORD $0x4f95e387 // sdot v7, v28, v21[0]
+	WORD $0x4f96e38b // sdot v11, v28, v22[0]
+	WORD $0x4f97e38f // sdot v15, v28, v23[0]
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4fb4e320 // sdot v0, v25, v20[1]
+	WORD $0x4fb5e324 // sdot v4, v25, v21[1]
+	WORD $0x4fb6e328 // sdot v8, v25, v22[1]
+	WORD $0x4fb7e32c // sdot v12, v25, v23[1]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4fb4e341 // sdot v1, v26, v20[1]
+	WORD $0x4fb5e345 // sdot v5, v26, v21[1]
+	WORD $0x4fb6e349 // sdot v9, v26, v22[1]
+	WORD $0x4fb7e34d // sdot v13, v26, v23[1]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4fb4e362 // sdot v2, v27, v20[1]
+	WORD $0x4fb5e366 // sdot v6, v27, v21[1]
+	WORD $0x4fb6e36a // sdot v10, v27, v22[1]
+	WORD $0x4fb7e36e // sdot v14, v27, v23[1]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4fb4e383 // sdot v3, v28, v20[1]
+	WORD $0x4fb5e387 // sdot v7, v28, v21[1]
+	WORD $0x4fb6e38b // sdot v11, v28, v22[1]
+	WORD $0x4fb7e38f // sdot v15, v28, v23[1]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $8, R10
+	ADD $8, R11
+	ADD $8, R12
+	ADD $8, R13
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d908 // scvtf v8, v8
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d98c // scvtf v12, v12
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd9e // fmla v30, v12, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcdbe // fmla v30, v13, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcdde // fmla v30, v14, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d9ef // scvtf v15, v15
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcdfe // fmla v30, v15, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $12, R13
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·tableDotNEONRows5(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $252645135, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD R1, R13
+	ADD R2, R1
+	MOVD R1, R14
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ Tile_Table(R0), F29
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVD 0(R14), F24
+	FMOVQ 0(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4f94e320 // sdot v0, v25, v20[0]
+	WORD $0x4f95e324 // sdot v4, v25, v21[0]
+	WORD $0x4f96e328 // sdot v8, v25, v22[0]
+	WORD $0x4f97e32c // sdot v12, v25, v23[0]
+	WORD $0x4f98e330 // sdot v16, v25, v24[0]
+	FMOVQ 16(R8), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4f94e341 // sdot v1, v26, v20[0]
+	WORD $0x4f95e345 // sdot v5, v26, v21[0]
+	WORD $0x4f96e349 // sdot v9, v26, v22[0]
+	WORD $0x4f97e34d // sdot v13, v26, v23[0]
+	WORD $0x4f98e351 // sdot v17, v26, v24[0]
+	FMOVQ 32(R8), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4f94e362 // sdot v2, v27, v20[0]
+	WORD $0x4f95e366 // sdot v6, v27, v21[0]
+	WORD $0x4f96e36a // sdot v10, v27, v22[0]
+	WORD $0x4f97e36e // sdot v14, v27, v23[0]
+	WORD $0x4f98e372 // sdot v18, v27, v24[0]
+	FMOVQ 48(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4f94e383 // sdot v3, v28, v20[0]
+	WORD $0x4f95e387 // sdot v7, v28, v21[0]
+	WORD $0x4f96e38b // sdot v11, v28, v22[0]
+	WORD $0x4f97e38f // sdot v15, v28, v23[0]
+	WORD $0x4f98e393 // sdot v19, v28, v24[0]
+	FMOVQ 0(R8), F25
+	WORD $0x6f0c0739 // ushr.16b v25, v25, 4
+	WORD $0x4e1903b9 // tbl.16b v25, v29, v25
+	WORD $0x4fb4e320 // sdot v0, v25, v20[1]
+	WORD $0x4fb5e324 // sdot v4, v25, v21[1]
+	WORD $0x4fb6e328 // sdot v8, v25, v22[1]
+	WORD $0x4fb7e32c // sdot v12, v25, v23[1]
+	WORD $0x4fb8e330 // sdot v16, v25, v24[1]
+	FMOVQ 16(R8), F26
+	WORD $0x6f0c075a // ushr.16b v26, v26, 4
+	WORD $0x4e1a03ba // tbl.16b v26, v29, v26
+	WORD $0x4fb4e341 // sdot v1, v26, v20[1]
+	WORD $0x4fb5e345 // sdot v5, v26, v21[1]
+	WORD $0x4fb6e349 // sdot v9, v26, v22[1]
+	WORD $0x4fb7e34d // sdot v13, v26, v23[1]
+	WORD $0x4fb8e351 // sdot v17, v26, v24[1]
+	FMOVQ 32(R8), F27
+	WORD $0x6f0c077b // ushr.16b v27, v27, 4
+	WORD $0x4e1b03bb // tbl.16b v27, v29, v27
+	WORD $0x4fb4e362 // sdot v2, v27, v20[1]
+	WORD $0x4fb5e366 // sdot v6, v27, v21[1]
+	WORD $0x4fb6e36a // sdot v10, v27, v22[1]
+	WORD $0x4fb7e36e // sdot v14, v27, v23[1]
+	WORD $0x4fb8e372 // sdot v18, v27, v24[1]
+	FMOVQ 48(R8), F28
+	WORD $0x6f0c079c // ushr.16b v28, v28, 4
+	WORD $0x4e1c03bc // tbl.16b v28, v29, v28
+	WORD $0x4fb4e383 // sdot v3, v28, v20[1]
+	WORD $0x4fb5e387 // sdot v7, v28, v21[1]
+	WORD $0x4fb6e38b // sdot v11, v28, v22[1]
+	WORD $0x4fb7e38f // sdot v15, v28, v23[1]
+	WORD $0x4fb8e393 // sdot v19, v28, v24[1]
+	PRFM 0(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $8, R10
+	ADD $8, R11
+	ADD $8, R12
+	ADD $8, R13
+	ADD $8, R14
+	ADD $64, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVD 0(R14), F24
+	FMOVS 0(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d800 // scvtf v0, v0
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d884 // scvtf v4, v4
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d908 // scvtf v8, v8
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d98c // scvtf v12, v12
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd9e // fmla v30, v12, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21da10 // scvtf v16, v16
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dce1e // fmla v30, v16, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVS 4(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d821 // scvtf v1, v1
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8a5 // scvtf v5, v5
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d929 // scvtf v9, v9
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d9ad // scvtf v13, v13
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcdbe // fmla v30, v13, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21da31 // scvtf v17, v17
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dce3e // fmla v30, v17, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVS 8(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d842 // scvtf v2, v2
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8c6 // scvtf v6, v6
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d94a // scvtf v10, v10
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d9ce // scvtf v14, v14
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcdde // fmla v30, v14, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21da52 // scvtf v18, v18
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dce5e // fmla v30, v18, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVS 12(R8), F25
+	WORD $0x2f08a739 // uxtl.8h v25, v25
+	WORD $0x2f10a739 // uxtl v25, v25
+	WORD $0x4f375739 // shl v25, v25, 23
+	MOVD R3, R21
+	WORD $0x4e21d863 // scvtf v3, v3
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d8e7 // scvtf v7, v7
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d96b // scvtf v11, v11
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21d9ef // scvtf v15, v15
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcdfe // fmla v30, v15, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4e21da73 // scvtf v19, v19
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dce7e // fmla v30, v19, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $12, R13
+	ADD $12, R14
+	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
 TEXT ·sigmoidNEON(SB), NOSPLIT|NOFRAME, $0-56
 	MOVW $1115684864, R20
 	VDUP R20, V16.S4

@@ -65,11 +65,11 @@ func reachOfSides(x []float32) (reach [2]float32) {
 	return reach
 }
 
-func dotRuns(runs []run, codes []uint8, zero uint8) float32 {
+func dotRuns(runs []run, weights []int32) float32 {
 	var dot int32
-	for input, code := range codes {
+	for input, weight := range weights {
 		r := &runs[input/runInputs]
-		dot += int32(r.codes[input%runInputs]) * int32(r.steps[sideOf(input)]) * (int32(code) - int32(zero))
+		dot += int32(r.codes[input%runInputs]) * int32(r.steps[sideOf(input)]) * weight
 	}
 	return float32(dot)
 }

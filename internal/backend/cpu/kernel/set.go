@@ -14,9 +14,9 @@ import "github.com/aloft/aloft/internal/op"
 type Set struct {
 	Name string
 	// These GEMMs are named for the format of their weights, and take float32 activations.
-	F32, F16, BF16, Int8, Int4 *GEMM
+	F32, F16, BF16, Int8, Int4, MXFP4 *GEMM
 	// These are faster, and may round the activations: to bfloat16, or to integers in groups.
-	BF16Dot, Int8Dot, Int4Dot *GEMM
+	BF16Dot, Int8Dot, Int4Dot, MXFP4Dot *GEMM
 	*Vector
 }
 
@@ -26,6 +26,8 @@ type Vector struct {
 	Add, Mul func(dst, a, b []float32)
 	// Affine sets dst to x·scale + shift.
 	Affine func(dst, x []float32, scale, shift float32)
+	// Clamp sets dst to x, limited to [low, high]. A NaN stays a NaN.
+	Clamp func(dst, x []float32, low, high float32)
 	// Sum and SumSquares reduce x.
 	Sum, SumSquares func(x []float32) float32
 	// Sigmoid sets dst to sigmoid(linear·x + cubic·x³). SiLU, tanh and the tanh GELU are built from it.
@@ -61,15 +63,17 @@ func Sets() []*Set { return append([]*Set{plainSet()}, nativeSets()...) }
 func plainSet() *Set {
 	bf16 := plainGEMM(GEMM{Weights: op.BF16, Input: InputF32})
 	return &Set{
-		Name:    "go",
-		F32:     plainGEMM(GEMM{Weights: op.F32, Input: InputF32}),
-		F16:     plainGEMM(GEMM{Weights: op.F16, Input: InputF32}),
-		BF16:    bf16,
-		Int8:    plainGEMM(GEMM{Shifts: byteShifts, Input: InputF32}),
-		Int4:    plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputF32}),
-		BF16Dot: bf16,
-		Int8Dot: plainGEMM(GEMM{Shifts: byteShifts, Input: InputInt16}),
-		Int4Dot: plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputInt16}),
-		Vector:  plainVector(),
+		Name:     "go",
+		F32:      plainGEMM(GEMM{Weights: op.F32, Input: InputF32}),
+		F16:      plainGEMM(GEMM{Weights: op.F16, Input: InputF32}),
+		BF16:     bf16,
+		Int8:     plainGEMM(GEMM{Shifts: byteShifts, Input: InputF32}),
+		Int4:     plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputF32}),
+		MXFP4:    plainGEMM(*mxfp4GEMM(plainWidth, InputF32, Kernels{})),
+		BF16Dot:  bf16,
+		Int8Dot:  plainGEMM(GEMM{Shifts: byteShifts, Input: InputInt16}),
+		Int4Dot:  plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputInt16}),
+		MXFP4Dot: plainGEMM(*mxfp4GEMM(plainWidth, InputInt16, Kernels{})),
+		Vector:   plainVector(),
 	}
 }

@@ -17,7 +17,7 @@ func setsFor(cpu *cpuid.CPUInfo) []*Set {
 	avx2 := avx2Set()
 	sets := []*Set{avx2}
 	if has(cpuid.AVXVNNI) {
-		sets = append(sets, avx2.withVNNI("avx-vnni", int8DotAVXVNNI, int4DotAVXVNNI))
+		sets = append(sets, avx2.withVNNI("avx-vnni", int8DotAVXVNNI, int4DotAVXVNNI, tableDotAVXVNNI))
 	}
 	if !has(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL) {
 		return sets
@@ -26,7 +26,7 @@ func setsFor(cpu *cpuid.CPUInfo) []*Set {
 	if !has(cpuid.AVX512VNNI) {
 		return append(sets, avx512)
 	}
-	vnni := avx512.withVNNI("avx512-vnni", int8DotAVX512VNNI, int4DotAVX512VNNI)
+	vnni := avx512.withVNNI("avx512-vnni", int8DotAVX512VNNI, int4DotAVX512VNNI, tableDotAVX512VNNI)
 	if !has(cpuid.AVX512BF16) {
 		return append(sets, avx512, vnni)
 	}
@@ -46,7 +46,7 @@ const zen5Family = 26
 
 // readOneStream drops the wide kernels, for a core that reads one stream faster than several.
 func (s *Set) readOneStream() {
-	for _, p := range []**GEMM{&s.BF16Dot, &s.Int8Dot, &s.Int4Dot} {
+	for _, p := range []**GEMM{&s.BF16Dot, &s.Int8Dot, &s.Int4Dot, &s.MXFP4Dot} {
 		narrow := **p
 		narrow.Wide = nil
 		*p = &narrow
@@ -60,16 +60,18 @@ var wordShifts = []uint32{0, 16, 8, 24}
 func avx2Set() *Set {
 	bf16 := &GEMM{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX2}
 	return &Set{
-		Name:    "avx2",
-		F32:     &GEMM{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
-		F16:     &GEMM{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
-		BF16:    bf16,
-		Int8:    &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
-		Int4:    &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
-		BF16Dot: bf16,
-		Int8Dot: &GEMM{Width: 16, Shifts: byteShifts, Input: InputRuns, Kernels: int8DotAVX2},
-		Int4Dot: &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
-		Vector:  avx2Vector(),
+		Name:     "avx2",
+		F32:      &GEMM{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
+		F16:      &GEMM{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
+		BF16:     bf16,
+		Int8:     &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
+		Int4:     &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
+		MXFP4:    mxfp4GEMM(16, InputF32, tableAVX2),
+		BF16Dot:  bf16,
+		Int8Dot:  &GEMM{Width: 16, Shifts: byteShifts, Input: InputRuns, Kernels: int8DotAVX2},
+		Int4Dot:  &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX2},
+		MXFP4Dot: mxfp4GEMM(16, InputInt8, tableDotAVX2),
+		Vector:   avx2Vector(),
 	}
 }
 
@@ -83,20 +85,22 @@ func avx512Set() *Set {
 	s.BF16Dot = s.BF16
 	s.Int8Dot = &GEMM{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
 	s.Int4Dot = &GEMM{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
+	s.MXFP4, s.MXFP4Dot = mxfp4GEMM(32, InputF32, tableAVX512), mxfp4GEMM(32, InputInt8, tableDotAVX512)
 	return s
 }
 
-func (s *Set) withVNNI(name string, int8Dot, int4Dot Kernels) *Set {
+func (s *Set) withVNNI(name string, int8Dot, int4Dot, tableDot Kernels) *Set {
 	vnni := *s
 	vnni.Name = name
 	vnni.Int8Dot = &GEMM{Width: s.F32.Width, Shifts: byteShifts, Input: InputInt8, Kernels: int8Dot}
 	vnni.Int4Dot = &GEMM{Width: s.F32.Width, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4Dot}
+	vnni.MXFP4Dot = mxfp4GEMM(s.F32.Width, InputInt8, tableDot)
 	return &vnni
 }
 
 func avx2Vector() *Vector {
 	v := plainVector()
-	v.Add, v.Mul, v.Affine = addAVX2, mulAVX2, affineAVX2
+	v.Add, v.Mul, v.Affine, v.Clamp = addAVX2, mulAVX2, affineAVX2, clampAVX2
 	v.Sum, v.SumSquares = sumAVX2, sumSquaresAVX2
 	v.Sigmoid, v.Softmax = sigmoidAVX2, softmaxAVX2
 	v.Widen[op.F32], v.Widen[op.F16], v.Widen[op.BF16] = widenF32AVX2, widenF16AVX2, widenBF16AVX2

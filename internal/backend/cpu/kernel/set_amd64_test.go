@@ -29,7 +29,7 @@ func TestEachProcessorGetsItsFastestSet(t *testing.T) {
 		sets := setsFor(&c.cpu)
 		for i, s := range sets {
 			want := c.oneStream && i == len(sets)-1
-			for _, p := range []*GEMM{s.BF16Dot, s.Int8Dot, s.Int4Dot} {
+			for _, p := range []*GEMM{s.BF16Dot, s.Int8Dot, s.Int4Dot, s.MXFP4Dot} {
 				if oneStream := len(p.Wide) == 0; oneStream != want {
 					t.Errorf("%s, %s: reading one stream is %t", c.name, s.Name, oneStream)
 				}

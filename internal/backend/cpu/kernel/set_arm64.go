@@ -14,9 +14,10 @@ func nativeSets() []*Set {
 		BF16:   &GEMM{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16NEON},
 		Int8:   &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8NEON},
 		Int4:   &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4NEON},
+		MXFP4:  mxfp4GEMM(16, InputF32, tableNEON),
 		Vector: neonVector(),
 	}
-	neon.BF16Dot, neon.Int8Dot, neon.Int4Dot = neon.BF16, neon.Int8, neon.Int4
+	neon.BF16Dot, neon.Int8Dot, neon.Int4Dot, neon.MXFP4Dot = neon.BF16, neon.Int8, neon.Int4, neon.MXFP4
 	if !cpuid.CPU.Supports(cpuid.ASIMDDP) {
 		return []*Set{neon}
 	}
@@ -24,6 +25,7 @@ func nativeSets() []*Set {
 	dot.Name = "neon-dot"
 	dot.Int8Dot = &GEMM{Width: 16, Shifts: byteShifts, Input: InputInt8, Kernels: int8DotNEON}
 	dot.Int4Dot = &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotNEON}
+	dot.MXFP4Dot = mxfp4GEMM(16, InputInt8, tableDotNEON)
 	return []*Set{neon, &dot}
 }
 

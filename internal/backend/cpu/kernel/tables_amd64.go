@@ -271,4 +271,98 @@ var (
 			{2, bf16DotAVX512Rows3Panels2},
 		},
 	}
+	tableAVX2 = Kernels{
+		Heights: []func(*Tile){
+			tableAVX2Rows1Panels1,
+			tableAVX2Rows2Panels1,
+			tableAVX2Rows3Panels1,
+			tableAVX2Rows4Panels1,
+			tableAVX2Rows5Panels1,
+		},
+		Wide: []Wide{
+			{4, tableAVX2Rows1Panels4},
+			{2, tableAVX2Rows2Panels2},
+		},
+	}
+	tableDotAVX2 = Kernels{
+		Heights: []func(*Tile){
+			tableDotAVX2Rows1Panels1,
+			tableDotAVX2Rows2Panels1,
+			tableDotAVX2Rows3Panels1,
+			tableDotAVX2Rows4Panels1,
+			tableDotAVX2Rows5Panels1,
+			tableDotAVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, tableDotAVX2Rows1Panels4},
+			{2, tableDotAVX2Rows2Panels2},
+			{2, tableDotAVX2Rows3Panels2},
+		},
+	}
+	tableDotAVXVNNI = Kernels{
+		Heights: []func(*Tile){
+			tableDotAVXVNNIRows1Panels1,
+			tableDotAVXVNNIRows2Panels1,
+			tableDotAVXVNNIRows3Panels1,
+			tableDotAVXVNNIRows4Panels1,
+			tableDotAVXVNNIRows5Panels1,
+			tableDotAVXVNNIRows6Panels1,
+		},
+		Wide: []Wide{
+			{4, tableDotAVXVNNIRows1Panels4},
+			{2, tableDotAVXVNNIRows2Panels2},
+			{2, tableDotAVXVNNIRows3Panels2},
+		},
+	}
+	tableAVX512 = Kernels{
+		Heights: []func(*Tile){
+			tableAVX512Rows1Panels1,
+			tableAVX512Rows2Panels1,
+			tableAVX512Rows3Panels1,
+			tableAVX512Rows4Panels1,
+			tableAVX512Rows5Panels1,
+			tableAVX512Rows6Panels1,
+			tableAVX512Rows7Panels1,
+			tableAVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, tableAVX512Rows1Panels4},
+			{2, tableAVX512Rows2Panels2},
+			{2, tableAVX512Rows3Panels2},
+		},
+	}
+	tableDotAVX512 = Kernels{
+		Heights: []func(*Tile){
+			tableDotAVX512Rows1Panels1,
+			tableDotAVX512Rows2Panels1,
+			tableDotAVX512Rows3Panels1,
+			tableDotAVX512Rows4Panels1,
+			tableDotAVX512Rows5Panels1,
+			tableDotAVX512Rows6Panels1,
+			tableDotAVX512Rows7Panels1,
+			tableDotAVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, tableDotAVX512Rows1Panels4},
+			{2, tableDotAVX512Rows2Panels2},
+			{2, tableDotAVX512Rows3Panels2},
+		},
+	}
+	tableDotAVX512VNNI = Kernels{
+		Heights: []func(*Tile){
+			tableDotAVX512VNNIRows1Panels1,
+			tableDotAVX512VNNIRows2Panels1,
+			tableDotAVX512VNNIRows3Panels1,
+			tableDotAVX512VNNIRows4Panels1,
+			tableDotAVX512VNNIRows5Panels1,
+			tableDotAVX512VNNIRows6Panels1,
+			tableDotAVX512VNNIRows7Panels1,
+			tableDotAVX512VNNIRows8Panels1,
+		},
+		Wide: []Wide{
+			{4, tableDotAVX512VNNIRows1Panels4},
+			{2, tableDotAVX512VNNIRows2Panels2},
+			{2, tableDotAVX512VNNIRows3Panels2},
+		},
+	}
 )

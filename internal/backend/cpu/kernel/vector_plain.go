@@ -8,7 +8,7 @@ import (
 
 func plainVector() *Vector {
 	v := &Vector{
-		Add: add, Mul: mul, Affine: affine,
+		Add: add, Mul: mul, Affine: affine, Clamp: clamp,
 		Sum: sum, SumSquares: sumSquares,
 		Sigmoid: sigmoid, Softmax: softmax,
 		QuantizeInt8: quantize[int8], QuantizeInt16: quantize[int16], QuantizeRuns: quantizeRuns,
@@ -36,6 +36,12 @@ func add(dst, a, b []float32) {
 func mul(dst, a, b []float32) {
 	for i := range dst {
 		dst[i] = a[i] * b[i]
+	}
+}
+
+func clamp(dst, x []float32, low, high float32) {
+	for i := range dst {
+		dst[i] = min(max(x[i], low), high)
 	}
 }
 

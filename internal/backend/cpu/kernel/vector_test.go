@@ -20,6 +20,7 @@ func TestPointwiseKernelsMatchPlainGo(t *testing.T) {
 		"add":     func(v *Vector, x, y []float32) { v.Add(x, x, y) },
 		"mul":     func(v *Vector, x, y []float32) { v.Mul(x, y, x) },
 		"affine":  func(v *Vector, x, y []float32) { v.Affine(x, y, 1.5, -2) },
+		"clamp":   func(v *Vector, x, _ []float32) { v.Clamp(x, x, -1, 2) },
 		"sum":     func(v *Vector, x, y []float32) { x[0] = v.Sum(y) },
 		"squares": func(v *Vector, x, y []float32) { x[0] = v.SumSquares(y) },
 		"sigmoid": func(v *Vector, x, _ []float32) { v.Sigmoid(x, x, 1, 0) },

@@ -11,18 +11,21 @@ import (
 
 // isa is what the GEMMs need to know about an instruction set. A panel is two vectors wide.
 type isa struct {
-	vectorBytes int
-	maxHeight   int
-	widePanels  []int // of the wide kernel of each height that leaves registers to spare
-	registers   []reg.Register
-	and, xor    func(a, b, dst Op)
-	vpdpbusd    func(...Op)
+	vectorBytes  int
+	maxHeight    int
+	widePanels   []int // of the wide kernel of each height that leaves registers to spare
+	registers    []reg.Register
+	and, xor     func(a, b, dst Op)
+	vpdpbusd     func(...Op)
+	broadcast128 func(src, dst Op)
 }
 
 var (
-	avx2   = isa{32, 6, []int{4, 2, 2}, vectorRegisters(reg.S256, 16), VPAND, VPXOR, vexVPDPBUSD}
-	avx512 = isa{64, 8, []int{4, 2, 2}, vectorRegisters(reg.S512, 32), binary(VPANDD), binary(VPXORD), VPDPBUSD}
+	avx2   = isa{32, 6, []int{4, 2, 2}, vectorRegisters(reg.S256, 16), VPAND, VPXOR, vexVPDPBUSD, VBROADCASTI128}
+	avx512 = isa{64, 8, []int{4, 2, 2}, vectorRegisters(reg.S512, 32), binary(VPANDD), binary(VPXORD), VPDPBUSD, vbroadcasti32x4}
 )
+
+func vbroadcasti32x4(src, dst Op) { VBROADCASTI32X4(src, dst) }
 
 func vectorRegisters(size reg.Spec, count int) (registers []reg.Register) {
 	for i := range count {
@@ -41,6 +44,8 @@ type gemm struct {
 func gemms() []gemm {
 	avx2Runs := avx2 // a run's sums need registers too
 	avx2Runs.maxHeight, avx2Runs.widePanels = 4, []int{4, 2}
+	avx2Table := avx2 // and so do a table and the entries that it gives
+	avx2Table.maxHeight, avx2Table.widePanels = 5, []int{4, 2}
 	return []gemm{
 		{"f32AVX2", avx2, f32Tile}, {"f16AVX2", avx2, f16Tile}, {"bf16AVX2", avx2, bf16Tile},
 		{"int8AVX2", avx2, int8Tile}, {"int4AVX2", avx2, int4Tile},
@@ -51,6 +56,9 @@ func gemms() []gemm {
 		{"int8DotAVX512", avx512, int8DotTile}, {"int4DotAVX512", avx512, int4DotTile},
 		{"int8DotAVX512VNNI", avx512, int8DotVNNITile}, {"int4DotAVX512VNNI", avx512, int4DotVNNITile},
 		{"bf16DotAVX512", avx512, bf16DotTile},
+
+		{"tableAVX2", avx2Table, tableTile}, {"tableDotAVX2", avx2, tableDotTile}, {"tableDotAVXVNNI", avx2, tableDotVNNITile},
+		{"tableAVX512", avx512, tableTile}, {"tableDotAVX512", avx512, tableDotTile}, {"tableDotAVX512VNNI", avx512, tableDotVNNITile},
 	}
 }
 

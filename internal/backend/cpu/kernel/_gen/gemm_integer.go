@@ -26,40 +26,58 @@ type integerLoop struct {
 
 // integerTile takes each group's dot products with the codes, and then scales them and adds them to memory.
 func (t *tile) integerTile(scratch reg.Register, loop integerLoop) {
+	start := t.clearSums
+	if loop.ones != nil {
+		start = t.centreSums
+	}
+	t.eachGroup(loop.inBytes, loop.codeBits, 3, start, loop.iteration, func(panel, half int) { t.scaleGroup(panel, half, scratch, loop) })
+}
+
+// eachGroup emits the loop over quantization groups, whose codes are followed by scaleBytes for each output.
+// finish runs for each half of each panel, with the pointers at those bytes and at the rows' trailers.
+func (t *tile) eachGroup(inBytes, codeBits, scaleBytes int, start, iteration func(), finish func(panel, half int)) {
 	lanes := t.vectorBytes / 4
 	t.each(func(depth reg.Register) {
 		Label("group")
-		t.startGroup(loop)
+		start()
 		countDown(load(t.args.Field("Group")), unroll, func() {
-			loop.iteration()
-			t.endIteration(loop.inBytes, unroll*loop.codeBits/8*2*lanes)
+			iteration()
+			t.endIteration(inBytes, unroll*codeBits/8*2*lanes)
 		})
-		t.eachHalf(func(panel, half int) { t.scaleGroup(panel, half, scratch, loop) })
+		t.eachHalf(finish)
 		t.rows.advance(trailerBytes)
-		t.columns.advance(3 * 2 * lanes)
+		t.columns.advance(scaleBytes * 2 * lanes)
 		SUBQ(t.field("Group"), depth)
 		JG(LabelRef("group"))
 	})
 }
 
-func (t *tile) startGroup(loop integerLoop) {
-	trailers := strided{stride: t.rows.stride}
-	if loop.ones != nil {
-		for _, pointer := range t.rows.pointers {
-			trailer := copyOf(pointer)
-			ADDQ(t.field("Group"), trailer)
-			trailers.pointers = append(trailers.pointers, trailer)
-		}
-	}
+func (t *tile) clearSums() {
 	t.eachHalf(func(panel, half int) {
-		for row, sums := range t.sums[panel] {
-			if loop.ones != nil {
-				VBROADCASTSS(trailers.at(row, trailerCentring), sums[half])
-			} else {
-				t.xor(sums[half], sums[half], sums[half])
-			}
+		for _, sums := range t.sums[panel] {
+			t.xor(sums[half], sums[half], sums[half])
 		}
 	})
+}
+
+func (t *tile) centreSums() {
+	trailers := t.trailers()
+	t.eachHalf(func(panel, half int) {
+		for row, sums := range t.sums[panel] {
+			VBROADCASTSS(trailers.at(row, trailerCentring), sums[half])
+		}
+	})
+}
+
+// trailers addresses the rows' trailers from the start of a group of 8-bit activations.
+func (t *tile) trailers() strided {
+	trailers := strided{stride: t.rows.stride}
+	for _, pointer := range t.rows.pointers {
+		trailer := copyOf(pointer)
+		ADDQ(t.field("Group"), trailer)
+		trailers.pointers = append(trailers.pointers, trailer)
+	}
+	return trailers
 }
 
 func (t *tile) scaleGroup(panel, half int, scratch reg.Register, loop integerLoop) {

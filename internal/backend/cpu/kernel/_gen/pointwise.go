@@ -32,6 +32,16 @@ func pointwise() {
 			s.store(v, dst)
 		})
 	})
+	kernel("clampAVX2", "func(dst, x []float32, low, high float32)", func() {
+		dst, x := load(Param("dst").Base()), load(Param("x").Base())
+		low, high := broadcast(address(Param("low"))), broadcast(address(Param("high")))
+		stream(load(Param("dst").Len()), func(s lanes) {
+			v := s.load(x)
+			VMAXPS(v, low, v) // if an operand is a NaN, these give the one that is written first
+			VMINPS(v, high, v)
+			s.store(v, dst)
+		})
+	})
 	total("sumAVX2", func(x, sum vec) { VADDPS(x, sum, sum) })
 	total("sumSquaresAVX2", func(x, sum vec) { VFMADD231PS(x, x, sum) })
 	kernel("sigmoidAVX2", "func(dst, x []float32, linear, cubic float32)", sigmoid)

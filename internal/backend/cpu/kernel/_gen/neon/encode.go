@@ -62,6 +62,7 @@ var (
 	uzp1H = binary("uzp1.8h", 0x4e401800)
 	uzp2H = binary("uzp2.8h", 0x4e405800)
 	uzp1B = binary("uzp1.16b", 0x4e001800)
+	tbl   = binary("tbl.16b", 0x4e000000)
 
 	fabs   = unary("fabs", 0x4ea0f800)
 	fneg   = unary("fneg", 0x6ea0f800)
@@ -85,6 +86,7 @@ var (
 
 	shl   = shift("shl", 0x4f205400, 1)
 	ushr  = shift("ushr", 0x6f400400, -1)
+	sshr  = shift("sshr", 0x4f400400, -1)
 	ushrB = shift("ushr.16b", 0x6f100400, -1)
 )
 

@@ -40,6 +40,7 @@ func gemms() {
 		{"int8", func(t tile) { t.converting(8, 0, 8, 16, 24) }},
 		{"int4", func(t tile) { t.converting(4, 0, 8, 16, 24, 4, 12, 20, 28) }},
 		{"int8Dot", tile.int8Dot}, {"int4Dot", tile.int4Dot},
+		{"table", tile.table}, {"tableDot", tile.tableDot},
 	} {
 		var names []string
 		for height := 1; height <= maxHeight; height++ {
@@ -168,11 +169,13 @@ func (t tile) bf16() {
 	})
 }
 
-// integer takes each group's dot products with the codes, and then scales them and adds them to memory.
-// widenZeros turns four bytes into 32-bit numbers.
-func (t tile) integer(inputSize, codeBits int, iteration func(), widenZeros func(v)) {
-	const trailerBytes, scaleLane, negSumLane = 12, 0, 1
-	scales, zeros := firstWeight, firstWeight+1
+// The lanes of a row's trailer.
+const scaleLane, negSumLane = 0, 1
+
+// eachGroup emits the loop over quantization groups, whose codes are followed by scaleBytes for each output.
+// finish runs for each quarter of the panel, with the pointer at those bytes and the trailers in the inputs.
+func (t tile) eachGroup(inputSize, codeBits, scaleBytes int, iteration func(), finish func(quarter int)) {
+	const trailerBytes = 12
 	t.each(func() {
 		countDown(depth, group, func() {
 			for r := range v(4 * t) {
@@ -185,24 +188,38 @@ func (t tile) integer(inputSize, codeBits int, iteration func(), widenZeros func
 			})
 			t.loadInputs(8, 0)
 			for quarter := range 4 {
-				load(8, scales, panel, 8*quarter)
-				fcvtl(scales, scales)
-				load(4, zeros, panel, 32+4*quarter)
-				widenZeros(zeros)
-				scvtf(zeros, zeros)
-				t.eachRow(func(row int) {
-					dot, trailer := sum(row, quarter), firstInput+v(row)
-					if inputSize < 4 {
-						scvtf(dot, dot)
-					}
-					fmlaLane(dot, zeros, trailer, negSumLane)
-					fmulLane(scratch, scales, trailer, scaleLane)
-					load(16, stored, sumRow, 16*quarter)
-					fmla(stored, dot, scratch)
-					store(16, stored, sumRow, 16*quarter)
-				})
+				finish(quarter)
 			}
-			t.skip(trailerBytes, 3*16)
+			t.skip(trailerBytes, scaleBytes*16)
+		})
+	})
+}
+
+// addScaled adds a quarter of a row's dot products to memory, times the scales of both operands.
+func addScaled(row, quarter int, scales v) {
+	fmulLane(scratch, scales, firstInput+v(row), scaleLane)
+	load(16, stored, sumRow, 16*quarter)
+	fmla(stored, sum(row, quarter), scratch)
+	store(16, stored, sumRow, 16*quarter)
+}
+
+// integer takes each group's dot products with the codes, and then scales them and adds them to memory.
+// widenZeros turns four bytes into 32-bit numbers.
+func (t tile) integer(inputSize, codeBits int, iteration func(), widenZeros func(v)) {
+	scales, zeros := firstWeight, firstWeight+1
+	t.eachGroup(inputSize, codeBits, 3, iteration, func(quarter int) {
+		load(8, scales, panel, 8*quarter)
+		fcvtl(scales, scales)
+		load(4, zeros, panel, 32+4*quarter)
+		widenZeros(zeros)
+		scvtf(zeros, zeros)
+		t.eachRow(func(row int) {
+			dot := sum(row, quarter)
+			if inputSize < 4 {
+				scvtf(dot, dot)
+			}
+			fmlaLane(dot, zeros, firstInput+v(row), negSumLane)
+			addScaled(row, quarter, scales)
 		})
 	})
 }
