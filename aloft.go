@@ -6,6 +6,8 @@
 // one that could never fit is refused. While a model is open, Go's memory limit is set to what the models
 // leave of the container's or the machine's memory, unless the program or GOMEMLIMIT has set one.
 //
+// A request that is at fault gets a [*RequestError], which names its field.
+//
 // The structs may gain fields, so name the fields that you set.
 package aloft
 
@@ -56,11 +58,11 @@ func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Output,
 		defer release()
 		stream, err := m.submit(ctx, &request)
 		if err != nil {
-			yield(Output{}, err)
+			yield(Output{}, public(err))
 			return
 		}
 		for output, err := range stream.Outputs() {
-			if !yield(newOutput(output), err) {
+			if !yield(newOutput(output), public(err)) {
 				return
 			}
 		}
@@ -71,10 +73,10 @@ func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Output,
 func (m *Model) Complete(ctx context.Context, request Request) (Result, error) {
 	stream, err := m.submit(ctx, &request)
 	if err != nil {
-		return Result{}, err
+		return Result{}, public(err)
 	}
 	result, err := stream.Wait()
-	return newResult(stream.Prompt(), result), err
+	return newResult(stream.Prompt(), result), public(err)
 }
 
 func (m *Model) submit(ctx context.Context, request *Request) (*engine.Stream, error) {

@@ -3,6 +3,7 @@ package aloft_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"math"
@@ -120,4 +121,28 @@ func ExampleGuide() {
 	err = json.Unmarshal([]byte(result.Outputs[0].Text), &answer)
 	fmt.Println(answer.Port == "Cork" || answer.Port == "Brest", err)
 	// Output: true <nil>
+}
+
+// A service in front of a model can choose its status codes by the type of the error.
+func ExampleRequestError() {
+	model := openTinyModel()
+	answer := func(request aloft.Request) {
+		_, err := model.Complete(context.Background(), request)
+		switch bad, isBad := errors.AsType[*aloft.RequestError](err); {
+		case isBad:
+			fmt.Println(400, bad.Field, "-", bad.Message)
+		case errors.Is(err, aloft.ErrQueueFull):
+			fmt.Println(429, err)
+		case errors.Is(err, aloft.ErrClosed):
+			fmt.Println(503, err)
+		case err != nil:
+			fmt.Println(500, err)
+		}
+	}
+	answer(aloft.Request{Prompt: "we sail", Sampling: aloft.Sampling{TopP: new(1.5)}})
+	model.Close()
+	answer(aloft.Request{Prompt: "we sail"})
+	// Output:
+	// 400 top_p - top_p is 1.5, and must be from 0 to 1
+	// 503 the model is closed
 }

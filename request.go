@@ -2,7 +2,6 @@ package aloft
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
@@ -10,7 +9,7 @@ import (
 )
 
 // Request is a prompt and all that steers its output. Set one of Prompt, PromptIDs and Messages, and leave
-// its slices unchanged while it runs. The error for a value out of range names its field.
+// its slices unchanged while it runs. A value out of range gets a [*RequestError].
 type Request struct {
 	// Prompt is text for the model to continue.
 	Prompt    string
@@ -172,9 +171,9 @@ func (r *Request) prompt(ctx context.Context, e *engine.Engine) (engine.Request,
 	case hasMessages && !hasText && !hasIDs:
 		return r.chat(ctx, e)
 	case hasMessages || hasText == hasIDs:
-		return engine.Request{}, errors.New("a request needs exactly one of Prompt, PromptIDs and Messages")
+		return engine.Request{}, &RequestError{Field: "prompt", Message: "a request needs exactly one of Prompt, PromptIDs and Messages"}
 	case len(r.Tools)+len(r.TemplateArgs) > 0 || r.ToolChoice != ToolChoice{}:
-		return engine.Request{}, errors.New("a request with Tools, ToolChoice or TemplateArgs needs Messages")
+		return engine.Request{}, &RequestError{Field: "messages", Message: "a request with Tools, ToolChoice or TemplateArgs needs Messages"}
 	case hasText:
 		return e.PromptRequest(ctx, r.Prompt, true)
 	}

@@ -3,7 +3,6 @@ package aloft
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/text/reply"
@@ -41,14 +40,14 @@ type ToolCall struct {
 func (r *Request) chat(ctx context.Context, e *engine.Engine) (engine.Request, error) {
 	conversation, err := engine.NewConversation(convert(r.Messages, Message.internal))
 	if err != nil {
-		return engine.Request{}, err
+		return engine.Request{}, &RequestError{Field: "messages", Message: err.Error()}
 	}
 	conversation.Choice = reply.Choice(r.ToolChoice)
 	if conversation.Tools, err = json.Marshal(convert(r.Tools, Tool.definition)); err != nil {
-		return engine.Request{}, fmt.Errorf("a tool's Parameters are not JSON: %w", err)
+		return engine.Request{}, &RequestError{Field: "tools", Message: "a tool's Parameters are not JSON: " + err.Error()}
 	}
 	if conversation.Args, err = json.Marshal(r.TemplateArgs); err != nil {
-		return engine.Request{}, fmt.Errorf("TemplateArgs: %w", err)
+		return engine.Request{}, &RequestError{Field: "chat_template_kwargs", Message: "TemplateArgs: " + err.Error()}
 	}
 	return e.ChatRequest(ctx, conversation, e.WithinContext(false))
 }

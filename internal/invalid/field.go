@@ -11,6 +11,8 @@ type FieldError struct {
 	Field string
 	// Problem continues a sentence that starts with Field.
 	Problem string
+	// TooLong says that the field holds a prompt which does not fit the context.
+	TooLong bool
 }
 
 func (e *FieldError) Error() string { return e.Field + " " + e.Problem }
@@ -18,4 +20,9 @@ func (e *FieldError) Error() string { return e.Field + " " + e.Problem }
 // Field returns a *FieldError. problem is a format for fmt.Sprintf.
 func Field(field, problem string, args ...any) error {
 	return &FieldError{Field: field, Problem: fmt.Sprintf(problem, args...)}
+}
+
+// TooLong is Field for a prompt that does not fit the context.
+func TooLong(field, problem string, args ...any) error {
+	return &FieldError{Field: field, Problem: fmt.Sprintf(problem, args...), TooLong: true}
 }

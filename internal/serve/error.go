@@ -14,6 +14,9 @@ import (
 // StatusClientLeft is nginx's status for a request that nobody waits for any more.
 const StatusClientLeft = 499
 
+// ContextLengthExceeded is the error code that OpenAI's clients look for when a prompt is too long.
+const ContextLengthExceeded = "context_length_exceeded"
+
 // MemoryInUse is the error code for a request that the memory budget has no room for now. A retry may succeed.
 const MemoryInUse = "memory_in_use"
 
@@ -53,7 +56,11 @@ func AsError(err error) *Error {
 		return known
 	}
 	if refusal, ok := errors.AsType[*invalid.FieldError](err); ok {
-		return Invalid("invalid_value", refusal.Field, "%s", refusal.Problem)
+		code := "invalid_value"
+		if refusal.TooLong {
+			code = ContextLengthExceeded
+		}
+		return Invalid(code, refusal.Field, "%s", refusal.Problem)
 	}
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
 		return Refuse(http.StatusRequestEntityTooLarge, "request_too_large", "%v", tooLarge)

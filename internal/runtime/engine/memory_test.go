@@ -11,6 +11,7 @@ import (
 	"testing"
 	"weak"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/generation"
 	"github.com/aloft/aloft/internal/runtime/world"
@@ -66,7 +67,7 @@ func TestTextPastTheContextIsRefusedWhileItIsTokenized(t *testing.T) {
 	e := open(t, llama, Options{})
 	for _, raw := range []bool{false, true} {
 		_, err := e.PromptRequest(t.Context(), strings.Repeat("7", 1<<20), raw)
-		if _, ok := errors.AsType[*TooLongError](err); !ok {
+		if refusal, ok := errors.AsType[*invalid.FieldError](err); !ok || !refusal.TooLong {
 			t.Errorf("got %v", err)
 		}
 	}

@@ -73,13 +73,8 @@ func (e *Engine) WithinContext(addSpecial bool) Encoding {
 	return Encoding{AddSpecial: addSpecial, MaxTokens: e.Info.MaxSeqLen}
 }
 
-// A TooLongError refuses the text of a field for having more tokens than the model's context.
-type TooLongError struct{ invalid.FieldError }
-
-func (e *TooLongError) Unwrap() error { return &e.FieldError }
-
 // Tokenize returns the tokens of a client's text. It gives up early if they are too many, or if ctx
-// is done. Any error but the context's and budget.ErrFull is or wraps an *invalid.FieldError about field.
+// is done. Any error but the context's and budget.ErrFull is an *invalid.FieldError about field.
 func (t *Text) Tokenize(ctx context.Context, field, text string, how Encoding) ([]int32, error) {
 	read := min(len(text), MaxTextBytes)
 	if how.MaxTokens > 0 {
@@ -92,8 +87,7 @@ func (t *Text) Tokenize(ctx context.Context, field, text string, how Encoding) (
 	defer refund()
 	ids, err := t.encode(ctx, text, how)
 	if _, tooLong := errors.AsType[*tokenizer.TooLongError](err); tooLong {
-		problem := fmt.Sprintf("has too many tokens: this model's maximum context length is %d tokens", how.MaxTokens)
-		return nil, &TooLongError{invalid.FieldError{Field: field, Problem: problem}}
+		return nil, invalid.TooLong(field, "has too many tokens: this model's maximum context length is %d tokens", how.MaxTokens)
 	}
 	if err != nil && !errors.Is(err, ctx.Err()) {
 		return nil, refuse(field, "cannot be used: %v", err)

@@ -28,9 +28,9 @@ func (e *Executor) checkPrompt(r *Request) error {
 	case length == 0:
 		return invalid.Field("prompt", "is empty")
 	case length > limit:
-		return invalid.Field("prompt", "has %d tokens, and the context holds %d", length, limit)
+		return invalid.TooLong("prompt", "has %d tokens, and the context holds %d", length, limit)
 	case length == limit && !r.ScoreOnly:
-		return invalid.Field("prompt", "has %d tokens, which leaves no room for output in the context of %d", length, limit)
+		return invalid.TooLong("prompt", "has %d tokens, which leaves no room for output in the context of %d", length, limit)
 	}
 	return generation.CheckTokens("prompt", r.Prompt, e.config.Vocab, len(r.Prompt))
 }

@@ -131,7 +131,7 @@ func (r *completion) encode(ctx context.Context) ([][]int32, error) {
 	for _, text := range r.prompts.texts {
 		ids, err := r.model.Tokenize(ctx, "prompt", text, r.encoding(r.model))
 		if err != nil {
-			return nil, blameContext(err)
+			return nil, err
 		}
 		encoded = append(encoded, ids)
 	}

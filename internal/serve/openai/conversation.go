@@ -44,8 +44,7 @@ func (c *conversation) request(ctx context.Context, model *serve.Model, how engi
 		return engine.Request{}, err
 	}
 	c.Choice.Single = !c.parallel
-	request, err := model.ChatRequest(ctx, c.Conversation, how)
-	return request, blameContext(err)
+	return model.ChatRequest(ctx, c.Conversation, how)
 }
 
 // prepareMessages refuses what a template would drop or misprint, and renames OpenAI's role developer to system,

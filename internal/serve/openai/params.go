@@ -161,7 +161,7 @@ func (p *params) requests(model *serve.Model, field string, requests ...engine.R
 		prompt = prompt[max(len(prompt)-valueOr(p.truncate, len(prompt)), 0):]
 		// This is refused here because the engine would lower max_tokens to what fits.
 		if limit, wanted := model.Info.MaxSeqLen, valueOr(p.maxTokens, 1); len(prompt) > limit || wanted > limit-len(prompt) {
-			return nil, serve.Invalid("context_length_exceeded", field,
+			return nil, serve.Invalid(serve.ContextLengthExceeded, field,
 				"has %d tokens and the output needs room for %d, but this model's maximum context length is %d tokens", len(prompt), wanted, limit)
 		}
 		request.Prompt, request.Settings, request.NoText = prompt, p.settings(), !p.detokenize || model.Tokenizer == nil

@@ -1,8 +1,6 @@
 package openai
 
 import (
-	"errors"
-
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 )
@@ -13,14 +11,6 @@ func (p *params) encoding(model *serve.Model) engine.Encoding {
 		return engine.Encoding{AddSpecial: p.addSpecial}
 	}
 	return model.WithinContext(p.addSpecial)
-}
-
-// blameContext gives a prompt that is too long the code that OpenAI's clients look for.
-func blameContext(err error) error {
-	if long, ok := errors.AsType[*engine.TooLongError](err); ok {
-		return serve.Invalid("context_length_exceeded", long.Field, "%s", long.Problem)
-	}
-	return err
 }
 
 // tokenize returns the ids that a completion's prompt, or a chat's messages, would have.
