@@ -121,11 +121,21 @@ func (c *Call) JSONText(body []byte) ([]byte, error) {
 	if depth > MaxNesting {
 		return nil, Refuse(http.StatusBadRequest, "invalid_json", "the body nests deeper than the limit of %d", MaxNesting)
 	}
-	if err := budget.Charge(c.Request.Context(), values*ValueBytes); err != nil {
-		return nil, err
+	return text, c.chargeDecoding(0, values)
+}
+
+// ChargeJSON charges the call for JSON that it takes from elsewhere, as if it had been in the body.
+func (c *Call) ChargeJSON(text []byte) error {
+	_, values := measureJSON(text)
+	return c.chargeDecoding(bodyCopies*int64(len(text)), values)
+}
+
+func (c *Call) chargeDecoding(bytes, values int64) error {
+	if err := budget.Charge(c.Request.Context(), bytes+values*ValueBytes); err != nil {
+		return err
 	}
 	c.decodingBytes += values * (ValueBytes - keptValueBytes)
-	return text, nil
+	return nil
 }
 
 // measureJSON returns the greatest depth of a JSON text, and an upper bound on its inner keys and values.

@@ -18,6 +18,8 @@ type Call struct {
 	// ID is the X-Request-Id of the request, or a new one.
 	ID      string
 	Arrived time.Time
+	// Key is the index in Config.Keys of the API key that the call has, or 0 on a server without keys.
+	Key int
 
 	server  *Server
 	control *http.ResponseController
@@ -35,11 +37,7 @@ type Call struct {
 	decodingBytes int64
 }
 
-var (
-	plausibleID = regexp.MustCompile(`^[\w.:=/+-]{1,128}$`)
-	// crossOrigin keeps the pages of other sites from using a server on their visitor's machine.
-	crossOrigin http.CrossOriginProtection
-)
+var plausibleID = regexp.MustCompile(`^[\w.:=/+-]{1,128}$`)
 
 func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http.Request) {
 	ctx, refund := s.Memory().Open(r.Context())
@@ -51,6 +49,9 @@ func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http
 	w.Header().Set("X-Request-Id", c.ID)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 
+	if isPreflight(r) { // which a browser sends without the API key
+		api, handler = &API{Open: true, ErrorBody: api.ErrorBody}, answerPreflight
+	}
 	release, err := c.admit(api)
 	if err == nil {
 		defer release()
@@ -74,13 +75,13 @@ func (c *Call) admit(api *API) (release func(), err error) {
 	if err := c.server.hosts.check(c.Request); err != nil {
 		return nil, err
 	}
-	if err := crossOrigin.Check(c.Request); err != nil {
-		return nil, Refuse(http.StatusForbidden, "cross_origin", "%v", err)
+	if err := c.server.origins.check(c.Header(), c.Request); err != nil {
+		return nil, err
 	}
 	if api.Open {
 		return func() {}, nil
 	}
-	if err := c.server.Authorize(c.Request.Header.Get("Authorization")); err != nil {
+	if c.Key, err = c.server.Authorize(c.Request.Header.Get("Authorization"), c.Request.Header.Get("X-Api-Key")); err != nil {
 		return nil, err
 	}
 	local, _ := c.Request.Context().Value(http.LocalAddrContextKey).(net.Addr)

@@ -34,6 +34,18 @@ func TestKeys(t *testing.T) {
 	}
 }
 
+func TestEitherHeaderMayHoldTheKey(t *testing.T) {
+	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{Keys: []string{"old", "new"}}})
+	for headers, want := range map[[2]string]int{
+		{"", "new"}: 200, {"Bearer wrong", "old"}: 200, {"Bearer new", "wrong"}: 200, {"", "wrong"}: 401, {"", "Bearer new"}: 401, {"Bearer", ""}: 401,
+	} {
+		s.Header = http.Header{"Authorization": headers[:1], "X-Api-Key": headers[1:]}
+		if response := s.Get("/v1/models"); response.Text() == "" || response.Status != want {
+			t.Errorf("%q: got %d", headers, response.Status)
+		}
+	}
+}
+
 func TestLogsHaveRequestIDsAndNothingThatTheClientWrote(t *testing.T) {
 	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{Keys: []string{"secret key"}}})
 	s.Header.Set("Authorization", "Bearer secret guess")

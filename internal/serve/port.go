@@ -47,6 +47,9 @@ func (s *Server) TLS() *tls.Config { return s.tls.Clone() }
 // Memory is the budget that the server's calls share.
 func (s *Server) Memory() *budget.Budget { return s.config.Memory }
 
+// ResponseTTL is Config.ResponseTTL.
+func (s *Server) ResponseTTL() time.Duration { return s.config.ResponseTTL }
+
 // Log returns the server's logger.
 func (s *Server) Log() *slog.Logger { return s.config.Log }
 

@@ -5,7 +5,6 @@ package serve
 import (
 	"cmp"
 	"crypto/sha256"
-	"crypto/subtle"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -29,6 +28,8 @@ type Config struct {
 	Keys []string
 	// AllowedHosts are further names that a server on loopback answers to without a key. "*" is any.
 	AllowedHosts []string
+	// AllowedOrigins are lists of the origins whose pages may call the server from a browser. "*" is any.
+	AllowedOrigins []string
 	// MaxConnections holds for all ports together. 0 takes it from the process's limit of descriptors.
 	MaxConnections int
 	// TLSCert and TLSKey name PEM files.
@@ -39,6 +40,9 @@ type Config struct {
 	DrainDelay, DrainTimeout time.Duration
 	// StallTimeout is how long a step may take before the engine counts as dead.
 	StallTimeout time.Duration
+
+	// ResponseTTL is how long a response of the Responses API is stored. With 0 none is.
+	ResponseTTL time.Duration
 
 	// Memory is what calls are charged to. Nil is the process's budget.
 	Memory *budget.Budget
@@ -58,6 +62,7 @@ type Server struct {
 	ports       []Port
 	connections *connections
 	hosts       hostPolicy
+	origins     originPolicy
 
 	modelsMu sync.RWMutex
 	// leaving has the models that were unloaded or replaced, and are finishing their open requests.
@@ -85,12 +90,18 @@ func New(config Config) (*Server, error) {
 	switch {
 	case config.DrainDelay < 0 || config.DrainTimeout < 0:
 		return nil, errors.New("--drain-delay and --drain-timeout cannot be negative")
+	case config.ResponseTTL < 0:
+		return nil, errors.New("--response-ttl cannot be negative")
 	case config.StallTimeout <= 0:
 		return nil, errors.New("--stall-timeout must be above 0")
 	case (config.TLSCert == "") != (config.TLSKey == ""):
 		return nil, errors.New("--tls-cert and --tls-key go together")
 	}
-	s := &Server{config: config, mux: http.NewServeMux(), connections: newConnections(cmp.Or(config.MaxConnections, connectionLimit()), config.Memory)}
+	origins, err := newOriginPolicy(config.AllowedOrigins)
+	if err != nil {
+		return nil, err
+	}
+	s := &Server{config: config, origins: origins, mux: http.NewServeMux(), connections: newConnections(cmp.Or(config.MaxConnections, connectionLimit()), config.Memory)}
 	for _, key := range config.Keys {
 		// A key from a secret's file often ends in a newline, which no header can hold.
 		if key = strings.TrimSpace(key); key == "" {
@@ -132,27 +143,21 @@ func Plain(handler http.Handler) Handler {
 	}
 }
 
+// methods are those that any route takes.
+var methods = []string{http.MethodGet, http.MethodPost, http.MethodDelete}
+
 // NoRoute is the handler for the pattern "/", which takes what no other does.
 func NoRoute(c *Call) error {
 	r := *c.Request
-	for _, r.Method = range []string{http.MethodGet, http.MethodPost} {
+	var allowed []string
+	for _, r.Method = range methods {
 		if _, pattern := c.server.mux.Handler(&r); pattern != c.Request.Pattern {
-			c.Header().Set("Allow", r.Method)
-			return Refuse(http.StatusMethodNotAllowed, "method_not_allowed", "%.200s takes %s", r.URL.Path, r.Method)
+			allowed = append(allowed, r.Method)
 		}
 	}
+	if allowed != nil {
+		c.Header().Set("Allow", strings.Join(allowed, ", "))
+		return Refuse(http.StatusMethodNotAllowed, "method_not_allowed", "%.200s takes %s", r.URL.Path, strings.Join(allowed, " or "))
+	}
 	return Refuse(http.StatusNotFound, "unknown_url", "there is no route %.200s", r.URL.Path)
-}
-
-// Authorize checks an Authorization header. It compares hashes, so that timing reveals not even a key's length.
-func (s *Server) Authorize(header string) error {
-	scheme, key, _ := strings.Cut(header, " ")
-	hash, matches := sha256.Sum256([]byte(strings.TrimSpace(key))), 0
-	for _, known := range s.keyHashes {
-		matches |= subtle.ConstantTimeCompare(hash[:], known[:])
-	}
-	if len(s.keyHashes) == 0 || matches == 1 && strings.EqualFold(scheme, "Bearer") {
-		return nil
-	}
-	return Refuse(http.StatusUnauthorized, "invalid_api_key", "the API key is missing or wrong: send it as Authorization: Bearer KEY")
 }

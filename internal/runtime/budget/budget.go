@@ -38,6 +38,8 @@ type Budget struct {
 	limit, used int64
 	// waitingBytes is the part of used that is held by accounts that are waiting for room.
 	waitingBytes int64
+	// keptBytes is the part of used that belongs to no account.
+	keptBytes int64
 	// freed is closed when there may be more room. It is nil while nobody waits.
 	freed chan struct{}
 }
@@ -58,6 +60,21 @@ func (b *Budget) SetLimit(bytes int64) {
 	defer b.mu.Unlock()
 	b.limit = bytes
 	b.wake()
+}
+
+// Keep charges for memory that stays when requests end, or refunds it if bytes is negative. It checks nothing, so the
+// caller must keep no more than KeepLimit in all.
+func (b *Budget) Keep(bytes int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.used, b.keptBytes = b.used+bytes, b.keptBytes+bytes
+	b.wake()
+}
+
+// KeepLimit is half of what the largest requests leave free, so that one of them and small ones still fit beside it.
+func (b *Budget) KeepLimit() int64 {
+	_, limit := b.Usage()
+	return int64((1 - largeFraction) / 2 * float64(limit))
 }
 
 func (b *Budget) wake() {
@@ -123,7 +140,7 @@ func Charge(ctx context.Context, bytes int64) error {
 	defer b.mu.Unlock()
 	err := a.check(bytes)
 	for a.waits && errors.Is(err, ErrFull) {
-		if b.used == b.waitingBytes+a.bytes { // All other accounts wait too, so overdraw to avoid a deadlock.
+		if b.used == b.keptBytes+b.waitingBytes+a.bytes { // All other accounts wait too, so overdraw to avoid a deadlock.
 			err = nil
 		} else if err = a.wait(ctx); err == nil {
 			err = a.check(bytes)
@@ -168,7 +185,7 @@ func (a *Account) check(bytes int64) error {
 	switch room := int64(b.fraction(need) * float64(b.limit)); {
 	case need > room:
 		return &TooLargeError{need, room}
-	case b.used+bytes > room:
+	case b.used+bytes > room && b.used > b.keptBytes+a.bytes: // with no other request open, a retry would not help
 		return ErrFull
 	}
 	return nil

@@ -51,6 +51,20 @@ func TestWhatCanNeverFitIsToldSoHoweverFullTheBudgetIs(t *testing.T) {
 	}
 }
 
+func TestWhatIsKeptCountsButBarsNoRequestForGood(t *testing.T) {
+	b := New(80 * mib)
+	b.Keep(b.KeepLimit())
+	other, release := b.Open(t.Context())
+	ctx, _ := b.Open(t.Context())
+	if err := errors.Join(Charge(other, mib), Charge(ctx, 55*mib)); !errors.Is(err, ErrFull) {
+		t.Errorf("beside another request: got %v", err)
+	}
+	release()
+	if err := Charge(ctx, 60*mib); err != nil || used(b) != 70*mib {
+		t.Errorf("alone: got %v, with %d bytes charged", err, used(b))
+	}
+}
+
 func TestTheLastHolderRefundsTheAccount(t *testing.T) {
 	b := New(mib)
 	ctx, release := b.Open(t.Context())

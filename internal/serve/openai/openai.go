@@ -9,15 +9,20 @@ import (
 	"github.com/aloft/aloft/internal/serve"
 )
 
-type api struct{ server *serve.Server }
+type api struct {
+	server *serve.Server
+	stored *responseStore
+}
 
 // Mount adds the routes to a server, whose unknown paths get OpenAI's errors too.
 func Mount(server *serve.Server) {
-	a := api{server}
+	a := api{server, newResponseStore(server.Memory(), server.ResponseTTL())}
 	server.Mount(serve.API{ErrorBody: errorBody, Routes: map[string]serve.Handler{
 		"POST /v1/completions":         a.completions,
 		"POST /v1/chat/completions":    a.chat,
 		"POST /v1/responses":           a.responses,
+		"GET /v1/responses/{id}":       a.retrieveResponse,
+		"DELETE /v1/responses/{id}":    a.deleteResponse,
 		"GET /v1/models":               a.listModels,
 		"GET /v1/models/{name...}":     a.showModel,
 		"POST /v1/load_lora_adapter":   a.loadAdapter,

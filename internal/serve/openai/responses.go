@@ -2,8 +2,8 @@ package openai
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
@@ -11,17 +11,23 @@ import (
 	"github.com/aloft/aloft/internal/serve/param"
 )
 
-// responseRequest is a request to /v1/responses. Nothing is stored, so it holds the whole conversation.
+// responseRequest is a request to /v1/responses.
 type responseRequest struct {
-	params
-	conversation *conversation
-	input        json.RawMessage
-	echo         responseEcho
+	*Chat
+	input json.RawMessage
+	store *bool
+	// include names optional parts of the output. Most belong to hosted tools, so there is nothing to add for them.
+	include []string
+	echo    responseEcho
+	tools   toolSet
+	// items is the conversation: that of the previous response, and then the input.
+	items []*storedItem
 }
 
 // responseEcho is what a response repeats of its request.
 type responseEcho struct {
 	Instructions    *string           `json:"instructions"`
+	Previous        *string           `json:"previous_response_id"`
 	Tools           json.RawMessage   `json:"tools"`
 	ToolChoice      json.RawMessage   `json:"tool_choice"`
 	Parallel        bool              `json:"parallel_tool_calls"`
@@ -29,27 +35,32 @@ type responseEcho struct {
 	Temperature     *float64          `json:"temperature"`
 	TopP            *float64          `json:"top_p"`
 	MaxOutputTokens *int              `json:"max_output_tokens"`
+	Truncation      string            `json:"truncation"`
 	Metadata        map[string]string `json:"metadata"`
 	Store           bool              `json:"store"`
 }
 
 func (a api) responses(c *serve.Call) error {
-	r := &responseRequest{params: newParams(), conversation: newConversation()}
-	r.echo = responseEcho{Tools: []byte("[]"), ToolChoice: []byte(`"auto"`), Text: []byte(`{"format":{"type":"text"}}`), Metadata: map[string]string{}}
+	r := &responseRequest{Chat: NewChat(), echo: responseEcho{
+		Tools: []byte("[]"), ToolChoice: []byte(`"auto"`), Parallel: true, Text: []byte(`{"format":{"type":"text"}}`),
+		Truncation: "disabled", Metadata: map[string]string{},
+	}}
 	model, err := a.read(c, r.fields())
 	if err != nil {
 		return err
 	}
-	request, err := r.request(c.Request.Context(), model)
-	if err != nil {
-		return inTermsOfResponses(err)
+	if err := r.readOptions(c, a.stored); err != nil {
+		return err
 	}
-	generation, err := c.Generate(model, request...)
+	messages, err := r.readConversation(c, a.stored)
 	if err != nil {
-		return inTermsOfResponses(r.blameGuide(err))
+		return err
 	}
-	r.echo.Temperature, r.echo.TopP, r.echo.MaxOutputTokens, r.echo.Parallel = r.Temperature, r.TopP, r.maxTokens, r.conversation.parallel
-	w := newResponseWriter(c, generation, model.Name, r.echo)
+	generation, err := r.generate(c, model, messages)
+	if err != nil {
+		return param.Rename(err, r.fieldOf)
+	}
+	w := newResponseWriter(c, generation, model.Name, r, a.stored)
 	if r.stream {
 		return w.sendEvents()
 	}
@@ -57,77 +68,84 @@ func (a api) responses(c *serve.Call) error {
 }
 
 func (r *responseRequest) fields() fields {
-	shared := r.params.fields().With(r.conversation.fields()).Pick(
-		"temperature", "top_p", "stream", "user", "parallel_tool_calls",
-		// OpenAI has none of these here.
-		"seed", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias",
-		"stop", "cache_salt", "priority", "chat_template_kwargs",
-	)
-	return param.Foreign().With(shared).With(serviceFields()).With(fields{
-		"input":             &r.input,
-		"instructions":      &r.echo.Instructions,
-		"max_output_tokens": &r.maxTokens,
-		"tools":             &r.echo.Tools,
-		"tool_choice":       &r.echo.ToolChoice,
-		"text":              &r.echo.Text,
-		"metadata":          &r.echo.Metadata,
+	return r.SharedFields().With(r.Fields().Pick("user", "stop")).With(serviceFields()).With(fields{
+		"input":                &r.input,
+		"instructions":         &r.echo.Instructions,
+		"previous_response_id": &r.echo.Previous,
+		"store":                &r.store,
+		"truncation":           &r.echo.Truncation,
+		"max_output_tokens":    &r.maxTokens,
+		"tools":                &r.echo.Tools,
+		"tool_choice":          &r.echo.ToolChoice,
+		"parallel_tool_calls":  &r.echo.Parallel,
+		"text":                 &r.echo.Text,
+		"metadata":             &r.echo.Metadata,
 
-		// Clients set these to get reasoning that they can send back. They get it unencrypted.
-		"include":   only{"[]", `["reasoning.encrypted_content"]`},
-		"reasoning": fields{"summary": only{`"auto"`}, "effort": only{}},
+		// Clients set these to get reasoning that they can send back. They get it whole and unencrypted.
+		"include":   &r.include,
+		"reasoning": fields{"summary": new(string), "generate_summary": new(string), "effort": only{}},
 
-		"previous_response_id": only{},
-		"conversation":         only{},
-		"prompt":               only{},
-		"background":           only{"false"},
-		"background_options":   only{},
-		"storage_routing":      only{},
-		"context_management":   only{"[]"},
-		"truncation":           only{`"disabled"`},
-		"max_tool_calls":       only{},
-		"top_logprobs":         only{"0"},
-		"stream_options":       fields{"include_obfuscation": only{"false"}},
-		"access_programs":      only{},
-		"image":                only{},
+		"max_tool_calls": new(int), // it limits only hosted tools
+
+		"conversation":       only{},
+		"prompt":             only{},
+		"background":         only{"false"},
+		"background_options": only{},
+		"storage_routing":    ignored{},
+		"context_management": only{"[]"},
+		"top_logprobs":       only{"0"},
+		"stream_options":     fields{"include_obfuscation": ignored{"false"}},
+		"access_programs":    ignored{},
+		"image":              only{},
 	})
 }
 
-func (r *responseRequest) request(ctx context.Context, model *serve.Model) ([]engine.Request, error) {
-	messages, err := readInput(r.echo.Instructions, r.input)
-	if err != nil {
-		return nil, err
+func (r *responseRequest) readOptions(c *serve.Call, stored *responseStore) error {
+	r.echo.Temperature, r.echo.TopP, r.echo.MaxOutputTokens = r.Temperature, r.TopP, r.maxTokens
+	if r.echo.Store = valueOr(r.store, stored.ttl > 0); r.echo.Store && stored.ttl == 0 {
+		return serve.Invalid("unsupported_value", "store", "is supported only as false, since the server's --response-ttl is 0")
 	}
-	c := r.conversation
-	if c.Messages, err = json.Marshal(messages); err != nil {
-		return nil, err
+	if r.echo.Truncation != "auto" && r.echo.Truncation != "disabled" {
+		return invalid("truncation", "must be auto or disabled")
 	}
-	if c.Tools, err = readTools(r.echo.Tools); err != nil {
-		return nil, err
+	if slices.Contains(r.include, "message.output_text.logprobs") {
+		return serve.Invalid("unsupported_value", "include", "has message.output_text.logprobs, which only a chat completion returns")
 	}
+	if err := r.tools.read(c, r.echo.Tools); err != nil {
+		return err
+	}
+	choice, err := r.tools.choose(r.echo.ToolChoice)
+	choice.Single = !r.echo.Parallel
 	var format json.RawMessage
-	if err := cmp.Or(
-		store("tool_choice", r.echo.ToolChoice, &c.Choice),
-		store("text", r.echo.Text, fields{"format": &format, "verbosity": only{`"medium"`}}),
+	return cmp.Or(
+		err,
+		r.SetTools(r.tools.functions(), choice),
+		param.Reader{Call: c}.Read("text", r.echo.Text, fields{"format": &format, "verbosity": ignored{`"medium"`}}),
 		r.unwrapGuide("text.format", format, readTextFormat),
-		r.settle(model, 1),
-	); err != nil {
-		return nil, err
-	}
-	request, err := c.request(ctx, model, r.encoding(model))
-	if err != nil {
-		return nil, err
-	}
-	return r.requests(model, "input", request)
+	)
 }
 
-var responsesTerms = strings.NewReplacer("messages", "input", "max_tokens", "max_output_tokens", "].function", "]")
-
-// inTermsOfResponses replaces the chat API's field name in an error with that of the Responses API.
-func inTermsOfResponses(err error) error {
-	refusal := *serve.AsError(err)
-	if refusal.Code == "invalid_value" || refusal.Code == "context_length_exceeded" {
-		field := responsesTerms.Replace(refusal.Field)
-		refusal.Field, refusal.Message = field, field+strings.TrimPrefix(refusal.Message, refusal.Field)
+func (r *responseRequest) generate(c *serve.Call, model *serve.Model, messages []engine.Message) (*serve.Generation, error) {
+	render := func(messages []engine.Message) (engine.Request, error) {
+		return r.Prompt(c.Request.Context(), model, messages, model.WithinContext(false))
 	}
-	return &refusal
+	if r.echo.Truncation == "auto" {
+		render = truncating(render, promptRoom(model.Info.MaxSeqLen, r.maxTokens))
+	}
+	request, err := render(messages)
+	if err != nil {
+		return nil, err
+	}
+	return r.Generate(c, model, request)
+}
+
+// fieldOf returns the field of this request that a field of its chat came from.
+func (r *responseRequest) fieldOf(field string) string {
+	switch {
+	case strings.HasPrefix(field, "messages"):
+		return "input"
+	case field == "max_tokens":
+		return "max_output_tokens"
+	}
+	return r.tools.fieldOf(field)
 }

@@ -11,45 +11,83 @@ import (
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
-// inputItem has the members of every kind of item. Members that an earlier response added, such as id and status,
-// are ignored.
+// inputItem has the members of every kind of item. Others that an earlier response added, such as status, are ignored.
 type inputItem struct {
-	Type, Role      string
-	Content, Output json.RawMessage
-	CallID          string `json:"call_id"`
-	Name, Arguments string
+	Type, ID, Role   string
+	Content, Output  json.RawMessage
+	CallID           string `json:"call_id"`
+	Namespace, Name  string
+	Arguments, Input string
 }
 
-// readInput turns a response's input into the messages of a chat.
-func readInput(instructions *string, input json.RawMessage) (messages []engine.Message, err error) {
-	var items []json.RawMessage
-	switch {
-	case input == nil:
-		return nil, missing("input")
-	case input[0] == '"':
-		items = append(items, fmt.Appendf(nil, `{"role": "user", "content": %s}`, input))
-	case json.Unmarshal(input, &items) != nil:
-		return nil, serve.Invalid("invalid_type", "input", "must be a string or an array of items")
-	}
-	if valueOr(instructions, "") != "" {
-		messages = append(messages, engine.Message{Role: "system", Content: *instructions})
-	}
-	for i, text := range items {
-		var item inputItem
-		name := fmt.Sprintf("input[%d]", i)
-		if err := store(name, text, &item); err != nil {
-			return nil, err
+// readConversation returns the instructions, the previous response's conversation and the input as a chat's messages.
+func (r *responseRequest) readConversation(c *serve.Call, stored *responseStore) (messages []engine.Message, err error) {
+	if r.echo.Previous != nil {
+		previous := stored.response(c.Key, *r.echo.Previous)
+		if previous == nil {
+			return nil, serve.Invalid("previous_response_not_found", "previous_response_id", "%s", stored.whyMissing(*r.echo.Previous))
 		}
-		message, err := item.message(name)
+		r.items = slices.Clone(previous.items)
+	}
+	earlier := len(r.items)
+	if err := r.readInput(c, stored); err != nil {
+		return nil, err
+	}
+	if valueOr(r.echo.Instructions, "") != "" {
+		messages = append(messages, engine.Message{Role: "system", Content: *r.echo.Instructions})
+	}
+	bytes := 0
+	for i, item := range r.items {
+		if bytes += len(item.text); bytes > serve.MaxBodyBytes {
+			return nil, invalid("input", "is longer than the limit of %d MiB, with the stored items that it continues", serve.MaxBodyBytes>>20)
+		}
+		if i < earlier || item.id != "" { // the rest was charged as a part of the body
+			if err := c.ChargeJSON(item.text); err != nil {
+				return nil, err
+			}
+		}
+		message, err := readItem(fmt.Sprintf("input[%d]", i-earlier), item.text)
 		if err != nil {
 			return nil, err
 		}
 		messages = append(messages, message)
 	}
-	return joinTurns(messages), nil
+	return messages, nil
 }
 
-func (item *inputItem) message(name string) (m engine.Message, err error) {
+// readInput appends the input to the items, with each reference replaced by the stored item that it names.
+func (r *responseRequest) readInput(c *serve.Call, stored *responseStore) error {
+	var texts []json.RawMessage
+	switch {
+	case r.input == nil && r.echo.Previous != nil:
+	case r.input == nil:
+		return missing("input")
+	case r.input[0] == '"':
+		texts = append(texts, fmt.Appendf(nil, `{"role": "user", "content": %s}`, r.input))
+	case json.Unmarshal(r.input, &texts) != nil:
+		return serve.Invalid("invalid_type", "input", "must be a string or an array of items")
+	}
+	for i, text := range texts {
+		var given struct{ Type, ID, Role string }
+		if err := store(fmt.Sprintf("input[%d]", i), text, &given); err != nil {
+			return err
+		}
+		item := &storedItem{text: text}
+		if given.Type == "item_reference" || given.Type == "" && given.Role == "" && given.ID != "" {
+			if item = stored.item(c.Key, given.ID); item == nil {
+				return serve.Invalid("item_not_found", fmt.Sprintf("input[%d].id", i), "%s", stored.whyMissing(given.ID))
+			}
+		}
+		r.items = append(r.items, item)
+	}
+	return nil
+}
+
+func readItem(name string, text json.RawMessage) (m engine.Message, err error) {
+	var item inputItem
+	if err := store(name, text, &item); err != nil {
+		return m, err
+	}
 	m.Role = "assistant"
 	switch item.Type {
 	case "", "message":
@@ -62,62 +100,21 @@ func (item *inputItem) message(name string) (m engine.Message, err error) {
 		if !isNull(item.Content) {
 			m.Reasoning, err = readText(name+".content", item.Content, "reasoning_text")
 		}
-	case "function_call":
+	case "function_call", "custom_tool_call":
 		if item.Name == "" {
 			return m, missing(name + ".name")
 		}
-		m.ToolCalls = reply.Wire(reply.Call{ID: item.CallID, Name: item.Name, Arguments: item.Arguments})
-	case "function_call_output":
+		if item.Type == "custom_tool_call" {
+			item.Arguments = wrapInput(item.Input)
+		}
+		m.ToolCalls = reply.Wire(reply.Call{ID: item.CallID, Name: qualified(item.Namespace, item.Name), Arguments: item.Arguments})
+	case "function_call_output", "custom_tool_call_output":
 		m.Role, m.ToolCallID = "tool", item.CallID
 		m.Content, err = readText(name+".output", item.Output, "input_text")
 	default:
-		err = unsupportedType(name, item.Type, []string{"message", "reasoning", "function_call", "function_call_output"})
+		err = unsupportedType(name, item.Type, []string{
+			"message", "reasoning", "function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output", "item_reference",
+		})
 	}
 	return m, err
-}
-
-// joinTurns merges consecutive assistant items into one message, and likewise consecutive system items.
-func joinTurns(messages []engine.Message) (turns []engine.Message) {
-	for len(messages) > 0 {
-		turn, length := messages[0], 1
-		for joins := turn.Role == "assistant" || turn.Role == "system"; joins && length < len(messages) && messages[length].Role == turn.Role; {
-			turn.ToolCalls = append(turn.ToolCalls, messages[length].ToolCalls...)
-			length++
-		}
-		turn.Content = paragraphs(messages[:length], func(m engine.Message) string { return m.Content })
-		turn.Reasoning = paragraphs(messages[:length], func(m engine.Message) string { return m.Reasoning })
-		turns, messages = append(turns, turn), messages[length:]
-	}
-	return turns
-}
-
-func paragraphs(messages []engine.Message, textOf func(engine.Message) string) string {
-	var texts []string
-	for _, message := range messages {
-		if text := textOf(message); text != "" {
-			texts = append(texts, text)
-		}
-	}
-	return strings.Join(texts, "\n\n")
-}
-
-// readTools converts tools to the chat API's nested form, which chat templates expect.
-func readTools(text json.RawMessage) (json.RawMessage, error) {
-	var list []json.RawMessage
-	if err := store("tools", text, &list); err != nil {
-		return nil, err
-	}
-	tools := make([]reply.WireTool, len(list))
-	for i, definition := range list {
-		var f reply.Function
-		_, err := storeByType(fmt.Sprintf("tools[%d]", i), definition, map[string]fields{"function": {
-			"name": &f.Name, "description": &f.Description, "parameters": &f.Parameters, "strict": &f.Strict,
-			"defer_loading": only{"false"}, "async": only{"false"}, "allowed_callers": only{`["direct"]`}, "output_schema": only{},
-		}})
-		if err != nil {
-			return nil, err
-		}
-		tools[i] = f.Wire()
-	}
-	return json.Marshal(tools)
 }

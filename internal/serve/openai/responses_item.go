@@ -1,10 +1,6 @@
 package openai
 
-import (
-	"strings"
-
-	"github.com/aloft/aloft/internal/text/reply"
-)
+import "strings"
 
 // itemKind holds the wire names of one kind of output item.
 type itemKind struct{ itemType, idPrefix, textType, textKey string }
@@ -13,14 +9,26 @@ var (
 	reasoningItem = &itemKind{"reasoning", "rs_", "reasoning_text", "text"}
 	messageItem   = &itemKind{"message", "msg_", "output_text", "text"}
 	callItem      = &itemKind{"function_call", "fc_", "function_call_arguments", "arguments"}
+	customItem    = &itemKind{"custom_tool_call", "ctc_", "custom_tool_call_input", "input"}
 )
 
 // outputItem is reasoning, a message or a call, as far as it has been written.
 type outputItem struct {
 	*itemKind
-	id   string
-	call reply.Call
-	text strings.Builder
+	id string
+	// callID and tool are set for a call.
+	callID string
+	tool   responseTool
+	text   strings.Builder
+}
+
+func (i *outputItem) isCall() bool { return i.itemKind == callItem || i.itemKind == customItem }
+
+func (i *outputItem) content() string {
+	if i.itemKind == customItem {
+		return unwrapInput(i.text.String())
+	}
+	return i.text.String()
 }
 
 func (i *outputItem) describe(status string) object {
@@ -34,8 +42,11 @@ func (i *outputItem) describe(status string) object {
 		item["content"], item["summary"] = content, []any{}
 	case messageItem:
 		item["content"], item["role"] = content, "assistant"
-	case callItem:
-		item["call_id"], item["name"], item["arguments"] = i.call.ID, i.call.Name, i.text.String()
+	default:
+		item["call_id"], item["name"], item[i.textKey] = i.callID, i.tool.name, i.content()
+		if i.tool.namespace != "" {
+			item["namespace"] = i.tool.namespace
+		}
 	}
 	return item
 }

@@ -1,8 +1,10 @@
 package openai
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
+	"slices"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
@@ -28,7 +30,10 @@ type responseObject struct {
 type responseWriter struct {
 	call       *serve.Call
 	generation *serve.Generation
+	request    *responseRequest
+	stored     *responseStore
 	response   responseObject
+	blocks     serve.Blocks
 	open       *outputItem // or nil
 
 	streams bool
@@ -36,10 +41,13 @@ type responseWriter struct {
 	err     error // the first from writing an event
 }
 
-func newResponseWriter(c *serve.Call, generation *serve.Generation, model string, echo responseEcho) *responseWriter {
-	return &responseWriter{call: c, generation: generation, response: responseObject{
-		ID: "resp_" + c.ID, Object: "response", CreatedAt: c.Arrived.Unix(), Model: model, Status: "in_progress", Output: []object{}, responseEcho: echo,
+func newResponseWriter(c *serve.Call, generation *serve.Generation, model string, r *responseRequest, stored *responseStore) *responseWriter {
+	// The id opens a stored response, so it is not the call's, which is logged and which a client may choose.
+	w := &responseWriter{call: c, generation: generation, request: r, stored: stored, response: responseObject{
+		ID: "resp_" + rand.Text(), Object: "response", CreatedAt: c.Arrived.Unix(), Model: model, Status: "in_progress", Output: []object{}, responseEcho: r.echo,
 	}}
+	w.blocks = serve.Blocks{Begin: w.begin, Extend: w.extend}
+	return w
 }
 
 func (w *responseWriter) sendWhole() error {
@@ -47,7 +55,7 @@ func (w *responseWriter) sendWhole() error {
 		return err
 	}
 	output := &w.generation.Results[0].Outputs[0]
-	w.add(output.Reply)
+	w.blocks.Add(output.Reply)
 	w.finish(output)
 	return w.call.JSON(&w.response)
 }
@@ -62,13 +70,14 @@ func (w *responseWriter) sendEvents() error {
 	err := w.flush()
 	if err == nil {
 		err = w.generation.Each(func(output *serve.Output) error {
-			w.add(output.Reply)
+			w.blocks.Add(output.Reply)
 			return w.flush()
 		})
 	}
 	if err == nil {
 		w.finish(&w.generation.Results[0].Outputs[0])
 	} else {
+		w.response.Store = false
 		w.response.Status, w.response.Error = "failed", object{"code": "server_error", "message": serve.AsError(err).Message}
 	}
 	w.emit(w.response.Status, object{"response": &w.response})
@@ -85,26 +94,12 @@ func (w *responseWriter) emit(name string, event object) {
 
 func (w *responseWriter) flush() error { return cmp.Or(w.err, w.call.Flush()) }
 
-// add keeps one item open at a time, so the rest of an open call goes before any text.
-func (w *responseWriter) add(r reply.Reply) {
-	if len(r.Calls) > 0 && r.Calls[0].Name == "" {
-		w.extend(callItem, r.Calls[0].Arguments)
-		r.Calls = r.Calls[1:]
-	}
-	w.extend(reasoningItem, r.Reasoning)
-	w.extend(messageItem, r.Text)
-	for _, call := range r.Calls {
-		w.begin(callItem, call)
-		w.extend(callItem, call.Arguments)
-	}
-}
-
 func (w *responseWriter) finish(output *engine.Output) {
 	if w.response.Status = "completed"; output.FinishReason() == "length" {
 		w.response.Status, w.response.Incomplete = "incomplete", object{"reason": "max_output_tokens"}
 	}
 	if w.open == nil {
-		w.begin(messageItem, reply.Call{})
+		w.begin(serve.TextBlock, reply.Call{})
 	}
 	w.end(w.response.Status)
 	counts := w.generation.Usage()
@@ -113,34 +108,56 @@ func (w *responseWriter) finish(output *engine.Output) {
 		"input_tokens_details":  object{"cached_tokens": counts.Cached, "cache_write_tokens": 0},
 		"output_tokens_details": object{"reasoning_tokens": counts.Reasoning},
 	}
+	w.response.Store = w.response.Store && w.keep()
 }
 
-func (w *responseWriter) begin(kind *itemKind, call reply.Call) {
+// keep stores the finished response. It runs before the client learns of the end, since its next request may follow at once.
+func (w *responseWriter) keep() bool {
+	var body bytes.Buffer
+	err := serve.WriteJSON(&body, &w.response)
+	items := w.request.items
+	for _, item := range w.response.Output {
+		var text bytes.Buffer
+		err = cmp.Or(err, serve.WriteJSON(&text, item))
+		items = append(items, &storedItem{id: item["id"].(string), text: bytes.Clone(text.Bytes())})
+	}
+	return err == nil && w.stored.add(w.call.Key, &storedResponse{id: w.response.ID, body: bytes.Clone(body.Bytes()), items: slices.Clone(items)})
+}
+
+func (w *responseWriter) begin(kind serve.BlockKind, call reply.Call) {
 	w.end("completed")
-	w.open = &outputItem{itemKind: kind, id: kind.idPrefix + rand.Text(), call: call}
-	w.emitOfItem("output_item.added", object{"item": w.open.describe("in_progress")})
-	if kind != callItem {
-		w.emitOfContent("content_part.added", object{"part": w.open.part()})
+	item := &outputItem{itemKind: messageItem}
+	switch kind {
+	case serve.ReasoningBlock:
+		item.itemKind = reasoningItem
+	case serve.CallBlock:
+		if item.itemKind, item.callID, item.tool = callItem, call.ID, w.request.tools.called(call.Name); item.tool.custom {
+			item.itemKind = customItem
+		}
+	}
+	w.open, item.id = item, item.idPrefix+rand.Text()
+	w.emitOfItem("output_item.added", object{"item": item.describe("in_progress")})
+	if !item.isCall() {
+		w.emitOfContent("content_part.added", object{"part": item.part()})
 	}
 }
 
-func (w *responseWriter) extend(kind *itemKind, text string) {
-	if text == "" {
-		return
+func (w *responseWriter) extend(text string) {
+	if w.open.text.WriteString(text); w.open.itemKind != customItem { // whose input is known once its arguments are whole
+		w.emitOfText("delta", "delta", text)
 	}
-	if w.open == nil || w.open.itemKind != kind {
-		w.begin(kind, reply.Call{})
-	}
-	w.open.text.WriteString(text)
-	w.emitOfText("delta", "delta", text)
 }
 
 func (w *responseWriter) end(status string) {
 	if w.open == nil {
 		return
 	}
-	w.emitOfText("done", w.open.textKey, w.open.text.String())
-	if w.open.itemKind != callItem {
+	content := w.open.content()
+	if w.open.itemKind == customItem {
+		w.emitOfText("delta", "delta", content)
+	}
+	w.emitOfText("done", w.open.textKey, content)
+	if !w.open.isCall() {
 		w.emitOfContent("content_part.done", object{"part": w.open.part()})
 	}
 	item := w.open.describe(status)
@@ -154,7 +171,7 @@ func (w *responseWriter) emitOfItem(name string, event object) {
 }
 
 func (w *responseWriter) emitOfContent(name string, event object) {
-	if event["item_id"] = w.open.id; w.open.itemKind != callItem {
+	if event["item_id"] = w.open.id; !w.open.isCall() {
 		event["content_index"] = 0
 	}
 	w.emitOfItem(name, event)
@@ -166,7 +183,7 @@ func (w *responseWriter) emitOfText(stage, key, text string) {
 	case w.open.itemKind == messageItem:
 		event["logprobs"] = []any{}
 	case w.open.itemKind == callItem && stage == "done":
-		event["name"] = w.open.call.Name
+		event["name"] = w.open.tool.name
 	}
 	w.emitOfContent(w.open.textType+"."+stage, event)
 }

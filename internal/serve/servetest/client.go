@@ -36,7 +36,7 @@ type Response struct {
 // Get calls a path.
 func (c *Client) Get(path string) *Response {
 	c.tb.Helper()
-	return c.do(http.MethodGet, path, "")
+	return c.Do(http.MethodGet, path, "")
 }
 
 // Post sends a body, which is formatted if there are arguments.
@@ -45,10 +45,11 @@ func (c *Client) Post(path, body string, args ...any) *Response {
 	if len(args) > 0 {
 		body = fmt.Sprintf(body, args...)
 	}
-	return c.do(http.MethodPost, path, body)
+	return c.Do(http.MethodPost, path, body)
 }
 
-func (c *Client) do(method, path, body string) *Response {
+// Do calls a path with any method.
+func (c *Client) Do(method, path, body string) *Response {
 	c.tb.Helper()
 	request, err := http.NewRequestWithContext(c.tb.Context(), method, c.URL+path, strings.NewReader(body))
 	if err != nil {

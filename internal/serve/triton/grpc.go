@@ -120,7 +120,7 @@ func (g *gate) pass(ctx context.Context, method string, unary bool, handle func(
 // admit checks the API key, and marks the connection of a unary call busy. On a stream each request does that
 // itself, so that a stream with no open request counts as idle.
 func (g *gate) admit(ctx context.Context, client *peer.Peer, unary bool) (release func(), err error) {
-	if err := g.server.Authorize(header(ctx, "authorization")); err != nil || !unary {
+	if _, err := g.server.Authorize(header(ctx, "authorization"), header(ctx, "x-api-key")); err != nil || !unary {
 		return func() {}, err
 	}
 	return serve.HoldConnection(client.LocalAddr)

@@ -52,6 +52,8 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	flags.StringVar(&s.engine.Tokenizer, "tokenizer", "", "take the tokenizer and chat template from this `folder`")
 	flags.StringArrayVar(&s.Keys, "api-key", nil, "a `key` that clients must send (may be repeated)")
 	flags.StringArrayVar(&s.AllowedHosts, "allowed-host", nil, "a proxy's `name` that a server on loopback answers to without a key, or * (may be repeated)")
+	flags.StringArrayVar(&s.AllowedOrigins, "allowed-origins", nil, "the `origins` whose pages may call the server from a browser, with commas between them, or *")
+	flags.DurationVar(&s.ResponseTTL, "response-ttl", 24*time.Hour, "how long a response of /v1/responses is stored in memory; 0 stores none")
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "serve HTTPS with the certificate chain in this PEM `file`")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "PEM `file` with the certificate's private key")
 	flags.DurationVar(&s.DrainDelay, "drain-delay", 5*time.Second, "how long to keep admitting after SIGTERM")

@@ -1,0 +1,94 @@
+package openai
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/param"
+	"github.com/aloft/aloft/internal/text/reply"
+)
+
+// Chat is a chat request that another API translates its own request into, so that all share one set of checks,
+// defaults and prompts. Its errors name the fields of a chat.
+type Chat struct {
+	params
+	conversation *conversation
+}
+
+// NewChat returns a request with no field set.
+func NewChat() *Chat { return &Chat{newParams(), newConversation()} }
+
+// Fields returns the table of a chat's fields.
+func (c *Chat) Fields() param.Fields { return c.params.fields().With(c.conversation.fields()) }
+
+// SharedFields returns the fields that keep their name and meaning in every API, whether or not its makers have them.
+// It refuses the other fields that are known to change an answer.
+func (c *Chat) SharedFields() param.Fields {
+	return param.Foreign().With(c.samplingFields()).With(c.Fields().Pick("stream", "cache_salt", "priority", "chat_template_kwargs"))
+}
+
+// Streams reports whether the client asked for events.
+func (c *Chat) Streams() bool { return c.stream }
+
+// SetTools sets the tools, and which of them the reply may call.
+func (c *Chat) SetTools(functions []reply.Function, choice reply.Choice) (err error) {
+	tools := make([]reply.WireTool, len(functions))
+	for i, function := range functions {
+		tools[i] = function.Wire()
+	}
+	c.conversation.Choice, c.conversation.parallel = choice, !choice.Single
+	c.conversation.Tools, err = json.Marshal(tools)
+	return err
+}
+
+// Prompt checks the settings, and returns a request that has only the prompt of messages. It may be called again.
+func (c *Chat) Prompt(ctx context.Context, model *serve.Model, messages []engine.Message, how engine.Encoding) (engine.Request, error) {
+	text, err := json.Marshal(joinTurns(messages))
+	if err = cmp.Or(err, c.settle(model, 1)); err != nil {
+		return engine.Request{}, err
+	}
+	c.conversation.Messages = text
+	return c.conversation.request(ctx, model, how)
+}
+
+// Generate adds the settings to the result of Prompt, and submits it.
+func (c *Chat) Generate(call *serve.Call, model *serve.Model, request engine.Request) (*serve.Generation, error) {
+	requests, err := c.requests(model, "messages", request)
+	if err != nil {
+		return nil, err
+	}
+	generation, err := call.Generate(model, requests...)
+	return generation, c.blameGuide(err)
+}
+
+// joinTurns merges consecutive messages of one role, except tool results, since many templates need roles to alternate.
+func joinTurns(messages []engine.Message) []engine.Message {
+	turns := []engine.Message{}
+	for len(messages) > 0 {
+		turn, length := messages[0], 1
+		turn.ToolCalls = slices.Clip(turn.ToolCalls)
+		for turn.Role != "tool" && length < len(messages) && messages[length].Role == turn.Role {
+			turn.ToolCalls = append(turn.ToolCalls, messages[length].ToolCalls...)
+			length++
+		}
+		turn.Content = paragraphs(messages[:length], func(m engine.Message) string { return m.Content })
+		turn.Reasoning = paragraphs(messages[:length], func(m engine.Message) string { return m.Reasoning })
+		turns, messages = append(turns, turn), messages[length:]
+	}
+	return turns
+}
+
+func paragraphs(messages []engine.Message, textOf func(engine.Message) string) string {
+	var texts []string
+	for _, message := range messages {
+		if text := textOf(message); text != "" {
+			texts = append(texts, text)
+		}
+	}
+	return strings.Join(texts, "\n\n")
+}
