@@ -69,7 +69,7 @@ type Message struct {
 type Sampling struct {
 	// Temperature 0 is greedy. For a model that is greedy by default, nil samples if a filter is set.
 	Temperature *float64
-	// TopK, TopP and MinP are the filters, which apply in this order.
+	// TopK, TopP and MinP are the filters, which apply in this order. A TopP of 0 is greedy.
 	TopK       *int
 	TopP, MinP *float64
 	// TopPDecay multiplies TopP after each token, down to TopPMin, until TopPResetID is generated.

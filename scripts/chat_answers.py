@@ -64,6 +64,7 @@ def say(role: str, content: Any, **fields: Any) -> dict[str, Any]:
     return {"role": role, "content": content, **fields}
 
 
+CONTINUED = {"add_generation_prompt": False, "continue_final_message": True}
 CONVERSATIONS: dict[str, dict[str, Any]] = {
     "single": {"messages": [say("user", "ping")]},
     "system": {"messages": [say("system", "Be brief."), say("user", "ping", name=None)]},
@@ -77,6 +78,10 @@ CONVERSATIONS: dict[str, dict[str, Any]] = {
         "args": {"think": False, "enable_thinking": False},
     },
     "finished": {"messages": [say("user", "ping"), say("assistant", "pong")], "add_generation_prompt": False},
+    "continued": {"messages": [say("user", "ping"), say("assistant", "po")], **CONTINUED},
+    "continued_after_spaces": {"messages": [say("user", "ping"), say("assistant", "It is \n ")], **CONTINUED},
+    "continued_question": {"messages": [say("user", "Tides in  ")], **CONTINUED},
+    "documents": {"messages": [say("user", "Tides?")], "documents": [{"title": "Cork", "text": "4.2 m at noon"}]},
     "late_system": {"messages": [say("user", "ping"), say("system", "Be brief.")]},
     "tools": {"messages": [say("user", "Tides?")], "tools": [TIDE]},
     "system_and_tools": {"messages": [say("system", "Be brief."), say("user", "Tides?")], "tools": [TIDE, MOON]},
@@ -110,6 +115,8 @@ def render(template: str, conversation: dict[str, Any]) -> str | None:
             conversation["messages"],
             tools=conversation.get("tools"),
             add_generation_prompt=conversation["add_generation_prompt"],
+            continue_final_message=conversation.get("continue_final_message", False),
+            documents=conversation.get("documents"),
             chat_template=template,
             tokenize=False,
             **conversation.get("args", {}),

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"unicode/utf8"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/text/reply"
 )
@@ -27,23 +28,26 @@ func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation,
 		return Request{}, err
 	}
 	prompt, err := t.Tokenize(ctx, "messages", text, how)
-	return Request{Prompt: prompt, Reply: plan, isChat: true}, err
+	return Request{Prompt: prompt, Reply: plan, isChat: !conversation.ContinueFinalMessage}, err
 }
 
 func (t *Text) render(ctx context.Context, conversation reply.Conversation) (string, reply.Plan, error) {
 	ctx, release := WithAccount(ctx)
 	defer release()
-	refund, err := borrow(ctx, "messages", renderCopies*(len(conversation.Messages)+len(conversation.Tools)+len(conversation.Args)))
+	refund, err := borrow(ctx, "messages", renderCopies*(len(conversation.Messages)+len(conversation.Tools)+len(conversation.Documents)+len(conversation.Args)))
 	if err != nil {
 		return "", reply.Plan{}, err
 	}
 	defer refund()
 	text, plan, err := t.format.Prepare(ctx, conversation)
+	var ofTemplate *invalid.FieldError
 	switch refusal, refused := errors.AsType[*reply.Error](err); {
 	case refused && ctx.Err() != nil:
 		err = context.Cause(ctx)
 	case errors.Is(err, budget.ErrFull):
 		err = budget.ErrFull
+	case errors.As(err, &ofTemplate):
+		err = ofTemplate
 	case refused:
 		err = refuse(refusal.Field, "%s", refusal.Problem)
 	}

@@ -30,6 +30,7 @@ type Request struct {
 	// MaxDraftLen, unless it is 0, lowers Options.Speculation.MaxDraftLen for this request.
 	MaxDraftLen int
 
+	// isChat says that the output starts a message, and so does not continue the prompt's text.
 	isChat bool
 }
 

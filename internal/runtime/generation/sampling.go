@@ -16,7 +16,7 @@ type Sampling struct {
 	// Temperature still samples when TopK, TopP or MinP is set.
 	Temperature *float64 `json:"temperature" help:"0 is greedy"`
 	TopK        *int     `json:"top_k" help:"keep this many of the likeliest tokens"`
-	TopP        *float64 `json:"top_p" help:"keep the likeliest tokens that hold this fraction of the probability"`
+	TopP        *float64 `json:"top_p" help:"keep the likeliest tokens that hold this fraction of the probability; 0 is greedy"`
 	MinP        *float64 `json:"min_p" help:"keep the tokens with this fraction of the likeliest one's probability"`
 	TopPDecay   float64  `json:"top_p_decay" help:"multiply top-p by this after each token"`
 	TopPMin     float64  `json:"top_p_min" help:"where the decay of top-p ends"`
@@ -58,7 +58,6 @@ func (s *Sampling) check(vocab int) error {
 		checkToken("top_p_reset_id", valueOr(s.TopPResetID, 0), vocab),
 		within("temperature", valueOr(s.Temperature, 0), 0, maxFactor),
 		notNegative("top_k", valueOr(s.TopK, 0)),
-		notZero("top_p", s.TopP),
 		within("top_p", valueOr(s.TopP, 1), 0, 1),
 		within("min_p", valueOr(s.MinP, 0), 0, 1),
 		within("top_p_decay", s.TopPDecay, 0, 1),
@@ -102,7 +101,7 @@ func (s *Sampling) Adjustments(length int) op.Sampling {
 // sequence with the given index. Greedy sampling gets none of them.
 func (s *Sampling) SetDraw(device *op.Sampling, vocab, index int) {
 	temperature, topK := valueOr(s.Temperature, 0), valueOr(s.TopK, 0)
-	if temperature < minTemperature || topK == 1 {
+	if temperature < minTemperature || topK == 1 || valueOr(s.TopP, 1) == 0 {
 		return
 	}
 	device.Temperature, device.MinP = float32(temperature), float32(valueOr(s.MinP, 0))

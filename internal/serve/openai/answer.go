@@ -12,6 +12,8 @@ import (
 type format interface {
 	// names returns the id's prefix, and the "object" values of a whole response and of a streamed chunk.
 	names() (idPrefix, whole, chunk string)
+	// ofPrompt returns the prompt_logprobs of a whole response, or nil if it has none beside its choices.
+	ofPrompt(*engine.Stream) any
 	// whole writes a finished sequence.
 	whole(*delta) any
 	// chunks writes a sequence's delta, as one choice for each chunk to send.
@@ -43,7 +45,8 @@ type response struct {
 	Created int64  `json:"created"`
 	Model   string `json:"model"`
 	// Choices is a slice, or a serve.List.
-	Choices any `json:"choices"`
+	Choices        any `json:"choices"`
+	PromptLogProbs any `json:"prompt_logprobs,omitempty"`
 	// Usage is left out if nil, and null if it holds a nil *usage.
 	Usage any `json:"usage,omitempty"`
 }
@@ -123,6 +126,7 @@ func (a *answer) sendWhole() error {
 		return err
 	}
 	a.response.Choices, a.response.Usage = serve.List[any](a.wholeChoices), a.usage()
+	a.response.PromptLogProbs = a.format.ofPrompt(a.generation.Streams[0])
 	return a.call.JSON(&a.response)
 }
 
@@ -145,6 +149,7 @@ func meanLogProb(o *engine.Output) float64 { return o.CumLogProb / float64(max(l
 
 func (a *answer) delta(output *serve.Output) *delta {
 	p := &delta{Output: output, stream: a.generation.Streams[output.Request], choice: output.Request*a.choices() + output.Index, first: true}
+	p.Scores = likeliest(p.Scores, a.TopLogProbs)
 	if a.noText {
 		p.tokenIDs = output.Tokens
 	}

@@ -3,6 +3,7 @@ package openai
 import (
 	"cmp"
 
+	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/text/reply"
 )
@@ -34,7 +35,7 @@ func (a api) chat(c *serve.Call) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(r.settle(model, 1), within("top_logprobs", &r.TopLogProbs, 0, maxTopLogProbs)); err != nil {
+	if err := cmp.Or(r.settleCompletion(c, model, 1), within("top_logprobs", &r.TopLogProbs, 0, maxTopLogProbs)); err != nil {
 		return err
 	}
 	if r.TopLogProbs > 0 && !r.LogProbs {
@@ -72,6 +73,8 @@ type chatMessage struct {
 func (*chatCompletion) names() (idPrefix, whole, chunk string) {
 	return "chatcmpl-", "chat.completion", "chat.completion.chunk"
 }
+
+func (r *chatCompletion) ofPrompt(stream *engine.Stream) any { return r.promptScores(r.words, stream) }
 
 func (r *chatCompletion) whole(p *delta) any {
 	choice := r.scored(p)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
-	"github.com/aloft/aloft/internal/text/chat"
 	"github.com/aloft/aloft/internal/text/reply"
 )
 
@@ -19,22 +18,25 @@ var roles = []string{"system", "developer", "user", "assistant", "tool"}
 type conversation struct {
 	reply.Conversation
 	parallel bool
+	// generationPrompt is add_generation_prompt if the request has it.
+	generationPrompt *bool
 }
 
 func newConversation() *conversation {
-	return &conversation{reply.Conversation{Conversation: chat.Conversation{AddGenerationPrompt: true}}, true}
+	return &conversation{parallel: true}
 }
 
 func (c *conversation) fields() fields {
 	return fields{
-		"messages":              &c.Messages,
-		"tools":                 &c.Tools,
-		"tool_choice":           &c.Choice,
-		"parallel_tool_calls":   &c.parallel,
-		"chat_template_kwargs":  &c.Args,
-		"add_generation_prompt": &c.AddGenerationPrompt,
-		"chat_template":         only{}, // a template is a program
-		"documents":             only{"[]"},
+		"messages":               &c.Messages,
+		"tools":                  &c.Tools,
+		"tool_choice":            &c.Choice,
+		"parallel_tool_calls":    &c.parallel,
+		"chat_template_kwargs":   &c.Args,
+		"add_generation_prompt":  &c.generationPrompt,
+		"continue_final_message": &c.ContinueFinalMessage,
+		"chat_template":          only{}, // a template is a program
+		"documents":              &c.Documents,
 	}
 }
 
@@ -42,6 +44,14 @@ func (c *conversation) fields() fields {
 func (c *conversation) request(ctx context.Context, model *serve.Model, how engine.Encoding) (engine.Request, error) {
 	if err := c.prepareMessages(); err != nil {
 		return engine.Request{}, err
+	}
+	if c.AddGenerationPrompt = valueOr(c.generationPrompt, !c.ContinueFinalMessage); c.AddGenerationPrompt && c.ContinueFinalMessage {
+		return engine.Request{}, invalid("continue_final_message", "cannot be used with add_generation_prompt, which starts a new message")
+	}
+	if c.Documents != nil {
+		if err := store("documents", c.Documents, new([]struct{})); err != nil {
+			return engine.Request{}, err
+		}
 	}
 	c.Choice.Single = !c.parallel
 	return model.ChatRequest(ctx, c.Conversation, how)

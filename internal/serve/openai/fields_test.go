@@ -23,10 +23,12 @@ func TestAFieldThatChangesNothingIsIgnoredAndNamed(t *testing.T) {
 		for fields, want := range map[string]string{
 			`"user": "u", "top_k": null, "nobody_knows": null, "typical_p": 1.0, "allowed_token_ids": []`: "",
 
-			`"trace": {"id": 7}, "max_draft_len": 2, "request_id": "r"`: "max_draft_len, request_id, trace",
-			`"guided_decoding_backend": "xgrammar"`:                     "guided_decoding_backend",
-			`"stream_options": {"x": 1, "include_obfuscation": true}`:   "stream_options.include_obfuscation, stream_options.x",
-			`"a\r\nSet-Cookie: é,": 1, "": 1`:                           "%22%22, a%0D%0ASet-Cookie%3A+%C3%A9%2C",
+			`"trace": {"id": 7}, "max_draft_len": 2, "request_id": "r"`:                              "max_draft_len, request_id, trace",
+			`"stream_options": {"include_usage": true}, "length_penalty": 2, "early_stopping": true`: "stream_options, length_penalty, early_stopping",
+
+			`"guided_decoding_backend": "xgrammar"`:                   "guided_decoding_backend",
+			`"stream_options": {"x": 1, "include_obfuscation": true}`: "stream_options.include_obfuscation, stream_options.x",
+			`"a\r\nSet-Cookie: é,": 1, "": 1`:                         "%22%22, a%0D%0ASet-Cookie%3A+%C3%A9%2C",
 		} {
 			response := s.Post(path, "{%s, %s, %s}", prompt, short, fields)
 			if got := response.Header.Get(serve.IgnoredHeader); got != want {

@@ -24,12 +24,16 @@ type params struct {
 	guides
 	n, bestOf, truncate            *int
 	maxTokens, maxCompletionTokens *int
-	seed                           *seed
-	beamSearch                     bool
-	stream                         bool
-	includeUsage, usageInEach      bool
-	addSpecial, skipSpecial        bool
-	detokenize                     bool
+	// promptTop is prompt_logprobs: how many of the likeliest tokens come with each token of the prompt.
+	promptTop *int
+	// noLimit is a max_tokens of -1.
+	noLimit                   bool
+	seed                      *seed
+	beamSearch                bool
+	stream                    bool
+	includeUsage, usageInEach bool
+	addSpecial, skipSpecial   bool
+	detokenize                bool
 }
 
 func newParams() params {
@@ -85,6 +89,9 @@ func (p *params) fields() fields {
 		"lora_request":                  only{},
 		"disaggregated_params":          only{},
 
+		// vLLM's.
+		"prompt_logprobs": &p.promptTop,
+
 		// The engine's.
 		"draft_ids": (*tokenIDs)(&p.DraftIDs),
 		"priority":  &p.Priority,
@@ -114,18 +121,36 @@ func (p *params) candidates() int { return valueOr(p.bestOf, p.choices()) }
 // ranks reports whether best_of samples more sequences than n, so that the best must be picked.
 func (p *params) ranks() bool { return !p.beamSearch && p.candidates() > p.choices() }
 
+// settleCompletion is settle, after the fields that only the two kinds of completion have.
+func (p *params) settleCompletion(c *serve.Call, model *serve.Model, prompts int) error {
+	p.maxTokens = cmp.Or(p.maxTokens, p.maxCompletionTokens)
+	switch {
+	case p.maxCompletionTokens != nil && *p.maxCompletionTokens != *p.maxTokens:
+		return invalid("max_completion_tokens", "differs from max_tokens, which is its older name")
+	case p.stream && p.promptTop != nil:
+		return invalid("prompt_logprobs", "cannot be streamed")
+	case valueOr(p.maxTokens, 0) == -1: // as llama.cpp's clients and LangChain write no limit
+		p.maxTokens, p.noLimit = nil, true
+	}
+	if !p.stream && (p.includeUsage || p.usageInEach) {
+		c.Ignore("stream_options")
+	}
+	if !p.beamSearch && p.LengthPenalty != 1 {
+		c.Ignore("length_penalty")
+	}
+	if !p.beamSearch && p.EarlyStopping != generation.StopUnlikely {
+		c.Ignore("early_stopping")
+	}
+	return cmp.Or(within("prompt_logprobs", p.promptTop, 0, maxTopLogProbs), p.settle(model, prompts))
+}
+
 // settle runs the checks that do not depend on the prompts' contents, before any time goes into tokenizing them.
 func (p *params) settle(model *serve.Model, prompts int) error {
-	p.maxTokens = cmp.Or(p.maxTokens, p.maxCompletionTokens)
 	most := min(maxN, model.Info.MaxBatchSize)
 	if err := cmp.Or(within("n", p.n, 1, most), within("best_of", p.bestOf, p.choices(), most), within("truncate_prompt_tokens", p.truncate, 1, math.MaxInt32)); err != nil {
 		return err
 	}
 	switch {
-	case p.maxCompletionTokens != nil && *p.maxCompletionTokens != *p.maxTokens:
-		return invalid("max_completion_tokens", "differs from max_tokens, which is its older name")
-	case !p.stream && (p.includeUsage || p.usageInEach):
-		return invalid("stream_options", "needs stream to be true")
 	case p.stream && p.ranks():
 		return invalid("best_of", "cannot be streamed, since the best is known only at the end")
 	case prompts*p.candidates() > maxSequences:
@@ -134,21 +159,19 @@ func (p *params) settle(model *serve.Model, prompts int) error {
 	return cmp.Or(p.checkSearch(), p.settleGuide())
 }
 
-// checkSearch refuses sampling fields with beam search, and beam search fields without it, unless they are neutral.
+// checkSearch refuses the sampling fields that beam search cannot obey, unless they are neutral.
 func (p *params) checkSearch() error {
 	for _, field := range []struct {
-		name         string
-		set, ofBeams bool
+		name string
+		set  bool
 	}{
-		{"temperature", valueOr(p.Temperature, 0) != 0 && *p.Temperature != 1, false},
-		{"top_k", valueOr(p.TopK, 0) > 0, false},
-		{"top_p", valueOr(p.TopP, 1) != 1, false},
-		{"min_p", valueOr(p.MinP, 0) != 0, false},
-		{"length_penalty", p.LengthPenalty != 1, true},
-		{"early_stopping", p.EarlyStopping != 0, true},
+		{"temperature", valueOr(p.Temperature, 0) != 0 && *p.Temperature != 1},
+		{"top_k", valueOr(p.TopK, 0) > 0},
+		{"top_p", valueOr(p.TopP, 1) != 1},
+		{"min_p", valueOr(p.MinP, 0) != 0},
 	} {
-		if field.set && field.ofBeams != p.beamSearch {
-			return invalid(field.name, "has no effect while use_beam_search is %t", p.beamSearch)
+		if field.set && p.beamSearch {
+			return invalid(field.name, "has no effect while use_beam_search is true")
 		}
 	}
 	return nil
@@ -175,6 +198,11 @@ func (p *params) settings() generation.Settings {
 	s.N, s.Seed, s.KeepSpecialTokens = p.candidates(), (*uint64)(p.seed), !p.skipSpecial
 	if p.maxTokens != nil {
 		s.SetMaxTokens(*p.maxTokens)
+	} else if p.noLimit {
+		s.MaxTokens = generation.NoLimit
+	}
+	if p.promptTop != nil {
+		s.PromptLogProbs, s.TopLogProbs = true, max(s.TopLogProbs, *p.promptTop)
 	}
 	s.LogProbs = s.LogProbs || p.ranks()
 	if p.beamSearch {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/text/chat/jinja"
 )
@@ -18,12 +19,16 @@ import (
 // A Conversation is what a template is given. Its parts stay JSON because key
 // order, and 1.0 against 1, show in the prompt.
 type Conversation struct {
-	Messages json.RawMessage // a list of objects, not empty
-	Tools    json.RawMessage // a list of objects; optional
-	Args     json.RawMessage // an object of further template variables; optional
+	Messages  json.RawMessage // a list of objects, not empty
+	Tools     json.RawMessage // a list of objects; optional
+	Documents json.RawMessage // a list of objects, such as {"title": ..., "text": ...}; optional
+	Args      json.RawMessage // an object of further template variables; optional
 
 	// AddGenerationPrompt ends the prompt by opening the assistant's turn.
 	AddGenerationPrompt bool
+	// ContinueFinalMessage ends the prompt with the last message's text, so that the model continues it. It
+	// overrides AddGenerationPrompt.
+	ContinueFinalMessage bool
 }
 
 // SpecialTokens holds the texts of a tokenizer's special tokens under their names, such as "eos_token".
@@ -79,11 +84,25 @@ func (t *Template) Render(ctx context.Context, c Conversation) (string, error) {
 	if len(c.Tools) == 0 || string(bytes.TrimSpace(c.Tools)) == "null" {
 		p = t.plain
 	}
-	return t.render(ctx, p, c, p.forms)
+	prompt, err := t.render(ctx, p, c, p.forms)
+	if err != nil || !hasItems(c.Documents) {
+		return prompt, err
+	}
+	// Most templates never print documents, and the model would answer without them.
+	c.Documents = nil
+	if without, err := t.render(ctx, p, c, p.forms); err == nil && without == prompt {
+		return "", invalid.Field("documents", "cannot be shown to the model, since its chat template does not print them: put them in a message")
+	}
+	return prompt, nil
+}
+
+// hasItems reports whether a JSON list of objects has any.
+func hasItems(list json.RawMessage) bool {
+	return bytes.Contains(list, []byte("{"))
 }
 
 func (t *Template) render(ctx context.Context, p *program, c Conversation, forms contentForms) (string, error) {
-	size := parsedBytes(c.Messages) + parsedBytes(c.Tools) + parsedBytes(c.Args)
+	size := parsedBytes(c.Messages) + parsedBytes(c.Tools) + parsedBytes(c.Documents) + parsedBytes(c.Args)
 	if size > freeBytes {
 		if err := budget.Charge(ctx, size); err != nil {
 			return "", err
@@ -97,6 +116,9 @@ func (t *Template) render(ctx context.Context, p *program, c Conversation, forms
 	prompt, err := p.Render(ctx, variables, t.now())
 	if err != nil {
 		return "", fmt.Errorf("chat template: %w", err)
+	}
+	if c.ContinueFinalMessage {
+		return cutAtEnd(prompt)
 	}
 	return prompt, nil
 }
@@ -113,10 +135,17 @@ func parsedBytes(data []byte) int64 {
 
 func (t *Template) variables(c Conversation, forms contentForms) (*jinja.Dict, error) {
 	messages, err := parseMessages(c.Messages, forms)
+	if err == nil && c.ContinueFinalMessage {
+		err = markEnd(messages)
+	}
 	if err != nil {
 		return nil, err
 	}
 	tools, err := parseObjects("tools", c.Tools)
+	if err != nil {
+		return nil, err
+	}
+	documents, err := parseObjects("documents", c.Documents)
 	if err != nil {
 		return nil, err
 	}
@@ -137,10 +166,13 @@ func (t *Template) variables(c Conversation, forms contentForms) (*jinja.Dict, e
 	} else if args != nil {
 		return nil, errors.New("template arguments must be an object")
 	}
+	if hasItems(c.Documents) {
+		variables.Set("documents", documents)
+	}
 	for _, own := range []struct {
 		name  string
 		value jinja.Value
-	}{{"messages", messages}, {"tools", tools}, {"add_generation_prompt", c.AddGenerationPrompt}} {
+	}{{"messages", messages}, {"tools", tools}, {"add_generation_prompt", c.AddGenerationPrompt && !c.ContinueFinalMessage}} {
 		if _, given := variables.Get(own.name); given {
 			return nil, fmt.Errorf("template argument %q is reserved", own.name)
 		}

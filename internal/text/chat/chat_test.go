@@ -39,8 +39,9 @@ func checkAnswers(t *testing.T, dir string) {
 		Now           time.Time
 		Tokens        SpecialTokens `json:"special_tokens"`
 		Conversations map[string]struct {
-			Messages, Tools, Args json.RawMessage
-			AddGenerationPrompt   bool `json:"add_generation_prompt"`
+			Messages, Tools, Documents, Args json.RawMessage
+			AddGenerationPrompt              bool `json:"add_generation_prompt"`
+			ContinueFinalMessage             bool `json:"continue_final_message"`
 		}
 		Prompts map[string]map[string]*string // nil where the template failed
 	}
@@ -63,6 +64,10 @@ func checkAnswers(t *testing.T, dir string) {
 				template.now = func() time.Time { return answers.Now }
 				got, err := template.Render(t.Context(), Conversation(answers.Conversations[name]))
 				switch {
+				case name == "documents" && want != nil && !strings.Contains(*want, "Cork") && !strings.Contains(*want, "at noon"):
+					if err == nil || !strings.Contains(err.Error(), "does not print them") { // transformers drops them
+						t.Errorf("got %q, %v; want a refusal", got, err)
+					}
 				case want == nil && err == nil:
 					t.Errorf("got %q; want an error", got)
 				case want != nil && err != nil:
