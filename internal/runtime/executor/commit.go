@@ -10,6 +10,9 @@ import (
 
 // commit hands a step's scores to their requests.
 func (l *loop) commit(f *flight, scores []op.Score) {
+	if f.unmasked {
+		panic("executor: a step was sampled without its masks")
+	}
 	prefills := f.Step.Rows[f.DecodeRows:]
 	step := StepStats{Submitted: f.submitted, Committed: time.Now(), DecodeRows: f.DecodeRows, PrefillRows: len(prefills)}
 	for _, row := range prefills {

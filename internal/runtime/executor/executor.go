@@ -82,7 +82,7 @@ func New(runner op.Runner, config Config) (*Executor, error) {
 func newExecutor(config Config, cache *kv.Cache) *Executor {
 	return &Executor{
 		config:    config,
-		scheduler: sched.New(config.Policy, config.Runner, config.Groups, cache),
+		scheduler: sched.New(config.Policy, config.Runner, cache),
 		wake:      make(chan struct{}, 1),
 		taskNews:  make(chan struct{}, 1),
 		done:      make(chan struct{}),

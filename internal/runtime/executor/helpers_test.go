@@ -36,12 +36,14 @@ func testConfig(vocab int) Config {
 	}
 }
 
-// start is New, except that a panic in the loop fails the test and so prints its name.
+// start is New with a full check of the invariants at each step. A panic in the loop prints the test's name,
+// which in the simulation has the seed.
 func start(t *testing.T, runner op.Runner, config Config) *Executor {
 	if err := config.validate(); err != nil {
 		t.Fatal(err)
 	}
 	l := newLoop(runner, config)
+	l.runner = checkedRunner{runner, l}
 	go func() {
 		defer func() {
 			if cause := recover(); cause != nil {

@@ -100,6 +100,9 @@ func (l *loop) turn() error {
 		l.scheduler.Next(&f.Batch, f.submitted.Sub(l.epoch))
 		l.noteAdmissions(f)
 		if len(f.Step.Rows) == 0 {
+			if len(f.Step.Moves) > 0 {
+				panic("executor: the cache counts on moves in a step that will not be submitted")
+			}
 			break
 		}
 		l.noteSteering(f)
@@ -128,6 +131,9 @@ func (l *loop) turn() error {
 	defer f.release()
 	l.oldest, l.inFlight = (l.oldest+1)%len(l.flights), l.inFlight-1
 	if result.Abandoned {
+		if !f.abandonable || l.inFlight > 0 {
+			panic("executor: a step was abandoned that overlapped another")
+		}
 		op.DropLogits(result.Scores)
 		l.scheduler.Abandon(&f.Batch)
 		return nil
@@ -210,7 +216,18 @@ func (l *loop) noteAdmissions(f *flight) {
 	}
 }
 
+// nextStages has a bit for each stage that may follow a stage.
+var nextStages = [Done + 1]uint8{
+	Queued:     1<<Done | 1<<Prefilling,
+	Prefilling: 1<<Done | 1<<Preempted | 1<<Decoding,
+	Decoding:   1<<Done | 1<<Preempted,
+	Preempted:  1<<Done | 1<<Prefilling,
+}
+
 func (l *loop) setStage(j *job, stage Stage) {
+	if nextStages[j.result.Stats.Stage]&(1<<stage) == 0 {
+		panic(fmt.Sprintf("executor: a request cannot go from %v to %v", j.result.Stats.Stage, stage))
+	}
 	if j.countsInQueue && j.result.Stats.Stage == Queued {
 		l.dequeued++
 	}

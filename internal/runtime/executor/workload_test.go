@@ -7,6 +7,7 @@ import (
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/generation"
+	"github.com/aloft/aloft/internal/runtime/kv"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
@@ -50,7 +51,7 @@ func (d dice) config() Config {
 	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 4, 100, 100)}
 	for range pick(d, 1, 1, 2, 3) {
 		group := op.StateGroup{Window: pick(d, 0, 0, d.between(1, 20))}
-		oneSequence := BlocksPerSequence(c.Runner, group, c.Runner.MaxSeqLen)
+		oneSequence := kv.BlocksFor(c.Runner, group, 1, c.Runner.MaxSeqLen)
 		c.Groups = append(c.Groups, group)
 		c.Runner.Blocks = append(c.Runner.Blocks, oneSequence*pick(d, 3, 4, 4, 5, 8, 16)/4+1)
 		c.Runner.HostBlocks = append(c.Runner.HostBlocks, pick(d, 0, 2, 4*oneSequence))

@@ -62,9 +62,9 @@ func (c *Cache) Borrowed(group int) int { return c.pools[group].borrowed }
 func (c *Cache) AppendStats(dst []Stats) []Stats {
 	for _, p := range c.pools {
 		s := p.totals
-		s.Blocks, s.Cached = p.device.size, p.device.idleCount
+		s.Blocks, s.Cached = len(p.device.blocks), p.device.idleCount
 		s.Used = s.Blocks - s.Cached - len(p.device.free)
-		s.HostBlocks, s.HostCached = p.host.size, p.host.idleCount
+		s.HostBlocks, s.HostCached = len(p.host.blocks), p.host.idleCount
 		dst = append(dst, s)
 	}
 	return dst

@@ -29,8 +29,11 @@ func (x *index) find(k *key) *block { return *x.link(k) }
 
 // add enters a block under a key that no other has.
 func (x *index) add(b *block, k *key) {
-	b.indexed, b.key = true, *k
-	*x.link(k) = b
+	link := x.link(k)
+	if b.indexed || *link != nil {
+		panic("kv: a block or a key was indexed twice")
+	}
+	b.indexed, b.key, *link = true, *k, b
 }
 
 func (x *index) remove(b *block) {

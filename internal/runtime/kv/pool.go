@@ -110,6 +110,9 @@ func (p *pool) hold(b *block) {
 }
 
 func (p *pool) release(b *block) {
+	if b.holders <= 0 {
+		panic("kv: a block was released more often than it was held")
+	}
 	if b.holders--; b.holders == 0 {
 		p.tierOf(b).put(b)
 	}

@@ -75,6 +75,9 @@ func (c *Cache) Attach(t *Table, matched int) {
 	t.published = matched / c.blockSize
 	for g, p := range c.pools {
 		list := &t.lists[g]
+		if len(list.blocks) > 0 {
+			panic("kv: a prefix was attached to a table that has blocks")
+		}
 		list.first, list.borrowed = p.firstHeld(matched), p.policy.borrows(matched)
 		list.blocks = append(list.blocks, make([]*block, t.published)...)
 		// Hold all the blocks first, because onboarding one can evict another.

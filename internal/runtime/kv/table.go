@@ -54,6 +54,9 @@ func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
 	t.writable = ceilDiv(end, c.blockSize) * c.blockSize
 	for g, p := range c.pools {
 		list, row := &t.lists[g], p.policy.touches(start, end)
+		if row.first < list.first || row.written < t.published {
+			panic("kv: a row reads a block that was released, or writes one that is in the prefix cache")
+		}
 		if i := row.written; i < len(list.blocks) && list.blocks[i].holders > 1 {
 			shared, own := list.blocks[i], p.allocate(c.step, c.now)
 			c.step.Moves = append(c.step.Moves, op.Move{Kind: op.Copy, Group: p.group, From: shared.id, To: own.id})

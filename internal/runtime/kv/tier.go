@@ -46,7 +46,7 @@ func (s *segments) rings() [2]*ring { return [...]*ring{&s.probation, &s.protect
 
 // tier is the blocks of device memory or of host memory, in the order in which they should be allocated.
 type tier struct {
-	size int
+	blocks []block
 	// free is the blocks with no cached contents. It is a stack, so a lightly used cache touches little
 	// memory.
 	free []*block
@@ -57,11 +57,10 @@ type tier struct {
 }
 
 func newTier(size int, onHost bool) *tier {
-	t := &tier{size: size, free: make([]*block, size), nextExpiry: never}
-	blocks := make([]block, size)
-	for i := range blocks {
-		blocks[i] = block{id: int32(i), onHost: onHost}
-		t.free[size-1-i] = &blocks[i]
+	t := &tier{blocks: make([]block, size), free: make([]*block, size), nextExpiry: never}
+	for i := range t.blocks {
+		t.blocks[i] = block{id: int32(i), onHost: onHost}
+		t.free[size-1-i] = &t.blocks[i]
 	}
 	for i := range t.idle {
 		for _, r := range t.idle[i].rings() {

@@ -135,3 +135,15 @@ func TestANewSystemPromptIsReusedInAFullCacheAndThenProtected(t *testing.T) {
 		t.Errorf("after a long prefill, %d blocks of the system prompt can be reused, want 10", got)
 	}
 }
+
+func TestAnOffloadedWindowStaysProtected(t *testing.T) {
+	config := op.Config{BlockSize: blockSize, Blocks: []int{4}, HostBlocks: []int{32}}
+	c := New(config, []op.StateGroup{{Window: 2 * blockSize}}, true)
+	c.Begin(new(op.Step), 0)
+	serve(c, text(1, 10), nil)
+	flush(c)
+	serve(c, text(2, 100), nil)
+	if got, stats := cachedBlocks(c, text(1, 10)), c.AppendStats(nil)[0]; got != 10 || stats.Offloaded < 100 {
+		t.Errorf("%d blocks can be reused, want 10, after %+v", got, stats)
+	}
+}

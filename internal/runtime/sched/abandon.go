@@ -47,11 +47,14 @@ func (s *Scheduler) ShouldAwait(batch *Batch) bool {
 func (s *Scheduler) Abandon(batch *Batch) {
 	for i, q := range batch.Sequences {
 		r, row := q.Request, &batch.Step.Rows[i]
+		if q.state == stopped || q.state == waiting {
+			panic("sched: an abandoned row's sequence has already published its blocks")
+		}
 		if row.Scored > 0 { // the prompt's Scores before this row's first have been delivered
 			r.unscored = min(r.unscored, int(row.Start+row.Count-row.Scored))
 		}
 		q.computed, q.inFlight, q.preparedTo = int(row.Start), 0, max(q.preparedTo, int(row.Start+row.Count))
-		q.stale = true // the slot may hold a token that was sampled before the step was abandoned
+		q.invalidateSlot() // the slot may hold a token that was sampled before the step was abandoned
 		q.table.Unmap()
 		r.client.ramp, r.outdated = s.ridge, true
 	}

@@ -153,8 +153,12 @@ func (s *Scheduler) admit(r *Request, matched int) {
 	s.admissions++
 	r.admission, r.turnedAway, s.line.counted = s.admissions, 0, false
 	s.takeLoRASlot(r)
-	s.takeSlot(first)
+	first.become(needsSetup)
+	if !s.takeSlot(first) {
+		panic("sched: a request was admitted without a slot")
+	}
 	for _, q := range r.live[1:] {
+		q.become(awaitsFork)
 		s.takeFreeSlot(q)
 	}
 	s.queue.remove(r)
@@ -163,7 +167,7 @@ func (s *Scheduler) admit(r *Request, matched int) {
 	})
 	s.running = slices.Insert(s.running, index, r)
 	s.cache.Attach(&first.table, matched)
-	first.computed, r.reused, r.running = matched, matched, true
+	first.computed, r.reused = matched, matched
 	s.forkIfDue(r)
 	s.reserve(r)
 	s.batch.Started = append(s.batch.Started, Start{r, matched})

@@ -18,7 +18,7 @@ func BenchmarkNext(b *testing.B) {
 		b.Run(string(capacity), func(b *testing.B) {
 			config := op.Config{Slots: sequences, MaxTokens: sequences * 128, BlockSize: blockSize, Blocks: []int{sequences * length / blockSize}}
 			groups := []op.StateGroup{{}}
-			s := New(Policy{Capacity: capacity}, config, groups, kv.New(config, groups, true))
+			s := New(Policy{Capacity: capacity}, config, kv.New(config, groups, true))
 			var batch Batch
 			step := func() {
 				s.Next(&batch, 0)

@@ -87,10 +87,9 @@ func (s *Scheduler) preemptUntilFit() {
 			r := s.running[i]
 			s.running = slices.Delete(s.running, i, i+1)
 			for _, q := range r.live {
-				s.vacate(q)
+				s.vacate(q, waiting)
 			}
 			s.unreserve(r)
-			r.running, r.forked = false, false
 			s.queue.pushFront(r)
 			s.batch.Preempted = append(s.batch.Preempted, r)
 		}

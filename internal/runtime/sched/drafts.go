@@ -6,7 +6,11 @@ import "github.com/aloft/aloft/internal/op"
 // rejected drafts stay in blocks that the sequence keeps, and are overwritten before anything reads them.
 
 // Accept counts the last token as computed, because it equals the draft that ran at its position.
-func (q *Sequence) Accept() { q.computed++ }
+func (q *Sequence) Accept() {
+	if q.computed++; q.computed > min(q.preparedTo, len(q.Tokens)) {
+		panic("sched: a draft was accepted that no row has run")
+	}
+}
 
 // grantDrafts shortens each sequence's drafts to fit the token budget and the spare blocks.
 func (s *Scheduler) grantDrafts() {
@@ -15,7 +19,7 @@ func (s *Scheduler) grantDrafts() {
 			continue
 		}
 		count := min(len(q.Drafts), s.budget, q.Request.maxPositions-q.length())
-		if q.stale || q.inFlight > 0 || !s.reserveTo(q, q.length()+count) {
+		if !q.isSetUp() || q.inFlight > 0 || !s.reserveTo(q, q.length()+count) {
 			count = 0
 		}
 		q.Drafts = q.Drafts[:count]
@@ -48,6 +52,7 @@ func (s *Scheduler) runDrafts(q *Sequence) {
 	for i, token := range q.Drafts {
 		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(q.computed + i), ID: token})
 	}
-	q.lacksLastToken, q.Request.outdated = true, true
+	q.become(needsToken)
+	q.Request.outdated = true
 	s.batch.Drafts += count
 }

@@ -66,7 +66,7 @@ func TestNoStreamOfSmallRequestsStarvesALargeOne(t *testing.T) {
 			}
 			// It waits for the first request, then for those that passed it, and then shares the slots.
 			if c.steps > 500 || large.admission == 0 && sinceFirst > 3*smallTokens {
-				c.Fatalf("after %d steps, %d sequence(s) with %d tokens have not ended, and wait: %v", c.steps, len(large.live), large.promptLen, !large.running)
+				c.Fatalf("after %d steps, %d sequence(s) with %d tokens have not ended, and wait: %v", c.steps, len(large.live), large.promptLen, large.queued != nil)
 			}
 			for smalls = slices.DeleteFunc(smalls, ended); len(smalls) < 2*crowdSlots; {
 				smalls = append(smalls, c.small(c.pick("", "n=2", "adapter=x")))

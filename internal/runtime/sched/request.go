@@ -35,8 +35,6 @@ type Request struct {
 	// unscored is the first position of the prompt that still needs a Score, or its last position.
 	unscored int
 	beams    bool
-	running  bool
-	forked   bool
 	// outdated says that the reservation no longer matches the sequences.
 	outdated bool
 	priority int
@@ -60,8 +58,7 @@ type Request struct {
 	Owner any
 }
 
-// Sequence tracks how many tokens are known and how many are computed. Prefill, chunked prefill and decode
-// are not separate states: each step computes some of the difference between the two.
+// Sequence tracks how many tokens are known and how many are computed.
 type Sequence struct {
 	Request *Request
 	// Tokens is the prompt and the committed output. It is read-only.
@@ -75,10 +72,8 @@ type Sequence struct {
 	// reservedTo is the length that the request's reservation allows for.
 	reservedTo int
 	slot       int32 // or noSlot
-	held       bool
-	// stale says that the slot needs a Setup. lacksLastToken says that it needs only the last token.
-	stale, lacksLastToken bool
-	table                 kv.Table
+	state      state
+	table      kv.Table
 
 	// Most steps read nothing past the first fields of table, so the rarely used fields come after it.
 	Index    int
@@ -113,7 +108,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 	for i := range r.Sequences {
 		tokens := append(make([]int32, 0, r.promptLen+min(spec.MaxTokens, outputRoom)), spec.Prompt...)
 		r.Sequences[i] = Sequence{
-			Request: r, Index: i, Tokens: tokens, slot: noSlot, stale: true,
+			Request: r, Index: i, Tokens: tokens, slot: noSlot,
 			table:    s.cache.NewTable(tokens, spec.cacheSalt(), spec.Retention),
 			sampling: &spec.Samplings[i],
 		}
@@ -135,12 +130,18 @@ func maxPositions(promptLen, maxTokens int) int { return promptLen + max(maxToke
 
 // Commit marks a row that sampled or verified as done. For a beam, the host picks the token later and calls
 // Append.
-func (q *Sequence) Commit() { q.inFlight-- }
+func (q *Sequence) Commit() {
+	if q.inFlight--; q.inFlight < 0 {
+		panic("sched: a sequence has no row in flight")
+	}
+}
 
 // Append adds the next token.
 func (q *Sequence) Append(token int32) {
 	q.Tokens, q.Drafts = append(q.Tokens, token), q.Drafts[:0]
-	q.stale = q.stale || q.Request.beams
+	if q.Request.beams { // the host chose the token, so the slot does not have it
+		q.invalidateSlot()
+	}
 }
 
 // Output is the tokens after the prompt.
@@ -171,17 +172,19 @@ func (q *Sequence) reach() int { return max(q.length(), q.preparedTo) }
 // pending is how many tokens the sequence can run now.
 func (q *Sequence) pending() int {
 	switch r := q.Request; {
-	case r.forked:
-		return q.length() - q.computed
-	case q == r.live[0]:
+	case q.state == awaitsFork:
+		return 0
+	case r.awaitsFork():
 		return r.promptLen - 1 - q.computed
 	default:
-		return 0
+		return q.length() - q.computed
 	}
 }
 
 // ready reports whether the sequence could run in a slot. A Setup has to wait for the last token.
-func (q *Sequence) ready() bool { return q.pending() > 0 && !q.held && (!q.stale || q.inFlight == 0) }
+func (q *Sequence) ready() bool {
+	return q.pending() > 0 && (q.isSetUp() || q.state == needsSetup && q.inFlight == 0)
+}
 
 // settled is the tokens that are both computed and known to the host.
 func (q *Sequence) settled() []int32 { return q.Tokens[:min(q.computed, len(q.Tokens))] }

@@ -74,7 +74,7 @@ type Start struct {
 }
 
 // New returns a scheduler for a runner that was compiled with config, and whose blocks cache counts.
-func New(policy Policy, config op.Config, _ []op.StateGroup, cache *kv.Cache) *Scheduler {
+func New(policy Policy, config op.Config, cache *kv.Cache) *Scheduler {
 	s := &Scheduler{policy: policy, config: config, cache: cache, reserved: make([]int, len(config.Blocks))}
 	s.loraSlots = make([]loraSlotState, config.Adapters)
 	if policy.sharesSteps() {
@@ -161,13 +161,13 @@ func (s *Scheduler) review() (lackSlots bool) {
 }
 
 func (s *Scheduler) forkIfDue(r *Request) {
-	if r.forked || len(r.live) > 1 && r.live[0].pending() > 0 {
+	if !r.awaitsFork() || r.live[0].pending() > 0 {
 		return
 	}
 	for _, q := range r.live[1:] {
 		s.shareBlocks(q, r.live[0])
+		q.become(needsSetup)
 	}
-	r.forked = true
 }
 
 func (s *Scheduler) shareBlocks(dst, src *Sequence) {
@@ -182,38 +182,41 @@ func (s *Scheduler) Branch(dst, src *Sequence) {
 	s.shareBlocks(dst, src)
 	promptLen := dst.Request.promptLen
 	dst.Tokens = append(dst.Tokens[:promptLen], src.Tokens[promptLen:]...)
-	dst.stale = true
+	dst.invalidateSlot()
 }
 
 // Stop ends a sequence wherever it is, if it has not ended. It may still have a row in flight.
 func (s *Scheduler) Stop(q *Sequence) {
-	r := q.Request
-	i := slices.Index(r.live, q)
-	if i < 0 {
+	if q.state == stopped {
 		return
 	}
+	r := q.Request
+	i := slices.Index(r.live, q)
 	r.live = slices.Delete(r.live, i, i+1)
-	if !r.running {
-		if len(r.live) == 0 {
+	if q.state == waiting {
+		if q.become(stopped); len(r.live) == 0 {
 			s.queue.remove(r)
 		}
 		return
 	}
-	if i == 0 && !r.forked && len(r.live) > 0 {
+	if i == 0 && len(r.live) > 0 && r.awaitsFork() {
 		s.shareBlocks(r.live[0], q) // the next sequence continues the prefill
+		r.live[0].become(needsSetup)
 	}
-	s.vacate(q)
+	s.vacate(q, stopped)
 	r.outdated = true
 	if len(r.live) == 0 {
 		s.unreserve(r)
 	}
 }
 
-func (s *Scheduler) vacate(q *Sequence) {
+// vacate takes away a sequence's blocks and slot.
+func (s *Scheduler) vacate(q *Sequence, next state) {
 	s.cache.Advance(&q.table, q.settled())
 	s.cache.Release(&q.table)
 	s.freeSlot(q)
-	q.computed, q.preparedTo, q.held = 0, 0, false
+	q.computed, q.preparedTo = 0, 0
+	q.become(next)
 }
 
 func (s *Scheduler) planDecode() {
@@ -230,7 +233,9 @@ func (s *Scheduler) runDecode() {
 		s.batch.DecodeRows++
 		// Another rank may have sampled the last token. A step must give a slot either all the tokens that
 		// it lacks or none, so the last token is sent with the drafts.
-		q.lacksLastToken = q.lacksLastToken || len(q.Drafts) > 0
+		if len(q.Drafts) > 0 && q.state == inSync {
+			q.become(needsToken)
+		}
 		if s.run(q, 1); len(q.Drafts) > 0 {
 			s.runDrafts(q)
 		}
@@ -241,13 +246,21 @@ func (s *Scheduler) runDecode() {
 func (s *Scheduler) run(q *Sequence, count int) {
 	r, step := q.Request, &s.batch.Step
 	start, end := q.computed, q.computed+count
-	if q.stale {
+	if q.slot == noSlot || count < 1 || end > q.length() {
+		panic("sched: a row has no slot, no tokens, or tokens that are not known")
+	}
+	switch q.state {
+	case inSync:
+	case needsSetup:
+		q.become(inSync)
 		s.loadAdapter(r)
 		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling, Adapter: r.loraSlot})
-	} else if q.lacksLastToken {
+	case needsToken:
+		q.become(inSync)
 		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(start), ID: q.Tokens[start]})
+	default:
+		panic("sched: a row was built for a sequence that is " + q.state.String())
 	}
-	q.stale, q.lacksLastToken = false, false
 	s.cache.Prepare(&q.table, q.slot, start, end)
 
 	step.Rows = append(step.Rows, op.Row{}) // filled in place: copying a fresh row stalls the processor

@@ -82,6 +82,7 @@ func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
 
 type script struct {
 	*Scheduler
+	t       *testing.T
 	now     time.Duration
 	last    *Request
 	holding string
@@ -105,7 +106,7 @@ func newScript(t *testing.T, d *datadriven.TestData) script {
 	if err := policy.Validate(); err != nil {
 		t.Fatal(err)
 	}
-	return script{Scheduler: New(policy, config, groups, kv.New(config, groups, true))}
+	return script{t: t, Scheduler: New(policy, config, kv.New(config, groups, true))}
 }
 
 func (s *script) add(t *testing.T, line string) {
@@ -140,7 +141,11 @@ func (s *script) run(steps int, showBlocks bool) string {
 	var text strings.Builder
 	for range steps {
 		var batch Batch
-		if s.Next(&batch, s.now); len(batch.Sequences) == 0 {
+		s.Next(&batch, s.now)
+		if err := s.Check(); err != nil {
+			s.t.Fatal(err)
+		}
+		if len(batch.Sequences) == 0 {
 			break
 		}
 		fmt.Fprintln(&text, describe(&batch, showBlocks))

@@ -43,7 +43,7 @@ func (s *Scheduler) countClients() {
 // wanted is how many slots the request could use.
 func (r *Request) wanted() (slots int) {
 	for _, q := range r.live {
-		if !q.held {
+		if q.state != held {
 			slots++
 		}
 	}
@@ -53,20 +53,26 @@ func (r *Request) wanted() (slots int) {
 // Hold rolls back a sequence's row in the latest step. The caller drops that row's sampled tokens and does
 // not Commit. The sequence has no slot until Resume, and then runs its last token again.
 func (s *Scheduler) Hold(q *Sequence) {
-	q.inFlight--
-	q.computed, q.held = len(q.Tokens)-1, true
+	q.Commit()
+	q.computed = len(q.Tokens) - 1
 	s.freeSlot(q)
+	q.become(held)
 }
 
 // Held reports whether the sequence waits for Resume.
-func (q *Sequence) Held() bool { return q.held }
+func (q *Sequence) Held() bool { return q.state == held }
 
 // Resume ends a Hold, if there is one.
-func (q *Sequence) Resume() { q.held = false }
+func (q *Sequence) Resume() {
+	if q.state == held {
+		q.become(needsSetup)
+	}
+}
 
 func (s *Scheduler) freeSlot(q *Sequence) {
 	if q.slot != noSlot {
-		s.freeSlots, q.slot, q.stale = append(s.freeSlots, q.slot), noSlot, true
+		s.freeSlots, q.slot = append(s.freeSlots, q.slot), noSlot
+		q.invalidateSlot()
 		q.table.Unmap()
 		q.Request.client.slots--
 	}
@@ -118,7 +124,7 @@ func (s *Scheduler) distributeSlots() {
 	s.countClients()
 	for _, r := range s.running {
 		for _, q := range r.live {
-			if q.slot == noSlot && !q.held && !s.takeSlot(q) {
+			if q.slot == noSlot && q.state != held && !s.takeSlot(q) {
 				s.takeTurns(r)
 				break
 			}

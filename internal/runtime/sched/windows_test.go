@@ -26,7 +26,7 @@ func gptOSS(capacity Capacity, windowBlocks int) *Scheduler {
 	if windowBlocks != plannedWindowPool {
 		config.Blocks[0] = windowBlocks
 	}
-	return New(Policy{Capacity: capacity}, config, groups, kv.New(config, groups, true))
+	return New(Policy{Capacity: capacity}, config, kv.New(config, groups, true))
 }
 
 // chats is a number of conversations that run at once, with the typical lengths of their parts in tokens.
@@ -113,5 +113,22 @@ func TestTheSequencesOfARequestReserveOneChunkBetweenThem(t *testing.T) {
 		if s.Next(&batch, 0); len(batch.Step.Rows) != 1 || batch.Step.Rows[0].Count != 8192 {
 			t.Fatalf("step %d has the rows %+v, want one full chunk", step, batch.Step.Rows)
 		}
+	}
+}
+
+// The abandoned chunk's blocks stay with its sequence, while the next step gives tokens to the other one too.
+func TestAReservationCoversAnAbandonedChunk(t *testing.T) {
+	s := scriptWith(t, "window=2 tokens=256")
+	s.add(t, "preempted prompt=1 max=1000 n=2")
+	for i, outputLen := range []int{800, 300} {
+		for range outputLen {
+			s.last.Sequences[i].Append(0)
+		}
+	}
+	var batch Batch
+	s.Next(&batch, 0)
+	s.Abandon(&batch)
+	if got, want := s.run(1, false), "preempted[0:192] preempted'[0:64]\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
