@@ -10,7 +10,7 @@ import (
 
 	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
 // Memory is how a model spends a device's memory.
@@ -159,19 +159,9 @@ func (p *planner) tokensWithin(config *op.Config, budget int64, wanted int) int 
 }
 
 // pools returns the blocks of each group, and their bytes, in a cache for a number of tokens.
-//
-// A sliding-window group needs few blocks for a long sequence, but as many as a full-attention group for a
-// short one. Its pool is scaled by what a sequence of the maximum length needs, but is never under half of a
-// full-attention pool. So both long and short sequences get at least half of the cache that would suit them
-// best.
 func (p *planner) pools(config *op.Config, tokens int) (blocks []int, bytes int64) {
-	blocksFor := func(group op.StateGroup, positions int) int {
-		return executor.BlocksPerSequence(*config, group, positions)
-	}
-	full := tokens / config.BlockSize
 	for i, group := range p.groups {
-		scaled := full * blocksFor(group, config.MaxSeqLen) / blocksFor(op.StateGroup{}, config.MaxSeqLen)
-		n := max(scaled, full/2, blocksFor(group, min(tokens, config.MaxSeqLen)))
+		n := kv.PoolSize(*config, group, tokens)
 		blocks = append(blocks, n)
 		bytes += int64(n) * p.BlockBytes[i]
 	}

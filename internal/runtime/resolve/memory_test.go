@@ -7,7 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/kv"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
@@ -43,6 +43,7 @@ func TestPlan(t *testing.T) {
 		"a part of the GPU":     {KVCacheOptions{GPUUtilization: 0.25}, []int{0}, []int{1792}, nil, 57344},
 		"the lower of two caps": {KVCacheOptions{GPUUtilization: 0.25, MemoryLimit: 20 * gib}, []int{0}, []int{512}, nil, 16384},
 		"a host cache":          {KVCacheOptions{HostBytes: gib}, []int{0}, []int{8192}, []int{256}, 131072},
+		"a short one far less":  {KVCacheOptions{}, []int{0, 128}, []int{6197, 1995}, nil, 131072},
 		"a window takes less":   {KVCacheOptions{}, []int{0, 1024}, []int{5461, 2730}, nil, 131072},
 	} {
 		p, config := onGPU(c.options, c.windows...)
@@ -90,7 +91,7 @@ func TestPlanKeepsItsLimitsAndHoldsOneWholeSequence(t *testing.T) {
 		}
 		for i, group := range p.groups {
 			taken += int64(config.Blocks[i]) * 4 * mib
-			if need := executor.BlocksPerSequence(*config, group, config.MaxSeqLen); config.Blocks[i] < need {
+			if need := kv.BlocksFor(*config, group, 1, config.MaxSeqLen); config.Blocks[i] < need {
 				t.Fatalf("group %d has %d blocks, and a sequence needs %d", i, config.Blocks[i], need)
 			}
 		}
