@@ -168,17 +168,19 @@ func TestShardsHoldTheWeightsOfTheWhole(t *testing.T) {
 		if quantization == mxfp4 {
 			unit = 32
 		}
-		inputs, ranks := unit*rapid.IntRange(1, 90).Draw(t, "units"), rapid.SampledFrom([]int{1, 2, 4, 8}).Draw(t, "ranks")
+		inputs := unit * rapid.IntRange(1, 90).Draw(t, "units")
+		step := rapid.SampledFrom([]int{1, 8, 32}).Filter(func(n int) bool { return n <= inputs }).Draw(t, "step")
+		first := step * rapid.IntRange(0, inputs/step-1).Draw(t, "first")
+		count := step * rapid.IntRange(1, (inputs-first)/step).Draw(t, "count")
 		q, r := bare(t, quantization)
-		whole, count := findRandom(t, q, r, 4, inputs), inputs/ranks
-		for first := 0; first < inputs; first += count {
-			shard := shardOf(whole, first, count)
-			if order := shard.Stored.Order; !shard.Valid() || order != nil && !order.Covers(count) {
-				t.Fatalf("from %d: %+v in the order %v", first, shard.Quantization, order)
-			}
-			if !slices.EqualFunc(rowsOf(t, dequantized(shard)), rowsOf(t, view.SliceCols(dequantized(whole), first, count)), bytes.Equal) {
-				t.Fatalf("the shard from %d has other weights", first)
-			}
+		whole := findRandom(t, q, r, 4, inputs)
+		shard := shardOf(whole, first, count)
+		order := shard.Stored.Order
+		if needless := whole.Stored.Order == nil && step == 32; !shard.Valid() || order != nil && (needless || !order.Covers(count)) {
+			t.Fatalf("%+v in the order %v", shard.Quantization, order)
+		}
+		if !slices.EqualFunc(rowsOf(t, dequantized(shard)), rowsOf(t, view.SliceCols(dequantized(whole), first, count)), bytes.Equal) {
+			t.Fatal("the shard has other weights")
 		}
 	})
 }

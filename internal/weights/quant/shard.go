@@ -5,8 +5,8 @@ import (
 	"github.com/aloft/aloft/internal/weights/view"
 )
 
-// SliceInputs returns a row-parallel shard of a matrix: the codes of count input channels, starting at first,
-// which is a multiple of count. No code or scale changes. The shard's groups may be smaller than the matrix's.
+// SliceInputs returns a row-parallel shard of a matrix: the codes of count input channels, starting at first.
+// No code or scale changes. The shard's groups may be smaller than the matrix's.
 func SliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
 	switch {
 	case whole == nil || count == inputs:
@@ -20,7 +20,7 @@ func SliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) 
 	}
 
 	s, size, from, to := *whole, q.GroupSize, first, first+count
-	if q.GroupSize = min(size, largestGroup(count)); q.GroupSize == 0 {
+	if q.GroupSize = min(size, largestGroup(first), largestGroup(count)); q.GroupSize == 0 {
 		// The shard starts or ends inside a group of the kernels' smallest size. It takes that whole group,
 		// and the columns that belong to a neighbouring rank get no input.
 		q.GroupSize = op.GroupSizes[0]
