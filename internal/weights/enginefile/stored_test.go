@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
@@ -13,6 +14,14 @@ import (
 	"github.com/aloft/aloft/internal/weights/quant"
 	"github.com/aloft/aloft/internal/weights/view"
 )
+
+func TestTheCommandForAnMXFP4PlanOfTensorRTDoesNotQuantizeAgain(t *testing.T) {
+	_, err := ParseConfig([]byte(`{"version": "1.0.0", "build_config": {},
+		"pretrained_config": {"dtype": "bfloat16", "quantization": {"quant_algo": "W4A16_MXFP4"}}}`))
+	if err == nil || !strings.Contains(err.Error(), "aloft build") || strings.Contains(err.Error(), "--quantization") {
+		t.Errorf("got %v", err)
+	}
+}
 
 func TestMXFP4ShardsAreStoredAsCodesAndReopened(t *testing.T) {
 	const rows, inputs = 64, 2880
