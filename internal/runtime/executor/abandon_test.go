@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-func TestOnlyALightArrivalAbandonsALongStep(t *testing.T) {
+func TestOnlyALightRequestMakesTheDeviceAbandonAHeavyStep(t *testing.T) {
 	heavy := Request{Prompt: prompt(1, 200), Settings: Settings{MaxTokens: 2, Report: Report{PromptLogProbs: true}}}
 	var want Result
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) { want = generate(t, e, heavy) })
@@ -17,11 +17,11 @@ func TestOnlyALightArrivalAbandonsALongStep(t *testing.T) {
 		ridge     int
 		abandoned int
 	}{
-		"light":               {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}}, 8, 1},
-		"of a similar size":   {Request{Prompt: prompt(2, 60), Settings: Settings{ScoreOnly: true}}, 8, 0},
-		"wide":                {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true, N: 8}}, 8, 0},
-		"of a lower priority": {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true, Scheduling: Scheduling{Priority: -1}}}, 8, 0},
-		"without a ridge":     {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}}, 0, 0},
+		"light":                      {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}}, 8, 1},
+		"of a similar size":          {Request{Prompt: prompt(2, 60), Settings: Settings{ScoreOnly: true}}, 8, 0},
+		"with many sequences":        {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true, N: 8}}, 8, 0},
+		"of a lower priority":        {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true, Scheduling: Scheduling{Priority: -1}}}, 8, 0},
+		"on a GPU, whose Ridge is 0": {Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}}, 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -44,15 +44,16 @@ func TestOnlyALightArrivalAbandonsALongStep(t *testing.T) {
 	}
 }
 
-// The first step's commit could stop a sequence, and so publish blocks that only the second computes.
-func TestAStepThatWasBuiltBehindAnotherIsNotAbandoned(t *testing.T) {
+// When two steps overlap, the commit of the first can stop a sequence. That puts its blocks in the prefix
+// cache, including those that the second step fills, so the second step must run.
+func TestAStepThatOverlappedAnotherIsNotAbandoned(t *testing.T) {
 	for arrival, abandoned := range map[float64]int{1.5: 0, 2.5: 1} {
 		synctest.Test(t, func(t *testing.T) {
 			config := testConfig(vocab)
 			config.Policy.Ridge = 8
 			device := newFakeDevice(config, hashModel(vocab, 0))
 			e := start(t, device, config)
-			submit(t, e, Request{Prompt: prompt(1, 2), Settings: Settings{MaxTokens: 9, N: 12}}) // a step of one token, and then of 12
+			submit(t, e, Request{Prompt: prompt(1, 2), Settings: Settings{MaxTokens: 9, N: 12}}) // one token of prefill, then steps of 12 rows
 			time.Sleep(steps(arrival))
 			generate(t, e, Request{Prompt: prompt(2, 4), Settings: Settings{ScoreOnly: true}})
 			if e.Close(); device.abandonedSteps != abandoned {

@@ -65,7 +65,7 @@ func TestBeamSearchEqualsTransformers(t *testing.T) {
 	})
 }
 
-// chainModel gives the logarithms of the probabilities that follow the last token.
+// chainModel is a Markov chain: row i of probabilities is the distribution of the token after token i.
 func chainModel(probabilities [][]float64) fakeModel {
 	return func(tokens []int32, _ uint64) (logits []float32) {
 		for _, p := range probabilities[tokens[len(tokens)-1]] {
@@ -76,7 +76,8 @@ func chainModel(probabilities [][]float64) fakeModel {
 }
 
 func TestDiversityRateFavoursLaterBeams(t *testing.T) {
-	// After 0 come 1 and 2. Then 1,0 has 0.3, 1,1 has 0.24 and 2,2 has 0.21, which is 0.134 less in logarithms.
+	// The first step keeps the beams [1] and [2]. The best continuations are [1 0] with probability 0.3, [1 1]
+	// with 0.24 and [2 2] with 0.21. So [2 2] takes second place once the rate exceeds ln(0.24/0.21) = 0.134.
 	model := chainModel([][]float64{{0.1, 0.6, 0.3}, {0.5, 0.4, 0.1}, {0.2, 0.1, 0.7}})
 	onFakeDevice(t, testConfig(3), model, func(t *testing.T, e *Executor) {
 		for rate, want := range map[float64][]int32{0.13: {1, 1}, 0.14: {2, 2}} {
@@ -111,7 +112,7 @@ func TestBeamsShareBlocks(t *testing.T) {
 	})
 }
 
-func TestHypothesesAreCached(t *testing.T) {
+func TestEveryHypothesisEntersThePrefixCache(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		r := Request{Prompt: prompt(1, 1), Settings: Settings{MaxTokens: 8 * blockSize, N: 8, Beam: Beam{Width: 8}}}
 		for _, output := range generate(t, e, r).Outputs {

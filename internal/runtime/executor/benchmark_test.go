@@ -28,7 +28,8 @@ func (r *instantRunner) Wait() (*op.Result, error) {
 
 const largeBatch = 2048
 
-// newInstantLoop returns a loop that the caller turns, with room for largeBatch sequences of a length.
+// newInstantLoop returns a loop that has no goroutine, so the caller drives it with mustTurn. Its cache holds
+// largeBatch sequences of the given length.
 func newInstantLoop(length int, reuse bool) *loop {
 	const blockSize = 32 // the engine's default
 	return newLoop(&instantRunner{scores: make([]op.Score, largeBatch)}, Config{
@@ -48,7 +49,7 @@ func (l *loop) mustTurn(tb testing.TB) {
 // decodeSteps is how long the sequences of startLargeBatch decode together.
 const decodeSteps = 800
 
-func startLargeBatch(tb testing.TB, l *loop, d dice) []*Stream {
+func startLargeBatch(tb testing.TB, l *loop, d generator) []*Stream {
 	streams := make([]*Stream, largeBatch)
 	for i := range streams {
 		streams[i] = submit(tb, l.Executor, upTo(decodeSteps+64, d.tokens(d.between(64, 128), vocab)))
@@ -72,18 +73,18 @@ func cancelAll(tb testing.TB, l *loop, streams []*Stream) {
 
 func TestStepsAllocateNothing(t *testing.T) {
 	l := newInstantLoop(1024, true)
-	startLargeBatch(t, l, dice{rand.New(rand.NewPCG(1, 0))})
+	startLargeBatch(t, l, generator{rand.New(rand.NewPCG(1, 0))})
 	if allocations := testing.AllocsPerRun(64, func() { l.mustTurn(t) }); allocations > 0 {
 		t.Errorf("a step of %d sequences makes %v allocations", largeBatch, allocations)
 	}
 }
 
-// BenchmarkStep times all that the host does for a step of 2,048 decoding sequences: scheduling,
-// the commit and the delivery of tokens, to callers that wait for the result or that read each one.
+// BenchmarkStep times the host's work for a decode step of 2,048 sequences: scheduling, the commit, and
+// waking the callers, which either wait for the whole result or stream each token.
 func BenchmarkStep(b *testing.B) {
 	for _, c := range []struct{ reuse, streamed bool }{{false, false}, {true, false}, {true, true}} {
 		b.Run(fmt.Sprintf("reuse=%v/streamed=%v", c.reuse, c.streamed), func(b *testing.B) {
-			l, d := newInstantLoop(1024, c.reuse), dice{rand.New(rand.NewPCG(1, 0))}
+			l, d := newInstantLoop(1024, c.reuse), generator{rand.New(rand.NewPCG(1, 0))}
 			var streams []*Stream
 			var readers sync.WaitGroup
 			times := make([]time.Duration, 0, 1<<16)
@@ -128,7 +129,7 @@ func drain(stream *Stream) {
 func BenchmarkQueue(b *testing.B) {
 	for _, count := range []int{10_000, 100_000} {
 		b.Run(fmt.Sprint("queued=", count), func(b *testing.B) {
-			d := dice{rand.New(rand.NewPCG(1, 0))}
+			d := generator{rand.New(rand.NewPCG(1, 0))}
 			for b.Loop() {
 				l := newInstantLoop(256, true)
 				for range count {

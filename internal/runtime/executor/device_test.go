@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/op/sample"
 )
 
-// fakeModel gives the logits after a sequence, whose hash it is also told.
+// fakeModel returns the logits of the token after tokens. hash is hashOf(tokens).
 type fakeModel func(tokens []int32, hash uint64) []float32
 
 func mix(hash uint64, token int32) uint64 {
@@ -27,7 +27,8 @@ func hashOf(tokens []int32) (hash uint64) {
 	return hash
 }
 
-// hashModel draws its logits from the whole prefix. One prefix in nanRate gets a NaN, unless that is 0.
+// hashModel derives its logits from the hash of the whole prefix, so any wrong token changes all later ones.
+// If nanRate is not 0, one prefix in nanRate gets a NaN logit.
 func hashModel(vocab int, nanRate uint64) fakeModel {
 	return func(_ []int32, hash uint64) []float32 {
 		logits := make([]float32, vocab)
@@ -41,17 +42,17 @@ func hashModel(vocab int, nanRate uint64) fakeModel {
 	}
 }
 
-// fakeDevice is a runner that keeps, in each KV cell, the hash of the prefix that wrote it. It
+// fakeDevice is a runner that keeps, in each KV cache entry, the hash of the prefix that wrote it. It
 // fails when a row reads any other value, or when a step breaks a rule of package op.
 type fakeDevice struct {
 	config Config
 	model  fakeModel
 	// failAt is the number of the step that fails with errFault, if not 0.
 	failAt int
-	// ahead is how much of the next step has run before its Wait.
+	// ahead is how long the next step has already run when Wait is called for it.
 	ahead time.Duration
 
-	device, host [][]uint64 // cells, by group
+	device, host [][]uint64 // KV cache entries, by group
 	slots        []fakeSlot
 	inFlight     []submission
 	steps        int
@@ -103,7 +104,7 @@ func (d *fakeDevice) Abandon() { d.abandoning.Store(true) }
 
 func (d *fakeDevice) Submit(step *op.Step) error {
 	d.abandoning.Store(false)
-	d.spoilResult()
+	d.poisonResult()
 	if len(d.inFlight) == op.MaxInFlight {
 		return errors.New("too many steps in flight")
 	}
@@ -137,7 +138,7 @@ func (d *fakeDevice) Mask(masks []op.Mask) error {
 }
 
 func (d *fakeDevice) Wait() (*op.Result, error) {
-	d.spoilResult()
+	d.poisonResult()
 	time.Sleep(stepTime - d.ahead)
 	if d.steps++; d.steps == d.failAt {
 		return nil, errFault
@@ -158,8 +159,8 @@ func (d *fakeDevice) Wait() (*op.Result, error) {
 	return &d.result, nil
 }
 
-// spoilResult shows up a caller that keeps a result for too long.
-func (d *fakeDevice) spoilResult() {
+// poisonResult clears the last result, which exposes a caller that reads it after the next Submit or Wait.
+func (d *fakeDevice) poisonResult() {
 	for _, score := range d.result.Scores {
 		clear(score.Top)
 	}
@@ -185,7 +186,7 @@ func (d *fakeDevice) execute(step *op.Step) error {
 	for _, token := range step.Tokens {
 		slot := &d.slots[token.Slot]
 		if int(token.Position) > len(slot.Tokens) || slices.ContainsFunc(step.Setups, func(s op.Setup) bool { return s.Slot == token.Slot }) {
-			return fmt.Errorf("token %+v leaves a gap, or its slot has a set-up", token)
+			return fmt.Errorf("token %+v leaves a gap, or its slot has a Setup", token)
 		}
 		slot.Tokens = append(slot.Tokens[:token.Position], token.ID)
 	}
@@ -269,9 +270,9 @@ func (d *fakeDevice) run(row op.Row) error {
 			if position < d.firstRead(g, row.Start) {
 				continue
 			}
-			if cell := &d.device[g][table[position/size]*size+position%size]; position >= row.Start {
-				*cell = hash
-			} else if *cell != hash {
+			if entry := &d.device[g][table[position/size]*size+position%size]; position >= row.Start {
+				*entry = hash
+			} else if *entry != hash {
 				return fmt.Errorf("position %d of group %d is stale", position, g)
 			}
 		}

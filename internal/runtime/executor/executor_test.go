@@ -82,7 +82,7 @@ func TestWorkStopsWhenTheClientLeaves(t *testing.T) {
 	})
 }
 
-func TestLeavingTheStreamCancels(t *testing.T) {
+func TestBreakingOutOfTheStreamCancelsTheRequest(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		stream := submit(t, e, upTo(100, prompt(1, 4)))
 		for range stream.Outputs() {
@@ -123,17 +123,17 @@ func TestQueueBoundPriorityAndDeadline(t *testing.T) {
 		if got := wait(t, late); got.Outputs[0].Finish != TimedOut || !got.Stats.Started.IsZero() || got.Stats.Finished.Sub(got.Stats.Arrived) != steps(5) {
 			t.Errorf("the request with a deadline got %+v", got)
 		}
-		submit(t, e, r) // into the queue entry that this freed
+		submit(t, e, r) // the request that timed out has left room in the queue
 		if first, second := wait(t, urgent).Stats.Started, wait(t, plain).Stats.Started; !first.Before(second) {
 			t.Errorf("priority 1 started at %v, and priority 0 at %v", first, second)
 		}
 	})
 }
 
-func TestNoTokenFailsOneRequest(t *testing.T) {
+func TestBanningEveryTokenFailsOnlyThatRequest(t *testing.T) {
 	onFakeDevice(t, testConfig(2), hashModel(2, 0), func(t *testing.T, e *Executor) {
 		neighbour := submit(t, e, upTo(20, []int32{0}))
-		// After 0 and 1, no token is new.
+		// The vocabulary has two tokens and no token may repeat, so after 0 and 1 all are banned.
 		result, err := submit(t, e, Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: 20, Sampling: Sampling{NoRepeatNGramSize: new(1)}}}).Wait()
 		if got := result.Outputs[0]; fmt.Sprint(err) != "no_repeat_ngram_size bans every token at position 1 of the output" || got.Finish != Failed || !slices.Equal(got.Tokens, []int32{1}) {
 			t.Errorf("got %+v and error %v", got, err)
@@ -144,7 +144,7 @@ func TestNoTokenFailsOneRequest(t *testing.T) {
 	})
 }
 
-func TestFaultAndCloseEndEverything(t *testing.T) {
+func TestADeviceFaultOrCloseFailsEveryRequest(t *testing.T) {
 	for cause, failAt := range map[error]int{errFault: 3, ErrClosed: 0} {
 		synctest.Test(t, func(t *testing.T) {
 			config := testConfig(vocab)
@@ -175,7 +175,7 @@ func TestFaultAndCloseEndEverything(t *testing.T) {
 	}
 }
 
-// hungRunner waits for a channel before each step.
+// hungRunner blocks in Wait until resume is closed.
 type hungRunner struct {
 	op.Runner
 	resume chan struct{}
@@ -204,7 +204,8 @@ func TestStalledTellsAHangFromIdleness(t *testing.T) {
 	})
 }
 
-// A request's logits can come to gigabytes, and its adapter may have been unloaded.
+// A finished request must be collectable, since it can hold gigabytes of logits, or an adapter that has been
+// unloaded.
 func TestAnIdleLoopKeepsNoRequest(t *testing.T) {
 	for name, policy := range map[string]sched.Policy{"default": {}, "separate": {Batching: sched.Separate}, "static": {Batching: sched.Static}} {
 		t.Run(name, func(t *testing.T) {

@@ -14,11 +14,12 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// hashGuide draws its mask from all the tokens so far, so a mask for another position shows at once.
+// hashGuide derives its mask from the hash of all the tokens so far, so a mask that is applied at the wrong
+// position changes the output.
 type hashGuide struct {
 	hash  uint64
 	vocab int
-	// Three guides in four take up to slowest to make, and the fourth is at hand.
+	// Three calls of Next in four take a random time of up to slowest. The fourth returns at once.
 	slowest time.Duration
 }
 
@@ -32,10 +33,10 @@ func (g hashGuide) Next(ctx context.Context, token int32) (Guide, error) {
 	if g.hash = mix(g.hash, token); g.slowest == 0 || g.hash>>4%4 == 0 {
 		return g, nil
 	}
-	return g, work(ctx, 1+time.Duration(g.hash>>8)%g.slowest)
+	return g, sleepOrCancel(ctx, 1+time.Duration(g.hash>>8)%g.slowest)
 }
 
-func work(ctx context.Context, d time.Duration) error {
+func sleepOrCancel(ctx context.Context, d time.Duration) error {
 	select {
 	case <-time.After(d):
 		return nil
@@ -44,28 +45,28 @@ func work(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// slowGuide allows all of 32 tokens, and takes a time to find that out.
+// slowGuide always allows the first 32 tokens. Its value is how long each Next takes.
 type slowGuide time.Duration
 
 func (slowGuide) Mask() op.Mask  { return op.Mask{1<<32 - 1} }
 func (slowGuide) Complete() bool { return false }
 
 func (g slowGuide) Next(ctx context.Context, _ int32) (Guide, error) {
-	return g, work(ctx, time.Duration(g))
+	return g, sleepOrCancel(ctx, time.Duration(g))
 }
 
-// spelling allows its tokens one after another, and then only endToken. It fails at a token 0.
-type spelling []int32
+// fixedGuide forces its tokens in order, and then endToken. Next fails when the next forced token is 0.
+type fixedGuide []int32
 
 const endToken = 31
 
-func (s spelling) due() int32     { return append(slices.Clip(s), endToken)[0] }
-func (s spelling) Complete() bool { return len(s) == 0 }
+func (s fixedGuide) forced() int32  { return append(slices.Clip(s), endToken)[0] }
+func (s fixedGuide) Complete() bool { return len(s) == 0 }
 
-func (s spelling) Mask() op.Mask { return op.Mask{1 << s.due()} }
+func (s fixedGuide) Mask() op.Mask { return op.Mask{1 << s.forced()} }
 
-func (s spelling) Next(context.Context, int32) (Guide, error) {
-	if s = s[min(len(s), 1):]; s.due() == 0 {
+func (s fixedGuide) Next(context.Context, int32) (Guide, error) {
+	if s = s[min(len(s), 1):]; s.forced() == 0 {
 		return nil, errFault
 	}
 	return s, nil
@@ -75,7 +76,7 @@ func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		bystander := submit(t, e, upTo(100, prompt(1, 5)))
 		for name, c := range map[string]struct {
-			guide     spelling
+			guide     fixedGuide
 			minTokens int
 			badWords  [][]int32
 			want      []int32
@@ -83,11 +84,11 @@ func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 			err       string
 			nGram     int
 		}{
-			"nothing banned":        {guide: spelling{4, 5, 6}, want: []int32{4, 5, 6, endToken}, finish: EndToken},
-			"min_tokens":            {guide: spelling{4, 5, 6}, minTokens: 9, want: []int32{4, 5, 6}, finish: StopWord},
-			"a bad word on the way": {guide: spelling{4, 5, 6}, badWords: [][]int32{{5, 6}}, want: []int32{4, 5}, finish: Failed, err: "bad_words bans every token that the guide allows at position 2 of the output"},
-			"a repeat":              {guide: spelling{7, 8, 7, 8}, nGram: 2, want: []int32{7, 8, 7}, finish: Failed, err: "no_repeat_ngram_size bans every token that the guide allows at position 3 of the output"},
-			"a guide that fails":    {guide: spelling{4, 0}, want: []int32{4}, finish: Failed, err: errFault.Error()},
+			"nothing banned":        {guide: fixedGuide{4, 5, 6}, want: []int32{4, 5, 6, endToken}, finish: EndToken},
+			"min_tokens":            {guide: fixedGuide{4, 5, 6}, minTokens: 9, want: []int32{4, 5, 6}, finish: StopWord},
+			"a bad word on the way": {guide: fixedGuide{4, 5, 6}, badWords: [][]int32{{5, 6}}, want: []int32{4, 5}, finish: Failed, err: "bad_words bans every token that the guide allows at position 2 of the output"},
+			"a repeat":              {guide: fixedGuide{7, 8, 7, 8}, nGram: 2, want: []int32{7, 8, 7}, finish: Failed, err: "no_repeat_ngram_size bans every token that the guide allows at position 3 of the output"},
+			"a guide that fails":    {guide: fixedGuide{4, 0}, want: []int32{4}, finish: Failed, err: errFault.Error()},
 		} {
 			result, err := submit(t, e, Request{
 				Prompt: prompt(2, 5), Guide: c.guide,
@@ -107,46 +108,47 @@ func TestAGuideThatLeavesNoTokenEndsCleanly(t *testing.T) {
 	})
 }
 
-func TestAGuideThatIsBannedFromTheStartIsRefused(t *testing.T) {
+func TestAGuideWhoseFirstTokenIsBannedIsRefused(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
-		_, err := e.Submit(t.Context(), Request{Prompt: prompt(1, 5), Guide: spelling{4}, Settings: Settings{MaxTokens: 9, Sampling: Sampling{BadWordIDs: [][]int32{{4}}}}})
+		_, err := e.Submit(t.Context(), Request{Prompt: prompt(1, 5), Guide: fixedGuide{4}, Settings: Settings{MaxTokens: 9, Sampling: Sampling{BadWordIDs: [][]int32{{4}}}}})
 		if refusal, ok := errors.AsType[*invalid.FieldError](err); !ok || refusal.Field != "bad_words" {
 			t.Errorf("got %v", err)
 		}
 	})
 }
 
-// pipelined is a device that starts on a step's forward pass before it has the masks, as real ones do.
-type pipelined struct {
+// asyncDevice starts a step's forward pass at Submit, before it has the masks, as real devices do.
+type asyncDevice struct {
 	*fakeDevice
 	submitted []time.Time
-	free      time.Time
+	idleSince time.Time
 }
 
-func (p *pipelined) Submit(step *op.Step) error {
+func (p *asyncDevice) Submit(step *op.Step) error {
 	p.submitted = append(p.submitted, time.Now())
 	return p.fakeDevice.Submit(step)
 }
 
-func (p *pipelined) Wait() (*op.Result, error) {
-	began := slices.MaxFunc([]time.Time{p.submitted[0], p.free}, time.Time.Compare)
+func (p *asyncDevice) Wait() (*op.Result, error) {
+	began := slices.MaxFunc([]time.Time{p.submitted[0], p.idleSince}, time.Time.Compare)
 	p.ahead, p.submitted = time.Since(began), p.submitted[1:]
-	defer func() { p.free = time.Now() }()
+	defer func() { p.idleSince = time.Now() }()
 	return p.fakeDevice.Wait()
 }
 
-func onPipelinedDevice(t *testing.T, config Config, model fakeModel, test func(*testing.T, *Executor)) {
+func onAsyncDevice(t *testing.T, config Config, model fakeModel, test func(*testing.T, *Executor)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(t, start(t, &pipelined{fakeDevice: newFakeDevice(config, model)}, config))
+		test(t, start(t, &asyncDevice{fakeDevice: newFakeDevice(config, model)}, config))
 	})
 }
 
 func took(r Result) time.Duration { return r.Stats.Finished.Sub(r.Stats.Arrived) }
 
-// Ten neighbours have five times as many sequences as there are slots.
+// Ten slow requests have five times as many sequences as there are slots, so they must give up their slots
+// while they wait for masks.
 func TestASlowGuideDelaysOnlyItself(t *testing.T) {
 	for _, neighbours := range []int{1, 10} {
-		onPipelinedDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+		onAsyncDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 			slow := Request{Prompt: prompt(1, 5), Guide: slowGuide(steps(20)), Settings: Settings{MaxTokens: 6, N: 8, Sampling: Sampling{Temperature: new(1.0)}}}
 			streams := make([]*Stream, neighbours)
 			for i := range streams {
@@ -170,14 +172,14 @@ func TestASlowGuideDelaysOnlyItself(t *testing.T) {
 }
 
 func TestAQuickGuideOverlapsTheForwardPass(t *testing.T) {
-	onPipelinedDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+	onAsyncDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		if got := generate(t, e, Request{Prompt: prompt(1, 5), Guide: slowGuide(steps(0.4)), Settings: Settings{MaxTokens: 50}}); took(got) != steps(50) {
 			t.Errorf("50 tokens took %v, in %d steps", took(got), e.Stats().Steps)
 		}
 	})
 }
 
-func TestAMaskIsGivenUpWithItsRequest(t *testing.T) {
+func TestAMasksComputationIsCancelledWithItsRequest(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		began := time.Now()
 		r := Request{Prompt: prompt(1, 5), Guide: slowGuide(time.Hour), Deadline: began.Add(steps(10)), Settings: Settings{MaxTokens: 9}}

@@ -27,7 +27,7 @@ type (
 	Scheduling = generation.Scheduling
 )
 
-// testConfig has room for everything.
+// testConfig has enough slots and blocks that an ordinary test never waits for either.
 func testConfig(vocab int) Config {
 	return Config{
 		Runner: op.Config{Slots: 16, MaxTokens: 256, MaxSeqLen: 256, BlockSize: blockSize, Blocks: []int{256}},
@@ -56,16 +56,16 @@ func start(t *testing.T, runner op.Runner, config Config) *Executor {
 	return l.Executor
 }
 
-// onFakeDevice runs test on a fake clock, which only the device's steps and sleeping move.
+// onFakeDevice runs test on a fake clock, which advances only during the device's steps and time.Sleep.
 func onFakeDevice(t *testing.T, config Config, model fakeModel, test func(*testing.T, *Executor)) {
 	synctest.Test(t, func(t *testing.T) { test(t, start(t, newFakeDevice(config, model), config)) })
 }
 
 func steps(n float64) time.Duration { return time.Duration(n * float64(stepTime)) }
 
-// prompt returns random tokens. Those of one seed start alike.
+// prompt returns random tokens. Prompts with the same seed are prefixes of one another.
 func prompt(seed uint64, length int) []int32 {
-	return dice{rand.New(rand.NewPCG(seed, 0))}.tokens(length, vocab)
+	return generator{rand.New(rand.NewPCG(seed, 0))}.tokens(length, vocab)
 }
 
 // upTo asks for at most a number of greedy tokens.

@@ -37,7 +37,7 @@ func TestAListIsOneQueueEntryAndTakesTurns(t *testing.T) {
 		if _, err := e.SubmitAll(t.Context(), list(2)); !errors.Is(err, ErrQueueFull) || e.Stats().Queued != 101 {
 			t.Errorf("a fourth caller got %v, with %d queued", err, e.Stats().Queued)
 		}
-		first[0].Cancel() // the leader
+		first[0].Cancel() // the only request of its list that is in the queue
 		second[1].Cancel()
 		second[49].Cancel()
 		started, before := wait(t, bystander).Stats.Started, 0
@@ -120,7 +120,7 @@ func TestARequestIsChargedForItsResultUntilItEnds(t *testing.T) {
 			t.Errorf("%d bytes are still charged", used())
 		}
 
-		// A reader that has yet to come is charged for all the tokens that pile up.
+		// Tokens that nobody has read yet are charged to the request's account as they are generated.
 		ctx, release := memory.Open(t.Context())
 		defer release()
 		if stream, err = e.Submit(ctx, upTo(2900, prompt(1, 3))); err != nil {

@@ -15,7 +15,7 @@ type oracle struct {
 	model   fakeModel
 	request Request
 	sampler sample.Sampler
-	mask    op.Mask // on the next choice
+	mask    op.Mask // for the next sampled token
 }
 
 // score appends the Score after history to scores, and returns its token.
@@ -39,8 +39,8 @@ func (o *oracle) score(scores *Scores, history []int32, next int32, settings op.
 	return score.Token
 }
 
-// follow scores the tokens after start as the model does.
-func (o *oracle) follow(tokens []int32, start int, report Report) (scores Scores, ok bool) {
+// scoreFrom returns the model's scores for tokens[start:]. ok is false if some logits are not finite.
+func (o *oracle) scoreFrom(tokens []int32, start int, report Report) (scores Scores, ok bool) {
 	for i := start; i < len(tokens); i++ {
 		if o.score(&scores, tokens[:i], tokens[i], op.Sampling{}, report) == op.NoToken {
 			return scores, false
@@ -58,7 +58,7 @@ func (o *oracle) prompt() (scores Scores, ok bool) {
 	if r.PromptLogProbs {
 		report.LogProbs, report.TopLogProbs = true, r.TopLogProbs
 	}
-	if scores, ok = o.follow(r.Prompt, 1, report); ok && report.Logits {
+	if scores, ok = o.scoreFrom(r.Prompt, 1, report); ok && report.Logits {
 		scores.Logits = append(scores.Logits, o.model(r.Prompt, hashOf(r.Prompt)))
 	}
 	return scores, ok
@@ -93,7 +93,7 @@ func (o *oracle) generate(settings op.Sampling, maxTokens int) (output Output) {
 	return output
 }
 
-// checkScores requires got to equal want, or only to start it if the sequence was cut short.
+// checkScores requires got to equal want, or to be a prefix of it if the sequence was cut short.
 func checkScores(got, want Scores, cutShort bool) error {
 	if cutShort {
 		n := len(got.Tokens)

@@ -54,15 +54,15 @@ type simulation struct {
 	executor *Executor
 }
 
-// client is one request, what is done to it, and what came of it.
+// client is one simulated request, with its timing, any interruption, and its outcome.
 type client struct {
 	request Request
 	arrival time.Duration
-	// The interruption comes so long after the arrival.
+	// The interruption happens delay after the arrival.
 	interruption interruption
 	delay        time.Duration
-	// readPause is how long a reader of Outputs takes over each. With 0 it only waits for the result.
-	readPause time.Duration
+	// readDelay is how long a reader of Outputs sleeps after each chunk. With 0 the client does not stream.
+	readDelay time.Duration
 
 	streamed []Output
 	result   Result
@@ -79,11 +79,11 @@ const (
 	missDeadline
 )
 
-// patience is far longer than any simulation needs.
-const patience = 100_000 * stepTime
+// hangTimeout is far longer than any simulated request needs.
+const hangTimeout = 100_000 * stepTime
 
 func simulate(t *testing.T, seed uint64, seen map[string]int64) {
-	d := dice{rand.New(rand.NewPCG(seed, 0))}
+	d := generator{rand.New(rand.NewPCG(seed, 0))}
 	s := &simulation{T: t, config: d.config()}
 	s.model = hashModel(s.config.Vocab, pick[uint64](d, 0, 0, 0, 150))
 	s.config.OnStep = func(step StepStats) {
@@ -103,34 +103,34 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	}
 	s.executor = start(t, device, s.config)
 
-	// The second wave carries on the conversations of the first, and so reuses generated blocks.
+	// The second round continues the conversations of the first, and so reuses the blocks of generated tokens.
 	longest := pick(d, 4, 40)
 	if s.config.Policy.Ridge > 0 {
 		longest = s.config.Runner.MaxSeqLen
 	}
-	clients := s.wave(d, [][]int32{d.tokens(d.between(1, longest), s.config.Vocab), d.tokens(d.between(1, longest), s.config.Vocab)})
+	clients := s.runRound(d, [][]int32{d.tokens(d.between(1, longest), s.config.Vocab), d.tokens(d.between(1, longest), s.config.Vocab)})
 	conversations := [][]int32{clients[0].request.Prompt}
 	for _, c := range clients {
 		for _, output := range c.result.Outputs {
 			conversations = append(conversations, slices.Concat(c.request.Prompt, output.Tokens))
 		}
 	}
-	clients = append(clients, s.wave(d, conversations)...)
+	clients = append(clients, s.runRound(d, conversations)...)
 
 	for i := range clients {
-		if err := s.judge(&clients[i], seen); err != nil {
+		if err := s.verify(&clients[i], seen); err != nil {
 			t.Fatalf("%v\nrequest %+v\nconfig %+v", err, clients[i].request, s.config)
 		}
 	}
-	time.Sleep(2 * stepTime) // for a step that ran past the last end
+	time.Sleep(2 * stepTime) // the overlapped step after the last stop token may still be running
 	if model := s.config.Speculation.Model; model != nil {
-		time.Sleep(patience) // or for drafts that were asked for before it
+		time.Sleep(hangTimeout) // and so may the draft model
 		seen["drafts of a model"] += model.Stats().GeneratedTokens
 	}
 	if errors.Is(s.executor.Err(), errFault) {
 		seen["device faults"]++
 	} else if device.failAt == 0 {
-		s.checkAtRest(clients, seen)
+		s.checkIdle(clients, seen)
 	}
 	s.executor.Close()
 	seen["abandoned steps"] += int64(device.abandonedSteps)
@@ -138,7 +138,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	seen["overlapped masks"] += int64(device.overlappedMasks)
 }
 
-// runningSequences is for the loop's goroutine.
+// runningSequences reads the loop's state without locks, so only the loop's goroutine may call it.
 func (s *simulation) runningSequences() (count int) {
 	for _, stream := range s.executor.openStreams() {
 		if stage := stream.result.Stats.Stage; stage == Prefilling || stage == Decoding {
@@ -148,8 +148,9 @@ func (s *simulation) runningSequences() (count int) {
 	return count
 }
 
-// startDraftModel runs a model that mostly agrees with the target, within other limits.
-func startDraftModel(t *testing.T, d dice, vocab int, target fakeModel) *Executor {
+// startDraftModel starts a draft model that agrees with the target three times in four, and has its own random
+// config.
+func startDraftModel(t *testing.T, d generator, vocab int, target fakeModel) *Executor {
 	config := d.config()
 	config.Vocab, config.Speculation, config.MaxQueue = vocab+d.between(-1, 1), Speculation{}, 0
 	other := hashModel(config.Vocab, 0)
@@ -162,8 +163,8 @@ func startDraftModel(t *testing.T, d dice, vocab int, target fakeModel) *Executo
 	}), config)
 }
 
-// guess gives a request drafts that are right for a while.
-func (s *simulation) guess(d dice, r *Request) {
+// addDrafts gives a request draft tokens: a prefix of its true output, followed by random tokens.
+func (s *simulation) addDrafts(d generator, r *Request) {
 	if r.Width > 1 || s.executor.Check(*r) != nil {
 		return
 	}
@@ -172,15 +173,15 @@ func (s *simulation) guess(d dice, r *Request) {
 	r.DraftIDs = head(slices.Concat(right[:d.between(0, len(right))], d.tokens(d.IntN(4), s.config.Vocab)), s.config.Runner.MaxSeqLen)
 }
 
-// wave sends requests that start like texts, and returns when all have ended.
-func (s *simulation) wave(d dice, texts [][]int32) []client {
+// runRound sends requests whose prompts share prefixes with texts, and returns when all have ended.
+func (s *simulation) runRound(d generator, texts [][]int32) []client {
 	clients, span := make([]client, d.between(2, 12)), pick(d, 1, 10, 30, 200)
 	var running sync.WaitGroup
 	for i := range clients {
 		c := &clients[i]
-		*c = client{request: d.request(&s.config, texts), arrival: d.moment(span), delay: d.moment(25), readPause: pick(d, 0, d.moment(1), d.moment(9))}
+		*c = client{request: d.request(&s.config, texts), arrival: d.duration(span), delay: d.duration(25), readDelay: pick(d, 0, d.duration(1), d.duration(9))}
 		if d.oneIn(6) {
-			s.guess(d, &c.request)
+			s.addDrafts(d, &c.request)
 		}
 		if d.oneIn(4) {
 			c.interruption = interruption(d.between(1, int(missDeadline)))
@@ -193,7 +194,7 @@ func (s *simulation) wave(d dice, texts [][]int32) []client {
 
 func (s *simulation) serve(c *client) {
 	time.Sleep(c.arrival)
-	ctx, cancel := context.WithTimeoutCause(s.Context(), patience, errors.New("the request never ended"))
+	ctx, cancel := context.WithTimeoutCause(s.Context(), hangTimeout, errors.New("the request never ended"))
 	defer cancel()
 	if c.interruption == missDeadline {
 		c.request.Deadline = time.Now().Add(c.delay)
@@ -207,19 +208,19 @@ func (s *simulation) serve(c *client) {
 	}[c.interruption]; interrupt != nil {
 		defer time.AfterFunc(c.delay, interrupt).Stop()
 	}
-	if c.readPause > 0 {
+	if c.readDelay > 0 {
 		for output, err := range stream.Outputs() {
 			if err == nil {
 				c.streamed = append(c.streamed, output)
 			}
-			time.Sleep(c.readPause)
+			time.Sleep(c.readDelay)
 		}
 	}
 	c.result, c.err = stream.Wait()
 }
 
-// checkAtRest requires all counts to balance once every request has ended.
-func (s *simulation) checkAtRest(clients []client, seen map[string]int64) {
+// checkIdle requires all counts to balance once every request has ended.
+func (s *simulation) checkIdle(clients []client, seen map[string]int64) {
 	stats := s.executor.Stats()
 	if stats.Queued != 0 || stats.Running != 0 || stats.Preempted != 0 || len(s.executor.Requests()) > 0 || s.executor.Stalled() != 0 {
 		s.Fatalf("requests remain: %+v", stats)
@@ -253,7 +254,7 @@ func (s *simulation) checkAtRest(clients []client, seen map[string]int64) {
 	for _, n := range []int{1, s.config.Runner.Slots} {
 		last := client{request: Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: generation.NoLimit, N: n}}}
 		s.serve(&last)
-		if err := s.judge(&last, seen); err != nil {
+		if err := s.verify(&last, seen); err != nil {
 			s.Fatalf("the last request, of %d sequences: %v", n, err)
 		}
 	}

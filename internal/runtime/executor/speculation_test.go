@@ -28,7 +28,7 @@ func TestLongestMatchEqualsAPlainSearch(t *testing.T) {
 	})
 }
 
-// copyModel writes the token that stood a period earlier.
+// copyModel always predicts the token that is period positions back.
 func copyModel(period int) fakeModel {
 	return func(tokens []int32, _ uint64) []float32 {
 		logits := make([]float32, vocab)
@@ -37,7 +37,7 @@ func copyModel(period int) fakeModel {
 	}
 }
 
-func speculating(s Speculation) Config {
+func configWith(s Speculation) Config {
 	config := testConfig(vocab)
 	config.Speculation = s
 	config.Speculation.Ridge = cmp.Or(s.Ridge, 10)
@@ -46,7 +46,7 @@ func speculating(s Speculation) Config {
 
 func TestLookupCopiesATextInFewSteps(t *testing.T) {
 	for _, period := range []int{3, 100} {
-		onFakeDevice(t, speculating(Speculation{Lookup: true}), copyModel(period), func(t *testing.T, e *Executor) {
+		onFakeDevice(t, configWith(Speculation{Lookup: true}), copyModel(period), func(t *testing.T, e *Executor) {
 			text := prompt(1, period)
 			got := generate(t, e, upTo(100, text))
 			if want := slices.Repeat(text, 40)[:100]; !slices.Equal(got.Outputs[0].Tokens, want) {
@@ -61,7 +61,7 @@ func TestLookupCopiesATextInFewSteps(t *testing.T) {
 
 func TestALargeBatchDoesNotDraft(t *testing.T) {
 	for batch, wantDrafts := range map[int]bool{2: true, 16: false} {
-		onFakeDevice(t, speculating(Speculation{Lookup: true, Ridge: 1}), copyModel(5), func(t *testing.T, e *Executor) {
+		onFakeDevice(t, configWith(Speculation{Lookup: true, Ridge: 1}), copyModel(5), func(t *testing.T, e *Executor) {
 			if got := generate(t, e, Request{Prompt: prompt(1, 5), Settings: Settings{MaxTokens: 50, N: batch}}).Stats; got.DraftTokens > 0 != wantDrafts {
 				t.Errorf("%d sequences: %+v", batch, got)
 			}
@@ -69,19 +69,19 @@ func TestALargeBatchDoesNotDraft(t *testing.T) {
 	}
 }
 
-func TestOneSequenceDoesNotHoldBackABatchForAFewDrafts(t *testing.T) {
-	onFakeDevice(t, speculating(Speculation{Ridge: 100}), copyModel(5), func(t *testing.T, e *Executor) {
+func TestABatchKeepsItsOverlapWhenOneSequenceHasAFewDrafts(t *testing.T) {
+	onFakeDevice(t, configWith(Speculation{Ridge: 100}), copyModel(5), func(t *testing.T, e *Executor) {
 		r := Request{Prompt: prompt(1, 5), Settings: Settings{MaxTokens: 9, DraftIDs: prompt(1, 2)}}
 		alone := generate(t, e, r).Stats.DraftTokens
 		submit(t, e, Request{Prompt: prompt(2, 5), Settings: Settings{MaxTokens: 99, N: 15}})
 		time.Sleep(steps(5))
 		if beside := generate(t, e, r).Stats.DraftTokens; alone != 2 || beside != 1 {
-			t.Errorf("%d drafts were judged alone, and %d beside others", alone, beside)
+			t.Errorf("%d drafts were verified alone, and %d beside others", alone, beside)
 		}
 	})
 }
 
-func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
+func TestDraftingFollowsTheDraftModelsAcceptanceRate(t *testing.T) {
 	target := hashModel(vocab, 0)
 	wrongAtFirst := func(tokens []int32, hash uint64) []float32 {
 		logits := target(tokens, hash)
@@ -92,7 +92,7 @@ func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
 	}
 	synctest.Test(t, func(t *testing.T) {
 		model := start(t, newFakeDevice(testConfig(vocab), wrongAtFirst), testConfig(vocab))
-		config := speculating(Speculation{Model: model, ModelCost: 0.2})
+		config := configWith(Speculation{Model: model, ModelCost: 0.2})
 		e := start(t, newFakeDevice(config, target), config)
 		if got := generate(t, e, upTo(145, prompt(1, 5))).Stats; got.DraftTokens == 0 || got.DraftTokens > 145/5 {
 			t.Errorf("while it is wrong: %+v", got)
@@ -108,11 +108,11 @@ func TestADraftModelIsUsedAsFarAsItIsRight(t *testing.T) {
 	})
 }
 
-func TestTheDraftModelsDeviceFailsTheLoop(t *testing.T) {
+func TestAFaultOfTheDraftModelsDeviceFailsTheRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		device := newFakeDevice(testConfig(vocab), hashModel(vocab, 0))
 		device.failAt = 2
-		config := speculating(Speculation{Model: start(t, device, testConfig(vocab))})
+		config := configWith(Speculation{Model: start(t, device, testConfig(vocab))})
 		e := start(t, newFakeDevice(config, hashModel(vocab, 0)), config)
 		if _, err := submit(t, e, upTo(50, prompt(1, 5))).Wait(); !errors.Is(err, errFault) {
 			t.Errorf("got %v", err)
@@ -120,8 +120,8 @@ func TestTheDraftModelsDeviceFailsTheLoop(t *testing.T) {
 	})
 }
 
-func TestARequestsDraftsCountUntilTheFirstWrongOne(t *testing.T) {
-	onFakeDevice(t, speculating(Speculation{}), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
+func TestARequestsOwnDraftsAreAcceptedUpToTheFirstWrongOne(t *testing.T) {
+	onFakeDevice(t, configWith(Speculation{}), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		r := upTo(9, prompt(1, 5))
 		want := generate(t, e, r).Outputs[0].Tokens
 		for _, right := range []int{0, 1, 5, 8} {
@@ -139,13 +139,13 @@ func TestARequestsDraftsCountUntilTheFirstWrongOne(t *testing.T) {
 	})
 }
 
-func TestTheLoopRunsAheadWhileNothingMatches(t *testing.T) {
+func TestStepsOverlapWhileLookupFindsNoDraft(t *testing.T) {
 	counting := func(tokens []int32, _ uint64) []float32 {
 		logits := make([]float32, vocab)
 		logits[len(tokens)] = 1
 		return logits
 	}
-	config := speculating(Speculation{Lookup: true})
+	config := configWith(Speculation{Lookup: true})
 	var all []StepStats
 	config.OnStep = func(step StepStats) { all = append(all, step) }
 	onFakeDevice(t, config, counting, func(t *testing.T, e *Executor) {
@@ -167,7 +167,7 @@ func TestTheBatchDoesNotWaitForADraftModelsSlowWork(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			small := testConfig(vocab)
 			small.Runner.MaxTokens = 4
-			config := speculating(Speculation{Model: start(t, newFakeDevice(small, hashModel(vocab, 0)), small), MaxDraftLen: 2, Ridge: 100})
+			config := configWith(Speculation{Model: start(t, newFakeDevice(small, hashModel(vocab, 0)), small), MaxDraftLen: 2, Ridge: 100})
 			var last time.Time
 			config.OnStep = func(step StepStats) {
 				if gap := step.Committed.Sub(last); !last.IsZero() && gap > steps(25) {
@@ -181,7 +181,7 @@ func TestTheBatchDoesNotWaitForADraftModelsSlowWork(t *testing.T) {
 				t.Errorf("beside %s, no draft was accepted", name)
 			}
 			e.Close()
-			time.Sleep(patience) // for the draft model's last steps
+			time.Sleep(hangTimeout) // for the draft model's last steps
 		})
 	}
 }

@@ -98,7 +98,7 @@ func TestLogitsAreBounded(t *testing.T) {
 	}
 }
 
-func TestWhatOthersWouldPayForIsBounded(t *testing.T) {
+func TestSettingsThatSlowTheWholeBatchAreBounded(t *testing.T) {
 	const longest = MaxCopiedTokens / 16
 	config := testConfig(vocab)
 	config.Runner.MaxSeqLen, config.Runner.Blocks = 2*longest, []int{2 * longest / blockSize}
@@ -165,7 +165,7 @@ func TestSettingsWithoutEffectReachTheBackEndAsOff(t *testing.T) {
 	}
 }
 
-func TestEverySettingOfAStepReachesTheSchedulerInAFieldOfItsOwn(t *testing.T) {
+func TestEachSamplingSettingReachesTheSchedulerInItsOwnField(t *testing.T) {
 	e := newLoop(nil, testConfig(vocab)).Executor
 	newRequest := func() *Request {
 		r := upTo(9, prompt(1, 9))

@@ -11,15 +11,15 @@ import (
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
-// dice draws a simulation's settings and requests. All sizes are tiny, so that limits are often met.
-type dice struct{ *rand.Rand }
+// generator draws a simulation's settings and requests. All sizes are tiny, so that limits are often reached.
+type generator struct{ *rand.Rand }
 
-func (d dice) between(low, high int) int { return low + d.IntN(high-low+1) }
-func (d dice) oneIn(n int) bool          { return d.IntN(n) == 0 }
+func (d generator) between(low, high int) int { return low + d.IntN(high-low+1) }
+func (d generator) oneIn(n int) bool          { return d.IntN(n) == 0 }
 
-func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+func pick[T any](d generator, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func (d dice) tokens(count, vocab int) []int32 {
+func (d generator) tokens(count, vocab int) []int32 {
 	tokens := make([]int32, count)
 	for i := range tokens {
 		tokens[i] = d.Int32N(int32(vocab))
@@ -27,12 +27,13 @@ func (d dice) tokens(count, vocab int) []int32 {
 	return tokens
 }
 
-// moment is a time up to some steps away. Nanoseconds keep events apart, and so runs repeatable.
-func (d dice) moment(steps int) time.Duration {
+// duration returns a random time of up to that many steps. It has nanosecond resolution, so that events rarely
+// coincide and the order of goroutines does not decide a run.
+func (d generator) duration(steps int) time.Duration {
 	return time.Duration(1 + d.Int64N(int64(steps)*int64(stepTime)))
 }
 
-func (d dice) config() Config {
+func (d generator) config() Config {
 	c := Config{
 		Runner: op.Config{Slots: d.between(1, 10), MaxTokens: pick(d, 1, 3, 8, 17, 64), MaxSeqLen: d.between(24, 64), BlockSize: pick(d, 2, 4, 8)},
 		Vocab:  d.between(3, 9),
@@ -45,7 +46,7 @@ func (d dice) config() Config {
 		MaxQueue: pick(d, 0, 0, 0, 4),
 		Depth:    pick(d, 0, 0, 1),
 	}
-	if d.oneIn(6) { // a CPU, with room for prompts that are heavy beside others
+	if d.oneIn(6) { // a CPU's policy, with a context long enough for some clients to be heavy
 		c.Runner.MaxSeqLen, c.Policy.Batching, c.Policy.Ridge = 260, sched.Fused, pick(d, 1, 2, 8)
 	}
 	c.Speculation = Speculation{Lookup: d.oneIn(3), MaxDraftLen: pick(d, 0, 1, 5), Ridge: pick(d, 4, 100, 100)}
@@ -60,7 +61,7 @@ func (d dice) config() Config {
 }
 
 // request starts its prompt with part of one of the texts, so that prefixes recur.
-func (d dice) request(c *Config, texts [][]int32) Request {
+func (d generator) request(c *Config, texts [][]int32) Request {
 	text := pick(d, texts...)
 	prompt := slices.Concat(text[:d.between(1, len(text))], d.tokens(pick(d, 0, 0, 1, 5), c.Vocab))
 	r := Request{
@@ -87,13 +88,13 @@ func (d dice) request(c *Config, texts [][]int32) Request {
 		r.StopWordIDs = [][]int32{d.tokens(2, c.Vocab)}
 	}
 	if d.oneIn(4) {
-		r.Retention = []generation.Retention{{Start: d.IntN(8), End: pick(d, 0, 12), Priority: pick(d, 0, 31, 90), Duration: generation.Duration(pick(d, 0, d.moment(20)))}}
+		r.Retention = []generation.Retention{{Start: d.IntN(8), End: pick(d, 0, 12), Priority: pick(d, 0, 31, 90), Duration: generation.Duration(pick(d, 0, d.duration(20)))}}
 	}
 	if d.oneIn(5) && c.Runner.Slots > 1 && r.MaxTokens > 0 {
 		r.Beam = Beam{Width: d.between(2, min(5, c.Runner.Slots)), LengthPenalty: pick(d, 0.0, 1), EarlyStopping: generation.EarlyStopping(d.IntN(3)), DiversityRate: pick(d, 0, 0.3)}
 		r.N, r.FrequencyPenalty, r.MinTokens = min(r.N, r.Width), 0, 0
 	} else if d.oneIn(4) {
-		r.Guide, r.PromptLogits = hashGuide{d.Uint64(), c.Vocab, pick(d, 0, d.moment(1), d.moment(8))}, false // which could hold a NaN that harms nothing
+		r.Guide, r.PromptLogits = hashGuide{d.Uint64(), c.Vocab, pick(d, 0, d.duration(1), d.duration(8))}, false // a complete guide ends its sequence without noticing NaN logits, which never compare equal
 	}
 	r.MaxDraftLen = pick(d, 0, 0, 0, 2)
 	return r

@@ -7,8 +7,8 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// The scripts of package sched show eviction and offload, and the executor's simulation checks the
-// contents of blocks. These are the rules that neither can see.
+// The scripts of package sched cover eviction and offload, and the executor's simulation covers the contents
+// of blocks. These tests cover the rest.
 
 const blockSize = 4
 
@@ -22,9 +22,10 @@ func newCache(blocks int, windows ...int) *Cache {
 	return c
 }
 
+// text returns enough copies of a token to fill a number of blocks.
 func text(token int32, blocks int) []int32 { return slices.Repeat([]int32{token}, blocks*blockSize) }
 
-// compute runs tokens without looking in the cache, and leaves them there.
+// compute prefills tokens without a prefix cache lookup, and leaves their blocks in the prefix cache.
 func compute(c *Cache, tokens []int32, retention ...Retention) {
 	table := c.NewTable(tokens, "", retention)
 	c.Prepare(&table, 0, 0, len(tokens))
@@ -83,7 +84,7 @@ func TestRetentionCoversTheBlocksBeforeItsRange(t *testing.T) {
 	}
 }
 
-func TestRecomputedPrefixIsKeptOnceAndCountsAsUsed(t *testing.T) {
+func TestARecomputedPrefixIsCachedOnceAndBecomesRecentlyUsed(t *testing.T) {
 	c := newCache(6, 0)
 	compute(c, text(1, 2))
 	compute(c, text(2, 1))

@@ -61,7 +61,7 @@ func BenchmarkNext(b *testing.B) {
 				}
 				times = append(times, time.Since(start))
 			}
-			// The median holds on a busy machine, where the mean does not.
+			// On a busy machine the median is steadier than the mean.
 			slices.Sort(times)
 			b.ReportMetric(float64(times[len(times)/2]), "p50-ns/op")
 		})

@@ -16,7 +16,7 @@ func scriptWith(t *testing.T, format string, args ...any) script {
 	return newScript(t, &datadriven.TestData{CmdArgs: parsed})
 }
 
-func TestARidgeChangesNoStepOfEqualRequests(t *testing.T) {
+func TestLimitingHeavyClientsChangesNoStepOfEqualRequests(t *testing.T) {
 	for seed := range uint64(200) {
 		steps := func(ridge int) (text string) {
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -29,7 +29,7 @@ func TestARidgeChangesNoStepOfEqualRequests(t *testing.T) {
 			return text + s.run(10000, true)
 		}
 		if with, without := steps(8), steps(0); with != without {
-			t.Fatalf("seed %d, with a ridge:\n%s\nwithout:\n%s", seed, with, without)
+			t.Fatalf("seed %d, with limits on heavy clients:\n%s\nwithout:\n%s", seed, with, without)
 		}
 	}
 }
@@ -53,7 +53,7 @@ func TestHeavyClientsNeitherDelayLightOnesNorStarve(t *testing.T) {
 			}
 		}
 
-		// A light request runs at all times, and its every step is short.
+		// One light request is always running. Every step must include it, and few tokens of heavy clients.
 		var light *Request
 		for steps := 0; len(heavy) > 0; steps++ {
 			if light == nil || ended(light) {
@@ -82,7 +82,7 @@ func TestHeavyClientsNeitherDelayLightOnesNorStarve(t *testing.T) {
 	}
 }
 
-func TestADeepPrefillSitsOutStepsBesideALightClient(t *testing.T) {
+func TestALongPrefillSkipsStepsWhileALightClientRuns(t *testing.T) {
 	s := scriptWith(t, "ridge=8 tokens=512 blocks=2000")
 	s.add(t, "heavy prompt=5000")
 	s.run(7, true) // to position 3,584

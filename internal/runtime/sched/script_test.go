@@ -23,11 +23,16 @@ import (
 //	resume name=NAME
 //	sleep seconds=N
 //
-// A block has 4 tokens. run queues the requests on its lines, of which those with the same text
-// start alike, and prints a line for each step. A row is NAME[start:end], with * if it samples, and
-// with its slot's new blocks if asked. Each step commits before the next is built. A request that follows
-// is in one list with that of the line before. hold runs a step, and takes back the rows of a request.
-// abandon builds a step, and takes all of it back.
+// A block has 4 tokens. run queues one request for each of its lines, and prints one line for each step. Each
+// step commits before the next is built.
+//
+//   - Requests with the same text share a prefix. keep and for are a retention priority and its duration.
+//   - A request that follows is in the same list of prompts as the request on the line before.
+//   - A row is printed as NAME[start:end], with a ' for each sequence index, and with * if it samples.
+//   - With the argument blocks, a row also shows its slot's new block table entries.
+//
+// hold runs a step and rolls back the named request's rows, as for a late grammar mask. resume ends that.
+// abandon builds a step and rolls back all its rows.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s script
@@ -66,7 +71,7 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-// The bound keeps a step's cost independent of the queue's length.
+// A step looks at only so many waiting requests, so that its cost does not depend on the queue's length.
 func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
 	for waiting, passes := range map[int]bool{lookahead - 1: true, lookahead: false} {
 		s := newScript(t, &datadriven.TestData{})

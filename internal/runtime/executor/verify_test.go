@@ -10,8 +10,8 @@ import (
 	"github.com/aloft/aloft/internal/invalid"
 )
 
-// judge holds a client's result against what the request would get alone.
-func (s *simulation) judge(c *client, seen map[string]int64) error {
+// verify compares a client's result with what the request would get alone.
+func (s *simulation) verify(c *client, seen map[string]int64) error {
 	var refusal *invalid.FieldError
 	switch {
 	case errors.Is(c.err, ErrQueueFull) && s.config.MaxQueue > 0:
@@ -27,9 +27,9 @@ func (s *simulation) judge(c *client, seen map[string]int64) error {
 	for _, output := range c.result.Outputs {
 		seen[output.Finish.String()]++
 	}
-	if c.readPause > 0 {
+	if c.readDelay > 0 {
 		if joined := join(c.streamed, len(c.result.Outputs)); !reflect.DeepEqual(joined, c.result.Outputs) {
-			return fmt.Errorf("the stream joins to %v, and the result is %v", joined, c.result.Outputs)
+			return fmt.Errorf("the streamed chunks add up to %v, and the result is %v", joined, c.result.Outputs)
 		}
 	}
 
@@ -40,7 +40,7 @@ func (s *simulation) judge(c *client, seen map[string]int64) error {
 	}
 	if c.request.Width > 1 {
 		seen["beam searches"]++
-		return s.judgeBeams(c, o)
+		return s.verifyBeams(c, o)
 	}
 	spec := s.executor.spec(&c.request)
 	for i, got := range c.result.Outputs {
@@ -57,7 +57,7 @@ func (s *simulation) judge(c *client, seen map[string]int64) error {
 	return nil
 }
 
-// cutShort reports whether an output ended for a reason that this client gave it.
+// cutShort reports whether an output ended early because of this client's interruption or error.
 func (c *client) cutShort(output Output) bool {
 	switch output.Finish {
 	case Failed:
@@ -71,9 +71,9 @@ func (c *client) cutShort(output Output) bool {
 	}
 }
 
-func (s *simulation) judgeBeams(c *client, o *oracle) error {
+func (s *simulation) verifyBeams(c *client, o *oracle) error {
 	for _, got := range c.result.Outputs {
-		want, _ := o.follow(slices.Concat(c.request.Prompt, got.Tokens), len(c.request.Prompt), c.request.Report)
+		want, _ := o.scoreFrom(slices.Concat(c.request.Prompt, got.Tokens), len(c.request.Prompt), c.request.Report)
 		if err := checkScores(got.Scores, want, false); err != nil {
 			return fmt.Errorf("hypothesis %d: %w", got.Index, err)
 		}
@@ -92,7 +92,7 @@ func (s *simulation) judgeBeams(c *client, o *oracle) error {
 	return nil
 }
 
-// join puts streamed outputs together. It returns nil if any follows its sequence's Finish.
+// join concatenates the streamed chunks of each sequence. It returns nil if any follows its sequence's Finish.
 func join(streamed []Output, sequences int) []Output {
 	joined := make([]Output, sequences)
 	for _, next := range streamed {

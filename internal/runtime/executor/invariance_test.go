@@ -13,7 +13,7 @@ import (
 // These tests check that a request's output depends on neither the rest of the batch nor the state of the
 // cache.
 
-func TestNeighboursChangeNothing(t *testing.T) {
+func TestTheRestOfTheBatchChangesNoOutput(t *testing.T) {
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		for _, sampling := range []Sampling{{}, {Temperature: new(0.9), Seed: new(uint64(11))}} {
 			r := Request{Prompt: prompt(0, 20), Settings: Settings{MaxTokens: 64, Sampling: sampling}}
@@ -36,7 +36,7 @@ func TestNeighboursChangeNothing(t *testing.T) {
 	})
 }
 
-func TestExtremeSettingsEqualTheirLimits(t *testing.T) {
+func TestExtremeSamplingSettingsActAsGreedyOrUnfiltered(t *testing.T) {
 	greedy, unfiltered := Sampling{}, Sampling{Temperature: new(1.0), Seed: new(uint64(11))}
 	onFakeDevice(t, testConfig(vocab), hashModel(vocab, 0), func(t *testing.T, e *Executor) {
 		run := func(s Sampling) []Output {
@@ -64,7 +64,7 @@ func TestExtremeSettingsEqualTheirLimits(t *testing.T) {
 	})
 }
 
-func TestPreemptedRequestsComeBackWhole(t *testing.T) {
+func TestPreemptionChangesNoOutput(t *testing.T) {
 	config := testConfig(vocab)
 	config.Runner.Blocks, config.Policy.Capacity = []int{256 / blockSize}, sched.MaxUtilization
 	onFakeDevice(t, config, hashModel(vocab, 0), func(t *testing.T, e *Executor) {
@@ -130,7 +130,7 @@ func TestSequencesDifferAndShareTheirPrompt(t *testing.T) {
 		after := e.Stats()
 		tokens, blocks := after.PrefillTokens-before.PrefillTokens, after.KV[0].Allocated-before.KV[0].Allocated
 		if tokens != 99+3 || blocks != 6+3 || got[2].CumLogProb != sum {
-			t.Errorf("%d context tokens, %d blocks, and a sum of %v for %v", tokens, blocks, got[2].CumLogProb, got[2].LogProbs)
+			t.Errorf("%d prefill tokens, %d blocks, and a cumulative log-probability of %v for %v", tokens, blocks, got[2].CumLogProb, got[2].LogProbs)
 		}
 	})
 }
