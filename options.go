@@ -3,13 +3,14 @@ package aloft
 import (
 	"log/slog"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/runtime/world"
 )
 
-// Options says where and how to run a model. The zero value suits most uses. Each field is a flag of
-// the aloft command, and errors call it by that name.
+// Options says where and how to run a model. The zero value suits most uses. Each field is also a
+// flag of the aloft command.
 type Options struct {
 	// Revision is the branch, tag or commit of a model on the hub.
 	Revision string
@@ -59,6 +60,8 @@ type Options struct {
 	KVCacheFraction float64
 	KVCacheTokens   int
 	MemoryLimit     int64
+	// GPUMemoryUtilization is a MemoryLimit as a fraction of each GPU's memory, as in vLLM.
+	GPUMemoryUtilization float64
 	// HostCacheSize is the bytes of host memory for blocks that the KV cache evicts.
 	HostCacheSize int64
 	// TokensPerBlock is the KV cache's block size, a power of two from 16 to 256.
@@ -86,6 +89,11 @@ type Options struct {
 	Log *slog.Logger
 }
 
+// OptionError is in the chain of an error of [Open] that an option has caused, as [errors.AsType] finds. Its
+// field Option is the name of the field of [Options] to change, such as "MaxSeqLen". An error without one is the
+// fault of the files or the machine.
+type OptionError = invalid.OptionError
+
 func (o *Options) internal() engine.Options {
 	return engine.Options{
 		Revision: o.Revision, Device: o.Device, Threads: o.Threads,
@@ -98,7 +106,7 @@ func (o *Options) internal() engine.Options {
 			Chunking: sched.Chunking(o.ChunkingPolicy),
 		},
 		KVCache: engine.KVCacheOptions{
-			Fraction: o.KVCacheFraction, Tokens: o.KVCacheTokens, MemoryLimit: o.MemoryLimit,
+			Fraction: o.KVCacheFraction, Tokens: o.KVCacheTokens, MemoryLimit: o.MemoryLimit, GPUUtilization: o.GPUMemoryUtilization,
 			HostBytes: o.HostCacheSize, TokensPerBlock: o.TokensPerBlock, NoReuse: o.NoPrefixReuse,
 		},
 		LoRA:        engine.LoRAOptions{MaxLoRAs: o.MaxLoRAs, MaxRank: o.MaxLoRARank, CacheBytes: o.LoRACacheSize},

@@ -50,18 +50,18 @@ var (
 
 // The options of building an engine and of serving, which only the commands have.
 var (
-	OutputDir           = declare("OutputDir")
-	MaxBeamWidth        = declare("MaxBeamWidth")
-	UsePagedContextFMHA = declare("UsePagedContextFMHA")
-	GatherContextLogits = declare("GatherContextLogits")
-	APIKey              = declare("APIKey")
-	AllowedHost         = declare("AllowedHost")
-	TLSCert             = declare("TLSCert")
-	TLSKey              = declare("TLSKey")
-	DrainDelay          = declare("DrainDelay")
-	DrainTimeout        = declare("DrainTimeout")
-	StallTimeout        = declare("StallTimeout")
-	Engine              = declare("Engine")
+	OutputDir      = declare("OutputDir")
+	MaxBeamWidth   = declare("MaxBeamWidth")
+	APIKey         = declare("APIKey")
+	AllowedHost    = declare("AllowedHost")
+	AllowedOrigins = declare("AllowedOrigins")
+	ResponseTTL    = declare("ResponseTTL")
+	TLSCert        = declare("TLSCert")
+	TLSKey         = declare("TLSKey")
+	DrainDelay     = declare("DrainDelay")
+	DrainTimeout   = declare("DrainTimeout")
+	StallTimeout   = declare("StallTimeout")
+	Engine         = declare("Engine")
 )
 
 // Options lists all of the above.
@@ -81,7 +81,7 @@ func (o Option) String() string {
 
 var (
 	// mixedCase makes one word of each name that has capitals inside it.
-	mixedCase = strings.NewReplacer("LoRA", "Lora", "DType", "Dtype", "IDs", "Ids", "GPUs", "Gpus", "FMHA", "Fmha")
+	mixedCase = strings.NewReplacer("LoRA", "Lora", "DType", "Dtype", "IDs", "Ids", "GPUs", "Gpus", "TTL", "Ttl")
 	// wordStart matches the capital that starts any word but the first.
 	wordStart = regexp.MustCompile(`(.)([A-Z][a-z])`)
 	// mention matches what may be an option in a message.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/lora"
 )
 
@@ -16,7 +17,9 @@ func (model *Model) Adapted() (models []*Model) {
 }
 
 func (model *Model) adapted(name string) *Model {
-	return &Model{Engine: model.Engine, Name: name, Parent: model.Name, Opened: model.Opened, Loaded: model.Loaded, use: model.use}
+	adapted := *model
+	adapted.Name, adapted.Parent = name, model.Name
+	return &adapted
 }
 
 // ModelOrAdapter is Model for a protocol that chooses adapters by the model's name.
@@ -59,4 +62,4 @@ func (model *Model) UnloadAdapter(name string) error {
 	return err
 }
 
-var errAdaptersFixed = Refuse(http.StatusForbidden, "unsupported", "adapters can be loaded and unloaded only on a server with --lora-root")
+var errAdaptersFixed = Refuse(http.StatusForbidden, "unsupported", "adapters can be loaded and unloaded only on a server with %v", invalid.LoRARoot)

@@ -25,6 +25,7 @@ type Generation struct {
 	Streams []*engine.Stream
 	Results []engine.Result
 	call    *Call
+	metrics *modelMetrics
 }
 
 // Output is a delta of one sequence, with the index of its request in the Generation.
@@ -56,7 +57,7 @@ func (c *Call) Generate(model *Model, requests ...engine.Request) (*Generation, 
 	}
 	budget.Of(ctx).Adjust(-c.decodingBytes)
 	c.decodingBytes, c.usage.Prompt = 0, c.usage.Prompt+prompts
-	return &Generation{Streams: streams, call: c}, nil
+	return &Generation{Streams: streams, call: c, metrics: model.metrics}, nil
 }
 
 // Usage is the count so far.
@@ -65,7 +66,7 @@ func (g *Generation) Usage() Usage { return g.call.usage }
 // Each calls use with the outputs of all requests as they arrive, and returns the first error of a request or of
 // use. It also records usage, TTFT and the other request metrics.
 func (g *Generation) Each(use func(*Output) error) error {
-	metrics := g.call.server.metrics
+	metrics := g.metrics
 	started := make([]bool, len(g.Streams))
 	for output, err := range g.outputs() {
 		if err != nil {

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 // hostPolicy stops DNS rebinding: a site points its own name at 127.0.0.1, after which its pages have
@@ -34,8 +36,8 @@ func (p hostPolicy) check(r *http.Request) error {
 	if !p.enforced || !mayBeFromBrowser(r) || isLocalHost(r.Host) || slices.Contains(p.allowed, hostName(r.Host)) {
 		return nil
 	}
-	return Refuse(http.StatusForbidden, "foreign_host", "a server on loopback without --api-key does not answer to the name %.200q: "+
-		"if that is its proxy's, give it as --allowed-host", hostName(r.Host))
+	return Refuse(http.StatusForbidden, "foreign_host", "a server on loopback without %v does not answer to the name %.200q: "+
+		"if that is its proxy's, give it as %v", invalid.APIKey, hostName(r.Host), invalid.AllowedHost)
 }
 
 // mayBeFromBrowser relies on browsers to send Origin with every method but GET and HEAD.

@@ -21,7 +21,22 @@ type metrics struct {
 	registry                     *prometheus.Registry
 	responses, errors, sequences *prometheus.CounterVec
 
-	queueTime, firstToken, betweenTokens, requestTime prometheus.Histogram
+	queueTime, firstToken, betweenTokens, requestTime *prometheus.HistogramVec
+}
+
+// modelMetrics is the series that have one model's name for a label.
+type modelMetrics struct {
+	sequences *prometheus.CounterVec
+
+	queueTime, firstToken, betweenTokens, requestTime prometheus.Observer
+}
+
+func (m *metrics) of(model string) *modelMetrics {
+	return &modelMetrics{
+		sequences: m.sequences.MustCurryWith(prometheus.Labels{"model": model}),
+		queueTime: m.queueTime.WithLabelValues(model), firstToken: m.firstToken.WithLabelValues(model),
+		betweenTokens: m.betweenTokens.WithLabelValues(model), requestTime: m.requestTime.WithLabelValues(model),
+	}
 }
 
 func newMetrics(s *Server) *metrics {
@@ -32,20 +47,19 @@ func newMetrics(s *Server) *metrics {
 	}
 	gauge("aloft_request_memory_bytes", "Host memory that requests are charged for.", func() int64 { used, _ := s.Memory().Usage(); return used })
 	gauge("aloft_request_memory_limit_bytes", "Host memory that requests may hold together.", func() int64 { _, limit := s.Memory().Usage(); return limit })
-	ofModel := prometheus.WrapRegistererWith(prometheus.Labels{"model": s.config.ModelName}, registry)
-	ofModel.MustRegister(engineCollector{s})
-	counter := func(in prometheus.Registerer, name, help string, labels ...string) *prometheus.CounterVec {
-		return promauto.With(in).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	registry.MustRegister(engineCollector{s})
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
-	seconds := func(name, help string) prometheus.Histogram {
-		return promauto.With(ofModel).NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: secondsBuckets})
+	seconds := func(name, help string) *prometheus.HistogramVec {
+		return promauto.With(registry).NewHistogramVec(prometheus.HistogramOpts{Name: name, Help: help, Buckets: secondsBuckets}, []string{"model"})
 	}
 	m := &metrics{
 		registry:      registry,
-		responses:     counter(registry, "aloft_http_responses_total", "Responses. A stream that fails counts under its error's status.", "route", "status"),
-		errors:        counter(registry, "aloft_errors_total", "Requests that were refused, failed or were abandoned.", "code"),
-		sequences:     counter(ofModel, "aloft_finished_sequences_total", "Sequences that ran to their end.", "reason"),
-		queueTime:     seconds("aloft_queue_time_seconds", "Wait for a place in the batch, of the requests that have finished."),
+		responses:     counter("aloft_http_responses_total", "Responses. A stream that fails counts under its error's status.", "route", "status"),
+		errors:        counter("aloft_errors_total", "Requests that were refused, failed or were abandoned.", "code"),
+		sequences:     counter("aloft_finished_sequences_total", "Sequences that ran to their end.", "model", "reason"),
+		queueTime:     seconds("aloft_queue_time_seconds", "Time in the queue, of the requests that have finished."),
 		firstToken:    seconds("aloft_time_to_first_token_seconds", "Time from a request's arrival to its first token."),
 		betweenTokens: seconds("aloft_time_between_tokens_seconds", "Time between one token of a running sequence and the next."),
 		requestTime:   seconds("aloft_request_duration_seconds", "Time from a request's arrival to its last token."),
@@ -62,7 +76,7 @@ func (m *metrics) countResponse(route string, status int) {
 }
 
 // stepObserver measures inter-token latency in the engine's loop, so that a slow client cannot inflate it.
-func (m *metrics) stepObserver() func(executor.StepStats) {
+func (m *modelMetrics) stepObserver() func(executor.StepStats) {
 	var lastCommit time.Time
 	return func(step executor.StepStats) {
 		gap := step.Committed.Sub(lastCommit).Seconds()
@@ -73,19 +87,21 @@ func (m *metrics) stepObserver() func(executor.StepStats) {
 	}
 }
 
-// engineCollector reads the engine's statistics once for each scrape.
+// engineCollector reads each engine's statistics once for each scrape.
 type engineCollector struct{ server *Server }
 
-// Describe sends no descriptors, since there are no metrics until the model is loaded.
+// Describe sends no descriptors, since there are no metrics until a model is loaded.
 func (engineCollector) Describe(chan<- *prometheus.Desc) {}
 
 func (e engineCollector) Collect(out chan<- prometheus.Metric) {
-	model, err := e.server.Model(e.server.config.ModelName)
-	if err != nil {
-		return
+	for _, model := range e.server.Models() {
+		model.collect(out)
 	}
+}
+
+func (model *Model) collect(out chan<- prometheus.Metric) {
 	add := func(kind prometheus.ValueType, name, help string, value float64) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, nil), kind, value)
+		out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, prometheus.Labels{"model": model.Name}), kind, value)
 	}
 	gauge := func(name, help string, value int) { add(prometheus.GaugeValue, name, help, float64(value)) }
 	counter := func(name, help string, value int64) { add(prometheus.CounterValue, name, help, float64(value)) }
@@ -93,9 +109,9 @@ func (e engineCollector) Collect(out chan<- prometheus.Metric) {
 	stats := model.Stats()
 	gauge("aloft_requests_waiting", "Requests in the queue.", stats.Queued)
 	gauge("aloft_requests_running", "Requests in the batch.", stats.Running)
-	gauge("aloft_requests_paused", "Requests that gave up their KV blocks and wait to resume.", stats.Preempted)
+	gauge("aloft_requests_paused", "Preempted requests, which gave up their KV blocks and wait to resume.", stats.Preempted)
 	counter("aloft_steps_total", "Steps of the engine.", stats.Steps)
-	counter("aloft_pauses_total", "Times that a request was paused.", stats.Preemptions)
+	counter("aloft_pauses_total", "Times that a request was preempted.", stats.Preemptions)
 	counter("aloft_prompt_tokens_total", "Tokens in the prompts that have started.", stats.PromptTokens)
 	counter("aloft_prompt_tokens_cached_total", "Prompt tokens that the KV cache supplied.", stats.ReusedTokens)
 	counter("aloft_output_tokens_total", "Tokens generated.", stats.GeneratedTokens)

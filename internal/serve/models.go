@@ -3,9 +3,12 @@ package serve
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,6 +25,8 @@ type Model struct {
 	Opened, Loaded time.Time
 	// use is held for reading by each call that uses the engine.
 	use *sync.RWMutex
+	// metrics are those of the base model, for an adapter too.
+	metrics *modelMetrics
 }
 
 // Opener loads a model, with the options that the server needs set on top of its own.
@@ -29,18 +34,37 @@ type Opener func(ctx context.Context, watch func(*engine.Options)) (*engine.Engi
 
 // Load opens a model and serves it under a name. A model that already has the name serves until the new one is
 // ready, and is then closed as by Unload.
-func (s *Server) Load(ctx context.Context, name string, open Opener) (err error) {
-	model := &Model{Name: name, Opened: time.Now(), use: new(sync.RWMutex)}
-	model.Engine, err = open(ctx, func(o *engine.Options) {
-		if o.Log = s.config.Log; name == s.config.ModelName {
-			o.OnStep = s.metrics.stepObserver()
-		}
-	})
+func (s *Server) Load(ctx context.Context, name string, open Opener) error {
+	opened := time.Now()
+	e, err := open(ctx, func(o *engine.Options) { s.watchModel(name, o) })
 	if err != nil {
 		return err
 	}
-	model.Loaded = time.Now()
-	return s.replace(name, model)
+	return s.add(name, e, opened)
+}
+
+// LoadTogether is Load for models that share out the memory, each under the name at its index.
+func (s *Server) LoadTogether(ctx context.Context, names []string, specs []engine.Spec) error {
+	opened, specs := time.Now(), slices.Clone(specs)
+	for i, name := range names {
+		s.watchModel(name, &specs[i].Options)
+		if len(names) > 1 {
+			specs[i].Options.Log = s.config.Log.With("model", name)
+		}
+	}
+	engines, err := engine.OpenTogether(ctx, specs...)
+	for i, e := range engines {
+		err = errors.Join(err, s.add(names[i], e, opened))
+	}
+	return err
+}
+
+func (s *Server) watchModel(name string, o *engine.Options) {
+	o.Log, o.OnStep = s.config.Log, s.metrics.of(name).stepObserver()
+}
+
+func (s *Server) add(name string, e *engine.Engine, opened time.Time) error {
+	return s.replace(name, &Model{Engine: e, Name: name, Opened: opened, Loaded: time.Now(), use: new(sync.RWMutex), metrics: s.metrics.of(name)})
 }
 
 // Unload closes the model of a name, if there is one, once the calls that Use it have ended.
@@ -76,16 +100,20 @@ func (s *Server) Models() []*Model {
 func (s *Server) Model(name string) (*Model, error) {
 	name = cmp.Or(name, s.config.ModelName)
 	loaded := s.loaded.Load() // read before the search, since loading may finish during it
+	var served []string
 	for _, model := range s.Models() {
 		if name == model.Name {
 			return model, nil
 		}
+		served = append(served, strconv.Quote(model.Name))
 	}
 	if !loaded {
 		return nil, errLoading
 	}
 	err := Refuse(http.StatusNotFound, "model_not_found", "the model %q is unloaded", name)
-	if name != s.config.ModelName {
+	if len(served) > 1 {
+		err.Message = fmt.Sprintf("the model %.200q is not served here, but %s are", name, strings.Join(served, " and "))
+	} else if name != s.config.ModelName {
 		err.Message = fmt.Sprintf("the model %.200q is not served here, but %q is", name, s.config.ModelName)
 	}
 	err.Field = "model"

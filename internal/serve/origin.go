@@ -2,11 +2,12 @@ package serve
 
 import (
 	"encoding/json"
-	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 // originPolicy keeps the pages of other sites from using a server on their visitor's machine. It holds the origins
@@ -24,7 +25,7 @@ func newOriginPolicy(lists []string) (policy originPolicy, err error) {
 			origin := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(given)), "/")
 			u, err := url.Parse(origin)
 			if origin != "*" && (err != nil || u.Host == "" || origin != u.Scheme+"://"+u.Host || strings.Contains(origin, "*")) {
-				return nil, fmt.Errorf("--allowed-origins has %q, which is neither * nor a scheme and a host, such as http://localhost:3000", given)
+				return nil, invalid.AllowedOrigins.Errorf("has %q, which is neither * nor a scheme and a host, such as http://localhost:3000", given)
 			}
 			defaultPort := map[string]string{"http": ":80", "https": ":443"}[u.Scheme]
 			policy = append(policy, strings.TrimSuffix(origin, defaultPort))
@@ -45,7 +46,7 @@ func (p originPolicy) check(response http.Header, r *http.Request) error {
 		return nil
 	}
 	if isPreflight(r) || new(http.CrossOriginProtection).Check(r) != nil {
-		return Refuse(http.StatusForbidden, "cross_origin", "pages from the origin %.200q may not use this server: to let them, give it as --allowed-origins", origin)
+		return Refuse(http.StatusForbidden, "cross_origin", "pages from the origin %.200q may not use this server: to let them, give it as %v", origin, invalid.AllowedOrigins)
 	}
 	return nil
 }

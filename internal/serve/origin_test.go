@@ -62,7 +62,7 @@ func TestNoOriginIsAllowedByDefaultAndAnyByAWildcard(t *testing.T) {
 
 func TestWhatIsNoOriginIsRefusedAtTheStart(t *testing.T) {
 	for _, origin := range []string{"", "localhost:3000", "app.example", "https://app.example/chat", "https://*.example", "https://u@app.example", "null", "http://a b"} {
-		if _, err := serve.New(serve.Config{StallTimeout: time.Hour, AllowedOrigins: []string{origin}}); err == nil || !strings.Contains(err.Error(), "--allowed-origins") {
+		if _, err := serve.New(serve.Config{StallTimeout: time.Hour, AllowedOrigins: []string{origin}}); err == nil || !strings.Contains(err.Error(), "Options.AllowedOrigins") {
 			t.Errorf("%q: got %v", origin, err)
 		}
 	}

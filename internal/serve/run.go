@@ -17,14 +17,9 @@ const (
 	grace = 2 * time.Second
 )
 
-// Run answers on listener while it loads the model, and serves until ctx ends. Then it drains and
-// returns nil. It returns an error as soon as the engine fails or stalls.
-func (s *Server) Run(ctx context.Context, listener net.Listener, open Opener) error {
-	return s.RunWith(ctx, listener, func(ctx context.Context) error { return s.Load(ctx, s.config.ModelName, open) })
-}
-
-// RunWith is Run for any number of models, for each of which load calls Load.
-func (s *Server) RunWith(ctx context.Context, listener net.Listener, load func(context.Context) error) error {
+// Run answers on listener while load calls Load or LoadTogether, and serves until ctx ends. Then it drains and
+// returns nil. It returns an error as soon as an engine fails or stalls.
+func (s *Server) Run(ctx context.Context, listener net.Listener, load func(context.Context) error) error {
 	// Requests keep running after ctx ends, until the drain is over.
 	requests, abort := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer abort(nil)

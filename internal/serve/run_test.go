@@ -121,7 +121,7 @@ func TestAPortThatNeverBeganToServeIsClosed(t *testing.T) {
 	}
 	late, nothing := listen(), func(context.Context) error { return nil }
 	s.AddPort(serve.Port{Listener: late, Serve: func(context.Context, net.Listener) error { return nil }, Shutdown: nothing, Close: func() {}})
-	err = s.RunWith(t.Context(), listen(), func(context.Context) error { return io.ErrUnexpectedEOF })
+	err = s.Run(t.Context(), listen(), func(context.Context) error { return io.ErrUnexpectedEOF })
 	if !errors.Is(err, io.ErrUnexpectedEOF) || !errors.Is(late.Close(), net.ErrClosed) {
 		t.Errorf("want the load's error and a closed port, and got %v", err)
 	}

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -17,10 +16,11 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
-// Config says how to serve. Errors refer to its fields by their flag names.
+// Config says how to serve.
 type Config struct {
 	// ModelName is what clients call the model.
 	ModelName string
@@ -89,13 +89,13 @@ func New(config Config) (*Server, error) {
 	config.Memory = cmp.Or(config.Memory, budget.Process())
 	switch {
 	case config.DrainDelay < 0 || config.DrainTimeout < 0:
-		return nil, errors.New("--drain-delay and --drain-timeout cannot be negative")
+		return nil, fmt.Errorf("%v and %v cannot be negative", invalid.DrainDelay, invalid.DrainTimeout)
 	case config.ResponseTTL < 0:
-		return nil, errors.New("--response-ttl cannot be negative")
+		return nil, invalid.ResponseTTL.Errorf("cannot be negative")
 	case config.StallTimeout <= 0:
-		return nil, errors.New("--stall-timeout must be above 0")
+		return nil, invalid.StallTimeout.Errorf("must be above 0")
 	case (config.TLSCert == "") != (config.TLSKey == ""):
-		return nil, errors.New("--tls-cert and --tls-key go together")
+		return nil, invalid.TLSCert.Errorf("and %v go together", invalid.TLSKey)
 	}
 	origins, err := newOriginPolicy(config.AllowedOrigins)
 	if err != nil {
@@ -105,14 +105,14 @@ func New(config Config) (*Server, error) {
 	for _, key := range config.Keys {
 		// A key from a secret's file often ends in a newline, which no header can hold.
 		if key = strings.TrimSpace(key); key == "" {
-			return nil, errors.New("--api-key is empty")
+			return nil, invalid.APIKey.Errorf("is empty")
 		}
 		s.keyHashes = append(s.keyHashes, sha256.Sum256([]byte(key)))
 	}
 	if config.TLSCert != "" {
 		certificate, err := tls.LoadX509KeyPair(config.TLSCert, config.TLSKey)
 		if err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+			return nil, invalid.TLSCert.Errorf("and %v: %w", invalid.TLSKey, err)
 		}
 		s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	}

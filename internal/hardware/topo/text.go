@@ -49,7 +49,7 @@ func (r *Report) whyNoGPU() string {
 	if r.NoDriver != "" {
 		return "neither an NVIDIA nor a Moore Threads driver is running"
 	}
-	return fmt.Sprintf("the driver runs, but %s lists no card", r.Library)
+	return fmt.Sprintf("the driver runs, but %s lists no GPU", r.Library)
 }
 
 func (r *Report) meshVerdict() string {

@@ -62,7 +62,7 @@ func TestText(t *testing.T) {
 		gputest.PCIe:     {"\nGPU0\t X \tPIX\tPXB\tPHB\tNODE\tSYS\tSYS\tSYS\t0-31,64-95\t0\t\tN/A\n", "Problems: none"},
 		gputest.Switch:   {"\nGPU1\tNV18\t X \tNV18\t", "Full mesh: yes"},
 		gputest.One:      {"\nGPU0\t X \t0-31,64-95\t", "Full mesh: yes"},
-		gputest.None:     {"CPU: ", "No GPU: the driver runs, but NVML lists no card"},
+		gputest.None:     {"CPU: ", "No GPU: the driver runs, but NVML lists no GPU"},
 		"driver stopped": {"CPU: ", "NVRTC", "cuBLASLt", "NCCL", "MPI", "No GPU: neither"},
 	} {
 		gputest.SetTopology(t, topology)

@@ -71,7 +71,7 @@ func (e *Executor) checkCopies(r *Request) error {
 // checkAdapter refuses an adapter that would wait for a LoRA slot for ever.
 func (e *Executor) checkAdapter(adapter *op.Adapter) error {
 	if runner := &e.config.Runner; adapter != nil && (runner.Adapters == 0 || adapter.Rank() > runner.AdapterRank) {
-		return invalid.Field("adapter", "has rank %d, and there are %d places for rank %d", adapter.Rank(), runner.Adapters, runner.AdapterRank)
+		return invalid.Field("adapter", "has rank %d, and there are %d LoRA slots for rank %d", adapter.Rank(), runner.Adapters, runner.AdapterRank)
 	}
 	return nil
 }

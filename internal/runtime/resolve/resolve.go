@@ -122,6 +122,9 @@ func (m *Model) plan(hardware Hardware) (_ *Plan, err error) {
 	if ranks := len(hardware.Ranks); !p.kind.isHost && len(p.needs) < ranks {
 		m.remark(slog.LevelWarn, "ranks share GPUs (%d on %d), which is for trying a layout and not for speed", ranks, len(p.needs))
 	}
+	if p.kind.isHost && m.Options.KVCache.GPUUtilization > 0 {
+		m.remark(slog.LevelWarn, "%v has no effect on the CPU, where %v caps the memory", invalid.GPUMemoryUtilization, invalid.MemoryLimit)
+	}
 	return p, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	option "github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/param"
@@ -103,7 +104,7 @@ func (r *responseRequest) fields() fields {
 func (r *responseRequest) readOptions(c *serve.Call, stored *responseStore) error {
 	r.echo.Temperature, r.echo.TopP, r.echo.MaxOutputTokens = r.Temperature, r.TopP, r.maxTokens
 	if r.echo.Store = valueOr(r.store, stored.ttl > 0); r.echo.Store && stored.ttl == 0 {
-		return serve.Invalid("unsupported_value", "store", "is supported only as false, since the server's --response-ttl is 0")
+		return serve.Invalid("unsupported_value", "store", "is supported only as false, since the server's %v is 0", option.ResponseTTL)
 	}
 	if r.echo.Truncation != "auto" && r.echo.Truncation != "disabled" {
 		return invalid("truncation", "must be auto or disabled")

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	option "github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/serve"
 )
@@ -153,7 +154,7 @@ func (s *responseStore) charge(k *keyStore, bytes int64) {
 // whyMissing completes a sentence whose subject holds id. It does not reveal whether another key has stored the id.
 func (s *responseStore) whyMissing(id string) string {
 	if s.ttl == 0 {
-		return fmt.Sprintf("%.64q is not found: nothing is stored, since the server's --response-ttl is 0", id)
+		return fmt.Sprintf("%.64q is not found: nothing is stored, since the server's %v is 0", id, option.ResponseTTL)
 	}
 	return fmt.Sprintf("%.64q is not found: a response is stored for its own API key only, until %v have passed, newer ones need its memory or the server stops", id, s.ttl)
 }

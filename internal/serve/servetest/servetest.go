@@ -56,7 +56,8 @@ func Start(tb testing.TB, model string, o Options) *Server {
 
 	ctx, drain := context.WithCancel(context.Background())
 	done := make(chan error, 1)
-	go func() { done <- s.Run(ctx, listener, s.opener(model, o)) }()
+	load := func(ctx context.Context) error { return s.Load(ctx, o.ModelName, s.opener(model, o)) }
+	go func() { done <- s.Run(ctx, listener, load) }()
 	s.drain, s.result = drain, sync.OnceValue(func() error { return <-done })
 	tb.Cleanup(func() {
 		s.HTTP.CloseIdleConnections()

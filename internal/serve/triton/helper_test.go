@@ -78,7 +78,7 @@ func startWith(tb testing.TB, config serve.Config, trust credentials.TransportCr
 
 	ctx, drain := context.WithCancel(context.Background())
 	done := make(chan error, 1)
-	go func() { done <- server.RunWith(ctx, web, f.LoadAll) }()
+	go func() { done <- server.Run(ctx, web, f.LoadAll) }()
 	f.drain, f.wait = drain, sync.OnceValue(func() error { return <-done })
 	tb.Cleanup(func() {
 		f.conn.Close()

@@ -51,7 +51,7 @@ func (r Report) String() string {
 	var s strings.Builder
 	fmt.Fprintf(&s, "%s: %s%s\n", r.Model, r.Case, r.describe())
 	fmt.Fprintf(&s, "%s; %s, quantization %s, KV cache %s\n", r.Hardware.Name, r.Engine.DType, r.Engine.Quantization, r.Engine.KVCacheDType)
-	fmt.Fprintf(&s, "%.1f output tokens/s, %.1f input tokens/s over %.2f s; device busy %.1f%%; %d failed, %d pauses\n",
+	fmt.Fprintf(&s, "%.1f output tokens/s, %.1f input tokens/s over %.2f s; device busy %.1f%%; %d failed, %d preemptions\n",
 		r.OutputTokensPerS, r.InputTokensPerS, r.DurationS, 100*r.DeviceBusy, r.Failed, r.Preemptions)
 	if r.PrefixLen > 0 {
 		fmt.Fprintf(&s, "%d of %d input tokens cached\n", r.CachedTokens, r.InputTokens)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -27,7 +28,10 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&e.KVCacheDType, "kv-cache-dtype", "auto", "auto or fp8")
 	flags.BoolVar(&e.Deterministic, "deterministic", false, "on a GPU, give a request the same tokens whatever runs beside it")
 
-	addLayoutFlags(flags, &e.Options)
+	flags.IntVar(&e.Layout.TP, "tp-size", 0, "tensor parallel size: ranks that split each matrix (default 1)")
+	flags.IntVar(&e.Layout.PP, "pp-size", 0, "pipeline stages that split the layers (default 1)")
+	flags.IntVar(&e.Layout.CP, "cp-size", 0, "context parallel size: ranks that split the tokens of a step (default 1)")
+	flags.IntVar(&e.GPUsPerNode, "gpus-per-node", 0, "the most GPUs to use on one machine (default: all)")
 	flags.IntSliceVar(&e.DeviceIDs, "device-ids", nil, "the GPUs that the ranks take in turn, such as 4,5 (default: the best connected)")
 
 	flags.IntVar(&e.MaxBatchSize, "max-batch-size", 0, "sequences that run at once (default: by device)")
@@ -42,11 +46,13 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	flags.Float64Var(&kv.Fraction, "kv-cache-fraction", 0, "the KV cache's fraction of the memory that the model leaves free (default: by device)")
 	flags.IntVar(&kv.Tokens, "kv-cache-tokens", 0, "tokens in the KV cache")
 	flags.Var(byteSize(&kv.MemoryLimit), "memory-limit", "cap on the process's memory on the device, such as 20GiB")
+	flags.Float64Var(&kv.GPUUtilization, "gpu-memory-utilization", 0, "the same cap, as a fraction of each GPU's memory")
 	flags.Var(byteSize(&kv.HostBytes), "host-cache-size", "host memory for blocks that the KV cache evicts")
 	flags.IntVar(&kv.TokensPerBlock, "tokens-per-block", 0, "tokens in a KV block (default: by device)")
 	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "turn prefix caching off, and prefill every prompt in full")
 
 	e.addLogLevel(flags)
+	acceptVLLMValues(flags)
 }
 
 // addSpeculation is for the commands that generate.
@@ -61,11 +67,14 @@ func (e *engineFlags) addLogLevel(flags *pflag.FlagSet) {
 	flags.TextVar(&e.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 }
 
-func addLayoutFlags(flags *pflag.FlagSet, o *engine.Options) {
-	flags.IntVar(&o.Layout.TP, "tp-size", 0, "tensor parallel size: ranks that split each matrix (default 1)")
-	flags.IntVar(&o.Layout.PP, "pp-size", 0, "pipeline stages that split the layers (default 1)")
-	flags.IntVar(&o.Layout.CP, "cp-size", 0, "context parallel size: ranks that split the tokens of a step (default 1)")
-	flags.IntVar(&o.GPUsPerNode, "gpus-per-node", 0, "the most GPUs to use on one machine (default: all)")
+// addOne adds one of the flags of add, for a command that takes only some. A usage that is not empty replaces the
+// flag's own.
+func (e *engineFlags) addOne(flags *pflag.FlagSet, name, usage string) {
+	var all pflag.FlagSet
+	e.add(&all)
+	flag := all.Lookup(name)
+	flag.Usage = cmp.Or(usage, flag.Usage)
+	flags.AddFlag(flag)
 }
 
 // follow runs a worker rank of an MPI launch. Only rank 0 takes requests.

@@ -13,7 +13,7 @@ import (
 )
 
 // planLimits are the engine's flags that plan takes and repeats in its command.
-var planLimits = []string{"revision", "max-batch-size", "max-num-tokens", "max-seq-len", "kv-cache-fraction", "kv-cache-tokens", "tokens-per-block"}
+var planLimits = []string{"revision", "max-batch-size", "max-num-tokens", "max-seq-len", "kv-cache-fraction", "kv-cache-tokens", "gpu-memory-utilization", "tokens-per-block"}
 
 type planCommand struct {
 	engine         engineFlags
@@ -47,17 +47,16 @@ of this machine, unless --gpu or --from names others.`,
 	flags.IntVar(&p.load.OutputLen, "output-len", 128, "tokens in each output")
 	flags.IntVar(&p.load.Concurrency, "concurrency", 0, "requests that a replica of the model runs at once (default: as many as fit)")
 	flags.BoolVar(&p.json, "json", false, "print every setup as JSON")
-	flags.StringVar(&o.Quantization, "quantization", "", "try only none, fp8, int8 or int4")
-	flags.StringVar(&o.KVCacheDType, "kv-cache-dtype", "", "try only auto or fp8")
-	flags.IntVar(&o.Layout.TP, "tp-size", 0, "try only this tensor-parallel size")
-	flags.IntVar(&o.Layout.PP, "pp-size", 0, "try only this many pipeline stages")
-	flags.IntVar(&o.Layout.CP, "cp-size", 0, "try only this context-parallel size")
-	var all pflag.FlagSet
-	p.engine.add(&all)
+	p.engine.addOne(flags, "quantization", "try only none, fp8, int8 or int4")
+	p.engine.addOne(flags, "kv-cache-dtype", "try only auto or fp8")
+	p.engine.addOne(flags, "tp-size", "try only this tensor-parallel size")
+	p.engine.addOne(flags, "pp-size", "try only this many pipeline stages")
+	p.engine.addOne(flags, "cp-size", "try only this context-parallel size")
 	for _, name := range planLimits {
-		flags.AddFlag(all.Lookup(name))
+		p.engine.addOne(flags, name, "")
 	}
-	o.Quantization, o.KVCacheDType = "", "" // in place of the engine's defaults
+	// Every precision is tried by default.
+	o.Quantization, o.KVCacheDType, flags.Lookup("quantization").DefValue, flags.Lookup("kv-cache-dtype").DefValue = "", "", "", ""
 	cmd.MarkFlagsMutuallyExclusive("gpu", "from")
 	return cmd
 }

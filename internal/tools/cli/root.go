@@ -22,11 +22,10 @@ import (
 // Main runs a command line and returns its exit status.
 func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRoot()
-	root.SetArgs(args)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	err := root.ExecuteContext(ctx)
+	err := execute(ctx, root, args)
 	stderr = root.ErrOrStderr() // the command may have wrapped it in a logQueue
 	if queue, ok := stderr.(*logQueue); ok {
 		defer queue.flush()
@@ -39,6 +38,18 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 		return 1
 	}
 	return 0
+}
+
+func execute(ctx context.Context, root *cobra.Command, args []string) error {
+	if len(args) > 0 && args[0] == "serve" {
+		rest, err := fromArgparse(newServe().Flags(), args[1:])
+		if err != nil {
+			return err
+		}
+		args = append([]string{"serve"}, rest...)
+	}
+	root.SetArgs(args)
+	return root.ExecuteContext(ctx)
 }
 
 func newRoot() *cobra.Command {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,33 +21,36 @@ import (
 
 type serveCommand struct {
 	serve.Config
-	engine            engineFlags
-	triton            tritonFlags
-	model, host, file string
-	port              uint16
+	engine     engineFlags
+	triton     tritonFlags
+	host, file string
+	// names has what clients call each of the models.
+	models, names []string
+	needless      []needlessFlag
+	port          uint16
 }
 
 func newServe() *cobra.Command { return new(serveCommand).command() }
 
 func (s *serveCommand) command() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "serve MODEL",
-		Short: "Serve a model over OpenAI's and Triton's APIs",
-		Long: `Serve a model over OpenAI's and Triton's APIs, with probes, metrics and a web page.
+		Use:   "serve MODEL...",
+		Short: "Serve models over OpenAI's and Triton's APIs",
+		Long: `Serve models over OpenAI's and Triton's APIs, with probes, metrics and a web page.
+Several models share the memory and the flags, and a request chooses one by its name.
 
 A flag that is not given is read from its variable, such as ALOFT_MAX_BATCH_SIZE, and then from
 the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 		Example: "  aloft serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8000",
-		Args:    cobra.MaximumNArgs(1),
 		RunE:    s.run,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&s.model, "model", "", "MODEL, for a variable or a file to give")
+	flags.StringArrayVar(&s.models, "model", nil, "MODEL, for a variable or a file to give")
 	flags.StringVar(&s.file, "config", "", "YAML `file` with these flags' names for keys")
 	flags.StringVar(&s.host, "host", "127.0.0.1", "address to listen on; 0.0.0.0 is all of them")
 	flags.Uint16Var(&s.port, "port", 8000, "`port` to listen on; 0 takes a free one")
-	flags.StringVar(&s.ModelName, "served-model-name", "", "the `name` that clients give the model (default: MODEL)")
+	flags.StringArrayVar(&s.names, "served-model-name", nil, "the `name` that clients give a model, once for each (default: MODEL)")
 	flags.StringVar(&s.engine.Tokenizer, "tokenizer", "", "take the tokenizer and chat template from this `folder`")
 	flags.StringArrayVar(&s.Keys, "api-key", nil, "a `key` that clients must send (may be repeated)")
 	flags.StringArrayVar(&s.AllowedHosts, "allowed-host", nil, "a proxy's `name` that a server on loopback answers to without a key, or * (may be repeated)")
@@ -64,7 +66,8 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 	s.triton.add(flags)
 	s.engine.add(flags)
 	s.engine.addSpeculation(flags)
-	addTrtllmFlags(flags)
+	s.addTrtllmFlags(flags)
+	s.addVLLMFlags(flags)
 
 	queue := flags.Lookup("max-queue-size")
 	s.engine.MaxQueueSize = serve.DefaultQueueSize
@@ -79,11 +82,11 @@ the --config file. SIGTERM drains the server, and Ctrl-C stops it at once.`,
 // settle fills in unset flags from the environment and the config file.
 func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 	flags := cmd.Flags()
-	if len(args) > 0 {
-		if flags.Changed("model") {
-			return errors.New("give MODEL or --model, not both")
-		}
-		if err := flags.Set("model", args[0]); err != nil {
+	if len(args) > 0 && flags.Changed("model") {
+		return errors.New("give MODEL or --model, not both")
+	}
+	for _, model := range args {
+		if err := flags.Set("model", model); err != nil {
 			return err
 		}
 	}
@@ -95,19 +98,15 @@ func (s *serveCommand) settle(cmd *cobra.Command, args []string) error {
 			return err
 		}
 	}
-	if s.model == "" && s.triton.repository == "" {
+	if s.models = slices.DeleteFunc(s.models, isEmpty); len(s.models) == 0 && s.triton.repository == "" {
 		return fmt.Errorf("no model is given; usage: %s", cmd.UseLine())
 	}
-	s.ModelName = cmp.Or(s.ModelName, s.model)
-	if slices.ContainsFunc(s.engine.LoRA.Adapters, func(a engine.NamedAdapter) bool { return a.Name == s.ModelName }) {
-		return fmt.Errorf("--lora names an adapter %q, which is the model's own name", s.ModelName)
-	}
 	s.Log = newJSONLog(cmd.ErrOrStderr(), s.engine.logLevel)
-	logNeedlessFlags(flags, s.Log)
-	if s.engine.Tokenizer == s.model { // the model may be a name on the hub rather than a folder
-		s.engine.Tokenizer = ""
+	logNeedlessFlags(s.needless, s.Log)
+	if s.triton.repository != "" {
+		return nil
 	}
-	return nil
+	return s.settleModels(flags)
 }
 
 func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
@@ -122,7 +121,7 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	if engine.Follows() {
-		return follow(cmd, &s.engine, s.model)
+		return follow(cmd, &s.engine, s.models[0])
 	}
 	s.AllowedHosts = append(s.AllowedHosts, s.host)
 	server, err := serve.New(s.Config)
@@ -138,10 +137,8 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM)
 	defer stop()
-	return s.listenAndRun(ctx, server, service, func(ctx context.Context, watch func(*engine.Options)) (*engine.Engine, error) {
-		return load(cmd, &s.engine, func(o engine.Options) (*engine.Engine, error) {
-			watch(&o)
-			return engine.Open(ctx, s.model, o)
-		})
-	})
+	if s.triton.repository != "" {
+		return s.listenAndRun(ctx, server, service, service.LoadAll)
+	}
+	return s.listenAndRun(ctx, server, service, func(ctx context.Context) error { return s.loadModels(ctx, cmd, server) })
 }

@@ -53,7 +53,7 @@ func setFromSettings(flags *pflag.FlagSet, settings map[string][]string) error {
 	given := map[string]string{}
 	for _, key := range slices.Sorted(maps.Keys(settings)) {
 		name := strings.ToLower(strings.ReplaceAll(key, "_", "-"))
-		name = cmp.Or(trtllmNames[name], name)
+		name = cmp.Or(trtllmServe.names[name], vllm.names[name], name)
 		flag := flags.Lookup(name)
 		switch values := settings[key]; {
 		case flag == nil || name == "config" || name == "help":

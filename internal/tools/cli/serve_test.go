@@ -3,10 +3,13 @@ package cli
 import (
 	"fmt"
 	"log/slog"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/runtime/world"
 	"github.com/aloft/aloft/internal/tools/harness/input"
 )
 
@@ -17,6 +20,9 @@ func settled(args ...string) (s *serveCommand, log string, err error) {
 	cmd := s.command()
 	cmd.SetGlobalNormalizationFunc(newRoot().GlobalNormalizationFunc())
 	cmd.SetErr(&stderr)
+	if args, err = fromArgparse(cmd.Flags(), args); err != nil {
+		return s, "", err
+	}
 	if err = cmd.ParseFlags(args); err == nil {
 		err = s.settle(cmd, cmd.Flags().Args())
 	}
@@ -50,7 +56,7 @@ device-ids: [4, 5]
 	for _, text := range []string{file, "\uFEFF" + strings.ReplaceAll(file, "\n", " \r\n\r\n")} {
 		t.Setenv("ALOFT_CONFIG", saved(t, "c.yaml", text))
 		s, _, err := settled("--port=3")
-		got := fmt.Sprintln(s.model, s.port, s.engine.MaxBatchSize, s.engine.MaxSeqLen, s.ModelName, s.Keys, s.engine.Deterministic, s.engine.DeviceIDs)
+		got := fmt.Sprintln(s.models[0], s.port, s.engine.MaxBatchSize, s.engine.MaxSeqLen, s.ModelName, s.Keys, s.engine.Deterministic, s.engine.DeviceIDs)
 		if err != nil || got != "from-file 3 2 1 1.10 [007 a,b] true [4 5]\n" || s.DrainDelay != time.Minute {
 			t.Errorf("got %s, %v", got, err)
 		}
@@ -67,6 +73,49 @@ func TestServeTakesTrtllmServesSpellings(t *testing.T) {
 	}
 	if !strings.Contains(log, "--backend") || !strings.Contains(log, "--trust-remote-code") {
 		t.Errorf("the flags without effect go unnamed in %s", log)
+	}
+}
+
+func TestServeTakesVLLMsSpellings(t *testing.T) {
+	s, log, err := settled(strings.Fields("m --max-model-len 32K --gpu-memory-utilization 0.9 -tp 2 --pipeline_parallel_size=3 --max-num-seqs 8 " +
+		"--max-num-batched-tokens 2.5k --dtype half --kv-cache-dtype fp8_e4m3 -q awq --block-size 64 --no-enable-prefix-caching " +
+		"--generation-config vllm --enable-auto-tool-choice --tool-call-parser hermes --api-key a b --enforce-eager " +
+		"--enable-lora --lora-modules x=1 y=2 --served-model-name n")...)
+	want := engine.Options{
+		Device: "auto", DType: "float16", KVCacheDType: "fp8", Quantization: "none", Layout: world.Layout{TP: 2, PP: 3},
+		MaxBatchSize: 8, MaxNumTokens: 2500, MaxSeqLen: 32768, MaxQueueSize: 4096, Policy: s.engine.Policy, NoSamplingDefaults: true,
+		KVCache: engine.KVCacheOptions{GPUUtilization: 0.9, TokensPerBlock: 64, NoReuse: true},
+		LoRA:    engine.LoRAOptions{Adapters: []engine.NamedAdapter{{Name: "x", Dir: "1"}, {Name: "y", Dir: "2"}}},
+	}
+	if err != nil || !reflect.DeepEqual(s.engine.Options, want) || fmt.Sprint(s.models, s.Keys, s.ModelName) != "[m] [a b]n" {
+		t.Errorf("got %+v with the models %v and the keys %v, %v", s.engine.Options, s.models, s.Keys, err)
+	}
+	for _, flag := range []string{"--quantization", "--enable-auto-tool-choice", "--tool-call-parser", "--enforce-eager", "--enable-lora"} {
+		if strings.Count(log, `"flag":"`+flag+`"`) != 1 {
+			t.Errorf("%s is not named once in %s", flag, log)
+		}
+	}
+
+	file := saved(t, "c.yaml", "max-model-len: 4k\nmax_num_seqs: 3\nenable-prefix-caching: false\ntrust-remote-code: true\n")
+	if s, _, err = settled("m", "--config", file, "--max-num-seqs", "5"); err != nil || s.engine.MaxSeqLen != 4000 || s.engine.MaxBatchSize != 5 || !s.engine.KVCache.NoReuse {
+		t.Errorf("got %+v, %v", s.engine.Options, err)
+	}
+	if s, _, err = settled("m", "--max-model-len", "-1"); err != nil || s.engine.MaxSeqLen != 0 {
+		t.Errorf("got %+v, %v", s.engine.Options, err)
+	}
+}
+
+func TestAKeyIsNeverTakenForAModel(t *testing.T) {
+	for line, want := range map[string]string{
+		"--api-key a m":                            "[m] [a]",
+		"m n --api-key a b":                        "[m n] [a b]",
+		"--port 1 --deterministic m --api_key=a b": "[m] [a b]",
+		"--api-key a b --model m":                  "[m] [a b]",
+		"m --api-key -tp --port 1 n":               "[m n] [-tp]",
+	} {
+		if s, _, err := settled(strings.Fields(line)...); err != nil || fmt.Sprint(s.models, s.Keys) != want {
+			t.Errorf("%s: got the models %v and the keys %v, %v", line, s.models, s.Keys, err)
+		}
 	}
 }
 
@@ -101,8 +150,16 @@ func TestServeRefusesToStartWrongly(t *testing.T) {
 		"M --tls-cert a":             "go together",
 		"M --tls-cert a --tls-key b": "open a",
 		"M --stall-timeout 0s":       "--stall-timeout",
-		"M --ep_size 2":              "only 1",
-		"M --config absent.yaml":     "absent.yaml",
+		"M M":                        "two models have the name",
+		"M b --served-model-name x":  "gives 1 names to 2 models",
+		"M b --lora a=b":             "--lora applies to one model",
+		"--api-key a b M":            "put the models first",
+		"M -dp 2":                    "only 1",
+		"M --hf-overrides {}":        "unknown flag",
+		"M --generation-config dir":  "only auto or vllm",
+		"M --max-model-len 1K --kv-cache-tokens 256": "--max-seq-len is 1024, and the KV cache holds only 256",
+		"M --ep_size 2":          "only 1",
+		"M --config absent.yaml": "absent.yaml",
 		"../../serve/triton/repository/testdata/repository": "give it as --model-repository",
 		"M --tokenizer absent":                              "absent/tokenizer.json",
 	} {

@@ -33,21 +33,23 @@ func (t *tritonFlags) add(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&t.engines, "engine", nil, "`NAME=MODEL` gives a model of the repository other weights (may be repeated)")
 }
 
-// source returns the Triton models to serve: the repository's, or five default ones built on MODEL.
+// source returns the Triton models to serve: the repository's, or five default ones built on the first MODEL.
 func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 	if s.triton.repository == "" {
 		if len(s.triton.engines) > 0 {
 			return triton.Source{}, errors.New("--engine needs --model-repository")
 		}
-		if configs, _ := filepath.Glob(filepath.Join(s.model, "*", "config.pbtxt")); len(configs) > 0 {
-			return triton.Source{}, fmt.Errorf("%s is a Triton repository: give it as --model-repository", s.model)
+		for _, model := range s.models {
+			if configs, _ := filepath.Glob(filepath.Join(model, "*", "config.pbtxt")); len(configs) > 0 {
+				return triton.Source{}, fmt.Errorf("%s is a Triton repository: give it as --model-repository", model)
+			}
 		}
 		models := repository.Default(s.ModelName)
 		models[trtllm.Tokens].Options = s.engine.Options
 		return triton.Source{Read: func() ([]repository.Model, error) { return models, nil }}, nil
 	}
 	switch {
-	case s.model != "" || s.ModelName != "":
+	case len(s.models) > 0 || len(s.names) > 0:
 		return triton.Source{}, errors.New("--model-repository names its own models: leave out MODEL and --served-model-name")
 	case engine.Follows():
 		return triton.Source{}, errors.New("--model-repository runs its ranks in one process: start it without a launcher")
@@ -68,7 +70,7 @@ func (s *serveCommand) source(flags *pflag.FlagSet) (triton.Source, error) {
 		Open: repository.Model.Opener,
 	}
 	models, err := source.Read()
-	if err == nil { // the server's own metrics take the name of the engine's model
+	if err == nil { // for the requests that name no model
 		s.ModelName = models[slices.IndexFunc(models, func(m repository.Model) bool { return m.Kind == trtllm.Tokens })].Name
 	}
 	return source, err
@@ -86,7 +88,7 @@ func (s *serveCommand) sidePort(given string, offset int) string {
 }
 
 // listenAndRun opens the ports, and serves until ctx ends.
-func (s *serveCommand) listenAndRun(ctx context.Context, server *serve.Server, service *triton.Service, open serve.Opener) error {
+func (s *serveCommand) listenAndRun(ctx context.Context, server *serve.Server, service *triton.Service, load func(context.Context) error) error {
 	listener, err := net.Listen("tcp", net.JoinHostPort(s.host, strconv.Itoa(int(s.port))))
 	if err != nil {
 		return err
@@ -107,8 +109,5 @@ func (s *serveCommand) listenAndRun(ctx context.Context, server *serve.Server, s
 		defer listener.Close()
 		side.add(listener)
 	}
-	if s.triton.repository != "" {
-		return server.RunWith(ctx, listener, service.LoadAll)
-	}
-	return server.Run(ctx, listener, open)
+	return server.Run(ctx, listener, load)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
 
 	"github.com/aloft/aloft/internal/serve/batch"
 )
@@ -74,4 +75,17 @@ func policy[T ~string](target *T) value {
 		*target = T(strings.ReplaceAll(strings.ToLower(text), "_", "-"))
 		return nil
 	}}
+}
+
+// respelled is a flag that also takes another program's spellings of its values.
+type respelled struct {
+	pflag.Value
+	respell func(string) string
+}
+
+func (r respelled) Set(text string) error { return r.Value.Set(r.respell(text)) }
+
+func respell(flags *pflag.FlagSet, name string, to func(string) string) {
+	flag := flags.Lookup(name)
+	flag.Value = respelled{flag.Value, to}
 }

@@ -117,7 +117,7 @@ func surveyed(report *topo.Report, visible []int) (m *Machine, _ error) {
 		}
 	}
 	if m == nil {
-		return nil, fmt.Errorf("%s: name a card with --gpu, one of %s",
+		return nil, fmt.Errorf("%s: name one with --gpu, from %s",
 			cmp.Or(strings.Join(leftOut, "; "), "the machine has no visible GPU"), strings.Join(GPUNames(), ", "))
 	}
 	m.Count, m.GPUsPerNode, m.LeftOut, m.report = len(m.usable), len(m.usable), leftOut, report

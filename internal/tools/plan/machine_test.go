@@ -83,7 +83,7 @@ func TestLocalMachine(t *testing.T) {
 		t.Errorf("the fuller GPUs have %d bytes less", got)
 	}
 	gputest.SetTopology(t, gputest.None)
-	if _, err := Local(); !strings.Contains(fmt.Sprint(err), "no visible GPU: name a card with --gpu") {
+	if _, err := Local(); !strings.Contains(fmt.Sprint(err), "no visible GPU: name one with --gpu") {
 		t.Errorf("got %v", err)
 	}
 }

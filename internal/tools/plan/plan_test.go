@@ -260,7 +260,7 @@ func TestTextNamesEverySetup(t *testing.T) {
 			t.Errorf("%v is missing from\n%v", f.Layout, r)
 		}
 	}
-	if len(r.Fits) != 10 || !strings.Contains(r.String(), "predictions, from the card's datasheet ceilings") {
+	if len(r.Fits) != 10 || !strings.Contains(r.String(), "predictions, from the GPU's datasheet ceilings") {
 		t.Errorf("%d fit, in\n%v", len(r.Fits), r)
 	}
 }

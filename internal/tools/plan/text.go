@@ -58,7 +58,7 @@ func (r *Report) String() string {
 		misfits.add(fmt.Sprintf("Not in %v, as %s", f.Precision, cause), f.Setup)
 	}
 	fmt.Fprintln(&s, rows.Render())
-	fmt.Fprintf(&s, "Speeds are predictions, from the card's %s ceilings. Times are for a lone request, and tokens/s for all copies at the batch shown.\n", m.Ceilings)
+	fmt.Fprintf(&s, "Speeds are predictions, from the GPU's %s ceilings. Times are for a lone request, and tokens/s for all copies at the batch shown.\n", m.Ceilings)
 	for _, line := range append(slower, misfits...) {
 		fmt.Fprintln(&s, line)
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 const (
@@ -98,7 +100,7 @@ func engineEntries(dir string, extras []string) (names []string, err error) {
 	}
 	return names, eachFile(dir, names, func(name string) error {
 		if isRank, _ := path.Match("rank*.engine", name); !isEngine || !isRank && name != ConfigFile && !slices.Contains(extras, name) {
-			return fmt.Errorf("%s holds %s, which is no part of an aloft engine: choose another --output-dir", dir, name)
+			return invalid.OutputDir.Blame(fmt.Errorf("%s holds %s, which is no part of an aloft engine: choose another %v", dir, name, invalid.OutputDir))
 		}
 		return nil
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/dlclark/regexp2/v2"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/config"
 )
@@ -142,7 +143,7 @@ func (q *Config) remark(text string) {
 func (q *Config) readCache(s *config.Object, keys ...string) {
 	for _, key := range keys {
 		if s.Has(key) {
-			q.remark("the KV cache follows --kv-cache-dtype, whose fp8 takes scales from the weights that cannot saturate, in place of the calibrated ones")
+			q.remark("the KV cache follows " + invalid.KVCacheDType.String() + ", whose fp8 takes scales from the weights that cannot saturate, in place of the calibrated ones")
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
 
@@ -39,7 +40,7 @@ func (m *Model) link(models []Model, defaultEngine string) error {
 		return m.adoptSteps(models)
 	case trtllm.Tokens:
 		if m.Engine = m.Name; m.Weights == "" {
-			return fmt.Errorf("has no gpt_model_path: fill it in, or give --engine %s=MODEL", m.Name)
+			return fmt.Errorf("has no gpt_model_path: fill it in, or give %v %s=MODEL", invalid.Engine, m.Name)
 		}
 	default:
 		m.Engine = cmp.Or(m.Engine, defaultEngine)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/serve/triton/trtllm"
 )
@@ -121,7 +122,7 @@ func setDevices(m *Model, text string) error {
 		ids = append(ids, id)
 	}
 	if m.Options.Device == "cpu" {
-		m.Notes = append(m.Notes, "the parameter gpu_device_ids has no effect with --device cpu")
+		m.Notes = append(m.Notes, fmt.Sprintf("the parameter gpu_device_ids has no effect with %v cpu", invalid.Device))
 	} else if m.Options.DeviceIDs == nil {
 		m.Options.DeviceIDs = ids
 	}

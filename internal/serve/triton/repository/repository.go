@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/triton/inference"
@@ -82,7 +83,7 @@ func Read(dir string, base engine.Options, weights map[string]string) ([]Model, 
 	}
 	for _, name := range slices.Sorted(maps.Keys(weights)) {
 		if m := Named(models, name); m == nil || m.Kind != trtllm.Tokens {
-			return nil, fmt.Errorf("--engine names %q, and %s has no model of that name with an engine", name, dir)
+			return nil, invalid.Engine.Errorf("names %q, and %s has no model of that name with an engine", name, dir)
 		}
 	}
 	if err := link(models); err != nil {
@@ -163,7 +164,7 @@ func (m Model) Opener() serve.Opener {
 		watch(&options)
 		opened, err := engine.Open(ctx, m.Weights, options)
 		if err != nil {
-			return nil, fmt.Errorf("%s (which --engine %[1]s=MODEL can give other weights): %w", m.Name, err)
+			return nil, fmt.Errorf("%s (which %v %s=MODEL can give other weights): %w", m.Name, invalid.Engine, m.Name, err)
 		}
 		return opened, nil
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/invalid"
 )
 
 const engineConfig = "tensorrt_llm/config.pbtxt"
@@ -111,7 +112,7 @@ func TestRefusals(t *testing.T) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
-	if _, err := Read("testdata/repository", engine.Options{}, nil); err == nil || !strings.Contains(err.Error(), "--engine tensorrt_llm=MODEL") {
+	if _, err := Read("testdata/repository", engine.Options{}, nil); err == nil || !strings.Contains(invalid.AsFlags(err.Error()), "--engine tensorrt_llm=MODEL") {
 		t.Errorf("got %v without weights", err)
 	}
 }

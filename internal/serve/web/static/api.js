@@ -35,9 +35,10 @@ export async function* chunks(response) {
   throw new Error("The connection ended before the answer did.");
 }
 
-/** Returns aloft's metrics by name, without their prefix and labels. */
-export async function metrics(signal) {
+/** Returns aloft's metrics by name, without their prefix and labels. Of several models, it takes the one named. */
+export async function metrics(signal, model) {
   const text = await (await fetch("metrics", { signal })).text();
-  const samples = text.matchAll(/^aloft_(\w+)(?:\{.*\})? (\S+)$/gm);
+  const all = Array.from(text.matchAll(/^aloft_(\w+)(?:\{.*\})? (\S+)$/gm));
+  const samples = [...all, ...all.filter(([line]) => line.includes(`model=${JSON.stringify(model)}`))]; // the last of a name wins
   return Object.fromEntries(Array.from(samples, ([, name, value]) => [name, Number(value)]));
 }

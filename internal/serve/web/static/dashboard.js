@@ -66,7 +66,7 @@ async function watch() {
   let scrapes = [];
   for (let status; ; await new Promise((resolve) => setTimeout(resolve, periodMs))) {
     const signal = AbortSignal.timeout(5 * periodMs);
-    const scrape = await metrics(signal).catch(() => ({}));
+    const scrape = await metrics(signal, $("#model").textContent).catch(() => ({}));
     const time = performance.now();
     scrapes = [...scrapes.filter((old) => time - old.time < windowMs), { ...scrape, time }];
     $("#charts").replaceChildren(...charts.map((chart) => draw(chart, scrapes)));
