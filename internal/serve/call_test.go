@@ -52,7 +52,7 @@ func TestLogsHaveRequestIDsAndNothingThatTheClientWrote(t *testing.T) {
 	responses := []*servetest.Response{s.Post(completions, short)}
 	s.Header.Set("Authorization", "Bearer secret key")
 	s.Header.Set("X-Request-Id", `a "secret" id`)
-	responses = append(responses, s.Get("/secret?secret"), s.Post(completions, `{"secret": 1}`), s.Post(completions, `{"model": "secret"}`))
+	responses = append(responses, s.Get("/secret?secret"), s.Post(completions, `{"prompt": {"secret": 1}}`), s.Post(completions, `{"model": "secret"}`))
 	s.Header.Set("X-Request-Id", "trace-7")
 	responses = append(responses, s.Post(completions, `{"prompt": "secret", "stop": "secret", "user": "secret", "echo": true}`))
 	for _, response := range responses {

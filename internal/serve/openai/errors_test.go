@@ -5,8 +5,10 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
@@ -170,7 +172,7 @@ func TestModelsAndRoutes(t *testing.T) {
 }
 
 func FuzzRequests(f *testing.F) {
-	s := servetest.Start(f, llama, servetest.Options{Engine: engine.Options{MaxSeqLen: 64}})
+	s := servetest.Start(f, llama, servetest.Options{Config: serve.Config{ResponseTTL: time.Minute}, Engine: engine.Options{MaxSeqLen: 64}})
 	for _, cases := range refusals {
 		for fields := range cases {
 			if len(fields) < 200 {
@@ -179,6 +181,8 @@ func FuzzRequests(f *testing.F) {
 		}
 	}
 	f.Add(`{"prompt": [[5, 6], [7]], "echo": true, "logprobs": 2, "n": 2, "stream": true, "use_beam_search": true, "seed": -1}`)
+	f.Add(`{"truncation": "auto", "input": [{"role": "user", "content": "a"}, {"type": "custom_tool_call", "namespace": "n", "name": "a", "input": "b"}]}`)
+	f.Add(`{"input": "a", "stream": true, "tool_choice": {"type": "custom", "name": "hour"}, ` + harbour + `}`)
 	f.Fuzz(func(t *testing.T, body string) {
 		client := servetest.NewClient(t, s.URL)
 		client.HTTP = s.HTTP

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/aloft/aloft/internal/serve"
 	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
@@ -114,6 +115,6 @@ func TestTheOpenAIPackageParsesStreamsAndReplays(t *testing.T) {
 		t.Skip("it starts Python")
 	}
 	python := servetest.Python(t)
-	s, script := scripted(t, "hermes", twoCalls["hermes"]...)
-	servetest.Output(t, python, "testdata/tools.py", s.URL, "{"+script+"}")
+	script := servetest.NewScript(t, "../../..", "hermes", twoCalls["hermes"]...)
+	servetest.Output(t, python, "testdata/tools.py", storing(t, script.Dir, serve.Config{}).URL, "{"+script.Fields()+"}")
 }

@@ -92,12 +92,37 @@ history = [*question, *response.output, *results]
 response = typed(client.responses.create(model="tiny", input=history, tools=flat, max_output_tokens=1))
 assert response.usage.input_tokens == replayed.usage.prompt_tokens, (response.usage, replayed.usage)
 
-# Every parameter that the package knows is one that the server knows.
+# Stored responses.
+earlier = client.responses.create(**scripted, input="Tides?", tools=flat)
+assert typed(client.responses.retrieve(earlier.id)).output == typed(earlier).output
+results = [{**result, "call_id": call.call_id} for result, call in zip(results, earlier.output[2:], strict=True)]
+history = [*question, *earlier.output, *results]
+asking = {"model": "tiny", "tools": flat, "max_output_tokens": 1}
+continued = client.responses.create(**asking, input=results, previous_response_id=earlier.id)
+assert continued.usage.input_tokens == client.responses.create(**asking, input=history).usage.input_tokens
+client.responses.delete(earlier.id)
+try:
+    client.responses.retrieve(earlier.id)
+except openai.NotFoundError:
+    pass
+else:
+    raise AssertionError("the response was not deleted")
+
+# A custom tool in a namespace.
+hour = {"type": "custom", "name": "hour", "format": {"type": "grammar", "syntax": "regex", "definition": "1[0-2]"}}
+clock = [{"type": "namespace", "name": "clock", "description": "", "tools": [hour]}]
+forced = {"input": "When?", "tools": clock, "tool_choice": {"type": "custom", "name": "hour"}}
+events = [typed(event) for event in client.responses.create(**at_random(0), **forced, stream=True)]
+(call,) = events[-1].response.output
+assert (call.type, call.namespace, call.name) == ("custom_tool_call", "clock", "hour") and 10 <= int(call.input) <= 12
+
+# Every parameter that the package knows is read, or else named as having no effect.
 transport = {"extra_headers", "extra_query", "extra_body", "timeout"}
 for name in inspect.signature(client.responses.create).parameters.keys() - transport:
     try:
-        client.responses.create(model="tiny", input="a", max_output_tokens=1, extra_body={name: [[[0.5]]]})
+        fields = {"model": "tiny", "input": "a", "max_output_tokens": 1, "extra_body": {name: [[[0.5]]]}}
+        headers = client.responses.with_raw_response.create(**fields).headers
     except openai.BadRequestError as error:
         assert error.code != "unknown_parameter" and (error.param or "").startswith(name), error
     else:
-        raise AssertionError(f"{name} was ignored")
+        assert headers.get("X-Ignored-Fields") == name, f"{name} was silently ignored"
