@@ -24,7 +24,7 @@ var layers = []string{
 	"internal/runtime/executor internal/runtime/lora internal/runtime/source",
 	"internal/runtime/resolve",
 	"internal/runtime/engine internal/runtime/build",
-	". internal/serve/batch internal/serve internal/runtime/conformance compat",
+	". internal/serve internal/runtime/conformance compat",
 	"internal/tools/bench internal/tools/eval internal/tools/plan",
 	"internal/tools/harness",
 	"internal/tools/cli",

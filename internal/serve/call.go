@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"regexp"
 	"time"
+
+	"github.com/aloft/aloft/internal/runtime/budget"
 )
 
 // Call is one request and its response.
@@ -40,8 +42,12 @@ type Call struct {
 var plausibleID = regexp.MustCompile(`^[\w.:=/+-]{1,128}$`)
 
 func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http.Request) {
-	ctx, refund := s.Memory().Open(r.Context())
-	defer refund()
+	ctx := r.Context()
+	if budget.Of(ctx) == nil { // CallLocally may bring its own account
+		var refund func()
+		ctx, refund = s.Memory().Open(ctx)
+		defer refund()
+	}
 	c := &Call{ResponseWriter: w, Request: r.WithContext(ctx), ID: r.Header.Get("X-Request-Id"), Arrived: time.Now(), server: s, control: http.NewResponseController(w)}
 	if !plausibleID.MatchString(c.ID) {
 		c.ID = rand.Text()

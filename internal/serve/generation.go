@@ -56,6 +56,7 @@ func (c *Call) Generate(model *Model, requests ...engine.Request) (*Generation, 
 		return nil, err
 	}
 	budget.Of(ctx).Adjust(-c.decodingBytes)
+	c.noteSubmitted()
 	c.decodingBytes, c.usage.Prompt = 0, c.usage.Prompt+prompts
 	return &Generation{Streams: streams, call: c, metrics: model.metrics}, nil
 }

@@ -19,6 +19,8 @@ const (
 	smallBytes = 128 << 10
 	// largeFraction is the fraction of a budget that the largest requests may fill.
 	largeFraction = 0.75
+	// LeastShare is the least that Account.Share can be.
+	LeastShare = largeFraction
 )
 
 // ErrFull refuses a charge that would fit if other requests held less.
@@ -170,14 +172,17 @@ func (a *Account) wait(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// Check returns the error that a charge would get now, and neither charges nor waits.
+// Check returns the error that a charge would fail with now, and neither charges nor waits.
 func (a *Account) Check(bytes int64) error {
 	if a == nil {
 		return nil
 	}
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	return a.check(bytes)
+	if err := a.check(bytes); !a.waits || !errors.Is(err, ErrFull) {
+		return err
+	}
+	return nil
 }
 
 func (a *Account) check(bytes int64) error {

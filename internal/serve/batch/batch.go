@@ -1,161 +1,145 @@
-// Package batch runs a file of requests in JSON Lines, and describes their results.
+// Package batch runs a file of requests in JSON Lines, in aloft's own format or in that of OpenAI's Batch API, and
+// keeps the results in a file from which an interrupted run resumes.
 package batch
 
 import (
-	"bytes"
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"iter"
-
-	"github.com/dustin/go-humanize"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"log/slog"
+	"sync"
 
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/engine"
 )
 
-// MaxFileBytes is the size of the largest input.
-const MaxFileBytes = 1 << 30
-
 // ErrInterrupted is wrapped by the error of a line that had not finished when the run was cancelled.
 var ErrInterrupted = errors.New("interrupted before it had finished")
-
-// ReadText reads at most limit bytes of text, which is UTF-8 unless a byte-order mark says otherwise.
-func ReadText(r io.Reader, limit int64) ([]byte, error) {
-	tooLong := fmt.Errorf("the input is longer than the limit of %s", humanize.IBytes(uint64(limit)))
-	if file, ok := r.(fs.File); ok {
-		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > limit {
-			return nil, tooLong
-		}
-	}
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), limit+1))
-	if int64(len(text)) > limit {
-		return nil, tooLong
-	}
-	return text, err
-}
-
-// Line is a line of the input that is not blank.
-type Line struct {
-	Number int // from 1
-	Text   []byte
-}
-
-// Read splits the input into lines. It does not parse them, so a bad line fails only when it runs.
-func Read(r io.Reader) ([]Line, error) { return ReadWithin(r, 0) }
-
-// ReadWithin is Read for a process with a memory limit, where 0 means none. The input stays in memory beside the
-// model, so it may take at most a quarter of that limit and of the host's memory.
-func ReadWithin(r io.Reader, memoryLimit int64) ([]Line, error) {
-	total, _ := budget.HostMemory()
-	text, err := ReadText(r, min(MaxFileBytes, cmp.Or(total/4, MaxFileBytes), cmp.Or(memoryLimit/4, MaxFileBytes)))
-	var lines []Line
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		if line = bytes.TrimSpace(line); len(line) > 0 {
-			lines = append(lines, Line{number, line})
-		}
-	}
-	if err == nil && len(lines) == 0 {
-		err = errors.New("the input holds no requests")
-	}
-	return lines, err
-}
 
 // Options says how to run a batch.
 type Options struct {
 	Defaults
 	// Stats fills Record.Stats.
 	Stats bool
+	// Unordered yields each result as soon as it is finished, and not in the order of the lines.
+	Unordered bool
+
+	// OpenAI says that the lines are in the format of OpenAI's Batch API. Of the Defaults, only Adapter applies to them.
+	OpenAI bool
+	// Model is the name of the base model in their bodies.
+	Model string
+	// BodyDefaults are the fields that a body gets if it lacks them.
+	BodyDefaults map[string]json.RawMessage
+	// Log is told what in the bodies has no effect.
+	Log *slog.Logger
 }
 
-type outcome struct {
-	record Record
-	err    error
-	// refund releases what the line was charged to the memory budget.
-	refund func()
-}
+// A starter submits a line, and returns the function that waits for it and fills in its result.
+type starter func(ctx context.Context, result *Result) (wait func() error, err error)
 
-// Run yields a record or an error for each line, in order. A line's error names its number and stops
-// no other line. After ctx has ended, it still yields the records of the lines that had finished.
-func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
+// Run yields a result for each line, which is valid until the next. A line's error stops no other line. After ctx
+// has ended, it still yields the results of the lines that had finished.
+func Run(ctx context.Context, e *engine.Engine, lines []Line, options Options) iter.Seq[*Result] {
+	return func(yield func(*Result) bool) {
 		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		outcomes := make(chan chan outcome, len(lines))
-		go submit(ctx, e, lines, &options, outcomes)
-		for _, line := range lines {
-			o := <-<-outcomes
-			if ctx.Err() != nil && (errors.Is(o.err, ctx.Err()) || errors.Is(o.err, context.Cause(ctx))) {
-				o.err = ErrInterrupted
-			}
-			if o.err != nil {
-				o.err = fmt.Errorf("line %d: %w", line.Number, o.err)
-			}
-			if !yield(o.record, o.err) {
-				return
-			}
-			o.refund()
+		b := run{Options: options, start: ownStarter(e, &options), results: make(chan *Result, len(lines))}
+		if options.OpenAI {
+			b.start = openAIStarter(ctx, e, &options)
 		}
+		// Only part of the queue is open to large requests.
+		b.open = make(chan struct{}, 4*e.Info.MaxBatchSize)
+		if e.Info.MaxQueueSize > 0 {
+			b.open = make(chan struct{}, max(int(budget.LeastShare*float64(e.Info.MaxQueueSize)), 1))
+		}
+		go b.submit(ctx, lines)
+
+		wanted := true
+		for result := range b.results {
+			if <-result.finished; wanted && !yield(result) {
+				wanted = false
+				cancel()
+			}
+			result.release()
+		}
+		cancel()
 	}
 }
 
-// submit keeps enough requests open to fill the batch, and never so many that the queue refuses one. A slow request
-// delays the printing of later ones, but they keep running until their results fill the memory budget.
-func submit(ctx context.Context, e *engine.Engine, lines []Line, options *Options, outcomes chan<- chan outcome) {
-	open := make(chan struct{}, cmp.Or(e.Info.MaxQueueSize, 4*e.Info.MaxBatchSize))
+type run struct {
+	Options
+	start   starter
+	results chan *Result
+	// open has an item for each line that is in the engine. It has room for enough of them to fill the batch, and
+	// never for so many that the queue refuses one.
+	open chan struct{}
+}
+
+// submit starts the lines in turn, so a line waits only for the memory of earlier ones, whose results can be yielded
+// without it. A slow line delays the yielding of later ones, but they keep running until their results fill the
+// memory budget.
+func (b *run) submit(ctx context.Context, lines []Line) {
+	var running sync.WaitGroup
 	for _, line := range lines {
-		done := make(chan outcome, 1)
-		outcomes <- done
-		open <- struct{}{}
-		lineCtx, refund := withAccount(ctx)
-		request, stream, err := start(lineCtx, e, line.Text, options.Defaults)
-		go func() {
-			var result engine.Result
+		b.open <- struct{}{}
+		result := &Result{Line: line, openAI: b.OpenAI, finished: make(chan struct{})}
+		if !b.Unordered {
+			b.results <- result
+		}
+		wait, err := b.startLine(ctx, result)
+		running.Go(func() {
 			if err == nil {
-				result, err = stream.Wait()
+				err = wait()
 			}
-			<-open
+			<-b.open
+			if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx))) {
+				err = ErrInterrupted
+			}
 			if err != nil {
-				done <- outcome{err: err, refund: refund}
-				return
+				result.Err = fmt.Errorf("line %d: %w", line.Number, err)
 			}
-			done <- outcome{record: NewRecord(request, result, options.Stats), refund: refund}
-		}()
+			if close(result.finished); b.Unordered {
+				b.results <- result
+			}
+		})
 	}
-}
-
-// withAccount gives a line an account that lasts until refund, or the end of ctx.
-func withAccount(ctx context.Context) (_ context.Context, refund func()) {
-	ctx, release := engine.WithAccount(ctx)
-	stop := context.AfterFunc(ctx, release)
-	return ctx, func() {
-		stop()
-		release()
-	}
+	running.Wait()
+	close(b.results)
 }
 
 // lineCopies is how many copies of a line's text exist while it is decoded, not counting the input.
 const lineCopies = 4
 
-func start(ctx context.Context, e *engine.Engine, text []byte, defaults Defaults) (engine.Request, *engine.Stream, error) {
-	if err := budget.Charge(ctx, lineCopies*int64(len(text))); err != nil { // Charge also fails once ctx has ended
-		return engine.Request{}, nil, err
+func (b *run) startLine(ctx context.Context, result *Result) (wait func() error, err error) {
+	ctx, result.refund = engine.WithAccount(ctx)
+	if result.labels, err = readLabels(result.Text); err != nil {
+		return nil, err
 	}
-	l, err := parseLine(text, defaults)
-	if err != nil {
-		return engine.Request{}, nil, err
+	if err := budget.Charge(ctx, lineCopies*int64(len(result.Text))); err != nil { // Charge also fails once ctx has ended
+		return nil, err
 	}
-	request, err := l.request(ctx, e)
-	if err != nil {
-		return request, nil, err
+	return b.start(ctx, result)
+}
+
+// ownStarter runs the lines that are in aloft's own format.
+func ownStarter(e *engine.Engine, options *Options) starter {
+	return func(ctx context.Context, result *Result) (func() error, error) {
+		l, err := parseLine(result.Text, options.Defaults)
+		if err != nil {
+			return nil, err
+		}
+		request, err := l.request(ctx, e)
+		if err != nil {
+			return nil, err
+		}
+		stream, err := e.Submit(ctx, request)
+		return func() error {
+			whole, err := stream.Wait()
+			if err == nil {
+				result.Record = new(NewRecord(request, whole, options.Stats))
+			}
+			return err
+		}, err
 	}
-	stream, err := e.Submit(ctx, request)
-	return request, stream, err
 }

@@ -1,20 +1,40 @@
 package batch
 
 import (
+	"cmp"
+	"encoding/json"
+	"fmt"
 	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/engine"
+	"github.com/aloft/aloft/internal/serve/servetest"
 )
 
-func TestLinesWaitForMemoryThatUnreadResultsHold(t *testing.T) {
-	e, err := engine.Open(t.Context(), "../../../testdata/models/llama", engine.Options{Device: "cpu"})
+func openTiny(t *testing.T, options engine.Options) *engine.Engine {
+	t.Helper()
+	options.Device = "cpu"
+	e, err := engine.Open(t.Context(), "../../../testdata/models/llama", options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer e.Close()
+	t.Cleanup(func() { e.Close() })
+	return e
+}
+
+func linesOf(tb testing.TB, text string) []Line {
+	tb.Helper()
+	lines, err := Read(strings.NewReader(text))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return lines
+}
+
+func TestLinesWaitForMemoryThatUnreadResultsHold(t *testing.T) {
+	e := openTiny(t, engine.Options{})
 	// Each of these lines has 128 KB of logits, and the last would have 160 MB.
 	const limit, count = 2 << 20, 40
 	budget.Process().SetLimit(limit)
@@ -24,7 +44,8 @@ func TestLinesWaitForMemoryThatUnreadResultsHold(t *testing.T) {
 		t.Fatal(err)
 	}
 	done := 0
-	for record, err := range Run(t.Context(), e, lines, Options{}) {
+	for result := range Run(t.Context(), e, lines, Options{}) {
+		record, err := cmp.Or(result.Record, &Record{}), result.Err
 		for stats := e.Stats(); stats.Queued+stats.Running > 0; stats = e.Stats() { // as a slow reader would let it
 			runtime.Gosched()
 		}
@@ -43,5 +64,40 @@ func TestLinesWaitForMemoryThatUnreadResultsHold(t *testing.T) {
 func TestTheInputMayTakeAQuarterOfTheMemoryLimit(t *testing.T) {
 	if _, err := ReadWithin(strings.NewReader(strings.Repeat("{}\n", 1000)), 8<<10); err == nil || !strings.Contains(err.Error(), "2.0 KiB") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestOpenAIsLinesWaitForMemoryAndForTheQueue(t *testing.T) {
+	e := openTiny(t, engine.Options{MaxBatchSize: 1, MaxQueueSize: 8})
+	// Each line is charged some 300 KB, which is large for the first limit's queue and fills the second limit.
+	line := `{"url": "/v1/completions", "body": {"prompt": [` + strings.Repeat("7,", 999) + `7], "max_tokens": 1, "echo": true, "logprobs": 20}}` + "\n"
+	for _, limit := range []int64{4 << 20, 1 << 20} {
+		budget.Process().SetLimit(limit)
+		for _, unordered := range []bool{false, true} {
+			done := 0
+			for result := range Run(t.Context(), e, linesOf(t, strings.Repeat(line, 10)), Options{OpenAI: true, Model: "m", Unordered: unordered}) {
+				var text strings.Builder
+				if done++; result.WriteJSON(&text) != nil || result.Err != nil || !json.Valid([]byte(text.String())) {
+					t.Fatalf("%v: %.300s", result.Err, &text)
+				}
+			}
+			if used, _ := budget.Process().Usage(); used != 0 || done != 10 {
+				t.Errorf("after %d lines, %d bytes are charged", done, used)
+			}
+		}
+	}
+}
+
+func TestAResultNeedNotWaitForASlowerOne(t *testing.T) {
+	e := openTiny(t, engine.Options{})
+	for openAI, form := range map[bool]string{false: "%s\n", true: `{"url": "/v1/completions", "body": %s}` + "\n"} {
+		lines := linesOf(t, fmt.Sprintf(form+form, `{"prompt": "a", "max_tokens": 4000, "n": 8, "ignore_eos": true}`, `{"prompt": "b", "max_tokens": 1}`))
+		for result := range Run(t.Context(), e, lines, Options{Unordered: true, OpenAI: openAI, Model: "m"}) {
+			if result.Number != 2 || result.Err != nil {
+				t.Errorf("line %d came first, with %v", result.Number, result.Err)
+			}
+			break
+		}
+		servetest.Eventually(t, "leaving the loop refunds the memory", func() bool { used, _ := budget.Process().Usage(); return used == 0 })
 	}
 }

@@ -47,32 +47,42 @@ type chatOptions struct {
 // parseLine reads a line over the defaults. A key that the line sets replaces its default whole, and
 // null leaves it as it is.
 func parseLine(text []byte, defaults Defaults) (line, error) {
-	if !utf8.Valid(text) {
-		return line{}, errors.New("the text is not valid UTF-8")
-	}
-	var given map[string]json.RawMessage
-	if err := json.Unmarshal(text, &given); err != nil {
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return line{}, fmt.Errorf("expected one JSON object, and found a JSON %s", wrong.Value)
-		}
-		return line{}, fmt.Errorf("not JSON: %w", err)
-	}
-	l, seen := line{Defaults: defaults}, map[string]bool{}
-	targets := l.targets()
-	for _, key := range slices.Sorted(maps.Keys(given)) {
-		name := strings.ReplaceAll(strings.ToLower(key), "-", "_")
-		if seen[name] {
-			return line{}, fmt.Errorf("%s is given twice", name)
-		}
-		seen[name] = true
-		if err := set(name, given[key], targets[name]); err != nil {
-			return line{}, err
-		}
+	l := line{Defaults: defaults}
+	if err := readObject(text, l.targets()); err != nil {
+		return line{}, err
 	}
 	if l.maxTokens != nil {
 		l.SetMaxTokens(*l.maxTokens)
 	}
 	return l, nil
+}
+
+// readObject decodes a line's members, apart from its labels, into the targets of their keys.
+func readObject(text []byte, targets map[string]any) error {
+	if !utf8.Valid(text) {
+		return errors.New("the text is not valid UTF-8")
+	}
+	var given map[string]json.RawMessage
+	if err := json.Unmarshal(text, &given); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return fmt.Errorf("expected one JSON object, and found a JSON %s", wrong.Value)
+		}
+		return fmt.Errorf("not JSON: %w", err)
+	}
+	seen := map[string]bool{}
+	for _, key := range slices.Sorted(maps.Keys(given)) {
+		name := strings.ReplaceAll(strings.ToLower(key), "-", "_")
+		if seen[name] {
+			return fmt.Errorf("%s is given twice", name)
+		}
+		if seen[name] = true; strings.EqualFold(key, "custom_id") || name == "id" {
+			continue
+		}
+		if err := set(name, given[key], targets[name]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // targets returns pointers to the line's fields by their keys.
@@ -94,6 +104,8 @@ var kinds = map[reflect.Kind]string{
 
 func set(name string, value json.RawMessage, target any) error {
 	switch {
+	case target == nil && name == "custom_id":
+		return errors.New("custom_id must be spelled with an underscore")
 	case target == nil:
 		return fmt.Errorf("unknown key %.64q", name)
 	case string(value) == "null":

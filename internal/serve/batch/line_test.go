@@ -1,6 +1,9 @@
 package batch
 
 import (
+	"bytes"
+	"encoding/json"
+	"errors"
 	"reflect"
 	"strings"
 	"testing"
@@ -94,7 +97,20 @@ func TestFilePastTheLimitIsRefusedUnread(t *testing.T) {
 func FuzzParseLine(f *testing.F) {
 	f.Add(`{"prompt": "hi", "stop": "x", "max_tokens": 1, "temperature": 2, "logit_bias": {"2": -1}, "early_stopping": "never"}`)
 	f.Add(`{"messages": [{"role": "user"}], "stop": ["c"], "retention": [{"duration": "1s"}], "": null}`)
+	f.Add(`{"custom_id": {"a": 1}, "id": "\ud800", "method": "POST", "url": "/v1/responses", "body": {"input": "a"}}`)
 	f.Fuzz(func(t *testing.T, text string) {
+		var stored bytes.Buffer
+		for _, openAI := range []bool{false, true} {
+			result := Result{openAI: openAI, Err: errors.New(text)}
+			result.labels, _ = readLabels([]byte(text))
+			stored.Reset()
+			if err := result.WriteJSON(&stored); err != nil || !json.Valid(stored.Bytes()) || bytes.Count(stored.Bytes(), []byte("\n")) != 1 {
+				t.Errorf("the line's error is written as %q: %v", &stored, err)
+			}
+		}
+		if c, err := parseCall([]byte(text)); err == nil {
+			c.addDefaults(map[string]json.RawMessage{"max_tokens": []byte("1")})
+		}
 		defaults := someDefaults()
 		_, err := parseLine([]byte(text), defaults)
 		if !reflect.DeepEqual(defaults, someDefaults()) {

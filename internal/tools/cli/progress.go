@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"fmt"
 	"io"
+	"log/slog"
 	"os"
+	"time"
 
 	"github.com/vbauerster/cupwriter"
 	"github.com/vbauerster/mpb/v8"
@@ -77,4 +80,33 @@ func (p *progress) close() {
 		p.display.Wait()
 	}
 	p.display, p.bars = nil, nil
+}
+
+// progressPeriod is how often a batch's progress is logged where there is no terminal for a bar.
+const progressPeriod = 10 * time.Second
+
+// batchProgress counts the finished requests of a batch.
+type batchProgress struct {
+	*progress
+	log                          *slog.Logger
+	resumed, done, failed, total int
+	began, logged                time.Time
+}
+
+func newBatchProgress(w io.Writer, log *slog.Logger, resumed, total int) *batchProgress {
+	p := &batchProgress{progress: newCountProgress(w), log: log, resumed: resumed, done: resumed, total: total, began: time.Now(), logged: time.Now()}
+	p.update("requests", int64(resumed), int64(total))
+	return p
+}
+
+func (p *batchProgress) count(failed bool) {
+	if p.done++; failed {
+		p.failed++
+	}
+	p.update("requests", int64(p.done), int64(p.total))
+	if time.Since(p.logged) >= progressPeriod && !isTerminal(p.output) {
+		p.logged = time.Now()
+		left := time.Since(p.began) / time.Duration(p.done-p.resumed) * time.Duration(p.total-p.done)
+		p.log.Info(fmt.Sprintf("%d of %d requests are done, of which %d failed; about %v left", p.done, p.total, p.failed, left.Round(time.Second)))
+	}
 }

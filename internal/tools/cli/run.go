@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,11 +18,12 @@ import (
 type runCommand struct {
 	flags engineFlags
 	batch.Options
-	input string
-	json  bool
+	input, output string
+	json          bool
 
 	cmd    *cobra.Command
 	engine *engine.Engine
+	stored *batch.Output // or nil
 }
 
 func newRun() *cobra.Command {
@@ -37,13 +37,15 @@ MODEL is a Hugging Face folder or a name on the hub. With no PROMPT or --input, 
 standard input, or a chat if that is a terminal. Sampling follows the model's
 generation_config.json, and is greedy without one.`,
 		Example: `  aloft run HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
-  aloft run openai-community/gpt2 --input prompts.jsonl --max-tokens 64 --json`,
+  aloft run openai-community/gpt2 --input prompts.jsonl --max-tokens 64 --json
+  aloft run MODEL --input batch.jsonl --output results.jsonl`,
 		Args: modelAnd(1),
 		RunE: func(_ *cobra.Command, args []string) error { return r.run(args[0], args[1:]) },
 	}
 	flags := r.cmd.Flags()
 	flags.SortFlags = false
-	flags.StringVar(&r.input, "input", "", "run each line of this JSON Lines `file`; - is standard input")
+	flags.StringVar(&r.input, "input", "", "run each line of this JSON Lines `file`, which may be in OpenAI's Batch format; - is standard input")
+	flags.StringVar(&r.output, "output", "", "store the results of --input in this `file` as JSON Lines, and resume from those that it has")
 	flags.BoolVar(&r.Raw, "raw", false, "skip the chat template")
 	flags.BoolVar(&r.json, "json", false, "print a line of JSON for each request; implied by the flags that report")
 	flags.BoolVar(&r.Stats, "stats", false, "report each request's timings, and log the engine's totals")
@@ -54,7 +56,7 @@ generation_config.json, and is greedy without one.`,
 	return r.cmd
 }
 
-func (r *runCommand) run(model string, prompt []string) error {
+func (r *runCommand) run(model string, prompt []string) (err error) {
 	if engine.Follows() {
 		return follow(r.cmd, &r.flags, model)
 	}
@@ -62,9 +64,12 @@ func (r *runCommand) run(model string, prompt []string) error {
 	if given := r.flags.LoRA.Adapters; len(given) == 1 && !r.cmd.Flags().Changed("adapter") {
 		r.Adapter = given[0].Name
 	}
-	work, err := r.readInput(prompt)
+	work, err := r.readInput(model, prompt)
 	if err != nil {
 		return err
+	}
+	if r.stored != nil {
+		defer func() { err = errors.Join(err, r.stored.Close()) }()
 	}
 	r.engine, err = load(r.cmd, &r.flags, func(o engine.Options) (*engine.Engine, error) {
 		return engine.Open(r.cmd.Context(), model, o)
@@ -96,14 +101,15 @@ func (r *runCommand) checkFlags() error {
 }
 
 // readInput reads the input before the model loads, and returns the work to do once it has loaded.
-func (r *runCommand) readInput(prompt []string) (work func() error, err error) {
+func (r *runCommand) readInput(model string, prompt []string) (work func() error, err error) {
 	stdin := r.cmd.InOrStdin()
 	switch {
 	case r.input != "" && len(prompt) > 0:
 		return nil, errors.New("give a PROMPT or --input, and not both")
 	case r.input != "":
-		lines, err := readLines(r.input, stdin, r.flags.KVCache.MemoryLimit)
-		return func() error { return r.runLines(lines) }, err
+		return r.readBatch(model)
+	case r.output != "":
+		return nil, errors.New("--output needs --input")
 	case len(prompt) > 0:
 		return func() error { return r.runPrompt(prompt[0]) }, nil
 	case isTerminal(stdin):
@@ -115,18 +121,6 @@ func (r *runCommand) readInput(prompt []string) (work func() error, err error) {
 		err = errors.New("standard input is empty: give a PROMPT or --input")
 	}
 	return func() error { return r.runPrompt(piped) }, err
-}
-
-func readLines(path string, stdin io.Reader, memoryLimit int64) ([]batch.Line, error) {
-	if path == "-" {
-		return batch.ReadWithin(stdin, memoryLimit)
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return batch.ReadWithin(file, memoryLimit)
 }
 
 func (r *runCommand) runPrompt(text string) error {
