@@ -127,14 +127,14 @@ func (e *Engine) gather(ctx context.Context, spec Spec) (in resolve.Input, err e
 		return in, cmp.Or(e.follow(ctx, model), ErrFollowed)
 	}
 
-	in.Files.Model = e.files
+	in.Model = e.files
 	if name := in.Speculation.Model; name != "" {
 		download := in.Hub()
 		e.draftModel = &Engine{}
 		if e.draftModel.files, err = source.Find(ctx, name, hub.Options{Log: download.Log, Progress: download.Progress}, 0); err != nil {
 			return in, invalid.DraftModel.Wrap(err)
 		}
-		in.Files.Draft = e.draftModel.files
+		in.Draft = e.draftModel.files
 	}
 	in.Hardware, err = e.hardware()
 	return in, err

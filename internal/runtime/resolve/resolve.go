@@ -67,7 +67,7 @@ type Input struct {
 func Together(inputs ...Input) ([]*Plan, error) {
 	blame := func(i int, err error) error {
 		if len(inputs) > 1 {
-			return fmt.Errorf("%s: %w", inputs[i].Files.Model.About().Name, err)
+			return fmt.Errorf("%s: %w", inputs[i].Model.About().Name, err)
 		}
 		return err
 	}
@@ -88,15 +88,15 @@ func Together(inputs ...Input) ([]*Plan, error) {
 
 // plan makes the decisions that do not depend on the free memory.
 func (in Input) plan() (*Plan, error) {
-	m, err := Settle(in.Files.Model, in.Options, in.Processes)
+	m, err := Settle(in.Model, in.Options, in.Processes)
 	if err != nil {
 		return nil, err
 	}
 	p, err := m.plan(in.Hardware)
-	if err != nil || in.Files.Draft == nil {
+	if err != nil || in.Draft == nil {
 		return p, err
 	}
-	if p.Draft, err = p.planDraft(in.Files.Draft, in.Hardware); err != nil {
+	if p.Draft, err = p.planDraft(in.Draft, in.Hardware); err != nil {
 		return nil, invalid.DraftModel.Wrap(err)
 	}
 	return p, nil

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -129,6 +130,25 @@ func TestARemoteRankRecordsItsOwnProgramAndCanBeTheTightest(t *testing.T) {
 	}
 	if plan.Options.Layout.TP != 2 || !slices.Equal(plan.Config.Blocks, []int{9}) {
 		t.Errorf("got %v and the blocks %v", plan.Options.Layout, plan.Config.Blocks)
+	}
+}
+
+func TestTheFirstRankOfEachStageStandsForAll(t *testing.T) {
+	files, options := Files{Model: filesAt(t, llama1B)}, Options{Layout: world.Layout{TP: 2, PP: 3, CP: 2}}
+	some := h100s(options.Layout, 4*gib)
+	all := Hardware{Kind: CUDA}
+	for index := range options.Layout.Size() {
+		rank := some.Ranks[0]
+		rank.Index, rank.ID = index, strconv.Itoa(index)
+		all.Ranks = append(all.Ranks, rank)
+	}
+	got, gotErr := Resolve(files, options, some)
+	want, wantErr := Resolve(files, options, all)
+	if err := errors.Join(gotErr, wantErr); err != nil {
+		t.Fatal(err)
+	}
+	if !reflect.DeepEqual(got.Config, want.Config) || got.Memory != want.Memory {
+		t.Errorf("three ranks gave %+v with %v, and all twelve %+v with %v", got.Config, got.Memory, want.Config, want.Memory)
 	}
 }
 

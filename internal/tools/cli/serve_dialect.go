@@ -33,15 +33,17 @@ func (d dialect) add(flags *pflag.FlagSet, given *[]needlessFlag) {
 	for name, only := range d.only {
 		addHidden(flags, name, func(text string) error { return expect(text, only) })
 	}
-	note := func(name, reason string) error {
-		*given = append(*given, needlessFlag{name, reason})
-		return nil
-	}
 	for name, reason := range d.needlessValues {
-		addHidden(flags, name, func(string) error { return note(name, reason) })
+		addHidden(flags, name, func(string) error {
+			*given = append(*given, needlessFlag{name, reason})
+			return nil
+		})
 	}
 	for name, reason := range d.needlessSwitches {
-		addSwitch(flags, name, func(bool) error { return note(name, reason) })
+		addSwitch(flags, name, func(bool) error {
+			*given = append(*given, needlessFlag{name, reason})
+			return nil
+		})
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
-	"github.com/aloft/aloft/internal/invalid"
 )
 
 const engineConfig = "tensorrt_llm/config.pbtxt"
