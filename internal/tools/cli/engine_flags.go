@@ -46,7 +46,7 @@ func (e *engineFlags) add(flags *pflag.FlagSet) {
 	flags.Float64Var(&kv.Fraction, "kv-cache-fraction", 0, "the KV cache's fraction of the memory that the model leaves free (default: by device)")
 	flags.IntVar(&kv.Tokens, "kv-cache-tokens", 0, "tokens in the KV cache")
 	flags.Var(byteSize(&kv.MemoryLimit), "memory-limit", "cap on the process's memory on the device, such as 20GiB")
-	flags.Float64Var(&kv.GPUUtilization, "gpu-memory-utilization", 0, "the same cap, as a fraction of each GPU's memory")
+	flags.Float64Var(&kv.GPUUtilization, "gpu-memory-utilization", 0, "cap on the process's memory, as a fraction of each GPU's")
 	flags.Var(byteSize(&kv.HostBytes), "host-cache-size", "host memory for blocks that the KV cache evicts")
 	flags.IntVar(&kv.TokensPerBlock, "tokens-per-block", 0, "tokens in a KV block (default: by device)")
 	flags.BoolVar(&kv.NoReuse, "no-prefix-reuse", false, "turn prefix caching off, and prefill every prompt in full")
