@@ -17,7 +17,7 @@ var layers = []string{
 	"internal/invalid",
 	"internal/runtime/budget internal/text/pyjson",
 	"internal/op internal/weights/config internal/hardware/native internal/weights/hub internal/text/tokenizer internal/text/chat internal/text/grammar internal/hardware/gputest",
-	"internal/text/reply internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/weights/view internal/runtime/world gpu",
+	"internal/text/reply internal/backend/liveness internal/op/sample internal/runtime/kv internal/weights/checkpoint internal/weights/view internal/runtime/world gpu",
 	"internal/weights/quant",
 	"internal/op/optest internal/runtime/sched internal/model internal/weights/enginefile internal/backend/cpu internal/backend/cuda internal/hardware/topo",
 	"internal/runtime/generation",
@@ -37,8 +37,8 @@ var confined = map[string]string{
 	"internal/runtime/sched":    "internal/op internal/runtime/kv",
 	"internal/runtime/executor": "internal/op internal/runtime/budget internal/op/sample internal/runtime/kv internal/runtime/sched internal/runtime/generation",
 	"internal/model":            "internal/op internal/weights/checkpoint internal/weights/config internal/weights/quant internal/weights/view internal/runtime/world",
-	"internal/backend/cpu":      "internal/op internal/runtime/budget internal/op/sample",
-	"internal/backend/cuda":     "internal/op internal/op/sample internal/hardware/native",
+	"internal/backend/cpu":      "internal/op internal/runtime/budget internal/op/sample internal/backend/liveness",
+	"internal/backend/cuda":     "internal/op internal/op/sample internal/backend/liveness internal/hardware/native",
 }
 
 // folderOf returns the listed folder that is nearest above a package, and its row.

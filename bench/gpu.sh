@@ -57,10 +57,15 @@ beside_vllm() {
   measure llama-3.1-8b "128/128/3/1 128/128/64/0 2048/1/10/1 128/128/3200/0"
 }
 
+gpt_oss() {
+  measure gpt-oss-20b "128/128/3/1 8192/1/5/1 1000/1000/600/0 8192/1024/256/0"
+  measure gpt-oss-120b "128/128/3/1 1000/1000/64/0"
+}
+
 block_fp8() {
   measure qwen3-8b-block-fp8 "2048/1/10/1 128/128/2000/0"
   measure qwen3-8b "2048/1/10/1 128/128/2000/0" --quantization fp8
 }
 
-[ $# -gt 0 ] || set -- start bf16 quantized families options long integers block_fp8
+[ $# -gt 0 ] || set -- start bf16 quantized families options long integers block_fp8 gpt_oss
 for part; do "$part"; done

@@ -24,6 +24,7 @@ from typing import Any
 
 import torch
 import transformers
+from random_mxfp4 import save_with_random_experts
 from same_rounding import Precision, RoundedModel, logits
 
 Json = dict[str, Any]
@@ -44,14 +45,22 @@ VOCAB = 512  # logits travel as JSON
 FULL_WIDTH = "llama-3.1-8b"
 DEFAULT_MODELS = ["llama", "gpt2", FULL_WIDTH]
 
+
+def published_shape(name: str, layers: int) -> Json:
+    """Return one of the benchmarks' shapes with fewer layers."""
+    shape: Json = json.loads((Path(__file__).parent.parent / f"bench/shapes/{name}.json").read_text())
+    return shape | {"num_hidden_layers": layers}
+
+
 SMALL: Json = {"hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 4096}
 GROUPED: Json = SMALL | {"intermediate_size": 704, "num_key_value_heads": 2}
 GEMMA: Json = GROUPED | {"head_dim": 256, "sliding_window": 100}
 SHAPES: dict[str, Json] = {
     "llama": GROUPED | {"model_type": "llama"},
     "gpt2": SMALL | {"model_type": "gpt2"},
-    FULL_WIDTH: json.loads((Path(__file__).parent.parent / "bench/shapes/llama-3.1-8b.json").read_text())
-    | {"num_hidden_layers": 4},
+    FULL_WIDTH: published_shape(FULL_WIDTH, layers=4),
+    "qwen3-30b-a3b": published_shape("qwen3-30b-a3b", layers=2),
+    "gpt-oss-20b": published_shape("gpt-oss-20b", layers=4) | {"layer_types": None},
     # Between them, these use every other option of the ops.
     "mistral": GROUPED | {"model_type": "mistral", "sliding_window": 100},
     "qwen3": GROUPED | {"model_type": "qwen3", "rope_scaling": {"rope_type": "yarn", "factor": 4.0}},
@@ -76,18 +85,24 @@ COLUMNS = ["context", "chunked", "mixed", *(f"batch {size}" for size in STAIR_EN
 
 def write_random_checkpoint(shape: Json, folder: Path, device: str) -> Any:
     """Save a bfloat16 model whose norms and biases are random too, and return it in float32."""
-    config = transformers.AutoConfig.for_model(**shape | NO_SPECIAL_TOKENS | {"vocab_size": VOCAB})
+    keys = shape | NO_SPECIAL_TOKENS | {"vocab_size": VOCAB}
+    mxfp4 = keys.pop("quantization_config", None)
+    config = transformers.AutoConfig.for_model(**keys)
     torch.manual_seed(0)
     attention = "eager" if shape.get("attn_logit_softcapping") else None  # the default one has no soft cap
     with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(
-            config, dtype=torch.float32, attn_implementation=attention
+            config, dtype=torch.float32, attn_implementation=attention, experts_implementation="eager"
         )
     for parameter in model.parameters():
         noise = torch.randn_like(parameter)
         drawn = parameter + 0.1 * noise if parameter.ndim == 1 else noise * config.hidden_size**-0.5
         parameter.data = drawn.bfloat16()
-    model.save_pretrained(folder)
+    if mxfp4:
+        for name, experts in save_with_random_experts(model, folder).items():
+            model.get_parameter(name).data = experts
+    else:
+        model.save_pretrained(folder)
     return model.float().eval()
 
 

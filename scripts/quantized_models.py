@@ -32,6 +32,7 @@ from unittest import mock
 import safetensors.torch
 import torch
 import transformers
+from random_mxfp4 import save_with_random_experts
 from tiny_models import ROOT, TOKENS, Config, answer_of, randomize, write_json
 
 QUANTIZED = ROOT / "testdata" / "quantized"
@@ -276,6 +277,12 @@ CASES = {
     ),
     "modelopt-fp8-channels": Case(partial(modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG"), fp8_inputs=True),
     "modelopt-fp8-blocks": Case(partial(modelopt, recipe="FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG")),
+    "mxfp4": Case(
+        save_with_random_experts,
+        "gpt_oss",
+        {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 96, "num_hidden_layers": 2}
+        | {"head_dim": 16, "sliding_window": 8},
+    ),
 }
 
 
@@ -303,8 +310,8 @@ def save_unpacked(model: Any, weights: Weights, folder: Path) -> None:
     model.save_pretrained(folder)
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     for module, weight in weights.items():
-        assert f"{module}.weight" in tensors or module == "lm_head"
-        key = f"{module}.weight" if f"{module}.weight" in tensors else "embed_out.weight"
+        names = [module, f"{module}.weight"] + ["embed_out.weight"] * (module == "lm_head")
+        key = next(name for name in names if name in tensors)
         tensors[key] = (weight.T if model.config.model_type == "gpt2" else weight).float().contiguous()
     safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 

@@ -69,6 +69,8 @@ GRANITE: Config = {
 }
 MOE: Config = GQA | {"intermediate_size": 16, "num_local_experts": 8, "num_experts_per_tok": 2}
 QWEN3_MOE: Config = GQA | {"moe_intermediate_size": 16, "num_experts": 8, "num_experts_per_tok": 3}
+GPT_OSS: Config = MOE | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "sliding_window": 8}
+GPT_OSS |= {"num_hidden_layers": 3, "num_local_experts": 6, "num_experts_per_tok": 3, "intermediate_size": 48}
 TRAINED = "original_max_position_embeddings"
 
 
@@ -210,6 +212,22 @@ TINY = {
         },
     ),
     "qwen3-moe-stacked": Tiny("qwen3_moe", QWEN3_MOE | {"decoder_sparse_step": 2}, as_published=False),
+    "qwen2-moe": Tiny(
+        "qwen2_moe",
+        QWEN3_MOE | {"shared_expert_intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2},
+        edits={
+            "window": {"layer_types": ..., "use_sliding_window": True, "sliding_window": 8, "norm_topk_prob": True},
+        },
+    ),
+    "gpt-oss": Tiny(
+        "gpt_oss",
+        GPT_OSS,
+        edits={
+            "published": older_rope({"rope_type": "yarn", "factor": 4.0, "truncate": False, TRAINED: 16}, rope_theta=150)
+            | {"layer_types": ..., "swiglu_alpha": ...},
+            "default-rope": {"rope_parameters": ..., "max_position_embeddings": 131072},
+        },
+    ),
     "phi": Tiny("phi", GQA),
     "phi-tied": Tiny("phi", GQA | {"tie_word_embeddings": True, "hidden_act": "gelu_accurate"}),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
@@ -242,6 +260,10 @@ def randomize(model: torch.nn.Module) -> None:
             parameter.data.normal_(std=0.3)
         else:
             parameter.data.normal_(std=1.3 * min(parameter.shape[-2:]) ** -0.5)
+        if name.endswith("gate_up_proj_bias"):  # so that some inputs of the clamped SwiGLU lie past its limit
+            parameter.data *= 8
+        elif name.endswith("sinks"):
+            parameter.data.normal_(mean=2)
 
 
 def byte_level_tokenizer(vocab_size: int, special: list[str]) -> tokenizers.Tokenizer:

@@ -51,6 +51,7 @@ func TestParse(t *testing.T) {
 		{"gemma3", `{"dtype": "float64"}`, 64, 48, op.F32},
 		{"gemma3", `{"sliding_window_pattern": null}`, 64, 48, op.BF16},
 		{"llama", `{"sliding_window": 4096}`, 4096, 320, op.BF16},
+		{"gpt-oss", `{"dtype": null}`, 131072, 48, op.BF16},
 		{"gpt2", `{"dtype": null}`, 256, 320, op.F32},
 		{"llama", `{"dtype": null, "torch_dtype": "float16", "max_position_embeddings": 1e3}`, 1000, 320, op.F16},
 		{"llama", `{"rope_interleaved": false, "sliding_window": null, "unheard_of": 1}`, 4096, 320, op.BF16},
@@ -110,6 +111,7 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 		{"mixtral", `{"num_experts_per_tok": 9}`, `num_experts_per_tok is 9|only 8 experts`},
 		{"mixtral", `{"num_local_experts": 1000, "num_hidden_layers": 1000}`, `65536 experts in all`},
 		{"qwen3-moe", `{"num_local_experts": 2048, "decoder_sparse_step": 0}`, `up to 1024|decoder_sparse_step is 0`},
+		{"gpt-oss", `{"swiglu_limit": 10}`, `swiglu_limit of 7`},
 		{"phi", `{"qk_layernorm": true}`, `qk_layernorm`},
 	} {
 		t.Run(c.want, func(t *testing.T) {

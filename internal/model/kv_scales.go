@@ -20,37 +20,54 @@ import (
 // The scales need no calibration data. Keys and values are projections of a norm's output, whose length is
 // fixed, so the weights bound them for every input. That bound is mapped to the top of FP8's range. Typical
 // values are about √width times smaller, and FP8 keeps its full precision down to 2⁻¹⁴ of the bound.
-func ScaleKVCache(ctx context.Context, p *op.Program) error {
+func ScaleKVCache(ctx context.Context, m *op.Model) error {
 	writer := map[*op.Value]op.Op{}
-	for _, o := range p.Ops {
-		for _, v := range o.Writes() {
+	for _, o := range m.Main {
+		for _, v := range op.Writes(o) {
 			writer[v] = o
 		}
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	for _, o := range p.Ops {
-		a, ok := o.(*op.Attention)
-		if !ok {
-			continue
-		}
-		qkv, firstPart := a.QKV, 0
-		if allToAll, ok := writer[qkv].(*op.Collective); ok {
-			qkv, firstPart = allToAll.In, 3*p.Placement.Share
-		}
-		group.Go(func() error {
-			if err := context.Cause(ctx); err != nil {
-				return err
-			}
-			if linear, ok := writer[qkv].(*op.Linear); ok {
-				if norm, ok := writer[linear.In].(*op.Norm); ok {
-					return projections{linear.Weight.Decoded(op.F32).Parts[firstPart:][:3], norm}.scale(a, p.Groups[a.Group].HeadDim)
+	for _, o := range m.Main {
+		if a, ok := o.(*op.Attention); ok {
+			group.Go(func() error {
+				p, ok := findProjections(a, writer, m.Placement)
+				if !ok {
+					return errors.New("the model's keys and values are not projections of a norm, so nothing bounds them")
 				}
-			}
-			return errors.New("the model's keys and values are not projections of a norm, so nothing bounds them")
-		})
+				if err := context.Cause(ctx); err != nil {
+					return err
+				}
+				return p.scale(a, m.Groups[a.Group].HeadDim)
+			})
+		}
 	}
 	return group.Wait()
+}
+
+// findProjections follows q, k and v back to the parts of the weight that compute them.
+func findProjections(a *op.Attention, writer map[*op.Value]op.Op, at op.Placement) (p projections, ok bool) {
+	for _, v := range []*op.Value{a.Q, a.K, a.V} {
+		source, row := writer[v.Whole()], v.Col
+		if allToAll, ok := source.(*op.Collective); ok {
+			source, row = writer[allToAll.In], row+at.Share*allToAll.Out.Width
+		}
+		linear, ok := source.(*op.Linear)
+		if !ok {
+			return p, false
+		}
+		if p.norm, ok = writer[linear.In].(*op.Norm); !ok {
+			return p, false
+		}
+		for _, part := range linear.Weight.Decoded(op.F32).Parts {
+			if row == 0 && part.Matrix.Rows == v.Width {
+				p.parts = append(p.parts, part)
+			}
+			row -= part.Matrix.Rows
+		}
+	}
+	return p, len(p.parts) == 3
 }
 
 // projections are a layer's q, k and v, and the norm that they read.

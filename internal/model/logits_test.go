@@ -33,7 +33,7 @@ func readAnswer(t testing.TB, path string) (a answer) {
 	return a
 }
 
-func (a answer) record(t *testing.T) *op.Program {
+func (a answer) record(t *testing.T) *op.Model {
 	config := must(model.Parse(a.Config))(t)
 	config.Stretch(len(a.Tokens))
 	return must(model.Record(config, open(t, filepath.Join(modelsDir, a.Checkpoint)), model.Options{}))(t)
@@ -95,7 +95,7 @@ func configFor(dtype op.DType, tokens []int32) op.Config {
 
 // score returns the logits after every token. Its prefill chunks end on both sides of the windows of 8 and of
 // the blocks of 16. They have one token, a few and many, since a GPU has different kernels for each.
-func score(t *testing.T, backend op.Backend, program *op.Program, dtype op.DType, tokens []int32) [][]float32 {
+func score(t *testing.T, backend op.Backend, program *op.Model, dtype op.DType, tokens []int32) [][]float32 {
 	const blocks = 3
 	config := configFor(dtype, tokens)
 	step := &op.Step{Setups: []op.Setup{{
@@ -127,7 +127,7 @@ func score(t *testing.T, backend op.Backend, program *op.Program, dtype op.DType
 }
 
 // record records the checkpoint at path under another config, or under its own if that is nil.
-func record(t *testing.T, path string, config []byte, options model.Options) *op.Program {
+func record(t *testing.T, path string, config []byte, options model.Options) *op.Model {
 	t.Helper()
 	files := open(t, path)
 	if config == nil {

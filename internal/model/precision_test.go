@@ -50,7 +50,7 @@ func checkSixteenBits(t *testing.T, backend op.Backend) {
 				}
 				overall := rootMeanSquare
 				// A rounding difference can change a token's top-k experts, here or in transformers.
-				if len(opsOf[*op.MoE](program)) > 0 {
+				if len(opsOf[*op.Experts](program)) > 0 {
 					overall = median
 				}
 				ours := a.errorsOf(score(t, backend, program, dtype, a.Tokens))

@@ -20,16 +20,16 @@ import (
 const quantizedDir = "../../testdata/quantized"
 
 // forms lists how the first layer's matrices, one expert's among them, and the output matrix are held.
-func forms(p *op.Program) string {
+func forms(p *op.Model) string {
 	var weights []*op.Weight
-	for _, o := range p.Ops {
+	for _, o := range p.Main {
 		switch o := o.(type) {
 		case *op.Linear:
 			if strings.HasPrefix(o.Weight.Parts[0].Matrix.Name, "layers.0.") {
 				weights = append(weights, o.Weight)
 			}
-		case *op.MoE:
-			weights = append(weights, o.Experts[0].Up, o.Experts[0].Down)
+		case *op.Experts:
+			weights = append(weights, o.MLPs[0].Up, o.MLPs[0].Down)
 		case *op.Output:
 			weights = append(weights, o.Weight)
 		}
@@ -67,6 +67,9 @@ func TestCodesStayCodes(t *testing.T) {
 		{"compressed-fp8", 2, "fp8 fp8 fp8 fp8 none"},
 		{"compressed-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},
 		{"fp8-blocks-experts", 1, "fp8-blocks/32 fp8-blocks/32 none fp8-blocks/32 fp8-blocks/32 none"},
+		{"mxfp4", 1, "none none none mxfp4/32 mxfp4/32 mxfp4/32 mxfp4/32 none"},
+		{"mxfp4", 2, "none none none mxfp4/32 mxfp4/32 mxfp4/32 mxfp4/32 none"},
+		{"mxfp4", 4, "none none none mxfp4/32 mxfp4/32@32 mxfp4/32 mxfp4/32@32 none"},
 		{"modelopt-fp8", 1, "fp8 fp8 fp8 fp8 none"},
 		{"modelopt-fp8-channels", 1, "fp8 fp8 fp8 fp8 none"},
 		{"modelopt-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},

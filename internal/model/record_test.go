@@ -11,10 +11,11 @@ import (
 
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/world"
 )
 
 // listing shows each op with the values that it writes and reads. Scored rows are marked with a *.
-func listing(p *op.Program) string {
+func listing(p *op.Model) string {
 	var seen []*op.Value
 	names := func(values []*op.Value) (names string) {
 		for _, v := range values {
@@ -26,43 +27,75 @@ func listing(p *op.Program) string {
 		return names
 	}
 	var text strings.Builder
-	for _, o := range p.Ops {
+	for _, o := range p.Main {
 		kind := strings.TrimPrefix(fmt.Sprintf("%T", o), "*op.")
-		fmt.Fprintf(&text, "\n%s%s ->%s", kind, names(o.Reads()), names(o.Writes()))
+		if collective, ok := o.(*op.Collective); ok {
+			kind = collective.Kind.String()
+		}
+		fmt.Fprintf(&text, "\n%s%s ->%s", kind, names(op.Reads(o)), names(op.Writes(o)))
 	}
 	return text.String()
 }
 
-func TestAddsAreFoldedAndTheLastLayerIsPicked(t *testing.T) {
-	const want = `
+func wantListing(t *testing.T, name string, rank world.Rank, want string) {
+	t.Helper()
+	if got := listing(record(t, filepath.Join(modelsDir, name), nil, model.Options{Rank: rank})); got != want {
+		t.Errorf("%s, %+v:%s", name, rank, got)
+	}
+}
+
+func TestTheLastLayerRunsOnScoredRows(t *testing.T) {
+	wantListing(t, "llama", world.Rank{}, `
 Embed -> 0
 Norm 0 -> 1
 Linear 1 -> 2
 Attention 2 -> 3
 Linear 3 -> 4
-Norm 0 4 -> 5 6
-Linear 5 -> 7
+Add 0 4 -> 5
+Norm 5 -> 6
+Linear 6 -> 7
 Linear 7 -> 8
-Norm 6 8 -> 9 10
-Linear 9 -> 11
+Add 5 8 -> 9
+Norm 9 -> 10
+Linear 10 -> 11
 Attention 11 -> 12
 Pick 12 -> 13*
-Pick 10 -> 14*
+Pick 9 -> 14*
 Linear 13* -> 15*
-Norm 14* 15* -> 16* 17*
-Linear 16* -> 18*
+Add 14* 15* -> 16*
+Norm 16* -> 17*
+Linear 17* -> 18*
 Linear 18* -> 19*
-Norm 17* 19* -> 20* 21*
-Output 20* ->`
-	for _, name := range []string{"llama", "gpt2"} {
-		if got := listing(record(t, filepath.Join(modelsDir, name), nil, model.Options{})); got != want {
-			t.Errorf("%s:%s", name, got)
-		}
-	}
+Add 16* 19* -> 20*
+Norm 20* -> 21*
+Output 21* ->`)
 }
 
-func opsOf[T op.Op](p *op.Program) (ops []T) {
-	for _, o := range p.Ops {
+func TestRoutedAndSharedExpertsShareAnAllReduce(t *testing.T) {
+	wantListing(t, "qwen2-moe", world.Rank{Layout: world.Layout{TP: 2, PP: 2, CP: 1}}, `
+Embed -> 0
+Norm 0 -> 1
+Linear 1 -> 2
+Attention 2 -> 3
+Linear 3 -> 4
+all-reduce 4 -> 5
+Add 0 5 -> 6
+Norm 6 -> 7
+Linear 7 -> 8
+Linear 8 -> 9
+Linear 7 -> 10
+Mul 9 10 -> 11
+Linear 7 -> 12
+Route 12 -> 13 14
+Experts 7 13 14 -> 15
+Add 11 15 -> 16
+all-reduce 16 -> 17
+Add 6 17 -> 18
+send 18 ->`)
+}
+
+func opsOf[T op.Op](p *op.Model) (ops []T) {
+	for _, o := range p.Main {
 		if o, ok := o.(T); ok {
 			ops = append(ops, o)
 		}
@@ -90,7 +123,7 @@ func TestAStoredOutputIsTiedOnlyIfEveryRowIsTheEmbeddings(t *testing.T) {
 		check(t, os.WriteFile(filepath.Join(dir, "config.json"), []byte(config), 0o600))
 		check(t, os.WriteFile(filepath.Join(dir, "model.safetensors"), file, 0o600))
 		p := record(t, dir, nil, model.Options{})
-		if tied := opsOf[*op.Embed](p)[0].Tokens == opsOf[*op.Output](p)[0].Weight; tied != (changed < 0) {
+		if tied := opsOf[*op.Embed](p)[0].Table == opsOf[*op.Output](p)[0].Weight; tied != (changed < 0) {
 			t.Errorf("with byte %d changed, tied is %v", changed, tied)
 		}
 	}
@@ -102,7 +135,7 @@ func TestQuantizationAndTying(t *testing.T) {
 	}
 	for name, tied := range map[string]bool{"llama": false, "llama-tied": true, "gpt2": true} {
 		p := record(t, filepath.Join(modelsDir, name), nil, options)
-		tokens, output := opsOf[*op.Embed](p)[0].Tokens, opsOf[*op.Output](p)[0].Weight
+		tokens, output := opsOf[*op.Embed](p)[0].Table, opsOf[*op.Output](p)[0].Weight
 		if (tokens == output) != tied || output.Quantization != options.Output {
 			t.Errorf("%s: tied is %v, and the output is %+v", name, tokens == output, output.Quantization)
 		}
@@ -119,13 +152,13 @@ func TestQuantizationAndTying(t *testing.T) {
 
 func TestExpertsAreQuantizedAndRoutersAreNot(t *testing.T) {
 	options := model.Options{Layers: op.Quantization{Format: op.FormatInt4, GroupSize: 32}}
-	for _, name := range []string{"mixtral", "mixtral-stacked", "granite-moe/config.json"} {
+	for _, name := range []string{"mixtral", "mixtral-stacked", "granite-moe/config.json", "gpt-oss"} {
 		p := record(t, filepath.Join(modelsDir, name), nil, options)
-		moe := opsOf[*op.MoE](p)[0]
-		if router := p.Ops[slices.Index(p.Ops, op.Op(moe))-1].(*op.Linear); router.Out != moe.Scores || router.Weight.Quantization != (op.Quantization{}) {
+		moe := opsOf[*op.Experts](p)[0]
+		if router := p.Main[slices.Index(p.Main, op.Op(moe))-2].(*op.Linear); router.Out != opsOf[*op.Route](p)[0].Scores || router.Weight.Quantization != (op.Quantization{}) {
 			t.Errorf("%s: the router is %+v", name, router.Weight)
 		}
-		if slices.ContainsFunc(moe.Weights(), func(w *op.Weight) bool { return w.Quantization != options.Layers }) {
+		if slices.ContainsFunc(moe.Operands().Weights, func(w *op.Weight) bool { return w.Quantization != options.Layers }) {
 			t.Errorf("%s: an expert is not quantized", name)
 		}
 	}

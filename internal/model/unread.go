@@ -6,6 +6,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/aloft/aloft/internal/model/family"
+	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
 
 // A checkpoint whose config names the wrong family may still have all the tensors that the family asks for.
@@ -25,7 +28,7 @@ var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
 
 // CheckArchitecture refuses a config if its model_type implements none of the architectures that it lists.
 func (c *Config) CheckArchitecture() error {
-	implemented := strings.Fields(families[c.Family].architectures)
+	implemented := strings.Fields(family.ByModelType[c.Family].Architectures)
 	if len(c.architectures) == 0 || slices.ContainsFunc(c.architectures, func(name string) bool {
 		// Early Llamas say LLaMA, and FSDP puts its name before that of the class that it wraps.
 		return slices.ContainsFunc(implemented, func(own string) bool { return strings.EqualFold(strings.TrimPrefix(name, "FSDP"), own) })
@@ -37,32 +40,32 @@ func (c *Config) CheckArchitecture() error {
 
 // checkWhole returns an error if the model that was found is not the checkpoint's: a tensor is missing or
 // unread, or the architecture is another.
-func (f *finder) checkWhole() error {
+func (c *Config) checkWhole(files *checkpoint.Reader) error {
 	var reasons []string
-	if err := f.CheckArchitecture(); err != nil {
+	if err := c.CheckArchitecture(); err != nil {
 		reasons = append(reasons, err.Error())
 	}
-	if err := f.files.Err(); err != nil { // the search stopped early, so unread tensors mean nothing
+	if err := files.Err(); err != nil { // the search stopped early, so unread tensors mean nothing
 		if reasons == nil {
 			return err
 		}
 		return fmt.Errorf("%w; %s", err, reasons[0])
 	}
-	unread := slices.DeleteFunc(f.files.Unread(), func(name string) bool {
-		return leftovers.MatchString(name) || f.Quantized.IsBookkeeping(name) ||
-			strings.HasSuffix(name, ".bias") && f.files.IsZero(name) // GPTQ stores one for every matrix
+	unread := slices.DeleteFunc(files.Unread(), func(name string) bool {
+		return leftovers.MatchString(name) || c.Quantized.IsBookkeeping(name) ||
+			strings.HasSuffix(name, ".bias") && files.IsZero(name) // GPTQ stores one for every matrix
 	})
 	if len(unread) > 0 {
 		reasons = append(reasons, fmt.Sprintf("a %s with this config.json would leave %d tensors unread, and so compute another model: %s",
-			f.Family, len(unread), samplesOf(unread)))
+			c.Family, len(unread), samplesOf(unread)))
 	}
 	switch {
 	case reasons == nil:
 		return nil
-	case f.files.Random():
+	case files.Random():
 		return errors.New(reasons[0])
 	}
-	return fmt.Errorf("%s: %s", f.files.Dir(), strings.Join(reasons, "; "))
+	return fmt.Errorf("%s: %s", files.Dir(), strings.Join(reasons, "; "))
 }
 
 var index = regexp.MustCompile(`\.\d+\.`)

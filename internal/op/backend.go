@@ -12,10 +12,10 @@ type Backend interface {
 	Device() Device
 	// Footprint says what Compile would allocate, without reading a weight. It ignores
 	// Config.Blocks and Config.HostBlocks, and refuses what Compile could not run.
-	Footprint(*Program, Config) (Footprint, error)
+	Footprint(*Model, Config) (Footprint, error)
 	// Compile loads the weights and builds the kernels. All device memory is taken here, so a
 	// step never runs out of it.
-	Compile(context.Context, *Program, Config) (Runner, error)
+	Compile(context.Context, *Model, Config) (Runner, error)
 	// Ceilings measures the hardware's limits, in about a second.
 	Ceilings(Config) (Ceilings, error)
 	// Close must be called after every runner has been closed.

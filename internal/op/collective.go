@@ -2,7 +2,7 @@ package op
 
 import "context"
 
-// Placement is a Program's position among the ranks that run one model. It is zero without parallelism.
+// Placement is a Model's position among the ranks that run one model. It is zero without parallelism.
 type Placement struct {
 	Rank, Ranks int
 	// TensorGroup is the tensor-parallel group: the Ranks of every AllReduce, even if this rank has no such op.
@@ -61,11 +61,12 @@ const (
 )
 
 func (k CollectiveKind) String() string {
-	return [...]string{"sum", "send", "receive", "keep", "gather", "to heads", "to tokens"}[k]
+	return [...]string{"all-reduce", "send", "receive", "keep", "all-gather", "all-to-all heads", "all-to-all tokens"}[k]
 }
 
-func (o *Collective) Reads() []*Value  { return withOptional(nil, o.In)[1:] }
-func (o *Collective) Writes() []*Value { return withOptional(nil, o.Out)[1:] }
+func (o *Collective) Operands() Operands {
+	return Operands{Reads: Fields(&o.In), Writes: Fields(&o.Out), RowWise: o.Kind == AllReduce}
+}
 
 // Region is a rectangle of a Value. It may be empty.
 type Region struct{ Row, Rows, Col, Cols int }

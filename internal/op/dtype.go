@@ -8,7 +8,7 @@ import (
 	"github.com/x448/float16"
 )
 
-// DType is a floating-point format.
+// DType is the type of a number.
 type DType uint8
 
 // The formats of weights, activations and the KV cache.
@@ -20,7 +20,7 @@ const (
 	FP8
 	// Byte holds the codes and zero points of a Stored matrix. Nothing computes in it.
 	Byte
-	// Int32 holds packed codes and column orders in checkpoint files. Nothing computes in it.
+	// Int32 holds token IDs, positions and the IDs of experts, and in files packed codes and column orders.
 	Int32
 	// E8M0 is 2^(byte - 127), or NaN if the byte is 255. Only the scales of a Stored matrix have it, and
 	// conversion to it keeps only the exponent.

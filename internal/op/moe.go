@@ -2,49 +2,67 @@ package op
 
 import "math"
 
-// MoE is a mixture of experts: it sends each token through a few of many gated MLPs.
-//
-//	Out = Σ weight(e) · Down(e)(Activation(gate) * up), where gate and up are Up(e)(In)
-//
-// The sum is over the token's TopK experts with the highest Scores, of which the first wins a tie.
-// The routing weights are the softmax of all the scores or, if Normalized, of the top-k scores.
-type MoE struct {
-	Out, In *Value
+// A mixture of experts (MoE) is a Linear that scores the experts, a Route and an Experts.
+
+// Route chooses each token's top-k experts: those with the highest Scores, of which the first wins a tie.
+type Route struct {
+	// IDs (Int32) and Weights (F32) have a column for each of the top-k, from the highest score down.
+	IDs, Weights *Value
 	// Scores is the router's logits, with a column for each expert.
-	Scores     *Value
-	Experts    []Expert
-	TopK       int
+	Scores *Value
+	// The routing weights are the softmax of all the scores or, if Normalized, of the top-k scores.
 	Normalized bool
-	Activation Activation
 }
 
-// Expert is one MLP of a MoE. All have the same shapes and quantization, and any part may have a bias.
+// NewRoute returns a Route with its results.
+func NewRoute(scores *Value, topK int) *Route {
+	return &Route{
+		IDs: &Value{Width: topK, Rows: scores.Rows, DType: Int32}, Weights: &Value{Width: topK, Rows: scores.Rows, DType: F32}, Scores: scores,
+	}
+}
+
+func (o *Route) Operands() Operands {
+	return Operands{Reads: Fields(&o.Scores), Writes: Fields(&o.IDs, &o.Weights), RowWise: true}
+}
+
+// Experts sends each token through the gated MLPs that a Route has chosen for it:
+//
+//	Out = Σ Weights[i] · Down(Activation(gate) * up), where gate and up are Up(In) of MLPs[IDs[i]]
+//
+// It comes right after its Route, so that a back end can fuse the two.
+type Experts struct {
+	Out, In      *Value
+	IDs, Weights *Value
+	MLPs         []Expert
+	Activation   Activation
+}
+
+func (o *Experts) Operands() Operands {
+	weights := make([]*Weight, 0, 2*len(o.MLPs))
+	for _, e := range o.MLPs {
+		weights = append(weights, e.Up, e.Down)
+	}
+	return Operands{Reads: Fields(&o.In, &o.IDs, &o.Weights), Writes: Fields(&o.Out), Weights: weights, RowWise: true}
+}
+
+// Expert is one MLP of an MoE. All have the same shapes and quantization, and any part may have a bias.
 // Down's bias is inside the weighted sum, so under tensor parallelism only one rank's Down has it.
 type Expert struct {
 	// Up has two equal parts, gate and up.
 	Up, Down *Weight
 }
 
-// MaxExperts and MaxTopK bound a MoE.
+// MaxExperts and MaxTopK bound an MoE.
 const (
 	MaxExperts = 1024
 	MaxTopK    = 32
 )
 
-// Weights lists the weight matrices of all experts.
-func (o *MoE) Weights() []*Weight {
-	weights := make([]*Weight, 0, 2*len(o.Experts))
-	for _, e := range o.Experts {
-		weights = append(weights, e.Up, e.Down)
-	}
-	return weights
-}
+// TopK is the number of experts that a token goes through.
+func (o *Experts) TopK() int { return o.IDs.Width }
 
 // ExpectedActive is the expected number of experts that tokens use, if routing is uniform and independent.
-func (o *MoE) ExpectedActive(tokens int) float64 {
-	experts := float64(len(o.Experts))
-	return experts * (1 - math.Pow(1-float64(o.TopK)/experts, float64(tokens)))
+func (o *Experts) ExpectedActive(tokens int) float64 {
+	experts := float64(len(o.MLPs))
+	return experts * (1 - math.Pow(1-float64(o.TopK())/experts, float64(tokens)))
 }
-
-func (o *MoE) Reads() []*Value  { return []*Value{o.In, o.Scores} }
-func (o *MoE) Writes() []*Value { return []*Value{o.Out} }

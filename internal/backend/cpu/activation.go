@@ -14,6 +14,8 @@ func (m *machine) activate(out, x []float32, activation op.Activation) {
 	case op.SiLU:
 		m.Sigmoid(out, x, 1, 0)
 		m.Mul(out, out, x)
+	case op.Sigmoid:
+		m.Sigmoid(out, x, 1, 0)
 	case op.GELUTanh: // ½(1 + tanh z) is sigmoid 2z.
 		const twiceRootOfTwoOverPi = 2 * math.Sqrt2 / math.SqrtPi
 		m.Sigmoid(out, x, twiceRootOfTwoOverPi, twiceRootOfTwoOverPi*0.044715)

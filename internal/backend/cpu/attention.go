@@ -19,9 +19,11 @@ type attention struct {
 	*op.Attention
 	m            *machine
 	cache        *cache
-	out, qkv     *value
+	out          *value
+	q, k, v      view
 	rope         *ropeTable // or nil
 	qGain, kGain *vector    // or nil
+	sinks        *vector    // or nil
 	// The cache holds k and v divided by these. keyScale is folded into the queries, so keys are not rescaled.
 	keyScale, valueScale float32
 
@@ -35,7 +37,8 @@ type attention struct {
 type queryTile struct{ token, tokens int }
 
 func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
-	a := &attention{Attention: o, m: m, cache: m.caches[o.Group], out: m.values[o.Out], qkv: m.values[o.QKV], rope: rope}
+	a := &attention{Attention: o, m: m, cache: m.caches[o.Group], out: m.values[o.Out], rope: rope, sinks: m.vector(o.Sinks)}
+	a.q, a.k, a.v = m.view(o.Q), m.view(o.K), m.view(o.V)
 	if o.HeadNorm != nil {
 		a.qGain, a.kGain = m.vector(o.HeadNorm.QGain), m.vector(o.HeadNorm.KGain)
 	}
@@ -73,7 +76,7 @@ func (a *attention) cost() (bytes, flops int) {
 	for _, at := range a.m.pass.tokens {
 		flops += (int(at.position) + 1 - a.firstVisible(int(at.position))) * 4 * a.out.width
 	}
-	return bytes + 4*len(a.m.pass.tokens)*(a.qkv.width+a.out.width), flops
+	return bytes + 4*len(a.m.pass.tokens)*(a.q.width+a.k.width+a.v.width+a.out.width), flops
 }
 
 func (a *attention) firstVisible(position int) int {
@@ -84,13 +87,13 @@ func (a *attention) firstVisible(position int) int {
 }
 
 // head copies one of a token's heads to dst, and pads it with zeros.
-func (a *attention) head(dst []float32, token, index int) {
-	clear(dst[copy(dst, a.qkv.row(token)[index*a.cache.HeadDim:][:a.cache.HeadDim]):])
+func (a *attention) head(dst []float32, from view, token, index int) {
+	clear(dst[copy(dst, from.row(token)[index*a.cache.HeadDim:][:a.cache.HeadDim]):])
 }
 
 // positionedHead copies a query or key head as head does, and then applies any QK norm and RoPE.
-func (a *attention) positionedHead(dst []float32, token, index int, gain *vector) {
-	a.head(dst, token, index)
+func (a *attention) positionedHead(dst []float32, from view, token, index int, gain *vector) {
+	a.head(dst, from, token, index)
 	if head := dst[:a.cache.HeadDim]; gain != nil {
 		a.m.rmsNorm(head, head, gain, a.HeadNorm.Epsilon)
 	}
@@ -106,8 +109,8 @@ func (a *attention) write(worker, from, to int) {
 	for token := from; token < to; token++ {
 		at := a.m.pass.tokens[token]
 		for head := range c.KVHeads {
-			a.positionedHead(pair[:c.dim], token, a.Heads+head, a.kGain)
-			a.head(pair[c.dim:], token, a.Heads+c.KVHeads+head)
+			a.positionedHead(pair[:c.dim], a.k, token, head, a.kGain)
+			a.head(pair[c.dim:], a.v, token, head)
 			if c.dtype == op.FP8 {
 				a.m.Affine(pair[:c.dim], pair[:c.dim], 1/a.keyScale, 0)
 				a.m.Affine(pair[c.dim:], pair[c.dim:], 1/a.valueScale, 0)

@@ -73,7 +73,7 @@ func (b *Backend) Device() op.Device {
 }
 
 // Footprint plans the program's memory without mapping it.
-func (b *Backend) Footprint(p *op.Program, cfg op.Config) (op.Footprint, error) {
+func (b *Backend) Footprint(p *op.Model, cfg op.Config) (op.Footprint, error) {
 	cfg.Blocks, cfg.HostBlocks = make([]int, len(p.Groups)), nil
 	m, err := b.plan(p, cfg)
 	if err != nil {
@@ -90,7 +90,7 @@ func (b *Backend) Footprint(p *op.Program, cfg op.Config) (op.Footprint, error) 
 }
 
 // Compile maps the program's memory and packs its weights.
-func (b *Backend) Compile(ctx context.Context, p *op.Program, cfg op.Config) (op.Runner, error) {
+func (b *Backend) Compile(ctx context.Context, p *op.Model, cfg op.Config) (op.Runner, error) {
 	m, err := b.plan(p, cfg)
 	if err != nil {
 		return nil, err

@@ -62,7 +62,7 @@ func (a *attention) newFlash(w *worker, tile queryTile, kvHead int) flash {
 func (f *flash) run() {
 	for query := range f.states {
 		q := f.queries.row(query)
-		f.positionedHead(q, f.token+query/f.gqaRatio, f.kvHead*f.gqaRatio+query%f.gqaRatio, f.qGain)
+		f.positionedHead(q, f.q, f.token+query/f.gqaRatio, f.kvHead*f.gqaRatio+query%f.gqaRatio, f.qGain)
 		f.m.Affine(q, q, f.Scale*f.keyScale, 0)
 		f.states[query] = kernel.NewSoftmax()
 	}
@@ -78,8 +78,11 @@ func (f *flash) run() {
 
 	dim := f.cache.HeadDim
 	for query := range f.states {
-		out := f.out.row(f.token + query/f.gqaRatio)[(f.kvHead*f.gqaRatio+query%f.gqaRatio)*dim:][:dim]
-		f.m.Affine(out, f.acc.row(query), f.valueScale/f.states[query].Total(), 0)
+		head, total := f.kvHead*f.gqaRatio+query%f.gqaRatio, f.states[query].Total()
+		if f.sinks != nil { // a weight that overflows makes the output 0, which is its limit
+			total += float32(math.Exp(float64(f.sinks.numbers[head] - f.states[query].Highest)))
+		}
+		f.m.Affine(f.out.row(f.token + query/f.gqaRatio)[head*dim:][:dim], f.acc.row(query), f.valueScale/total, 0)
 	}
 }
 

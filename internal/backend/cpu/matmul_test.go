@@ -33,16 +33,16 @@ func BenchmarkMatmul(b *testing.B) {
 func matmulMachine(b *testing.B, format op.Format) *machine {
 	const hidden, mlp, layers = 2048, 8192, 8
 	table, x := randomWeight(hidden, format, 256), &op.Value{Width: hidden}
-	program := &op.Program{Ops: []op.Op{&op.Embed{Out: x, Tokens: table, Scale: 1}}}
+	model := &op.Model{Main: op.Program{&op.Embed{Out: x, In: op.TokenIDs.Value(), Table: table, Scale: 1}}}
 	for range layers {
 		up := &op.Value{Width: mlp}
-		program.Ops = append(program.Ops,
+		model.Main = append(model.Main,
 			&op.Linear{Out: up, In: x, Weight: randomWeight(hidden, format, mlp)},
 			&op.Linear{Out: &op.Value{Width: hidden}, In: up, Weight: randomWeight(mlp, format, hidden)})
 	}
-	program.Ops = append(program.Ops, &op.Output{In: x, Weight: table})
+	model.Main = append(model.Main, &op.Output{In: x, Weight: table})
 	config := op.Config{DType: op.BF16, KVDType: op.BF16, Slots: 1, MaxTokens: 256, MaxSeqLen: 256, BlockSize: 16}
-	m, err := newBackend(b, Options{Threads: 1}).plan(program, config)
+	m, err := newBackend(b, Options{Threads: 1}).plan(model, config)
 	if err == nil {
 		err = m.open(b.Context())
 	}
@@ -57,7 +57,7 @@ func timeLinears(b *testing.B, m *machine, rows int) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	m.pass.tokens = make([]tokenRef, rows)
-	m.embed.run()
+	m.embeds[0].run()
 	linears, fastest := m.nodes[1:len(m.nodes)-1], time.Hour
 	for next := 0; b.Loop(); next = (next + 2) % len(linears) {
 		start := threadTime()

@@ -51,7 +51,7 @@ const poison = 0xff
 // if anything has written between the buffers.
 type guardedBackend struct{ *Backend }
 
-func (b guardedBackend) Compile(ctx context.Context, p *op.Program, cfg op.Config) (op.Runner, error) {
+func (b guardedBackend) Compile(ctx context.Context, p *op.Model, cfg op.Config) (op.Runner, error) {
 	m, err := b.plan(p, cfg)
 	if err != nil {
 		return nil, err

@@ -4,14 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
+	"github.com/aloft/aloft/internal/backend/liveness"
 	"github.com/aloft/aloft/internal/op"
 )
 
-// machine is a compiled program, with all its memory.
+// machine is a compiled model, with all its memory.
 type machine struct {
 	*kernel.Set
 	pool   *pool
@@ -19,7 +19,7 @@ type machine struct {
 	vocab  int
 
 	nodes       []node
-	embed       *embed // the first of them, on the ranks that have it
+	embeds      []*embed // among the nodes
 	weights     map[*op.Weight]*weight
 	weightOrder []*weight // as the program first uses them
 	vectors     map[*op.Tensor]*vector
@@ -70,8 +70,18 @@ func (v *value) row(i int) []float32 { return v.numbers[i*v.width:][:v.width] }
 // from returns the value that starts at a row.
 func (v *value) from(row int) value { return value{v.width, v.numbers[row*v.width:]} }
 
+// view is the memory of an op.Value that may be some of another's columns.
+type view struct {
+	whole      *value
+	col, width int
+}
+
+func (m *machine) view(v *op.Value) view { return view{m.values[v.Whole()], v.Col, v.Width} }
+
+func (v view) row(i int) []float32 { return v.whole.row(i)[v.col:][:v.width] }
+
 // plan compiles the ops and reserves their memory. It reads no weight and maps nothing.
-func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
+func (b *Backend) plan(p *op.Model, cfg op.Config) (*machine, error) {
 	if err := validate(p, cfg); err != nil {
 		return nil, err
 	}
@@ -85,18 +95,22 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	m.pass.placement, m.host = p.Placement, op.HostCollective{Link: cfg.Link, Placement: p.Placement, DType: op.F32}
 	m.planCaches(p.Groups)
 	m.planSlots()
-	m.planValues(p.Ops)
+	ops := fuse(p.Main)
+	m.planValues(ops)
 
-	for _, o := range p.Ops {
+	for _, o := range ops {
 		switch o := o.(type) {
 		case *op.Embed:
-			m.embed = m.newEmbed(o)
-			m.nodes = append(m.nodes, m.embed)
-		case *op.Norm:
-			m.nodes = append(m.nodes, m.newNorm(o))
+			m.nodes = append(m.nodes, m.newEmbed(o))
+		case *addNorm:
+			m.nodes = append(m.nodes, m.newRowPass(o))
+		case *op.Mul:
+			m.nodes = append(m.nodes, m.newMul(o))
 		case *op.Linear:
 			m.nodes = append(m.nodes, m.linearNode(o))
-		case *op.MoE:
+		case *op.Route:
+			m.nodes = append(m.nodes, m.newRoute(o))
+		case *op.Experts:
 			m.nodes = append(m.nodes, m.newMoE(o))
 		case *op.Attention:
 			rope := m.ropeTable(o.Rope) // adds a node for each new table
@@ -119,26 +133,17 @@ func (b *Backend) plan(p *op.Program, cfg op.Config) (*machine, error) {
 	return m, nil
 }
 
-// planValues assigns buffers by liveness: a value reuses the buffer of a dead value of the same width.
+// planValues gives each value its memory. Every data type takes four bytes here.
 func (m *machine) planValues(ops []op.Op) {
-	lastUse := map[*op.Value]int{}
-	for i, o := range ops {
-		for _, v := range slices.Concat(o.Reads(), o.Writes()) {
-			lastUse[v] = i
-		}
+	buffers, bufferOf := liveness.Assign(ops)
+	memory := make([]value, len(buffers))
+	for i, buffer := range buffers {
+		memory[i].width = buffer.Width
+		reserve(&m.scratchMemory, &memory[i].numbers, m.pass.capacity*buffer.Width)
 	}
 	m.values = map[*op.Value]*value{}
-	busyUntil := map[*value]int{}
-	var all []*value
-	for i, o := range ops {
-		for _, v := range o.Writes() {
-			free := slices.IndexFunc(all, func(old *value) bool { return old.width == v.Width && busyUntil[old] < i })
-			if free < 0 {
-				free, all = len(all), append(all, &value{width: v.Width})
-				reserve(&m.scratchMemory, &all[free].numbers, m.pass.capacity*v.Width)
-			}
-			m.values[v], busyUntil[all[free]] = all[free], lastUse[v]
-		}
+	for v, i := range bufferOf {
+		m.values[v] = &memory[i]
 	}
 }
 

@@ -10,33 +10,34 @@ import (
 // The ops in this file work on one row at a time.
 
 type embed struct {
-	m                 *machine
-	out               *value
-	tokens, positions *weight
-	scale             float32
-	task              task
+	*op.Embed
+	m     *machine
+	out   *value
+	table *weight
+	task  task
 }
 
 func (m *machine) newEmbed(o *op.Embed) *embed {
-	e := &embed{m: m, out: m.values[o.Out], tokens: m.weight(o.Tokens), positions: m.weight(o.Positions), scale: o.Scale}
-	e.task = e.rows
-	m.workerFloats = max(m.workerFloats, o.Out.Width)
+	e := &embed{Embed: o, m: m, out: m.values[o.Out], table: m.weight(o.Table)}
+	e.task, m.embeds = e.rows, append(m.embeds, e)
 	return e
 }
 
 func (*embed) name() string { return "embed" }
 
-// check refuses a pass that would read past the end of a table.
-func (e *embed) check() error {
-	if e == nil {
-		return nil
+// index returns the row of the table for a token.
+func (e *embed) index(at tokenRef) int {
+	if e.In.Input == op.Positions {
+		return int(at.position)
 	}
+	return int(e.m.slots[at.slot].tokens[at.position])
+}
+
+// check refuses a pass that would read past the end of the table.
+func (e *embed) check() error {
 	for _, at := range e.m.pass.tokens {
-		if token := e.m.slots[at.slot].tokens[at.position]; int(token) >= e.tokens.rows() {
-			return fmt.Errorf("token %d has no embedding", token)
-		}
-		if e.positions != nil && int(at.position) >= e.positions.rows() {
-			return fmt.Errorf("position %d has no embedding", at.position)
+		if index := e.index(at); index >= e.table.rows() {
+			return fmt.Errorf("%v %d has no embedding", e.In.Input, index)
 		}
 	}
 	return nil
@@ -45,66 +46,74 @@ func (e *embed) check() error {
 func (e *embed) run() { e.m.pool.run(e.task, len(e.m.pass.tokens), atLeast(1)) }
 
 func (e *embed) cost() (bytes, flops int) {
-	return len(e.m.pass.tokens) * (4*e.out.width + e.tokens.panelBytes/e.tokens.Width), 0
+	return len(e.m.pass.tokens) * (4*e.out.width + e.table.panelBytes/e.table.Width), 0
 }
 
-func (e *embed) rows(worker, from, to int) {
+func (e *embed) rows(_, from, to int) {
 	for i := from; i < to; i++ {
-		at, out := e.m.pass.tokens[i], e.out.row(i)
-		e.tokens.readRow(out, int(e.m.slots[at.slot].tokens[at.position]))
-		e.m.Affine(out, out, e.scale, 0)
-		if e.positions != nil {
-			position := e.m.workers[worker].floats[:len(out)]
-			e.positions.readRow(position, int(at.position))
-			e.m.Add(out, out, position)
+		out := e.out.row(i)
+		e.table.readRow(out, e.index(e.m.pass.tokens[i]))
+		e.m.Affine(out, out, e.Scale, 0)
+	}
+}
+
+// rowPass runs an addNorm.
+type rowPass struct {
+	*addNorm
+	m            *machine
+	rowSet       op.RowSet
+	a, b, x, out *value // x is the sum, or the norm's input
+	gain, bias   *vector
+	task         task
+}
+
+func (m *machine) newRowPass(o *addNorm) *rowPass {
+	r := &rowPass{addNorm: o, m: m, rowSet: op.Writes(o)[0].Rows}
+	if add := o.add; add != nil {
+		r.a, r.b, r.x = m.values[add.A], m.values[add.B], m.values[add.Out]
+	}
+	if norm := o.norm; norm != nil {
+		r.x, r.out, r.gain, r.bias = m.values[norm.In], m.values[norm.Out], m.vector(norm.Gain), m.vector(norm.Bias)
+	}
+	r.task = r.rows
+	return r
+}
+
+func (r *rowPass) name() string {
+	if r.norm == nil {
+		return "add"
+	}
+	return "norm"
+}
+
+func (r *rowPass) run() {
+	r.m.pool.run(r.task, r.m.pass.count(r.rowSet), atLeast(claimNumbers/r.x.width))
+}
+
+func (r *rowPass) cost() (bytes, flops int) {
+	numbers := r.m.pass.count(r.rowSet) * r.x.width
+	return 4 * numbers * (len(op.Reads(r.addNorm)) + len(op.Writes(r.addNorm))), 4 * numbers
+}
+
+func (r *rowPass) rows(_, from, to int) {
+	for i := from; i < to; i++ {
+		if r.add != nil {
+			r.m.Add(r.x.row(i), r.a.row(i), r.b.row(i))
+		}
+		if r.norm != nil {
+			r.normalize(r.out.row(i), r.x.row(i))
 		}
 	}
 }
 
-type norm struct {
-	*op.Norm
-	m                 *machine
-	out, sum, in, add *value
-	gain, bias        *vector
-	task              task
-}
-
-func (m *machine) newNorm(o *op.Norm) *norm {
-	n := &norm{
-		Norm: o, m: m,
-		out: m.values[o.Out], sum: m.values[o.Sum], in: m.values[o.In], add: m.values[o.Add],
-		gain: m.vector(o.Gain), bias: m.vector(o.Bias),
+func (r *rowPass) normalize(out, x []float32) {
+	if r.norm.Centered {
+		r.m.Affine(out, x, 1, -r.m.Sum(x)/float32(len(x)))
+		x = out
 	}
-	n.task = n.rows
-	return n
-}
-
-func (*norm) name() string { return "norm" }
-
-func (n *norm) run() {
-	n.m.pool.run(n.task, n.m.pass.count(n.In.Rows), atLeast(claimNumbers/n.in.width))
-}
-
-func (n *norm) cost() (bytes, flops int) {
-	numbers := n.m.pass.count(n.In.Rows) * n.in.width
-	return 4 * numbers * (len(n.Reads()) + len(n.Writes())), 4 * numbers
-}
-
-func (n *norm) rows(_, from, to int) {
-	for i := from; i < to; i++ {
-		x, out := n.in.row(i), n.out.row(i)
-		if n.add != nil {
-			n.m.Add(n.sum.row(i), x, n.add.row(i))
-			x = n.sum.row(i)
-		}
-		if n.Centered {
-			n.m.Affine(out, x, 1, -n.m.Sum(x)/float32(len(x)))
-			x = out
-		}
-		n.m.rmsNorm(out, x, n.gain, n.Epsilon)
-		if n.bias != nil {
-			n.m.Add(out, out, n.bias.numbers)
-		}
+	r.m.rmsNorm(out, x, r.gain, r.norm.Epsilon)
+	if r.bias != nil {
+		r.m.Add(out, out, r.bias.numbers)
 	}
 }
 
@@ -112,6 +121,43 @@ func (m *machine) rmsNorm(out, x []float32, gain *vector, epsilon float32) {
 	meanSquare := m.SumSquares(x) / float32(len(x))
 	m.Affine(out, x, float32(1/math.Sqrt(float64(meanSquare+epsilon))), 0)
 	m.Mul(out, out, gain.numbers)
+}
+
+type mul struct {
+	*op.Mul
+	m       *machine
+	out, in *value
+	gate    view
+	task    task
+}
+
+func (m *machine) newMul(o *op.Mul) *mul {
+	n := &mul{Mul: o, m: m, out: m.values[o.Out], in: m.values[o.In], gate: m.view(o.Gate)}
+	n.task = n.rows
+	return n
+}
+
+func (*mul) name() string { return "mul" }
+
+func (n *mul) run() {
+	n.m.pool.run(n.task, n.m.pass.count(n.In.Rows), atLeast(claimNumbers/n.in.width))
+}
+
+func (n *mul) cost() (bytes, flops int) {
+	rows := n.m.pass.count(n.In.Rows)
+	return 4 * rows * (2*n.in.width + n.gate.width), rows * n.in.width
+}
+
+func (n *mul) rows(_, from, to int) {
+	for i := from; i < to; i++ {
+		out := n.out.row(i)
+		n.m.activate(out[:n.gate.width], n.gate.row(i), n.Activation)
+		if n.gate.width == 1 {
+			n.m.Affine(out, n.in.row(i), out[0], 0)
+		} else {
+			n.m.Mul(out, out, n.in.row(i))
+		}
+	}
 }
 
 type pick struct {

@@ -130,8 +130,10 @@ func (r *runner) execute(step *op.Step, result *op.Result) error {
 		r.caches[mapping.Group].touch(&r.caches[mapping.Group].device, mapping.Block)
 	}
 	for range r.pass.split(step.Rows, result) {
-		if err := r.embed.check(); err != nil {
-			return err
+		for _, e := range r.embeds {
+			if err := e.check(); err != nil {
+				return err
+			}
 		}
 		for _, n := range r.nodes {
 			if r.config.Profile {

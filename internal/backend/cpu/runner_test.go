@@ -34,33 +34,36 @@ const (
 
 // longProgram is one layer, sized to need several segments, blocks and KV tiles, and to leave the last of
 // each partly empty.
-func longProgram(format op.Format) (*op.Program, op.Config) {
+func longProgram(format op.Format) (*op.Model, op.Config) {
 	const hidden, mlp, heads, dim = 136, 2120, 3, 40
 	all := func(width int) *op.Value { return &op.Value{Width: width} }
 	scored := func(width int) *op.Value { return &op.Value{Width: width, Rows: op.ScoredTokens} }
 	x, qkv, mixed := all(hidden), all((heads+2)*dim), all(heads*dim)
 	picked, inner, y := scored(heads*dim), scored(mlp), scored(hidden)
 	table := randomWeight(hidden, format, longVocab)
-	program := &op.Program{
+	model := &op.Model{
 		Groups: []op.StateGroup{{Layers: 1, KVHeads: 1, HeadDim: dim, Window: 300}},
-		Ops: []op.Op{
-			&op.Embed{Out: x, Tokens: table, Scale: 40},
+		Main: op.Program{
+			&op.Embed{Out: x, In: op.TokenIDs.Value(), Table: table, Scale: 40},
 			&op.Linear{Out: qkv, In: x, Weight: randomWeight(hidden, format, heads*dim, dim, dim)},
-			&op.Attention{Out: mixed, QKV: qkv, Heads: heads, Scale: 0.3, Rope: &op.Rope{Frequencies: []float32{1, 0.1, 0.01}, Gain: 1}},
+			&op.Attention{
+				Out: mixed, Q: qkv.Columns(0, heads*dim), K: qkv.Columns(heads*dim, dim), V: qkv.Columns((heads+1)*dim, dim),
+				Heads: heads, Scale: 0.3, Rope: &op.Rope{Frequencies: []float32{1, 0.1, 0.01}, Gain: 1},
+			},
 			&op.Pick{Out: picked, In: mixed},
 			&op.Linear{Out: inner, In: picked, Weight: randomWeight(heads*dim, format, mlp, mlp), Activation: op.SiLU, Gated: true},
 			&op.Linear{Out: y, In: inner, Weight: randomWeight(mlp, format, hidden)},
 			&op.Output{In: y, Weight: table},
 		},
 	}
-	return program, op.Config{
+	return model, op.Config{
 		DType: op.BF16, KVDType: op.BF16, Slots: 1, MaxTokens: longPrompt, MaxSeqLen: longPrompt,
 		BlockSize: 32, Blocks: []int{ceilDiv(longPrompt, 32)},
 	}
 }
 
-func compile(t *testing.T, b op.Backend, program *op.Program, config op.Config) op.Runner {
-	r, err := b.Compile(t.Context(), program, config)
+func compile(t *testing.T, b op.Backend, model *op.Model, config op.Config) op.Runner {
+	r, err := b.Compile(t.Context(), model, config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -114,11 +117,11 @@ func promptLogits(t *testing.T, r op.Runner, config op.Config, chunks ...int32) 
 
 func TestLongPromptMatchesTheReference(t *testing.T) {
 	for _, format := range []op.Format{op.Unquantized, op.FormatInt4} {
-		program, config := longProgram(format)
+		model, config := longProgram(format)
 		config.DType, config.KVDType = op.F32, op.F32
-		want := promptLogits(t, compile(t, optest.Reference(), program, config), config, longPrompt)
+		want := promptLogits(t, compile(t, optest.Reference(), model, config), config, longPrompt)
 		backend := guardedBackend{newBackend(t, Options{})}
-		for i, got := range promptLogits(t, compile(t, backend, program, config), config, longPrompt) {
+		for i, got := range promptLogits(t, compile(t, backend, model, config), config, longPrompt) {
 			if miss := got - want[i]; !(max(miss, -miss) < 2e-5) {
 				t.Fatalf("%v: logit %d of position %d is %g, want %g", format, i%longVocab, i/longVocab, got, want[i])
 			}
@@ -129,10 +132,10 @@ func TestLongPromptMatchesTheReference(t *testing.T) {
 func TestThreadsAndChunksChangeNoBit(t *testing.T) {
 	for _, set := range InstructionSets()[min(1, len(InstructionSets())-1):] { // plain Go is slow
 		for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4} {
-			program, config := longProgram(format)
+			model, config := longProgram(format)
 			run := func(threads int, chunks ...int32) []float32 {
 				backend := guardedBackend{newBackend(t, Options{Threads: threads, InstructionSet: set})}
-				return promptLogits(t, compile(t, backend, program, config), config, chunks...)
+				return promptLogits(t, compile(t, backend, model, config), config, chunks...)
 			}
 			want := run(1, longPrompt)
 			if !slices.Equal(run(4, longPrompt), want) || !slices.Equal(run(3, 1, 2, 3, 4, 5, 6, 7, 8, 150, 33), want) {
@@ -143,9 +146,9 @@ func TestThreadsAndChunksChangeNoBit(t *testing.T) {
 }
 
 func TestAnAbandonedStepKeepsItsMappingsAndSpoilsNoLaterOne(t *testing.T) {
-	program, config := longProgram(op.FormatInt4)
-	r := compile(t, newBackend(t, Options{Threads: 2}), program, config)
-	want := promptLogits(t, compile(t, newBackend(t, Options{}), program, config), config, longPrompt)
+	model, config := longProgram(op.FormatInt4)
+	r := compile(t, newBackend(t, Options{Threads: 2}), model, config)
+	want := promptLogits(t, compile(t, newBackend(t, Options{}), model, config), config, longPrompt)
 
 	s := startStep(config, op.Report{Logits: true})
 	s.Rows, s.Masked = []op.Row{{Count: longPrompt, Scored: longPrompt}}, true // so it cannot end before Mask
@@ -172,8 +175,8 @@ func TestAnAbandonedStepKeepsItsMappingsAndSpoilsNoLaterOne(t *testing.T) {
 }
 
 func TestStepsAllocateNothing(t *testing.T) {
-	program, config := longProgram(op.FormatInt4)
-	r := compile(t, newBackend(t, Options{Threads: 2}), program, config)
+	model, config := longProgram(op.FormatInt4)
+	r := compile(t, newBackend(t, Options{Threads: 2}), model, config)
 	s := startStep(config, op.Report{LogProb: true})
 	allocations := testing.AllocsPerRun(20, func() {
 		s.Rows = append(s.Rows, op.Row{Count: 20, Scored: 1, Sample: true})
@@ -188,19 +191,19 @@ func TestStepsAllocateNothing(t *testing.T) {
 }
 
 func TestStatsCountTheWorkAndTheBlocksInUse(t *testing.T) {
-	program, config := longProgram(op.Unquantized)
+	model, config := longProgram(op.Unquantized)
 	used := int64(config.Blocks[0])
 	s := startStep(config, op.Report{})
 	s.Rows = []op.Row{{Count: 10, Scored: 2}}
 	config.Profile, config.Blocks = true, []int{1000}
 	b := newBackend(t, Options{})
-	r := compile(t, b, program, config)
+	r := compile(t, b, model, config)
 	if _, err := step(r, s); err != nil {
 		t.Fatal(err)
 	}
 
 	stats := r.Stats()
-	footprint, err := b.Footprint(program, config)
+	footprint, err := b.Footprint(model, config)
 	if want := footprint.WeightBytes + footprint.ScratchBytes + used*footprint.BlockBytes[0]; err != nil || stats.PeakBytes != want {
 		t.Errorf("peak of %d bytes, want %d (%v)", stats.PeakBytes, want, err)
 	}
@@ -222,10 +225,10 @@ func (failingSource) ReadRows([]byte, int) error { return errors.New("the disk i
 func TestErrorsNameTheirCause(t *testing.T) {
 	b := newBackend(t, Options{})
 	run := func(ctx context.Context, change func(*op.Weight, *op.Config, *op.Step)) error {
-		program, config := longProgram(op.FormatInt8)
+		model, config := longProgram(op.FormatInt8)
 		s := startStep(config, op.Report{})
-		change(program.Ops[0].(*op.Embed).Tokens, &config, s)
-		r, err := b.Compile(ctx, program, config)
+		change(model.Main[0].(*op.Embed).Table, &config, s)
+		r, err := b.Compile(ctx, model, config)
 		if err != nil {
 			return err
 		}

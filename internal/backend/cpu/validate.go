@@ -8,7 +8,7 @@ import (
 )
 
 // validate refuses the settings that the kernels do not support.
-func validate(p *op.Program, cfg op.Config) error {
+func validate(p *op.Model, cfg op.Config) error {
 	switch {
 	case cfg.DType < op.F32 || cfg.DType > op.BF16 || cfg.KVDType < op.F32 || cfg.KVDType > op.FP8:
 		return fmt.Errorf("the CPU cannot run activations in %v with a KV cache in %v", cfg.DType, cfg.KVDType)
@@ -19,22 +19,9 @@ func validate(p *op.Program, cfg op.Config) error {
 	case len(cfg.Blocks) != len(p.Groups) || cfg.HostBlocks != nil && len(cfg.HostBlocks) != len(p.Groups):
 		return fmt.Errorf("pools of %v and %v blocks for %d KV groups", cfg.Blocks, cfg.HostBlocks, len(p.Groups))
 	}
-	for _, o := range p.Ops {
-		var weights []*op.Weight
-		switch o := o.(type) {
-		case *op.Embed:
-			weights = []*op.Weight{o.Tokens, o.Positions}
-		case *op.Linear:
-			weights = []*op.Weight{o.Weight}
-		case *op.MoE:
-			weights = o.Weights()
-		case *op.Output:
-			weights = []*op.Weight{o.Weight}
-		}
-		for _, w := range weights {
-			if w != nil && w.Quantization.Format.Grouped() && !w.Quantization.Valid() {
-				return fmt.Errorf("%s: %v does not take the group size %d", w.Parts[0].Matrix.Name, w.Quantization.Format, w.Quantization.GroupSize)
-			}
+	for _, w := range p.Weights() {
+		if w.Quantization.Format.Grouped() && !w.Quantization.Valid() {
+			return fmt.Errorf("%s: %v does not take the group size %d", w.Parts[0].Matrix.Name, w.Quantization.Format, w.Quantization.GroupSize)
 		}
 	}
 	return nil

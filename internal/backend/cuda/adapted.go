@@ -46,33 +46,54 @@ type expand struct {
 	params   expandParams
 }
 
-// lowerAdapted puts a plain matmul between a shrink and an expand. They keep it from fusing with
-// the norms on either side, so the terms see its input in 16 bits whatever the weight's format.
-func (p *plan) lowerAdapted(o *op.Linear) {
-	a := p.adapters
-	starts, rows, tiles := "0", 0, 0
+// fusedShrink and fusedExpand are the ops on either side of the plain matmul of an adapted Linear. They share
+// the low-rank activations through the adapters' own scratch memory.
+type (
+	fusedShrink struct{ linear *op.Linear }
+	fusedExpand struct {
+		linear *op.Linear
+		matmul *fusedMatmul
+	}
+)
+
+func (s *fusedShrink) Operands() op.Operands { return op.Operands{Reads: op.Fields(&s.linear.In)} }
+
+func (e *fusedExpand) Operands() op.Operands {
+	return op.Operands{Reads: op.Fields(&e.matmul.out, new(e.matmul.scaledInput())), Writes: op.Fields(&e.linear.Out)}
+}
+
+func (a *adapters) shapeOf(o *op.Linear) constants {
+	starts, rows := "0", 0
+	for _, part := range o.Weight.Parts {
+		rows += part.Matrix.Rows
+		starts += fmt.Sprint(",", rows)
+	}
+	return constants{"COLS": o.In.Width, "PARTS": len(o.Weight.Parts), "PART_STARTS": starts, "MAX_RANK": a.maxRank}
+}
+
+func (p *plan) emitShrink(fused *fusedShrink) {
+	a, o := p.adapters, fused.linear
+	spec := kernelSpec{file: "shrink.cu", entry: "shrink", twins: twin[rowGroup]("Group") + twin[termHeader]("TermHeader")}
+	shared := adaptedParams{a.groups[o.In.Rows], a.reserveSlots(o.Weight), a.low}
+	p.stages = append(p.stages, &shrink{o, a, need[shrinkParams](p, spec, a.shapeOf(o)), shrinkParams{shared, p.buffers[o.In].start}})
+}
+
+func (p *plan) emitExpand(fused *fusedExpand) {
+	a, o, mm := p.adapters, fused.linear, lastStage[*matmul](p)
+	rows, tiles := 0, 0
 	for _, part := range o.Weight.Parts {
 		if rows < o.Out.Width { // a gate's tiles take the other part with them
 			tiles += ceilDiv(part.Matrix.Rows, expandTile)
 		}
 		rows += part.Matrix.Rows
-		starts += fmt.Sprint(",", rows)
 	}
-	shape := constants{"COLS": o.In.Width, "PARTS": len(o.Weight.Parts), "PART_STARTS": starts, "MAX_RANK": a.maxRank}
-	shared := adaptedParams{a.groups[o.In.Rows], a.reserveSlots(o.Weight), a.low}
-	p.stages = append(p.stages, &shrink{
-		o, a, need[shrinkParams](p, kernelSpec{file: "shrink.cu", entry: "shrink", twins: twin[rowGroup]("Group") + twin[termHeader]("TermHeader")}, shape),
-		shrinkParams{shared, p.buffers.of[o.In].start},
-	})
-
-	plain := &op.Value{Width: rows, Rows: o.In.Rows}
-	mm := p.addMatmul(&op.Linear{Out: plain, In: o.In, Weight: o.Weight})
-	mm.adapted = true
 	p.stages = append(p.stages, &expand{
-		o, a, mm, need[expandParams](p, kernelSpec{file: "expand.cu", entry: "expand"}, shape.with(epilogue{o.Activation, o.Gated}.constants())),
-		expandParams{adaptedParams: shared, matmul: mm.out.start, out: p.buffers.place(o.Out).start, tiles: int32(tiles), width: int32(o.Out.Width)},
+		o, a, mm, need[expandParams](p, kernelSpec{file: "expand.cu", entry: "expand"}, a.shapeOf(o).with(epilogue{o.Activation, o.Gated}.constants())),
+		expandParams{
+			adaptedParams: lastStage[*shrink](p).params.adaptedParams, matmul: mm.out.start, out: p.buffers[o.Out].start,
+			tiles: int32(tiles), width: int32(o.Out.Width),
+		},
 	})
-	p.buffers.release(plain)
 }
 
 // shrinkBlocks is their number for one group: one for each slice of each part.
@@ -95,7 +116,7 @@ func (e *expand) launch(ps *pass) {
 	ps.account("adapters' expand", rows*(e.matmul.out.rowBytes+2*e.Out.Width), 0)
 }
 
-func checkAdapted(program *op.Program, config op.Config) error {
+func checkAdapted(program op.Program, config op.Config) error {
 	for _, o := range adaptedMatmuls(program, config) {
 		for _, part := range o.Weight.Parts {
 			if part.Matrix.Rows%8 != 0 {
@@ -106,8 +127,8 @@ func checkAdapted(program *op.Program, config op.Config) error {
 	return nil
 }
 
-func adaptedMatmuls(program *op.Program, config op.Config) (matmuls []*op.Linear) {
-	for _, o := range program.Ops {
+func adaptedMatmuls(program op.Program, config op.Config) (matmuls []*op.Linear) {
+	for _, o := range program {
 		if o, ok := o.(*op.Linear); ok && config.Adapts(o) {
 			matmuls = append(matmuls, o)
 		}

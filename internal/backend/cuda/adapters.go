@@ -36,7 +36,7 @@ type termHeader struct {
 }
 
 // newAdapters reserves nothing unless the program has an adapted matmul.
-func (p *plan) newAdapters(program *op.Program) *adapters {
+func (p *plan) newAdapters(program op.Program) *adapters {
 	a := &adapters{plan: p, maxRank: roundUp(p.config.AdapterRank, panelRank)}
 	var lowWidth int
 	var used [op.RowSets]bool

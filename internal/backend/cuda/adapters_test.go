@@ -52,20 +52,20 @@ func TestAdaptersThatAreOffCostNothing(t *testing.T) {
 }
 
 func TestAdaptedPartsMustBeWholeOctets(t *testing.T) {
-	program := llama8B(t, op.Unquantized, 1)
-	qkv := program.Ops[2].(*op.Linear).Weight.Parts
+	model := llama8B(t, op.Unquantized, 1)
+	qkv := model.Main[2].(*op.Linear).Weight.Parts
 	qkv[1].Matrix.Rows, qkv[2].Matrix.Rows = 1020, 1028
-	if _, err := lower(program, adaptedConfig(op.BF16, 1, 8), gpus["sm_80"], 0); err == nil || !strings.Contains(err.Error(), "1020 outputs") {
+	if _, err := lower(model, adaptedConfig(op.BF16, 1, 8), gpus["sm_80"], 0); err == nil || !strings.Contains(err.Error(), "1020 outputs") {
 		t.Errorf("got %v", err)
 	}
 }
 
 // A graph launches blocks for mostGroups, so no mix of adapters may need more.
 func TestEveryRowIsInOneGroupOfItsAdapter(t *testing.T) {
-	program := llama8B(t, op.Unquantized, 2)
+	model := llama8B(t, op.Unquantized, 2)
 	rapid.Check(t, func(r *rapid.T) {
 		loraSlots := rapid.IntRange(1, 9).Draw(r, "loraSlots")
-		p := mustLower(t, program, adaptedConfig(op.BF16, loraSlots, 16), "sm_90a")
+		p := mustLower(t, model, adaptedConfig(op.BF16, loraSlots, 16), "sm_90a")
 		p.placement.Share, p.placement.Shares = 1, 3
 		step, want := &op.Step{}, [op.RowSets][]int32{}
 		for slot := range rapid.Int32Range(1, 40).Draw(r, "rows") {

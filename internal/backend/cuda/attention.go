@@ -18,7 +18,7 @@ type attention struct {
 }
 
 type layerParams struct {
-	qkv, out, cache, tables, angles, qGain, kGain            cu.Ptr
+	q, k, v, out, cache, tables, angles, qGain, kGain, sinks cu.Ptr
 	epsilon                                                  float32
 	tableStride                                              int32
 	keyScale, valueScale, inverseKeyScale, inverseValueScale float32
@@ -42,13 +42,14 @@ type decodeParams struct {
 
 const writeKVThreads = 128
 
-func (p *plan) lowerAttention(o *op.Attention) {
+func (p *plan) emitAttention(o *op.Attention) {
 	c := p.caches[o.Group]
 	if c.attention == nil {
 		c.attention = p.newAttentionShape(c, o.Heads)
 	}
+	q, k, v := p.view(o.Q), p.view(o.K), p.view(o.V)
 	a := &attention{attentionShape: c.attention, group: o.Group, layer: layerParams{
-		qkv: p.buffers.of[o.QKV].start, out: p.buffers.place(o.Out).start,
+		q: q.start, k: k.start, v: v.start, sinks: p.vector(o.Sinks), out: p.buffers[o.Out].start,
 		cache: c.layer(o.Layer), tables: c.tables, tableStride: int32(c.tableStride),
 	}}
 	a.layer.keyScale, a.layer.valueScale = o.CacheScales(p.config.KVDType)
@@ -56,7 +57,8 @@ func (p *plan) lowerAttention(o *op.Attention) {
 	shared := constants{
 		"HEADS": o.Heads, "KV_HEADS": c.KVHeads, "HEAD_DIM": c.HeadDim, "DIM": c.dim, "WINDOW": c.Window,
 		"BLOCK_SIZE": p.config.BlockSize, "KV_FP8": p.config.KVDType == op.FP8, "SCALE": o.Scale, "SOFT_CAP": o.SoftCap,
-		"HEAD_NORM": o.HeadNorm != nil, "ROPE_PAIRS": 0, "ROPE_INTERLEAVED": false,
+		"HEAD_NORM": o.HeadNorm != nil, "ROPE_PAIRS": 0, "ROPE_INTERLEAVED": false, "SINKS": o.Sinks != nil,
+		"Q_STRIDE": q.rowBytes / 2, "K_STRIDE": k.rowBytes / 2, "V_STRIDE": v.rowBytes / 2,
 	}
 	if norm := o.HeadNorm; norm != nil {
 		a.layer.qGain, a.layer.kGain, a.layer.epsilon = p.vector(norm.QGain), p.vector(norm.KGain), norm.Epsilon

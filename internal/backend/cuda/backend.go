@@ -1,6 +1,6 @@
-// Package cuda runs programs on NVIDIA GPUs from sm_80 on.
+// Package cuda runs models on NVIDIA GPUs from sm_80 on.
 //
-// A program is lowered to a [plan]: a layout of device memory and a list of stages that launch
+// A model is compiled to a [plan]: a layout of device memory and a list of stages that launch
 // kernels. The kernels are CUDA C++ in the kernels folder, compiled at run time for the model's
 // dimensions. A [runner] loads the weights and then plays the stages for each step.
 package cuda
@@ -118,9 +118,9 @@ func (b *Backend) Device() op.Device {
 const driverReserveBytes = 256 << 20
 
 // Footprint implements op.Backend.
-func (b *Backend) Footprint(program *op.Program, config op.Config) (op.Footprint, error) {
-	config.Blocks, config.HostBlocks = make([]int, len(program.Groups)), nil
-	p, err := lower(program, config, b.hardware, 0)
+func (b *Backend) Footprint(model *op.Model, config op.Config) (op.Footprint, error) {
+	config.Blocks, config.HostBlocks = make([]int, len(model.Groups)), nil
+	p, err := lower(model, config, b.hardware, 0)
 	if err != nil {
 		return op.Footprint{}, err
 	}
@@ -128,7 +128,7 @@ func (b *Backend) Footprint(program *op.Program, config op.Config) (op.Footprint
 		WeightBytes:  int64(p.memory.weightBytes),
 		ScratchBytes: int64(p.memory.size - p.memory.weightBytes + driverReserveBytes),
 	}
-	if program.Placement.Ranks > 1 {
+	if model.Placement.Ranks > 1 {
 		footprint.ScratchBytes += ncclReserveBytes
 	}
 	for _, cache := range p.caches {
@@ -138,9 +138,9 @@ func (b *Backend) Footprint(program *op.Program, config op.Config) (op.Footprint
 }
 
 // Compile implements op.Backend.
-func (b *Backend) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
+func (b *Backend) Compile(ctx context.Context, model *op.Model, config op.Config) (op.Runner, error) {
 	r := &runner{device: b.device}
-	if err := b.device.Do(func() error { return r.start(ctx, b, program, config) }); err != nil {
+	if err := b.device.Do(func() error { return r.start(ctx, b, model, config) }); err != nil {
 		_ = r.Close() // it can only repeat the cause
 		return nil, err
 	}

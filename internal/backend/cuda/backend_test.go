@@ -68,8 +68,8 @@ type guardedRunner struct{ *runner }
 
 const poison = 0xff
 
-func (g guarded) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
-	compiled, err := g.Backend.Compile(ctx, program, config)
+func (g guarded) Compile(ctx context.Context, model *op.Model, config op.Config) (op.Runner, error) {
+	compiled, err := g.Backend.Compile(ctx, model, config)
 	if err != nil {
 		return nil, err
 	}

@@ -71,14 +71,14 @@ func (b *Backend) matmulRate(dtype op.DType, format op.Format) (rate float64, er
 	}
 	table := random(vocab, op.Unquantized)
 	in, out, picked := &op.Value{Width: width}, &op.Value{Width: width}, &op.Value{Width: width, Rows: op.ScoredTokens}
-	program := &op.Program{Ops: []op.Op{
-		&op.Embed{Out: in, Tokens: table, Scale: 1},
+	model := &op.Model{Main: op.Program{
+		&op.Embed{Out: in, In: op.TokenIDs.Value(), Table: table, Scale: 1},
 		&op.Linear{Out: out, In: in, Weight: random(width, format)},
 		&op.Pick{Out: picked, In: out},
 		&op.Output{In: picked, Weight: table},
 	}}
 	config := op.Config{DType: dtype, KVDType: dtype, Slots: 1, MaxTokens: tokens, MaxSeqLen: tokens, BlockSize: op.MinBlockSize, Profile: true}
-	runner, err := b.Compile(context.Background(), program, config)
+	runner, err := b.Compile(context.Background(), model, config)
 	if err != nil {
 		return 0, err
 	}

@@ -23,13 +23,10 @@ type copyParams struct {
 	fromStride, toStride, octets int32
 }
 
-func (p *plan) lowerCollective(o *op.Collective) {
-	c := &collective{Collective: o, plan: p, in: p.buffers.of[o.In]}
+func (p *plan) emitCollective(o *op.Collective) {
+	c := &collective{Collective: o, plan: p, in: p.buffers[o.In], out: p.buffers[o.Out]}
 	c.copy = need[copyParams](p, kernelSpec{file: "copy_rows.cu", entry: "copy_rows"}, nil)
 	c.add = need[addParams](p, kernelSpec{file: "add_ranks.cu", entry: "add_ranks"}, constants{"MAX_RANKS": maxSameGPURanks})
-	if o.Out != nil {
-		c.out = p.buffers.place(o.Out)
-	}
 	if o.Kind == op.AllToAllHeads || o.Kind == op.AllToAllTokens {
 		p.workspace.packedBytes = max(p.workspace.packedBytes, ceilDiv(p.maxRows(), len(o.Ranks))*max(c.in.rowBytes, c.out.rowBytes))
 	}

@@ -17,11 +17,11 @@ func TestEveryRankLowers(t *testing.T) {
 	}
 	layout, h := world.Layout{TP: 2, PP: 2, CP: 2}, gpus["sm_90a"]
 	for rank := range layout.Size() {
-		program, err := model.RecordShape(config, false, model.Options{Rank: world.Rank{Layout: layout, Index: rank}})
+		recorded, err := model.RecordShape(config, false, model.Options{Rank: world.Rank{Layout: layout, Index: rank}})
 		if err != nil {
 			t.Fatal(err)
 		}
-		p, err := lower(program, adaptedConfig(op.BF16, 2, 8), h, 0)
+		p, err := lower(recorded, adaptedConfig(op.BF16, 2, 8), h, 0)
 		if err != nil {
 			t.Fatal(err)
 		}

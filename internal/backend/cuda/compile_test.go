@@ -22,13 +22,13 @@ var gpus = map[string]hardware{
 }
 
 // llama8B records the shape of Llama-3.1-8B with random weights.
-func llama8B(t testing.TB, format op.Format, layers int) *op.Program {
+func llama8B(t testing.TB, format op.Format, layers int) *op.Model {
 	t.Helper()
 	return recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": %d, "hidden_size": 4096, "intermediate_size": 14336,
 		"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072}`, layers), format)
 }
 
-func recordShape(t testing.TB, configJSON []byte, format op.Format) *op.Program {
+func recordShape(t testing.TB, configJSON []byte, format op.Format) *op.Model {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "config.json")
 	if err := os.WriteFile(path, configJSON, 0o644); err != nil {
@@ -42,11 +42,11 @@ func recordShape(t testing.TB, configJSON []byte, format op.Format) *op.Program 
 	if err != nil {
 		t.Fatal(err)
 	}
-	program, err := model.Record(config, files, model.Options{Layers: op.Quantization{Format: format, GroupSize: op.DefaultGroupSize}})
+	recorded, err := model.Record(config, files, model.Options{Layers: op.Quantization{Format: format, GroupSize: op.DefaultGroupSize}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return program
+	return recorded
 }
 
 func serverConfig(dtype, kv op.DType) op.Config {
@@ -96,10 +96,10 @@ func TestKernelsCompile(t *testing.T) {
 func TestGemvTakesAnyWidthOnTheSmallestGPU(t *testing.T) {
 	nvrtc := openNVRTC(t)
 	for _, format := range []op.Format{op.Unquantized, op.FormatFP8, op.FormatInt4} {
-		program := recordShape(t, []byte(`{"model_type": "qwen2", "num_hidden_layers": 1, "hidden_size": 3584, "vocab_size": 1024,
+		recorded := recordShape(t, []byte(`{"model_type": "qwen2", "num_hidden_layers": 1, "hidden_size": 3584, "vocab_size": 1024,
 			"intermediate_size": 18944, "num_attention_heads": 28, "num_key_value_heads": 4}`), format)
 		unstaged := 0
-		for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_89").kernels {
+		for spec := range mustLower(t, recorded, serverConfig(op.BF16, op.BF16), "sm_89").kernels {
 			if spec.entry == "gemv" && strings.Contains(spec.prelude, "STAGED 0") && strings.Contains(spec.prelude, "COLS 18944") {
 				checkCompiles(t, nvrtc, gpus["sm_89"], spec)
 				unstaged++
@@ -113,11 +113,11 @@ func TestGemvTakesAnyWidthOnTheSmallestGPU(t *testing.T) {
 
 func TestBlockScaledKernelsCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
-	program := recordShape(t, []byte(`{"model_type": "qwen3", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
+	recorded := recordShape(t, []byte(`{"model_type": "qwen3", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
 		"intermediate_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 8,
 		"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}}`), op.Unquantized)
 	compiled := 0
-	for spec := range mustLower(t, program, serverConfig(op.BF16, op.BF16), "sm_90a").kernels {
+	for spec := range mustLower(t, recorded, serverConfig(op.BF16, op.BF16), "sm_90a").kernels {
 		if strings.Contains(spec.prelude, "HAS_BLOCK_SCALES 1") && !strings.Contains(spec.prelude, "GATED 1") {
 			checkCompiles(t, nvrtc, gpus["sm_90a"], spec)
 			compiled++
@@ -135,9 +135,9 @@ func TestPrefillAttentionCompilesForOtherHeads(t *testing.T) {
 		for _, headDim := range []int{64, 256} {
 			t.Run(fmt.Sprint(gpu, "_", headDim), func(t *testing.T) {
 				t.Parallel()
-				program := recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
+				recorded := recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,
 					"intermediate_size": 1024, "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": %d}`, headDim), op.Unquantized)
-				p, err := lower(program, serverConfig(op.BF16, op.FP8), gpus[gpu], 0)
+				p, err := lower(recorded, serverConfig(op.BF16, op.FP8), gpus[gpu], 0)
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -10,9 +10,9 @@ type GPU struct {
 }
 
 // Footprint is that of a Backend on such a GPU.
-func (c GPU) Footprint(program *op.Program, config op.Config) (op.Footprint, error) {
+func (c GPU) Footprint(model *op.Model, config op.Config) (op.Footprint, error) {
 	b := Backend{hardware: hardware{
 		capability: c.Capability, multiprocessors: c.Multiprocessors, sharedBytes: c.SharedBytes, hopper: c.Capability == 90,
 	}}
-	return b.Footprint(program, config)
+	return b.Footprint(model, config)
 }

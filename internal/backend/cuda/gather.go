@@ -13,20 +13,19 @@ type gather struct {
 	order   op.Order
 }
 
-func (g *gather) Reads() []*op.Value  { return []*op.Value{g.in} }
-func (g *gather) Writes() []*op.Value { return []*op.Value{g.out} }
+func (g *gather) Operands() op.Operands {
+	return op.Operands{Reads: op.Fields(&g.in), Writes: op.Fields(&g.out)}
+}
 
 // withGathers returns a program whose matmuls need no op.Order. It leaves those of experts, which
 // would each need a gather of their own, and those whose adapters read the same inputs.
-func withGathers(program *op.Program, config op.Config) *op.Program {
-	gathered := *program
-	gathered.Ops = nil
+func withGathers(program op.Program, config op.Config) (gathered op.Program) {
 	inOrder := func(in *op.Value, w *op.Weight) (*op.Value, *op.Weight) {
 		g := &gather{&op.Value{Width: len(w.Order()), Rows: in.Rows}, in, w.Order()}
-		gathered.Ops = append(gathered.Ops, g)
+		gathered = append(gathered, g)
 		return g.out, asStored(w)
 	}
-	for _, o := range program.Ops {
+	for _, o := range program {
 		if linear, ok := o.(*op.Linear); ok && linear.Weight.Order() != nil && !config.Adapts(linear) {
 			own := *linear
 			own.In, own.Weight = inOrder(own.In, own.Weight)
@@ -36,9 +35,9 @@ func withGathers(program *op.Program, config op.Config) *op.Program {
 			own.In, own.Weight = inOrder(own.In, own.Weight)
 			o = &own
 		}
-		gathered.Ops = append(gathered.Ops, o)
+		gathered = append(gathered, o)
 	}
-	return &gathered
+	return gathered
 }
 
 // asStored returns the matrix whose inputs are w's stored columns.
@@ -57,7 +56,7 @@ type gatherParams struct {
 	inWidth, octets int32
 }
 
-func (p *plan) lowerGather(g *gather) {
+func (p *plan) emitGather(g *gather) {
 	// The order is loaded like any vector: float32 holds every index exactly.
 	order := &op.Tensor{Name: "order", DType: op.F32, Rows: 1, Cols: len(g.order)}
 	order.Source = op.SourceFunc(func(dst []byte, _ int) error {
@@ -66,7 +65,7 @@ func (p *plan) lowerGather(g *gather) {
 		}
 		return nil
 	})
-	out := p.buffers.place(g.out)
-	params := gatherParams{p.vector(order), p.buffers.of[g.in].start, out.start, int32(g.in.Width), int32(g.out.Width / 8)}
+	out := p.buffers[g.out]
+	params := gatherParams{p.vector(order), p.buffers[g.in].start, out.start, int32(g.in.Width), int32(g.out.Width / 8)}
 	addTokenStage(p, "gather", params, g.in.Rows, out.rowBytes)
 }

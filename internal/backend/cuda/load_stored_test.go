@@ -21,11 +21,11 @@ func lowerQuantized(t *testing.T, name, gpu string) *plan {
 	if err != nil {
 		t.Fatal(err)
 	}
-	program, err := model.Record(config, files, model.Options{})
+	recorded, err := model.Record(config, files, model.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	return mustLower(t, program, serverConfig(op.BF16, op.BF16), gpu)
+	return mustLower(t, recorded, serverConfig(op.BF16, op.BF16), gpu)
 }
 
 func TestCodesStayCodesOnAGPU(t *testing.T) {

@@ -57,33 +57,23 @@ func (w *workspace) reserve(p *plan) {
 	}
 }
 
-func (p *plan) newMatmul(kind string, in *op.Value, w *op.Weight, e epilogue) *matmul {
-	mm := &matmul{matrix: p.matrix(w, e.gated), plan: p, rowSet: in.Rows, outputs: w.Rows(), epilogue: e}
-	mm.name = fmt.Sprint(kind, " ", mm.layout)
-	if e.gated {
-		mm.outputs /= 2
+func (p *plan) emitMatmul(o *fusedMatmul) {
+	mm := &matmul{
+		matrix: p.matrix(o.weight, o.gated), plan: p, rowSet: o.in.Rows, epilogue: o.epilogue,
+		source: p.buffers[o.source], in: p.buffers[o.in], residual: o.residual != nil, adapted: o.adapted,
+	}
+	if o.prologue != nil {
+		prologue := lastStage[*rowPass](p)
+		mm.norm, prologue.gemvTokens = prologue.norm, mm.stagedTokens()
 	}
 	if !p.hopper && mm.hasGroups() {
 		p.workspace.unpackedBytes = max(p.workspace.unpackedBytes, mm.rows*mm.kTiles()*128)
 	}
-	p.prepareInput(mm, in)
-	return mm
-}
-
-func (p *plan) lowerLinear(o *op.Linear) {
-	if p.config.Adapts(o) {
-		p.lowerAdapted(o)
+	if o.output != nil {
+		p.emitOutput(o.output, mm)
 		return
 	}
-	mm := p.addMatmul(o)
-	p.newRowPass(o.Out).producer = mm
-}
-
-// addMatmul appends a stage whose sums the next one must be able to finish.
-func (p *plan) addMatmul(o *op.Linear) *matmul {
-	mm := p.newMatmul("linear", o.In, o.Weight, epilogue{o.Activation, o.Gated})
-	mm.out = p.buffers.placeApart(o.Out, mm.source)
-	mm.outputs = paddedWidth(o.Out)
+	mm.name, mm.out, mm.outputs = fmt.Sprint("linear ", mm.layout), p.buffers[o.out], paddedWidth(o.out.Width)
 	if mm.mayLeavePartials() {
 		bytes := p.partialBytes() * mm.rows * roundUp(p.maxRows(), 256)
 		if p.hopper {
@@ -91,8 +81,8 @@ func (p *plan) addMatmul(o *op.Linear) *matmul {
 		}
 		p.workspace.partialBytes = max(p.workspace.partialBytes, bytes)
 	}
+	mm.needKernels()
 	p.stages = append(p.stages, mm)
-	return mm
 }
 
 // partialBytes is the size of one number of the partials that a matmul leaves to a rowPass.

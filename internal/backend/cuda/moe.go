@@ -17,11 +17,11 @@ const (
 	expertUseBytes = 16
 )
 
-// moe runs an op.MoE up to its experts' outputs, which the rowPass after it combines. The routing
+// moe runs a fusedMoE up to its experts' outputs, which the rowPass after it combines. The routing
 // never leaves the device, and the launches depend only on the number of tokens, so a graph can hold
 // them. kernels/routes.cuh describes the buffers.
 type moe struct {
-	*op.MoE
+	*op.Experts
 	*moeScratch
 	params   routeParams
 	up, down *groupedGEMM
@@ -60,28 +60,29 @@ type quantizeRoutesParams struct {
 	routeCount, outStride      int32
 }
 
-func (p *plan) lowerMoE(o *op.MoE) {
+func (p *plan) emitMoE(fused *fusedMoE) {
+	o, route := fused.experts, fused.route
 	if len(p.moes) == 0 {
 		p.expertUse = p.memory.state(expertUseBytes)
 	}
 	var ups, downs []*op.Weight
-	for _, e := range o.Experts {
+	for _, e := range o.MLPs {
 		ups, downs = append(ups, e.Up), append(downs, e.Down)
 	}
 	up, down := p.stack(ups, true), p.stack(downs, false)
-	s := p.moeScratch(moeShape{len(o.Experts), o.TopK, up.layout, down.layout})
+	s := p.moeScratch(moeShape{len(o.MLPs), o.TopK(), up.layout, down.layout})
 	m := &moe{
-		MoE: o, moeScratch: s,
+		Experts: o, moeScratch: s,
 		up:   p.newGroupedGEMM(up, epilogue{o.Activation, true}, true, s, s.upIn, s.hidden),
 		down: p.newGroupedGEMM(down, epilogue{}, false, s, s.downIn, s.results),
 		params: routeParams{
-			routing: s.routing, scores: p.buffers.of[o.Scores].start, in: p.buffers.of[o.In].start, out: s.upIn.start,
+			routing: s.routing, scores: p.buffers[route.Scores].start, in: p.buffers[o.In].start, out: s.upIn.start,
 			outScales: s.upIn.scales, counts: s.counts, firstRows: s.firstRows, use: p.expertUse, outStride: int32(s.upIn.rowBytes),
 		},
 	}
 	routeKernel := func(entry string) kernel[routeParams] {
 		return need[routeParams](p, kernelSpec{file: "route.cu", entry: entry}, constants{
-			"EXPERTS": len(o.Experts), "TOP_K": o.TopK, "NORMALIZED": o.Normalized,
+			"EXPERTS": len(o.MLPs), "TOP_K": o.TopK(), "NORMALIZED": route.Normalized,
 			"WIDTH": o.In.Width, "QUANTIZE": up.isFP8(), "DISPATCH_THREADS": rowThreads(o.In.Width),
 		})
 	}
@@ -92,8 +93,6 @@ func (p *plan) lowerMoE(o *op.MoE) {
 			constants{"WIDTH": down.cols, "THREADS": threads, "ROWS_IN_BLOCK": rows})
 	}
 	p.stages = append(p.stages, m)
-	p.buffers.place(o.Out)
-	p.newRowPass(o.Out).experts = m
 }
 
 func (p *plan) moeScratch(shape moeShape) *moeScratch {
@@ -136,7 +135,7 @@ func (m *moe) launch(ps *pass) {
 	if tokens == 0 {
 		return
 	}
-	routes := tokens * m.TopK
+	routes := tokens * m.TopK()
 	variant := m.up.choose(routes)
 	tiling, params := m.up.variants[variant].tiling, m.params
 	params.tokens, params.tileRows, params.rowMultiple = int32(tokens), int32(tiling.tile), int32(tiling.multiple)
@@ -144,7 +143,7 @@ func (m *moe) launch(ps *pass) {
 		m.routeAndDispatch.launch(ps.stream, cu.Grid{X: tokens, Threads: routeThreads}, params)
 	} else {
 		m.route.launch(ps.stream, cu.Grid{X: ceilDiv(tokens, routedInBlock), Threads: routeThreads}, params)
-		ps.account("route", 2*tokens*len(m.Experts), 0)
+		ps.account("route", 2*tokens*len(m.MLPs), 0)
 		m.dispatch.launch(ps.stream, cu.Grid{X: tokens, Threads: rowThreads(m.In.Width)}, params)
 	}
 	ps.account("dispatch", 2*tokens*m.In.Width+routes*m.upIn.rowBytes, 0)
@@ -159,12 +158,12 @@ func (m *moe) launch(ps *pass) {
 	m.down.launch(ps, variant, routes, m.ExpectedActive(tokens))
 }
 
-func checkMoE(o *op.MoE, h hardware) error {
-	first := o.Experts[0]
+func checkMoE(o *op.Experts, h hardware) error {
+	first := o.MLPs[0]
 	if width := first.Down.Cols(); width%8 != 0 {
 		return fmt.Errorf("a layer's experts have a width of %d, and a GPU needs multiples of 8", width)
 	}
-	for _, e := range o.Experts {
+	for _, e := range o.MLPs {
 		if h.layoutOf(e.Up) != h.layoutOf(first.Up) || h.layoutOf(e.Down) != h.layoutOf(first.Down) {
 			return errors.New("a GPU needs all the experts of a layer in one format")
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // qwen30B records two layers of Qwen3-30B-A3B's shape.
-func qwen30B(t testing.TB, format op.Format) *op.Program {
+func qwen30B(t testing.TB, format op.Format) *op.Model {
 	t.Helper()
 	shape, err := os.ReadFile("../../../bench/shapes/qwen3-30b-a3b.json")
 	if err != nil {
@@ -38,10 +38,10 @@ func TestMoELayersFuseAndShareScratch(t *testing.T) {
 
 func TestAnyNumberOfExpertsIsTaken(t *testing.T) {
 	for _, experts := range []int{2, 4, 6, 61} {
-		program := recordShape(t, fmt.Appendf(nil, `{"model_type": "mixtral", "num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64,
+		model := recordShape(t, fmt.Appendf(nil, `{"model_type": "mixtral", "num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64,
 			"num_attention_heads": 8, "vocab_size": 64, "num_local_experts": %d}`, experts), op.Unquantized)
 		for gpu, h := range gpus {
-			if _, err := lower(program, serverConfig(op.BF16, op.BF16), h, 0); err != nil {
+			if _, err := lower(model, serverConfig(op.BF16, op.BF16), h, 0); err != nil {
 				t.Errorf("%d experts on %s: %v", experts, gpu, err)
 			}
 		}

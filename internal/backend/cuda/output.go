@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"fmt"
+
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 	"github.com/aloft/aloft/internal/op"
 )
@@ -31,10 +33,11 @@ type sampleParams struct {
 	settingsStride, historyStride, logitStride, vocab int32
 }
 
-func (p *plan) lowerOutput(o *op.Output) {
-	mm := p.newMatmul("output", o.In, o.Weight, epilogue{})
+func (p *plan) emitOutput(o *op.Output, mm *matmul) {
 	bytes := min(logitRows, p.maxRows()) * 4 * mm.rows
 	mm.logits, mm.out = true, buffer{start: p.memory.scratch(bytes), rowBytes: 4 * mm.rows}
+	mm.name, mm.outputs = fmt.Sprint("output ", mm.layout), o.Weight.Rows()
+	mm.needKernels()
 	p.output = &output{
 		matmul: mm, softCap: o.SoftCap, adjusted: p.memory.scratch(bytes),
 		finish: need[finishParams](p, kernelSpec{file: "finish_logits.cu", entry: "finish_logits"}, nil),

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -9,14 +8,14 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// plan is a program lowered for one GPU: where everything lies, and what to launch.
+// plan is a model compiled for one GPU: where everything lies, and what to launch.
 type plan struct {
 	hardware
 	config    op.Config
 	constants constants // of every kernel
 	kernels   map[kernelSpec]*cu.Function
 	memory    arena
-	buffers   *buffers
+	buffers   map[*op.Value]buffer
 
 	matrices map[matrixKey]*matrix
 	loads    []tensorLoad
@@ -77,53 +76,70 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 	}
 }
 
-// lower plans a program whose memory starts at base. It needs no GPU, and its sizes do not depend
-// on base.
-func lower(program *op.Program, config op.Config, h hardware, base cu.Ptr) (*plan, error) {
-	program = withGathers(program, config)
-	if err := checkSupport(program, config, h); err != nil {
+// lower compiles a model whose memory starts at base. It needs no GPU, and its sizes do not depend on base.
+// There are three passes: fuse the ops, give their values buffers by liveness, and emit the stages.
+func lower(model *op.Model, config op.Config, h hardware, base cu.Ptr) (*plan, error) {
+	program := withGathers(model.Main, config)
+	if err := checkSupport(program, model.Groups, config, h); err != nil {
 		return nil, err
 	}
 	p := newPlan(config, h, base)
-	p.placement = program.Placement
-	p.buffers = newBuffers(&p.memory, p.maxRows(), program.Ops)
+	p.placement = model.Placement
 	p.slots, p.lists, p.adapters = p.newSlots(), p.newStepLists(), p.newAdapters(program)
-	for i, group := range program.Groups {
+	for i, group := range model.Groups {
 		p.caches = append(p.caches, p.newCache(group, config.Blocks[i]))
 	}
-	for _, o := range program.Ops {
-		switch o := o.(type) {
-		case *op.Embed:
-			p.lowerEmbed(o)
-		case *op.Norm:
-			p.lowerNorm(o)
-		case *op.Linear:
-			p.lowerLinear(o)
-		case *op.MoE:
-			p.lowerMoE(o)
-		case *op.Attention:
-			p.lowerAttention(o)
-		case *op.Pick:
-			p.lowerPick(o)
-		case *gather:
-			p.lowerGather(o)
-		case *op.Output:
-			p.lowerOutput(o)
-		case *op.Collective:
-			p.lowerCollective(o)
-		default:
-			return nil, fmt.Errorf("the GPU back end has no %T", o)
+
+	ops := fuse(program, config, h)
+	p.buffers = p.memory.buffers(ops, p.maxRows())
+	for _, o := range ops {
+		if err := p.emit(o); err != nil {
+			return nil, err
 		}
-		p.buffers.done(o)
 	}
 	p.workspace.reserve(p)
-	// Later ops fuse into a stage, so its kernels are known only now.
-	for _, s := range p.stages {
-		if s, ok := s.(interface{ needKernels() }); ok {
-			s.needKernels()
+	return p, nil
+}
+
+// emit reserves a fused op's weights, asks for its kernels, and appends its stage.
+func (p *plan) emit(o op.Op) error {
+	switch o := o.(type) {
+	case *op.Embed:
+		p.emitEmbed(o)
+	case *fusedRow:
+		p.emitRowPass(o)
+	case *fusedMatmul:
+		p.emitMatmul(o)
+	case *fusedShrink:
+		p.emitShrink(o)
+	case *fusedExpand:
+		p.emitExpand(o)
+	case *fusedMoE:
+		p.emitMoE(o)
+	case *op.Mul:
+		p.emitMul(o)
+	case *op.Attention:
+		p.emitAttention(o)
+	case *op.Pick:
+		p.emitPick(o)
+	case *gather:
+		p.emitGather(o)
+	case *op.Collective:
+		p.emitCollective(o)
+	default:
+		return fmt.Errorf("the GPU back end has no %T", o)
+	}
+	return nil
+}
+
+// lastStage returns the latest stage of a type. It links a stage to the one whose work it completes.
+func lastStage[S stage](p *plan) S {
+	for _, s := range slices.Backward(p.stages) {
+		if s, ok := s.(S); ok {
+			return s
 		}
 	}
-	return p, nil
+	panic("the fused ops are out of order")
 }
 
 // maxRows is the most rows of a value, with a graph's padding.
@@ -149,78 +165,4 @@ func (p *plan) launch(ps *pass) {
 	for _, s := range p.stages {
 		s.launch(ps)
 	}
-}
-
-// maxSlots keeps the partitions of decode attention within the 65,535 rows of a grid.
-const maxSlots = 1 << 15
-
-func checkSupport(program *op.Program, config op.Config, h hardware) error {
-	switch {
-	case config.DType != op.BF16 && config.DType != op.F16:
-		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
-	case config.KVDType != config.DType && config.KVDType != op.FP8:
-		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
-	case config.Slots > maxSlots:
-		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
-	case config.KVDType == op.FP8 && !h.hasFP8():
-		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this GPU is %s", h.architecture())
-	}
-	for _, group := range program.Groups {
-		if group.HeadDim > maxHeadDim {
-			return fmt.Errorf("the head size is %d, and a GPU takes at most %d", group.HeadDim, maxHeadDim)
-		}
-	}
-	// A router's scores may have any width, since only routing reads them.
-	isScores := map[*op.Value]bool{}
-	for _, o := range slices.Backward(program.Ops) {
-		if o, ok := o.(*op.MoE); ok {
-			isScores[o.Scores] = true
-		}
-		for _, v := range o.Writes() {
-			if v.Width%8 != 0 && !isScores[v] {
-				return fmt.Errorf("the model has a width of %d, and a GPU needs multiples of 8", v.Width)
-			}
-		}
-		if err := checkOp(o, program, h); err != nil {
-			return err
-		}
-	}
-	return checkAdapted(program, config)
-}
-
-func checkOp(o op.Op, program *op.Program, h hardware) error {
-	if w := matmulWeight(o); w != nil {
-		return checkWeight(w, h)
-	}
-	switch o := o.(type) {
-	case *op.Embed:
-		if o.Tokens.Quantization.Format != op.Unquantized {
-			return errors.New("a GPU keeps embeddings in 16 bits")
-		}
-	case *op.MoE:
-		return checkMoE(o, h)
-	case *op.Attention:
-		if group := o.Heads / program.Groups[o.Group].KVHeads; group > queriesInTile {
-			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", group, queriesInTile)
-		}
-	}
-	return nil
-}
-
-func checkWeight(w *op.Weight, h hardware) error {
-	if w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
-		return fmt.Errorf("fp8 weights need sm_89 or later, and this GPU is %s: use int8 or int4 ones", h.architecture())
-	}
-	return nil
-}
-
-// matmulWeight returns the matrix that an op multiplies by, or nil.
-func matmulWeight(o op.Op) *op.Weight {
-	switch o := o.(type) {
-	case *op.Linear:
-		return o.Weight
-	case *op.Output:
-		return o.Weight
-	}
-	return nil
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func mustLower(t testing.TB, program *op.Program, config op.Config, gpu string) *plan {
+func mustLower(t testing.TB, model *op.Model, config op.Config, gpu string) *plan {
 	t.Helper()
-	p, err := lower(program, config, gpus[gpu], 1<<30)
+	p, err := lower(model, config, gpus[gpu], 1<<30)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +31,7 @@ func TestLayersFuse(t *testing.T) {
 			residuals, norms = residuals+int(flag(s.residual)), norms+int(flag(s.norm.kind != noNorm))
 		case *rowPass:
 			if s.hasOutput() && s.gemvTokens == 0 {
-				t.Errorf("a pass over %d numbers launches at batch 1", s.value.Width)
+				t.Errorf("a pass over %d numbers launches at batch 1", s.width)
 			}
 		}
 	}
@@ -43,11 +43,11 @@ func TestLayersFuse(t *testing.T) {
 func TestScratchDoesNotGrowWithDepth(t *testing.T) {
 	for _, family := range []string{"llama", "gpt_neox", "gemma2", "mixtral"} {
 		scratch := func(layers int, gpu string) (bytes int) {
-			program := recordShape(t, fmt.Appendf(nil, `{"model_type": %q, "num_hidden_layers": %d, "hidden_size": 512, "intermediate_size": 1024,
+			model := recordShape(t, fmt.Appendf(nil, `{"model_type": %q, "num_hidden_layers": %d, "hidden_size": 512, "intermediate_size": 1024,
 				"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 512}`, family, layers), op.Unquantized)
 			config := serverConfig(op.BF16, op.BF16)
-			config.Blocks = make([]int, len(program.Groups))
-			for _, region := range mustLower(t, program, config, gpu).memory.regions {
+			config.Blocks = make([]int, len(model.Groups))
+			for _, region := range mustLower(t, model, config, gpu).memory.regions {
 				bytes += region.bytes * int(flag(region.scratch))
 			}
 			return bytes
@@ -66,7 +66,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		dtype, kv op.DType
 		format    op.Format
 		slots     int
-		change    func(*op.Program)
+		change    func(*op.Model)
 		want      string
 	}{
 		{gpu: "sm_90a", dtype: op.F32, kv: op.F32, want: "not float32"},
@@ -74,16 +74,16 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "--max-batch-size"},
 		{gpu: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
 		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
-		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
-		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Program) { p.Ops[0].Writes()[0].Width = 100 }, want: "width of 100"},
+		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
+		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { op.Writes(p.Main[0])[0].Width = 100 }, want: "width of 100"},
 	} {
-		program := llama8B(t, c.format, 1)
+		model := llama8B(t, c.format, 1)
 		if c.change != nil {
-			c.change(program)
+			c.change(model)
 		}
 		config := serverConfig(c.dtype, c.kv)
 		config.Slots += c.slots
-		if _, err := lower(program, config, gpus[c.gpu], 0); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, err := lower(model, config, gpus[c.gpu], 0); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want an error with %q", err, c.want)
 		}
 	}
@@ -106,8 +106,8 @@ func TestSplitKPartialsFitTheirBuffer(t *testing.T) {
 
 // Every position must be read once, and the lists must fit the memory that was set aside for them.
 func TestAttentionWorkCoversEveryRow(t *testing.T) {
-	program, config := llama8B(t, op.Unquantized, 1), serverConfig(op.BF16, op.BF16)
-	shape := mustLower(t, program, config, "sm_90a").caches[0].attention
+	model, config := llama8B(t, op.Unquantized, 1), serverConfig(op.BF16, op.BF16)
+	shape := mustLower(t, model, config, "sm_90a").caches[0].attention
 	mostExtra := shape.extraPartitions(shape.warpsFor(config.MaxTokens))
 	rapid.Check(t, func(t *rapid.T) {
 		shape.cache.Window = rapid.SampledFrom([]int{0, 1, 100, 4096}).Draw(t, "window")

@@ -5,12 +5,12 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// rowPass is the work on each token between two matmuls. The matmuls do what they can of it
-// themselves, and the pass launches only for the rest.
+// rowPass is the stage of a fusedRow. The matmuls on either side do what they can of its work themselves,
+// and it launches only for the rest.
 type rowPass struct {
-	plan *plan
-	// value is what the pass computes so far: the next op may fuse into it by reading that.
-	value *op.Value
+	plan   *plan
+	width  int
+	rowSet op.RowSet
 
 	// producer is the matmul whose output is in, or nil.
 	producer *matmul
@@ -73,60 +73,27 @@ func (mm *matmul) partialsParams(sums partials) partialsParams {
 	return partialsParams{sums.start, mm.rowScales, mm.in.scales, mm.bias, int32(sums.splits), int32(sums.splitTokens), int32(sums.stride)}
 }
 
-func (p *plan) newRowPass(v *op.Value) *rowPass {
-	r := &rowPass{plan: p, value: v, in: p.buffers.of[v]}
+func (p *plan) emitRowPass(o *fusedRow) {
+	r := &rowPass{
+		plan: p, width: o.in.Width, rowSet: o.in.Rows, residual: o.residual != nil,
+		in: p.buffers[o.in], add: p.buffers[o.add], sum: p.buffers[o.sum], out: p.buffers[o.out],
+	}
+	if o.matmul != nil {
+		r.producer = lastStage[*matmul](p)
+	} else if o.moe != nil {
+		r.experts = lastStage[*moe](p)
+	}
+	if n := o.norm; n != nil {
+		r.norm = norm{rmsNorm, normParams{p.vector(n.Gain), p.vector(n.Bias), n.Epsilon}}
+		if n.Centered {
+			r.norm.kind = layerNorm
+		}
+	}
+	r.needKernels()
 	p.stages = append(p.stages, r)
-	return r
 }
 
-// openRowPass returns the last stage if it is a pass that computes v for one reader.
-func (p *plan) openRowPass(v *op.Value) *rowPass {
-	if r, ok := p.stages[len(p.stages)-1].(*rowPass); ok && r.value == v && p.buffers.readers[v] == 1 {
-		return r
-	}
-	return nil
-}
-
-func (p *plan) lowerNorm(o *op.Norm) {
-	// A matmul or an MoE layer adds its result straight into the residual stream, if nothing else needs either.
-	r, stream := p.openRowPass(o.Add), p.buffers.of[o.In]
-	switch mayFuse := r != nil && r.norm.kind == noNorm && p.buffers.readers[o.In] == 1; {
-	case mayFuse && r.producer != nil && r.producer.source != stream:
-		r.in, r.producer.out, r.producer.residual = stream, stream, true
-		p.buffers.inherit(o.Sum, o.In)
-	case mayFuse && r.experts != nil:
-		r.in, r.residual = stream, true
-		p.buffers.inherit(o.Sum, o.In)
-	default:
-		r = p.newRowPass(o.In)
-		if o.Add != nil {
-			r.add, r.sum = p.buffers.of[o.Add], p.buffers.place(o.Sum)
-		}
-	}
-	r.norm = norm{rmsNorm, normParams{p.vector(o.Gain), p.vector(o.Bias), o.Epsilon}}
-	if o.Centered {
-		r.norm.kind = layerNorm
-	}
-	r.value, r.out = o.Out, p.buffers.place(o.Out)
-}
-
-// prepareInput arranges for v to reach a matmul in the form that it needs.
-func (p *plan) prepareInput(mm *matmul, v *op.Value) {
-	mm.in, mm.source = p.buffers.of[v], p.buffers.of[v]
-	r := p.openRowPass(v)
-	if r == nil || r.add.rowBytes > 0 {
-		if !mm.isFP8() {
-			return
-		}
-		r = p.newRowPass(v)
-	}
-	if mm.isFP8() {
-		mm.in = p.buffers.quantized(v.Width)
-		r.out = mm.in
-	}
-	mm.source, mm.norm, r.gemvTokens = r.in, r.norm, mm.stagedTokens()
-}
-
+func (r *rowPass) adds() bool      { return r.add.rowBytes > 0 }
 func (r *rowPass) quantizes() bool { return r.out.scales != 0 }
 func (r *rowPass) hasOutput() bool { return r.out.rowBytes > 0 }
 
@@ -140,22 +107,22 @@ func rowThreads(width int) int {
 // threads is higher with experts, where one octet takes a load for each route.
 func (r *rowPass) threads() int {
 	if r.experts != nil {
-		return min(roundUp(r.value.Width/8, 32), 512)
+		return min(roundUp(r.width/8, 32), 512)
 	}
-	return rowThreads(r.value.Width)
+	return rowThreads(r.width)
 }
 
 func (r *rowPass) needKernels() {
 	variant := func(add bool, e epilogue, source constants) kernel[rowPassParams] {
 		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
-			"WIDTH": paddedWidth(r.value), "THREADS": r.threads(), "FINISH": false, "TOP_K": 0,
+			"WIDTH": paddedWidth(r.width), "THREADS": r.threads(), "FINISH": false, "TOP_K": 0,
 			"ADD": add, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
 		}).with(source))
 	}
 	if r.experts != nil {
-		r.combining = variant(r.residual, epilogue{}, constants{"TOP_K": r.experts.TopK})
-	} else if r.hasOutput() {
-		r.plain = variant(r.add.rowBytes > 0, epilogue{}, nil)
+		r.combining = variant(r.residual, epilogue{}, constants{"TOP_K": r.experts.TopK()})
+	} else if r.hasOutput() || r.adds() {
+		r.plain = variant(r.adds(), epilogue{}, nil)
 	}
 	if r.producer != nil && r.producer.mayLeavePartials() {
 		r.finishing = variant(r.producer.residual, r.producer.epilogue, constants{"FINISH": true})
@@ -163,7 +130,7 @@ func (r *rowPass) needKernels() {
 }
 
 func (r *rowPass) launch(ps *pass) {
-	tokens, sums := ps.rows[r.value.Rows], ps.partials
+	tokens, sums := ps.rows[r.rowSet], ps.partials
 	ps.partials = partials{}
 	if tokens == 0 {
 		return
@@ -176,7 +143,7 @@ func (r *rowPass) launch(ps *pass) {
 	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
 	switch m := r.experts; {
 	case m != nil:
-		k, name, rowBytes = r.combining, "combine", rowBytes+m.TopK*m.results.rowBytes
+		k, name, rowBytes = r.combining, "combine", rowBytes+m.TopK()*m.results.rowBytes
 		params.routes, params.in, params.add, params.sum = m.routes, m.results.start, r.in.start, r.in.start
 		if !needsOutput {
 			params.out = 0
@@ -184,6 +151,8 @@ func (r *rowPass) launch(ps *pass) {
 	case sums.splits > 0:
 		k, name, rowBytes = r.finishing, "finish matmul", rowBytes+sums.splits*sums.stride*r.plan.partialBytes()
 		params.partials, params.add, params.sum = r.producer.partialsParams(sums), r.in.start, r.in.start
+	case r.adds() && !r.hasOutput():
+		name = "add"
 	case !needsOutput:
 		return
 	case r.norm.kind == noNorm:

@@ -39,9 +39,9 @@ type graph struct {
 	cu.Graph
 }
 
-func (r *runner) start(ctx context.Context, b *Backend, program *op.Program, config op.Config) error {
+func (r *runner) start(ctx context.Context, b *Backend, model *op.Model, config op.Config) error {
 	freeBefore := b.Device().FreeBytes
-	if err := r.allocate(b, program, config); err != nil {
+	if err := r.allocate(b, model, config); err != nil {
 		return err
 	}
 	if err := b.kernels.load(ctx, r.plan.kernels); err != nil {
@@ -65,8 +65,8 @@ func (r *runner) start(ctx context.Context, b *Backend, program *op.Program, con
 }
 
 // allocate plans once for the size, and again for the addresses.
-func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) error {
-	sizing, err := lower(program, config, b.hardware, 0)
+func (r *runner) allocate(b *Backend, model *op.Model, config op.Config) error {
+	sizing, err := lower(model, config, b.hardware, 0)
 	if err != nil {
 		return err
 	}
@@ -76,7 +76,7 @@ func (r *runner) allocate(b *Backend, program *op.Program, config op.Config) err
 	} else if err != nil {
 		return err
 	}
-	if r.plan, err = lower(program, config, b.hardware, r.memory); err != nil {
+	if r.plan, err = lower(model, config, b.hardware, r.memory); err != nil {
 		return err
 	}
 	r.encoder = newEncoder(r.plan)

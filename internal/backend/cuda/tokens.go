@@ -5,44 +5,57 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// tokenStage launches a kernel of kernels/tokens.cu, with a block for each token.
+// tokenStage launches a kernel that has a block for each token.
 type tokenStage[P any] struct {
-	name              string
-	kernel            kernel[P]
-	params            P
-	rowSet            op.RowSet
-	threads, rowBytes int
+	name     string
+	kernel   kernel[P]
+	params   P
+	rowSet   op.RowSet
+	rowBytes int
 }
 
+// addTokenStage is for the kernels of kernels/tokens.cu.
 func addTokenStage[P any](p *plan, entry string, params P, rowSet op.RowSet, rowBytes int) {
 	k := need[P](p, kernelSpec{file: "tokens.cu", entry: entry}, layout{}.constants())
-	p.stages = append(p.stages, &tokenStage[P]{entry, k, params, rowSet, min(roundUp(ceilDiv(rowBytes, 16), 32), 512), rowBytes})
+	p.stages = append(p.stages, &tokenStage[P]{entry, k, params, rowSet, rowBytes})
 }
 
 func (s *tokenStage[P]) launch(ps *pass) {
 	if tokens := ps.rows[s.rowSet]; tokens > 0 {
-		s.kernel.launch(ps.stream, cu.Grid{X: tokens, Threads: s.threads}, s.params)
+		s.kernel.launch(ps.stream, cu.Grid{X: tokens, Threads: min(roundUp(ceilDiv(s.rowBytes, 16), 32), 512)}, s.params)
 		ps.account(s.name, 2*tokens*s.rowBytes, 0)
 	}
 }
 
 type embedParams struct {
-	tokens, history, table, positions, out cu.Ptr
-	historyStride, panelBytes, octets      int32
-	scale                                  float32
+	tokens, history, table, out       cu.Ptr
+	historyStride, panelBytes, octets int32
+	scale                             float32
 }
 
-func (p *plan) lowerEmbed(o *op.Embed) {
-	table, out := p.matrix(o.Tokens, false), p.buffers.place(o.Out)
+func (p *plan) emitEmbed(o *op.Embed) {
+	table, out := p.matrix(o.Table, false), p.buffers[o.Out]
 	params := embedParams{
-		tokens: p.lists.tokens, history: p.slots.history, table: table.start, out: out.start,
+		tokens: p.lists.tokens, table: table.start, out: out.start,
 		historyStride: int32(p.slots.historyStride), panelBytes: int32(table.panelBytes()),
 		octets: int32(o.Out.Width / 8), scale: o.Scale,
 	}
-	if o.Positions != nil {
-		params.positions = p.matrix(o.Positions, false).start
+	if o.In.Input == op.TokenIDs {
+		params.history = p.slots.history
 	}
 	addTokenStage(p, "embed", params, op.AllTokens, out.rowBytes)
+}
+
+type mulParams struct {
+	in, gate, out      cu.Ptr
+	octets, gateStride int32
+}
+
+func (p *plan) emitMul(o *op.Mul) {
+	out, gate := p.buffers[o.Out], p.view(o.Gate)
+	params := mulParams{p.buffers[o.In].start, gate.start, out.start, int32(o.Out.Width / 8), int32(gate.rowBytes / 2)}
+	k := need[mulParams](p, kernelSpec{file: "mul.cu", entry: "mul"}, epilogue{activation: o.Activation}.constants().with(constants{"BROADCAST": o.Gate.Width == 1}))
+	p.stages = append(p.stages, &tokenStage[mulParams]{"mul", k, params, o.In.Rows, out.rowBytes})
 }
 
 type pickParams struct {
@@ -50,9 +63,9 @@ type pickParams struct {
 	octets          int32
 }
 
-func (p *plan) lowerPick(o *op.Pick) {
-	out := p.buffers.place(o.Out)
-	params := pickParams{p.lists.picked, p.buffers.of[o.In].start, out.start, int32(o.Out.Width / 8)}
+func (p *plan) emitPick(o *op.Pick) {
+	out := p.buffers[o.Out]
+	params := pickParams{p.lists.picked, p.buffers[o.In].start, out.start, int32(o.Out.Width / 8)}
 	addTokenStage(p, "pick", params, op.ScoredTokens, out.rowBytes)
 }
 

@@ -71,7 +71,7 @@ func (w *workload) matrix(rows, cols int, deviation float32) *op.Tensor {
 }
 
 func (w *workload) input(vocab, width int) *op.Value {
-	return w.embed(op.Embed{Tokens: weightOf(w.matrix(vocab, width, 1), unquantized), Scale: 1})
+	return w.embed(op.Embed{Table: weightOf(w.matrix(vocab, width, 1), unquantized), Scale: 1})
 }
 
 func (w *workload) finish(vocab int, v *op.Value) {
@@ -83,7 +83,8 @@ func (s scale) norm(w *workload) {
 	stream := w.input(smallVocab, s.hidden)
 	branch := stream
 	for range w.repeats {
-		branch, stream = w.norm(op.Norm{In: stream, Add: branch, Gain: w.drawn(w.config.DType, 1, s.hidden, 1, 0.1), Epsilon: 1e-5})
+		stream = w.add(stream, branch)
+		branch = w.norm(op.Norm{In: stream, Gain: w.drawn(w.config.DType, 1, s.hidden, 1, 0.1), Epsilon: 1e-5})
 	}
 	w.finish(smallVocab, branch)
 	w.cost = func(l load) (bytes, flops float64) {

@@ -27,19 +27,16 @@ func (s scale) moeLayers(format op.Format) func(*workload) {
 		w.repeats = max(s.coldBytes/(m.experts*weights*bits/8), 4)
 
 		stream := w.input(smallVocab, m.width)
-		var o *op.MoE
-		var branch *op.Value
+		var o *op.Experts
 		for range w.repeats {
-			branch, stream = w.norm(op.Norm{In: stream, Add: branch, Gain: w.drawn(w.config.DType, 1, m.width, 1, 0.1), Epsilon: 1e-5})
-			scores := w.linear(op.Linear{In: branch, Weight: weightOf(w.matrix(m.experts, m.width, 0.02), unquantized)})
-			o = &op.MoE{Out: new(*branch), In: branch, Scores: scores, TopK: m.topK, Normalized: true, Activation: op.SiLU}
+			x := w.norm(op.Norm{In: stream, Gain: w.drawn(w.config.DType, 1, m.width, 1, 0.1), Epsilon: 1e-5})
+			o = w.routed(x, w.linear(op.Linear{In: x, Weight: weightOf(w.matrix(m.experts, m.width, 0.02), unquantized)}), m.topK, true)
 			for range m.experts {
-				o.Experts = append(o.Experts, op.Expert{Up: w.expertWeight(format, m.width, m.hidden, m.hidden), Down: w.expertWeight(format, m.hidden, m.width)})
+				o.MLPs = append(o.MLPs, op.Expert{Up: w.expertWeight(format, m.width, m.hidden, m.hidden), Down: w.expertWeight(format, m.hidden, m.width)})
 			}
-			w.record(o)
-			branch = o.Out
+			stream = w.add(stream, o.Out)
 		}
-		w.finish(smallVocab, branch)
+		w.finish(smallVocab, stream)
 		w.cost = func(l load) (bytes, flops float64) {
 			return o.ExpectedActive(l.tokens()) * float64(weights*bits/8), float64(2 * weights * m.topK * l.tokens())
 		}

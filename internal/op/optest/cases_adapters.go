@@ -120,7 +120,7 @@ func (tr *trial) load(loraSlot int32, ranks ...int) {
 		return data
 	}
 	parts := 0
-	for _, o := range tr.program.Ops {
+	for _, o := range tr.model.Main {
 		linear, ok := o.(*op.Linear)
 		if !ok {
 			continue

@@ -16,6 +16,7 @@ type heads struct {
 	normed         bool
 	softCap        float32
 	window         int
+	sinks          bool
 }
 
 func (h heads) width() int { return h.kv * h.group * h.dim }
@@ -27,7 +28,18 @@ func (h heads) qkvWidth() int { return h.width() + 2*h.kv*h.dim }
 
 // attend records a layer whose scores are sharpness times the usual ones.
 func (r *recorder) attend(qkv *op.Value, h heads, sharpness float64) *op.Value {
-	o := op.Attention{QKV: qkv, Heads: h.kv * h.group, Scale: float32(sharpness / math.Sqrt(float64(h.dim))), SoftCap: h.softCap}
+	kv := h.kv * h.dim
+	return r.attendTo(qkv.Columns(0, h.width()), qkv.Columns(h.width(), kv), qkv.Columns(h.width()+kv, kv), h, sharpness)
+}
+
+func (r *recorder) attendTo(q, k, v *op.Value, h heads, sharpness float64) *op.Value {
+	o := op.Attention{Q: q, K: k, V: v, Heads: h.kv * h.group, Scale: float32(sharpness / math.Sqrt(float64(h.dim))), SoftCap: h.softCap}
+	if h.sinks {
+		// Most sinks take a large part of the weight. The first takes none, and the weight of the last overflows.
+		sinks := r.normal(1, o.Heads, 4, 1.5)
+		sinks[0][0], sinks[0][o.Heads-1] = -200, 200
+		o.Sinks = r.tensor(op.BF16, sinks)
+	}
 	if h.normed {
 		o.HeadNorm = &op.HeadNorm{QGain: r.gain(op.BF16, h.dim), KGain: r.gain(op.F32, h.dim), Epsilon: 0.1}
 	}
@@ -63,6 +75,9 @@ func attentionCases(options Options) []testCase {
 		{"soft_cap", heads{kv: 2, group: 1, dim: 256, rotated: 256, softCap: 2}, 16, 100, 9, 0},
 		{"window_8", heads{kv: 2, group: 1, dim: 32, rotated: 32, window: 8}, 16, 150, 70, 0},
 		{"window_100", heads{kv: 1, group: 3, dim: 64, rotated: 64, window: 100}, 32, 400, 70, 0},
+		{"sinks", heads{kv: 2, group: 8, dim: 64, rotated: 64, sinks: true}, 32, 300, 70, 0},
+		{"sinks_window_128", heads{kv: 1, group: 8, dim: 64, rotated: 64, window: 128, sinks: true}, 16, 300, 9, 0},
+		{"sinks_soft_cap", heads{kv: 1, group: 11, dim: 24, softCap: 5, sinks: true}, 16, 100, 9, 0},
 		{"long_context", heads{kv: 1, group: 1, dim: 64, rotated: 64}, 64, 2100, 5, 0},
 	}
 	if options.Large {
@@ -70,6 +85,7 @@ func attentionCases(options Options) []testCase {
 			attentionCase{"large_crowd", heads{kv: 8, group: 4, dim: 128, rotated: 128}, 32, 600, 300, 0},
 			attentionCase{"large_context", heads{kv: 2, group: 4, dim: 128, rotated: 128}, 64, 4200, 70, 0},
 			attentionCase{"large_window_1000", heads{kv: 1, group: 8, dim: 64, rotated: 64, window: 1000}, 16, 3000, 70, 0},
+			attentionCase{"large_context_with_sinks", heads{kv: 1, group: 8, dim: 64, rotated: 64, sinks: true}, 64, 3000, 5, 0},
 			attentionCase{"large_group", heads{kv: 2, group: 32, dim: 64, rotated: 64}, 256, 600, 70, 0})
 	}
 	for _, kv := range options.KVDTypes {
@@ -77,6 +93,7 @@ func attentionCases(options Options) []testCase {
 		specs = append(specs,
 			attentionCase{name + "_no_rope", heads{kv: 2, group: 3, dim: 32}, 16, 150, 70, kv},
 			attentionCase{name + "_rope", heads{kv: 1, group: 4, dim: 128, rotated: 128}, 32, 140, 9, kv},
+			attentionCase{name + "_sinks", heads{kv: 1, group: 5, dim: 128, sinks: true}, 16, 150, 9, kv},
 			attentionCase{name + "_soft_cap", heads{kv: 1, group: 2, dim: 256, rotated: 256, softCap: 2}, 16, 200, 9, kv},
 			attentionCase{name + "_window_40", heads{kv: 2, group: 1, dim: 80, rotated: 40, normed: true, window: 40}, 16, 150, 9, kv})
 		if options.Large {
@@ -85,6 +102,7 @@ func attentionCases(options Options) []testCase {
 	}
 	cases := []testCase{
 		{"attention/scores_that_overflow_exp", overflowingScores},
+		{"attention/q_k_and_v_apart", separateProjections},
 		{"attention/nan_in_recycled_blocks", recycledNaN(0)},
 	}
 	for _, kv := range options.KVDTypes {
@@ -146,11 +164,21 @@ func scaledCache(kvDType op.DType, keyExponent, valueExponent int) func(*trial) 
 		}
 		tr.slack, tr.config.KVDType = attentionSlack, kvDType
 		out := tr.attend(tr.lookUp(table), h, 1.5)
-		o := tr.program.Ops[len(tr.program.Ops)-1].(*op.Attention)
+		o := tr.model.Main[len(tr.model.Main)-1].(*op.Attention)
 		o.KeyExponent, o.ValueExponent = keyExponent, valueExponent
 		tr.expose(out)
 		tr.everyPhase(150, 5)
 	}
+}
+
+// separateProjections has q, k and v in values of different widths.
+func separateProjections(tr *trial) {
+	h := heads{kv: 2, group: 3, dim: 32, rotated: 32}
+	kv := h.kv * h.dim
+	table := func(width int) *op.Value { return tr.lookUp(tr.embeddings(h.width(), width)) }
+	tr.slack = attentionSlack
+	tr.expose(tr.attendTo(table(h.width()+8).Columns(8, h.width()), table(kv), table(3*kv).Columns(kv, kv), h, 1.5))
+	tr.everyPhase(100, 9)
 }
 
 func overflowingScores(tr *trial) {

@@ -20,7 +20,7 @@ func choiceCases() []testCase {
 
 // maskNext gives every position of the next step a mask of a random kind, or none.
 func (s *script) maskNext() {
-	random, words := s.rec.random, (s.rec.program.Vocab()+31)/32
+	random, words := s.rec.random, (s.rec.model.Vocab()+31)/32
 	s.next.Masked, s.masks = true, make([]op.Mask, s.next.Scored())
 	for i := range s.masks {
 		mask := make(op.Mask, []int{0, words, words, words, words/2 + 1, words + 2}[random.IntN(6)])

@@ -14,11 +14,9 @@ func embedCases(options Options) []testCase {
 			tr.raggedRows()
 		}},
 		{"embed/scaled_with_positions", func(tr *trial) {
-			tr.expose(tr.embed(op.Embed{
-				Tokens:    weightOf(tr.tensor(op.F32, tr.normal(width, width, 0, 0.2)), unquantized),
-				Scale:     5.3,
-				Positions: weightOf(tr.tensor(op.F16, tr.normal(100, width, 0, 1)), unquantized),
-			}))
+			tokens := tr.embed(op.Embed{Table: weightOf(tr.tensor(op.F32, tr.normal(width, width, 0, 0.2)), unquantized), Scale: 5.3})
+			positions := op.Embed{In: op.Positions.Value(), Table: weightOf(tr.tensor(op.F16, tr.normal(100, width, 0, 1)), unquantized), Scale: 1}
+			tr.expose(tr.add(tokens, tr.embed(positions)))
 			tr.raggedRows()
 		}},
 	}
@@ -28,7 +26,7 @@ func embedCases(options Options) []testCase {
 	for _, format := range options.everyFormat() {
 		cases = append(cases, testCase{"embed/tied_" + formatName(format), func(tr *trial) {
 			table := weightOf(tr.tensor(op.BF16, tr.embeddings(203, 136)), quantization(format))
-			tr.output(op.Output{In: tr.embed(op.Embed{Tokens: table, Scale: 0.125}), Weight: table})
+			tr.output(op.Output{In: tr.embed(op.Embed{Table: table, Scale: 0.125}), Weight: table})
 			if format == op.FormatFP8 {
 				tr.fp8Noise = 0.03
 			}

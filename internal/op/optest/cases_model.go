@@ -45,34 +45,34 @@ func (m model) record(tr *trial) {
 	weight := func(inputs int, outputs ...int) *op.Weight {
 		return tr.weight(dtype, quantization(m.format), m.gpt2, inputs, outputs...)
 	}
-	var stream, branch *op.Value
-	norm := func() (out *op.Value) {
-		o := op.Norm{In: stream, Add: branch, Gain: tr.gain(dtype, m.hidden), Epsilon: 1e-5, Centered: m.gpt2}
+	var stream *op.Value
+	norm := func() *op.Value {
+		o := op.Norm{In: stream, Gain: tr.gain(dtype, m.hidden), Epsilon: 1e-5, Centered: m.gpt2}
 		if m.gpt2 {
 			o.Bias = tr.bias(dtype, m.hidden)
 		}
-		out, stream = tr.norm(o)
-		return out
+		return tr.norm(o)
 	}
 
 	// With small embeddings the layers dominate the residual stream, so their faults show in the logits.
-	embed := op.Embed{Tokens: weightOf(tr.tensor(dtype, tr.normal(m.vocab, m.hidden, 0, 0.125)), unquantized), Scale: 1}
-	head := embed.Tokens
+	embed := op.Embed{Table: weightOf(tr.tensor(dtype, tr.normal(m.vocab, m.hidden, 0, 0.125)), unquantized), Scale: 1}
+	stream = tr.embed(embed)
+	head := embed.Table
 	if m.gpt2 {
-		embed.Positions = weightOf(tr.tensor(dtype, tr.normal(positions, m.hidden, 0, 0.125)), unquantized)
+		table := weightOf(tr.tensor(dtype, tr.normal(positions, m.hidden, 0, 0.125)), unquantized)
+		stream = tr.add(stream, tr.embed(op.Embed{In: op.Positions.Value(), Table: table, Scale: 1}))
 	} else {
 		head = weight(m.hidden, m.vocab)
 	}
-	stream = tr.embed(embed)
 	for i, h := range m.layers {
 		mixed := tr.attend(tr.linear(op.Linear{In: norm(), Weight: weight(m.hidden, h.parts()...)}), h, 1.5)
 		if i == len(m.layers)-1 {
 			mixed, stream = tr.pick(mixed), tr.pick(stream)
 		}
-		branch = tr.linear(op.Linear{In: mixed, Weight: weight(h.width(), m.hidden)})
+		stream = tr.add(stream, tr.linear(op.Linear{In: mixed, Weight: weight(h.width(), m.hidden)}))
 		if m.moeShape.experts > 0 {
 			x := norm()
-			branch = tr.moe(x, tr.linear(op.Linear{In: x, Weight: weight(m.hidden, m.moeShape.experts)}), m.moeShape)
+			stream = tr.add(stream, tr.moe(x, tr.linear(op.Linear{In: x, Weight: weight(m.hidden, m.moeShape.experts)}), m.moeShape))
 			continue
 		}
 		up := op.Linear{In: norm(), Activation: op.SiLU, Gated: true}
@@ -81,7 +81,7 @@ func (m model) record(tr *trial) {
 		} else {
 			up.Weight = weight(m.hidden, m.mlp, m.mlp)
 		}
-		branch = tr.linear(op.Linear{In: tr.linear(up), Weight: weight(m.mlp, m.hidden)})
+		stream = tr.add(stream, tr.linear(op.Linear{In: tr.linear(up), Weight: weight(m.mlp, m.hidden)}))
 	}
 	tr.output(op.Output{In: norm(), Weight: head})
 

@@ -4,7 +4,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// moeShape is the shape of an op.MoE.
+// moeShape is the shape of an MoE layer.
 type moeShape struct {
 	experts, topK, hidden int
 	normalized            bool
@@ -15,15 +15,24 @@ func (r *recorder) moe(in, scores *op.Value, m moeShape) *op.Value {
 	return r.moeOp(in, scores, m).Out
 }
 
-func (r *recorder) moeOp(in, scores *op.Value, m moeShape) *op.MoE {
-	o := &op.MoE{Out: new(*in), In: in, Scores: scores, TopK: m.topK, Normalized: m.normalized, Activation: op.SiLU}
+// routed records a Route, and an Experts that has no experts yet.
+func (r *recorder) routed(in, scores *op.Value, topK int, normalized bool) *op.Experts {
+	route := op.NewRoute(scores, topK)
+	route.Normalized = normalized
+	o := &op.Experts{Out: new(*in), In: in, IDs: route.IDs, Weights: route.Weights, Activation: op.SiLU}
+	r.record(route)
+	r.record(o)
+	return o
+}
+
+func (r *recorder) moeOp(in, scores *op.Value, m moeShape) *op.Experts {
+	o := r.routed(in, scores, m.topK, m.normalized)
 	for range m.experts {
-		o.Experts = append(o.Experts, op.Expert{
+		o.MLPs = append(o.MLPs, op.Expert{
 			Up:   r.weight(op.BF16, quantization(m.format), false, in.Width, m.hidden, m.hidden),
 			Down: r.weight(op.BF16, quantization(m.format), false, m.hidden, in.Width),
 		})
 	}
-	r.record(o)
 	return o
 }
 
@@ -121,7 +130,7 @@ func (c moeCase) build(tr *trial) {
 	}
 	o := tr.moeOp(x, tr.firstColumns(x, c.experts), c.moeShape)
 	if o.Activation = activation; c.biased {
-		tr.addBiases(o.Experts)
+		tr.addBiases(o.MLPs)
 	}
 	tr.expose(o.Out)
 	tr.slack *= 3

@@ -51,13 +51,12 @@ func (c normCase) build(tr *trial) {
 		norm.Bias = tr.bias(c.dtype, c.width)
 	}
 	if c.add {
-		// The second norm reads both results of the first.
+		// The second add reads both the sum that the first norm was fused with and that norm's result.
 		tr.slack *= 2
-		norm.Add = tr.linear(op.Linear{In: x, Weight: tr.weight(op.BF16, unquantized, false, c.width, c.width)})
-		norm.Add, norm.In = tr.norm(norm)
+		norm.In = tr.add(x, tr.linear(op.Linear{In: x, Weight: tr.weight(op.BF16, unquantized, false, c.width, c.width)}))
+		norm.In = tr.add(norm.In, tr.norm(norm))
 	}
-	out, _ := tr.norm(norm)
-	tr.expose(out)
+	tr.expose(tr.norm(norm))
 	tr.raggedRows()
 	if c.width < 1000 {
 		tr.everyTokenCount()

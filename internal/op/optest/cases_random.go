@@ -12,13 +12,13 @@ func randomCases(options Options) []testCase {
 	const width = 128
 	cases := []testCase{
 		{"random/table", func(tr *trial) {
-			tr.expose(tr.embed(op.Embed{Tokens: weightOf(tr.drawn(op.F32, width, width, 0.5, 2), unquantized), Scale: 1}))
+			tr.expose(tr.embed(op.Embed{Table: weightOf(tr.drawn(op.F32, width, width, 0.5, 2), unquantized), Scale: 1}))
 			tr.wantDistribution(width, 0.5, 2)
 		}},
 		{"random/gain", func(tr *trial) {
 			const width = 1024
-			ones := tr.embed(op.Embed{Tokens: weightOf(tr.drawn(op.BF16, width, width, 1, 0), unquantized), Scale: 1})
-			out, _ := tr.norm(op.Norm{In: ones, Gain: tr.drawn(op.BF16, 1, width, 1, 0.25), Epsilon: 1e-6})
+			ones := tr.embed(op.Embed{Table: weightOf(tr.drawn(op.BF16, width, width, 1, 0), unquantized), Scale: 1})
+			out := tr.norm(op.Norm{In: ones, Gain: tr.drawn(op.BF16, 1, width, 1, 0.25), Epsilon: 1e-6})
 			tr.expose(out)
 			tr.wantDistribution(1, 1, 0.25)
 		}},
@@ -52,7 +52,7 @@ func (tr *trial) wantDistribution(tokens int, mean, deviation float64) {
 				draws = append(draws, float32((float64(x)-mean)/deviation))
 			}
 		}
-		n, width, sum := float64(len(draws)), tr.program.Vocab(), float32(0)
+		n, width, sum := float64(len(draws)), tr.model.Vocab(), float32(0)
 		if len(draws) != tokens*width {
 			return fmt.Errorf("%d logits, want %d", len(draws), tokens*width)
 		}

@@ -101,7 +101,7 @@ func (c storedCase) build(tr *trial) {
 	}
 	o := op.Linear{Weight: w}
 	if c.normed {
-		o.In, _ = tr.norm(op.Norm{In: tr.lookUp(tr.embeddings(outputs, inputs)), Gain: tr.gain(op.F32, inputs), Epsilon: 1e-5})
+		o.In = tr.norm(op.Norm{In: tr.lookUp(tr.embeddings(outputs, inputs)), Gain: tr.gain(op.F32, inputs), Epsilon: 1e-5})
 		o.Activation, o.Gated = op.SiLU, true
 		tr.slack *= 2
 		c.allowRoundedInputs(tr)
@@ -110,7 +110,7 @@ func (c storedCase) build(tr *trial) {
 		if c.Format == op.FormatFP8Blocks {
 			makeExactInFP8(table)
 		}
-		o.In = tr.embed(op.Embed{Tokens: weightOf(tr.tensor(op.BF16, table), unquantized), Scale: float32(gain)})
+		o.In = tr.embed(op.Embed{Table: weightOf(tr.tensor(op.BF16, table), unquantized), Scale: float32(gain)})
 	}
 	tr.expose(tr.linear(o))
 	if tr.raggedRows(); c.large {
@@ -129,14 +129,14 @@ func (c storedCase) buildExperts(tr *trial, width, hidden, experts int) {
 		activation = op.ClampedSwiGLU
 	}
 	x := tr.lookUp(inputsFor(activation, tr.embeddings(width, width)))
-	o := &op.MoE{Out: new(*x), In: x, Scores: tr.firstColumns(x, experts), TopK: 3, Normalized: true, Activation: activation}
+	o := tr.routed(x, tr.firstColumns(x, experts), 3, true)
+	o.Activation = activation
 	for range experts {
-		o.Experts = append(o.Experts, op.Expert{Up: c.weight(tr, 1, width, hidden, hidden), Down: c.weight(tr, 1, hidden, width)})
+		o.MLPs = append(o.MLPs, op.Expert{Up: c.weight(tr, 1, width, hidden, hidden), Down: c.weight(tr, 1, hidden, width)})
 	}
 	if c.clamped {
-		tr.addBiases(o.Experts)
+		tr.addBiases(o.MLPs)
 	}
-	tr.record(o)
 	tr.expose(o.Out)
 	tr.slack *= 3
 	c.allowRoundedInputs(tr)

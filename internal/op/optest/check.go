@@ -63,7 +63,7 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 func table(options Options, dtype op.DType) []testCase {
 	options = options.beyond(dtype)
 	return slices.Concat(
-		embedCases(options), normCases(options), linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
+		embedCases(options), normCases(options), pointwiseCases(), linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
 		choiceCases(), storedCases(options),
 	)
@@ -116,14 +116,14 @@ func (tr *trial) tolerance() float64 {
 
 // play runs the script on backend and returns each step's scores.
 func (tr *trial) play(ctx context.Context, backend op.Backend) (results [][]op.Score, err error) {
-	footprint, err := backend.Footprint(&tr.program, tr.config)
+	footprint, err := backend.Footprint(&tr.model, tr.config)
 	if err != nil {
 		return nil, fmt.Errorf("footprint: %w", err)
 	}
-	if footprint.WeightBytes <= 0 || len(footprint.BlockBytes) != len(tr.program.Groups) {
-		return nil, fmt.Errorf("footprint %+v is not that of a program with weights and %d KV groups", footprint, len(tr.program.Groups))
+	if footprint.WeightBytes <= 0 || len(footprint.BlockBytes) != len(tr.model.Groups) {
+		return nil, fmt.Errorf("footprint %+v is not that of a program with weights and %d KV groups", footprint, len(tr.model.Groups))
 	}
-	runner, err := backend.Compile(ctx, &tr.program, tr.config)
+	runner, err := backend.Compile(ctx, &tr.model, tr.config)
 	if err != nil {
 		return nil, fmt.Errorf("compile: %w", err)
 	}
@@ -165,10 +165,10 @@ func (tr *trial) play(ctx context.Context, backend op.Backend) (results [][]op.S
 
 func (tr *trial) describe() string {
 	var ops []string
-	for _, o := range tr.program.Ops {
+	for _, o := range tr.model.Main {
 		ops = append(ops, opName(o))
 	}
 	c := tr.config
 	return fmt.Sprintf("ops %q, vocabulary %d, KV groups %+v in %v with %v blocks of %d, %d slots, %d tokens a step, %d steps",
-		ops, tr.program.Vocab(), tr.program.Groups, c.KVDType, c.Blocks, c.BlockSize, c.Slots, c.MaxTokens, len(tr.steps))
+		ops, tr.model.Vocab(), tr.model.Groups, c.KVDType, c.Blocks, c.BlockSize, c.Slots, c.MaxTokens, len(tr.steps))
 }

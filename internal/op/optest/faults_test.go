@@ -30,12 +30,12 @@ type fault struct {
 	result func(*op.Result)
 }
 
-func (f faulty) Compile(ctx context.Context, p *op.Program, cfg op.Config) (op.Runner, error) {
-	changed := op.Program{Groups: slices.Clone(p.Groups)}
-	for _, o := range p.Ops {
+func (f faulty) Compile(ctx context.Context, p *op.Model, cfg op.Config) (op.Runner, error) {
+	changed := op.Model{Groups: slices.Clone(p.Groups)}
+	for _, o := range p.Main {
 		clone := reflect.New(reflect.TypeOf(o).Elem())
 		clone.Elem().Set(reflect.ValueOf(o).Elem())
-		changed.Ops = append(changed.Ops, call(f.op, clone.Interface().(op.Op)))
+		changed.Main = append(changed.Main, call(f.op, clone.Interface().(op.Op)))
 	}
 	for i := range changed.Groups {
 		call(f.group, &changed.Groups[i])
@@ -110,6 +110,13 @@ func withoutDownBiases(experts []op.Expert) (plain []op.Expert) {
 	return plain
 }
 
+// withoutDown zeroes the down projection of one expert.
+func withoutDown(experts []op.Expert, index int) []op.Expert {
+	zeros := *experts[index].Down.Parts[0].Matrix
+	zeros.Source = nil
+	return slices.Replace(slices.Clone(experts), index, index+1, op.Expert{Up: experts[index].Up, Down: weightOf(&zeros, unquantized)})
+}
+
 var faults = []fault{
 	{name: "one wrong number", caughtBy: "linear/aligned",
 		says:   "129 tokens in a row.: scores 128 of 129 are wrong; the first is row 0 .* position 128: error .* columns .77. of 128",
@@ -120,18 +127,21 @@ var faults = []fault{
 		result: func(r *op.Result) { r.Scores = r.Scores[:min(len(r.Scores), 512)] }},
 	{name: "a last bit that depends on the batch", caughtBy: "deterministic/unquantized", says: "not the bits",
 		result: inScore(0, 7, func(s *op.Score) { s.Logits[0] = math.Nextafter32(s.Logits[0], 99) })},
-	{name: "no positions", caughtBy: "embed/scaled_with_positions", op: inOp(func(o *op.Embed) { o.Positions = nil })},
+	{name: "no positions", caughtBy: "embed/scaled_with_positions", op: inOp(func(o *op.Embed) { o.In = op.TokenIDs.Value() })},
 	{name: "another epsilon", caughtBy: "norm/rms", op: inOp(func(o *op.Norm) { o.Epsilon = 1e-5 })},
 	{name: "no centering", caughtBy: "norm/centered_with_bias_and_add", op: inOp(func(o *op.Norm) { o.Centered = false })},
 	{name: "GELU for SiLU", caughtBy: "linear/gated_silu", op: inOp(func(o *op.Linear) { o.Activation = op.GELU })},
 	{name: "FP8 not rounded", caughtBy: "linear/fp8_parts_with_some_biases", op: requantize(unquantized)},
 	{name: "another group size", caughtBy: "linear/int4_groups_of_32", op: requantize(quantization(op.FormatInt4))},
-	{name: "an expert too few", caughtBy: "moe/shares_of_all_scores", op: inOp(func(o *op.MoE) { o.TopK-- })},
-	{name: "shares not normalized", caughtBy: "moe/two_of_eight", op: inOp(func(o *op.MoE) { o.Normalized = false })},
-	{name: "no expert biases", caughtBy: "moe/biases", op: inOp(func(o *op.MoE) { o.Experts = withoutDownBiases(o.Experts) })},
-	{name: "SwiGLU not clamped", caughtBy: "moe/clamped_swiglu", op: inOp(func(o *op.MoE) { o.Activation = op.SiLU })},
+	{name: "an expert that gives nothing", caughtBy: "moe/shares_of_all_scores", op: inOp(func(o *op.Experts) { o.MLPs = withoutDown(o.MLPs, 3) })},
+	{name: "routing weights not normalized", caughtBy: "moe/two_of_eight", op: inOp(func(o *op.Route) { o.Normalized = false })},
+	{name: "no expert biases", caughtBy: "moe/biases", op: inOp(func(o *op.Experts) { o.MLPs = withoutDownBiases(o.MLPs) })},
+	{name: "SwiGLU not clamped", caughtBy: "moe/clamped_swiglu", op: inOp(func(o *op.Experts) { o.Activation = op.SiLU })},
 	{name: "no cap on logits", caughtBy: "output/soft_cap_and_bias", op: inOp(func(o *op.Output) { o.SoftCap = 0 })},
 	{name: "no cap on scores", caughtBy: "attention/soft_cap", op: inOp(func(o *op.Attention) { o.SoftCap = 0 })},
+	{name: "no sinks", caughtBy: "attention/sinks_head64", op: inOp(func(o *op.Attention) { o.Sinks = nil })},
+	{name: "k for v", caughtBy: "attention/q_k_and_v_apart", op: inOp(func(o *op.Attention) { o.V = o.K })},
+	{name: "a gate without its sigmoid", caughtBy: "mul/by_a_view", op: inOp(func(o *op.Mul) { o.Activation = op.Identity })},
 	{name: "no head norm", caughtBy: "attention/head_norm", op: inOp(func(o *op.Attention) { o.HeadNorm = nil })},
 	{name: "scores 5% too sharp", caughtBy: "attention/no_rope", op: inOp(func(o *op.Attention) { o.Scale *= 1.05 })},
 	{name: "no RoPE", caughtBy: "model/llama_fp8", op: inOp(func(o *op.Attention) { o.Rope = nil })},

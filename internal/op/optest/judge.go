@@ -21,7 +21,7 @@ func (tr *trial) judge(ctx context.Context, backend op.Backend) (worst float64, 
 	if tr.verify != nil {
 		return 0, tr.verify(slices.Concat(results...))
 	}
-	compiled, err := Reference().Compile(ctx, &tr.program, tr.config)
+	compiled, err := Reference().Compile(ctx, &tr.model, tr.config)
 	if err != nil {
 		return 0, fmt.Errorf("the case is invalid: %w", err)
 	}

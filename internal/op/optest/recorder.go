@@ -1,6 +1,7 @@
 package optest
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -11,7 +12,7 @@ import (
 
 // recorder writes a program and draws its parameters.
 type recorder struct {
-	program op.Program
+	model   op.Model
 	random  *rand.Rand
 	tensors int
 }
@@ -144,28 +145,36 @@ func (r *recorder) weight(dtype op.DType, q op.Quantization, biased bool, inputs
 	return w
 }
 
-func (r *recorder) record(o op.Op) { r.program.Ops = append(r.program.Ops, o) }
+func (r *recorder) record(o op.Op) { r.model.Main = append(r.model.Main, o) }
 
+// embed looks up the tokens' IDs, unless o.In is another input.
 func (r *recorder) embed(o op.Embed) *op.Value {
-	o.Out = &op.Value{Width: o.Tokens.Cols()}
+	o.Out, o.In = &op.Value{Width: o.Table.Cols()}, cmp.Or(o.In, op.TokenIDs.Value())
 	r.record(&o)
 	return o.Out
 }
 
 // lookUp starts a program with the rows of table as they are.
 func (r *recorder) lookUp(table matrix) *op.Value {
-	return r.embed(op.Embed{Tokens: weightOf(r.tensor(op.BF16, table), unquantized), Scale: 1})
+	return r.embed(op.Embed{Table: weightOf(r.tensor(op.BF16, table), unquantized), Scale: 1})
 }
 
-// norm returns the normalized value and the residual stream.
-func (r *recorder) norm(o op.Norm) (out, stream *op.Value) {
-	o.Out, stream = new(*o.In), o.In
-	if o.Add != nil {
-		o.Sum = new(*o.In)
-		stream = o.Sum
-	}
+func (r *recorder) norm(o op.Norm) *op.Value {
+	o.Out = new(*o.In)
 	r.record(&o)
-	return o.Out, stream
+	return o.Out
+}
+
+func (r *recorder) add(a, b *op.Value) *op.Value {
+	o := &op.Add{Out: new(*a), A: a, B: b}
+	r.record(o)
+	return o.Out
+}
+
+func (r *recorder) mul(o op.Mul) *op.Value {
+	o.Out = new(*o.In)
+	r.record(&o)
+	return o.Out
 }
 
 func (r *recorder) linear(o op.Linear) *op.Value {
@@ -179,15 +188,15 @@ func (r *recorder) linear(o op.Linear) *op.Value {
 
 // attention adds a layer to the KV group of the given shape, which it makes if there is none.
 func (r *recorder) attention(o op.Attention, shape op.StateGroup) *op.Value {
-	o.Group = slices.IndexFunc(r.program.Groups, func(g op.StateGroup) bool {
+	o.Group = slices.IndexFunc(r.model.Groups, func(g op.StateGroup) bool {
 		g.Layers = 0
 		return g == shape
 	})
 	if o.Group < 0 {
-		o.Group, r.program.Groups = len(r.program.Groups), append(r.program.Groups, shape)
+		o.Group, r.model.Groups = len(r.model.Groups), append(r.model.Groups, shape)
 	}
-	o.Layer = r.program.Groups[o.Group].Layers
-	r.program.Groups[o.Group].Layers++
+	o.Layer = r.model.Groups[o.Group].Layers
+	r.model.Groups[o.Group].Layers++
 	o.Out = &op.Value{Width: o.Heads * shape.HeadDim}
 	r.record(&o)
 	return o.Out

@@ -33,16 +33,16 @@ func (*reference) Device() op.Device {
 	}
 }
 
-func (*reference) Footprint(p *op.Program, cfg op.Config) (op.Footprint, error) {
+func (*reference) Footprint(p *op.Model, cfg op.Config) (op.Footprint, error) {
 	if err := errors.Join(validateConfig(cfg), validateProgram(p)); err != nil {
 		return op.Footprint{}, err
 	}
 	var footprint op.Footprint
-	for _, w := range weightsOf(p) {
+	for _, w := range p.Weights() {
 		footprint.WeightBytes += 4 * int64(w.Rows()) * int64(w.Cols())
 	}
-	for _, o := range p.Ops {
-		for _, v := range o.Writes() {
+	for _, o := range p.Main {
+		for _, v := range op.Writes(o) {
 			footprint.ScratchBytes += 4 * int64(cfg.MaxTokens) * int64(v.Width)
 		}
 	}
@@ -52,7 +52,7 @@ func (*reference) Footprint(p *op.Program, cfg op.Config) (op.Footprint, error) 
 	return footprint, nil
 }
 
-func (b *reference) Compile(ctx context.Context, p *op.Program, cfg op.Config) (op.Runner, error) {
+func (b *reference) Compile(ctx context.Context, p *op.Model, cfg op.Config) (op.Runner, error) {
 	footprint, err := b.Footprint(p, cfg)
 	if err != nil {
 		return nil, err
@@ -60,7 +60,7 @@ func (b *reference) Compile(ctx context.Context, p *op.Program, cfg op.Config) (
 	if len(cfg.Blocks) != len(p.Groups) || cfg.HostBlocks != nil && len(cfg.HostBlocks) != len(p.Groups) {
 		return nil, fmt.Errorf("pools of %v and %v blocks for %d KV groups", cfg.Blocks, cfg.HostBlocks, len(p.Groups))
 	}
-	r := &runner{program: p, config: cfg, precision: op.F32, slots: make([]slot, cfg.Slots), adapters: map[int32]*op.Adapter{}}
+	r := &runner{model: p, config: cfg, precision: op.F32, slots: make([]slot, cfg.Slots), adapters: map[int32]*op.Adapter{}}
 	if b.narrow {
 		r.precision = cfg.DType
 	}

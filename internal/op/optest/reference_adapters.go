@@ -32,7 +32,7 @@ func (r *runner) adapt(o *op.Linear, p *pass, sums matrix) {
 		case op.ScoredTokens:
 			token = p.scored[row]
 		case op.OwnTokens:
-			token += r.program.Placement.FirstOwnToken(len(p.tokens))
+			token += r.model.Placement.FirstOwnToken(len(p.tokens))
 		}
 		if adapter := r.adapters[r.slots[p.tokens[token].slot].adapter]; adapter != nil {
 			rowsOf[adapter] = append(rowsOf[adapter], row)

@@ -8,10 +8,12 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-func (r *runner) attention(o *op.Attention, qkv matrix, tokens []tokenRef) (matrix, error) {
-	c := r.caches[o.Group]
-	qkv = qkv.clone()
-	parallel(len(tokens), func(i int) { r.prepareHeads(o, qkv[i], tokens[i].position) })
+func (r *runner) attention(o *op.Attention, q, k, v matrix, tokens []tokenRef) (matrix, error) {
+	c, qkv := r.caches[o.Group], make(matrix, len(tokens))
+	parallel(len(tokens), func(i int) {
+		qkv[i] = slices.Concat(q[i], k[i], v[i])
+		r.prepareHeads(o, qkv[i], tokens[i].position)
+	})
 	for i, at := range tokens {
 		c.write(o.Layer, at, qkv[i][o.Out.Width:])
 	}
@@ -21,7 +23,7 @@ func (r *runner) attention(o *op.Attention, qkv matrix, tokens []tokenRef) (matr
 	parallel(len(tokens), func(i int) {
 		var context matrix
 		if context, errs[i] = c.read(o.Layer, tokens[i]); errs[i] == nil {
-			attend(o, c.StateGroup, out[i], qkv[i], context)
+			r.attend(o, c.StateGroup, out[i], qkv[i], context)
 		}
 	})
 	for i, err := range errs {
@@ -34,7 +36,7 @@ func (r *runner) attention(o *op.Attention, qkv matrix, tokens []tokenRef) (matr
 
 // prepareHeads normalizes and rotates one token's q and k, and rounds its k and v for the cache.
 func (r *runner) prepareHeads(o *op.Attention, qkv []float32, position int32) {
-	g := r.program.Groups[o.Group]
+	g := r.model.Groups[o.Group]
 	for h := range o.Heads + g.KVHeads {
 		head := qkv[h*g.HeadDim:][:g.HeadDim]
 		if o.HeadNorm != nil {
@@ -72,7 +74,7 @@ func rotate(head []float32, rope *op.Rope, position int32) {
 }
 
 // attend computes one token's output from its context, which has k and then v for each position.
-func attend(o *op.Attention, g op.StateGroup, out, q []float32, context matrix) {
+func (r *runner) attend(o *op.Attention, g op.StateGroup, out, q []float32, context matrix) {
 	scores, mix := make([]float64, len(context)), make([]float64, g.HeadDim)
 	for h := range o.Heads {
 		kvHead := h / (o.Heads / g.KVHeads)
@@ -81,6 +83,11 @@ func attend(o *op.Attention, g op.StateGroup, out, q []float32, context matrix) 
 			scores[position] = softCap(dot(q[h*g.HeadDim:][:g.HeadDim], kv[k:])*float64(o.Scale), o.SoftCap)
 		}
 		highest, total := slices.Max(scores), 0.0
+		if o.Sinks != nil {
+			sink := float64(r.vectors[o.Sinks][h])
+			highest = max(highest, sink)
+			total = math.Exp(sink - highest)
+		}
 		clear(mix)
 		for position, kv := range context {
 			weight := math.Exp(scores[position] - highest)

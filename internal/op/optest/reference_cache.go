@@ -21,7 +21,7 @@ type block matrix
 
 type tableEntry struct{ slot, index int32 }
 
-func newCache(p *op.Program, cfg op.Config, group int) *cache {
+func newCache(p *op.Model, cfg op.Config, group int) *cache {
 	c := &cache{
 		StateGroup: p.Groups[group],
 		blockSize:  int32(cfg.BlockSize),

@@ -9,13 +9,13 @@ import (
 // collective has every rank send all of its In to the others, and then takes what the op asks for.
 func (r *runner) collective(o *op.Collective, p *pass) error {
 	shard := func(m matrix, i int) matrix { return m[len(m)*i/len(o.Ranks) : len(m)*(i+1)/len(o.Ranks)] }
-	own, all := r.program.Placement.Share, newMatrix(len(p.tokens), 0)
+	own, all := r.model.Placement.Share, newMatrix(len(p.tokens), 0)
 	ins, err := r.tell(o, p.values[o.In], func(peer int) (rows, width int) {
 		switch {
 		case o.Kind == op.Send:
 			return 0, 0
 		case o.Kind == op.Receive && o.Out.Rows == op.OwnTokens:
-			return r.program.Placement.OwnTokens(len(all)), o.Out.Width
+			return r.model.Placement.OwnTokens(len(all)), o.Out.Width
 		case o.Kind == op.Receive:
 			return len(all), o.Out.Width
 		case o.Kind == op.AllGather || o.Kind == op.AllToAllHeads:

@@ -3,7 +3,9 @@ package optest
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -13,13 +15,19 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 	case *op.Embed:
 		p.values[o.Out], err = r.embed(o, p.tokens)
 	case *op.Norm:
-		r.norm(o, p.values)
+		p.values[o.Out] = r.norm(o, p.values[o.In])
 	case *op.Linear:
 		p.values[o.Out] = r.linear(o, p)
-	case *op.MoE:
-		p.values[o.Out] = r.moe(o, p.values[o.In], p.values[o.Scores])
+	case *op.Add:
+		p.values[o.Out] = sum(p.values[o.A], p.values[o.B])
+	case *op.Mul:
+		p.values[o.Out] = gated(o.Activation, p.view(o.Gate), p.values[o.In])
+	case *op.Route:
+		p.values[o.IDs], p.values[o.Weights] = route(o, p.values[o.Scores])
+	case *op.Experts:
+		p.values[o.Out] = r.experts(o, p.values[o.In], p.values[o.IDs], p.values[o.Weights])
 	case *op.Attention:
-		p.values[o.Out], err = r.attention(o, p.values[o.QKV], p.tokens)
+		p.values[o.Out], err = r.attention(o, p.view(o.Q), p.view(o.K), p.view(o.V), p.tokens)
 	case *op.Pick:
 		for _, token := range p.scored {
 			p.values[o.Out] = append(p.values[o.Out], p.values[o.In][token])
@@ -29,66 +37,75 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 	case *op.Collective:
 		err = r.collective(o, p)
 	}
-	for _, v := range o.Writes() {
-		p.values[v].round(r.precision)
+	for _, v := range op.Writes(o) {
+		if v.DType == 0 {
+			p.values[v].round(r.precision)
+		}
 	}
 	return err
 }
 
+// view returns the numbers of a value that may be some of another's columns.
+func (p *pass) view(v *op.Value) (rows matrix) {
+	for _, row := range p.values[v.Whole()] {
+		rows = append(rows, row[v.Col:][:v.Width])
+	}
+	return rows
+}
+
 func opName(o op.Op) string {
 	switch o := o.(type) {
-	case *op.Embed:
-		return "embed"
-	case *op.Norm:
-		return "norm"
 	case *op.Linear:
 		return fmt.Sprintf("linear %dx%d", o.Weight.Cols(), o.Weight.Rows())
-	case *op.MoE:
-		return "experts"
-	case *op.Attention:
-		return "attention"
-	case *op.Pick:
-		return "pick"
 	case *op.Collective:
 		return o.Kind.String()
 	default:
-		return "output"
+		return strings.ToLower(reflect.TypeOf(o).Elem().Name())
 	}
 }
 
 func (r *runner) embed(o *op.Embed, tokens []tokenRef) (matrix, error) {
 	out := newMatrix(len(tokens), o.Out.Width)
 	for i, at := range tokens {
-		token := r.slots[at.slot].tokens[at.position]
-		if !within(token, o.Tokens.Rows()) {
-			return nil, fmt.Errorf("token %d has no embedding", token)
+		index := at.position
+		if o.In.Input == op.TokenIDs {
+			index = r.slots[at.slot].tokens[at.position]
 		}
-		for col, x := range r.weights[o.Tokens].rows[token] {
+		if !within(index, o.Table.Rows()) {
+			return nil, fmt.Errorf("%v %d has no embedding", o.In.Input, index)
+		}
+		for col, x := range r.weights[o.Table].rows[index] {
 			out[i][col] = x * o.Scale
-		}
-		if o.Positions != nil {
-			if !within(at.position, o.Positions.Rows()) {
-				return nil, fmt.Errorf("position %d has no embedding", at.position)
-			}
-			add(out[i], r.weights[o.Positions].rows[at.position])
 		}
 	}
 	return out, nil
 }
 
-func (r *runner) norm(o *op.Norm, values map[*op.Value]matrix) {
-	sum := values[o.In].clone()
-	if o.Add != nil {
-		for i, branch := range values[o.Add] {
-			add(sum[i], branch)
-		}
-		values[o.Sum] = sum
+func sum(a, b matrix) matrix {
+	out := a.clone()
+	for i, row := range b {
+		add(out[i], row)
 	}
-	values[o.Out] = sum.clone()
-	for _, row := range values[o.Out] {
+	return out
+}
+
+func gated(activation op.Activation, gate, in matrix) matrix {
+	out := in.clone()
+	for i, row := range out {
+		for col, x := range row {
+			row[col] = float32(activate(activation, float64(gate[i][col%len(gate[i])])) * float64(x))
+		}
+	}
+	return out
+}
+
+func (r *runner) norm(o *op.Norm, in matrix) matrix {
+	out := in.clone()
+	for _, row := range out {
 		normalize(row, o.Centered, o.Epsilon, r.vectors[o.Gain])
 		add(row, r.vectors[o.Bias])
 	}
+	return out
 }
 
 func normalize(row []float32, centered bool, epsilon float32, gain []float32) {
@@ -150,6 +167,8 @@ func activate(activation op.Activation, x float64) float64 {
 	switch activation {
 	case op.SiLU:
 		return x / (1 + math.Exp(-x))
+	case op.Sigmoid:
+		return 1 / (1 + math.Exp(-x))
 	case op.GELU:
 		return x / 2 * (1 + math.Erf(x/math.Sqrt2))
 	case op.GELUTanh:

@@ -21,29 +21,29 @@ func validateConfig(cfg op.Config) error {
 	return nil
 }
 
-func validateProgram(p *op.Program) error {
-	if len(p.Ops) == 0 {
+func validateProgram(p *op.Model) error {
+	if len(p.Main) == 0 {
 		return errors.New("the program is empty")
 	}
 	written := map[*op.Value]bool{}
-	for i, o := range p.Ops {
+	for i, o := range p.Main {
 		_, embeds := o.(*op.Embed)
 		_, outputs := o.(*op.Output)
 		switch {
-		case p.Placement.Ranks <= 1 && (i == 0 && !embeds || outputs != (i == len(p.Ops)-1)):
+		case p.Placement.Ranks <= 1 && (i == 0 && !embeds || outputs != (i == len(p.Main)-1)):
 			return errors.New("a program starts with an Embed and ends with its only Output")
-		case slices.ContainsFunc(o.Reads(), func(v *op.Value) bool { return !written[v] }):
+		case slices.ContainsFunc(op.Reads(o), func(v *op.Value) bool { return !written[v] }):
 			return fmt.Errorf("op %d (%s) reads a value before it is written", i, opName(o))
-		case slices.ContainsFunc(o.Writes(), func(v *op.Value) bool { return v == nil || written[v] }):
-			return fmt.Errorf("op %d (%s) writes a value that is nil or already written", i, opName(o))
-		case !shapesAgree(p, o):
+		case slices.ContainsFunc(op.Writes(o), func(v *op.Value) bool { return written[v] }):
+			return fmt.Errorf("op %d (%s) writes a value that is already written", i, opName(o))
+		case !shapesAgree(p, i):
 			return fmt.Errorf("op %d (%s) has shapes that disagree", i, opName(o))
 		}
-		for _, v := range o.Writes() {
+		for _, v := range op.Writes(o) {
 			written[v] = true
 		}
 	}
-	for _, w := range weightsOf(p) {
+	for _, w := range p.Weights() {
 		if err := validateWeight(w); err != nil {
 			return fmt.Errorf("weight %s: %w", w.Parts[0].Matrix.Name, err)
 		}
@@ -51,31 +51,44 @@ func validateProgram(p *op.Program) error {
 	return nil
 }
 
-func shapesAgree(p *op.Program, o op.Op) bool {
+// shapesAgree checks op number i. A view equals none of the values that it is compared with, so it is refused
+// wherever its op does not allow one.
+func shapesAgree(p *op.Model, i int) bool {
 	all := func(width int) op.Value { return op.Value{Width: width, Rows: op.AllTokens} }
 	scored := func(width int) op.Value { return op.Value{Width: width, Rows: op.ScoredTokens} }
-	switch o := o.(type) {
+	viewed := func(v *op.Value, width int, rows op.RowSet) bool {
+		whole := v.Whole()
+		return v.Width == width && v.Rows == rows && v.Col+width <= whole.Width && *whole == op.Value{Width: whole.Width, Rows: rows}
+	}
+	switch o := p.Main[i].(type) {
 	case *op.Embed:
-		return *o.Out == all(o.Tokens.Cols()) && (o.Positions == nil || o.Positions.Cols() == o.Out.Width)
+		return *o.Out == all(o.Table.Cols()) && o.In.Input != 0
 	case *op.Norm:
-		return *o.Out == *o.In && isVector(o.Gain, o.In.Width) && (o.Bias == nil || isVector(o.Bias, o.In.Width)) &&
-			(o.Add == nil) == (o.Sum == nil) && (o.Add == nil || *o.Add == *o.In && *o.Sum == *o.In)
+		return *o.Out == *o.In && isVector(o.Gain, o.In.Width) && (o.Bias == nil || isVector(o.Bias, o.In.Width))
+	case *op.Add:
+		return *o.Out == *o.A && *o.Out == *o.B
+	case *op.Mul:
+		return *o.Out == *o.In && (viewed(o.Gate, o.In.Width, o.In.Rows) || viewed(o.Gate, 1, o.In.Rows))
 	case *op.Linear:
 		outputs, parts := o.Out.Width, o.Weight.Parts
 		if o.Gated {
 			outputs *= 2
 		}
-		return o.Out.Rows == o.In.Rows && o.In.Width == o.Weight.Cols() && outputs == o.Weight.Rows() &&
+		return *o.In == op.Value{Width: o.Weight.Cols(), Rows: o.Out.Rows} && outputs == o.Weight.Rows() &&
 			(!o.Gated || len(parts) == 2 && parts[0].Matrix.Rows == o.Out.Width) && (o.Gated || o.Activation != op.ClampedSwiGLU)
-	case *op.MoE:
-		return moeShapesAgree(o)
+	case *op.Route:
+		return routeShapesAgree(o)
+	case *op.Experts:
+		return expertShapesAgree(o, p.Main[i-1])
 	case *op.Attention:
 		if o.Group < 0 || o.Group >= len(p.Groups) {
 			return false
 		}
 		g := p.Groups[o.Group]
 		return o.Layer >= 0 && o.Layer < g.Layers && g.KVHeads > 0 && o.Heads%g.KVHeads == 0 &&
-			*o.QKV == all((o.Heads+2*g.KVHeads)*g.HeadDim) && *o.Out == all(o.Heads*g.HeadDim) &&
+			*o.Out == all(o.Heads*g.HeadDim) && viewed(o.Q, o.Out.Width, op.AllTokens) &&
+			viewed(o.K, g.KVHeads*g.HeadDim, op.AllTokens) && viewed(o.V, o.K.Width, op.AllTokens) &&
+			(o.Sinks == nil || isVector(o.Sinks, o.Heads)) &&
 			(o.Rope == nil || 2*len(o.Rope.Frequencies) <= g.HeadDim) &&
 			(o.HeadNorm == nil || isVector(o.HeadNorm.QGain, g.HeadDim) && isVector(o.HeadNorm.KGain, g.HeadDim))
 	case *op.Pick:
@@ -112,7 +125,7 @@ func (r *runner) validateSetup(setup *op.Setup) error {
 	for _, bias := range s.Biases {
 		named = append(named, bias.Token)
 	}
-	vocab := r.program.Vocab()
+	vocab := r.model.Vocab()
 	switch {
 	case !within(setup.Slot, len(r.slots)):
 		return errors.New("no such slot")

@@ -14,7 +14,7 @@ import (
 // runner does a step's work in Wait, the last moment that the contract allows, so that a caller
 // who changes a step in flight gets a wrong answer.
 type runner struct {
-	program   *op.Program
+	model     *op.Model
 	config    op.Config
 	precision op.DType // of activations
 	parameters
@@ -92,7 +92,7 @@ func (r *runner) Wait() (*op.Result, error) {
 		return nil, err
 	}
 	p := newPass(step.Rows, step.masks)
-	for i, o := range r.program.Ops {
+	for i, o := range r.model.Main {
 		start := time.Now()
 		if err := r.execute(o, p); err != nil {
 			return nil, fmt.Errorf("op %d (%s): %w", i, opName(o), err)

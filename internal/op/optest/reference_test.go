@@ -18,7 +18,8 @@ func TestReferenceOnKnownNumbers(t *testing.T) {
 	}
 	attention := func(o op.Attention, g op.StateGroup) func(*trial, *op.Value) *op.Value {
 		return func(tr *trial, qkv *op.Value) *op.Value {
-			o.QKV, o.Heads, o.Scale, g.KVHeads, g.HeadDim = qkv, 1, 1, 1, qkv.Width/3
+			o.Heads, o.Scale, g.KVHeads, g.HeadDim = 1, 1, 1, 4
+			o.Q, o.K, o.V = qkv.Columns(0, 4), qkv.Columns(4, 4), qkv.Columns(8, 4)
 			return tr.attention(o, g)
 		}
 	}
@@ -82,11 +83,11 @@ func TestReferenceRefusesWhatTheContractForbids(t *testing.T) {
 	for says, breakRule := range map[string]func(*trial, *op.Step){
 		"not a power of two":      func(tr *trial, _ *op.Step) { tr.config.BlockSize = 48 },
 		"for 1 KV groups":         func(tr *trial, _ *op.Step) { tr.config.Blocks = nil },
-		"ends with its only":      func(tr *trial, _ *op.Step) { tr.program.Ops = tr.program.Ops[:3] },
-		"before it is written":    func(tr *trial, _ *op.Step) { tr.program.Ops[1] = tr.program.Ops[2] },
-		"already written":         func(tr *trial, _ *op.Step) { tr.program.Ops[2] = tr.program.Ops[1] },
-		"shapes that disagree":    func(tr *trial, _ *op.Step) { tr.program.Groups[0].HeadDim = 16 },
-		"group size 0":            func(tr *trial, _ *op.Step) { weightsOf(&tr.program)[1].Quantization.Format = op.FormatInt4 },
+		"ends with its only":      func(tr *trial, _ *op.Step) { tr.model.Main = tr.model.Main[:3] },
+		"before it is written":    func(tr *trial, _ *op.Step) { tr.model.Main[1] = tr.model.Main[2] },
+		"already written":         func(tr *trial, _ *op.Step) { tr.model.Main[2] = tr.model.Main[1] },
+		"shapes that disagree":    func(tr *trial, _ *op.Step) { tr.model.Groups[0].HeadDim = 16 },
+		"group size 0":            func(tr *trial, _ *op.Step) { tr.model.Weights()[1].Quantization.Format = op.FormatInt4 },
 		"40 tokens in a step":     func(tr *trial, _ *op.Step) { tr.config.MaxTokens-- },
 		"first 19 positions":      func(tr *trial, _ *op.Step) { tr.config.MaxSeqLen-- },
 		"outside the vocabulary":  func(_ *trial, s *op.Step) { s.Setups[0].Tokens[3] = 251 },

@@ -22,9 +22,9 @@ type weight struct {
 	bias []float32
 }
 
-func loadParameters(ctx context.Context, p *op.Program, precision op.DType, progress func(done, total int64)) (parameters, error) {
+func loadParameters(ctx context.Context, p *op.Model, precision op.DType, progress func(done, total int64)) (parameters, error) {
 	loaded := parameters{map[*op.Weight]weight{}, map[*op.Tensor][]float32{}}
-	for _, t := range vectorsOf(p) {
+	for _, t := range p.Vectors() {
 		rows, err := readTensor(t)
 		if err != nil {
 			return parameters{}, err
@@ -34,10 +34,10 @@ func loadParameters(ctx context.Context, p *op.Program, precision op.DType, prog
 	}
 
 	var done, total int64
-	for _, w := range weightsOf(p) {
+	for _, w := range p.Weights() {
 		total += sourceBytes(w)
 	}
-	for _, w := range weightsOf(p) {
+	for _, w := range p.Weights() {
 		if err := ctx.Err(); err != nil {
 			return parameters{}, err
 		}
@@ -157,53 +157,4 @@ func sourceBytes(w *op.Weight) (bytes int64) {
 		bytes += int64(part.Matrix.Rows) * int64(part.Matrix.RowBytes())
 	}
 	return bytes
-}
-
-// weightsOf lists the program's weights, each once.
-func weightsOf(p *op.Program) []*op.Weight {
-	var weights []*op.Weight
-	for _, o := range p.Ops {
-		switch o := o.(type) {
-		case *op.Embed:
-			weights = appendNew(weights, o.Tokens, o.Positions)
-		case *op.Linear:
-			weights = appendNew(weights, o.Weight)
-		case *op.MoE:
-			weights = append(weights, o.Weights()...)
-		case *op.Output:
-			weights = appendNew(weights, o.Weight)
-		}
-	}
-	return weights
-}
-
-// vectorsOf lists the program's gains and biases, each once.
-func vectorsOf(p *op.Program) []*op.Tensor {
-	var vectors []*op.Tensor
-	for _, o := range p.Ops {
-		switch o := o.(type) {
-		case *op.Norm:
-			vectors = appendNew(vectors, o.Gain, o.Bias)
-		case *op.Attention:
-			if o.HeadNorm != nil {
-				vectors = appendNew(vectors, o.HeadNorm.QGain, o.HeadNorm.KGain)
-			}
-		}
-	}
-	for _, w := range weightsOf(p) {
-		for _, part := range w.Parts {
-			vectors = appendNew(vectors, part.Bias)
-		}
-	}
-	return vectors
-}
-
-// appendNew appends the items that are neither nil nor in the list.
-func appendNew[T any](list []*T, items ...*T) []*T {
-	for _, item := range items {
-		if item != nil && !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

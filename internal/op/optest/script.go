@@ -50,7 +50,7 @@ func newScript(rec *recorder, dtype op.DType) script {
 	}
 }
 
-func (s *script) groups() int32 { return int32(len(s.rec.program.Groups)) }
+func (s *script) groups() int32 { return int32(len(s.rec.model.Groups)) }
 
 // submit ends a step.
 func (s *script) submit(format string, args ...any) {
@@ -69,7 +69,7 @@ func (s *script) stepName(i int) string { return fmt.Sprintf("step %d (%s)", i, 
 func (s *script) randomTokens(n int) []int32 {
 	tokens := make([]int32, n)
 	for i := range tokens {
-		tokens[i] = 1 + s.rec.random.Int32N(int32(s.rec.program.Vocab()-1))
+		tokens[i] = 1 + s.rec.random.Int32N(int32(s.rec.model.Vocab()-1))
 	}
 	return tokens
 }
@@ -190,7 +190,7 @@ func (seq *sequence) runScoring(count, scored int) {
 		for int32(len(seq.blocks[group]))*blockSize < seq.computed {
 			seq.appendBlock(group, s.takeBlock(group))
 		}
-		window := int32(s.rec.program.Groups[group].Window)
+		window := int32(s.rec.model.Groups[group].Window)
 		for ; window > 0 && (seq.passed[group]+1)*blockSize <= row.Start+1-window; seq.passed[group]++ {
 			seq.mapBlock(group, seq.passed[group], s.garbage[group])
 		}

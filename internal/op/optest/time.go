@@ -85,9 +85,9 @@ func (bm benchmark) compile(tb testing.TB, backend op.Backend, dtype op.DType) *
 		w.config.MaxSeqLen = max(w.config.MaxSeqLen, l.context+l.count)
 		blocks = max(blocks, l.rows*w.blocksPerRow(l))
 	}
-	w.config.Blocks = slices.Repeat([]int{blocks}, len(w.program.Groups))
+	w.config.Blocks = slices.Repeat([]int{blocks}, len(w.model.Groups))
 	var err error
-	if w.runner, err = backend.Compile(tb.Context(), &w.program, w.config); err != nil {
+	if w.runner, err = backend.Compile(tb.Context(), &w.model, w.config); err != nil {
 		tb.Fatal(err)
 	}
 	return w
@@ -138,7 +138,7 @@ func (w *workload) steps(l load) (before []op.Step, timed op.Step) {
 	for slot := range int32(l.rows) {
 		setup := op.Setup{Slot: slot, Tokens: make([]int32, l.context+l.count), PromptLen: int32(l.context / 2)}
 		for i := range setup.Tokens {
-			setup.Tokens[i] = w.random.Int32N(int32(w.program.Vocab()))
+			setup.Tokens[i] = w.random.Int32N(int32(w.model.Vocab()))
 		}
 		row := op.Row{Slot: slot, Start: int32(l.context), Count: int32(l.count)}
 		if w.sampling != nil {
@@ -146,7 +146,7 @@ func (w *workload) steps(l load) (before []op.Step, timed op.Step) {
 			setup.Sampling.Key = op.NewRandomKey(1, int(slot))
 		}
 		setUp.Setups, timed.Rows = append(setUp.Setups, setup), append(timed.Rows, row)
-		for group := range int32(len(w.program.Groups)) {
+		for group := range int32(len(w.model.Groups)) {
 			for index := range blocks {
 				setUp.Mappings = append(setUp.Mappings, op.Mapping{Slot: slot, Group: group, Index: index, Block: slot*blocks + index})
 				if slot > 0 {

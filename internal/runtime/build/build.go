@@ -123,7 +123,7 @@ func (b *build) plan(ctx context.Context, files source.Source) (err error) {
 }
 
 func (b *build) describe() {
-	a, shape := b.model.Architecture, b.model.Architecture.Shape()
+	a, shape := b.model.Architecture, b.model.Architecture.Shape
 	b.config = enginefile.Config{
 		Version: "aloft", Format: &enginefile.Format{Version: enginefile.Version},
 		Model: enginefile.Pretrained{

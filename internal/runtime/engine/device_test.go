@@ -64,7 +64,7 @@ type configSpy struct {
 	config *op.Config
 }
 
-func (s configSpy) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
+func (s configSpy) Compile(ctx context.Context, program *op.Model, config op.Config) (op.Runner, error) {
 	*s.config = config
 	return s.Backend.Compile(ctx, program, config)
 }

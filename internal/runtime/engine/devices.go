@@ -144,7 +144,7 @@ func (d *devices) hardware() (resolve.Hardware, error) {
 	hardware := resolve.Hardware{Kind: d.kind, Ranks: make([]resolve.Rank, d.world.Size())}
 	add := func(index int, device world.Device, remote bool, footprintOf resolve.Footprint) {
 		hardware.Ranks[index] = resolve.Rank{Index: index, Device: device, Remote: remote,
-			Footprint: func(program *op.Program, config op.Config) (op.Footprint, error) {
+			Footprint: func(program *op.Model, config op.Config) (op.Footprint, error) {
 				footprint, err := footprintOf(program, config)
 				if err != nil {
 					err = d.world.Blame(index, err)
@@ -159,7 +159,7 @@ func (d *devices) hardware() (resolve.Hardware, error) {
 	}
 	for _, peer := range peers {
 		hardware.Processes = d.job.Size
-		add(peer.Index, peer.Device, true, func(_ *op.Program, config op.Config) (op.Footprint, error) { return peer.Footprint(config) })
+		add(peer.Index, peer.Device, true, func(_ *op.Model, config op.Config) (op.Footprint, error) { return peer.Footprint(config) })
 	}
 	for _, rank := range d.world.Ranks() {
 		device, err := world.DeviceOf(d.backendOf(rank.Index))

@@ -29,11 +29,11 @@ func (g smallH100) Device() op.Device {
 	return op.Device{FreeBytes: g.freeBytes, TotalBytes: g.freeBytes}
 }
 
-func (smallH100) Footprint(program *op.Program, config op.Config) (op.Footprint, error) {
+func (smallH100) Footprint(program *op.Model, config op.Config) (op.Footprint, error) {
 	return h100.Footprint(program, config)
 }
 
-func (g smallH100) Compile(ctx context.Context, program *op.Program, config op.Config) (op.Runner, error) {
+func (g smallH100) Compile(ctx context.Context, program *op.Model, config op.Config) (op.Runner, error) {
 	noted := config
 	noted.Link, noted.Progress = nil, nil
 	g.mu.Lock()

@@ -68,7 +68,7 @@ func (e *Engine) start(ctx context.Context, plan *resolve.Plan) (err error) {
 
 // assign gives a rank of this process its program. The scales of an FP8 KV cache are no part of the plan, since
 // they take a pass over the weights.
-func (e *Engine) assign(ctx context.Context, rank int, program *op.Program, o Options) error {
+func (e *Engine) assign(ctx context.Context, rank int, program *op.Model, o Options) error {
 	if o.KVCacheDType == op.FP8.String() {
 		if err := model.ScaleKVCache(ctx, program); err != nil {
 			return invalid.KVCacheDType.Errorf("fp8: %w", err)

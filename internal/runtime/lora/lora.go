@@ -12,6 +12,7 @@ import (
 
 	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/model/block"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -41,7 +42,7 @@ func (t Target) checkRank(rank int) error {
 
 // add takes a module's factors, a of [rank, inputs] and b of [outputs, rank]. The parts of a fused
 // module share a, and each gets its rows of b.
-func (d builder) add(m model.Module, scale float32, a, b []float32) error {
+func (d builder) add(m block.Module, scale float32, a, b []float32) error {
 	if slices.ContainsFunc(slices.Concat(a, b, []float32{scale}), d.overflows) {
 		return fmt.Errorf("a number is not finite in %v", d.DType)
 	}

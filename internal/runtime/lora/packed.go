@@ -7,22 +7,22 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/model/block"
 	"github.com/aloft/aloft/internal/op"
 )
 
 // packedModule is a LoRA module as TensorRT-LLM names it: some parts of one of a layer's fused matrices.
 type packedModule struct {
 	name         string
-	role         model.Role
+	role         block.Role
 	first, parts int
 }
 
 // packedModules is indexed by TensorRT-LLM's module id. mlp_h_to_4h is the part that the activation applies
 // to and mlp_gate is the other, so in Llama's terms they are gate_proj and up_proj.
 var packedModules = []packedModule{
-	{"attn_qkv", model.QKV, 0, 3}, {"attn_q", model.QKV, 0, 1}, {"attn_k", model.QKV, 1, 1}, {"attn_v", model.QKV, 2, 1},
-	{"attn_dense", model.Out, 0, 1}, {"mlp_h_to_4h", model.Up, 0, 1}, {"mlp_4h_to_h", model.Down, 0, 1}, {"mlp_gate", model.Up, 1, 1},
+	{"attn_qkv", block.QKV, 0, 3}, {"attn_q", block.QKV, 0, 1}, {"attn_k", block.QKV, 1, 1}, {"attn_v", block.QKV, 2, 1},
+	{"attn_dense", block.Out, 0, 1}, {"mlp_h_to_4h", block.Up, 0, 1}, {"mlp_4h_to_h", block.Down, 0, 1}, {"mlp_gate", block.Up, 1, 1},
 }
 
 // Unpack reads TensorRT-LLM's format. Each row of config is a module id, a layer and a rank. The matching
@@ -45,7 +45,7 @@ func (t Target) Unpack(config []int32, weights []float16.Float16) (*op.Adapter, 
 	return d.finish(), nil
 }
 
-func (d builder) addPacked(modules []model.Module, config [3]int32, numbers []float32) error {
+func (d builder) addPacked(modules []block.Module, config [3]int32, numbers []float32) error {
 	id, layer, rank := int(config[0]), int(config[1]), int(config[2])
 	if id < 0 || id >= len(packedModules) {
 		return fmt.Errorf("module %d is not supported: only 0 (attn_qkv) to %d (mlp_gate) are", id, len(packedModules)-1)
@@ -54,7 +54,7 @@ func (d builder) addPacked(modules []model.Module, config [3]int32, numbers []fl
 		return err
 	}
 	packed := packedModules[id]
-	m := model.Module{Name: fmt.Sprint(packed.name, " of layer ", layer)}
+	m := block.Module{Name: fmt.Sprint(packed.name, " of layer ", layer)}
 	for _, stored := range modules {
 		if stored.Layer == layer && stored.Role == packed.role {
 			m.Inputs, m.Parts = stored.Inputs, slices.Concat(m.Parts, stored.Parts)

@@ -14,7 +14,7 @@ import (
 	"syscall"
 
 	"github.com/aloft/aloft/internal/invalid"
-	"github.com/aloft/aloft/internal/model"
+	"github.com/aloft/aloft/internal/model/block"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
 )
@@ -119,7 +119,7 @@ func (t Target) readWeights(config *peftConfig, file *os.File) (*op.Adapter, err
 	if err != nil {
 		return nil, err
 	}
-	modules := map[string]model.Module{}
+	modules := map[string]block.Module{}
 	for _, m := range t.Model.Modules() {
 		for _, root := range t.Model.Roots() {
 			modules[root+m.Name] = m
@@ -155,7 +155,7 @@ func (t Target) readWeights(config *peftConfig, file *os.File) (*op.Adapter, err
 	return d.finish(), nil
 }
 
-func (d builder) addFactors(config *peftConfig, name string, m model.Module, a, b *op.Tensor) error {
+func (d builder) addFactors(config *peftConfig, name string, m block.Module, a, b *op.Tensor) error {
 	if a == nil || b == nil {
 		return errors.New("lora_A and lora_B must both be matrices of F32, F16 or BF16")
 	}

@@ -37,7 +37,7 @@ type Rank struct {
 }
 
 // Footprint is op.Backend's method of that name.
-type Footprint func(*op.Program, op.Config) (op.Footprint, error)
+type Footprint func(*op.Model, op.Config) (op.Footprint, error)
 
 // Alike describes hardware in which each rank of a layout has a device of its own, and all devices are alike. It
 // lists only the first rank of each pipeline stage, which has the most to hold and to do.

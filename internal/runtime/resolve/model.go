@@ -136,11 +136,11 @@ func (m *Model) Quantization() string {
 func (m *Model) Formats(kind string) model.Options { return kinds[kind].weightFormats(m.Options) }
 
 // Record returns a rank's program for a kind of device.
-func (m *Model) Record(rank int, kind string) (*op.Program, error) {
+func (m *Model) Record(rank int, kind string) (*op.Model, error) {
 	return m.record(world.Rank{Layout: m.Options.Layout, Index: rank}, kind)
 }
 
-func (m *Model) record(rank world.Rank, kind string) (*op.Program, error) {
+func (m *Model) record(rank world.Rank, kind string) (*op.Model, error) {
 	options := m.Formats(kind)
 	options.Rank = rank
 	return m.Source.Record(m.Architecture, options)

@@ -29,7 +29,7 @@ type Plan struct {
 	// Config is what each rank is compiled with.
 	Config op.Config
 	// Programs has the program of each of Hardware.Ranks, or nil for a remote rank.
-	Programs []*op.Program
+	Programs []*op.Model
 	// Memory is that of the device with the least room.
 	Memory Memory
 	// SiblingBytes is what the other models of a call of Together take of rank 0's device.
@@ -104,7 +104,7 @@ func (in Input) plan() (*Plan, error) {
 
 func (m *Model) plan(hardware Hardware) (_ *Plan, err error) {
 	m.Options.Device = hardware.Kind
-	p := &Plan{Model: m, kind: kinds[hardware.Kind], Programs: make([]*op.Program, len(hardware.Ranks))}
+	p := &Plan{Model: m, kind: kinds[hardware.Kind], Programs: make([]*op.Model, len(hardware.Ranks))}
 	p.Config, p.Policy, p.Ridge = p.kind.config(m), p.kind.policy(m.Options.Policy), p.kind.ridge
 	for i, rank := range hardware.Ranks {
 		if !rank.Remote {

@@ -117,7 +117,7 @@ func TestARemoteRankRecordsItsOwnProgramAndCanBeTheTightest(t *testing.T) {
 	hardware.Processes = 2
 	hardware.Ranks = append(hardware.Ranks, Rank{
 		Index: 1, Remote: true, Device: world.Device{ID: "elsewhere", FreeBytes: 11 * mib},
-		Footprint: func(program *op.Program, _ op.Config) (op.Footprint, error) {
+		Footprint: func(program *op.Model, _ op.Config) (op.Footprint, error) {
 			if program != nil {
 				t.Error("rank 0's process recorded the program of rank 1")
 			}
@@ -186,7 +186,7 @@ func TestModelsAndTheirDraftModelsKeepWithinTheirLimitsTogether(t *testing.T) {
 		inputs := make([]Input, rapid.IntRange(1, 4).Draw(t, "models"))
 		for i := range inputs {
 			footprint := op.Footprint{WeightBytes: rapid.Int64Range(0, 4*gib).Draw(t, "weights"), BlockBytes: []int64{rapid.Int64Range(1, 8*mib).Draw(t, "block")}}
-			inputs[i] = Input{Files{Model: files}, Options{KVCache: cache}, Alike(name, world.Single, device, func(*op.Program, op.Config) (op.Footprint, error) { return footprint, nil })}
+			inputs[i] = Input{Files{Model: files}, Options{KVCache: cache}, Alike(name, world.Single, device, func(*op.Model, op.Config) (op.Footprint, error) { return footprint, nil })}
 			if rapid.Bool().Draw(t, "draft") {
 				inputs[i].Draft = files
 			}

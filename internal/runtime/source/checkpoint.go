@@ -43,7 +43,7 @@ func (c *checkpointSource) About() *About {
 	}
 }
 
-func (c *checkpointSource) Record(config *model.Config, options model.Options) (*op.Program, error) {
+func (c *checkpointSource) Record(config *model.Config, options model.Options) (*op.Model, error) {
 	return model.Record(config, c.files, options)
 }
 

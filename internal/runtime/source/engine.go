@@ -129,7 +129,7 @@ func (e *engineSource) rank(index int) (*enginefile.Rank, error) {
 
 func (e *engineSource) About() *About { return &e.about }
 
-func (e *engineSource) Record(config *model.Config, options model.Options) (*op.Program, error) {
+func (e *engineSource) Record(config *model.Config, options model.Options) (*op.Model, error) {
 	file, err := e.rank(options.Rank.Index)
 	if err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ type Source interface {
 	// About describes the files. The caller must not change the result.
 	About() *About
 	// Record returns a rank's program, which reads its weights from the source until it has been compiled.
-	Record(*model.Config, model.Options) (*op.Program, error)
+	Record(*model.Config, model.Options) (*op.Model, error)
 	// Tied reports whether the output matrix is the token embedding.
 	Tied(*model.Config) (bool, error)
 	// Fingerprint is equal in the processes that have opened the same weights.

@@ -78,7 +78,7 @@ func (w *World) Ranks() (ranks []Rank) {
 }
 
 // Assign gives a rank its program and the device to run it on.
-func (w *World) Assign(rank int, program *op.Program, backend op.Backend) {
+func (w *World) Assign(rank int, program *op.Model, backend op.Backend) {
 	var link op.Link = w.job
 	if w.job == nil {
 		link = &wiredLink{ctx: w.ctx, wires: w.wires, rank: rank}
@@ -159,7 +159,7 @@ func closeAll(runners []op.Runner) error {
 
 // local is a rank of this process.
 type local struct {
-	program *op.Program
+	program *op.Model
 	backend op.Backend
 	link    op.Link
 }

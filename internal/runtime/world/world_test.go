@@ -71,7 +71,7 @@ type stage struct {
 	work        func(rank int, step *op.Step) error
 }
 
-func (s *stage) Compile(_ context.Context, _ *op.Program, config op.Config) (op.Runner, error) {
+func (s *stage) Compile(_ context.Context, _ *op.Model, config op.Config) (op.Runner, error) {
 	s.link = config.Link
 	return s, nil
 }

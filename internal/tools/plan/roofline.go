@@ -48,17 +48,19 @@ type roofline struct {
 }
 
 // seconds is the time that a rank takes over a step.
-func (r roofline) seconds(p *op.Program, s step) (total float64) {
+func (r roofline) seconds(p *op.Model, s step) (total float64) {
 	rows := [op.RowSets]int{op.AllTokens: s.tokens, op.ScoredTokens: s.scored, op.OwnTokens: ceilDiv(s.tokens, max(p.Placement.Shares, 1))}
-	for _, o := range p.Ops {
+	for _, o := range p.Main {
 		var bytes float64 // of activations
-		for _, v := range append(o.Reads(), o.Writes()...) {
+		for _, v := range append(op.Reads(o), op.Writes(o)...) {
 			bytes += float64(rows[v.Rows] * v.Width * r.config.DType.Size())
 		}
 		switch o := o.(type) {
 		case *op.Linear:
 			total += r.matmul(o.Weight, rows[o.In.Rows], bytes)
-		case *op.MoE:
+		case *op.Add: // fused into its neighbours, which hold one of the three values already
+			total += 2 * bytes / 3 / r.BytesPerSecond
+		case *op.Experts:
 			total += r.experts(o, rows[o.In.Rows], bytes)
 		case *op.Output:
 			logitBytes := float64(rows[o.In.Rows] * o.Weight.Rows() * op.F32.Size())
@@ -93,17 +95,16 @@ func (r roofline) matmul(w *op.Weight, tokens int, bytes float64) float64 {
 }
 
 // experts estimates an MoE layer. It assumes uniform, independent routing, which reads the most expert weights.
-func (r roofline) experts(o *op.MoE, tokens int, bytes float64) float64 {
+func (r roofline) experts(o *op.Experts, tokens int, bytes float64) float64 {
 	if tokens == 0 {
 		return 0
 	}
 	active := o.ExpectedActive(tokens)
-	each, e := int(math.Round(float64(tokens*o.TopK)/active)), o.Experts[0]
-	const rowPasses = 2 // routing, and combining the experts' outputs
+	each, e := int(math.Round(float64(tokens*o.TopK())/active)), o.MLPs[0]
 	matmul := func(w *op.Weight) float64 {
 		return r.matmul(&op.Weight{Parts: w.Parts, Quantization: cuda.HeldAs(w)}, each, 0)
 	}
-	return active*(matmul(e.Up)+matmul(e.Down)) + rowPasses*rowPassSeconds + float64(o.TopK)*bytes/r.BytesPerSecond
+	return active*(matmul(e.Up)+matmul(e.Down)) + rowPassSeconds + float64(o.TopK())*bytes/r.BytesPerSecond
 }
 
 func (r roofline) attention(o *op.Attention, group op.StateGroup, s step, bytes float64) float64 {

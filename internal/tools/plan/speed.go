@@ -43,7 +43,7 @@ func largestBatch(r *resolve.Plan, load Load) int {
 // pipeline estimates the time of steps, each of which is split into one micro-batch for each pipeline stage.
 type pipeline struct {
 	roofline
-	stages []*op.Program
+	stages []*op.Model
 }
 
 // microBatches returns the number of micro-batches in a step, and the time of one through all stages and in

@@ -37,7 +37,7 @@ func FuzzIndex(f *testing.F) {
 		config := Config{Format: &Format{Checksums: []uint32{checksum(text)}}, Model: Pretrained{Mapping: Mapping{Layout: world.Single}}}
 		rank, err := config.OpenRank(0, "file", io.NewSectionReader(bytes.NewReader(file), 0, int64(len(file))))
 		gain := &op.Tensor{Name: "g", Rows: 1, Cols: 1}
-		if err != nil || rank.Bind(&op.Program{Ops: []op.Op{&op.Norm{Gain: gain}}}) != nil {
+		if err != nil || rank.Bind(&op.Model{Main: op.Program{&op.Norm{Gain: gain}}}) != nil {
 			return
 		}
 		if got := make([]byte, gain.RowBytes()); gain.Source.ReadRows(got, 0) == nil && !bytes.Equal(got, row) {

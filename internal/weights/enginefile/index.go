@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"hash/crc32"
-	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/world"
@@ -55,54 +54,18 @@ type entry struct {
 	Checksum uint32 `json:"checksum"`
 }
 
-// contents lists what a program loads, each once.
-type contents struct {
-	vectors []*op.Tensor
-	weights []*op.Weight
-	// layers are the weights that an engine may store quantized. The others are quantized, if at
-	// all, by the device that loads them.
-	layers map[*op.Weight]bool
-}
-
-func contentsOf(p *op.Program) contents {
-	c := contents{layers: map[*op.Weight]bool{}}
-	for _, o := range p.Ops {
-		switch o := o.(type) {
-		case *op.Embed:
-			c.weights = appendNew(c.weights, o.Tokens, o.Positions)
-		case *op.Norm:
-			c.vectors = appendNew(c.vectors, o.Gain, o.Bias)
-		case *op.Linear:
-			c.weights, c.layers[o.Weight] = appendNew(c.weights, o.Weight), true
-		case *op.MoE:
-			for _, w := range o.Weights() {
-				c.weights, c.layers[w] = append(c.weights, w), true
+// layerWeights returns the weights that an engine may store quantized. The embedding and the output matrix are
+// quantized, if at all, by the device that loads them.
+func layerWeights(m *op.Model) map[*op.Weight]bool {
+	layers := map[*op.Weight]bool{}
+	for _, o := range m.Main {
+		switch o.(type) {
+		case *op.Embed, *op.Output:
+		default:
+			for _, w := range o.Operands().Weights {
+				layers[w] = true
 			}
-		case *op.Attention:
-			if o.HeadNorm != nil {
-				c.vectors = appendNew(c.vectors, o.HeadNorm.QGain, o.HeadNorm.KGain)
-			}
-		case *op.Output:
-			c.weights = appendNew(c.weights, o.Weight)
 		}
 	}
-	for _, w := range c.weights {
-		for _, part := range w.Parts {
-			c.vectors = appendNew(c.vectors, part.Bias)
-		}
-	}
-	return c
-}
-
-func (c contents) storesCodes(w *op.Weight) bool {
-	return c.layers[w] && w.Quantization.Format != op.Unquantized
-}
-
-func appendNew[T any](list []*T, items ...*T) []*T {
-	for _, item := range items {
-		if item != nil && !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
+	return layers
 }

@@ -79,11 +79,10 @@ func (r *Rank) readAt(dst []byte, offset int64) error {
 
 // Bind attaches the file's tensors to this rank's program, which comes from model.RecordShape. Their rows are
 // read, and their checksums verified, when a back end asks for them.
-func (r *Rank) Bind(p *op.Program) (err error) {
-	c := contentsOf(p)
-	tensors := c.vectors
-	for _, w := range c.weights {
-		hasCodes := c.storesCodes(w)
+func (r *Rank) Bind(p *op.Model) (err error) {
+	layers, tensors := layerWeights(p), p.Vectors()
+	for _, w := range p.Weights() {
+		hasCodes := layers[w] && w.Quantization.Format != op.Unquantized
 		// The program has the formats that a quantized checkpoint's config implies, but its files may have
 		// differed.
 		if len(r.Formats) > 0 || w.Parts[0].Stored != nil {

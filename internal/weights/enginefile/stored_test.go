@@ -37,7 +37,7 @@ func TestMXFP4ShardsAreStoredAsCodesAndReopened(t *testing.T) {
 		check(matrix.Source.ReadRows(raw, 0))
 		return raw
 	}
-	programOf := func(w *op.Weight) *op.Program { return &op.Program{Ops: []op.Op{&op.Linear{Weight: w}}} }
+	programOf := func(w *op.Weight) *op.Model { return &op.Model{Main: op.Program{&op.Linear{Weight: w}}} }
 	text, err := config.Parse([]byte(`{"quantization_config": {"quant_method": "mxfp4"}}`))
 	check(err)
 	q, reader := quant.Read(text, quant.Model{}), checkpoint.NewReader(&checkpoint.Checkpoint{}, op.BF16)

@@ -46,19 +46,19 @@ type output struct {
 }
 
 // NewWriter lays out a program's tensors. Unless dtype is 0, the matrices are converted to it.
-func NewWriter(header Header, p *op.Program, dtype op.DType) *Writer {
-	w, c := &Writer{header: header, end: headBytes, formats: map[string]matrixFormat{}}, contentsOf(p)
+func NewWriter(header Header, p *op.Model, dtype op.DType) *Writer {
+	w, layers := &Writer{header: header, end: headBytes, formats: map[string]matrixFormat{}}, layerWeights(p)
 	w.buffers.New = func() any { return new(buffers) }
-	for _, t := range c.vectors {
+	for _, t := range p.Vectors() {
 		w.add(t, op.Quantization{}, t)
 	}
-	for _, weight := range c.weights {
+	for _, weight := range p.Weights() {
 		if weight.Parts[0].Stored != nil {
 			w.addStored(weight)
 			continue
 		}
 		for _, part := range weight.Parts {
-			if c.storesCodes(weight) {
+			if layers[weight] && weight.Quantization.Format != op.Unquantized {
 				w.add(part.Matrix, weight.Quantization, weight.Quantization.Describe(part.Matrix).Tensors()...)
 				continue
 			}

@@ -180,7 +180,9 @@ struct Merger {
   DEVICE void add(const Partial& partial, int octet) {
     add(Octet::load(partial.sum + octet * 8), partial.highest, partial.total);
   }
-  DEVICE uint4 result(const Layer& layer) const { return (sum * layer.output_scale(total)).pack(); }
+  DEVICE uint4 result(const Layer& layer, int head) const {
+    return (sum * layer.output_scale(head, total, highest * EXPONENT)).pack();
+  }
 };
 
 // Calls visit(index, octet, is real) for the octets of `count` heads, by whole warps.
@@ -251,7 +253,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) decode_attention(co
     for (int from = 0; from < warps; from++) merger.add(partials_of(from)[head], octet);
     if (!real) return;
     if (partition.count == 1)
-      return store_output(layer, partition.token, first_head + head, octet, merger.result(layer));
+      return store_output(layer, partition.token, first_head + head, octet, merger.result(layer, first_head + head));
     Partial& to = partial(partition.index, head);
     merger.sum.store(to.sum + octet * 8);
     to.highest = merger.highest;
@@ -265,6 +267,6 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) decode_attention(co
     Merger merger;
 #pragma unroll 8
     for (int index = 0; index < partition.count; index++) merger.add(partial(index, head), octet);
-    if (real) store_output(layer, partition.token, first_head + head, octet, merger.result(layer));
+    if (real) store_output(layer, partition.token, first_head + head, octet, merger.result(layer, first_head + head));
   });
 }

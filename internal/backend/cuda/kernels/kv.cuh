@@ -4,8 +4,8 @@
 // zeros to 64, 128 or 256. The numbers of q and k are reordered so that each pair that rotates
 // together is adjacent, which changes no dot product.
 //
-// Constants: HEADS, KV_HEADS, HEAD_DIM, DIM, BLOCK_SIZE, KV_FP8, WINDOW, SCALE, SOFT_CAP, HEAD_NORM,
-// ROPE_PAIRS and ROPE_INTERLEAVED.
+// Constants: HEADS, KV_HEADS, HEAD_DIM, DIM, BLOCK_SIZE, KV_FP8, WINDOW, SCALE, SOFT_CAP, SINKS, HEAD_NORM,
+// ROPE_PAIRS, ROPE_INTERLEAVED, and Q_STRIDE, K_STRIDE and V_STRIDE between tokens.
 #pragma once
 #include "shared_memory.cuh"
 #include "step.cuh"
@@ -21,18 +21,23 @@ constexpr float NO_SCORE = -1e30f;
 using Operand = Half<BF16 && !KV_FP8>;
 
 struct Layer {
-  const u16* qkv;
+  const u16 *q, *k, *v;
   u16* out;
   u8* cache;
   const int* tables;    // [slot][table_stride]
   const float* angles;  // [token][ROPE_PAIRS] of cosine and sine
-  const float *q_gain, *k_gain;
+  const float *q_gain, *k_gain, *sinks;
   float epsilon;
   int table_stride;
   // An FP8 cache holds k and v divided by these. The queries take the keys' scale in their stead.
   float key_scale, value_scale, inverse_key_scale, inverse_value_scale;
 
-  DEVICE float output_scale(float total_weight) const { return (KV_FP8 ? value_scale : 1) / total_weight; }
+  // The factor of a head's weighted sum of values. Its weights are 2^(score in bits - highest_in_bits). A sink
+  // adds one more to their total, and if that one overflows the output is 0, which is its limit.
+  DEVICE float output_scale(int head, float total_weight, float highest_in_bits) const {
+    if constexpr (SINKS) total_weight += fast_exp2(__ldg(sinks + head) * LOG2_E - highest_in_bits);
+    return (KV_FP8 ? value_scale : 1) / total_weight;
+  }
 
   DEVICE int block_of(int slot, int position) const {
     return __ldg(tables + slot * table_stride + u32(position) / BLOCK_SIZE);
@@ -44,7 +49,9 @@ struct Layer {
 
   // Heads count through q, k and v.
   DEVICE const u16* head(int token, int index) const {
-    return qkv + (u64(token) * (HEADS + 2 * KV_HEADS) + index) * HEAD_DIM;
+    if (index < HEADS) return q + u64(token) * Q_STRIDE + index * HEAD_DIM;
+    if (index < HEADS + KV_HEADS) return k + u64(token) * K_STRIDE + (index - HEADS) * HEAD_DIM;
+    return v + u64(token) * V_STRIDE + (index - HEADS - KV_HEADS) * HEAD_DIM;
   }
 };
 

@@ -220,6 +220,9 @@ struct Softmax {
   float query_scale[2];
   float sums[DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
 
+  // What turns a query's scores into exponents of 2.
+  DEVICE float exponent_of(int query) const { return SOFT_CAP ? EXPONENT : EXPONENT * query_scale[query]; }
+
   DEVICE void mask(float (&scores)[TILE / 2], int tile) const {
     UNROLL for (int i = 0; i < TILE / 2; i++) {
       const int distance = position[i / 2 % 2] - tile - lane_index() % 4 * 2, column = i / 4 * 8 + i % 2;
@@ -236,7 +239,7 @@ struct Softmax {
       float top = highest[query];
       UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = warp_reduce<4>(top, Max{});
-      const float exponent = SOFT_CAP ? EXPONENT : EXPONENT * query_scale[query], offset = -top * exponent;
+      const float exponent = exponent_of(query), offset = -top * exponent;
       decay[query] = fast_exp2((highest[query] - top) * exponent);
       highest[query] = top;
       total[query] *= decay[query];
@@ -312,6 +315,7 @@ DEVICE void prepare_queries(const Layer& layer, const QueryTile& query_tile, int
                             int warp) {
   uint4 prepared[OCTETS / 2];  // with FP8_SCORES, the codes and then the scale
   for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
+    __builtin_assume(kv_head * GROUP + head < HEADS);
     const Octet q =
         prepare_octet(layer, query_tile.token + min(token, query_tile.count - 1), kv_head * GROUP + head, octet, false);
     if constexpr (FP8_SCORES) {
@@ -350,7 +354,9 @@ DEVICE void attend(const Layer& layer, const QueryTile& query_tile, int kv_head,
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
   UNROLL for (int query = 0; query < 2; query++) {
-    const float inverse = layer.output_scale(warp_reduce<4>(softmax.total[query], Sum{}));
+    const int head = first_head + (warp * 16 + query * 8 + lane / 4) % GROUP;
+    const float inverse = layer.output_scale(head, warp_reduce<4>(softmax.total[query], Sum{}),
+                                             softmax.highest[query] * softmax.exponent_of(query));
     UNROLL for (int octet = 0; octet < OCTETS; octet++) {
       const float* pair = softmax.sums + octet * 4 + query * 2;
       store_shared(queries + place<QUERIES>(warp * 16 + query * 8 + lane / 4, octet) + lane % 4 * 4,

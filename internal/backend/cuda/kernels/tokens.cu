@@ -6,8 +6,8 @@
 
 struct EmbedParams {
   const Token* tokens;
-  const int* history;  // [slot][history_stride]
-  const u8 *table, *positions;
+  const int* history;  // [slot][history_stride], or null to look up positions
+  const u8* table;
   uint4* out;
   int history_stride, panel_bytes, octets;
   float scale;
@@ -17,14 +17,10 @@ extern "C" __global__ void embed(const __grid_constant__ EmbedParams p) {
   let_next_kernel_start();
   wait_for_earlier_kernels();
   const Token token = p.tokens[blockIdx.x];
-  const int id = p.history[u64(token.slot) * p.history_stride + token.position];
+  const int row = p.history ? p.history[u64(token.slot) * p.history_stride + token.position] : token.position;
   for (int octet = threadIdx.x; octet < p.octets; octet += blockDim.x) {
-    auto from = [&](const u8* table, int row) {
-      return Octet::unpack(*reinterpret_cast<const uint4*>(table + chunk_offset(row, octet, p.panel_bytes)));
-    };
-    Octet y = from(p.table, id) * p.scale;
-    if (p.positions) y = y + from(p.positions, token.position);
-    p.out[u64(blockIdx.x) * p.octets + octet] = y.pack();
+    const Octet y = Octet::unpack(*reinterpret_cast<const uint4*>(p.table + chunk_offset(row, octet, p.panel_bytes)));
+    p.out[u64(blockIdx.x) * p.octets + octet] = (y * p.scale).pack();
   }
 }
 

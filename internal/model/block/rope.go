@@ -1,4 +1,4 @@
-package model
+package block
 
 import (
 	"cmp"
@@ -9,56 +9,71 @@ import (
 	"github.com/aloft/aloft/internal/weights/config"
 )
 
-// ropeSettings returns the object that describes RoPE, under its old name or its new one.
-func ropeSettings(s *config.Object) *config.Object {
-	older, newer := s.Object("rope_scaling"), s.Object("rope_parameters")
+// Rope is a config's description of rotary position embeddings.
+type Rope struct {
+	// Scaling has the RoPE's type and that type's keys. It may override Base and Fraction. nil is plain RoPE.
+	Scaling *config.Object
+	Base    float64
+	// Fraction is how much of each head is rotated. Unless Partial is set, transformers ignores it in the family,
+	// and anything but 1 is refused.
+	Fraction float64
+	Partial  bool
+	// Dims, unless 0, is how many of a head's dimensions are rotated, in place of Fraction.
+	Dims int
+	// Interleaved is as in op.Rope.
+	Interleaved bool
+	// Aliases maps the family's own names of RoPE types to the usual ones.
+	Aliases map[string]string
+}
+
+// ReadRope reads the usual keys.
+func ReadRope(c *Config) Rope {
+	return Rope{Scaling: RopeScaling(c), Base: c.Positive("rope_theta"), Fraction: c.PositiveOr("partial_rotary_factor", 1)}
+}
+
+// RopeScaling returns the object that describes RoPE, under its old name or its new one.
+func RopeScaling(c *Config) *config.Object {
+	older, newer := c.Object("rope_scaling"), c.Object("rope_parameters")
 	if len(older.Keys()) > 0 {
 		return older
 	}
 	return newer
 }
 
-// readRope gives all layers the rotation that the usual keys describe.
-func (c *Config) readRope(s *config.Object) {
-	c.setRope(c.newRope(s, ropeSettings(s), s.Positive("rope_theta"), s.PositiveOr("partial_rotary_factor", 1)))
-}
-
-func (c *Config) setRope(rope *op.Rope) {
-	for i := range c.layers {
-		c.layers[i].rope = rope
+// Build computes the frequencies. Some RoPE types change the config's MaxSeqLen.
+func (r Rope) Build(c *Config, headDim int) *op.Rope {
+	s := r.Scaling
+	if s == nil {
+		return r.unscaled(c, headDim)
 	}
-}
-
-// newRope reads the RoPE object r, which may override the base and the fraction of each head that is rotated.
-// Some RoPE types change MaxSeqLen.
-func (c *Config) newRope(s, r *config.Object, base, fraction float64) *op.Rope {
-	base, fraction = r.PositiveOr("rope_theta", base), r.PositiveOr("partial_rotary_factor", fraction)
-	if fraction != 1 && !c.partialRope {
-		s.Refuse("partial_rotary_factor is not supported for this model_type")
+	r.Base, r.Fraction = s.PositiveOr("rope_theta", r.Base), s.PositiveOr("partial_rotary_factor", r.Fraction)
+	if r.Fraction != 1 && !r.Partial {
+		c.Refuse("partial_rotary_factor is not supported for this model_type")
 	}
-	rope := c.plainRope(s, base, int(min(fraction, 2)*float64(c.headDim)))
-	trained := cmp.Or(s.Count(trainedLengthKey, config.MaxPositions), r.Count(trainedLengthKey, config.MaxPositions), c.MaxSeqLen)
+	rope := r.unscaled(c, headDim)
+	trained := cmp.Or(c.Count(trainedLengthKey, config.MaxPositions), s.Count(trainedLengthKey, config.MaxPositions), c.MaxSeqLen)
 	stretch := float64(c.MaxSeqLen) / float64(trained)
 
-	switch kind := cmp.Or(config.Get[string](r, "rope_type"), config.Get[string](r, "type"), "default"); {
-	case kind == "default":
-	case kind == "linear":
-		interpolate(rope, r.Positive("factor"), func(int) float64 { return 1 })
-	case kind == "dynamic":
-		c.scaleDynamic(rope, base, r.Positive("factor"))
-	case kind == "llama3":
-		scaleLlama3(rope, r, trained)
-	case kind == "longrope", c.Family == "phi3" && (kind == "su" || kind == "yarn"):
-		c.scaleLongRope(rope, r, base, trained, r.PositiveOr("factor", stretch))
-	case kind == "yarn":
-		factor := r.PositiveOr("factor", stretch)
-		scaleYaRN(rope, r, trained, factor, base)
+	kind := cmp.Or(config.Get[string](s, "rope_type"), config.Get[string](s, "type"), "default")
+	switch cmp.Or(r.Aliases[kind], kind) {
+	case "default":
+	case "linear":
+		interpolate(rope, s.Positive("factor"), func(int) float64 { return 1 })
+	case "dynamic":
+		c.scaleDynamic(rope, r.Base, s.Positive("factor"))
+	case "llama3":
+		scaleLlama3(rope, s, trained)
+	case "longrope":
+		c.scaleLongRope(rope, s, r.Base, trained, s.PositiveOr("factor", stretch))
+	case "yarn":
+		factor := s.PositiveOr("factor", stretch)
+		scaleYaRN(rope, s, trained, factor, r.Base)
 		c.MaxSeqLen = max(c.MaxSeqLen, int(min(float64(trained)*factor, config.MaxPositions)))
 	default:
-		s.Refuse("RoPE type %q is not supported", kind)
+		c.Refuse("RoPE type %q is not supported", kind)
 		return rope
 	}
-	r.RefuseUnread(mathematicalRopeKeys)
+	s.RefuseUnread(mathematicalRopeKeys)
 	return rope
 }
 
@@ -66,18 +81,19 @@ func (c *Config) newRope(s, r *config.Object, base, fraction float64) *op.Rope {
 // such as the attn_factor and finetuned of YaRN's first implementation.
 var mathematicalRopeKeys = []string{
 	"alpha", "interleaved", "llama_4_scaling_beta", "long_mscale", "mrope_interleaved", "mrope_section", "short_mscale",
-	"xdrope_section", fullAttention, slidingAttention,
+	"xdrope_section", FullAttention, SlidingAttention,
 }
 
 const trainedLengthKey = "original_max_position_embeddings"
 
-func (c *Config) plainRope(s *config.Object, base float64, dims int) *op.Rope {
-	if dims < 2 || dims > c.headDim || dims%2 != 0 {
-		s.RefuseConflict("RoPE cannot rotate %d of a head's %d dimensions", dims, c.headDim)
+func (r Rope) unscaled(c *Config, headDim int) *op.Rope {
+	dims := cmp.Or(r.Dims, int(min(r.Fraction, 2)*float64(headDim)))
+	if dims < 2 || dims > headDim || dims%2 != 0 {
+		c.RefuseConflict("RoPE cannot rotate %d of a head's %d dimensions", dims, headDim)
 		dims = 2
 	}
-	rope := &op.Rope{Frequencies: make([]float32, dims/2), Gain: 1}
-	setFrequencies(rope, base, nil)
+	rope := &op.Rope{Frequencies: make([]float32, dims/2), Interleaved: r.Interleaved, Gain: 1}
+	setFrequencies(rope, r.Base, nil)
 	return rope
 }
 
@@ -138,7 +154,7 @@ func scaleYaRN(rope *op.Rope, r *config.Object, trained int, factor, base float6
 
 // scaleLongRope divides the frequencies by short_factor, or by long_factor once the context is stretched past
 // the trained length (arXiv:2402.13753).
-func (c *Config) scaleLongRope(rope *op.Rope, r *config.Object, base float64, trained int, factor float64) {
+func (s *Spec) scaleLongRope(rope *op.Rope, r *config.Object, base float64, trained int, factor float64) {
 	divisors := func(key string) []float32 {
 		list := config.Get[[]float32](r, key)
 		if len(list) != len(rope.Frequencies) || slices.Min(list) <= 0 {
@@ -150,33 +166,33 @@ func (c *Config) scaleLongRope(rope *op.Rope, r *config.Object, base float64, tr
 	short, long := divisors("short_factor"), divisors("long_factor")
 	setFrequencies(rope, base, short)
 	rope.Gain = float32(r.PositiveOr("attention_factor", math.Sqrt(1+math.Log(max(factor, 1))/math.Log(float64(trained)))))
-	c.allowStretch(c.MaxSeqLen, func(int) { setFrequencies(rope, base, long) })
-	c.MaxSeqLen = min(c.MaxSeqLen, trained)
+	s.allowStretch(s.MaxSeqLen, func(int) { setFrequencies(rope, base, long) })
+	s.MaxSeqLen = min(s.MaxSeqLen, trained)
 }
 
 // scaleDynamic is dynamic NTK scaling: the base grows with the context, once that exceeds the trained length.
-func (c *Config) scaleDynamic(rope *op.Rope, base, factor float64) {
-	trained, dims := float64(c.MaxSeqLen), float64(2*len(rope.Frequencies))
-	c.allowStretch(int(min(trained*factor, config.MaxPositions)), func(seqLen int) {
+func (s *Spec) scaleDynamic(rope *op.Rope, base, factor float64) {
+	trained, dims := float64(s.MaxSeqLen), float64(2*len(rope.Frequencies))
+	s.allowStretch(int(min(trained*factor, config.MaxPositions)), func(seqLen int) {
 		growth := factor*float64(seqLen)/trained - (factor - 1)
 		setFrequencies(rope, base*math.Pow(growth, dims/(dims-2)), nil)
 	})
 }
 
-func (c *Config) allowStretch(longest int, stretch func(seqLen int)) {
-	c.longestSeqLen, c.stretches = max(c.longestSeqLen, longest), append(c.stretches, stretch)
+func (s *Spec) allowStretch(longest int, stretch func(seqLen int)) {
+	s.longestSeqLen, s.stretches = max(s.longestSeqLen, longest), append(s.stretches, stretch)
 }
 
 // LongestSeqLen is the highest value to which Stretch can raise MaxSeqLen.
-func (c *Config) LongestSeqLen() int { return max(c.longestSeqLen, c.MaxSeqLen) }
+func (s *Spec) LongestSeqLen() int { return max(s.longestSeqLen, s.MaxSeqLen) }
 
 // Stretch raises MaxSeqLen to seqLen, as far as it can, and gives RoPE the frequencies that
 // transformers has for a sequence of that length. They then hold for every sequence, whatever its
 // own length, so a cached key never goes stale.
-func (c *Config) Stretch(seqLen int) {
-	if seqLen = min(seqLen, c.LongestSeqLen()); seqLen > c.MaxSeqLen {
-		c.MaxSeqLen = seqLen
-		for _, stretch := range c.stretches {
+func (s *Spec) Stretch(seqLen int) {
+	if seqLen = min(seqLen, s.LongestSeqLen()); seqLen > s.MaxSeqLen {
+		s.MaxSeqLen = seqLen
+		for _, stretch := range s.stretches {
 			stretch(seqLen)
 		}
 	}

@@ -1,0 +1,94 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/aloft/aloft/internal/op"
+)
+
+// maxSlots keeps the partitions of decode attention within the 65,535 rows of a grid.
+const maxSlots = 1 << 15
+
+func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, h hardware) error {
+	switch {
+	case config.DType != op.BF16 && config.DType != op.F16:
+		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
+	case config.KVDType != config.DType && config.KVDType != op.FP8:
+		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
+	case config.Slots > maxSlots:
+		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
+	case config.KVDType == op.FP8 && !h.hasFP8():
+		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this GPU is %s", h.architecture())
+	}
+	for _, group := range groups {
+		if group.HeadDim > maxHeadDim {
+			return fmt.Errorf("the head size is %d, and a GPU takes at most %d", group.HeadDim, maxHeadDim)
+		}
+	}
+	// Kernels load rows in whole 16 bytes, except for a router's scores and a gate of one column.
+	anyWidth := map[*op.Value]bool{}
+	for _, o := range slices.Backward(program) {
+		if route, ok := o.(*op.Route); ok {
+			anyWidth[route.Scores] = true
+			continue
+		}
+		if mul, ok := o.(*op.Mul); ok && mul.Gate.Width == 1 {
+			anyWidth[mul.Gate] = true
+		}
+		for _, v := range op.Writes(o) {
+			if v.Width%8 != 0 && !anyWidth[v] {
+				return fmt.Errorf("the model has a width of %d, and a GPU needs multiples of 8", v.Width)
+			}
+		}
+		if err := checkOp(o, groups, h); err != nil {
+			return err
+		}
+	}
+	return checkAdapted(program, config)
+}
+
+func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
+	switch o := o.(type) {
+	case *op.Embed:
+		if o.Table.Quantization.Format != op.Unquantized {
+			return errors.New("a GPU keeps embeddings in 16 bits")
+		}
+	case *op.Linear:
+		return checkWeight(o.Weight, h)
+	case *op.Output:
+		return checkWeight(o.Weight, h)
+	case *op.Experts:
+		return checkMoE(o, h)
+	case *op.Mul:
+		if o.Gate.Width > 1 {
+			return checkViews(o.Gate)
+		}
+	case *op.Attention:
+		group := groups[o.Group]
+		if ratio := o.Heads / group.KVHeads; ratio > queriesInTile {
+			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", ratio, queriesInTile)
+		}
+		if group.HeadDim%8 == 0 { // other heads are loaded a number at a time
+			return checkViews(o.Q, o.K, o.V)
+		}
+	}
+	return nil
+}
+
+func checkViews(views ...*op.Value) error {
+	for _, v := range views {
+		if v.Col%8 != 0 {
+			return fmt.Errorf("the model splits a value at column %d, and a GPU needs multiples of 8", v.Col)
+		}
+	}
+	return nil
+}
+
+func checkWeight(w *op.Weight, h hardware) error {
+	if w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
+		return fmt.Errorf("fp8 weights need sm_89 or later, and this GPU is %s: use int8 or int4 ones", h.architecture())
+	}
+	return nil
+}

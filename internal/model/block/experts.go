@@ -1,0 +1,136 @@
+package block
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/quant"
+	"github.com/aloft/aloft/internal/weights/view"
+)
+
+// Experts is a mixture of experts (MoE): a router, and gated MLPs of which each token goes through the top-k.
+type Experts struct {
+	Count, TopK, Width int
+	// Normalized is as in op.Route.
+	Normalized bool
+	Activation op.Activation
+	// Bias gives biases to the router and to every expert.
+	Bias bool
+	// ShardUnit, unless 0, is a number of an expert's hidden channels that tensor parallelism keeps together, so
+	// that it cuts no group of quantized weights. The ranks' shards may then differ in width.
+	ShardUnit int
+	// Layouts lists the ways in which the experts may be stored, with that of the published checkpoints first.
+	Layouts []ExpertLayout
+}
+
+// ExpertLayout names the tensors of an MoE.
+type ExpertLayout struct {
+	Router string
+	// Up and Down are as in MLP, with %d for the expert's number. If Stacked, each is instead the whole name of
+	// one tensor, [experts, outputs, inputs], whose biases have "_bias" after that name.
+	Up      []string
+	Down    string
+	Stacked bool
+	// Transposed says that an unquantized stack is [experts, inputs, outputs], and Interleaved that the rows of
+	// gate and up alternate.
+	Transposed, Interleaved bool
+}
+
+// SeparateExperts is the layout in which each expert is a Llama MLP.
+var SeparateExperts = ExpertLayout{Router: "gate", Up: []string{"experts.%d.gate_proj", "experts.%d.up_proj"}, Down: "experts.%d.down_proj"}
+
+// StackedExperts is the layout in which transformers 5 holds the experts of every family, and optionally saves them.
+func StackedExperts(router string) ExpertLayout {
+	return ExpertLayout{Router: router, Up: []string{"experts.gate_up_proj"}, Down: "experts.down_proj", Stacked: true}
+}
+
+// maxExpertsInAll bounds layers × experts.
+const maxExpertsInAll = 1 << 16
+
+// ReadExperts reads the number of experts and the top-k. usual is the family's number for a config without one.
+func ReadExperts(c *Config, usual, width int, activation op.Activation, layouts ...ExpertLayout) *Experts {
+	e := &Experts{
+		Count: cmp.Or(c.Count("num_local_experts", op.MaxExperts), c.Count("num_experts", op.MaxExperts), usual),
+		TopK:  c.Size("num_experts_per_tok", op.MaxTopK), Width: width, Normalized: true, Activation: activation, Layouts: layouts,
+	}
+	if e.TopK > e.Count {
+		c.RefuseConflict("num_experts_per_tok is %d, and there are only %d experts", e.TopK, e.Count)
+	}
+	if e.Count*c.Layers > maxExpertsInAll {
+		c.Refuse("%d layers of %d experts are more than %d experts in all", c.Layers, e.Count, maxExpertsInAll)
+	}
+	c.Experts, c.TopK, c.ExpertWidth = e.Count, e.TopK, e.Width
+	c.shardWidth("experts", width)
+	return e
+}
+
+// Apply implements Block. Every rank of a tensor-parallel group computes the same routing and holds a shard of
+// every expert's width, so the ranks' loads are equal however the tokens are routed.
+func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value {
+	layout := firstOf(e.Layouts, func(l ExpertLayout) bool { return l.Stacked && b.files.Has(b.path(l.Down)) })
+	scores := b.score(linear{modules: []string{layout.Router}, inputs: x.Width, outputs: []int{e.Count}, bias: e.Bias}, x, "router")
+	route := op.NewRoute(scores, e.TopK)
+	route.Normalized = e.Normalized
+	b.record(route)
+
+	up := linear{modules: layout.Up, inputs: x.Width, outputs: []int{e.Width, e.Width}, bias: e.Bias}
+	down := linear{modules: []string{layout.Down}, inputs: e.Width, outputs: []int{x.Width}, bias: e.Bias}
+	if layout.Interleaved {
+		up.interleave = 1
+	}
+	ups, downs, name := e.find(b, layout, up), e.find(b, layout, down), b.engineName("experts")
+	o := &op.Experts{Out: &op.Value{Width: x.Width}, In: x, IDs: route.IDs, Weights: route.Weights, Activation: e.Activation}
+	own := spanOf(e.Width, max(e.ShardUnit, 1), b.options.Rank)
+	for i := range e.Count {
+		o.MLPs = append(o.MLPs, op.Expert{
+			Up:   named(own.ofOutputs(ups[i]), fmt.Sprintf("%s.%d.up", name, i)),
+			Down: named(own.ofInputs(downs[i]), fmt.Sprintf("%s.%d.down", name, i)),
+		})
+	}
+	b.record(o)
+	b.Partial[o.Out] = true
+	return o.Out
+}
+
+// find returns one projection of every expert.
+func (e *Experts) find(b *Builder, layout ExpertLayout, l linear) (weights []*op.Weight) {
+	if layout.Stacked {
+		return e.unstack(b, layout, l)
+	}
+	patterns := l.modules
+	for expert := range e.Count {
+		l.modules = nil
+		for _, pattern := range patterns {
+			l.modules = append(l.modules, fmt.Sprintf(pattern, expert))
+		}
+		weights = append(weights, l.find(b))
+	}
+	return quant.InOneForm(weights)
+}
+
+func (e *Experts) unstack(b *Builder, layout ExpertLayout, l linear) (weights []*op.Weight) {
+	name, outputs := l.modules[0], len(l.outputs)*l.outputs[0]
+	stack, quantized := b.quantized.FindStack(b.files, b.path(name), e.Count, outputs, l.inputs)
+	transposed, rows, cols := layout.Transposed && !quantized, outputs, l.inputs
+	if transposed {
+		rows, cols = cols, rows
+	}
+	if !quantized {
+		stack.Matrix, stack.Quantization = b.tensor(name, e.Count, rows, cols), b.options.Layers
+	}
+	if l.bias {
+		stack.Bias = b.tensor(name+"_bias", e.Count, outputs)
+	}
+	for expert := range e.Count {
+		own, cut := stack, func(t *op.Tensor) *op.Tensor { return view.SliceRows(t, expert*rows, rows) }
+		if own.Matrix, own.Stored = cut(stack.Matrix), stack.Stored.Map(cut); transposed {
+			own.Matrix = view.Transpose(own.Matrix)
+		}
+		if l.bias {
+			own.Bias = view.SliceRows(stack.Bias, expert, 1)
+		}
+		weights = append(weights, l.split(own))
+	}
+	return weights
+}
