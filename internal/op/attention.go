@@ -7,9 +7,8 @@ import "math"
 type Attention struct {
 	// Out and Q have Heads heads, and K and V have the group's KVHeads. Q, K and V may be views.
 	Out, Q, K, V *Value
-	// Group indexes Model.Groups, and Layer counts within that group.
-	Group, Layer int
-	Heads        int
+	State
+	Heads int
 	// Scale multiplies q·k. A SoftCap c other than 0 then turns a score s into c·tanh(s/c).
 	Scale, SoftCap float32
 	// Sinks is [1, Heads], or nil. A head's sink is one more score in its softmax, with a value of zero.
@@ -27,7 +26,7 @@ func (o *Attention) Operands() Operands {
 	if o.HeadNorm != nil {
 		vectors = append(vectors, o.HeadNorm.QGain, o.HeadNorm.KGain)
 	}
-	return Operands{Reads: Fields(&o.Q, &o.K, &o.V), Writes: Fields(&o.Out), Vectors: vectors}
+	return Operands{Reads: Fields(&o.Q, &o.K, &o.V), Writes: Fields(&o.Out), Vectors: vectors, State: &o.State}
 }
 
 // CacheScales returns the scales by which a KV cache of type kv divides k and v.

@@ -12,6 +12,8 @@ type Operands struct {
 	Reads, Writes []**Value
 	Weights       []*Weight
 	Vectors       []*Tensor
+	// State is nil unless the op keeps state from one step to the next.
+	State *State
 	// RowWise says that each row of the result depends only on the same row of the values read. The op can
 	// then run on any RowSet. An op that reads other tokens, or state, must leave this false.
 	RowWise bool

@@ -161,7 +161,7 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 	if layer.Window < b.spec.MaxSeqLen { // a longer window masks nothing, and would only cost a state group
 		state.Window = layer.Window
 	}
-	o.Group, o.Layer = b.AddLayer(state)
+	o.State = b.AddLayer(state)
 	b.record(o)
 	return b.rowParallel(o.Out, out, Out)
 }

@@ -19,8 +19,8 @@ type Trace struct {
 }
 
 // AddLayer adds a layer to the state group of that shape, which it makes if there is none.
-func (t *Trace) AddLayer(shape op.StateGroup) (group, layer int) {
-	group = slices.IndexFunc(t.Groups, func(g op.StateGroup) bool {
+func (t *Trace) AddLayer(shape op.StateGroup) op.State {
+	group := slices.IndexFunc(t.Groups, func(g op.StateGroup) bool {
 		g.Layers = 0
 		return g == shape
 	})
@@ -28,7 +28,7 @@ func (t *Trace) AddLayer(shape op.StateGroup) (group, layer int) {
 		group, t.Groups = len(t.Groups), append(t.Groups, shape)
 	}
 	t.Groups[group].Layers++
-	return group, t.Groups[group].Layers - 1
+	return op.State{Group: group, Layer: t.Groups[group].Layers - 1}
 }
 
 // Run applies all passes. It changes the trace's ops.

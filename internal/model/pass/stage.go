@@ -64,10 +64,14 @@ func recountLayers(m *op.Model) {
 	for i := range m.Groups {
 		m.Groups[i].Layers = 0
 	}
+	renumbered := map[op.State]int{} // several ops may share a layer
 	for _, o := range m.Main {
-		if a, ok := o.(*op.Attention); ok {
-			a.Layer = m.Groups[a.Group].Layers
-			m.Groups[a.Group].Layers++
+		if state := o.Operands().State; state != nil {
+			if _, ok := renumbered[*state]; !ok {
+				renumbered[*state] = m.Groups[state.Group].Layers
+				m.Groups[state.Group].Layers++
+			}
+			state.Layer = renumbered[*state]
 		}
 	}
 }
