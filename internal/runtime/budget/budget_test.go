@@ -123,3 +123,18 @@ func TestWaitingAccountsDoNotWaitForEachOtherForEver(t *testing.T) {
 		callers.Wait()
 	})
 }
+
+func TestCheckRefusesAWaitingAccountOnlyWhatCouldNeverFit(t *testing.T) {
+	b := New(100)
+	other, release := b.Open(t.Context())
+	defer release()
+	waiting, releaseWaiting := b.OpenWaiting(t.Context())
+	defer releaseWaiting()
+	Of(other).Adjust(90)
+	if err := Of(waiting).Check(50); err != nil {
+		t.Errorf("what would fit later gave %v", err)
+	}
+	if _, ok := errors.AsType[*TooLargeError](Of(waiting).Check(101)); !ok {
+		t.Error("what could never fit passed")
+	}
+}

@@ -67,23 +67,34 @@ func TestTheInputMayTakeAQuarterOfTheMemoryLimit(t *testing.T) {
 	}
 }
 
-func TestOpenAIsLinesWaitForMemoryAndForTheQueue(t *testing.T) {
-	e := openTiny(t, engine.Options{MaxBatchSize: 1, MaxQueueSize: 8})
-	// Each line is charged some 300 KB, which is large for the first limit's queue and fills the second limit.
-	line := `{"url": "/v1/completions", "body": {"prompt": [` + strings.Repeat("7,", 999) + `7], "max_tokens": 1, "echo": true, "logprobs": 20}}` + "\n"
-	for _, limit := range []int64{4 << 20, 1 << 20} {
-		budget.Process().SetLimit(limit)
-		for _, unordered := range []bool{false, true} {
-			done := 0
-			for result := range Run(t.Context(), e, linesOf(t, strings.Repeat(line, 10)), Options{OpenAI: true, Model: "m", Unordered: unordered}) {
-				var text strings.Builder
-				if done++; result.WriteJSON(&text) != nil || result.Err != nil || !json.Valid([]byte(text.String())) {
-					t.Fatalf("%v: %.300s", result.Err, &text)
-				}
+func TestOpenAIsLinesWaitForMemory(t *testing.T) {
+	e := openTiny(t, engine.Options{})
+	budget.Process().SetLimit(1 << 20)
+	// Each line is charged some 300 KB, and its body alone 120 KB.
+	line := `{"url": "/v1/completions", "body": {"prompt": [` + strings.Repeat("7,", 499) + `7], "max_tokens": 1, "echo": true, "logprobs": 20, "user": "` +
+		strings.Repeat("u", 20_000) + `"}}` + "\n"
+	for _, unordered := range []bool{false, true} {
+		done := 0
+		for result := range Run(t.Context(), e, linesOf(t, strings.Repeat(line, 10)), Options{OpenAI: true, Model: "m", Unordered: unordered}) {
+			var text strings.Builder
+			if done++; result.WriteJSON(&text) != nil || result.Err != nil || !json.Valid([]byte(text.String())) {
+				t.Fatalf("%v: %.300s", result.Err, &text)
 			}
-			if used, _ := budget.Process().Usage(); used != 0 || done != 10 {
-				t.Errorf("after %d lines, %d bytes are charged", done, used)
-			}
+		}
+		if used, _ := budget.Process().Usage(); used != 0 || done != 10 {
+			t.Errorf("after %d lines, %d bytes are charged", done, used)
+		}
+	}
+}
+
+func TestTheQueueRefusesNoLargeLine(t *testing.T) {
+	e := openTiny(t, engine.Options{MaxBatchSize: 1, MaxQueueSize: 40})
+	budget.Process().SetLimit(4 << 20)
+	input := `{"prompt": "a", "max_tokens": 1000, "ignore_eos": true}` + "\n" + strings.Repeat(`{"prompt": "a", "max_tokens": 1}`+"\n", 38) +
+		`{"prompt": "a", "max_tokens": 1000, "generation_logits": true}`
+	for result := range Run(t.Context(), e, linesOf(t, input), Options{}) {
+		if result.Err != nil {
+			t.Error(result.Err)
 		}
 	}
 }

@@ -1,11 +1,13 @@
 package batch
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -113,10 +115,18 @@ func (r *routes) start(ctx context.Context, result *Result) (func() error, error
 			return cmp.Or(ctx.Err(), ErrInterrupted)
 		}
 		if result.response = &response; response.Status != http.StatusOK {
-			return fmt.Errorf("the response has the status %d", response.Status)
+			return readRefusal(&response)
 		}
 		return nil
 	}, nil
+}
+
+// readRefusal returns the error that a response holds, and leaves its body to be read again.
+func readRefusal(response *serve.LocalResponse) error {
+	text, err := io.ReadAll(response.Body)
+	response.Body = io.NopCloser(bytes.NewReader(text))
+	var body struct{ Error struct{ Message string } }
+	return cmp.Or(err, json.Unmarshal(text, &body), errors.New(body.Error.Message))
 }
 
 // chooseModel gives the default model to a body that names none. A file that was written for OpenAI names one of

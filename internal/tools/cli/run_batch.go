@@ -102,6 +102,9 @@ func absolute(name string) string {
 	return path
 }
 
+// maxShownErrors is how many of the errors that go to --output are also printed, so that a bad file shows at once.
+const maxShownErrors = 5
+
 // runLines runs the lines that remain of total. Without --output it prints the results in input order, so a finished
 // one may wait behind a long one. A signal therefore cancels the unfinished requests, and the printing goes on to the
 // end.
@@ -118,8 +121,10 @@ func (r *runCommand) runLines(lines []batch.Line, total int) error {
 		}
 		if interrupted {
 			unfinished = append(unfinished, result.Number)
-		} else {
-			progress.count(result.Err != nil)
+			continue
+		}
+		if progress.count(result.Err != nil); result.Err != nil && r.stored != nil && progress.failed <= maxShownErrors {
+			printError(progress.above(r.cmd.ErrOrStderr()), result.Err)
 		}
 	}
 	var failures []error

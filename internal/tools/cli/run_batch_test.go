@@ -124,7 +124,7 @@ func TestARunResumesOnlyItsOwnOutputAndRetriesItsErrors(t *testing.T) {
 		return o, valuesOf(t, string(text))
 	}
 	o, first := run(tinyLlama, "--max-seq-len=64")
-	if o.status != 1 || !strings.Contains(o.stderr, "1 of 2 requests failed; the same command runs them again") {
+	if o.status != 1 || !strings.Contains(o.stderr, "line 1: prompt has 100 tokens, and the context holds 64\naloft: 1 of 2 requests failed; the same") {
 		t.Errorf("got %+v", o)
 	}
 	expectAt(t, first[0], "id", "1", "error", "line 1: prompt has 100 tokens")
@@ -141,6 +141,10 @@ func TestARunResumesOnlyItsOwnOutputAndRetriesItsErrors(t *testing.T) {
 	expectAt(t, second[0], "id", "1", "finish_reason", "length")
 	expectAt(t, second[1], "output_ids", first[1].At("output_ids").String()) // which has no seed, so it did not run again
 
+	refused := strings.Repeat(`{"url": "/v1/completions", "body": {"prompt": "a", "top_p": 2}}`+"\n", 9)
+	if o := invoke(t, refused, "run", tinyLlama, "--input=-", "--output", path+"2"); strings.Count(o.stderr, ": top_p is 2") != maxShownErrors {
+		t.Errorf("got %+v", o)
+	}
 	if o := invoke(t, "", "run", tinyLlama, "a", "--output", path); !strings.Contains(o.stderr, "--output needs --input") {
 		t.Errorf("got %+v", o)
 	}
