@@ -70,7 +70,7 @@ func TestEverySettingReachesTheEngineInAFieldOfItsOwn(t *testing.T) {
 	}
 	eachSetting(reflect.ValueOf(&options).Elem(), "Options", func(name string) { see(name, options.internal()) })
 	eachSetting(reflect.ValueOf(&request).Elem(), "Request", func(name string) {
-		if !regexp.MustCompile(`^Request\.(Prompt|Messages|Tool|TemplateArgs)`).MatchString(name) { // these make the prompt
+		if !regexp.MustCompile(`^Request\.(Prompt|Messages|Tool|TemplateArgs|ReasoningEffort|ThinkingBudget)`).MatchString(name) { // these make the prompt
 			frozen := request
 			see(name, frozen.settings())
 		}

@@ -14,6 +14,8 @@ import (
 type Options struct {
 	// Revision is the branch, tag or commit of a model on the hub.
 	Revision string
+	// ChatTemplate is a Jinja file that replaces the model's chat template.
+	ChatTemplate string
 
 	// Device is "cpu", "cuda", or "auto", which takes a GPU if there is one.
 	Device string
@@ -96,7 +98,7 @@ type OptionError = invalid.OptionError
 
 func (o *Options) internal() engine.Options {
 	return engine.Options{
-		Revision: o.Revision, Device: o.Device, Threads: o.Threads,
+		Revision: o.Revision, ChatTemplate: o.ChatTemplate, Device: o.Device, Threads: o.Threads,
 		DType: o.DType, Quantization: o.Quantization, KVCacheDType: o.KVCacheDType, Deterministic: o.Deterministic,
 		Layout: world.Layout{TP: o.TPSize, PP: o.PPSize, CP: o.CPSize}, DeviceIDs: o.DeviceIDs,
 		MaxBatchSize: o.MaxBatchSize, MaxNumTokens: o.MaxNumTokens, MaxSeqLen: o.MaxSeqLen, MaxQueueSize: o.MaxQueueSize,

@@ -21,6 +21,10 @@ type Request struct {
 	ToolChoice ToolChoice
 	// TemplateArgs are further variables of the template, such as enable_thinking.
 	TemplateArgs map[string]any
+	// ReasoningEffort is "none", "minimal", "low", "medium", "high", "xhigh" or "max". ThinkingBudget closes the
+	// reasoning after that many tokens. Both go with Messages.
+	ReasoningEffort string
+	ThinkingBudget  *int
 
 	// MaxTokens limits the output, as the context always does. A limit lets more requests run at once,
 	// since the default policy reserves a request's KV cache when it starts. 0 takes the model's
@@ -174,6 +178,8 @@ func (r *Request) prompt(ctx context.Context, e *engine.Engine) (engine.Request,
 		return engine.Request{}, &RequestError{Field: "prompt", Message: "a request needs exactly one of Prompt, PromptIDs and Messages"}
 	case len(r.Tools)+len(r.TemplateArgs) > 0 || r.ToolChoice != ToolChoice{}:
 		return engine.Request{}, &RequestError{Field: "messages", Message: "a request with Tools, ToolChoice or TemplateArgs needs Messages"}
+	case r.ReasoningEffort != "" || r.ThinkingBudget != nil:
+		return engine.Request{}, &RequestError{Field: "messages", Message: "a request with ReasoningEffort or ThinkingBudget needs Messages"}
 	case hasText:
 		return e.PromptRequest(ctx, r.Prompt, true)
 	}

@@ -13,7 +13,7 @@ type Tool struct {
 	Name, Description string
 	// Parameters is the JSON Schema of an object. Nil means no arguments.
 	Parameters json.RawMessage
-	// Strict constrains the arguments to Parameters even when the model is free not to call.
+	// Strict refuses a request whose Parameters cannot be enforced, even when the model is free not to call.
 	Strict bool
 }
 
@@ -42,7 +42,8 @@ func (r *Request) chat(ctx context.Context, e *engine.Engine) (engine.Request, e
 	if err != nil {
 		return engine.Request{}, &RequestError{Field: "messages", Message: err.Error()}
 	}
-	conversation.Choice = reply.Choice(r.ToolChoice)
+	conversation.Choice, conversation.AnswerSchema = reply.Choice(r.ToolChoice), r.Guide.JSONSchema
+	conversation.Effort, conversation.ThinkingBudget = r.ReasoningEffort, r.ThinkingBudget
 	if conversation.Tools, err = json.Marshal(convert(r.Tools, Tool.definition)); err != nil {
 		return engine.Request{}, &RequestError{Field: "tools", Message: "a tool's Parameters are not JSON: " + err.Error()}
 	}

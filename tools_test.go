@@ -3,6 +3,8 @@ package aloft
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -12,11 +14,12 @@ import (
 var tideTool = Tool{Name: "tide", Description: "x<y", Parameters: json.RawMessage(`{"properties": {"z": {"enum": [1, 2]}}, "required": ["z"], "additionalProperties": false}`)}
 
 // callingTwice returns a model, and a request to which it reasons and calls the tool twice.
-func callingTwice(t *testing.T) (*Model, Request) {
+func callingTwice(t *testing.T, o Options) (*Model, Request) {
 	t.Helper()
 	script := servetest.NewScript(t, ".", "hermes", "<think>", "Hm.", "</think>", "Wait.",
 		`<tool_call>{"name": "tide", "arguments": {"z"`, `: 1}}</tool_call>`, `<tool_call>{"name": "tide", "arguments": {"z": 2}}</tool_call>`)
-	m, err := Open(t.Context(), script.Dir, Options{Device: "cpu"})
+	o.Device = "cpu"
+	m, err := Open(t.Context(), script.Dir, o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +45,7 @@ func outline(outputs ...Output) (text string) {
 }
 
 func TestToolCallsComeWholeOrInPartsAndAreReplayed(t *testing.T) {
-	m, request := callingTwice(t)
+	m, request := callingTwice(t, Options{})
 	var parts []Output
 	for part, err := range m.Generate(t.Context(), request) {
 		if err != nil {
@@ -71,7 +74,7 @@ func TestToolCallsComeWholeOrInPartsAndAreReplayed(t *testing.T) {
 }
 
 func TestToolChoice(t *testing.T) {
-	m, request := callingTwice(t)
+	m, request := callingTwice(t, Options{})
 	request.ToolChoice = ToolChoice{Single: true}
 	if got := outline(complete(t, m, request).Outputs...); got != `Hm.Wait. 0tide{"z": 1}tool_calls` {
 		t.Errorf("single: %s", got)
@@ -87,6 +90,54 @@ func TestToolChoice(t *testing.T) {
 	} {
 		if _, err := m.Complete(t.Context(), bad); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestCallsWorkWhereTheirGuideCannot(t *testing.T) {
+	m, request := callingTwice(t, Options{})
+	const want = `Hm.Wait. 0tide{"z": 1} 1tide{"z": 2}tool_calls`
+	beams := request
+	if beams.Beam.Width = 2; outline(complete(t, m, beams).Outputs[0]) != want {
+		t.Errorf("beam search gave %+v", complete(t, m, beams))
+	}
+
+	// This template prints no schema, so the prompt stays short.
+	path := filepath.Join(t.TempDir(), "names.jinja")
+	const source = `{{ tools | map(attribute="function.description") | join }} <tool_call>{"name": ...</think>{{ messages[0].content }}`
+	if err := os.WriteFile(path, []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	m, request = callingTwice(t, Options{ChatTemplate: path})
+	request.Tools[0].Parameters = fmt.Appendf(nil, `{"title": %q}`, strings.Repeat("a", 1<<20))
+	if got := outline(complete(t, m, request).Outputs...); got != want {
+		t.Errorf("a schema past the limit of guides gave %s", got)
+	}
+}
+
+func TestReasoningSettings(t *testing.T) {
+	m, request := callingTwice(t, Options{})
+	request.ThinkingBudget = new(1)
+	if got := complete(t, m, request).Outputs[0]; got.Reasoning != "" || got.Text != "Hm.Wait." {
+		t.Errorf("a budget gave %+v", got)
+	}
+	request.ReasoningEffort = "none"
+	if prompt, _ := m.Decode(complete(t, m, request).PromptIDs); !strings.HasSuffix(prompt, "</think>\n\n") {
+		t.Errorf("no effort gave %q", prompt)
+	}
+}
+
+func TestABadChatTemplateFileIsRefused(t *testing.T) {
+	dir := t.TempDir()
+	for name, c := range map[string][2]string{"absent": {"", "does not exist"}, "prose": {"ChatML", "is not a chat template"}, "broken": {"{{ messages ", "line 1"}} {
+		if c[0] != "" {
+			if err := os.WriteFile(filepath.Join(dir, name), []byte(c[0]), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		_, err := Open(t.Context(), "testdata/models/llama", Options{Device: "cpu", ChatTemplate: filepath.Join(dir, name)})
+		if got := fmt.Sprint(err); !strings.Contains(got, "Options.ChatTemplate") || !strings.Contains(got, c[1]) {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }

@@ -15,6 +15,7 @@ type Option string
 // The options of a model.
 var (
 	Tokenizer            = declare("Tokenizer")
+	ChatTemplate         = declare("ChatTemplate")
 	Device               = declare("Device")
 	Threads              = declare("Threads")
 	DType                = declare("DType")

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/runtime/resolve"
@@ -89,22 +90,43 @@ func (e *Engine) guide(ctx context.Context, r *Request, endTokens []int32, last 
 	if err := r.dropBannedChoices(last); err != nil {
 		return nil, err
 	}
-	spec, field, err := r.spec()
-	if field != "" {
-		spec = grammar.Named(field, spec)
-	}
-	spec, field = r.Reply.Guide(spec), cmp.Or(field, "tools")
-	switch {
-	case err != nil || spec.IsZero():
+	answer, field, err := r.spec()
+	if err != nil {
 		return nil, err
+	}
+	if field != "" {
+		answer = grammar.Named(field, answer)
+	}
+	if r.Width > 1 { // beam search takes no guide
+		r.Reply.Loosen()
+	}
+	g, err := e.replyGuide(ctx, r, answer, field, endTokens, last)
+	// Tools that are too many or too complex for the guide that calls have by default still work without it.
+	if _, refused := errors.AsType[*invalid.FieldError](err); refused && r.Reply.Loosen() {
+		g, err = e.replyGuide(ctx, r, answer, field, endTokens, last)
+	}
+	if err != nil || g == nil {
+		return nil, err
+	}
+	return e.withBudget(ctx, r, g, last.source)
+}
+
+func (e *Engine) replyGuide(ctx context.Context, r *Request, answer grammar.Spec, field string, endTokens []int32, last *lastTranslated) (executor.Guide, error) {
+	source := guideSource{r.Reply.Guide(answer), cmp.Or(field, "tools"), endTokens, nil}
+	switch {
+	case source.spec.IsZero():
+		return nil, nil
 	case e.Tokenizer == nil:
-		return nil, refuse(field, "cannot be used: %v", errNoTokenizer)
+		return nil, refuse(source.field, "cannot be used: %v", errNoTokenizer)
 	}
-	if source := (guideSource{spec, field, endTokens, e.openingOf(r)}); !reflect.DeepEqual(source, last.source) {
-		last.source = source
-		last.guide, err = e.compileGuide(ctx, source)
+	if source.starts = e.openingOf(r); !reflect.DeepEqual(source, last.source) {
+		g, err := e.compileGuide(ctx, source)
+		if err != nil {
+			return nil, err
+		}
+		last.source, last.guide = source, g
 	}
-	return last.guide, err
+	return last.guide, nil
 }
 
 // compileGuide compiles a guide and computes its first mask.

@@ -101,10 +101,14 @@ type guideStates map[*grammar.Grammar]int
 
 // chargeGuide charges for a grammar once, and for the states of as many of its sequences as can run at a time.
 func (e *Engine) chargeGuide(ctx context.Context, r *executor.Request, charged guideStates) error {
-	g, ok := r.Guide.(guide)
-	if narrowed, isNarrowed := r.Guide.(suppressing); isNarrowed {
-		g, ok = narrowed.Guide.(guide)
+	inner := r.Guide
+	if narrowed, ok := inner.(suppressing); ok {
+		inner = narrowed.Guide
 	}
+	if limited, ok := inner.(budgeted); ok {
+		inner = limited.Guide
+	}
+	g, ok := inner.(guide)
 	if !ok {
 		return nil
 	}

@@ -17,7 +17,7 @@ func (e *Engine) start(ctx context.Context, plan *resolve.Plan) (err error) {
 	config.Progress = func(done, total int64) { o.Report("weights", done, total) }
 	plan.LogRemarks(ctx)
 
-	if e.Text, err = loadText(about, o.Tokenizer); err != nil {
+	if e.Text, err = loadText(about, o.Tokenizer, o.ChatTemplate); err != nil {
 		return err
 	}
 	e.keepEndTokensBelow(first.Vocab())

@@ -143,7 +143,7 @@ func (s *Stream) NewDecoder() *tokenizer.Stream {
 		return nil
 	}
 	decoder := s.tokenizer.NewStream(s.context, !s.stopping.KeepSpecialTokens)
-	decoder.Show(s.plan.Markers()...)
+	decoder.Show(s.plan.Markup()...)
 	return decoder
 }
 

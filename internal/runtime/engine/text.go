@@ -34,26 +34,55 @@ type Text struct {
 }
 
 // loadText loads the tokenizer and chat template from the folder other or, if that is empty, from the
-// checkpoint.
-func loadText(files *source.About, other string) (Text, error) {
+// checkpoint. templateFile, unless it is empty, replaces the template.
+func loadText(files *source.About, other, templateFile string) (Text, error) {
 	t := Text{endTokens: files.Generation.EndTokens}
 	loaded, _, err := files.Tokenizer(other)
+	if err == nil && loaded == nil && templateFile != "" {
+		err = invalid.ChatTemplate.Errorf("cannot be used: %v", errNoTokenizer)
+	}
 	if err != nil || loaded == nil {
 		return t, err
 	}
 	t.Tokenizer = loaded
 	t.wordStarts = sync.OnceValue(func() *wordStarts { return findWordStarts(loaded) })
 	special := loaded.NamedTokens()
-	var template *chat.Template
-	if template, t.templateErr = chat.Load(cmp.Or(other, files.TextDir), special); template != nil {
-		t.format = reply.Detect(template)
-	}
-
 	// Some fine-tunes name their end of turn only in the tokenizer's settings.
-	if id, ok := loaded.ID(special["eos_token"]); ok && !slices.Contains(t.endTokens, id) {
-		t.endTokens = append(slices.Clip(t.endTokens), id)
+	t.addEndToken(special["eos_token"])
+
+	var template *chat.Template
+	if templateFile == "" {
+		template, t.templateErr = chat.Load(cmp.Or(other, files.TextDir), special)
+	} else if template, err = chat.LoadFile(templateFile, special); err != nil {
+		return t, invalid.ChatTemplate.Errorf("cannot be used: %v", err)
+	}
+	if template != nil {
+		t.detectFormat(template)
 	}
 	return t, nil
+}
+
+func (t *Text) addEndToken(text string) {
+	if id, ok := t.Tokenizer.ID(text); ok && !slices.Contains(t.endTokens, id) {
+		t.endTokens = append(slices.Clip(t.endTokens), id)
+	}
+}
+
+// detectFormat finds the format of replies, which may correct the end tokens.
+func (t *Text) detectFormat(template *chat.Template) {
+	textOf := func(id int32) string { return string(t.Tokenizer.TokenBytes(id)) }
+	vocabulary := reply.Vocabulary{Has: func(text string) bool { _, ok := t.Tokenizer.ID(text); return ok }}
+	for _, id := range t.endTokens {
+		if text := textOf(id); text != "" {
+			vocabulary.Ends = append(vocabulary.Ends, text)
+		}
+	}
+	t.format = reply.Detect(template, vocabulary)
+	ends, notEnd := t.format.Ends()
+	t.endTokens = slices.DeleteFunc(slices.Clone(t.endTokens), func(id int32) bool { return notEnd != "" && textOf(id) == notEnd })
+	for _, end := range ends {
+		t.addEndToken(end)
+	}
 }
 
 // keepEndTokensBelow drops the end tokens that lie outside the vocabulary, which a config's defaults may

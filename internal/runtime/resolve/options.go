@@ -23,6 +23,8 @@ type Options struct {
 	Revision string
 	// Tokenizer is a folder whose tokenizer and chat template replace the model's.
 	Tokenizer string
+	// ChatTemplate is a Jinja file that replaces the chat template.
+	ChatTemplate string
 
 	Device       string // auto, cpu or cuda
 	Threads      int    // on the CPU

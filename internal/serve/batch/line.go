@@ -38,10 +38,12 @@ type line struct {
 
 // chatOptions go with messages.
 type chatOptions struct {
-	Tools        json.RawMessage
-	ToolChoice   reply.Choice
-	Parallel     *bool
-	TemplateArgs json.RawMessage
+	Tools          json.RawMessage
+	ToolChoice     reply.Choice
+	Parallel       *bool
+	TemplateArgs   json.RawMessage
+	Effort         string
+	ThinkingBudget *int
 }
 
 // parseLine reads a line over the defaults. A key that the line sets replaces its default whole, and
@@ -90,6 +92,7 @@ func (l *line) targets() map[string]any {
 	targets := map[string]any{
 		"prompt": &l.Prompt, "prompt_ids": &l.PromptIDs, "messages": &l.Messages, "raw": &l.Raw, "max_tokens": &l.maxTokens,
 		"tools": &l.Tools, "tool_choice": &l.ToolChoice, "parallel_tool_calls": &l.Parallel, "chat_template_kwargs": &l.TemplateArgs,
+		"reasoning_effort": &l.Effort, "thinking_token_budget": &l.ThinkingBudget,
 	}
 	for name, field := range generation.Fields(&l.Settings) {
 		targets[name] = field.Target
@@ -150,7 +153,7 @@ func (l *line) request(ctx context.Context, e *engine.Engine) (r engine.Request,
 	case messages || prompt == ids:
 		err = errors.New("expected exactly one of prompt, prompt_ids and messages")
 	case !reflect.ValueOf(l.chatOptions).IsZero():
-		err = errors.New("tools, tool_choice, parallel_tool_calls and chat_template_kwargs need messages")
+		err = errors.New("tools, tool_choice, parallel_tool_calls, reasoning_effort, thinking_token_budget and chat_template_kwargs need messages")
 	case prompt:
 		r, err = e.PromptRequest(ctx, *l.Prompt, l.Raw)
 	default:
@@ -166,5 +169,6 @@ func (l *line) conversation() reply.Conversation {
 	return reply.Conversation{
 		Conversation: chat.Conversation{Messages: l.Messages, Tools: l.Tools, Args: l.TemplateArgs, AddGenerationPrompt: true},
 		Choice:       choice,
+		Effort:       l.Effort, ThinkingBudget: l.ThinkingBudget, AnswerSchema: string(l.JSONSchema),
 	}
 }

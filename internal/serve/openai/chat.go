@@ -28,7 +28,6 @@ func (a api) chat(c *serve.Call) error {
 		"modalities":         only{`["text"]`},
 		"audio":              only{},
 		"prediction":         ignored{},
-		"reasoning_effort":   only{},
 		"verbosity":          only{`"medium"`},
 		"web_search_options": only{},
 	}))
@@ -41,6 +40,7 @@ func (a api) chat(c *serve.Call) error {
 	if r.TopLogProbs > 0 && !r.LogProbs {
 		return invalid("top_logprobs", "needs logprobs to be true")
 	}
+	conversation.AnswerSchema = string(r.JSONSchema)
 	request, err := conversation.request(c.Request.Context(), model, r.encoding(model))
 	if err != nil {
 		return err

@@ -32,6 +32,8 @@ func (c *conversation) fields() fields {
 		"tools":                  &c.Tools,
 		"tool_choice":            &c.Choice,
 		"parallel_tool_calls":    &c.parallel,
+		"reasoning_effort":       &c.Effort,
+		"thinking_token_budget":  &c.ThinkingBudget,
 		"chat_template_kwargs":   &c.Args,
 		"add_generation_prompt":  &c.generationPrompt,
 		"continue_final_message": &c.ContinueFinalMessage,

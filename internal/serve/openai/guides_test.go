@@ -56,14 +56,14 @@ func TestAGuideStartsAfterTheReasoning(t *testing.T) {
 }
 
 func TestForcedCallsFollowTheirSchemaInEachFormat(t *testing.T) {
-	for _, template := range []string{"hermes", "llama", "mistral", "mistral_list", "none"} {
+	for _, template := range []string{"hermes", "llama", "mistral", "mistral_list", "xml", "typed_xml", "python", "quoted", "none"} {
 		t.Run(template, func(t *testing.T) {
 			s, script := start(t, llama), `"user": ""`
 			if template != "none" {
 				s, script = scripted(t, template, "[/THINK]", "[TOOL_CALLS]", "[ARGS]")
 			}
 			for _, choice := range []string{`"required"`, `{"type": "function", "function": {"name": "tide"}}`} {
-				whole := s.both(chat, `%s, %s, %s, %s, "tool_choice": %s, "chat_template_kwargs": {"enable_thinking": false}`, hello, tools, atRandom, script, choice)
+				whole := s.both(chat, `%s, %s, %s, %s, "tool_choice": %s, "reasoning_effort": "none"`, hello, tools, atRandom, script, choice)
 				for _, choice := range whole.At("choices").List() {
 					expect(t, choice, "finish_reason", "tool_calls", "message.content", "null", "message.tool_calls.0.function.name", "tide")
 					for _, call := range choice.At("message.tool_calls").List() {
@@ -75,13 +75,18 @@ func TestForcedCallsFollowTheirSchemaInEachFormat(t *testing.T) {
 	}
 }
 
-func TestOnlyAStrictToolIsHeldToItsSchemaUnasked(t *testing.T) {
+func TestACallThatHasBegunIsHeldToItsSchemaWhereThatCanBe(t *testing.T) {
 	s, script := scripted(t, "hermes", "Wait.", "<tool_call>", "\n"+`{"name": "tide", "arguments": {"port": `, `"Atlantis"`, "}}\n</tool_call>")
 	const arguments = "choices.0.message.tool_calls.0.function.arguments"
-	expect(t, s.both(chat, "%s, %s, %s", hello, tools, script), arguments, `{"port": "Atlantis"}`)
-	strict := s.both(chat, `%s, %s, %s, "parallel_tool_calls": false`, hello, strings.Replace(tools, `"name"`, `"strict": true, "name"`, 1), script)
-	expect(t, strict, "choices.0.message.content", "Wait.")
-	matches(t, strict.At(arguments), portPattern)
+	held := s.both(chat, `%s, %s, %s, "parallel_tool_calls": false`, hello, tools, script)
+	expect(t, held, "choices.0.message.content", "Wait.")
+	matches(t, held.At(arguments), portPattern)
+
+	unenforceable := strings.Replace(tools, `"enum"`, `"pattern": "(a)\\1", "enum"`, 1)
+	expect(t, s.both(chat, "%s, %s, %s", hello, unenforceable, script), arguments, `{"port": "Atlantis"}`)
+	if got := s.Post(chat, "{%s, %s}", hello, strings.Replace(unenforceable, `"name"`, `"strict": true, "name"`, 1)).JSON(); got.At("error.param").String() != "tools[0].function.parameters" {
+		t.Errorf("a strict tool that cannot be enforced gave %v", got)
+	}
 }
 
 func TestABadSchemaIsRefusedBesideARunningStream(t *testing.T) {

@@ -84,7 +84,7 @@ func (r *responseRequest) fields() fields {
 
 		// Clients set these to get reasoning that they can send back. They get it whole and unencrypted.
 		"include":   &r.include,
-		"reasoning": fields{"summary": new(string), "generate_summary": new(string), "effort": only{}},
+		"reasoning": fields{"summary": new(string), "generate_summary": new(string), "effort": &r.conversation.Effort},
 
 		"max_tool_calls": new(int), // it limits only hosted tools
 

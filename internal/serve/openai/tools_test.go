@@ -2,6 +2,7 @@ package openai_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/serve"
@@ -103,11 +104,49 @@ func TestACallEndsReasoningThatWasNeverClosed(t *testing.T) {
 	expect(t, s.both(chat, `%s, %s, %s, "max_tokens": 5`, hello, tools, script), "choices.0.finish_reason", "length", "choices.0.message.tool_calls", "null")
 }
 
-func TestArgumentsThatAreNotJSONStayInTheText(t *testing.T) {
-	const call = `{"name": "tide", "arguments": {"port": Cork}}`
-	s, script := scripted(t, "hermes", "<tool_call>", call, "</tool_call>")
-	expect(t, s.both(chat, "%s, %s, %s", hello, tools, script), "choices.0.finish_reason", "stop",
-		"choices.0.message.content", "<tool_call>"+call+"</tool_call>", "choices.0.message.tool_calls", "null")
+func TestArgumentsStreamAsTheyAreWritten(t *testing.T) {
+	for template, pieces := range map[string][]string{
+		"hermes": {"<tool_call>", `{"name": "tide", "arguments": {"port": "Co`, `rk"}`, "}</tool_call>"},
+		"xml":    {"<use>\n<tool=tide>\n<with=port>\nCo", "rk\n</with>\n</tool>\n</use>"},
+		"quoted": {"<|do|>", "run:tide{port:", "<|q|>", "Co", "rk", "<|q|>", "}", "<|done|>"},
+	} {
+		s, script := scripted(t, template, pieces...)
+		expect(t, s.both(chat, "%s, %s, %s", hello, tools, script), "choices.0.finish_reason", "tool_calls",
+			"choices.0.message.content", "null", "choices.0.message.tool_calls.0.function.arguments", `{"port": "Cork"}`)
+		// A stop string ends the reply as no limit does, so a call that was held back would be left in the text.
+		expect(t, s.both(chat, `%s, %s, %s, "stop": "rk"`, hello, tools, script), "choices.0.finish_reason", "stop",
+			"choices.0.message.tool_calls.0.function.arguments", `{"port": "Co`)
+	}
+}
+
+func TestTheThinkingBudgetClosesTheReasoning(t *testing.T) {
+	s, script := scripted(t, "hermes", "<think>", "One", " two", " three", "</think>", "So.")
+	for fields, want := range map[string][2]string{
+		`"thinking_token_budget": 3`:           {"One two", " threeSo."},
+		`"thinking_token_budget": 0`:           {"null", "One two threeSo."},
+		`"thinking_token_budget": 4`:           {"One two three", "So."},
+		`"thinking_token_budget": 9`:           {"One two three", "So."},
+		`"thinking_token_budget": 2, ` + tools: {"One", " two threeSo."},
+	} {
+		expect(t, s.both(chat, "%s, %s, %s", hello, script, fields), "choices.0.message.reasoning_content", want[0], "choices.0.message.content", strings.TrimSpace(want[1]))
+	}
+	// Here the prompt opens the reasoning, and the closing marker takes several tokens.
+	s, script = scripted(t, "mistral", "One", " two", " three")
+	expect(t, s.both(chat, `%s, %s, "thinking_token_budget": 2`, hello, script), "choices.0.message.reasoning_content", "One two", "choices.0.message.content", "three")
+	expect(t, s.both(chat, `%s, %s, "reasoning_effort": "none"`, hello, script), "choices.0.message.reasoning_content", "null", "choices.0.message.content", "One two three")
+}
+
+func TestTheAnswersSchemaIsShownBesideTools(t *testing.T) {
+	s := start(t, llama)
+	promptTokens := func(route, fields string) float64 {
+		usage := s.whole(route, "%s", fields).At("usage")
+		return usage.At(map[string]string{chat: "prompt_tokens", responses: "input_tokens"}[route]).Number()
+	}
+	asChat, asResponse := hello+`, "max_tokens": 1, `+tools, `"input": "?", "max_output_tokens": 1, `+flatTools
+	if promptTokens(chat, asChat+`, "response_format": {"type": "json_object"}`) <= promptTokens(chat, asChat) ||
+		promptTokens(responses, asResponse+`, "text": {"format": {"type": "json_object"}}`) <= promptTokens(responses, asResponse) {
+		t.Error("the schema left the prompt as it was")
+	}
 }
 
 func TestTheOpenAIPackageParsesStreamsAndReplays(t *testing.T) {

@@ -29,7 +29,7 @@ func (c *Chat) Fields() param.Fields { return c.params.fields().With(c.conversat
 // SharedFields returns the fields that keep their name and meaning in every API, whether or not its makers have them.
 // It refuses the other fields that are known to change an answer.
 func (c *Chat) SharedFields() param.Fields {
-	return param.Foreign().With(c.samplingFields()).With(c.Fields().Pick("stream", "cache_salt", "priority", "chat_template_kwargs"))
+	return param.Foreign().With(c.samplingFields()).With(c.Fields().Pick("stream", "cache_salt", "priority", "chat_template_kwargs", "thinking_token_budget"))
 }
 
 // Streams reports whether the client asked for events.
@@ -52,7 +52,7 @@ func (c *Chat) Prompt(ctx context.Context, model *serve.Model, messages []engine
 	if err = cmp.Or(err, c.settle(model, 1)); err != nil {
 		return engine.Request{}, err
 	}
-	c.conversation.Messages = text
+	c.conversation.Messages, c.conversation.AnswerSchema = text, string(c.JSONSchema)
 	return c.conversation.request(ctx, model, how)
 }
 

@@ -50,7 +50,7 @@ func NewScript(tb testing.TB, root, template string, pieces ...string) Script {
 	vocab, _ := model["vocab"].(map[string]any)
 	maps.DeleteFunc(vocab, func(_ string, id any) bool { return id.(float64) >= float64(scriptVocab-len(pieces)) })
 	for i, piece := range pieces {
-		id := int32(scriptVocab - 1 - i)
+		id := s.ID(i)
 		content := piece
 		for vocab[content] != nil { // no two tokens may have one text, so the decoder drops this mark
 			content += "\x00"
@@ -73,3 +73,6 @@ func (s Script) Fields() string {
 	text, _ := json.Marshal(s) // it holds only numbers
 	return string(text[1 : len(text)-1])
 }
+
+// ID returns the token of the piece with an index.
+func (Script) ID(index int) int32 { return int32(scriptVocab - 1 - index) }

@@ -86,10 +86,11 @@ func (t *Template) tryForms(p *program, tools json.RawMessage) contentForms {
 		}
 		part := `{"type": "text", "text": "` + text + `"}`
 		ofParts := render("[" + part + ", " + part + "]") // two, since some templates print only the first
-		if strings.Count(ofParts, text) < 2 || asNotation.MatchString(ofParts) {
-			forms[trial.role] = onlyString
-		} else if !strings.Contains(render(`"`+text+`"`), text) {
+		switch printed := strings.Count(ofParts, text); {
+		case printed > 0 && !strings.Contains(render(`"`+text+`"`), text):
 			forms[trial.role] = onlyParts
+		case printed < 2 || asNotation.MatchString(ofParts):
+			forms[trial.role] = onlyString
 		}
 	}
 	return forms

@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -29,10 +30,29 @@ func Load(dir string, tokens SpecialTokens) (*Template, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", plain.path, err)
 	}
-	if withTools.text != "" {
-		if t.withTools, err = t.compile(withTools.text, []byte(trialTools)); err != nil {
-			return nil, fmt.Errorf("%s: %w", withTools.path, err)
-		}
+	if withTools.text == "" {
+		return t.orHarmony(), nil
+	}
+	if t.withTools, err = t.compile(withTools.text, []byte(trialTools)); err != nil {
+		return nil, fmt.Errorf("%s: %w", withTools.path, err)
+	}
+	return t, nil
+}
+
+// LoadFile reads a template that replaces a checkpoint's.
+func LoadFile(path string, tokens SpecialTokens) (*Template, error) {
+	text, err := readText(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case text == nil:
+		return nil, fmt.Errorf("%s: %w", path, fs.ErrNotExist)
+	case !bytes.Contains(text, []byte("messages")): // any text is a valid template
+		return nil, fmt.Errorf("%s is not a chat template, since it does not read the variable messages", path)
+	}
+	t, err := Parse(string(text), tokens)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return t, nil
 }

@@ -31,6 +31,7 @@ const (
 	specAnyOf    Kind = "alternatives"
 	specRepeat   Kind = "repetition"
 	specExcept   Kind = "free text with exceptions"
+	specJoined   Kind = "list"
 	specOrElse   Kind = "part with a fallback"
 	specNamed    Kind = "named part"
 )
@@ -89,6 +90,10 @@ func AnyOf(parts ...Spec) Spec { return Spec{Kind: specAnyOf, Parts: parts} }
 func Repeat(part Spec, least, most int) Spec {
 	return Spec{Kind: specRepeat, Parts: []Spec{part}, Min: least, Max: most}
 }
+
+// Joined is part once or more, with a separator between. Unlike a Repeat after part, it counts part once towards the
+// limit on a Spec's size.
+func Joined(part, separator Spec) Spec { return Spec{Kind: specJoined, Parts: []Spec{part, separator}} }
 
 // Optional is part or nothing.
 func Optional(part Spec) Spec { return Repeat(part, 0, 1) }
@@ -168,6 +173,8 @@ func (b *builder) spec(s Spec) *expr {
 		return b.seq(parts...)
 	case specAnyOf:
 		return b.alt(parts...)
+	case specJoined:
+		return b.then(parts[0], b.repeat(b.then(parts[1], parts[0]), 0, unbounded))
 	case specRepeat:
 		if s.Max == Unbounded {
 			s.Max = unbounded

@@ -14,57 +14,87 @@ import (
 
 const toolsHeading = "You have these tools:"
 
-// toolList writes JSON as templates do, so that the prompt does not depend on how a client spaces or escapes it.
-var toolList = func() *chat.Template {
-	list, err := chat.Parse("{% for tool in tools %}{{ tool.function | tojson }}\n{% endfor %}", nil)
+// These write JSON as templates do, so that the prompt does not depend on how a client spaces or escapes it.
+var (
+	toolList   = mustParse("{% for tool in tools %}{{ tool.function | tojson }}\n{% endfor %}")
+	schemaNote = mustParse("Once you need no more tool calls, give your final answer as JSON that follows this schema:\n{{ " + schemaVariable + " | tojson }}")
+)
+
+func mustParse(source string) *chat.Template {
+	template, err := chat.Parse(source, nil)
 	if err != nil {
 		panic(err)
 	}
-	return list
-}()
+	return template
+}
 
 // render returns a prompt that lists the tools: through the template if it prints them, or else in a message.
-func (f *Format) render(ctx context.Context, c chat.Conversation, messages []message) (string, error) {
-	c.Messages = encodeMessages(messages)
-	description, err := f.describeTools(ctx, c)
+func (f *Format) render(ctx context.Context, conversation Conversation, messages []message) (string, error) {
+	c := conversation.Conversation
+	c.Messages, c.Args = encodeMessages(messages), conversation.templateArgs()
+	tools, err := f.describeTools(ctx, c)
 	if err != nil {
 		return "", unusable(err)
 	}
-	if description != "" {
+	answer, err := f.describeAnswer(ctx, conversation)
+	if err != nil {
+		return "", unusable(err)
+	}
+	if tools+answer != "" {
 		// A system message would displace the template's default one, and some templates take none.
 		first := max(slices.IndexFunc(messages, func(m message) bool { return m.role == "user" }), 0)
-		messages[first].prepend(description)
+		messages[first].prepend(tools + answer)
 		c.Messages = encodeMessages(messages)
+	}
+	if f.foreign {
+		c.Tools = nil
 	}
 	prompt, err := f.template.Render(ctx, c)
 	switch {
 	case err != nil:
 		return "", unusable(err)
-	case description != "" && !strings.Contains(prompt, toolsHeading):
+	case tools != "" && !strings.Contains(prompt, toolsHeading):
 		return "", refuse("tools", "cannot be shown to the model: its chat template prints neither them nor the first user message")
 	}
 	return prompt, nil
 }
 
-// describeTools lists the tools and says how to call one, unless the template prints them. That can depend
-// on the messages and on the template's arguments, so it is tried for each conversation.
+// describeTools lists the tools and says how to call one, unless the template prints them.
 func (f *Format) describeTools(ctx context.Context, c chat.Conversation) (string, error) {
 	if c.Tools == nil {
 		return "", nil
 	}
-	trial := c
-	trial.Tools = json.RawMessage(trialTools)
-	prompt, err := f.template.Render(ctx, trial)
-	if _, tooLarge := errors.AsType[*budget.TooLargeError](err); tooLarge || errors.Is(err, budget.ErrFull) {
+	if prints, err := f.printsTools(ctx, c); prints || err != nil {
 		return "", err
 	}
+	list, err := toolList.Render(ctx, chat.Conversation{Messages: json.RawMessage(`[{}]`), Tools: c.Tools})
+	example := f.syntax.write([]Call{{ID: "ID", Name: "NAME", Arguments: `{"PARAMETER": "VALUE"}`}})
+	return fmt.Sprintf("%s\n%s\nTo call one, answer in this form:\n%s\n\n", toolsHeading, list, example), err
+}
+
+// printsTools is tried for each conversation, since it can depend on the messages and on the template's arguments.
+func (f *Format) printsTools(ctx context.Context, c chat.Conversation) (bool, error) {
+	if f.foreign {
+		return false, nil
+	}
+	c.Tools = json.RawMessage(trialTools)
+	prompt, err := f.template.Render(ctx, c)
+	if _, tooLarge := errors.AsType[*budget.TooLargeError](err); tooLarge || errors.Is(err, budget.ErrFull) {
+		return false, err
+	}
 	// If the trial fails and the real tools do not, the template reads them.
-	if ignoresTools := err == nil && !strings.Contains(prompt, trialPurpose); !ignoresTools {
+	return err != nil || strings.Contains(prompt, trialPurpose), nil
+}
+
+// describeAnswer shows the answer's schema to a model that may call tools. The guide bans the prose that such a model
+// would answer in, and if it knows of no other way to answer, it repeats its call.
+func (f *Format) describeAnswer(ctx context.Context, c Conversation) (string, error) {
+	if c.Tools == nil || !json.Valid([]byte(c.AnswerSchema)) || f.template.Mentions(schemaVariable) {
 		return "", nil
 	}
-	list, err := toolList.Render(ctx, chat.Conversation{Messages: json.RawMessage(`[{}]`), Tools: c.Tools})
-	example := f.syntax.write([]Call{{Name: "NAME", Arguments: `{"PARAMETER": VALUE}`}})
-	return fmt.Sprintf("%s\n%s\nTo call one, answer in this form:\n%s\n\n", toolsHeading, list, example), err
+	c.Args = nil
+	note, err := schemaNote.Render(ctx, chat.Conversation{Messages: json.RawMessage(`[{}]`), Args: c.templateArgs()})
+	return note + "\n\n", err
 }
 
 func unusable(cause error) error {

@@ -1,91 +1,107 @@
 package reply
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/aloft/aloft/internal/text/chat"
 )
 
-// Format describes a model's tool calls and reasoning, as detected from its chat template. It is safe for concurrent
+// Format describes a model's tool calls and reasoning, as derived from its chat template. It is safe for concurrent
 // use.
 type Format struct {
 	template *chat.Template
-	brackets brackets // zero if the model does not reason
-	syntax   *syntax
-	// native is whether the template prints the tools, and writes calls in a known syntax.
-	native bool
-	// parallel is whether the template takes several calls in one turn.
-	parallel bool
+	blocks
+	syntax *syntax
+	// foreign is set if the syntax is aloft's choice and not the model's. The template is then given no tools, since
+	// it might ask for calls in another form.
+	foreign bool
+	// shortIDs is for templates that take only ids of nine letters and digits.
+	shortIDs bool
 	// A checkpoint may have a second template for requests with tools.
 	withTools, withoutTools printing
 }
 
 // printing is what a template does with earlier calls and their results.
 type printing struct {
-	// ignoresCalls and dropsResults are set for a template that silently omits calls or their results. A template
-	// that fails on them still gets them, since no substitute would match what the model was trained on.
-	ignoresCalls, dropsResults bool
+	// callsAsText and resultsAsText are set for a template that omits them, fails on them or prints them in a syntax
+	// that was not derived.
+	callsAsText, resultsAsText bool
 	// stringArguments is set for a template that fails unless a call's arguments are a string.
 	stringArguments bool
 }
 
-const (
-	trialName     = "trial_function"
-	trialArgument = "trial_argument"
-	trialPurpose  = "a trial of tools"
-	trialResult   = "a trial of results"
+// Vocabulary is what Detect needs of a tokenizer.
+type Vocabulary struct {
+	// Ends are the texts of the tokens that end a reply.
+	Ends []string
+	// Has reports whether a text is one token. It may be nil.
+	Has func(text string) bool
+}
 
-	trialTools = `[{"type": "function", "function": {"name": "` + trialName + `", "description": "` + trialPurpose + `",
-		"parameters": {"type": "object", "properties": {"` + trialArgument + `": {"type": "string", "description": "any"}}, "required": []}}}]`
-	trialAnswer = `, {"role": "tool", "tool_call_id": "trial0001", "content": "` + trialResult + `"}`
-)
+// Detect finds the format by trial: it has the template render reasoning, text and calls, and looks at what comes out.
+func Detect(template *chat.Template, v Vocabulary) *Format {
+	f := &Format{template: template}
+	f.withTools, f.withoutTools = f.tryCalls(trialTools), f.tryCalls("")
+	longID := Call{ID: "call_" + trialID, Name: trialName, Arguments: trialCall.Arguments}
+	f.shortIDs = !f.withTools.callsAsText && f.try(trialTools, false, f.trialTurn(f.withTools, "", "", longID)) == ""
 
-var trialCall = Call{ID: "trial0001", Name: trialName, Arguments: `{"` + trialArgument + `": "any"}`}
-
-// Detect finds the format by trial: it has the template render a call, and looks at what comes out.
-func Detect(template *chat.Template) *Format {
-	f := &Format{template: template, syntax: llama} // plain JSON, which any model can be held to
-	f.withTools, f.withoutTools = f.printingWith(trialTools), f.printingWith("")
-	_, f.parallel = f.try(f.withTools, trialTools, "", trialCall, trialCall)
-	called, _ := f.try(f.withTools, trialTools, "", trialCall)
-	if i := slices.IndexFunc(syntaxes, func(s *syntax) bool { return s.sign.MatchString(called) }); i >= 0 {
-		f.syntax, f.native = syntaxes[i], strings.Contains(called, trialPurpose)
+	prompt := f.try(trialTools, true)
+	if template.IsHarmony() {
+		f.blocks, f.syntax = harmonyBlocks, harmony
+	} else {
+		d := deriver{Format: f, ends: v.Ends, generation: afterLast(prompt, trialQuestion)}
+		f.blocks = d.deriveBlocks()
+		f.syntax = d.deriveSyntax()
 	}
-	if i := slices.IndexFunc(reasoningBrackets, func(b brackets) bool { return template.Mentions(b.open) || template.Mentions(b.close) }); i >= 0 {
-		f.brackets = reasoningBrackets[i]
+	if f.syntax == nil {
+		known := knownSyntax(prompt, func(sign string) bool { return template.Mentions(sign) || v.Has != nil && v.Has(sign) })
+		f.syntax, f.foreign = cmp.Or(known, hermes), known == nil
+		f.withTools.callsAsText, f.withoutTools.callsAsText = true, true
 	}
+	f.withTools.resultsAsText, f.withoutTools.resultsAsText = !f.printsResults(trialTools, f.withTools), !f.printsResults("", f.withoutTools)
 	return f
 }
 
-// try renders a question, a turn with the calls, and the messages in after.
-func (f *Format) try(p printing, tools, after string, calls ...Call) (prompt string, ok bool) {
-	messages := fmt.Appendf(nil, `[{"role": "user", "content": "?"}, {"role": "assistant", "content": "", "tool_calls": %s}%s]`, f.listCalls(calls, p), after)
-	prompt, err := f.template.Render(context.Background(), chat.Conversation{Messages: messages, Tools: json.RawMessage(tools)})
-	return prompt, err == nil
+func (f *Format) tryCalls(tools string) (p printing) {
+	prints := func(p printing) bool {
+		return strings.Contains(afterLast(f.try(tools, false, f.trialTurn(p, "", "", trialCall)), trialQuestion), "trial_argument")
+	}
+	if !prints(p) {
+		p.stringArguments = prints(printing{stringArguments: true})
+		p.callsAsText = !p.stringArguments
+	}
+	return p
 }
 
-func (f *Format) printingWith(tools string) (p printing) {
-	const echo = "trial_echo" // shows if the template prints any part of the call
-	call := Call{ID: trialCall.ID, Name: trialName + echo, Arguments: `{"` + echo + `": "` + echo + `"}`}
-	called, ok := f.try(p, tools, "", call)
-	if !ok {
-		called, ok = f.try(printing{stringArguments: true}, tools, "", call)
-		p.stringArguments = ok
+func (f *Format) printsResults(tools string, p printing) bool {
+	turn := f.trialTurn(p, "", trialText)
+	if !p.callsAsText {
+		turn = f.trialTurn(p, "", "", trialCall)
 	}
-	answered, takesResults := f.try(p, tools, trialAnswer, call)
-	p.dropsResults = takesResults && !strings.Contains(answered, trialResult)
-	p.ignoresCalls = !strings.Contains(called+answered, echo) && (ok || !f.template.Mentions("tool_calls"))
-	return p
+	return strings.Contains(f.try(tools, true, turn, `{"role": "tool", "tool_call_id": "`+trialID+`", "content": "`+trialResult+`"}`), trialResult)
+}
+
+// Ends returns the tokens that end a reply whatever the checkpoint says, and one that never does. Harmony's <|end|>
+// only separates the messages of one reply.
+func (f *Format) Ends() (ends []string, notEnd string) {
+	if f.syntax != harmony {
+		return nil, ""
+	}
+	return harmonyEnds, f.text.close
 }
 
 // Conversation is a template's input, with messages and tools as OpenAI's clients write them.
 type Conversation struct {
 	chat.Conversation
 	Choice Choice
+	// Effort is OpenAI's reasoning_effort, or empty for the template's default.
+	Effort string
+	// ThinkingBudget, unless it is nil, is the number of tokens after which the reasoning is closed.
+	ThinkingBudget *int
+	// AnswerSchema is the JSON Schema that a guide will hold the answer to, if there is one.
+	AnswerSchema string
 }
 
 // Prepare returns the prompt of a conversation and the plan of its reply, or an *Error.
@@ -93,20 +109,35 @@ func (f *Format) Prepare(ctx context.Context, c Conversation) (prompt string, pl
 	if plan, err = f.planCalls(c.Tools, c.Choice); err != nil {
 		return "", Plan{}, err
 	}
+	if plan.budget, err = c.thinkingBudget(); err != nil {
+		return "", Plan{}, err
+	}
 	template := f.withTools
 	if len(plan.tools) == 0 {
-		c.Tools, template = nil, f.withoutTools // a model that is shown tools will try them
+		c.Tools = nil // a model that is shown tools will try them
+	}
+	if c.Tools == nil || f.foreign {
+		template = f.withoutTools
 	}
 	messages, err := f.replay(c.Messages, template)
 	if err != nil {
 		return "", Plan{}, err
 	}
-	if prompt, err = f.render(ctx, c.Conversation, messages); err != nil {
+	if prompt, err = f.render(ctx, c, messages); err != nil {
 		return "", Plan{}, err
 	}
 	// A template may open the reasoning itself, or close it to switch it off.
-	if end := strings.TrimRight(prompt, spaces); f.brackets.open != "" && !strings.HasSuffix(end, f.brackets.close) {
-		plan.brackets, plan.opened = f.brackets, strings.HasSuffix(end, f.brackets.open)
+	plan.blocks = f.blocks
+	switch end := strings.TrimRight(prompt, spaces); {
+	case c.ContinueFinalMessage && f.hasHeaders() && plan.forced:
+		return "", Plan{}, refuse("continue_final_message", "cannot be used with a forced call, since this model's calls do not follow its final text")
+	case c.ContinueFinalMessage && f.hasHeaders(): // the prompt has the header of the reply's last block
+		plan = Plan{}
+	case f.reasoning.open == nil:
+	case strings.HasSuffix(end, f.reasoning.open[0].text):
+		plan.opened = true
+	case strings.HasSuffix(end, f.reasoning.close) && !f.hasHeaders():
+		plan.reasoning = block{}
 	}
 	return prompt, plan, nil
 }

@@ -37,11 +37,27 @@ func detect(template string) *Format {
 	if strings.HasSuffix(template, ".jinja") {
 		template = string(must(os.ReadFile(template)))
 	}
-	return Detect(must(chat.Parse(template, chat.SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"})))
+	return Detect(must(chat.Parse(template, chat.SpecialTokens{"bos_token": "<s>", "eos_token": "</s>"})), Vocabulary{Ends: testEnds})
 }
 
+// testEnds are the end tokens of the models whose templates are tested.
+var testEnds = strings.Fields(`</s> <|end_of_turn|> <|im_end|> <|eot_id|> <|eom_id|> <|end_of_text|> <｜end▁of▁sentence｜> <|END_OF_TURN_TOKEN|>
+	<seed:eos> [e~[ <turn|> <|tool_response> <|calls|> <|call|> <|return|> <SPECIAL_12> <｜hy_eos:opensource｜> <sep> <end_of_turn> <|observation|>`)
+
+// testFormats has a format of each kind.
+var testFormats = func() map[string]*Format {
+	formats := map[string]*Format{"harmony": detect(harmonyTemplate), "described": detect(plainTemplate)}
+	for _, path := range must(filepath.Glob("testdata/*.jinja")) {
+		formats[strings.TrimSuffix(filepath.Base(path), ".jinja")] = detect(path)
+	}
+	for i, known := range knownSyntaxes {
+		formats[fmt.Sprint("known", i)] = detect("{# " + known.signs[0] + " #}" + plainTemplate)
+	}
+	return formats
+}()
+
 func conversation(messages, tools string, choice Choice) Conversation {
-	return Conversation{chat.Conversation{Messages: []byte(messages), Tools: []byte(tools), AddGenerationPrompt: true}, choice}
+	return Conversation{Conversation: chat.Conversation{Messages: []byte(messages), Tools: []byte(tools), AddGenerationPrompt: true}, Choice: choice}
 }
 
 func published(t *testing.T) string {
@@ -52,48 +68,69 @@ func published(t *testing.T) string {
 	return dir
 }
 
+// outline shows the markup of reasoning and text, and two calls.
 func (f *Format) outline() string {
-	name := "none"
-	if f.native {
-		name = map[*syntax]string{hermes: "hermes", llama: "llama", mistralList: "list", mistral: "mistral"}[f.syntax]
+	var text string
+	for _, b := range []block{f.reasoning, f.text} {
+		if b.open != nil {
+			text += b.open[0].text + "…" + b.close + " "
+		}
 	}
-	if f.native && !f.parallel {
-		name += " single"
+	calls := []Call{{ID: "i", Name: "f", Arguments: `{"a": "x", "b": 1}`}, {ID: "j", Name: "g", Arguments: "{}"}}
+	switch {
+	case f.foreign:
+		return text + "foreign"
+	case f.syntax.next == nil:
+		calls = calls[:1]
 	}
-	return name + f.brackets.open
+	return text + strings.ReplaceAll(f.syntax.write(calls), "\n", "⏎")
 }
 
-func checkFormats(t *testing.T, dir string, formats map[string]string) {
-	for file, want := range formats {
-		if got := detect(filepath.Join(dir, file+".jinja")).outline(); got != want {
+const hermesOutline = `<tool_call>⏎{"name": "f", "arguments": {"a": "x", "b": 1}}⏎</tool_call>⏎<tool_call>⏎{"name": "g", "arguments": {}}⏎</tool_call>`
+
+func TestFormatsAreDerived(t *testing.T) {
+	for template, want := range map[string]string{
+		"testdata/hermes.jinja":       "<think>…</think> " + hermesOutline,
+		"testdata/llama.jinja":        `{"name": "f", "parameters": {"a": "x", "b": 1}}`,
+		"testdata/mistral_list.jinja": `[TOOL_CALLS][{"name": "f", "arguments": {"a": "x", "b": 1}, "id": "j"}, {"name": "g", "arguments": {}, "id": "j"}]`,
+		"testdata/mistral.jinja":      `[THINK]…[/THINK] [TOOL_CALLS]f[ARGS]{"a": "x", "b": 1}[TOOL_CALLS]g[ARGS]{}`,
+		"testdata/xml.jinja":          "<ponder>…</ponder> <use>⏎<tool=f>⏎<with=a>⏎x⏎</with>⏎<with=b>⏎1⏎</with>⏎</tool>⏎</use>⏎<use>⏎<tool=g>⏎⏎</tool>⏎</use>",
+		"testdata/typed_xml.jinja":    `<calls><call name="f"><value name="a" text>x</value><value name="b" json>1</value></call><call name="g"></call></calls>`,
+		"testdata/python.jinja":       `[f(a="x", b=1), g()]`,
+		"testdata/quoted.jinja":       "<|aside|>notes…<|back|> <|do|>run:f{a:<|q|>x<|q|>,b:1}<|done|><|do|>run:g{}<|done|>",
+		"testdata/headers.jinja":      `<|thinks|>…<|over|> <|says|>…<|over|> <|invokes|>i<|name|>f<|with|>{"a": "x", "b": 1}<|invokes|>j<|name|>g<|with|>{}`,
+
+		teachingTemplate: hermesOutline, plainTemplate: "foreign", `{{ raise_exception("no") }}`: "foreign",
+		`{{ tools | tojson }}<tool_call><function=`: "foreign",
+		`<|tool_call|>` + plainTemplate:             `<|tool_call|>[{"name": "f", "arguments": {"a": "x", "b": 1}}, {"name": "g", "arguments": {}}]`,
+		// The generation prompt lacks the turn's header.
+		`{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}<over>{% endfor %}`: `<f>{"name": "f", "arguments": {"a": "x", "b": 1}}<f>{"name": "g", "arguments": {}}`,
+		// Its nested values cannot be read back.
+		`{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function.name }}{% for k, v in c.function.arguments | items %}` +
+			`<k>{{ k }}<v>{{ "..." if v is mapping else v }}</v>{% endfor %}</f>{% endfor %}{% endfor %}`: "foreign",
+	} {
+		if got := detect(template).outline(); got != want {
+			t.Errorf("%s:\n got %s\nwant %s", template, got, want)
+		}
+	}
+	lfm := Detect(must(chat.Parse(plainTemplate, nil)), Vocabulary{Has: func(text string) bool { return text == "<|tool_call_start|>" }})
+	if got := lfm.outline(); got != `<|tool_call_start|>[f(a="x", b=1), g()]<|tool_call_end|>` {
+		t.Errorf("a vocabulary's sign gave %s", got)
+	}
+}
+
+func TestPublishedReasoningIsDerived(t *testing.T) {
+	for file, want := range map[string]string{
+		"Qwen-Qwen2.5-7B-Instruct": "<tool_call>", "Qwen-Qwen3-0.6B": "<think>…</think> <", "Qwen-QwQ-32B": "<think>…</think> <",
+		"mistralai-Ministral-3-14B-Reasoning-2512": "[THINK]…[/THINK] [", "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": "<think>…</think> foreign",
+		"ByteDance-Seed-OSS": "<seed:think>…</seed:think> <", "google-gemma-4-31B-it": "<|channel>thought…<channel|> <", "google-gemma-2-2b-it": "foreign",
+		"Cohere2MoE": "<|START_THINKING|>…<|END_THINKING|> <|START_TEXT|>…<|END_TEXT|> <", "meetkai-functionary-medium-v3.2": "all\n…>>> f",
+		"Apriel-1.6-15b-Thinker-fixed": "<|begin_assistant|>\nHere are my reasoning steps:…[BEGIN FINAL RESPONSE] <",
+	} {
+		if got := detect(filepath.Join(published(t), file+".jinja")).outline(); !strings.HasPrefix(got, want) {
 			t.Errorf("%s: got %s, want %s", file, got, want)
 		}
 	}
-}
-
-func TestFormatsAreDetected(t *testing.T) {
-	checkFormats(t, "testdata", map[string]string{"hermes": "hermes<think>", "llama": "llama single", "mistral_list": "list", "mistral": "mistral[THINK]"})
-	for template, want := range map[string]string{
-		plainTemplate: "none", teachingTemplate: "hermes", `{{ raise_exception("no") }}`: "none",
-		`<tool_call>{"name": but no tools`:          "none",
-		`{{ tools | tojson }}<tool_call><function=`: "none",
-	} {
-		if got := detect(template).outline(); got != want {
-			t.Errorf("%s: got %s, want %s", template, got, want)
-		}
-	}
-}
-
-func TestPublishedFormatsAreDetected(t *testing.T) {
-	checkFormats(t, published(t), map[string]string{
-		"Qwen-Qwen2.5-7B-Instruct": "hermes", "Qwen-Qwen3-0.6B": "hermes<think>", "Qwen-QwQ-32B": "hermes<think>",
-		"NousResearch-Hermes-2-Pro-Llama-3-8B-tool_use": "hermes", "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": "hermes",
-		"meta-llama-Llama-3.1-8B-Instruct": "llama single", "meta-llama-Llama-3.2-3B-Instruct": "llama single", "meta-llama-Llama-3.3-70B-Instruct": "llama single",
-		"mistralai-Mistral-Nemo-Instruct-2407": "list", "Mistral-Small-3.2-24B-Instruct-2506": "mistral",
-		"unsloth-mistral-Devstral-Small-2507": "mistral", "mistralai-Ministral-3-14B-Reasoning-2512": "mistral[THINK]",
-		"deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": "none<think>", "Qwen3-Coder": "none", "GLM-4.6": "none<think>",
-		"google-gemma-2-2b-it": "none", "microsoft-Phi-3.5-mini-instruct": "none", "ibm-granite-granite-3.3-2B-Instruct": "none<think>",
-	})
 }
 
 // asSentBack rewrites messages as the openai package replays them.
@@ -155,10 +192,10 @@ func checkPrompts(t *testing.T, dir string) {
 			}
 			got, _, err := format.Prepare(t.Context(), c)
 			var seen []string
-			if want != nil && c.Tools != nil && !strings.Contains(*want, "Depth") {
+			if c.Tools != nil && (format.foreign && err == nil || want != nil && !strings.Contains(*want, "Depth")) {
 				seen = []string{toolsHeading, "Depth"}
 			}
-			if strings.Contains(string(c.Messages), "tool_call_id") && format.withTools != (printing{}) {
+			if strings.Contains(string(c.Messages), "tool_call_id") && (format.withTools != (printing{}) || name == "two_calls" && format.syntax.next == nil) {
 				seen = append(seen, "9007199254740993", "4.2 m")
 			}
 			switch {
@@ -191,8 +228,8 @@ func TestReplay(t *testing.T) {
 		{"testdata/hermes.jinja", called("null", "call_1", ""), `(?s)<think>\nwhy\n.*"arguments": {}}.*tool for call_1`},
 		{"testdata/hermes.jinja", called("null", "", `{"cut": `), `"arguments": "{\\"cut\\": "}`},
 		{teachingTemplate, called(`"So"`, "a", `{"z": 1.0}`), `\?\|So\n<tool_call>\n{"name": "tide", "arguments": {"z": 1.0}}\n</tool_call>\|4 m`},
-		{plainTemplate, called("null", "a", `{}`), `\?\|{"name": "tide", "parameters": {}}\|4 m`},
-		{droppingTemplate, called("null", "a", `{}`), `assistant:{"name": "tide", "parameters": {}}\|user:4 m`},
+		{plainTemplate, called("null", "a", `{}`), `\?\|<tool_call>\n{"name": "tide", "arguments": {}}\n</tool_call>\|4 m`},
+		{droppingTemplate, called("null", "a", `{}`), `</tool_call>\|user:<tool_response>\n4 m\n</tool_response>\|$`},
 	} {
 		for _, mode := range []string{"none", "required"} {
 			prompt, _, err := detect(c.template).Prepare(t.Context(), conversation(c.messages, tideTools, Choice{Mode: mode}))
@@ -204,18 +241,56 @@ func TestReplay(t *testing.T) {
 	}
 }
 
-func TestACallIsInTheTemplatesOwnTextOrFails(t *testing.T) {
+func TestACallIsReplayedWhateverTheTemplateDoesWithIt(t *testing.T) {
 	const messages = `[` + ask + `, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": "{\"z\":1}"}}]}]`
+	const asText = `?<tool_call>` + "\n" + `{"name": "tide", "arguments": {"z":1}}` + "\n</tool_call>"
 	for printed, want := range map[string]string{
-		`', '.join(call.function.arguments)`:  "<z>",
-		`'(' + call.function.arguments + ')'`: `<({"z":1})>`,
-		`call.function.nothing.at_all`:        "has no attribute or item 'nothing'",
-		`raise_exception('no calls')`:         "no calls",
+		`call.function.name + call.function.arguments | tojson`: `?<f>tide{"z": 1}</f>`,
+		`call.function.name + call.function.arguments`:          `?<f>tide{"z":1}</f>`,
+		`', '.join(call.function.arguments)`:                    asText,
+		`raise_exception('no calls')`:                           asText,
 	} {
-		template := `{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}<{{ ` + printed + ` }}>{% endfor %}{% endfor %}`
-		prompt, _, err := detect(template).Prepare(t.Context(), conversation(messages, "", Choice{}))
-		if got := fmt.Sprint(prompt, err); !strings.Contains(got, want) || strings.Contains(got, "parameters") {
-			t.Errorf("%s: got %s, want %s", printed, got, want)
+		template := `{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}<f>{{ ` + printed + ` }}</f>{% endfor %}{% endfor %}`
+		if got, _, err := detect(template).Prepare(t.Context(), conversation(messages, "", Choice{})); got != want {
+			t.Errorf("%s: got %q, %v; want %q", printed, got, err, want)
+		}
+	}
+}
+
+func TestSeveralCallsAndResultsAreReplayedInAnyTemplate(t *testing.T) {
+	const messages = `[` + ask + `, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide"}}, {"id": "b", "function": {"name": "moon"}}]},
+		{"role": "tool", "tool_call_id": "b", "content": "full"}, {"role": "tool", "tool_call_id": "c", "content": [{"type": "text", "text": "stray"}]},
+		{"role": "tool", "tool_call_id": "a", "content": "4 m"}, {"role": "user", "content": "So?"}]`
+	for template, want := range map[string]string{
+		"testdata/llama.jinja": `(?s)"tide".*tool\n4 m.*"moon".*tool\nfull.*tool\nstray.*So\?`,
+		droppingTemplate:       `(?s)assistant:[^|]*"tide"[^|]*"moon"[^|]*\|user:<tool_response>\nfull\n[^|]*\nstray\n[^|]*4 m\n</tool_response>\n\nSo\?\|$`,
+	} {
+		if got, _, err := detect(template).Prepare(t.Context(), conversation(messages, "", Choice{})); !regexp.MustCompile(want).MatchString(got) {
+			t.Errorf("%s: got %q, %v", template, got, err)
+		}
+	}
+}
+
+func TestEffortAndTheAnswersSchemaReachThePrompt(t *testing.T) {
+	const settings, note = `{{ reasoning_effort }} {{ enable_thinking }} ` + teachingTemplate, "this schema:\n" + `{"type": "object", "title": "é"}` + "\n\n?|"
+	for _, c := range []struct{ template, effort, args, tools, want string }{
+		{settings, "", "", "", "  ?|"},
+		{settings, "high", "null", "", "high True ?|"},
+		{settings, "none", "", "", "none False ?|"},
+		{settings, "low", `{"enable_thinking": false}`, "", "low False ?|"},
+		{settings, "utmost", "", "", `reasoning_effort is "utmost", and must be one of none, minimal, low, medium, high, xhigh, max`},
+		{settings, "", "", tideTools, note},
+		{plainTemplate, "", "", tideTools, note},
+		{harmonyTemplate, "", "", tideTools, `functions` + "\n\n# Response Formats\n\n## answer\n\n" + `{"type":"object","title":"é"}<|end|><|start|>user<|message|>?<|end|><|start|>assistant`},
+	} {
+		asked := conversation("["+ask+"]", c.tools, Choice{})
+		asked.Effort, asked.Args, asked.AnswerSchema = c.effort, []byte(c.args), `{"type":"object","title":"\u00e9"}`
+		got, _, err := detect(c.template).Prepare(t.Context(), asked)
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.HasSuffix(got, c.want) || c.tools == "" && got != c.want {
+			t.Errorf("%+v: got %q", c, got)
 		}
 	}
 }
@@ -236,11 +311,15 @@ func TestToolsAlwaysReachTheModel(t *testing.T) {
 {"name": "lookup_forecast", "description": "Prévision", "parameters": {"type": "object"}}
 
 To call one, answer in this form:
-{"name": "NAME", "parameters": {"PARAMETER": VALUE}}
+<tool_call>
+{"name": "NAME", "arguments": {"PARAMETER": "VALUE"}}
+</tool_call>
 
 `
 		system     = `{"role": "system", "content": "!"}`
-		withSystem = `{% if messages[0].role == "system" and not quiet %}{{ tools | map(attribute="function.description") | join }}|{% endif %}` + plainTemplate
+		withSystem = `{% if messages[0].role == "system" and not quiet %}{{ tools | map(attribute="function.description") | join }}|{% endif %}` +
+			`{% for m in messages %}{{ m.content }}{% for call in m.tool_calls %}` +
+			`{{ '<tool_call>\n' + call.function | tojson + '\n</tool_call>' }}{% endfor %}{{ '|' if not m.tool_calls }}{% endfor %}`
 	)
 	for _, c := range []struct{ template, messages, args, want string }{
 		{plainTemplate, system + "," + ask + "," + ask, "", "!|" + description + "?|?|"},
@@ -301,7 +380,6 @@ func TestBadConversationsAreRefusedByName(t *testing.T) {
 		{tools: "[" + function(`"name": "a", "parameters": {"type": "strnig"}`) + "]", want: `tools[0].function.parameters.type is "strnig"`},
 		{tools: "[" + tide + "," + tide + "]", want: `tools[1].function.name is "tide", as an earlier`},
 		{tools: "[" + strings.Repeat(tide+",", maxTools) + tide + "]", want: "the most is 1024"},
-		{tools: tideTools, want: "tools need tool_choice to be required"},
 		{tools: tideTools, choice: Choice{Mode: "any"}, want: `tool_choice is "any"`},
 		{tools: tideTools, choice: Choice{Name: "moon"}, want: `tool_choice names "moon"`},
 		{tools: tideTools, choice: Choice{Mode: "none", Name: "tide"}, want: "tool_choice cannot both"},

@@ -12,7 +12,7 @@ import (
 	"github.com/aloft/aloft/internal/text/grammar"
 )
 
-// pieces has the printable bytes, the markers as special tokens, and the end.
+// pieces has the end, markers as special tokens, and then single bytes.
 type pieces []string
 
 func (p pieces) Size() int                  { return len(p) }
@@ -21,27 +21,25 @@ func (p pieces) IsSpecial(id int32) bool    { return len(p[id]) > 1 }
 
 const endToken = 0
 
-var vocabulary = func() pieces {
-	p := pieces{"<|end|>", "<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", mistralMarker, mistralArguments, "\n"}
-	for b := ' '; b <= '~'; b++ {
-		p = append(p, string(b))
+func newPieces(lowest, highest byte, markers ...string) pieces {
+	p := append(pieces{"<|end_of_turn|>"}, markers...)
+	for b := int(lowest); b <= int(highest); b++ {
+		p = append(p, string([]byte{byte(b)}))
 	}
 	return p
-}()
-
-var guidedTools = []tool{
-	{name: "tide", strict: true, parameters: []byte(`{"properties": {"a": {"enum": ["</tool_call>", 1]}}, "required": ["a"], "additionalProperties": false}`)},
-	{name: "moon", strict: true, parameters: []byte(`{"additionalProperties": false}`)},
 }
 
-var validCall = regexp.MustCompile(`^(tide\{"a":("</tool_call>"|1)\}|moon\{\})$`)
+var guidedTools = must(parseTools([]byte(`[{"type": "function", "function": {"name": "moon"}}, {"type": "function", "function": {"name": "tide",
+	"parameters": {"properties": {"b": {"type": "string", "maxLength": 2}, "a": {"enum": ["</tool_call>", 1]}}, "required": ["a"]}}}]`)))
+
+var validCall = regexp.MustCompile(`(?s)^(tide\{"a":("</tool_call>"|1)(,"b":"(\\?.|\\u....){0,2}")?\}|moon\{\})$`)
 
 // walk writes at random what the guide allows, leaning to markers and the end, or gives up.
-func walk(t *rapid.T, state grammar.State) (text []string, ended bool) {
+func walk(t *rapid.T, vocabulary pieces, state grammar.State) (text []string, ended bool) {
 	for range 400 {
 		var allowed []int32
-		for token := range int32(len(vocabulary)) {
-			if _, err := state.Next(t.Context(), token); err == nil {
+		for mask, token := must(state.Mask(t.Context())), int32(0); int(token) < len(vocabulary); token++ {
+			if mask[token/32]>>(token%32)&1 != 0 {
 				allowed = append(allowed, token)
 			}
 		}
@@ -56,40 +54,51 @@ func walk(t *rapid.T, state grammar.State) (text []string, ended bool) {
 }
 
 func TestWhatAGuideAllowsParsesToValidCalls(t *testing.T) {
-	compiler, calls := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{}), 0
-	rapid.Check(t, func(t *rapid.T) {
-		plan := Plan{
-			syntax: rapid.SampledFrom(syntaxes).Draw(t, "syntax"), tools: guidedTools, brackets: think,
-			opened: rapid.Bool().Draw(t, "opened"), forced: rapid.Bool().Draw(t, "forced"), single: rapid.Bool().Draw(t, "single"),
-		}
-		answer := rapid.SampledFrom([]grammar.Spec{{}, grammar.Choice("yes")}).Draw(t, "answer")
-		text, ended := walk(t, must(compiler.Compile(t.Context(), plan.Guide(answer))).Start([]int32{endToken}))
-		if !ended {
-			t.Skip("too long")
-		}
-		got := parse(plan, text...)
-		for _, call := range got.Calls {
-			if calls++; !validCall.MatchString(strings.Join(strings.Fields(call.Name+call.Arguments), "")) || !json.Valid([]byte(call.Arguments)) {
-				t.Errorf("%q gave %+v", strings.Join(text, ""), call)
+	for name, f := range testFormats {
+		t.Run(name, func(t *testing.T) {
+			tags := tag.FindAllString(strings.Join((&Plan{blocks: f.blocks, syntax: f.syntax}).Markup(), " "), -1)
+			vocabulary := append(newPieces(' ', '~', slices.Compact(slices.Sorted(slices.Values(tags)))...), "\n")
+			compiler, calls := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{}), 0
+			rapid.Check(t, func(t *rapid.T) {
+				plan := Plan{
+					blocks: f.blocks, syntax: f.syntax, tools: guidedTools, opened: f.reasoning.open != nil && rapid.Bool().Draw(t, "opened"),
+					forced: rapid.Bool().Draw(t, "forced"), single: f.syntax.next == nil || rapid.Bool().Draw(t, "single"),
+				}
+				answer := rapid.SampledFrom([]grammar.Spec{{}, grammar.Choice("yes")}).Draw(t, "answer")
+				text, ended := walk(t, vocabulary, must(compiler.Compile(t.Context(), plan.Guide(answer))).Start([]int32{endToken}))
+				if !ended {
+					t.Skip("too long")
+				}
+				got := parse(plan, text...)
+				for _, call := range got.Calls {
+					var sorted strings.Builder
+					encoder := json.NewEncoder(&sorted)
+					encoder.SetEscapeHTML(false)
+					if _ = encoder.Encode(decoded([]Call{call})[1]); !validCall.MatchString(call.Name + trimSpaces(sorted.String())) {
+						t.Errorf("%q gave %+v", strings.Join(text, ""), call)
+					}
+					calls++
+				}
+				called, answered := len(got.Calls) > 0 && trimSpaces(got.Text) == "", len(got.Calls) == 0 && got.Text == "yes"
+				hasMarker := !f.hasHeaders() && slices.ContainsFunc(f.syntax.markers, func(marker string) bool { return strings.Contains(got.Text, marker) })
+				if plan.forced && !called || !answer.IsZero() && !called && !answered || hasMarker {
+					t.Errorf("%q gave %+v", strings.Join(text, ""), got)
+				}
+			})
+			if calls == 0 {
+				t.Error("no walk made a call")
 			}
-		}
-		called, answered := len(got.Calls) > 0 && got.Text == "", len(got.Calls) == 0 && got.Text == "yes"
-		if plan.forced && !called || !answer.IsZero() && !called && !answered || strings.Contains(got.Text, plan.syntax.marker) {
-			t.Errorf("%q gave %+v", strings.Join(text, ""), got)
-		}
-	})
-	if calls == 0 {
-		t.Error("no walk made a call")
+		})
 	}
 }
 
 // checker returns a function that reports whether a guide lets a reply end after text.
 func checker(t *testing.T) func(spec grammar.Spec, text string) bool {
-	compiler := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{})
+	compiler := grammar.NewCompiler(newPieces(0, 254), 256, grammar.Options{})
 	return func(spec grammar.Spec, text string) bool {
 		state, err := must(compiler.Compile(t.Context(), spec)).Start([]int32{endToken}), error(nil)
 		for i := 0; i < len(text) && err == nil; i++ {
-			state, err = state.Next(t.Context(), int32(slices.Index(vocabulary, text[i:i+1])))
+			state, err = state.Next(t.Context(), 1+int32(text[i]))
 		}
 		return err == nil && state.CanEnd()
 	}
@@ -97,14 +106,15 @@ func checker(t *testing.T) func(spec grammar.Spec, text string) bool {
 
 func TestAGuidedTurnMayEndWithCallsInUnclosedReasoning(t *testing.T) {
 	allows := checker(t)
-	for _, s := range []*syntax{hermes, mistral, mistralList} {
-		valid, invalid := s.write([]Call{{Name: "tide", Arguments: `{"a": 1}`}}), s.write([]Call{{Name: "tide", Arguments: `{"a": 2}`}})
+	for _, name := range []string{"hermes", "mistral", "mistral_list", "xml"} {
+		s := testFormats[name].syntax
+		valid, invalid := s.write([]Call{{ID: "a", Name: "tide", Arguments: `{"a": 1}`}}), s.write([]Call{{ID: "a", Name: "tide", Arguments: `{"a": 2}`}})
 		for _, start := range []string{"<think>Hm.\n", "Hm.\n"} {
 			for _, c := range []struct {
 				forced bool
 				answer grammar.Spec
 			}{{forced: true}, {answer: grammar.Choice("yes")}, {}} {
-				plan := Plan{syntax: s, tools: guidedTools, brackets: think, opened: start == "Hm.\n", forced: c.forced}
+				plan := Plan{syntax: s, tools: guidedTools, blocks: think, opened: start == "Hm.\n", forced: c.forced}
 				for calls, want := range map[string]bool{valid: true, invalid: false, invalid + valid: false} {
 					if allows(plan.Guide(c.answer), start+calls) != want {
 						t.Errorf("%+v: the guide allows %q: %v", c, start+calls, !want)
@@ -120,24 +130,44 @@ func TestAGuidedTurnMayEndWithCallsInUnclosedReasoning(t *testing.T) {
 
 func TestAGuideAllowsWhatModelsWrite(t *testing.T) {
 	allows := checker(t)
-	tools := append([]tool{{name: "loose", parameters: []byte(`{"properties": {}, "additionalProperties": false}`)}}, guidedTools...)
-	for _, s := range syntaxes {
-		auto, forced := Plan{syntax: s, tools: tools, brackets: think}, Plan{syntax: s, tools: tools, brackets: think, forced: true}
-		two := s.write([]Call{{Name: "tide", Arguments: `{"a": 1}`}, {Name: "moon", Arguments: "{}"}})
+	unenforceable := must(parseTools([]byte(`[{"type": "function", "function": {"name": "odd", "parameters": {"properties": {"a": {"pattern": "(a)\\1"}}}}}]`)))
+	for name, f := range testFormats {
+		if f.hasHeaders() {
+			continue
+		}
+		s := f.syntax
+		auto := Plan{syntax: s, tools: append(unenforceable, guidedTools...), blocks: think, single: s.next == nil}
+		forced := auto
+		forced.tools, forced.forced = guidedTools, true
+		call := func(name, arguments string) string {
+			return s.write([]Call{{ID: "a", Name: name, Arguments: arguments}})
+		}
 		for text, want := range map[string][2]bool{
-			two:                                 {true, true},
-			"<think>\nHm {\n</think>\n\n" + two: {true, true},
-			"Just words.":                       {true, false},
-			s.write([]Call{{Name: "loose", Arguments: `{"b": 2}`}}): {true, false},
-			s.write([]Call{{Name: "tide", Arguments: `{"a": 2}`}}):  {false, false},
-			s.write([]Call{{Name: "rm", Arguments: `{}`}}):          {false, false},
+			call("tide", `{"a": 1, "b": "é"}`):                 {true, true},
+			"<think>\nHm {\n</think>\n\n" + call("moon", `{}`): {true, true},
+			"Just words.":                          {true, false},
+			`{"name": "Ada", "parameters": {}}`:    {true, false},
+			call("odd", `{"b": 2}`):                {true, false},
+			call("tide", `{"a": 2}`):               {false, false},
+			"<think></think>" + call("tide", `{}`): {false, false},
+			call("rm", `{}`):                       {len(auto.unmarked()) > 0, false},
 		} {
 			if got := [2]bool{allows(auto.Guide(grammar.Spec{}), text), allows(forced.Guide(grammar.Spec{}), text)}; got != want {
-				t.Errorf("%q: auto and forced allow it: %v, want %v", text, got, want)
+				t.Errorf("%s, %q: auto and forced allow it: %v, want %v", name, text, got, want)
 			}
 		}
 	}
-	if spec := withHermes.Guide(grammar.Spec{}); !spec.IsZero() {
-		t.Errorf("loose tools have the guide %v", spec)
+}
+
+func TestALoosenedPlanGuidesOnlyWhatIsDemanded(t *testing.T) {
+	plan := Plan{syntax: hermes, tools: slices.Clone(guidedTools)}
+	if !plan.Loosen() || plan.Loosen() || !plan.Guide(grammar.Spec{}).IsZero() {
+		t.Errorf("a loosened plan has the guide %v", plan.Guide(grammar.Spec{}))
+	}
+	plan.tools[1].strict = true
+	for text, want := range map[string]bool{`"moon", "arguments": {"z": 1}`: true, `"tide", "arguments": {"a": 2}`: false} {
+		if checker(t)(plan.Guide(grammar.Spec{}), `<tool_call>{"name": `+text+"}</tool_call>") != want {
+			t.Errorf("the guide allows %s: %v", text, !want)
+		}
 	}
 }

@@ -18,41 +18,50 @@ func (f *Format) replay(text json.RawMessage, template printing) ([]message, err
 		return nil, refuse("messages", "must be an array of objects")
 	}
 	for i := range messages {
-		if err := f.replayMessage(fmt.Sprintf("messages[%d]", i), &messages[i], template); err != nil {
+		if err := messages[i].check(fmt.Sprintf("messages[%d]", i)); err != nil {
 			return nil, err
 		}
+	}
+	if !template.callsAsText && f.syntax.next == nil {
+		messages = oneCallPerTurn(messages)
+	}
+	for i := range messages {
+		f.replayMessage(&messages[i], template)
+	}
+	if template.resultsAsText {
+		messages = resultsAsText(messages)
 	}
 	return messages, nil
 }
 
-func (f *Format) replayMessage(field string, m *message, template printing) error {
-	calls, err := parseCalls(field+".tool_calls", m.object["tool_calls"])
+// check reads the members of a message that replaying depends on.
+func (m *message) check(field string) (err error) {
+	m.calls, err = parseCalls(field+".tool_calls", m.object["tool_calls"])
 	if err := cmp.Or(err, checkRole(field+".role", m.object)); err != nil {
 		return err
 	}
-	var content, answered string
+	m.read("role", &m.role)
+	m.read("tool_call_id", &m.answers)
+	return nil
+}
+
+func (f *Format) replayMessage(m *message, template printing) {
 	delete(m.object, "tool_calls")
-	switch isText := m.read("content", &content); {
-	case len(calls) == 0:
-	case !template.ignoresCalls:
-		m.object["tool_calls"] = f.listCalls(calls, template)
-	case !isText:
-		return refuse(field+".content", "must be a string beside tool calls, for this chat template")
-	case content == "":
-		m.object["content"] = quote(f.syntax.write(calls))
+	switch {
+	case len(m.calls) == 0:
+	case !template.callsAsText:
+		m.object["tool_calls"] = f.listCalls(m.calls, template)
+	case m.text() == "":
+		m.object["content"] = quote(f.syntax.write(m.calls))
 	default:
-		m.object["content"] = quote(content + "\n" + f.syntax.write(calls))
+		m.object["content"] = quote(m.text() + "\n" + f.syntax.write(m.calls))
 	}
 	if m.object["content"] == nil {
 		m.object["content"] = quote("")
 	}
-	if m.read("tool_call_id", &answered) && answered != "" {
-		m.object["tool_call_id"] = quote(f.syntax.id(answered))
+	if m.answers != "" {
+		m.object["tool_call_id"] = quote(f.id(m.answers))
 	}
-	if m.read("role", &m.role) && m.role == "tool" && template.dropsResults {
-		m.object["role"] = quote("user")
-	}
-	return nil
 }
 
 var usualRole = regexp.MustCompile(`(?i)^\W*(system|user|assistant|tool)\W*$`)
@@ -109,15 +118,15 @@ func (f *Format) listCalls(calls []Call, template printing) json.RawMessage {
 			arguments = quote(call.Arguments)
 		}
 		list[i] = fmt.Appendf(nil, `{"id": %s, "type": "function", "function": {"name": %s, "arguments": %s}}`,
-			quote(f.syntax.id(call.ID)), quote(call.Name), arguments)
+			quote(f.id(call.ID)), quote(call.Name), arguments)
 	}
 	return enclose("[", list, "]")
 }
 
 var shortID = regexp.MustCompile(`^[[:alnum:]]{9}$`)
 
-func (s *syntax) id(given string) string {
-	if !s.shortIDs || shortID.MatchString(given) {
+func (f *Format) id(given string) string {
+	if !f.shortIDs || shortID.MatchString(given) {
 		return given
 	}
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(given)))[:9]

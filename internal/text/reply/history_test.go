@@ -16,7 +16,7 @@ func TestAMisspeltRoleIsRefused(t *testing.T) {
 		`null`:      "messages[0].role must be a string",
 		`5`:         "messages[0].role must be a string",
 	} {
-		_, err := new(Format).replay(json.RawMessage(`[{"role": `+role+`, "content": "?"}]`), printing{})
+		_, err := detect(plainTemplate).replay(json.RawMessage(`[{"role": `+role+`, "content": "?"}]`), printing{})
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", role, err, want)
 		}

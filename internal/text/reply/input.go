@@ -1,9 +1,6 @@
 package reply
 
-import (
-	"bytes"
-	"strings"
-)
+import "bytes"
 
 const (
 	spaces = " \t\r\n"
@@ -17,6 +14,8 @@ type input struct {
 	// read counts the bytes of pending that were tentatively parsed as markup. They may still turn out to be text.
 	read  int
 	ended bool
+	// unfinished is set when a match fails only because the reply has ended.
+	unfinished bool
 }
 
 // A verdict is the result of matching the next text. It is undecided until enough text has arrived.
@@ -28,6 +27,13 @@ const (
 	yes
 )
 
+func undecidedIf(mayYetMatch bool) verdict {
+	if mayYetMatch {
+		return undecided
+	}
+	return no
+}
+
 func (in *input) unread() []byte { return in.pending[in.read:] }
 
 // take removes what has been read, and returns it.
@@ -37,78 +43,67 @@ func (in *input) take() []byte {
 	return taken
 }
 
-// peek says whether literal comes next, after any spaces.
-func (in *input) peek(literal string) verdict {
-	next := bytes.TrimLeft(in.unread(), spaces)
-	skipped := len(in.unread()) - len(next)
-	switch next = next[:min(len(next), len(literal))]; {
-	case skipped > maxSpaces:
-	case string(next) == literal:
-		return yes
-	case !in.ended && strings.HasPrefix(literal, string(next)):
-		return undecided
+// settle turns a verdict that waits for more text into no, once no more will come.
+func (in *input) settle(v verdict) verdict {
+	if v == undecided && in.ended {
+		in.unfinished = true
+		return no
 	}
-	return no
+	return v
 }
 
-// accept consumes literal if it comes next. White space around it need not match.
-func (in *input) accept(literal string) verdict {
-	literal = strings.Trim(literal, spaces)
-	found := in.peek(literal)
-	if found == yes && literal != "" {
-		in.skipSpaces()
-		in.read += len(literal)
+// matchAt returns the first spelling of p that stands at an offset of the unread text, and the offset of its end.
+func (in *input) matchAt(offset int, p pattern) (index, end int, found verdict) {
+	for i, s := range p {
+		length, found := s.match(in.unread()[offset:], in.ended)
+		if found = in.settle(found); found != no {
+			return i, offset + length, found
+		}
 	}
+	return 0, offset, no
+}
+
+// accept reads p if it comes next.
+func (in *input) accept(p pattern) verdict {
+	_, end, found := in.matchAt(0, p)
+	in.read += end
 	return found
 }
 
-// skipSpaces consumes white space, and reports whether any text follows it.
+// skipSpaces reads white space, and reports whether any text follows it.
 func (in *input) skipSpaces() bool {
 	in.read = len(in.pending) - len(bytes.TrimLeft(in.unread(), spaces))
 	return in.read < len(in.pending)
 }
 
-// copyUntil moves text to out, and reports whether it has come to marker, which it then reads. It
-// holds back what may be the start of the marker, and the spaces before that.
-func (in *input) copyUntil(marker string, out *strings.Builder) bool {
-	end := bytes.Index(in.pending, []byte(marker))
-	found := end >= 0
-	if !found {
-		end = max(len(in.pending)-len(marker), 0)
-		for end < len(in.pending) && (in.ended || !strings.HasPrefix(marker, string(in.pending[end:]))) {
-			end++
+// readUntil reads text up to the first of the markers, and returns the marker if it has come. It leaves unread what
+// may be the start of a marker, and up to the given number of bytes of white space before that.
+func (in *input) readUntil(heldSpaces int, markers ...string) (text []byte, found string) {
+	rest := in.unread()
+	end := len(rest)
+	for _, marker := range markers {
+		at := bytes.Index(rest, []byte(marker))
+		whole := at >= 0
+		if !whole {
+			at = max(len(rest)-len(marker), 0)
+			for at < len(rest) && (in.ended || marker[:len(rest)-at] != string(rest[at:])) {
+				at++
+			}
 		}
-	}
-	in.read = max(len(bytes.TrimRight(in.pending[:end], spaces)), end-maxSpaces)
-	out.Write(in.take())
-	return found && in.accept(marker) == yes
-}
-
-// nesting follows a JSON object far enough to find its end, whatever mistakes it holds.
-type nesting struct {
-	depth             int
-	inString, escaped bool
-}
-
-// read follows text, and returns how much of it the object holds and whether it ends there.
-func (n *nesting) read(text []byte) (length int, ended bool) {
-	for i, b := range text {
-		switch {
-		case n.escaped:
-			n.escaped = false
-		case b == '"':
-			n.inString = !n.inString
-		case n.inString:
-			n.escaped = b == '\\'
-		case b == '<': // a closing tag, where the model forgot a brace
-			return i, true
-		case b == '{':
-			n.depth++
-		case b == '}':
-			if n.depth--; n.depth == 0 {
-				return i + 1, true
+		if at < end {
+			if end, found = at, ""; whole {
+				found = marker
 			}
 		}
 	}
-	return len(text), false
+	text = rest[:max(len(bytes.TrimRight(rest[:end], spaces)), end-heldSpaces)]
+	in.read += len(text)
+	return text, found
+}
+
+// readThrough reads the marker that readUntil has found, and returns the white space before it.
+func (in *input) readThrough(marker string) (before []byte) {
+	before, _, _ = bytes.Cut(in.unread(), []byte(marker))
+	in.read += len(before) + len(marker)
+	return before
 }

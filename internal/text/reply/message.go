@@ -2,7 +2,9 @@ package reply
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"slices"
 )
 
@@ -11,25 +13,36 @@ type message struct {
 	object
 	keys []string
 	role string
+	// calls are those of an assistant's turn, and answers is the id of the call that a result is for.
+	calls   []Call
+	answers string
 }
 
-func (m *message) UnmarshalJSON(text []byte) error {
+func (m *message) UnmarshalJSON(text []byte) (err error) {
 	if err := json.Unmarshal(text, &m.object); err != nil || m.object == nil {
 		return err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	_, err := decoder.Token()
-	for err == nil && decoder.More() {
-		var key json.Token
-		if key, err = decoder.Token(); err == nil {
-			m.keys = append(m.keys, key.(string))
-			err = decoder.Decode(new(json.RawMessage))
-		}
-	}
-	if !slices.Contains(m.keys, "content") {
+	if m.keys, _, err = readMembers(text); !slices.Contains(m.keys, "content") {
 		m.keys = append(m.keys, "content")
 	}
 	return err
+}
+
+// readMembers returns the members of a JSON object in their order.
+func readMembers(text []byte) (keys []string, values []json.RawMessage, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	if opening, err := decoder.Token(); opening != json.Delim('{') {
+		return nil, nil, cmp.Or(err, errors.New("not an object"))
+	}
+	for err == nil && decoder.More() {
+		var key json.Token
+		var value json.RawMessage
+		if key, err = decoder.Token(); err == nil {
+			err = decoder.Decode(&value)
+			keys, values = append(keys, key.(string)), append(values, value)
+		}
+	}
+	return keys, values, err
 }
 
 // prepend puts text before the content, which is a string or a list of parts.

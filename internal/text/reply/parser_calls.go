@@ -1,128 +1,78 @@
 package reply
 
 import (
-	"bytes"
 	"encoding/json"
-	"regexp"
 	"strconv"
 )
 
-// maxHeadBytes has room for the longest name and an id.
-const maxHeadBytes = 256
-
-// These match a call up to the brace that opens its arguments.
-var (
-	objectHead = regexp.MustCompile(`^\s*\{\s*"name"\s*:\s*"(` + namePattern + `)"\s*,\s*"(?:arguments|parameters)"\s*:\s*\{$`)
-	namedHead  = regexp.MustCompile(`^\s*(` + namePattern + `)\s*(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?\s*\{$`)
-)
-
-func (p *Parser) atGroup() state { return branch(p.accept(p.plan.syntax.open), p.atCall, p.notACall) }
-
-func (p *Parser) atCall() state {
-	p.object, p.scanned = nesting{}, 0
-	if !p.plan.syntax.inObject() {
-		return p.inName
-	}
-	return branch(p.peek("{"), p.inObject, p.notACall)
+// A callReader holds the call whose arguments are being read.
+type callReader struct {
+	tool *tool
+	// begun says that the call has been passed on. Streamed text cannot be taken back, so that happens at once only
+	// under a guide. Any other call is held until its arguments prove to be an object.
+	begun bool
+	held  []byte
+	// members counts those of the arguments, if they are not written in JSON.
+	members int
 }
 
-// notACall gives the markup that has been read back to the text.
-func (p *Parser) notACall() state {
-	p.text.Write(p.take())
-	return p.inText
+// atCall reads a call up to its arguments, starting with the markup before its name.
+func (p *Parser) atCall(lead pattern, otherwise state) state {
+	return func() state {
+		tool, length, found := p.matchHead(lead)
+		if found != yes {
+			return branch(found, nil, otherwise)
+		}
+		p.read, p.call = p.read+length, &callReader{tool: tool}
+		if p.plan.guidesCalls() {
+			p.begin()
+		}
+		if p.plan.syntax.inJSON() {
+			return p.atObject
+		}
+		p.addArguments([]byte("{"))
+		return p.atMember
+	}
 }
 
-func (p *Parser) inName() state {
-	head := p.unread()[:min(len(p.unread()), maxHeadBytes)]
-	brace := bytes.IndexByte(head, '{')
-	if name := p.toolIn(namedHead, head[:brace+1]); name != "" {
-		return p.atArguments(name, brace)
+func (p *Parser) matchHead(lead pattern) (_ *tool, length int, found verdict) {
+	_, start, found := p.matchAt(0, lead)
+	if found != yes {
+		return nil, 0, found
 	}
-	if brace >= 0 || len(head) == maxHeadBytes || p.ended {
-		return p.notACall
+	start += leading(p.unread()[start:], spaces, maxSpaces)
+	rest := p.unread()[start:]
+	name := rest[:leading(rest, nameBytes, maxNameBytes+1)]
+	if len(name) == len(rest) {
+		return nil, 0, p.settle(undecidedIf(p.plan.mayOffer(string(name))))
 	}
-	return nil
-}
-
-// inObject finds the arguments of a call whose name comes first. A call in any other order is recognized only when
-// its object ends.
-func (p *Parser) inObject() state {
-	for text := p.unread(); p.scanned < len(text); {
-		length, ended := p.object.read(text[p.scanned : p.scanned+1])
-		p.scanned += length
-		switch head := text[:p.scanned]; {
-		case ended:
-			return p.wholeCall(head)
-		case p.object.depth == 2 && len(head) <= maxHeadBytes && bytes.HasSuffix(head, []byte("{")):
-			if name := p.toolIn(objectHead, head); name != "" {
-				return p.atArguments(name, len(head)-1)
+	// The markup after a name may start with bytes that a name can have, as Kimi's does.
+	for ; len(name) > 0; name = name[:len(name)-1] {
+		if tool := p.plan.offered(string(name)); tool != nil {
+			if _, end, found := p.matchAt(start+len(name), p.plan.syntax.beforeArguments); found != no {
+				return tool, end, found
 			}
 		}
 	}
-	if p.ended {
-		return p.notACall
-	}
-	return nil
+	return nil, 0, no
 }
 
-func (p *Parser) wholeCall(text []byte) state {
-	var members object
-	var name string
-	if json.Unmarshal(text, &members) != nil || !members.read("name", &name) || !p.plan.offers(name) {
-		return p.notACall
-	}
-	arguments, given := members["arguments"]
-	if !given {
-		arguments = members["parameters"]
-	}
-	if arguments = []byte(argumentsText(arguments)); !isObject(arguments) {
-		return p.notACall
-	}
-	p.begin(name, len(text))
-	p.arguments.Write(arguments)
-	p.done = p.plan.single
-	return p.afterCall
-}
-
-func isObject(text []byte) bool {
-	return json.Valid(text) && bytes.HasPrefix(bytes.TrimLeft(text, spaces), []byte("{"))
-}
-
-// toolIn returns the name in the head of a call if it is that of a tool, and otherwise "".
-func (p *Parser) toolIn(pattern *regexp.Regexp, head []byte) string {
-	if match := pattern.FindSubmatch(head); match != nil && p.plan.offers(string(match[1])) {
-		return string(match[1])
-	}
-	return ""
-}
-
-// atArguments waits until the arguments, which begin at start in the unread input, prove to be JSON. Streamed text
-// cannot be taken back, so arguments are passed on at once only under guided decoding.
-func (p *Parser) atArguments(name string, start int) state {
-	p.object, p.scanned = nesting{}, start
-	return func() state {
-		length, ended := p.object.read(p.unread()[p.scanned:])
-		p.scanned += length
-		switch {
-		case p.plan.guidesCalls(), ended && isObject(p.unread()[start:p.scanned]), !ended && p.cut:
-			p.begin(name, start)
-			p.inCall = true
-			return p.inArguments
-		case ended || p.ended:
-			return p.notACall
-		}
-		return nil
-	}
-}
-
-// begin drops the markup of a call, which runs for length more bytes.
-func (p *Parser) begin(name string, length int) {
+// begin passes the call on, with the arguments that it has so far.
+func (p *Parser) begin() {
 	p.flushArguments()
-	p.calls = append(p.calls, Call{Index: p.callCount, ID: p.idPrefix + strconv.Itoa(p.callCount), Name: name})
+	p.calls = append(p.calls, Call{Index: p.callCount, ID: p.idPrefix + strconv.Itoa(p.callCount), Name: p.call.tool.name})
 	p.callCount++
-	p.read += length
+	p.call.begun = true
+	p.addArguments(p.call.held)
+}
+
+func (p *Parser) addArguments(text []byte) {
+	if !p.call.begun {
+		p.call.held = append(p.call.held, text...)
+		return
+	}
+	p.arguments.Write(text)
 	p.take()
-	p.object = nesting{}
 }
 
 func (p *Parser) flushArguments() {
@@ -135,47 +85,102 @@ func (p *Parser) flushArguments() {
 	p.calls[len(p.calls)-1].Arguments = drain(&p.arguments)
 }
 
-func (p *Parser) inArguments() state {
-	var ended bool
-	p.read, ended = p.object.read(p.pending)
-	if p.arguments.Write(p.take()); !ended {
+// needMore waits for the rest of the arguments.
+func (p *Parser) needMore() state {
+	switch {
+	case !p.ended || p.call.begun:
 		return nil
+	case p.cut:
+		p.begin()
+		return func() state { return nil }
 	}
-	if p.done, p.inCall = p.plan.single, false; p.plan.syntax.inObject() {
+	return p.notACall
+}
+
+// notACall gives what has been read back to the text. If the call has begun, it stays unfinished.
+func (p *Parser) notACall() state {
+	if !p.call.begun {
+		if p.call = nil; p.plan.hasHeaders() && p.callCount == 0 {
+			p.read = 0
+			return p.atHeader
+		}
+	}
+	p.text.add(p.take())
+	return p.inText
+}
+
+func (p *Parser) atObject() state {
+	switch {
+	case !p.skipSpaces():
+		return p.needMore()
+	case p.unread()[0] != '{':
+		return p.notACall
+	}
+	var object nesting
+	return func() state {
+		length, ended := object.read(p.unread())
+		text := p.unread()[:length]
+		p.read += length
+		if p.addArguments(text); !ended {
+			return p.needMore()
+		}
 		return p.afterArguments
 	}
-	return p.afterCall
 }
 
 func (p *Parser) afterArguments() state {
-	p.object = nesting{depth: 1}
-	if comma := p.peek(","); comma != no {
-		return branch(comma, p.inOtherMembers, nil)
+	if !p.call.begun {
+		if !json.Valid(p.call.held) {
+			return p.notACall
+		}
+		p.begin()
 	}
-	return branch(p.accept("}"), p.afterCall, p.afterCall)
+	p.call, p.done, p.unfinished = nil, p.plan.single, false
+	return p.atCall(p.plan.syntax.next, p.atLast)
 }
 
-// inOtherMembers skips a call's remaining members, such as an id that the model made up.
-func (p *Parser) inOtherMembers() state {
-	var ended bool
-	p.read, ended = p.object.read(p.pending)
-	if p.take(); !ended {
+func (p *Parser) atLast() state {
+	if p.unfinished && p.plan.guidesCalls() {
+		p.pending = nil
+	}
+	p.unfinished = false
+	switch found := p.accept(p.plan.syntax.last); {
+	case found == undecided:
 		return nil
+	case found == no && p.unfinished:
+		p.pending = nil
 	}
-	return p.afterCall
-}
-
-func (p *Parser) afterCall() state {
-	if p.take(); p.plan.syntax.separator == "" {
-		return p.atClose
+	if p.take(); p.plan.hasHeaders() {
+		return p.atBlock
 	}
-	return branch(p.accept(p.plan.syntax.separator), p.atCall, p.atClose)
-}
-
-func (p *Parser) atClose() state {
-	if p.accept(p.plan.syntax.close) == undecided {
-		return nil
-	}
-	p.take()
 	return p.inText
+}
+
+// nesting follows a JSON object far enough to find its end, whatever mistakes it holds.
+type nesting struct {
+	depth             int
+	inString, escaped bool
+}
+
+// read follows text, and returns how much of it the object holds and whether it ends there.
+func (n *nesting) read(text []byte) (length int, ended bool) {
+	for i, b := range text {
+		switch {
+		case n.escaped:
+			n.escaped = false
+		case b == '"':
+			n.inString = !n.inString
+		case n.inString:
+			n.escaped = b == '\\'
+		case b == '<': // a closing tag, where the model forgot a brace
+			return i, true
+		case b == '{':
+			n.depth++
+		case b == '}':
+			if n.depth--; n.depth == 0 {
+				return i + 1, true
+			}
+		}
+	}
+	return len(text), false
 }

@@ -1,33 +1,31 @@
 package reply
 
-import (
-	"strings"
-	"unicode/utf8"
-)
+import "unicode/utf8"
 
-func (p *Parser) atStart() state {
-	opens := p.accept(p.plan.brackets.open)
-	p.reasons = opens == yes
-	return branch(opens, p.afterSpaces(p.inReasoning), p.atAnswer)
+func (p *Parser) openReasoning() state {
+	p.reasons, p.reasoningTokens = true, p.reasoningTokens+p.headerTokens
+	return p.afterMarkup(p.inReasoning)
 }
 
 func (p *Parser) inReasoning() state {
-	var text strings.Builder
-	closed := p.copyUntil(p.plan.brackets.close, &text)
-	p.reasoning.WriteString(p.tail.push(p.plan, text.String()))
-	if !closed && !p.ended {
+	text, marker := p.readUntil(p.heldSpaces(), p.plan.reasoning.close)
+	p.reasoning.add(p.tail.push(p.plan, text))
+	closed := marker != ""
+	if p.take(); !closed && !p.ended {
 		return nil
 	}
 	held := p.tail.take()
 	if !closed && !p.cut && p.plan.isOnlyCalls(held) { // the model forgot to close its reasoning
-		p.pending = []byte(held)
+		p.pending = held
 		return p.inText
 	}
-	if p.reasoning.WriteString(held); !closed {
+	if p.reasoning.add(held); !closed {
 		return nil
 	}
-	p.reasons = false
-	return p.afterSpaces(p.atAnswer)
+	p.readThrough(marker)
+	p.reasoning.endBlock()
+	p.reasons, p.answers, p.headerTokens = false, !p.plan.hasHeaders(), 0
+	return p.afterMarkup(p.atBlock)
 }
 
 // reasoningTail holds back the end of the reasoning while it parses as tool calls. If the reasoning continues or is
@@ -38,36 +36,36 @@ type reasoningTail struct {
 }
 
 // push adds text, and returns the held text that can no longer be part of trailing calls.
-func (t *reasoningTail) push(plan *Plan, text string) string {
-	if plan.syntax == nil {
+func (t *reasoningTail) push(plan *Plan, text []byte) []byte {
+	if plan.syntax == nil || plan.hasHeaders() {
 		return text
 	}
 	if t.parser == nil {
 		t.parser = plan.newCallParser()
 	}
 	free := 0
-	for text != "" { // by characters, so that the outcome does not depend on how the text is cut
-		_, size := utf8.DecodeRuneInString(text)
+	for len(text) > 0 { // by characters, so that the outcome does not depend on how the text is cut
+		_, size := utf8.DecodeRune(text)
 		t.held = append(t.held, text[:size]...)
-		if t.parser.Push(text[:size]); t.parser.Take().Text != "" {
+		if t.parser.Push(string(text[:size])); t.parser.Take().Text != "" {
 			free = len(t.held) - len(t.parser.pending)
 		}
 		text = text[size:]
 	}
-	freed := string(t.held[:free])
+	freed := t.held[:free]
 	t.held = t.held[free:]
 	return freed
 }
 
-func (t *reasoningTail) take() string {
-	held := string(t.held)
+func (t *reasoningTail) take() []byte {
+	held := t.held
 	t.held = nil
 	return held
 }
 
 // newCallParser looks for marked calls, however many, and passes on only whole ones.
 func (p *Plan) newCallParser() *Parser {
-	unguided := Plan{syntax: p.syntax}
+	unguided := Plan{syntax: p.syntax, loose: true}
 	for _, t := range p.tools {
 		unguided.tools = append(unguided.tools, tool{name: t.name})
 	}
@@ -76,11 +74,11 @@ func (p *Plan) newCallParser() *Parser {
 	return parser
 }
 
-func (p *Plan) isOnlyCalls(text string) bool {
-	if text == "" {
+func (p *Plan) isOnlyCalls(text []byte) bool {
+	if len(text) == 0 {
 		return false
 	}
 	parser := p.newCallParser()
-	parser.End(text, false)
+	parser.End(string(text), false)
 	return parser.Called() && parser.Take().Text == ""
 }

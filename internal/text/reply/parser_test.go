@@ -3,7 +3,9 @@ package reply
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -12,9 +14,24 @@ import (
 )
 
 var (
-	think   = reasoningBrackets[0]
-	offered = []tool{{name: "tide"}, {name: "moon.phase"}}
+	think   = testFormats["hermes"].blocks
+	offered = must(parseTools([]byte(`[{"type": "function", "function": {"name": "tide"}}, {"type": "function", "function": {"name": "moon.phase", "parameters": {
+		"$defs": {"text": {"type": "string"}}, "additionalProperties": {"type": "integer"}, "properties": {"s": {"$ref": "#/$defs/text"},
+		"maybe": {"anyOf": [{"type": "string"}, {"type": "null"}]}, "id": {"type": ["string", "integer"]}, "e": {"enum": ["1", 2]}, "list": {"type": "array"}}}}}]`)))
 )
+
+// unguided returns the plan of a reply that no guide holds to its format.
+func unguided(format string) Plan {
+	f := testFormats[format]
+	return Plan{blocks: f.blocks, syntax: f.syntax, tools: offered, single: f.syntax.next == nil, loose: true}
+}
+
+func bytewise(text string) (chunks []string) {
+	for i := range len(text) {
+		chunks = append(chunks, text[i:i+1])
+	}
+	return chunks
+}
 
 // parse pushes the chunks, and joins what is taken after each as a client would. A last chunk that is
 // outOfTokens cuts the reply short.
@@ -56,12 +73,14 @@ func (r Reply) outline() string {
 const asWritten, outOfTokens = "as written", "✂"
 
 var (
-	thinking    = Plan{brackets: think}
-	withHermes  = Plan{brackets: think, syntax: hermes, tools: offered}
-	withLlama   = Plan{syntax: llama, tools: offered}
-	withList    = Plan{syntax: mistralList, tools: offered}
-	withMistral = Plan{brackets: reasoningBrackets[1], syntax: mistral, tools: offered}
-	withOneCall = Plan{syntax: hermes, tools: offered, single: true}
+	thinking    = Plan{blocks: think}
+	withHermes  = unguided("hermes")
+	withLlama   = unguided("llama")
+	withList    = unguided("mistral_list")
+	withMistral = unguided("mistral")
+	withXML     = unguided("xml")
+	withOneCall = Plan{syntax: hermes, tools: offered, single: true, loose: true}
+	formatNames = slices.Sorted(maps.Keys(testFormats))
 )
 
 const tideCall = "<tool_call>\n" + `{"name": "tide", "arguments": {"a": "é"}}` + "\n</tool_call>"
@@ -74,30 +93,29 @@ var replies = []struct {
 	{thinking, "\n<think>\n a\nb \n</think>\n\nc \n", "(a\nb)c \n"},
 	{thinking, "<think>\n\n</think>\n\nc", "c"},
 	{thinking, "<think>cut </thi", "(cut </thi)"},
+	{thinking, "\n</think>\n\nc</think>", "c</think>"},
 	{thinking, " <thin", asWritten},
 	{thinking, " of <think>a</think>", asWritten},
-	{Plan{brackets: think, opened: true}, "a</think>b</think>", "(a)b</think>"},
+	{Plan{blocks: think, opened: true}, "a</think>b</think>", "(a)b</think>"},
 
 	{withHermes, "<tool_call>\n{\"name\": \"tide\", \"arguments\": {\"a\": 1.0}}\n</tool_call>\n", `→tide{"a": 1.0}`},
 	{withHermes, "<think>a <tool_call></think> Look.\n<tool_call>{\"name\":\"tide\",\"arguments\":{}}</tool_call>\nDone.", "(a <tool_call>)Look.\nDone.→tide{}"},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "</tool_call>}\"\\", "b": {}}}</tool_call>`, `→tide{"a": "</tool_call>}\"\\", "b": {}}`},
-	{withHermes, `<tool_call>{"arguments": {"name": {}}, "name": "tide"}</tool_call><tool_call>{"name": "moon.phase"}`, `→tide{"name": {}}→moon.phase{}`},
-	{withHermes, `<tool_call>{"name": "tide", "arguments": "{\"a\": 1}"}</tool_call>`, `→tide{"a": 1}`},
-	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": 1}</tool_call>on`, `on→tide{"a": 1}`},
+	{withHermes, `<tool_call>{"name": "tide", "arguments": {}}<tool_call>{"name": "moon.phase", "arguments": {}}`, `}→tide{}→moon.phase{}`},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": {</tool_call>on`, asWritten},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "Co✂`, `→tide{"a": "Co`},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {"a": "Co`, asWritten},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": {'a': 1,}}</tool_call>`, asWritten},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": "a=1"}</tool_call>`, asWritten},
 	{withHermes, `<tool_call>{"name": "tide", "arguments": [1]}</tool_call>`, asWritten},
-	{withOneCall, `<tool_call>{"name": "tide", "arguments": {a}}</tool_call><tool_call>{"name": "tide"}`, `<tool_call>{"name": "tide", "arguments": {a}}</tool_call>→tide{}`},
+	{withOneCall, `<tool_call>{"name": "tide", "arguments": {a}}</tool_call>` + tideCall, `<tool_call>{"name": "tide", "arguments": {a}}</tool_call>→tide{"a": "é"}`},
 	{withMistral, `[TOOL_CALLS]tide[ARGS]{"a": None}`, asWritten},
 
 	// The reasoning is never closed.
 	{withHermes, "<think>Look.\n" + tideCall + "\n" + tideCall + "\n", `(Look.)→tide{"a": "é"}→tide{"a": "é"}`},
 	{withHermes, "<think>Use <tool_call>, as " + tideCall + ". So:" + tideCall, "(Use <tool_call>, as " + tideCall + `. So:)→tide{"a": "é"}`},
 	{withMistral, `[THINK]a[TOOL_CALLS]tide[ARGS]{}`, "(a)→tide{}"},
-	{Plan{brackets: think, opened: true, syntax: hermes, tools: offered, single: true}, tideCall + tideCall, `→tide{"a": "é"}`},
+	{Plan{blocks: think, opened: true, syntax: hermes, tools: offered, single: true, loose: true}, tideCall + tideCall, `→tide{"a": "é"}`},
 	{withHermes, "<think>a " + tideCall + " or not", "(a " + tideCall + " or not)"},
 	{withHermes, "<think>a " + tideCall + "✂", "(a " + tideCall + ")"},
 	{withHermes, `<think>a <tool_call>{"name": "tide", "arguments": {"a`, `(a <tool_call>{"name": "tide", "arguments": {"a)`},
@@ -105,24 +123,48 @@ var replies = []struct {
 
 	{withHermes, `a <tool_call>{"name": "ti`, asWritten},
 	{withHermes, `<tool_call> {"name": "rm", "arguments": {}} </tool_call> `, asWritten},
-	{withHermes, strings.Repeat(" ", maxSpaces+1) + `<tool_call>{"name": "tide"}`, " →tide{}"},
-	{withHermes, "<tool_call>" + strings.Repeat("\n", maxSpaces+1) + `{"name": "tide"}`, asWritten},
+	{withHermes, strings.Repeat(" ", maxSpaces+1) + tideCall, ` →tide{"a": "é"}`},
+	{withHermes, "<tool_call>" + strings.Repeat("\n", maxSpaces+1) + `{"name": "tide", "arguments": {}}`, asWritten},
 	{withHermes, `<tool_call>{name: tide}</tool_call>`, asWritten},
 	{withHermes, "the <tool_call> tag, or <tool_", asWritten},
 	{withHermes, `{"name": "tide", "arguments": {}}`, asWritten},
 	{withOneCall, `<tool_call>{"name": "tide", "arguments": {}}</tool_call><tool_call>{"name": "tide", "arguments": {}}`, "→tide{}"},
-	{withOneCall, `<tool_call>{"name": "tide"}</tool_call> more`, "→tide{}"},
+	{withOneCall, tideCall + " more", `→tide{"a": "é"}`},
 
-	{withLlama, ` {"name": "tide", "parameters": {"a": "é"}}; {"name": "tide", "parameters": {}}`, `→tide{"a": "é"}→tide{}`},
+	{withLlama, ` {"name": "tide", "parameters": {"a": "é"}}; {"name": "tide", "parameters": {}}`, `→tide{"a": "é"}`},
 	{withLlama, `So:<|python_tag|>{"type": "function", "name": "tide", "parameters": {"a": 1}}`, `So:→tide{"a": 1}`},
 	{withLlama, `{"name": "Ada", "parameters": {}} `, asWritten},
 	{withLlama, `Try {"name": "tide", "parameters": {}}`, asWritten},
 
 	{withList, `[TOOL_CALLS] [{"name": "tide", "arguments": {"a": [1]}, "id": "abc"}, {"name": "tide", "arguments": {}}]`, `→tide{"a": [1]}→tide{}`},
 	{withList, `[TOOL_CALLS]tide`, asWritten},
-	{withMistral, `[THINK]a[/THINK]So[TOOL_CALLS]tide[ARGS]{"a": 1}[TOOL_CALLS]moon.phase[CALL_ID]abc123XYZ[ARGS]{}`, `(a)So→tide{"a": 1}→moon.phase{}`},
-	{withMistral, `[TOOL_CALLS]tide{}`, `→tide{}`},
+	{withMistral, `[THINK]a[/THINK]So[TOOL_CALLS]tide[ARGS]{"a": 1}[TOOL_CALLS]moon.phase[ARGS]{}`, `(a)So→tide{"a": 1}→moon.phase{}`},
 	{withMistral, `[TOOL_CALLS]` + strings.Repeat("no call ", 40) + "{}", asWritten},
+
+	// A parameter has the type that its schema allows.
+	{withXML, xmlCall("s", "12", "maybe", "None", "id", "12", "e", "1", "n", "3"), `→moon.phase{"s": "12", "maybe": null, "id": 12, "e": 1, "n": 3}`},
+	{withXML, xmlCall("s", "\n\"a\\\n", "maybe", "nullify", "id", "1.5", "n", "many"), `→moon.phase{"s": "\n\"a\\\n", "maybe": "nullify", "id": "1.5", "n": "many"}`},
+	{withXML, xmlCall("s", "", "maybe", "true", "id", "1 2", "list", `['a\'', "</with>", True]`), `→moon.phase{"s": "", "maybe": "true", "id": "1 2", "list": ["a'", "</with>", true]}`},
+	{withXML, "So.\n<use><tool=tide><with=a>[1]</with><with=b>x</with></tool></use>", `So.→tide{"a": [1], "b": "x"}`},
+	{withXML, "<use><tool=moon.phase><with=s>Co✂", `→moon.phase{"s": "Co`},
+	{withXML, "<use><tool=moon.phase><with=s>Co", asWritten},
+	{withXML, "<use><tool=tide>words</tool></use>", asWritten},
+	{unguided("typed_xml"), `<calls><call name="tide"><value name="a" text>1</value><value name="b" json>1</value></call></calls>`, `→tide{"a": "1", "b": 1}`},
+	{unguided("python"), `[tide(a='it\'s "\x41\d', b={'c': [None]}), moon.phase()]`, `→tide{"a": "it's \"\u0041\\d", "b": {"c": [null]}}→moon.phase{}`},
+	{unguided("python"), `[tide(a=b)]`, asWritten},
+	{unguided("python"), `[tidings](link)`, asWritten},
+	{unguided("quoted"), `<|do|>run:tide{a b:<|q|>\n"}<|q|>,c:{d:[1,<|q|><|q|>]}}<|done|>So.`, `So.→tide{"a b": "\\n\"}", "c": {"d":[1,""]}}`},
+
+	{unguided("headers"), "<|thinks|> a <|over|><|turn|>assistant<|says|> b <|over|><|turn|>assistant<|invokes|>x1<|name|>tide<|with|>{}", "( a ) b →tide{}"},
+	{unguided("harmony"), "<|channel|>commentary to=functions.tide<|message|>{no}", "({no})"},
+}
+
+func xmlCall(namesAndValues ...string) string {
+	text := "<use>\n<tool=moon.phase>\n"
+	for pair := range slices.Chunk(namesAndValues, 2) {
+		text += "<with=" + pair[0] + ">\n" + pair[1] + "\n</with>\n"
+	}
+	return text + "</tool>\n</use>"
 }
 
 func TestReplies(t *testing.T) {
@@ -139,8 +181,8 @@ func TestReplies(t *testing.T) {
 }
 
 func TestAPartComesAsSoonAsItIsKnown(t *testing.T) {
-	strict := Plan{brackets: think, syntax: hermes, tools: []tool{{name: "tide", strict: true}}}
-	parser := strict.NewParser("id")
+	guided := Plan{blocks: think, syntax: hermes, tools: offered}
+	parser := guided.NewParser("id")
 	for _, step := range []struct {
 		token string
 		want  Reply
@@ -154,7 +196,7 @@ func TestAPartComesAsSoonAsItIsKnown(t *testing.T) {
 		{"b <tool", Reply{Text: " <b"}},
 		{`_call>{"name": "tide"`, Reply{}},
 		{`, "arguments": {"`, Reply{Calls: []Call{{0, "id0", "tide", `{"`}}}},
-		{`a": 1}}</tool_call><tool_call>{"name": "tide"}`, Reply{Calls: []Call{{0, "", "", `a": 1}`}, {1, "id1", "tide", "{}"}}}},
+		{`a": 1}}</tool_call><tool_call>{"name": "tide", "arguments": {}`, Reply{Calls: []Call{{0, "", "", `a": 1}`}, {1, "id1", "tide", "{}"}}}},
 	} {
 		parser.Push(step.token)
 		if got := parser.Take(); !reflect.DeepEqual(got, step.want) {
@@ -164,34 +206,39 @@ func TestAPartComesAsSoonAsItIsKnown(t *testing.T) {
 }
 
 func TestACallThatIsStoppedMidwayIsNotFinished(t *testing.T) {
-	parser := (&Plan{syntax: llama, tools: offered, forced: true}).NewParser("id")
-	if parser.Push(`{"name": "tide", "parameters": {}}`); !parser.Called() {
+	parser := (&Plan{syntax: hermes, tools: offered}).NewParser("id")
+	if parser.Push(tideCall); !parser.Called() {
 		t.Error("a whole call does not count")
 	}
-	if parser.End(`; {"name": "tide", "parameters": {"a`, false); parser.Called() {
+	if parser.End(`<tool_call>{"name": "tide", "arguments": {"a`, false); parser.Called() {
 		t.Errorf("%+v counts as whole", parser.Take())
 	}
 }
 
 func TestWrittenCallsAreReadBack(t *testing.T) {
 	fragments := rapid.SampledFrom([]string{"<tool_call>", "</tool_call>", "[TOOL_CALLS]", "</think>", "{", "}", `"`, `\`, "é🦩", "\n"})
-	values := rapid.Map(rapid.SliceOf(fragments), func(parts []string) string { return strings.Join(parts, "") })
+	// The letter keeps a string from spelling another value, which an XML parameter without a schema would be read as.
+	values := rapid.Map(rapid.SliceOf(fragments), func(parts []string) string { return "a" + strings.Join(parts, "") })
 	rapid.Check(t, func(t *rapid.T) {
-		plan := Plan{brackets: think, syntax: rapid.SampledFrom(syntaxes).Draw(t, "syntax"), tools: offered}
+		plan := unguided(rapid.SampledFrom(formatNames).Draw(t, "format"))
+		plan.blocks, plan.loose = think, rapid.Bool().Draw(t, "loose")
 		want := Reply{Reasoning: "why"}
 		for i := range rapid.IntRange(1, 4).Draw(t, "calls") {
+			if i > 0 && plan.single {
+				break
+			}
 			var arguments strings.Builder
 			encoder := json.NewEncoder(&arguments)
 			encoder.SetEscapeHTML(false)
-			_ = encoder.Encode(rapid.MapOf(values, rapid.MapOf(values, values)).Draw(t, "arguments"))
-			want.Calls = append(want.Calls, Call{i, fmt.Sprint("id", i), offered[i%2].name, strings.TrimSpace(arguments.String())})
+			_ = encoder.Encode(rapid.MapOf(rapid.StringMatching(`[a-c_]{1,3}`), rapid.OneOf(values.AsAny(), rapid.MapOf(values, values).AsAny())).Draw(t, "arguments"))
+			want.Calls = append(want.Calls, Call{i, fmt.Sprint("id", i), "tide", strings.TrimSpace(arguments.String())})
 		}
 		var chunks []string
 		for rest := []rune("<think>why</think>" + plan.syntax.write(want.Calls)); len(rest) > 0; {
 			n := min(len(rest), rapid.IntRange(0, 30).Draw(t, "length"))
 			chunks, rest = append(chunks, string(rest[:n])), rest[n:]
 		}
-		if got := parse(plan, chunks...); !reflect.DeepEqual(got, want) {
+		if got := parse(plan, chunks...); got.Text != "" || got.Reasoning != "why" || !reflect.DeepEqual(decoded(got.Calls), decoded(want.Calls)) {
 			t.Fatalf("%q\n got %+v\nwant %+v", chunks, got, want)
 		}
 	})
@@ -203,21 +250,32 @@ func FuzzParser(f *testing.F) {
 	for _, c := range replies {
 		f.Add(strings.TrimSuffix(c.text, outOfTokens))
 	}
+	var plans []Plan
+	for _, name := range formatNames {
+		plan := unguided(name)
+		f.Add(plan.syntax.write([]Call{{ID: "a", Name: "moon.phase", Arguments: `{"s": "é", "list": [{"a": 1}]}`}, {ID: "b", Name: "tide", Arguments: "{}"}}))
+		guided := plan
+		guided.loose = false
+		plans = append(plans, plan, guided)
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if !utf8.ValidString(text) || strings.Contains(text, outOfTokens) {
 			t.Skip("tokens are decoded to whole characters")
 		}
-		for _, plan := range []Plan{withHermes, withLlama, withList, withMistral, withOneCall} {
+		for _, plan := range plans {
 			whole := parse(plan, text)
 			if cut := parse(plan, strings.Split(text, "")...); !reflect.DeepEqual(cut, whole) {
 				t.Errorf("whole %+v\n  cut %+v", whole, cut)
+			}
+			if !plan.loose { // the rest is the guide's work
+				continue
 			}
 			for _, call := range whole.Calls {
 				if !json.Valid([]byte(call.Arguments)) {
 					t.Errorf("got the arguments %s", call.Arguments)
 				}
 			}
-			reasons := plan.brackets.open != "" && strings.Contains(text, plan.brackets.open)
+			reasons := plan.hasHeaders() || plan.reasoning.open != nil && (strings.Contains(text, plan.reasoning.open[0].text) || strings.Contains(text, plan.reasoning.close))
 			if len(whole.Calls) == 0 && !reasons && whole.Text != text || !utf8.ValidString(whole.outline()) {
 				t.Errorf("got %+v", whole)
 			}

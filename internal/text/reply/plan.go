@@ -8,34 +8,45 @@ import (
 
 // Plan says what one reply may hold. The zero Plan is plain text.
 type Plan struct {
-	brackets brackets // zero for no reasoning
-	opened   bool     // the prompt ends inside the reasoning
+	blocks
+	opened bool // the prompt ends inside the reasoning
+	budget *int // of reasoning tokens, or nil
 
 	syntax *syntax
 	tools  []tool // those that may be called
 	forced bool   // the reply is calls and nothing else
 	single bool   // it ends with its first call
+	barred bool   // the request has tools, and forbids calls
+	// loose says that only what the request demands is guided: forced calls, strict tools and the answer.
+	loose bool
 }
 
 // EndsEarly reports whether a Parser may end the reply before the model does.
 func (p *Plan) EndsEarly() bool { return p.single }
 
-// Markers returns the texts that a Parser must see, even where they are special tokens.
-func (p *Plan) Markers() (markers []string) {
-	if p.brackets.open != "" {
-		markers = append(markers, p.brackets.open, p.brackets.close)
+// Markup returns the texts that a Parser must see, with any special tokens in them.
+func (p *Plan) Markup() []string {
+	texts := append(slices.Concat(p.reasoning.open, p.text.open, p.resume).texts(), p.reasoning.close, p.text.close)
+	if s := p.syntax; s != nil {
+		texts = append(texts, slices.Concat(s.first, s.beforeArguments, s.next, s.last, s.nextMember).texts()...)
+		for _, form := range s.valueForms() {
+			texts = append(texts, form.Open, form.Close)
+		}
+		texts = append(texts, s.notation.Quote)
 	}
-	if p.syntax != nil {
-		markers = append(markers, p.syntax.marker, strings.TrimSpace(p.syntax.close))
-	}
-	if p.syntax == mistral {
-		markers = append(markers, mistralID, mistralArguments)
-	}
-	return markers
+	return texts
 }
 
-func (p *Plan) offers(name string) bool {
-	return slices.ContainsFunc(p.tools, func(t tool) bool { return t.name == name })
+func (p *Plan) offered(name string) *tool {
+	if i := slices.IndexFunc(p.tools, func(t tool) bool { return t.name == name }); i >= 0 {
+		return &p.tools[i]
+	}
+	return nil
+}
+
+// mayOffer reports whether text is the start of a tool's name, or starts with one.
+func (p *Plan) mayOffer(text string) bool {
+	return slices.ContainsFunc(p.tools, func(t tool) bool { return strings.HasPrefix(t.name, text) || strings.HasPrefix(text, t.name) })
 }
 
 // Choice says which calls a reply may make.
@@ -68,10 +79,7 @@ func (f *Format) planCalls(definitions json.RawMessage, choice Choice) (Plan, er
 	case forced && len(tools) == 0:
 		return Plan{}, refuse("tool_choice", "requires a call, and there are no tools")
 	case len(tools) == 0 || choice.Mode == "none":
-		return Plan{}, nil
-	case !forced && !f.native:
-		return Plan{}, refuse("tools", "need tool_choice to be required or to name a function, "+
-			"since the model's chat template has none of the formats of Hermes, Llama 3 and Mistral")
+		return Plan{barred: len(tools) > 0}, nil
 	}
-	return Plan{syntax: f.syntax, tools: tools, forced: forced, single: named || choice.Single || !f.parallel}, nil
+	return Plan{syntax: f.syntax, tools: tools, forced: forced, single: named || choice.Single || f.syntax.next == nil}, nil
 }

@@ -4,16 +4,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
+	"sync"
 )
 
 // maxTools is eight times OpenAI's limit.
 const maxTools = 1024
 
-// A name needs no escaping in any syntax.
-const namePattern = `[\w.:/-]{1,128}`
+const maxNameBytes = 128
 
-var validName = regexp.MustCompile(`^` + namePattern + `$`)
+// A name needs no escaping in any syntax.
+func isValidName(name string) bool {
+	return name != "" && leading([]byte(name), nameBytes, maxNameBytes) == len(name)
+}
 
 // tool is what a reply needs of a definition. The template gets the whole of it, untouched.
 type tool struct {
@@ -21,6 +23,7 @@ type tool struct {
 	name       string
 	parameters json.RawMessage // the schema of an object
 	strict     bool
+	schema     func() any // the parameters, decoded
 }
 
 func parseTools(definitions json.RawMessage) ([]tool, error) {
@@ -57,13 +60,17 @@ func (t *tool) parse(field string, definition json.RawMessage) error {
 		return refuse(field+".type", `must be "function"`)
 	case !outer.read("function", &function) || function == nil:
 		return refuse(t.field, "must be an object")
-	case !function.read("name", &t.name) || !validName.MatchString(t.name):
+	case !function.read("name", &t.name) || !isValidName(t.name):
 		return refuse(t.field+".name", "must be 1 to 128 letters, digits and marks of _-.:/")
 	case !function.read("description", new(string)):
 		return refuse(t.field+".description", "must be a string")
 	case !function.read("strict", &t.strict):
 		return refuse(t.field+".strict", "must be true or false")
 	}
+	t.schema = sync.OnceValue(func() (schema any) {
+		_ = json.Unmarshal(function["parameters"], &schema) // no schema allows any type
+		return schema
+	})
 	return t.parseParameters(function["parameters"])
 }
 

@@ -29,7 +29,7 @@ func (t *Tokenizer) Decode(ids []int32, skipSpecial bool) string {
 type Stream struct {
 	tokenizer   *Tokenizer
 	skipSpecial bool
-	shown       []string // special tokens that are not skipped
+	shown       []string // texts whose special tokens are not skipped
 	wholeRuns   bool     // byte-fallback tokens wait for the end of their run
 	started     bool     // some token has had text, so a leading space is a real one
 
@@ -48,13 +48,14 @@ func (t *Tokenizer) NewStream(context []int32, skipSpecial bool) *Stream {
 	return s
 }
 
-// Show keeps the special tokens that have one of these texts from being skipped.
+// Show keeps the special tokens that are part of one of these texts from being skipped.
 func (s *Stream) Show(texts ...string) { s.shown = texts }
 
 // Skips reports whether id is a special token that the stream leaves out.
 func (s *Stream) Skips(id int32) bool {
 	token := s.tokenizer.token(id)
-	return token.skipped && s.skipSpecial && !slices.Contains(s.shown, string(token.bytes))
+	return token.skipped && s.skipSpecial &&
+		!slices.ContainsFunc(s.shown, func(text string) bool { return strings.Contains(text, string(token.bytes)) })
 }
 
 // DropsSpace reports whether the next token starts a text, and loses the space that marks its word.

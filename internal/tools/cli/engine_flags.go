@@ -21,6 +21,7 @@ type engineFlags struct {
 
 func (e *engineFlags) add(flags *pflag.FlagSet) {
 	addRevisionFlag(flags, &e.Revision)
+	flags.StringVar(&e.ChatTemplate, "chat-template", "", "replace the model's chat template with this Jinja `file`")
 	flags.StringVar(&e.Device, "device", "auto", "auto, cpu or cuda")
 	flags.IntVar(&e.Threads, "threads", 0, "CPU threads (default: one for each core)")
 	flags.StringVar(&e.DType, "dtype", "auto", "precision of activations and the KV cache: auto, float32, float16 or bfloat16")
