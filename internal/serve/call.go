@@ -53,6 +53,9 @@ func (s *Server) serve(api *API, handler Handler, w http.ResponseWriter, r *http
 		c.ID = rand.Text()
 	}
 	w.Header().Set("X-Request-Id", c.ID)
+	if api.IDHeader != "" {
+		w.Header().Set(api.IDHeader, c.ID)
+	}
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 
 	if isPreflight(r) { // which a browser sends without the API key
@@ -108,7 +111,7 @@ func (c *Call) fail(api *API, failure *Error) {
 	}
 	c.pending.Reset()
 	if c.streaming && !c.cutShort {
-		_ = cmp.Or(c.Event(body), c.Flush())
+		_ = cmp.Or(c.NamedEvent(api.ErrorEvent, body), c.Flush())
 	} else if c.status == 0 {
 		c.Header().Del("Content-Encoding") // of the answer that failed
 		_ = c.writeJSON(failure.Status, body)

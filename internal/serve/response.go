@@ -107,9 +107,11 @@ func (c *Call) Event(value any) error {
 	return err
 }
 
-// NamedEvent is Event for clients that listen by name.
+// NamedEvent is Event for clients that listen by name. An empty name is left out.
 func (c *Call) NamedEvent(name string, value any) error {
-	c.pending.WriteString("event: " + name + "\n")
+	if name != "" {
+		c.pending.WriteString("event: " + name + "\n")
+	}
 	return c.Event(value)
 }
 

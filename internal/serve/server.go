@@ -81,6 +81,10 @@ type API struct {
 	Open bool
 	// ErrorBody gives an error the protocol's shape in JSON. Without it the body is the Error.
 	ErrorBody func(*Error) any
+	// ErrorEvent, if set, names the event that carries an error in a stream.
+	ErrorEvent string
+	// IDHeader, if set, is a further response header for the call's ID.
+	IDHeader string
 }
 
 // New returns a server that has only the probes and the metrics.

@@ -96,10 +96,11 @@ var refusals = map[string]map[string][3]string{
 		`"input": "a", "max_output_tokens": -1`:                             {"invalid_value", "max_output_tokens", "-1"},
 		`"input": "` + repeated("x", 9000) + `"`:                            {"context_length_exceeded", "input", "4096"},
 		`"input": "a", "max_output_tokens": 5000`:                           {"context_length_exceeded", "input", "4096"},
-		`"input": "a", "tools": [{"type": "funtion"}]`:                      {"unsupported_value", "tools[0].type", "funtion"},
+		`"input": "a", "tools": [{"type": "Function"}]`:                     {"unsupported_value", "tools[0].type", "Function"},
 		`"input": "a", "tools": [{"type": "function"}]`:                     {"invalid_value", "tools[0].name", "1 to 128"},
 		`"input": "a", "tool_choice": {"type": "allowed_tools"}`:            {"missing_required_parameter", "tool_choice.tools", "is required"},
 		`"input": "a", "tool_choice": {"type": "web_search"}`:               {"unsupported_value", "tool_choice.type", "web_search"},
+		`"input": "a", "reasoning": {"effort": "huge"}`:                     {"invalid_value", "reasoning.effort", "huge"},
 		`"input": "a", "truncation": "middle"`:                              {"invalid_value", "truncation", "auto or disabled"},
 		`"input": "a", "include": ["message.output_text.logprobs"]`:         {"unsupported_value", "include", "logprobs"},
 

@@ -169,15 +169,7 @@ func jsonOf(v any) string {
 	return string(text)
 }
 
-// expect takes pairs of a path and what is to be there.
-func expect(t *testing.T, v value, pairs ...string) {
-	t.Helper()
-	for i := 0; i < len(pairs); i += 2 {
-		if got := v.At(pairs[i]).String(); got != pairs[i+1] {
-			t.Errorf("%s is %q, want %q, in %.600s", pairs[i], got, pairs[i+1], v)
-		}
-	}
-}
+var expect = servetest.Expect
 
 func contains(t *testing.T, text string, parts ...string) {
 	t.Helper()

@@ -69,7 +69,7 @@ func (a api) responses(c *serve.Call) error {
 }
 
 func (r *responseRequest) fields() fields {
-	return r.SharedFields().With(r.Fields().Pick("user", "stop")).With(serviceFields()).With(fields{
+	return r.SharedFields().With(r.Fields().Pick("user", "stop", "thinking_token_budget")).With(serviceFields()).With(fields{
 		"input":                &r.input,
 		"instructions":         &r.echo.Instructions,
 		"previous_response_id": &r.echo.Previous,
@@ -88,6 +88,7 @@ func (r *responseRequest) fields() fields {
 
 		"max_tool_calls": new(int), // it limits only hosted tools
 
+		"reasoning_effort":   only{},
 		"conversation":       only{},
 		"prompt":             only{},
 		"background":         only{"false"},
@@ -122,7 +123,7 @@ func (r *responseRequest) readOptions(c *serve.Call, stored *responseStore) erro
 		err,
 		r.SetTools(r.tools.functions(), choice),
 		param.Reader{Call: c}.Read("text", r.echo.Text, fields{"format": &format, "verbosity": ignored{`"medium"`}}),
-		r.unwrapGuide("text.format", format, readTextFormat),
+		r.SetTextFormat("text.format", format),
 	)
 }
 
@@ -147,6 +148,8 @@ func (r *responseRequest) fieldOf(field string) string {
 		return "input"
 	case field == "max_tokens":
 		return "max_output_tokens"
+	case field == "reasoning_effort":
+		return "reasoning.effort"
 	}
 	return r.tools.fieldOf(field)
 }

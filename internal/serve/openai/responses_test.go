@@ -19,12 +19,9 @@ const (
 // namedEvents checks the names and numbers of a stream's events.
 func namedEvents(t *testing.T, response *servetest.Response) (events []value) {
 	t.Helper()
-	for i, match := range regexp.MustCompile(`event: (.*)\ndata: (.*)\n\n`).FindAllStringSubmatch(response.Text(), -1) {
-		events = append(events, servetest.Parse(t, match[2]))
-		expect(t, events[i], "type", match[1], "sequence_number", fmt.Sprint(i))
-	}
-	if len(events) == 0 {
-		t.Fatal(response.Text())
+	events = response.NamedEvents()
+	for i, event := range events {
+		expect(t, event, "sequence_number", fmt.Sprint(i))
 	}
 	return events
 }

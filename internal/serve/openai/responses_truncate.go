@@ -26,7 +26,7 @@ type renderer func([]engine.Message) (engine.Request, error)
 func truncating(render renderer, room int) renderer {
 	tooLong := func(request engine.Request, err error) bool {
 		if err != nil {
-			return serve.AsError(err).Code == "context_length_exceeded"
+			return serve.AsError(err).Code == serve.ContextLengthExceeded
 		}
 		return len(request.Prompt) > room
 	}

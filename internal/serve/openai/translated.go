@@ -29,7 +29,7 @@ func (c *Chat) Fields() param.Fields { return c.params.fields().With(c.conversat
 // SharedFields returns the fields that keep their name and meaning in every API, whether or not its makers have them.
 // It refuses the other fields that are known to change an answer.
 func (c *Chat) SharedFields() param.Fields {
-	return param.Foreign().With(c.samplingFields()).With(c.Fields().Pick("stream", "cache_salt", "priority", "chat_template_kwargs", "thinking_token_budget"))
+	return param.Foreign().With(c.samplingFields()).With(c.Fields().Pick("stream", "cache_salt", "priority", "chat_template_kwargs"))
 }
 
 // Streams reports whether the client asked for events.
@@ -46,6 +46,19 @@ func (c *Chat) SetTools(functions []reply.Function, choice reply.Choice) (err er
 	return err
 }
 
+// SetTextFormat reads the format of the answer from the field name: text, json_object, or json_schema with a schema.
+func (c *Chat) SetTextFormat(name string, format json.RawMessage) error {
+	return c.unwrapGuide(name, format, readTextFormat)
+}
+
+// SetReasoning sets reasoning_effort and thinking_token_budget.
+func (c *Chat) SetReasoning(effort string, budget *int) {
+	c.conversation.Effort, c.conversation.ThinkingBudget = effort, budget
+}
+
+// ContinueFinalMessage makes the reply continue the last message.
+func (c *Chat) ContinueFinalMessage() { c.conversation.ContinueFinalMessage = true }
+
 // Prompt checks the settings, and returns a request that has only the prompt of messages. It may be called again.
 func (c *Chat) Prompt(ctx context.Context, model *serve.Model, messages []engine.Message, how engine.Encoding) (engine.Request, error) {
 	text, err := json.Marshal(joinTurns(messages))
@@ -54,6 +67,15 @@ func (c *Chat) Prompt(ctx context.Context, model *serve.Model, messages []engine
 	}
 	c.conversation.Messages, c.conversation.AnswerSchema = text, string(c.JSONSchema)
 	return c.conversation.request(ctx, model, how)
+}
+
+// FitOutput lowers max_tokens to the room that a prompt leaves in the context, and reports whether that was less.
+func (c *Chat) FitOutput(model *serve.Model, request engine.Request) (lowered bool) {
+	room := max(model.Info.MaxSeqLen-len(request.Prompt), 1)
+	if lowered = valueOr(c.maxTokens, 0) > room; lowered {
+		c.maxTokens = &room
+	}
+	return lowered
 }
 
 // Generate adds the settings to the result of Prompt, and submits it.

@@ -115,6 +115,30 @@ func (r *Response) Events() (events []Value, done bool) {
 	return events, done
 }
 
+// NamedEvents returns a stream's events, whose framing must be exact. Each must have its name for its member "type".
+func (r *Response) NamedEvents() (events []Value) {
+	r.tb.Helper()
+	const event = `event: (.*)\ndata: (\{.*\})\n\n`
+	if r.Status != http.StatusOK || !regexp.MustCompile(`^(`+event+`)+(data: \{"error".*\n\n)?$`).MatchString(r.Text()) {
+		r.tb.Fatalf("not a stream of named events: %d %.500q", r.Status, r.Text())
+	}
+	for _, match := range regexp.MustCompile(event).FindAllStringSubmatch(r.Text(), -1) {
+		events = append(events, Parse(r.tb, match[2]))
+		Expect(r.tb, events[len(events)-1], "type", match[1])
+	}
+	return events
+}
+
+// Expect takes pairs of a path and what is to be there.
+func Expect(tb testing.TB, v Value, pairs ...string) {
+	tb.Helper()
+	for i := 0; i < len(pairs); i += 2 {
+		if got := v.At(pairs[i]).String(); got != pairs[i+1] {
+			tb.Errorf("%s is %q, want %q, in %.600s", pairs[i], got, pairs[i+1], v)
+		}
+	}
+}
+
 // Value is JSON read without the types that wrote it, so that a renamed field shows.
 type Value struct{ Any any }
 

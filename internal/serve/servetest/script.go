@@ -68,6 +68,17 @@ func NewScript(tb testing.TB, root, template string, pieces ...string) Script {
 	return s
 }
 
+// Part returns the script that plays only the pieces from start up to end, so that one model can play several turns.
+func (s Script) Part(start, end int) Script {
+	s.LogitBias = maps.Clone(s.LogitBias)
+	for id := range s.LogitBias {
+		if piece := scriptVocab - 1 - int(id); id != scriptEnd && (piece < start || piece >= end) {
+			delete(s.LogitBias, id)
+		}
+	}
+	return s
+}
+
 // Fields returns the settings as members of a JSON object.
 func (s Script) Fields() string {
 	text, _ := json.Marshal(s) // it holds only numbers

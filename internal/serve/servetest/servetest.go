@@ -14,6 +14,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/anthropic"
 	"github.com/aloft/aloft/internal/serve/openai"
 	"github.com/aloft/aloft/internal/serve/web"
 )
@@ -52,6 +53,7 @@ func Start(tb testing.TB, model string, o Options) *Server {
 		tb.Fatal(err)
 	}
 	openai.Mount(s.Server)
+	anthropic.Mount(s.Server)
 	web.Mount(s.Server)
 
 	ctx, drain := context.WithCancel(context.Background())

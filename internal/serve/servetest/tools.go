@@ -21,7 +21,7 @@ func Python(tb testing.TB) string {
 	tb.Helper()
 	path := os.Getenv("ALOFT_TEST_CLIENTS")
 	if path == "" {
-		lacking(tb, "ALOFT_TEST_CLIENTS to name a Python with the packages openai, playwright and tritonclient")
+		lacking(tb, "ALOFT_TEST_CLIENTS to name a Python with the packages anthropic, openai, playwright and tritonclient")
 	}
 	return path
 }

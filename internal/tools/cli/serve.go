@@ -14,6 +14,7 @@ import (
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/runtime/sched"
 	"github.com/aloft/aloft/internal/serve"
+	"github.com/aloft/aloft/internal/serve/anthropic"
 	"github.com/aloft/aloft/internal/serve/openai"
 	"github.com/aloft/aloft/internal/serve/triton"
 	"github.com/aloft/aloft/internal/serve/web"
@@ -35,8 +36,8 @@ func newServe() *cobra.Command { return new(serveCommand).command() }
 func (s *serveCommand) command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve MODEL...",
-		Short: "Serve models over OpenAI's and Triton's APIs",
-		Long: `Serve models over OpenAI's and Triton's APIs, with probes, metrics and a web page.
+		Short: "Serve models over OpenAI's, Anthropic's and Triton's APIs",
+		Long: `Serve models over OpenAI's, Anthropic's and Triton's APIs, with probes, metrics and a web page.
 Several models share the memory and the flags, and a request chooses one by its name.
 
 A flag that is not given is read from its variable, such as ALOFT_MAX_BATCH_SIZE, and then from
@@ -129,6 +130,7 @@ func (s *serveCommand) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	openai.Mount(server)
+	anthropic.Mount(server)
 	web.Mount(server)
 	service, err := triton.Mount(server, source)
 	if err != nil {
