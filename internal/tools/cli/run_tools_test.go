@@ -14,7 +14,7 @@ func TestRunReturnsReasoningAndToolCalls(t *testing.T) {
 	script := servetest.NewScript(t, "../../..", "hermes", "<think>", "Hm.", "</think>", "Wait.", call, call)
 	bias, _ := json.Marshal(script.LogitBias)
 	run := []string{"run", script.Dir, "--logit-bias=" + string(bias), fmt.Sprint("--presence-penalty=", script.PresencePenalty)}
-	const line = `{"messages": [{"role": "user", "content": "?"}], "tools": [{"type": "function", "function": {"name": "tide"}}]%s}` + "\n"
+	const line = `{"messages": [{"role": "user", "content": "?"}], "tools": [{"type": "function", "function": {"name": "tide", "parameters": {}}}]%s}` + "\n"
 
 	input := fmt.Sprintf(strings.Repeat(line, 4), "", `, "parallel_tool_calls": false`, `, "tool_choice": "none"`, `, "chat_template_kwargs": {"enable_thinking": false}`)
 	var got []string
