@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/runtime/kv"
 	"github.com/aloft/aloft/internal/runtime/sched"
 )
 
@@ -28,12 +27,6 @@ type Config struct {
 	// OnStep, if set, is called as each step commits, before the step's outputs can be read. It runs in the
 	// loop, so it must be quick.
 	OnStep func(StepStats)
-}
-
-// BlocksPerSequence is how many blocks of a group let one sequence reach a length of positions.
-// With a sliding window that stops growing. It reads only config's BlockSize and MaxTokens.
-func BlocksPerSequence(config op.Config, group op.StateGroup, positions int) int {
-	return kv.BlocksFor(config, group, 1, positions)
 }
 
 func (c *Config) validate() error {

@@ -287,3 +287,13 @@ func TestAgreesWithTheH100OnOtherShapes(t *testing.T) {
 		}
 	}
 }
+
+func TestASlidingWindowDoesNotLimitTheBatchOfLongRequests(t *testing.T) {
+	model := save(t, "windows.json", `{"model_type": "gemma2", "torch_dtype": "bfloat16", "num_hidden_layers": 24, "hidden_size": 2048,
+		"intermediate_size": 8192, "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 32000,
+		"sliding_window": 128, "max_position_embeddings": 131072}`)
+	q := Question{Model: model, Machine: named(t, "h100", 1, 0), Load: Load{7168, 1024, 0}, Options: resolve.Options{Quantization: "none"}}
+	if best := answer(t, q).Best; best.Predicted.Batch != best.KVTokens/8192 {
+		t.Errorf("the batch is %d requests of 8,192 tokens, in a cache for %d tokens", best.Predicted.Batch, best.KVTokens)
+	}
+}

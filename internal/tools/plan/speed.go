@@ -2,9 +2,10 @@ package plan
 
 import (
 	"cmp"
+	"sort"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/kv"
 	"github.com/aloft/aloft/internal/runtime/resolve"
 )
 
@@ -35,7 +36,9 @@ func predict(r *resolve.Plan, roof roofline, load Load) Speed {
 func largestBatch(r *resolve.Plan, load Load) int {
 	batch := min(cmp.Or(load.Concurrency, r.Config.Slots), r.Config.Slots, r.Config.MaxTokens)
 	for i, group := range r.Programs[0].Groups {
-		batch = min(batch, r.Config.Blocks[i]/executor.BlocksPerSequence(r.Config, group, load.InputLen+load.OutputLen))
+		batch = sort.Search(batch, func(fitting int) bool {
+			return kv.BlocksFor(r.Config, group, fitting+1, load.InputLen+load.OutputLen) > r.Config.Blocks[i]
+		})
 	}
 	return batch
 }
