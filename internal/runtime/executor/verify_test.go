@@ -82,7 +82,7 @@ func (s *simulation) verifyBeams(c *client, o *oracle) error {
 		return nil
 	}
 	config := testConfig(s.config.Vocab)
-	config.Depth, config.NoReuse = 1, true
+	config.Depth, config.NoReuse, config.Runner.MaxSeqLen = 1, true, s.config.Runner.MaxSeqLen
 	request := c.request
 	request.SetMaxTokens(s.executor.outputRoom(&request))
 	alone, err := submit(s.T, start(s.T, newFakeDevice(config, s.model), config), request).Wait()
