@@ -62,7 +62,8 @@ func TestSplitStepKeepsEveryPosition(t *testing.T) {
 	}
 }
 
-// stage is a pipeline stage that passes a byte on, and lets a test hold it up.
+// stage is a fake back end for one pipeline stage. For each micro-batch it receives a byte from the stage
+// before, calls work, in which a test can block or fail, and sends a byte to the next stage.
 type stage struct {
 	op.Backend
 	rank, ranks int
@@ -127,7 +128,7 @@ func decodeStep(position int32) *op.Step {
 
 func TestFirstStageGetsTheSampledTokens(t *testing.T) {
 	var mu sync.Mutex
-	var heard []op.Token
+	var received []op.Token
 	runner := startPipeline(t, 4, func(rank int, step *op.Step) error {
 		mu.Lock()
 		defer mu.Unlock()
@@ -135,7 +136,7 @@ func TestFirstStageGetsTheSampledTokens(t *testing.T) {
 			t.Errorf("a micro-batch has %d rows", len(step.Rows))
 		}
 		if rank == 0 {
-			heard = append(heard, step.Tokens...)
+			received = append(received, step.Tokens...)
 		}
 		return nil
 	})
@@ -148,13 +149,13 @@ func TestFirstStageGetsTheSampledTokens(t *testing.T) {
 		}
 	}
 	for slot := range int32(4) {
-		if want := (op.Token{Slot: slot, Position: 8, ID: 100*slot + 7}); len(heard) != 4 || heard[slot] != want {
-			t.Fatalf("the first stage heard %v, want %v among them", heard, want)
+		if want := (op.Token{Slot: slot, Position: 8, ID: 100*slot + 7}); len(received) != 4 || received[slot] != want {
+			t.Fatalf("the first stage received %v, want %v among them", received, want)
 		}
 	}
 }
 
-func TestAFailedRankReleasesTheOthers(t *testing.T) {
+func TestAFailedRankFailsTheStepWithoutHangingTheOthers(t *testing.T) {
 	runner := startPipeline(t, 3, func(rank int, _ *op.Step) error {
 		return []error{nil, errors.New("on fire"), nil}[rank]
 	})
@@ -167,7 +168,7 @@ func TestAFailedRankReleasesTheOthers(t *testing.T) {
 	}
 }
 
-func TestTheNextStepEntersBeforeThisOneHasLeft(t *testing.T) {
+func TestConsecutiveStepsOverlapInThePipeline(t *testing.T) {
 	entered := make(chan struct{})
 	runner := startPipeline(t, 4, func(rank int, step *op.Step) error {
 		switch row := step.Rows[0]; {
@@ -190,7 +191,7 @@ func TestTheNextStepEntersBeforeThisOneHasLeft(t *testing.T) {
 	}
 }
 
-func TestAStepThatLacksItsMasksHoldsUpNeitherTheOneBeforeNorClose(t *testing.T) {
+func TestAStepWaitingForMasksBlocksNeitherThePreviousStepNorClose(t *testing.T) {
 	for stages := 2; stages <= 4; stages++ {
 		runner := startPipeline(t, stages, func(int, *op.Step) error { return nil })
 		masked := decodeStep(8)
