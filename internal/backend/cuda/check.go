@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -14,13 +15,13 @@ const maxSlots = 1 << 15
 func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, h hardware) error {
 	switch {
 	case config.DType != op.BF16 && config.DType != op.F16:
-		return fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType)
+		return invalid.DType.Blame(fmt.Errorf("a GPU computes in bfloat16 or float16, not %v", config.DType))
 	case config.KVDType != config.DType && config.KVDType != op.FP8:
 		return fmt.Errorf("on a GPU the KV cache is %v like the activations, or fp8, not %v", config.DType, config.KVDType)
 	case config.Slots > maxSlots:
-		return fmt.Errorf("--max-batch-size is %d, and a GPU takes at most %d", config.Slots, maxSlots)
+		return invalid.MaxBatchSize.Errorf("is %d, and a GPU takes at most %d", config.Slots, maxSlots)
 	case config.KVDType == op.FP8 && !h.hasFP8():
-		return fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this GPU is %s", h.architecture())
+		return invalid.KVCacheDType.Blame(fmt.Errorf("an fp8 KV cache needs sm_89 or later, and this GPU is %s", h.architecture()))
 	}
 	for _, group := range groups {
 		if group.HeadDim > maxHeadDim {

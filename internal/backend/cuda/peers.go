@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -105,7 +105,7 @@ func tellAll(link op.Link, ranks int, data []byte) (all []string, err error) {
 func (r *runner) joinNCCL() error {
 	p, place, config := &r.pass.peers, r.plan.placement, &r.plan.config
 	if config.Deterministic && len(place.TensorGroup) > 2 {
-		return fmt.Errorf("--deterministic takes a --tp-size of at most 2, not %d: NCCL orders a longer sum by its size", len(place.TensorGroup))
+		return invalid.Deterministic.Errorf("takes a %v of at most 2, not %d: NCCL orders a longer sum by its size", invalid.TPSize, len(place.TensorGroup))
 	}
 	nccl, err := r.device.OpenNCCL()
 	var id cu.NCCLID

@@ -71,7 +71,7 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	}{
 		{gpu: "sm_90a", dtype: op.F32, kv: op.F32, want: "not float32"},
 		{gpu: "sm_90a", dtype: op.BF16, kv: op.F16, want: "not float16"},
-		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "--max-batch-size"},
+		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "Options.MaxBatchSize"},
 		{gpu: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
 		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
 		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},

@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -71,8 +72,8 @@ func (r *runner) allocate(b *Backend, model *op.Model, config op.Config) error {
 		return err
 	}
 	if r.memory, err = r.device.Alloc(sizing.memory.size); cu.IsOutOfMemory(err) {
-		return fmt.Errorf("%s has %s free, and the model and its KV cache need %s: lower --kv-cache-fraction",
-			r.device.Name, humanize.IBytes(uint64(b.Device().FreeBytes)), humanize.IBytes(uint64(sizing.memory.size)))
+		return invalid.KVCacheFraction.Blame(fmt.Errorf("%s has %s free, and the model and its KV cache need %s: lower %v",
+			r.device.Name, humanize.IBytes(uint64(b.Device().FreeBytes)), humanize.IBytes(uint64(sizing.memory.size)), invalid.KVCacheFraction))
 	} else if err != nil {
 		return err
 	}

@@ -31,7 +31,7 @@ func TestRunningOutOfMemoryNamesTheFlag(t *testing.T) {
 	config := serverConfig(op.BF16, op.BF16)
 	config.Blocks = []int{1 << 24}
 	_, err := openGPU(t, Options{}).Compile(t.Context(), llama8B(t, op.Unquantized, 1), config)
-	if err == nil || !strings.Contains(err.Error(), "--kv-cache-fraction") || strings.Contains(err.Error(), "\n") {
+	if err == nil || !strings.Contains(err.Error(), "Options.KVCacheFraction") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v", err)
 	}
 }

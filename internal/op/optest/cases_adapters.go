@@ -103,7 +103,7 @@ func (tr *trial) adaptedRows(highestRank int) {
 	for i := range 37 {
 		batch = append(batch, start(1+i%2, i%(loraSlots+1)))
 	}
-	tr.submit("a crowd, after new adapters have taken two places")
+	tr.submit("a crowd, after new adapters have taken two LoRA slots")
 	tr.decode(2, batch...)
 	tr.decode(1, plain)
 }

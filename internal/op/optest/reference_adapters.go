@@ -10,7 +10,7 @@ func (r *runner) loadAdapters(loads []op.Load) error {
 	for _, load := range loads {
 		switch a := load.Adapter; {
 		case !within(load.LoRASlot-1, r.config.Adapters):
-			return fmt.Errorf("there is no place %d for an adapter", load.LoRASlot)
+			return fmt.Errorf("there is no LoRA slot %d", load.LoRASlot)
 		case a.DType != r.config.DType || a.Rank() > r.config.AdapterRank:
 			return fmt.Errorf("an adapter of rank %d in %v does not fit", a.Rank(), a.DType)
 		}

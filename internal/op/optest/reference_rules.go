@@ -130,7 +130,7 @@ func (r *runner) validateSetup(setup *op.Setup) error {
 	case !within(setup.Slot, len(r.slots)):
 		return errors.New("no such slot")
 	case setup.Adapter != 0 && r.adapters[setup.Adapter] == nil:
-		return fmt.Errorf("place %d has no adapter", setup.Adapter)
+		return fmt.Errorf("LoRA slot %d has no adapter", setup.Adapter)
 	case len(setup.Tokens) > r.config.MaxSeqLen+1 || !within(setup.PromptLen, len(setup.Tokens)+1):
 		return fmt.Errorf("%d tokens with a prompt of %d do not fit", len(setup.Tokens), setup.PromptLen)
 	case slices.ContainsFunc(named, func(token int32) bool { return !within(token, vocab) }):
