@@ -43,7 +43,8 @@ func hashModel(vocab int, nanRate uint64) fakeModel {
 }
 
 // fakeDevice is a runner that keeps, in each KV cache entry, the hash of the prefix that wrote it. It
-// fails when a row reads any other value, or when a step breaks a rule of package op.
+// fails when a row reads any other value, or when a step breaks a rule of package op. A recurrent block holds
+// one hash, which a row extends by its tokens and takes its logits from, so a stale state gives wrong tokens.
 type fakeDevice struct {
 	config Config
 	model  fakeModel
@@ -238,9 +239,15 @@ func (d *fakeDevice) checkRows(rows []op.Row) error {
 			return errors.New("too many tokens")
 		}
 		for g, table := range slot.tables {
-			for index := d.firstRead(g, row.Start) / size; index*size < end; index++ {
+			first, firstWritten, last := d.firstRead(g, row.Start)/size, row.Start/size, (end-1)/size
+			if d.isRecurrent(g) {
+				if first, firstWritten, last = op.ReadEntry, op.WriteEntry, op.WriteEntry; row.Start == 0 || table[first] == table[last] {
+					first = op.WriteEntry
+				}
+			}
+			for index := first; index <= last; index++ {
 				block, mapped := table[index]
-				written := index >= row.Start/size
+				written := index >= firstWritten
 				other, used := uses[[2]int32{int32(g), block}]
 				if !mapped {
 					return fmt.Errorf("row %+v has no block %d in group %d", row, index, g)
@@ -252,6 +259,37 @@ func (d *fakeDevice) checkRows(rows []op.Row) error {
 		}
 	}
 	return nil
+}
+
+func (d *fakeDevice) isRecurrent(group int) bool {
+	return d.config.Groups[group].Kind() == op.Recurrent
+}
+
+// state returns the hash in the block that an entry of a slot's recurrent block table names.
+func (d *fakeDevice) state(slot int32, group int, entry int32) *uint64 {
+	return &d.device[group][int(d.slots[slot].tables[group][entry])*d.config.Runner.BlockSize]
+}
+
+// recur runs one position of a row through the recurrent groups, and returns the hash that the logits come
+// from. That is hash, the prefix's own, unless a group has another.
+func (d *fakeDevice) recur(row op.Row, position int32, hash uint64) uint64 {
+	result := hash
+	for g := range d.config.Groups {
+		if !d.isRecurrent(g) {
+			continue
+		}
+		var before uint64
+		if position > row.Start {
+			before = *d.state(row.Slot, g, op.WriteEntry)
+		} else if position > 0 {
+			before = *d.state(row.Slot, g, op.ReadEntry)
+		}
+		after := mix(before, d.slots[row.Slot].Tokens[position])
+		if *d.state(row.Slot, g, op.WriteEntry) = after; after != hash {
+			result = after
+		}
+	}
+	return result
 }
 
 func (d *fakeDevice) firstRead(group int, start int32) int32 {
@@ -267,7 +305,7 @@ func (d *fakeDevice) run(row op.Row) error {
 	for position := range end {
 		hash = mix(hash, slot.Tokens[position])
 		for g, table := range slot.tables {
-			if position < d.firstRead(g, row.Start) {
+			if d.isRecurrent(g) || position < d.firstRead(g, row.Start) {
 				continue
 			}
 			if entry := &d.device[g][table[position/size]*size+position%size]; position >= row.Start {
@@ -276,6 +314,10 @@ func (d *fakeDevice) run(row op.Row) error {
 				return fmt.Errorf("position %d of group %d is stale", position, g)
 			}
 		}
+		if position < row.Start {
+			continue
+		}
+		state := d.recur(row, position, hash)
 		if position < end-row.Scored {
 			continue
 		}
@@ -288,7 +330,7 @@ func (d *fakeDevice) run(row op.Row) error {
 		if d.masks != nil {
 			mask = d.masks[len(d.result.Scores)]
 		}
-		d.sampler.Score(d.model(history, hash), history, slot.PromptLen, &slot.Sampling, mask, next, &score)
+		d.sampler.Score(d.model(history, state), history, slot.PromptLen, &slot.Sampling, mask, next, &score)
 		d.result.Scores = append(d.result.Scores, score)
 		if next == op.NoToken && row.Sample {
 			slot.Tokens = append(slot.Tokens[:end], max(score.Token, 0))

@@ -18,7 +18,7 @@ func (e *Executor) contextRoom(r *Request) int {
 // outputRoom is the limit on the output, lowered to fit the context length and the KV cache.
 func (e *Executor) outputRoom(r *Request) int {
 	return sort.Search(e.contextRoom(r), func(tokens int) bool {
-		return !e.scheduler.Fits(len(r.Prompt), tokens+1, r.Sequences())
+		return !e.scheduler.Fits(len(r.Prompt), tokens+1, r.Sequences(), r.Guide != nil)
 	})
 }
 
@@ -30,6 +30,8 @@ func (e *Executor) spec(r *Request) sched.Spec {
 		Prompt:      r.Prompt,
 		MaxTokens:   room,
 		ScorePrompt: r.PromptLogProbs || r.PromptLogits,
+		Guided:      r.Guide != nil,
+		Opening:     firstMessage(r),
 		Priority:    r.Priority,
 		Salt:        r.CacheSalt,
 		Adapter:     r.LoRA,
@@ -57,6 +59,13 @@ func (e *Executor) spec(r *Request) sched.Spec {
 		spec.Samplings = append(spec.Samplings, settings)
 	}
 	return spec
+}
+
+// firstMessage returns the length of a chat's first message, or 0. That is usually the system prompt with the
+// tools, which other conversations share. Chat templates close a message with one of the model's end tokens,
+// which some models also put first.
+func firstMessage(r *Request) int {
+	return 1 + slices.IndexFunc(r.Prompt[1:], func(token int32) bool { return slices.Contains(r.StopTokenIDs, token) })
 }
 
 // adjustments returns the settings that change logits, for an output of at most room tokens.

@@ -38,7 +38,7 @@ func (e *Executor) checkPrompt(r *Request) error {
 // checkRoom refuses what could never start, and so would block the queue.
 func (e *Executor) checkRoom(r *Request) error {
 	promptLen, sequences := len(r.Prompt), r.Sequences()
-	if !e.scheduler.Fits(promptLen, 1, sequences) {
+	if !e.scheduler.Fits(promptLen, 1, sequences, r.Guide != nil) {
 		return invalid.Field("prompt", "has %d tokens, too many for the KV cache to start %d sequence(s) from", promptLen, sequences)
 	}
 	if wanted, room := e.contextRoom(r), e.outputRoom(r); r.OutputLimit() != generation.NoLimit && room < wanted {

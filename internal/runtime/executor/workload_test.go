@@ -33,6 +33,8 @@ func (d generator) duration(steps int) time.Duration {
 	return time.Duration(1 + d.Int64N(int64(steps)*int64(stepTime)))
 }
 
+var recurrentGroup = op.StateGroup{Recurrent: op.RecurrentShape{Matrices: 1}}
+
 func (d generator) config() Config {
 	c := Config{
 		Runner: op.Config{Slots: d.between(1, 10), MaxTokens: pick(d, 1, 3, 8, 17, 64), MaxSeqLen: d.between(24, 64), BlockSize: pick(d, 2, 4, 8)},
@@ -53,6 +55,12 @@ func (d generator) config() Config {
 	for range pick(d, 1, 1, 2, 3) {
 		group := op.StateGroup{Window: pick(d, 0, 0, d.between(1, 20))}
 		oneSequence := kv.BlocksFor(c.Runner, group, 1, c.Runner.MaxSeqLen)
+		if d.oneIn(4) {
+			c.Groups = append(c.Groups, recurrentGroup)
+			c.Runner.Blocks = append(c.Runner.Blocks, pick(d, 1, 2, 3, 5, 9, 30))
+			c.Runner.HostBlocks = append(c.Runner.HostBlocks, pick(d, 0, 2, 20))
+			continue
+		}
 		c.Groups = append(c.Groups, group)
 		c.Runner.Blocks = append(c.Runner.Blocks, oneSequence*pick(d, 3, 4, 4, 5, 8, 16)/4+1)
 		c.Runner.HostBlocks = append(c.Runner.HostBlocks, pick(d, 0, 2, 4*oneSequence))

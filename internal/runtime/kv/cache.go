@@ -15,11 +15,16 @@ import (
 type Cache struct {
 	blockSize int
 	reuse     bool
-	pools     []*pool
+	// pools is by group. Each is also in positional or in recurrent.
+	pools, positional, recurrent []*pool
+	// seen is nil unless snapshots of recurrent state are taken.
+	seen history
 
-	step      *op.Step
-	now       time.Duration
+	step *op.Step
+	now  time.Duration
+	// announced has the next key of each running prefill, or with snapshots, prefills has its table.
 	announced map[key]bool
+	prefills  []*Table
 }
 
 // New returns an empty cache of the sizes in config. reuse turns prefix caching on.
@@ -30,13 +35,22 @@ func New(config op.Config, groups []op.StateGroup, reuse bool) *Cache {
 		if config.HostBlocks != nil {
 			hostBlocks = config.HostBlocks[g]
 		}
-		c.pools = append(c.pools, &pool{
+		p := &pool{
 			group:  int32(g),
 			policy: policyFor(group, config.BlockSize),
 			device: newTier(config.Blocks[g], false),
 			host:   newTier(hostBlocks, true),
 			index:  newIndex(config.Blocks[g] + hostBlocks),
-		})
+		}
+		c.pools = append(c.pools, p)
+		if p.layout, _ = p.policy.(layout); p.layout != nil {
+			c.positional = append(c.positional, p)
+		} else {
+			c.recurrent = append(c.recurrent, p)
+		}
+	}
+	if reuse && c.HasRecurrent() {
+		c.seen = newHistory(len(c.recurrent[0].device.blocks))
 	}
 	return c
 }
@@ -45,6 +59,14 @@ func New(config op.Config, groups []op.StateGroup, reuse bool) *Cache {
 func (c *Cache) Begin(step *op.Step, now time.Duration) {
 	c.step, c.now = step, now
 	clear(c.announced)
+	clear(c.prefills)
+	c.prefills = c.prefills[:0]
+}
+
+// Capacity returns how many blocks of a group requests may reserve. It may be called from any goroutine.
+func (c *Cache) Capacity(group int) int {
+	p := c.pools[group]
+	return capacity(p.policy, len(p.device.blocks), c.reuse)
 }
 
 // Need returns the most blocks of a group that a request holds at once, borrowed ones included. It may be
@@ -62,6 +84,7 @@ func (c *Cache) Borrowed(group int) int { return c.pools[group].borrowed }
 func (c *Cache) AppendStats(dst []Stats) []Stats {
 	for _, p := range c.pools {
 		s := p.totals
+		s.Recurrent = p.layout == nil
 		s.Blocks, s.Cached = len(p.device.blocks), p.device.idleCount
 		s.Used = s.Blocks - s.Cached - len(p.device.free)
 		s.HostBlocks, s.HostCached = len(p.host.blocks), p.host.idleCount

@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Check verifies all the invariants of the cache, given every table that may hold blocks. It visits every
 // block, so it is for tests.
 func (c *Cache) Check(tables []*Table) error {
 	for _, p := range c.pools {
-		if err := cmp.Or(p.checkHolders(tables), p.checkIndex(), p.device.check(), p.host.check()); err != nil {
+		if err := cmp.Or(c.checkHolders(p, tables), p.checkIndex(), p.device.check(), p.host.check()); err != nil {
 			return fmt.Errorf("group %d: %w", p.group, err)
 		}
 	}
@@ -18,10 +19,26 @@ func (c *Cache) Check(tables []*Table) error {
 }
 
 // checkHolders compares each block's reference counts with the tables that list it.
-func (p *pool) checkHolders(tables []*Table) error {
+func (c *Cache) checkHolders(p *pool, tables []*Table) error {
 	counts := make([]struct{ holders, borrowers int32 }, len(p.device.blocks))
 	for _, t := range tables {
-		list := &t.lists[p.group]
+		if g := slices.Index(c.recurrent, p); g >= 0 {
+			s := &t.states
+			for _, held := range [...]struct {
+				*block
+				position int
+			}{{s.groups[g].current, s.position}, {s.groups[g].previous, s.keptPosition}} {
+				if held.block == nil {
+					continue
+				}
+				if blocks := held.position / c.blockSize; held.onHost || held.indexed && (held.position%c.blockSize != 0 || held.key != t.keys[blocks-1]) {
+					return fmt.Errorf("block %d is on the host, or is a snapshot of another prefix than its table's", held.id)
+				}
+				counts[held.id].holders++
+			}
+			continue
+		}
+		list := &t.lists[slices.Index(c.positional, p)]
 		for i, b := range list.blocks {
 			switch {
 			case (b == nil) != (i < list.first):

@@ -29,7 +29,7 @@ func TestPlantedFaultsTripTheChecks(t *testing.T) {
 		"borrowed blocks are miscounted":    {func(s scene) { s.pool.borrowed++ }, "borrowed blocks"},
 		"a block is released twice":         {func(s scene) { s.pool.release(s.idle) }, "released more often"},
 		"a key is indexed twice":            {func(s scene) { s.pool.index.add(new(block), &s.idle.key) }, "indexed twice"},
-		"a prefix is attached twice":        {func(s scene) { s.Attach(s.table, 0) }, "table that has blocks"},
+		"a prefix is attached twice":        {func(s scene) { s.Attach(s.table, 0, 0) }, "table that has blocks"},
 		"a row rewrites a published block":  {func(s scene) { s.Prepare(s.table, 0, 3*blockSize-1, 4*blockSize) }, "in the prefix cache"},
 		"a row takes more than is reserved": {func(s scene) { s.Prepare(s.table, 0, 3*blockSize, 9*blockSize) }, "than were reserved"},
 	} {

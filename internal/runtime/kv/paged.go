@@ -33,4 +33,6 @@ func (p paged) need(d Demand) int {
 	return d.Positions/p.blockSize - (d.Sequences-1)*(d.Shared/p.blockSize)
 }
 
+func (paged) unreservable(int) int { return 0 }
+
 func (p paged) poolSize(_ op.Config, tokens int) int { return tokens / p.blockSize }

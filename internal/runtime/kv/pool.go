@@ -10,6 +10,7 @@ import (
 type pool struct {
 	group        int32
 	policy       policy
+	layout       layout // nil for a recurrent group
 	device, host *tier
 	index        index
 	// borrowed counts the blocks that have borrowers.
@@ -43,7 +44,8 @@ func (p *pool) allocate(step *op.Step, now time.Duration) *block {
 func (p *pool) evict(b *block, step *op.Step, now time.Duration) {
 	p.totals.Evicted++
 	var spare *block
-	if b.worth.priority >= MinOffloadPriority {
+	// Most snapshots on probation are about to be superseded, and each is as large as thousands of tokens' KV.
+	if b.worth.priority >= MinOffloadPriority && (b.protected || p.layout != nil) {
 		spare = p.host.take(now)
 	}
 	if spare == nil {
@@ -99,8 +101,17 @@ func (p *pool) protect(k *key) {
 	}
 }
 
+// discard frees the cached block with a key, unless it is held or protected.
+func (p *pool) discard(k *key) {
+	if b := p.index.find(k); b != nil && b.holders == 0 && !b.protected {
+		p.hold(b)
+		p.index.remove(b)
+		p.release(b)
+	}
+}
+
 // firstHeld returns the first block table entry that a sequence needs once it has computed that many tokens.
-func (p *pool) firstHeld(computed int) int { return p.policy.touches(computed, computed).first }
+func (p *pool) firstHeld(computed int) int { return p.layout.touches(computed, computed).first }
 
 func (p *pool) hold(b *block) {
 	if b.holders == 0 {

@@ -48,14 +48,20 @@ func (c *Cache) Match(t *Table, tokens []int32, limit int) int {
 
 // Announce records, for this step, that t's sequence is computing its first unpublished block.
 func (c *Cache) Announce(t *Table) {
-	if t.published < len(t.keys) {
+	if c.seen != nil {
+		c.prefills = append(c.prefills, t)
+	} else if t.published < len(t.keys) {
 		c.announced[t.keys[t.published]] = true
 	}
 }
 
-// Announced reports whether another sequence is computing the block that t needs at position.
-func (c *Cache) Announced(t *Table, position int) bool {
-	return c.reuse && c.announced[t.keys[position/c.blockSize]]
+// Await reports whether a running prefill is about to lengthen the hit that Match has found within limit. If
+// that takes a snapshot of recurrent state, the prefill will take it.
+func (c *Cache) Await(t *Table, matched, limit int) bool {
+	if c.seen != nil {
+		return c.awaitSnapshot(t, matched, limit)
+	}
+	return c.reuse && matched+c.blockSize <= limit && c.announced[t.keys[matched/c.blockSize]]
 }
 
 // Loan returns how many blocks of a group Attach would borrow, and by how much Borrowed would grow.
@@ -70,10 +76,12 @@ func (c *Cache) Loan(t *Table, group, matched int) (blocks, growth int) {
 	return blocks, growth
 }
 
-// Attach starts an empty table with the tokens that Match has just found.
-func (c *Cache) Attach(t *Table, matched int) {
+// Attach starts an empty table with the tokens that Match has just found within limit.
+func (c *Cache) Attach(t *Table, matched, limit int) {
 	t.published = matched / c.blockSize
-	for g, p := range c.pools {
+	c.attachStates(t, matched)
+	c.planSnapshots(t, matched, limit)
+	for g, p := range c.positional {
 		list := &t.lists[g]
 		if len(list.blocks) > 0 {
 			panic("kv: a prefix was attached to a table that has blocks")

@@ -14,11 +14,13 @@ type Table struct {
 	due int
 	// published is how many leading blocks have been offered to the index.
 	published int
-	lists     []blockList // by group
+	states    states
+	lists     []blockList // in the order of Cache.positional
 	keys      []key
 	salt      key
 	retention []Retention
 	promptLen int
+	snapshots snapshots
 }
 
 // blockList is a sequence's blocks in one group, by position.
@@ -35,10 +37,11 @@ type blockList struct {
 // cap(tokens) without allocating. It may be called from any goroutine.
 func (c *Cache) NewTable(tokens []int32, salt string, retention []Retention) Table {
 	blocks := ceilDiv(cap(tokens), c.blockSize)
-	t := Table{lists: make([]blockList, len(c.pools)), salt: sha256.Sum256([]byte(salt)), retention: retention, promptLen: len(tokens)}
+	t := Table{lists: make([]blockList, len(c.positional)), salt: sha256.Sum256([]byte(salt)), retention: retention, promptLen: len(tokens)}
 	for g := range t.lists {
 		t.lists[g].blocks = make([]*block, 0, blocks)
 	}
+	t.states.groups = make([]stateBlocks, len(c.recurrent))
 	if c.reuse {
 		t.keys = make([]key, 0, blocks)
 	}
@@ -52,8 +55,8 @@ func (c *Cache) Prepare(t *Table, slot int32, start, end int) {
 		return
 	}
 	t.writable = ceilDiv(end, c.blockSize) * c.blockSize
-	for g, p := range c.pools {
-		list, row := &t.lists[g], p.policy.touches(start, end)
+	for g, p := range c.positional {
+		list, row := &t.lists[g], p.layout.touches(start, end)
 		if row.first < list.first || row.written < t.published {
 			panic("kv: a row reads a block that was released, or writes one that is in the prefix cache")
 		}
@@ -79,6 +82,9 @@ func (t *Table) Unmap() {
 	for g := range t.lists {
 		t.lists[g].mapped = 0
 	}
+	for g := range t.states.groups {
+		clear(t.states.groups[g].mapped[:])
+	}
 }
 
 // Advance takes the tokens that the steps built so far compute. It adds the blocks that they fill to the
@@ -92,17 +98,21 @@ func (c *Cache) Advance(t *Table, computed []int32) {
 func (c *Cache) advance(t *Table, computed []int32) {
 	for ; c.reuse && (t.published+1)*c.blockSize <= len(computed); t.published++ {
 		c.hash(t, computed)
-		for g, p := range c.pools {
+		for g, p := range c.positional {
 			p.publish(t.lists[g].blocks[t.published], &t.keys[t.published])
 		}
+		if c.seen != nil {
+			c.seen.add(&t.keys[t.published])
+		}
 	}
+	c.snapshot(t)
 	t.due = (len(computed)/c.blockSize + 1) * c.blockSize
-	for g, p := range c.pools {
-		t.due = min(t.due, p.policy.nextRelease(len(computed)))
+	for g, p := range c.positional {
+		t.due = min(t.due, p.layout.nextRelease(len(computed)))
 		for list, first := &t.lists[g], p.firstHeld(len(computed)); list.first < first; list.first++ {
 			i := list.first
 			from, to := c.resumedFrom(p, t.promptLen)
-			c.drop(p, list, i, c.worth(t, i), from <= i && i < to || p.policy.checkpoint(i))
+			c.drop(p, list, i, c.worth(t, i), from <= i && i < to || p.layout.checkpoint(i))
 		}
 	}
 }
@@ -116,7 +126,7 @@ func (c *Cache) resumedFrom(p *pool, length int) (from, to int) {
 
 // Fork releases the blocks of dst and makes it share those of src, with copy-on-write.
 func (c *Cache) Fork(dst, src *Table) {
-	for g, p := range c.pools {
+	for g, p := range c.positional {
 		to, from := &dst.lists[g], &src.lists[g]
 		for i := from.first; i < len(from.blocks); i++ {
 			p.hold(from.blocks[i])
@@ -131,13 +141,14 @@ func (c *Cache) Fork(dst, src *Table) {
 		c.empty(p, dst, to)
 		*to = blockList{first: from.first, blocks: append(to.blocks, from.blocks...), borrowed: from.borrowed, mapped: same}
 	}
+	c.forkStates(dst, src)
 	dst.keys = append(dst.keys[:0], src.keys[:src.published]...)
 	dst.published, dst.due, dst.writable, src.writable = src.published, 0, 0, 0
 }
 
 // Release empties the table. Its published blocks stay in the index until they are evicted.
 func (c *Cache) Release(t *Table) {
-	for g, p := range c.pools {
+	for g, p := range c.positional {
 		// The next turn of a chat resumes from the end of this output, or from the end of this prompt if the
 		// template drops the reasoning. Blocks that were released earlier must last as long as the others.
 		for _, length := range [...]int{t.promptLen, t.published * c.blockSize} {
@@ -148,6 +159,8 @@ func (c *Cache) Release(t *Table) {
 		}
 		c.empty(p, t, &t.lists[g])
 	}
+	c.emptyStates(t)
+	c.protectSnapshots(t)
 	t.published, t.due, t.writable = 0, 0, 0
 }
 

@@ -98,6 +98,8 @@ func (t *tier) removeIdle(b *block) {
 	t.idleCount--
 }
 
+func (t *tier) allHeld() bool { return len(t.free)+t.idleCount == 0 }
+
 // take returns a free block, or else an idle block of the lowest priority, or else nil.
 func (t *tier) take(now time.Duration) *block {
 	if last := len(t.free) - 1; last >= 0 {

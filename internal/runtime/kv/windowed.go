@@ -56,6 +56,8 @@ func (w windowed) need(d Demand) int {
 	return min(w.full.need(d), (d.Sequences*(w.window-1+2*(size-1))+d.StepTokens)/size)
 }
 
+func (windowed) unreservable(int) int { return 0 }
+
 // poolSize gives the group a window for each running sequence, one step's tokens, and twice the checkpoints
 // of what a paged pool can cache. With a long window that would leave little to the paged groups, so the pool
 // is capped at half of a paged one, or at the fraction of it that a full-length sequence needs if that is more.

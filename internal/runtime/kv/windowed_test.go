@@ -65,7 +65,7 @@ func TestPoolSizeGrowsWithTheCacheAndHoldsOneSequence(t *testing.T) {
 func serve(c *Cache, prompt, output []int32) {
 	table, tokens := c.NewTable(prompt, "", nil), slices.Concat(prompt, output)
 	matched := c.Match(&table, prompt, len(prompt)-1)
-	c.Attach(&table, matched)
+	c.Attach(&table, matched, matched)
 	for end := matched + 1; end <= len(tokens); end++ {
 		c.Prepare(&table, 0, end-1, end)
 		c.Advance(&table, tokens[:end])

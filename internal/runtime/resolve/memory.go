@@ -17,15 +17,25 @@ import (
 type Memory struct {
 	WeightBytes  int64 `json:"weight_bytes"`
 	ScratchBytes int64 `json:"scratch_bytes"`
-	KVBytes      int64 `json:"kv_cache_bytes"`
-	KVTokens     int   `json:"kv_cache_tokens"`
-	HostKVBytes  int64 `json:"host_cache_bytes"`
-	HostKVTokens int   `json:"host_cache_tokens"`
+	// KVBytes is the whole cache, and KVTokens how many tokens it can hold. For a model that has only recurrent
+	// state, that is a full context for each of StateSequences.
+	KVBytes  int64 `json:"kv_cache_bytes"`
+	KVTokens int   `json:"kv_cache_tokens"`
+	// StateBytes is the part of KVBytes that holds recurrent state, with which StateSequences can run at once.
+	StateBytes     int64 `json:"state_bytes,omitempty"`
+	StateSequences int   `json:"state_sequences,omitempty"`
+	HostKVBytes    int64 `json:"host_cache_bytes"`
+	HostKVTokens   int   `json:"host_cache_tokens"`
 }
 
 func (m Memory) String() string {
-	text := fmt.Sprintf("%s of weights, %s of scratch, %s of KV cache for %d tokens",
-		size(m.WeightBytes), size(m.ScratchBytes), size(m.KVBytes), m.KVTokens)
+	text := fmt.Sprintf("%s of weights, %s of scratch", size(m.WeightBytes), size(m.ScratchBytes))
+	if m.StateBytes == 0 || m.KVBytes > m.StateBytes {
+		text += fmt.Sprintf(", %s of KV cache for %d tokens", size(m.KVBytes-m.StateBytes), m.KVTokens)
+	}
+	if m.StateBytes > 0 {
+		text += fmt.Sprintf(", %s of recurrent state for %d sequences", size(m.StateBytes), m.StateSequences)
+	}
 	if m.HostKVBytes > 0 {
 		text += fmt.Sprintf(", %s of host cache for %d tokens", size(m.HostKVBytes), m.HostKVTokens)
 	}
@@ -56,6 +66,8 @@ type planner struct {
 	need
 	kind   *kind
 	groups []op.StateGroup
+	// Recurrent groups get a state for each tokensPerState tokens of the cache, and leastStates in any case.
+	tokensPerState, leastStates int
 
 	// The other models on the device take otherBytes, and otherCacheBytes of the budget for all KV caches. This
 	// model gets share of the rest. others is what errors call them.
@@ -73,13 +85,24 @@ func (p *planner) plan(config *op.Config) (Memory, error) {
 			size(memory.WeightBytes), size(memory.ScratchBytes), limit.text)})
 	}
 	config.Blocks, memory.KVBytes = p.pools(config, memory.KVTokens)
+	for g, group := range p.groups {
+		if isRecurrent(group) {
+			memory.StateBytes += int64(config.Blocks[g]) * p.BlockBytes[g]
+			memory.StateSequences = kv.Capacity(group, config.Blocks[g], !p.NoReuse)
+		}
+	}
+	if allRecurrent(p.groups) {
+		memory.KVTokens = min(memory.StateSequences*config.MaxSeqLen, maxCount)
+	}
 
 	if p.HostBytes > 0 {
-		if memory.HostKVTokens = p.tokensWithin(config, p.HostBytes, maxCount); memory.HostKVTokens == 0 {
-			_, least := p.pools(config, config.BlockSize)
+		host := *p
+		host.leastStates = 0 // no sequence runs there
+		if memory.HostKVTokens = host.tokensWithin(config, p.HostBytes, maxCount); memory.HostKVTokens == 0 {
+			_, least := host.pools(config, config.BlockSize)
 			return memory, invalid.HostCacheSize.Errorf("is %s, and one block takes %s", size(p.HostBytes), size(least))
 		}
-		config.HostBlocks, memory.HostKVBytes = p.pools(config, memory.HostKVTokens)
+		config.HostBlocks, memory.HostKVBytes = host.pools(config, memory.HostKVTokens)
 	}
 	config.MaxSeqLen = min(config.MaxSeqLen, memory.KVTokens)
 	return memory, nil
@@ -161,7 +184,12 @@ func (p *planner) tokensWithin(config *op.Config, budget int64, wanted int) int 
 // pools returns the blocks of each group, and their bytes, in a cache for a number of tokens.
 func (p *planner) pools(config *op.Config, tokens int) (blocks []int, bytes int64) {
 	for i, group := range p.groups {
-		n := kv.PoolSize(*config, group, tokens)
+		var n int
+		if isRecurrent(group) {
+			n = max(kv.RecurrentPoolSize((tokens+p.tokensPerState-1)/p.tokensPerState), p.leastStates)
+		} else {
+			n = kv.PoolSize(*config, group, tokens)
+		}
 		blocks = append(blocks, n)
 		bytes += int64(n) * p.BlockBytes[i]
 	}

@@ -44,6 +44,8 @@ type Plan struct {
 	kind *kind
 	// needs has an entry for each device, and rank 0's is first.
 	needs []need
+	// tokensPerState divides the cache between KV and recurrent state.
+	tokensPerState int
 }
 
 // Resolve plans a model on some hardware.
@@ -119,6 +121,7 @@ func (m *Model) plan(hardware Hardware) (_ *Plan, err error) {
 	if err := p.sumNeeds(hardware); err != nil {
 		return nil, err
 	}
+	p.tokensPerState = tokensPerState(p.Config, p.Programs[0].Groups, p.needs)
 	if ranks := len(hardware.Ranks); !p.kind.isHost && len(p.needs) < ranks {
 		m.remark(slog.LevelWarn, "ranks share GPUs (%d on %d), which is for trying a layout and not for speed", ranks, len(p.needs))
 	}

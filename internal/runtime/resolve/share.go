@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/op"
 )
 
 // Each model has an equal claim to the memory for KV caches, and gives an eighth of it to its draft model.
@@ -69,11 +70,10 @@ func (p *Plan) claim(device int) int {
 	return modelClaim
 }
 
-// sizeCache completes the plan's Config and Memory for the device that has room for the fewest tokens, since one
-// block manager serves all ranks. Unless the context length was asked for, it is lowered to what the cache holds.
-// others is what errors call the other models on a device.
-func (p *Plan) sizeCache(devices map[string]*usage, claim func(device int) int, others string) error {
-	asked, tightest := p.Config, &p.Memory
+// fitCache completes the plan's Config and Memory for the device that has room for the fewest tokens, since one
+// block manager serves all ranks.
+func (p *Plan) fitCache(asked op.Config, devices map[string]*usage, claim func(device int) int, others string) error {
+	tightest := &p.Memory
 	for i, n := range p.needs {
 		device, config, planner := devices[n.ID], asked, p.planner(n)
 		planner.others, planner.otherBytes, planner.otherCacheBytes = others, device.fixedBytes-p.fixedBytes(n), device.cacheBytes
@@ -82,12 +82,25 @@ func (p *Plan) sizeCache(devices map[string]*usage, claim func(device int) int, 
 		if err != nil {
 			return err
 		}
-		if i == 0 || memory.KVTokens < tightest.KVTokens {
+		if i == 0 || cmp.Or(memory.KVTokens-tightest.KVTokens, memory.StateSequences-tightest.StateSequences) < 0 {
 			p.Config.Blocks, p.Config.MaxSeqLen = config.Blocks, config.MaxSeqLen
 			tightest.WeightBytes, tightest.ScratchBytes, tightest.KVBytes, tightest.KVTokens = memory.WeightBytes, memory.ScratchBytes, memory.KVBytes, memory.KVTokens
+			tightest.StateBytes, tightest.StateSequences = memory.StateBytes, memory.StateSequences
 		}
 		if i == 0 || memory.HostKVTokens < tightest.HostKVTokens {
 			p.Config.HostBlocks, tightest.HostKVBytes, tightest.HostKVTokens = config.HostBlocks, memory.HostKVBytes, memory.HostKVTokens
+		}
+	}
+	return nil
+}
+
+// sizeCache sizes the plan's cache, and counts it against the devices. Unless the context length was asked for, it
+// is lowered to what the cache holds. others is what errors call the other models on a device.
+func (p *Plan) sizeCache(devices map[string]*usage, claim func(device int) int, others string) error {
+	asked, tightest := p.Config, &p.Memory
+	for again := true; again; again = p.yieldsState() {
+		if err := p.fitCache(asked, devices, claim, others); err != nil {
+			return err
 		}
 	}
 	for i, n := range p.needs {
@@ -106,7 +119,10 @@ func (p *Plan) sizeCache(devices map[string]*usage, claim func(device int) int, 
 }
 
 func (p *Plan) planner(n need) *planner {
-	return &planner{KVCacheOptions: p.Options.KVCache, kind: p.kind, need: n, groups: p.Programs[0].Groups, share: 1}
+	return &planner{
+		KVCacheOptions: p.Options.KVCache, kind: p.kind, need: n, groups: p.Programs[0].Groups, share: 1,
+		tokensPerState: p.tokensPerState, leastStates: minStates,
+	}
 }
 
 // wantedBytes is the size of the largest cache that would be of use on the plan's first device.

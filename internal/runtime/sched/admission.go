@@ -100,7 +100,7 @@ func (s *Scheduler) match(r *Request) int {
 
 // soonCached reports whether a running prefill is about to compute the next block that r needs.
 func (s *Scheduler) soonCached(r *Request, matched int) bool {
-	return matched+s.config.BlockSize <= reusable(r) && s.cache.Announced(&r.live[0].table, matched)
+	return s.cache.Await(&r.live[0].table, matched, reusable(r))
 }
 
 // blocksFit reports whether every pool can spare the reservation of a waiting request.
@@ -166,7 +166,7 @@ func (s *Scheduler) admit(r *Request, matched int) {
 		return cmp.Compare(below, other.priority)
 	})
 	s.running = slices.Insert(s.running, index, r)
-	s.cache.Attach(&first.table, matched)
+	s.cache.Attach(&first.table, matched, reusable(r))
 	first.computed, r.reused = matched, matched
 	s.forkIfDue(r)
 	s.reserve(r)

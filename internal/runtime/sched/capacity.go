@@ -12,13 +12,16 @@ import (
 
 // Fits reports whether a request could run to its end if it had the cache to itself. It may be
 // called from any goroutine.
-func (s *Scheduler) Fits(promptLen, maxTokens, sequences int) bool {
+func (s *Scheduler) Fits(promptLen, maxTokens, sequences int, guided bool) bool {
 	demand := kv.Demand{
 		Sequences: sequences, Positions: sequences * s.wholeBlocks(maxPositions(promptLen, maxTokens)), Shared: promptLen - 1,
 		StepTokens: min(sequences*s.config.MaxTokens, s.config.MaxTokens+sequences),
 	}
-	for g, size := range s.config.Blocks {
-		if s.cache.Need(g, demand) > size {
+	if guided {
+		demand.Undoable = sequences
+	}
+	for g := range s.config.Blocks {
+		if s.cache.Need(g, demand) > s.cache.Capacity(g) {
 			return false
 		}
 	}
@@ -48,6 +51,9 @@ func (s *Scheduler) demand(r *Request, matched int) kv.Demand {
 		d.Positions += s.horizon(q)
 		d.StepTokens += min(max(q.reach()-max(q.computed, from), 1), s.config.MaxTokens)
 		limit += max(q.preparedTo-q.computed, 1)
+		if q.undoable() {
+			d.Undoable++
+		}
 		from = d.Shared // only the first sequence computes the prompt
 	}
 	d.StepTokens = min(d.StepTokens, limit)
@@ -76,7 +82,7 @@ func (s *Scheduler) unreserve(r *Request) {
 
 // spare is how many blocks of a group are neither reserved nor borrowed. It is negative when overbooked.
 func (s *Scheduler) spare(group int) int {
-	return s.config.Blocks[group] - s.reserved[group] - s.cache.Borrowed(group)
+	return s.cache.Capacity(group) - s.reserved[group] - s.cache.Borrowed(group)
 }
 
 // preemptUntilFit preempts requests while a pool is overbooked.

@@ -88,12 +88,16 @@ func (s *Scheduler) checkReservations() error {
 		for _, r := range s.running {
 			reserved += r.reserved[g]
 		}
+		lent := 0
+		if stats.Recurrent {
+			lent = s.lent
+		}
 		switch {
 		case reserved != s.reserved[g]:
 			return fmt.Errorf("group %d counts %d reserved blocks, and its requests have %d", g, s.reserved[g], reserved)
 		case s.spare(g) < 0:
 			return fmt.Errorf("group %d is overbooked by %d blocks", g, -s.spare(g))
-		case stats.Used > reserved+s.cache.Borrowed(g):
+		case stats.Used > reserved+lent+s.cache.Borrowed(g):
 			return fmt.Errorf("group %d uses %d blocks, with only %d reserved and %d borrowed", g, stats.Used, reserved, s.cache.Borrowed(g))
 		}
 	}

@@ -4,6 +4,7 @@ import "github.com/aloft/aloft/internal/op"
 
 // A row with draft tokens counts as one computed token until its commit accepts more. The KV entries of
 // rejected drafts stay in blocks that the sequence keeps, and are overwritten before anything reads them.
+// Recurrent state goes back to the start of the row instead, and the next row runs the accepted tokens again.
 
 // Accept counts the last token as computed, because it equals the draft that ran at its position.
 func (q *Sequence) Accept() {
@@ -19,7 +20,7 @@ func (s *Scheduler) grantDrafts() {
 			continue
 		}
 		count := min(len(q.Drafts), s.budget, q.Request.maxPositions-q.length())
-		if !q.isSetUp() || q.inFlight > 0 || !s.reserveTo(q, q.length()+count) {
+		if !q.isSetUp() || q.inFlight > 0 || q.pending()-1 > maxReplay || !s.reserveTo(q, q.length()+count) {
 			count = 0
 		}
 		q.Drafts = q.Drafts[:count]
@@ -30,11 +31,11 @@ func (s *Scheduler) grantDrafts() {
 // reserveTo widens a sequence's reservation to a number of positions, if every pool can spare that.
 func (s *Scheduler) reserveTo(q *Sequence, positions int) bool {
 	before := q.preparedTo
-	q.preparedTo = max(before, positions)
+	q.preparedTo, q.drafting = max(before, positions), true
 	s.reserve(q.Request)
 	for g := range s.reserved {
 		if s.spare(g) < 0 {
-			q.preparedTo = before
+			q.preparedTo, q.drafting = before, false
 			s.reserve(q.Request)
 			return false
 		}

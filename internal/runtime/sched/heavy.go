@@ -36,7 +36,7 @@ func (s *Scheduler) limitHeavyClients() {
 	}
 	defer func() { s.plan = emptied(s.plan) }()
 	for _, q := range s.decodes {
-		s.plan = append(s.plan, chunk{q, 1 + len(q.Drafts)})
+		s.plan = append(s.plan, chunk{q, q.granted + len(q.Drafts)})
 	}
 	s.plan = append(s.plan, s.chunks...)
 	s.plan = slices.DeleteFunc(s.plan, func(c chunk) bool { return c.sequence.slot == noSlot })
@@ -46,7 +46,8 @@ func (s *Scheduler) limitHeavyClients() {
 	s.grantQuotas()
 	s.rampUp()
 	for _, q := range s.decodes {
-		q.Drafts = q.Drafts[:min(len(q.Drafts), max(q.granted-1, 0))]
+		known := min(q.granted, q.pending())
+		q.Drafts, q.granted = q.Drafts[:min(len(q.Drafts), q.granted-known)], known
 	}
 	for i := range s.chunks {
 		s.chunks[i].count = s.chunks[i].sequence.granted
@@ -85,7 +86,7 @@ func (s *Scheduler) setQuotas() (limited bool) {
 
 // due is the most tokens that a part of the plan may get in this step.
 func (c chunk) due() int {
-	if q := c.sequence; q.Request.client.heavy && q.pending() > 1 && q.skipped < q.computed/deepPositions {
+	if q := c.sequence; q.Request.client.heavy && q.pending() > 1 && !q.replaying && q.skipped < q.computed/deepPositions {
 		return 0
 	}
 	return c.count

@@ -55,9 +55,15 @@ func (s *Scheduler) runPrefill() {
 		if c.sequence.slot == noSlot { // a request that has just started took it
 			continue
 		}
-		s.run(c.sequence, c.count)
+		q := c.sequence
+		if end := q.computed + c.count; c.count < q.pending() {
+			c.count = s.cache.ChunkEnd(&q.table, q.computed, end) - q.computed
+		} else { // a waiting request may have asked for a snapshot since the chunk was granted
+			c.count = s.chunkRoom(q)
+		}
+		s.run(q, c.count)
 		// With fewer tokens left to prefill, a sliding window needs fewer blocks, so reserve again.
-		c.sequence.Request.outdated = true
+		q.Request.outdated = true
 	}
 }
 
@@ -96,7 +102,7 @@ func (s *Scheduler) grantToLightClients() {
 		if q == nil {
 			break
 		}
-		count := min(q.pending(), left)
+		count := min(s.chunkRoom(q), left)
 		s.chunks = append(s.chunks, chunk{q, count})
 		left, s.budget = left-count, s.budget-count
 	}
@@ -116,8 +122,8 @@ func (s *Scheduler) grantInOrder() {
 		if q == nil {
 			break
 		}
-		count := min(q.pending(), left)
-		if count < q.pending() && s.policy.Chunking != FirstComeFirstServed {
+		count := min(s.chunkRoom(q), left)
+		if count < s.chunkRoom(q) && s.policy.Chunking != FirstComeFirstServed {
 			count, longest = (left+1)/2, q.pending()/2
 		}
 		s.chunks = append(s.chunks, chunk{q, count})
@@ -133,7 +139,7 @@ func (s *Scheduler) grantEqually() {
 		if q == nil {
 			break
 		}
-		count := min(q.pending(), left, unit)
+		count := min(s.chunkRoom(q), left, unit)
 		s.chunks = append(s.chunks, chunk{q, count})
 		left -= count
 	}
@@ -146,7 +152,7 @@ func (s *Scheduler) grantEqually() {
 func (s *Scheduler) topUp(left, most int) int {
 	for i := range s.chunks {
 		c := &s.chunks[i]
-		more := min(c.sequence.pending()-c.count, left, most)
+		more := max(min(s.chunkRoom(c.sequence)-c.count, left, most), 0)
 		c.count += more
 		left -= more
 	}

@@ -16,10 +16,14 @@ type Spec struct {
 	Samplings []op.Sampling
 	// ScorePrompt asks for a Score at every position of the prompt.
 	ScorePrompt bool
-	Priority    int
-	Salt        string
-	Retention   []kv.Retention
-	Adapter     *op.Adapter // or nil
+	// Guided says that the caller may Hold the sequences.
+	Guided bool
+	// Opening is how many leading tokens other prompts are likely to share, or 0.
+	Opening   int
+	Priority  int
+	Salt      string
+	Retention []kv.Retention
+	Adapter   *op.Adapter // or nil
 }
 
 // Request is a group of sequences with one prompt. They are admitted and preempted together.
@@ -35,6 +39,7 @@ type Request struct {
 	// unscored is the first position of the prompt that still needs a Score, or its last position.
 	unscored int
 	beams    bool
+	guided   bool
 	// outdated says that the reservation no longer matches the sequences.
 	outdated bool
 	priority int
@@ -71,9 +76,15 @@ type Sequence struct {
 	computed, inFlight int
 	// reservedTo is the length that the request's reservation allows for.
 	reservedTo int
-	slot       int32 // or noSlot
-	state      state
-	table      kv.Table
+	// granted is the sequence's tokens in the step being planned, if it decodes or if limitHeavyClients trims the
+	// step.
+	granted int
+	slot    int32 // or noSlot
+	state   state
+	// drafting says that the reservation covers a row with drafts. replaying says that the next rows run tokens
+	// again because a draft was rejected.
+	drafting, replaying bool
+	table               kv.Table
 
 	// Most steps read nothing past the first fields of table, so the rarely used fields come after it.
 	Index    int
@@ -81,9 +92,8 @@ type Sequence struct {
 	// preparedTo is the furthest position that a row with drafts, or an abandoned row, has reached. Blocks are
 	// held up to it.
 	preparedTo int
-	// granted is the sequence's tokens in a step that limitHeavyClients trims. skipped counts the trimmed
-	// steps since it last got any.
-	granted, skipped int
+	// skipped counts the steps that limitHeavyClients has trimmed since the sequence last got any tokens.
+	skipped int
 }
 
 // outputRoom is how many tokens a sequence can gain before its slices have to grow.
@@ -96,6 +106,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		promptLen:    len(spec.Prompt),
 		maxPositions: maxPositions(len(spec.Prompt), spec.MaxTokens),
 		beams:        spec.Samplings[0].Report.Beam,
+		guided:       spec.Guided,
 		priority:     spec.Priority,
 		adapter:      spec.Adapter,
 		client:       &client{size: len(spec.Prompt) + sequenceTokens*len(spec.Samplings)},
@@ -112,6 +123,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 			table:    s.cache.NewTable(tokens, spec.cacheSalt(), spec.Retention),
 			sampling: &spec.Samplings[i],
 		}
+		s.cache.ExpectSharing(&r.Sequences[i].table, spec.Opening)
 		r.live = append(r.live, &r.Sequences[i])
 	}
 	return r

@@ -32,6 +32,8 @@ type Scheduler struct {
 	// The remaining fields describe the step being built.
 	batch  *Batch
 	budget int // tokens
+	// lent counts the blocks of each recurrent group that rows hold beyond their reservations.
+	lent int
 	// decodes and prefills are the running sequences that have tokens to compute.
 	decodes, prefills []*Sequence
 	line              line
@@ -115,13 +117,19 @@ func (s *Scheduler) Next(batch *Batch, now time.Duration) {
 		s.runDecode()
 		s.runPrefill()
 		s.noteOccupant()
-		return
+	} else {
+		s.alternate()
 	}
+	s.prepareStates()
+}
+
+// alternate builds a step of Separate batching.
+func (s *Scheduler) alternate() {
 	if s.prefillNext || len(s.decodes) == 0 {
 		s.planPrefill()
 		s.runPrefill()
 	}
-	if s.prefillNext = len(batch.Sequences) == 0; s.prefillNext {
+	if s.prefillNext = len(s.batch.Sequences) == 0; s.prefillNext {
 		s.planDecode()
 		s.runDecode()
 	}
@@ -133,7 +141,9 @@ func (s *Scheduler) review() (lackSlots bool) {
 	s.decodes, s.prefills = emptied(s.decodes), emptied(s.prefills)
 	s.running = slices.DeleteFunc(s.running, func(r *Request) bool {
 		for _, q := range slices.Backward(r.live) { // since Stop deletes from it
-			s.cache.Advance(&q.table, q.settled())
+			if s.settle(q); q.drafting {
+				q.drafting, q.replaying, r.outdated = false, q.pending() > 1, true
+			}
 			r.outdated = r.outdated || q.length() > q.reservedTo
 			// The sequence's last row is in flight, so its slot can be reused before that row commits.
 			if q.computed == r.maxPositions && !r.beams {
@@ -149,7 +159,7 @@ func (s *Scheduler) review() (lackSlots bool) {
 		}
 		for _, q := range r.live {
 			lackSlots = lackSlots || q.slot == noSlot
-			if pending := q.pending(); pending == 1 && q.computed >= r.promptLen {
+			if pending := q.pending(); pending == 1 && q.computed >= r.promptLen || q.replaying {
 				s.decodes = append(s.decodes, q)
 			} else if pending > 0 {
 				s.prefills = append(s.prefills, q)
@@ -171,14 +181,14 @@ func (s *Scheduler) forkIfDue(r *Request) {
 }
 
 func (s *Scheduler) shareBlocks(dst, src *Sequence) {
+	s.settle(dst)
+	s.settle(src)
 	s.cache.Fork(&dst.table, &src.table)
 	dst.computed = src.computed
 }
 
 // Branch turns one beam into a copy of another, while their request AwaitsChoice.
 func (s *Scheduler) Branch(dst, src *Sequence) {
-	s.cache.Advance(&dst.table, dst.settled())
-	s.cache.Advance(&src.table, src.settled())
 	s.shareBlocks(dst, src)
 	promptLen := dst.Request.promptLen
 	dst.Tokens = append(dst.Tokens[:promptLen], src.Tokens[promptLen:]...)
@@ -212,16 +222,22 @@ func (s *Scheduler) Stop(q *Sequence) {
 
 // vacate takes away a sequence's blocks and slot.
 func (s *Scheduler) vacate(q *Sequence, next state) {
-	s.cache.Advance(&q.table, q.settled())
+	s.settle(q)
 	s.cache.Release(&q.table)
 	s.freeSlot(q)
-	q.computed, q.preparedTo = 0, 0
+	q.computed, q.preparedTo, q.drafting, q.replaying = 0, 0, false, false
 	q.become(next)
 }
 
 func (s *Scheduler) planDecode() {
-	s.decodes = slices.Delete(s.decodes, min(len(s.decodes), s.budget), len(s.decodes))
-	s.budget -= len(s.decodes)
+	for i, q := range s.decodes {
+		if s.budget == 0 {
+			s.decodes = slices.Delete(s.decodes, i, len(s.decodes))
+			break
+		}
+		q.granted = min(q.pending(), s.budget)
+		s.budget -= q.granted
+	}
 	s.grantDrafts()
 }
 
@@ -236,7 +252,7 @@ func (s *Scheduler) runDecode() {
 		if len(q.Drafts) > 0 && q.state == inSync {
 			q.become(needsToken)
 		}
-		if s.run(q, 1); len(q.Drafts) > 0 {
+		if s.run(q, q.granted); len(q.Drafts) > 0 {
 			s.runDrafts(q)
 		}
 	}
@@ -257,7 +273,7 @@ func (s *Scheduler) run(q *Sequence, count int) {
 		step.Setups = append(step.Setups, op.Setup{Slot: q.slot, Tokens: q.Tokens, PromptLen: int32(r.promptLen), Sampling: *q.sampling, Adapter: r.loraSlot})
 	case needsToken:
 		q.become(inSync)
-		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(start), ID: q.Tokens[start]})
+		step.Tokens = append(step.Tokens, op.Token{Slot: q.slot, Position: int32(len(q.Tokens) - 1), ID: q.Tokens[len(q.Tokens)-1]})
 	default:
 		panic("sched: a row was built for a sequence that is " + q.state.String())
 	}
@@ -273,6 +289,7 @@ func (s *Scheduler) run(q *Sequence, count int) {
 		row.Scored++
 		row.Sample = true
 		q.inFlight++
+		q.replaying = false
 	}
 	s.batch.Sequences = append(s.batch.Sequences, q)
 	q.computed = end

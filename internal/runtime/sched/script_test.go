@@ -131,7 +131,7 @@ func (s *script) add(t *testing.T, line string) {
 	if name := arg(t, d, "adapter", ""); name != "" {
 		spec.Adapter = &op.Adapter{Key: op.AdapterKey{name[0]}}
 	}
-	if !s.Fits(len(spec.Prompt), spec.MaxTokens, len(spec.Samplings)) {
+	if !s.Fits(len(spec.Prompt), spec.MaxTokens, len(spec.Samplings), spec.Guided) {
 		t.Fatalf("%s can never fit", name)
 	}
 	r := s.NewRequest(spec)
