@@ -37,7 +37,7 @@ func largestBatch(r *resolve.Plan, load Load) int {
 	batch := min(cmp.Or(load.Concurrency, r.Config.Slots), r.Config.Slots, r.Config.MaxTokens)
 	for i, group := range r.Programs[0].Groups {
 		batch = sort.Search(batch, func(fitting int) bool {
-			return kv.BlocksFor(r.Config, group, fitting+1, load.InputLen+load.OutputLen) > r.Config.Blocks[i]
+			return kv.BlocksFor(r.Config, group, fitting+1, load.InputLen+load.OutputLen) > kv.Capacity(group, r.Config.Blocks[i], !r.Options.KVCache.NoReuse)
 		})
 	}
 	return batch
