@@ -96,7 +96,7 @@ func TestABadSchemaIsRefusedBesideARunningStream(t *testing.T) {
 
 	release := s.Hold()
 	stream := s.Post(completions, `{"stream": true, `+running+`}`)
-	for schema, fault := range map[string]string{`{"type": "strnig"}`: "strnig", `{"$ref": "#/$defs/absent"}`: "#/$defs/absent", `{"type": "array", "uniqueItems": true}`: "uniqueItems"} {
+	for schema, fault := range map[string]string{`{"type": "strnig"}`: "strnig", `{"$ref": "#/$defs/absent"}`: "#/$defs/absent", `{"type": "array", "unevaluatedItems": false}`: "unevaluatedItems"} {
 		parameters := `"name": "b", "parameters": {"required": ["a"], "properties": {"a": %s}}`
 		for _, c := range [][3]string{
 			{chat, "response_format", hello + `, "response_format": {"type": "json_schema", "json_schema": {"schema": %s}}`},

@@ -55,6 +55,30 @@ func (a automaton) isEmpty() bool {
 	return !slices.ContainsFunc(a, func(state automatonState) bool { return state.accepts })
 }
 
+// trim returns a without the states from which nothing is accepted. Left in, they would multiply in each intersection.
+func (b *builder) trim(a automaton) automaton {
+	sources, alive := make([][]int, len(a)), make([]bool, len(a))
+	var queue []int
+	for i, state := range a {
+		for _, out := range state.arcs {
+			sources[out.to] = append(sources[out.to], i)
+		}
+		if alive[i] = state.accepts; state.accepts {
+			queue = append(queue, i)
+		}
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		for _, source := range sources[queue[0]] {
+			if !alive[source] {
+				alive[source], queue = true, append(queue, source)
+			}
+		}
+	}
+	return explore(b, 0, func(i int) (accepts bool, arcs []arc[int]) {
+		return a[i].accepts, slices.DeleteFunc(slices.Clone(a[i].arcs), func(out arc[int]) bool { return !alive[out.to] })
+	})
+}
+
 func (b *builder) intersect(x, y automaton) automaton {
 	return explore(b, [2]int{}, func(pair [2]int) (accepts bool, arcs []arc[[2]int]) {
 		for _, p := range x[pair[0]].arcs {
@@ -91,7 +115,9 @@ func (b *builder) determinize(a automaton, complement bool) automaton {
 	})
 }
 
-func (b *builder) without(x, y automaton) automaton { return b.intersect(x, b.determinize(y, true)) }
+func (b *builder) without(x, y automaton) automaton {
+	return b.intersect(x, b.trim(b.determinize(y, true)))
+}
 
 // words returns the automaton of some texts.
 func (b *builder) words(texts []string) automaton {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -153,4 +154,28 @@ func TestTheLimitsHoldWhatTheManualSays(t *testing.T) {
 	feed(t, start(t, c, JSON()), strings.Repeat(`{"a":[`, 500))
 	feed(t, start(t, c, JSONSchema(`{"enum":[`+lines(30_000, `"%d of %d",`)+`""]}`)), `"7 of 8"`)
 	plainMask(t, feed(t, start(t, c, JSONSchema(`{"properties":{`+lines(2000, `"%d of %d":true,`)+`"":true}}`)), `{"7 of 8":1,"`))
+}
+
+// The memory of a compile grows with its steps, so a tenth of the steps may take a tenth of WorkBytes.
+func TestHostileSchemasStayWithinWorkBytes(t *testing.T) {
+	inUse := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc + stats.StackInuse)
+	}
+	for name, spec := range hostile {
+		if spec.Kind != specSchema {
+			continue
+		}
+		before, most := inUse(), 0
+		a := &attempt{call: &call{Compiler: newTestCompiler()}, checkpointAt: math.MaxInt}
+		_ = catch(func() { // with errTooComplex, as another test checks
+			defer func() { most = inUse() - before }() // while the panic keeps the compile's frames
+			a.newBuilder(maxCompileSteps/10, errTooComplex).spec(spec)
+		})
+		if most > WorkBytes/10 {
+			t.Errorf("%s: %d bytes", name, most)
+		}
+	}
 }

@@ -49,7 +49,9 @@ func (c *call) newEdge(g *Grammar, from *expr, by byte) (found edge, err error) 
 		found = b.derive(from, by)
 		clear(b.exprs)
 		bytes := b.gather(found.to, b.exprs)
-		if bytes > g.stateLimit() {
+		if bytes > g.stateLimit() && found.to.remembers {
+			check(errSetTooLarge)
+		} else if bytes > g.stateLimit() {
 			check(errTooAmbiguous)
 		}
 		b.cache.addEdge(stateKey{g, from.id}, found, bytes)
@@ -93,6 +95,12 @@ func (b *builder) derive(e *expr, c byte) edge {
 	case opRepeat:
 		least, most := e.countDown()
 		enter(e.x, func() *expr { return b.repeat(e.x, least, most) })
+	case opDistinct:
+		out := b.deriveDistinct(e, c)
+		on, readings = out.on, []*expr{out.to}
+	case opFresh:
+		out := b.deriveFresh(e, c)
+		on, readings = out.on, []*expr{out.to}
 	case opMachine:
 		least, most := e.countDown()
 		for _, m := range e.node.moves {

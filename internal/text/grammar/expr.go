@@ -12,13 +12,15 @@ import (
 type expr struct {
 	id          exprID
 	x, y        *expr
-	options     []*expr // of an alt, by id
+	options     []*expr // of an alt, by id; the later items of a set
 	node        *node
+	memory      *memory
 	first       byteSet // holds every byte that a match can begin with, and for opByte no other
 	least, most int32
 	op          operator
 	nullable    bool // it matches the empty string
 	draft       bool // it mentions a rule that is not linked yet
+	remembers   bool // it is inside an item of a set, and holds the text so far
 	compiled    bool // it is part of a Grammar, and not only of a state
 }
 
@@ -61,6 +63,8 @@ const (
 	opRepeat                   // x, from least to most times
 	opRule                     // x, which may lead back here
 	opMachine                  // from least to most moves, from node to an accepting node
+	opDistinct                 // x, then from least to most items that differ from it, from each other and from those in memory
+	opFresh                    // x, unless it ends an item that is in memory
 )
 
 const unbounded = math.MaxInt32
@@ -87,6 +91,12 @@ func (e *expr) identify() exprID {
 		data = e.x.id.appendTo(data)
 	case opMachine:
 		data = e.node.id.appendTo(data)
+	case opDistinct, opFresh:
+		data = binary.AppendUvarint(e.x.id.appendTo(data), uint64(len(e.options)))
+		for _, item := range e.options {
+			data = item.id.appendTo(data)
+		}
+		data = e.memory.appendTo(data)
 	}
 	return hashID(binary.LittleEndian.AppendUint64(data, uint64(e.least)<<32|uint64(e.most)))
 }
@@ -139,6 +149,7 @@ func (b *builder) then(x, y *expr) *expr {
 		return y // or the state of "sum ::= sum '+' sum" would grow with each term
 	}
 	e := expr{op: opSeq, x: x, y: y, first: x.first, nullable: x.nullable && y.nullable, draft: x.draft || y.draft}
+	e.remembers = x.remembers || y.remembers
 	if x.nullable {
 		e.first = e.first.or(y.first)
 	}
@@ -183,7 +194,7 @@ func (b *builder) alt(parts ...*expr) *expr {
 	for _, option := range options {
 		e.first = e.first.or(option.first)
 		e.nullable = e.nullable || option.nullable
-		e.draft = e.draft || option.draft
+		e.draft, e.remembers = e.draft || option.draft, e.remembers || option.remembers
 	}
 	return b.intern(e)
 }

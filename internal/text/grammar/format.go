@@ -32,12 +32,29 @@ const (
 	reference = uri + `|(?!//)[\w.~-]*` + pathQuery
 )
 
-var formats = map[string]string{
-	"date": date, "time": clock, "date-time": date + "T" + clock, "duration": duration,
-	"email": email, "idn-email": email, "hostname": hostname, "idn-hostname": hostname,
-	"ipv4": ipv4, "ipv6": ipv6(),
-	"uri": uri, "iri": uri, "uri-reference": reference, "iri-reference": reference,
-	"json-pointer": `(/([^~/]|~[01])*)*`,
+// A format has the pattern that is written, and an outline: a pattern that matches all that any validator takes for
+// the format. A string fails the format for certain only if it does not match the outline.
+type format struct{ pattern, outline string }
+
+const (
+	anything    = `[^]*`
+	dateOutline = `\d{4}-\d\d-\d\d`
+)
+
+var (
+	emailFormat     = format{email, anything + `@` + anything}
+	hostnameFormat  = format{hostname, `[^ /:@]*`}
+	uriFormat       = format{uri, `[a-zA-Z][a-zA-Z0-9+.-]*:` + anything}
+	referenceFormat = format{reference, anything}
+)
+
+var formats = map[string]format{
+	"date": {date, dateOutline}, "time": {clock, `\d+:\d` + anything}, "date-time": {date + "T" + clock, dateOutline + `[^]+`},
+	"duration": {duration, `[+-]?[pP]` + anything},
+	"email":    emailFormat, "idn-email": emailFormat, "hostname": hostnameFormat, "idn-hostname": hostnameFormat,
+	"ipv4": {ipv4, `[\d.]+`}, "ipv6": {ipv6(), hex + `*:[0-9a-fA-F:.]*(%` + anything + `)?`},
+	"uri": uriFormat, "iri": uriFormat, "uri-reference": referenceFormat, "iri-reference": referenceFormat,
+	"json-pointer": {`(/([^~/]|~[01])*)*`, `(/` + anything + `)?`},
 	"uuid":         uuid(hex, hex),
 	// Pydantic's own.
 	"uuid1": uuid("1", "[89abAB]"), "uuid3": uuid("3", "[89abAB]"), "uuid4": uuid("4", "[89abAB]"),
@@ -46,8 +63,9 @@ var formats = map[string]string{
 
 var unenforceableFormats = []string{"regex", "uri-template", "relative-json-pointer"}
 
-func uuid(version, variant string) string {
-	return strings.ReplaceAll("x{8}-x{4}-"+version+"x{3}-"+variant+"x{3}-x{12}", "x", hex)
+func uuid(version, variant string) format {
+	pattern := strings.ReplaceAll("x{8}-x{4}-"+version+"x{3}-"+variant+"x{3}-x{12}", "x", hex)
+	return format{pattern, `(urn:uuid:)?[^]{8}-[^]{4}-` + anything}
 }
 
 func ipv6() string {
@@ -58,16 +76,16 @@ func ipv6() string {
 	return strings.ReplaceAll(strings.Join(forms, "|"), "x", hex+"{1,4}")
 }
 
-// formatPattern returns "" for a format that is only an annotation, such as "int32" or "password".
-func formatPattern(format *value, hasPattern bool) string {
-	name := format.as("string").text
+// formatPatterns returns "" for a format that is only an annotation, such as "int32" or "password".
+func formatPatterns(v *value, hasPattern bool) (pattern, outline string) {
+	name := v.as("string").text
 	if slices.Contains(unenforceableFormats, name) {
-		format.fail("the format %q cannot be enforced", name)
+		v.fail("the format %q cannot be enforced", name)
 	}
 	// Zod sends its own pattern with these two formats, and only that is enforced: its time has no offset, and
 	// intersecting two hostname patterns costs too much.
-	if formats[name] == "" || hasPattern && (name == "time" || name == "hostname") {
-		return ""
+	if formats[name].pattern == "" || hasPattern && (name == "time" || name == "hostname") {
+		return "", ""
 	}
-	return "^(" + formats[name] + ")$"
+	return "^(" + formats[name].pattern + ")$", "^(" + formats[name].outline + ")$"
 }

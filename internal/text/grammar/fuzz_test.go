@@ -31,6 +31,7 @@ func fuzzDocument(t *testing.T, spec Spec, seed uint64) (document string, ok boo
 func FuzzSchema(f *testing.F) {
 	for seed := range 20 {
 		f.Add(newMaker(seed).schema(3, false), uint64(seed))
+		f.Add(newMaker(seed).conditional(2, false), uint64(seed))
 	}
 	f.Add(`{"items":[{"$ref":"#/a/0"},{"format":"date"}],"a":[{"const":{"b":[1.5e2]}}],"$schema":"http://json-schema.org/draft-07/schema"}`, uint64(0))
 	f.Fuzz(func(t *testing.T, schema string, seed uint64) {

@@ -2,9 +2,7 @@ package grammar
 
 import (
 	"math/big"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -14,7 +12,14 @@ type schema struct {
 	id      int
 	all     []*schema // $ref and allOf
 	choices []choice
-	asserts bool // it says something by itself, beside all and choices
+	asserts bool // it says something by itself, beside the schemas that it combines
+
+	conditionals []conditional
+	// hints are followed in what is written, but a validator ignores them, so breaking one does not fail the schema.
+	hints []*schema
+	// onlyRef is the target of a $ref in a draft that ignores the keywords beside it. Those are then hints too.
+	onlyRef            *schema
+	formula, condition *formula // once they are known
 
 	types   typeSet // what "type" allows
 	typed   bool    // it has "type"
@@ -29,6 +34,7 @@ type schema struct {
 	itemCount counts
 	prefix    []*schema
 	items     *schema
+	unique    bool // set only in a schema that has no other keyword
 
 	memberCount   counts
 	names         []string // of properties, in order
@@ -40,9 +46,12 @@ type schema struct {
 }
 
 type choice struct {
-	branches []*schema
-	oneOf    *value // nil for anyOf
+	branches  []*schema
+	exclusive bool // oneOf
 }
+
+// A conditional is "if", "then" and "else". A part that is nil always holds.
+type conditional struct{ test, then, otherwise *schema }
 
 type enum struct {
 	values []*value
@@ -58,32 +67,43 @@ type counts struct{ least, most int }
 
 var anyCount = counts{0, unbounded}
 
+func (c counts) has(n int) bool { return c.least <= n && n <= c.most }
+
 func (c counts) and(d counts) counts { return counts{max(c.least, d.least), min(c.most, d.most)} }
 
 // unenforceable are the standard keywords that constrain a value and that no grammar here follows.
 // A word that is neither here nor in readKeyword is an annotation, as the standard has it.
-var unenforceable = strings.Fields(`not if contains uniqueItems dependencies dependentRequired dependentSchemas
-	unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef`)
+var unenforceable = strings.Fields(`unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef`)
 
 // A schemaCompiler reads the schemas of one source, and then compiles them.
 type schemaCompiler struct {
 	*rules
+	logic
 	markers
 	root     *value
-	schemas  map[*value]*schema
+	bySource map[*value]*schema
 	inOrder  []*schema
 	automata map[string]automaton // by pattern
+	outlines map[string]string    // by the pattern of a format
+	shapes   map[*value]*schema   // of constant arrays and objects
+
+	inSet *value         // the "uniqueItems" whose items are being compiled, or nil
+	ranks map[string]int // the order of names in such items
 }
 
 func (b *builder) jsonSchema(source string) *expr {
-	c := &schemaCompiler{rules: newRules(b, specSchema, source), root: parseValue(source), schemas: map[*value]*schema{}, automata: map[string]automaton{}}
+	c := &schemaCompiler{
+		rules: newRules(b, specSchema, source), logic: newLogic(b.spend), root: parseValue(source),
+		bySource: map[*value]*schema{}, automata: map[string]automaton{}, outlines: map[string]string{},
+		shapes: map[*value]*schema{}, ranks: map[string]int{},
+	}
 	root := c.read(c.root)
 	done := map[*schema]bool{}
 	for _, s := range c.inOrder {
 		s.checkCycles(done)
 	}
 	c.markers = c.newMarkers()
-	return c.link(c.value(root, c.outermost))
+	return c.link(c.value(yes, root, c.outermost))
 }
 
 func (c *schemaCompiler) newSchema(source *value) *schema {
@@ -100,14 +120,14 @@ func (c *schemaCompiler) ofTypes(types typeSet) *schema {
 }
 
 func (c *schemaCompiler) read(v *value) *schema {
-	if s := c.schemas[v]; s != nil {
+	if s := c.bySource[v]; s != nil {
 		return s
 	}
 	if v.kind != typeObject && v.kind != typeBoolean {
 		v.fail("a schema must be an object, true or false")
 	}
 	s := c.newSchema(v)
-	c.schemas[v] = s
+	c.bySource[v] = s
 	if v.text == "false" {
 		s.typed, s.types = true, 0
 	}
@@ -134,13 +154,20 @@ func (c *schemaCompiler) readKeyword(s *schema, key string, v *value) typeSet {
 	siblings := s.source.fields
 	switch key {
 	case "$ref":
-		s.all = append(s.all, c.read(c.resolve(v)))
+		target := c.read(c.resolve(v))
+		if s.all = append(s.all, target); c.isBefore2019() {
+			s.onlyRef = target
+		}
 	case "allOf":
 		s.all = append(s.all, c.readAll(v)...)
 	case "anyOf":
 		s.choices = append(s.choices, choice{branches: c.readAll(v)})
 	case "oneOf":
-		s.choices = append(s.choices, choice{branches: c.readAll(v), oneOf: v})
+		s.choices = append(s.choices, choice{branches: c.readAll(v), exclusive: true})
+	case "not":
+		s.conditionals = append(s.conditionals, c.negation(c.read(v)))
+	case "if":
+		s.conditionals = append(s.conditionals, conditional{c.read(v), c.readOptional(siblings["then"]), c.readOptional(siblings["else"])})
 	case "type":
 		s.typed, s.types = true, readTypes(v)
 	case "const":
@@ -174,8 +201,8 @@ func (c *schemaCompiler) readKeyword(s *schema, key string, v *value) typeSet {
 		s.patterns = append(s.patterns, c.readPattern(v.as("string").text, v))
 		return typeString
 	case "format":
-		if pattern := formatPattern(v, siblings["pattern"] != nil); pattern != "" {
-			s.patterns = append(s.patterns, c.readPattern(pattern, v))
+		if pattern, outline := formatPatterns(v, siblings["pattern"] != nil); pattern != "" {
+			s.patterns, c.outlines[pattern] = append(s.patterns, c.readPattern(pattern, v)), outline
 			return typeString
 		}
 
@@ -196,6 +223,14 @@ func (c *schemaCompiler) readKeyword(s *schema, key string, v *value) typeSet {
 			s.items = c.read(siblings["additionalItems"])
 		}
 		return typeArray
+	case "uniqueItems":
+		if v.as("boolean").text == "true" {
+			unique := c.about(v, typeArray)
+			unique.unique, s.all = true, append(s.all, unique)
+		}
+	case "contains":
+		s.conditionals = append(s.conditionals, c.readContains(v, siblings["minContains"], siblings["maxContains"]))
+		return typeArray
 
 	case "minProperties":
 		s.memberCount.least = v.count()
@@ -215,9 +250,13 @@ func (c *schemaCompiler) readKeyword(s *schema, key string, v *value) typeSet {
 	case "discriminator":
 		// Pydantic needs the tag to tell the branches apart, even if it has a default.
 		if tag := v.fields["propertyName"]; tag != nil {
-			s.required = append(s.required, tag.as("string").text)
-			return typeObject
+			s.hints = append(s.hints, c.requiring(v, tag.as("string").text))
 		}
+	case "dependencies", "dependentRequired", "dependentSchemas":
+		for _, name := range v.as("object").keys {
+			s.conditionals = append(s.conditionals, c.readDependency(name, v.fields[name]))
+		}
+		return typeObject
 	case "patternProperties":
 		for _, pattern := range v.as("object").keys {
 			s.byPattern = append(s.byPattern, patternProperty{c.readPattern(pattern, v), c.read(v.fields[pattern])})
@@ -231,15 +270,60 @@ func (c *schemaCompiler) readKeyword(s *schema, key string, v *value) typeSet {
 		return typeObject
 
 	default:
-		switch {
-		case key == "not" && (v.text == "true" || v.kind == typeObject && len(v.keys) == 0):
-			s.all = append(s.all, c.ofTypes(0)) // Zod's "never"
-		case key == "uniqueItems" && v.text == "false":
-		case slices.Contains(unenforceable, key):
+		if slices.Contains(unenforceable, key) {
 			v.fail("the keyword %q cannot be enforced", key)
 		}
 	}
 	return 0
+}
+
+func (c *schemaCompiler) readOptional(v *value) *schema {
+	if v == nil {
+		return nil
+	}
+	return c.read(v)
+}
+
+// about returns a schema for a keyword that is about some types, and that has to be an atom of its own.
+func (c *schemaCompiler) about(keyword *value, types typeSet) *schema {
+	s := c.newSchema(keyword)
+	s.asserts, s.implied = true, types
+	return s
+}
+
+func (c *schemaCompiler) requiring(keyword *value, names ...string) *schema {
+	s := c.about(keyword, typeObject)
+	s.required = names
+	return s
+}
+
+func (c *schemaCompiler) negation(s *schema) conditional {
+	return conditional{test: s, then: c.ofTypes(0)}
+}
+
+func (c *schemaCompiler) readDependency(name string, v *value) conditional {
+	present := c.requiring(v, name)
+	present.types = typeObject
+	if v.kind == typeArray {
+		return conditional{test: present, then: c.requiring(v, v.strings()...)}
+	}
+	return conditional{test: present, then: c.read(v)}
+}
+
+// readContains returns "not an array whose items all fail the schema".
+func (c *schemaCompiler) readContains(v, least, most *value) conditional {
+	switch {
+	case most != nil:
+		most.fail(`the keyword "maxContains" cannot be enforced`)
+	case least != nil && least.count() > 1:
+		least.fail(`"minContains" cannot be enforced above 1`)
+	case least != nil && least.count() == 0:
+		return conditional{}
+	}
+	none := c.about(v, typeArray)
+	none.types, none.items = typeArray, c.newSchema(v)
+	none.items.conditionals = []conditional{c.negation(c.read(v))}
+	return c.negation(none)
 }
 
 func readTypes(v *value) (types typeSet) {
@@ -270,48 +354,4 @@ func (c *schemaCompiler) readPattern(pattern string, at *value) string {
 		c.automata[pattern] = c.pattern(pattern, anywhere)
 	}
 	return pattern
-}
-
-var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~")
-
-// resolve follows a $ref. It can only point into the same source, so nothing is ever fetched.
-func (c *schemaCompiler) resolve(ref *value) *value {
-	// A pointer starts from the nearest schema that has an address of its own.
-	at := ref.parent
-	for at.parent != nil && (at.fields["$id"] == nil || at.fields["$id"].kind != typeString || strings.HasPrefix(at.fields["$id"].text, "#")) {
-		at = at.parent
-	}
-	if text := ref.as("string").text; text != "#" && !strings.HasPrefix(text, "#/") {
-		ref.fail(`%q is not a pointer into this schema, such as "#/$defs/Name"`, text)
-	}
-	for _, step := range strings.Split(ref.text, "/")[1:] {
-		if decoded, err := url.PathUnescape(step); err == nil {
-			step = decoded
-		}
-		if i, err := strconv.ParseUint(step, 10, 31); err == nil && int(i) < len(at.items) {
-			at = at.items[i]
-		} else if at = at.fields[unescapePointer.Replace(step)]; at == nil {
-			ref.fail("%q points to nothing", ref.text)
-		}
-	}
-	return at
-}
-
-// checkCycles refuses a schema that is defined by itself, with no array or object in between.
-func (s *schema) checkCycles(done map[*schema]bool) {
-	if finished, seen := done[s]; finished {
-		return
-	} else if seen {
-		s.source.fail("$ref leads back here without entering an array or object")
-	}
-	done[s] = false
-	for _, part := range s.all {
-		part.checkCycles(done)
-	}
-	for _, choice := range s.choices {
-		for _, branch := range choice.branches {
-			branch.checkCycles(done)
-		}
-	}
-	done[s] = true
 }

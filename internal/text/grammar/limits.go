@@ -27,6 +27,7 @@ const (
 var (
 	errTooComplex   = errors.New("it is too complex to compile")
 	errTooAmbiguous = errors.New("the guide is too ambiguous: the text so far has too many readings to follow")
+	errSetTooLarge  = errors.New(`an array with "uniqueItems" has grown too large to keep its items apart`)
 )
 
 // A builder does one job within a budget of steps. It starts empty and takes nothing from the cache, so the steps

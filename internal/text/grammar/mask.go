@@ -23,6 +23,9 @@ type maskKey struct {
 
 // stateMask returns the tokens that the state e may begin with.
 func (c *call) stateMask(e *expr) (*tokenSet, error) {
+	if e.remembers {
+		return c.rememberingMask(e)
+	}
 	var readings []*expr
 	if err := c.build(maxTokenSteps, errTooAmbiguous, func(b *builder) { readings = b.readings(e) }); err != nil {
 		return nil, err

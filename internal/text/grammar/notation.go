@@ -70,12 +70,14 @@ func (c *schemaCompiler) newMarkers() markers {
 type layout struct {
 	list
 	name   spelling
-	member func(name *expr, schemas ...*schema) *expr
+	member func(name *expr, guard *formula, schemas ...*schema) *expr
 }
 
 func (c *schemaCompiler) layoutOf(t term) layout {
 	if !slices.Contains(t.schemas, c.outermost) {
-		return layout{c.bracketed("{", "}"), c.nameChar, func(name *expr, schemas ...*schema) *expr { return c.member(name, c.value(schemas...)) }}
+		return layout{c.bracketed("{", "}"), c.nameChar, func(name *expr, guard *formula, schemas ...*schema) *expr {
+			return c.member(name, c.value(guard, schemas...))
+		}}
 	}
 	n := c.notation
 	endOfName, _ := utf8.DecodeRuneInString(n.Value.Open)
@@ -86,12 +88,12 @@ func (c *schemaCompiler) layoutOf(t term) layout {
 	return layout{
 		list: list{open: empty, separator: c.marker(n.Separator), closeEmpty: empty, close: empty},
 		name: func(set runeSet) *expr { return c.utf8(set.minus(banned)) },
-		member: func(name *expr, schemas ...*schema) *expr {
+		member: func(name *expr, guard *formula, schemas ...*schema) *expr {
 			forms := []*expr{}
 			if len(n.Strings) > 0 {
-				forms, schemas = append(forms, c.value(append(slices.Clip(schemas), c.rawString)...)), append(slices.Clip(schemas), c.notString)
+				forms, schemas = append(forms, c.value(guard, append(slices.Clip(schemas), c.rawString)...)), append(slices.Clip(schemas), c.notString)
 			}
-			forms = append(forms, c.seq(c.marker(n.Value.Open), c.value(schemas...), c.marker(n.Value.Close)))
+			forms = append(forms, c.seq(c.marker(n.Value.Open), c.value(guard, schemas...), c.marker(n.Value.Close)))
 			return c.seq(c.marker(n.BeforeName), name, c.alt(forms...))
 		},
 	}
@@ -130,13 +132,12 @@ func (b *builder) quotes() []Brackets {
 	return nil
 }
 
-// stringOf is the strings that satisfy t.
-func (c *schemaCompiler) stringOf(t term) *expr {
+// stringOf is the strings that satisfy t and are not excluded.
+func (c *schemaCompiler) stringOf(t term, excluded []*value) *expr {
 	if raw := c.rawBrackets(t); raw != nil {
-		length, patterns := t.textRule()
-		return c.raw(raw, c.matching(patterns), length)
+		return c.texts(t, nil, excluded, func(a automaton, length counts) *expr { return c.raw(raw, a, length) })
 	}
-	return c.quoted(c.text(t))
+	return c.quoted(c.text(t, excluded))
 }
 
 // stringsOf is the texts as strings that stand where t does.

@@ -13,6 +13,8 @@ import (
 // maxDivisor bounds multipleOf, which takes a state for each remainder.
 const maxDivisor = 10_000
 
+const integerSyntax = `-?(0|[1-9]\d*)`
+
 type numberRule struct {
 	bounds   []bound
 	divisors []*big.Rat
@@ -38,7 +40,7 @@ func (b *builder) allowsNumber(r numberRule, n *big.Rat) bool {
 
 // number allows an exponent only if there is no bound or multipleOf, which an automaton cannot check with one.
 func (b *builder) number(rule numberRule, integer bool) *expr {
-	syntax := `-?(0|[1-9]\d*)`
+	syntax := integerSyntax
 	if !integer {
 		syntax += `(\.\d+)?`
 		if len(rule.bounds)+len(rule.divisors) == 0 {
@@ -50,16 +52,19 @@ func (b *builder) number(rule numberRule, integer bool) *expr {
 		name = fmt.Append(name, bound.limit, bound.upper, bound.exclusive)
 	}
 	b.spend(len(name) / 16)
-	return b.once(string(name), func() *expr {
-		a := b.determinize(b.pattern(syntax, wholeText), false)
-		for _, bound := range rule.bounds {
-			a = b.intersect(a, b.within(bound.inclusive(integer), bound.upper))
-		}
-		for _, divisor := range rule.divisors {
-			a = b.intersect(a, b.multiples(divisor))
-		}
-		return b.machine(a, b.utf8, 0, unbounded)
-	})
+	return b.once(string(name), func() *expr { return b.machine(b.numerals(syntax, rule, integer), b.utf8, 0, unbounded) })
+}
+
+// numerals accepts the numbers of a syntax that keep a rule.
+func (b *builder) numerals(syntax string, rule numberRule, integer bool) automaton {
+	a := b.determinize(b.pattern(syntax, wholeText), false)
+	for _, bound := range rule.bounds {
+		a = b.intersect(a, b.within(bound.inclusive(integer), bound.upper))
+	}
+	for _, divisor := range rule.divisors {
+		a = b.intersect(a, b.multiples(divisor))
+	}
+	return a
 }
 
 // inclusive returns the last number that the bound allows, in decimal.

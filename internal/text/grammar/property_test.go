@@ -123,8 +123,8 @@ func TestMasksAllowJustTheValidDocuments(t *testing.T) {
 		schema := m.schema(3, false)
 		validate := mustValidator(t, schema)
 		g, err := c.Compile(ctx, JSONSchema(schema))
-		if err != nil && strings.Contains(err.Error(), `"oneOf" cannot be enforced`) {
-			continue
+		if err != nil && expectedRefusal.MatchString(err.Error()) && strings.Contains(schema, "oneOf") && strings.Contains(schema, "$ref") {
+			continue // branches that overlap at every level of a recursion
 		} else if err != nil && !strings.Contains(err.Error(), "no text") {
 			t.Fatalf("%s: %v", schema, err)
 		}

@@ -101,7 +101,11 @@ func (b *builder) substitute(e *expr, finished, memo map[*expr]*expr) *expr {
 		for i, option := range options {
 			options[i] = b.substitute(option, finished, memo)
 		}
-		done = b.alt(options...)
+		if e.op == opDistinct {
+			done = b.recording(b.substitute(e.x, finished, memo), options, e.memory, int(e.least), int(e.most))
+		} else {
+			done = b.alt(options...)
+		}
 	}
 	memo[e] = done
 	return done

@@ -49,6 +49,9 @@ func newValidator(schema string) (validator, error) {
 	}
 	c := jsonschema.NewCompiler()
 	c.AssertFormat()
+	for _, name := range all("semver", "period") { // which are this validator's own
+		c.RegisterFormat(&jsonschema.Format{Name: name, Validate: func(any) error { return nil }})
+	}
 	c.UseLoader(jsonschema.SchemeURLLoader{})
 	c.UseRegexpEngine(func(pattern string) (jsonschema.Regexp, error) {
 		re, err := regexp2.Compile(pattern, regexp2.ECMAScript)
@@ -79,7 +82,12 @@ func mustValidator(t testing.TB, schema string) validator {
 // ramble writes a document of random allowed tokens, with a taste for those that close something.
 // It gives up after a while. A dead end fails the test, as an empty mask is an error.
 func ramble(t testing.TB, s State, random *rand.Rand, maskOf func(testing.TB, State) []uint32) (document string, finished bool) {
-	for range 400 {
+	return rambleFor(t, 400, s, random, maskOf)
+}
+
+// rambleFor is ramble for at most so many tokens. After the first 400 it closes what it can more often.
+func rambleFor(t testing.TB, tokens int, s State, random *rand.Rand, maskOf func(testing.TB, State) []uint32) (document string, finished bool) {
+	for i := range tokens {
 		var allowed, closing []int32
 		for mask, token := maskOf(t, s), int32(0); int(token) < len(testWords); token++ {
 			if has(mask, token) {
@@ -88,7 +96,7 @@ func ramble(t testing.TB, s State, random *rand.Rand, maskOf func(testing.TB, St
 				}
 			}
 		}
-		if len(closing) > 0 && random.IntN(4) == 0 {
+		if len(closing) > 0 && (random.IntN(4) == 0) != (i >= 400) {
 			allowed = closing
 		}
 		token := allowed[random.IntN(len(allowed))]

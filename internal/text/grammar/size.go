@@ -48,7 +48,16 @@ func (c *Compiler) newGrammar(root *expr) *Grammar {
 	return g
 }
 
-func (e *expr) bytes() int { return exprBytes + pointerBytes*cap(e.options) }
+func (e *expr) bytes() int {
+	bytes := exprBytes + pointerBytes*cap(e.options)
+	if m := e.memory; m != nil {
+		bytes += int(unsafe.Sizeof(*m)) + len(m.key) + len(m.pending)
+		if m.earlier != nil {
+			bytes += m.earlier.bytes
+		}
+	}
+	return bytes
+}
 
 // find returns g's own expression with an id, or nil.
 func (g *Grammar) find(id exprID) *expr {

@@ -14,6 +14,7 @@ const (
 	firstSpecial = unicode.MaxRune + 1
 	lastSpecial  = firstSpecial + 1<<24 - 1
 	specialLead  = 0xFF
+	specialBytes = 5
 )
 
 // Most tokens are a few plain characters, which both a JSON string and a regex dot accept unescaped. They are
@@ -51,7 +52,7 @@ func newVocabulary(source Vocabulary, size int) *vocabulary {
 	for id := range int32(min(size, source.Size())) {
 		text := string(source.TokenBytes(id))
 		switch {
-		case text == "" || len(text) >= math.MaxUint16 || strings.IndexByte(text, specialLead) >= 0:
+		case text == "" || len(text) >= math.MaxUint16 || strings.IndexByte(text, specialLead) >= 0 || strings.IndexByte(text, barrierByte) >= 0:
 			continue
 		case source.IsSpecial(id):
 			v.specials = append(v.specials, special{firstSpecial + id, text})
@@ -69,6 +70,16 @@ func newVocabulary(source Vocabulary, size int) *vocabulary {
 	}
 	v.plain, v.other = v.newTrie(plain), v.newTrie(other)
 	return v
+}
+
+// specialText returns the text of the special token with a spelling.
+func (v *vocabulary) specialText(spelling string) string {
+	id := rune(0)
+	for _, c := range []byte(spelling[1:]) {
+		id = id<<6 | rune(c&0x3F)
+	}
+	i, _ := slices.BinarySearchFunc(v.specials, firstSpecial+id, func(s special, char rune) int { return int(s.char - char) })
+	return v.specials[i].text
 }
 
 func continuation(bits int32) byte { return 0x80 | byte(bits&0x3F) }
