@@ -170,7 +170,7 @@ func (s *beamSearch) canImprove(chosen []candidate, length int) bool {
 		return false
 	}
 	if s.EarlyStopping == generation.StopImpossible && s.LengthPenalty > 0 {
-		length = s.job.maxTokens
+		length = s.job.outputLimit
 	}
 	return slices.ContainsFunc(chosen, func(c candidate) bool {
 		return s.penalized(c.path.cumLogProb, length) > s.finished[s.Width-1].score

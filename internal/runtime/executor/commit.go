@@ -80,7 +80,7 @@ func (l *loop) commitTokens(j *job, q *sched.Sequence, scores []op.Score, now ti
 	if j.drafters != nil && len(q.Output()) == 0 {
 		// The last prefill row has no drafts, but its sampled token verifies the request's first draft.
 		expected := j.drafters[q.Index].expected
-		drafts = expected[:min(len(expected), 1, j.maxTokens)]
+		drafts = expected[:min(len(expected), 1, j.outputLimit)]
 	}
 	j.result.Stats.DraftTokens += len(drafts)
 	l.totals.DraftTokens += int64(len(drafts))

@@ -74,7 +74,7 @@ func (d *drafter) worthwhile(s source, evidence, cost float64, most int) plan {
 // bestPlan picks a source and a number of drafts. cost is that of verifying one draft, in tokens.
 func (d *drafter) bestPlan(s *Speculation, cost float64) (best plan) {
 	j, q := d.job, d.sequence
-	most := min(j.maxDraftLen, j.maxTokens-len(q.Output())-1)
+	most := min(j.maxDraftLen, j.outputLimit-len(q.Output())-1)
 	if most <= 0 || j.result.Outputs[q.Index].Finish != NotFinished || q.Held() {
 		return best
 	}

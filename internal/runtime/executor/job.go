@@ -45,7 +45,7 @@ type job struct {
 func (e *Executor) newJob(r *Request) *job {
 	spec := e.spec(r)
 	j := &job{
-		stopCriteria: stopCriteria{r.MinTokens, spec.MaxTokens, slices.Clone(r.StopTokenIDs), generation.CloneWords(r.StopWordIDs)},
+		stopCriteria: stopCriteria{r.MinTokens, spec.OutputLimit, slices.Clone(r.StopTokenIDs), generation.CloneWords(r.StopWordIDs)},
 		report:       r.Report,
 		request:      e.scheduler.NewRequest(spec),
 		executor:     e,
@@ -114,7 +114,7 @@ func (j *job) recordPromptEnd(score *op.Score) {
 
 // recordToken adds a sampled token to its sequence, and returns the reason if that ends it.
 func (j *job) recordToken(q *sched.Sequence, score *op.Score, now time.Time) FinishReason {
-	if j.maxTokens == 0 {
+	if j.outputLimit == 0 {
 		return Length
 	}
 	reason := j.after(q.Output(), score.Token)

@@ -28,7 +28,7 @@ func (e *Executor) spec(r *Request) sched.Spec {
 	room := e.outputRoom(r)
 	spec := sched.Spec{
 		Prompt:      r.Prompt,
-		MaxTokens:   room,
+		OutputLimit: room,
 		ScorePrompt: r.PromptLogProbs || r.PromptLogits,
 		Guided:      r.Guide != nil,
 		Opening:     firstMessage(r),

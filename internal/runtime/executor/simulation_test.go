@@ -169,7 +169,7 @@ func (s *simulation) addDrafts(d generator, r *Request) {
 		return
 	}
 	spec := s.executor.spec(r)
-	right := (&oracle{model: s.model, request: *r}).generate(spec.Samplings[0], spec.MaxTokens).Tokens
+	right := (&oracle{model: s.model, request: *r}).generate(spec.Samplings[0], spec.OutputLimit).Tokens
 	r.DraftIDs = head(slices.Concat(right[:d.between(0, len(right))], d.tokens(d.IntN(4), s.config.Vocab)), s.config.Runner.MaxSeqLen)
 }
 

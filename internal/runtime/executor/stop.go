@@ -4,9 +4,9 @@ import "slices"
 
 // stopCriteria is the rules by which a request's sequences end.
 type stopCriteria struct {
-	minTokens, maxTokens int
-	endTokens            []int32
-	stopWords            [][]int32
+	minTokens, outputLimit int
+	endTokens              []int32
+	stopWords              [][]int32
 }
 
 // after returns the reason, if any, for which a sequence ends when next is added to its output.
@@ -22,7 +22,7 @@ func (e *stopCriteria) after(output []int32, next int32) FinishReason {
 			}
 		}
 	}
-	if len(output)+1 >= e.maxTokens {
+	if len(output)+1 >= e.outputLimit {
 		return Length
 	}
 	return NotFinished

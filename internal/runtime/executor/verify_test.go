@@ -44,7 +44,7 @@ func (s *simulation) verify(c *client, seen map[string]int64) error {
 	}
 	spec := s.executor.spec(&c.request)
 	for i, got := range c.result.Outputs {
-		want := o.generate(spec.Samplings[i], spec.MaxTokens)
+		want := o.generate(spec.Samplings[i], spec.OutputLimit)
 		finite = finite && want.Finish != Failed
 		cutShort := c.cutShort(got)
 		if err := checkScores(got.Scores, want.Scores, cutShort); err != nil || !cutShort && got.Finish != want.Finish {

@@ -36,7 +36,7 @@ func BenchmarkNext(b *testing.B) {
 					prompt := make([]int32, 64+i%64)
 					requests++
 					prompt[0] = requests
-					s.Add(s.NewRequest(Spec{Prompt: prompt, MaxTokens: steps + 2, Samplings: make([]op.Sampling, 1)}))
+					s.Add(s.NewRequest(Spec{Prompt: prompt, OutputLimit: steps + 2, Samplings: make([]op.Sampling, 1)}))
 				}
 				step()
 			}

@@ -10,8 +10,9 @@ import (
 // Spec is what the scheduler knows of a request.
 type Spec struct {
 	Prompt []int32
-	// MaxTokens of 0 computes the prompt, and samples one token for the caller to drop.
-	MaxTokens int
+	// OutputLimit is the most tokens that a sequence generates. With 0 the prompt is computed, and one token is
+	// sampled for the caller to drop.
+	OutputLimit int
 	// Samplings has an entry for each sequence. With Report.Beam, the host chooses the tokens.
 	Samplings []op.Sampling
 	// ScorePrompt asks for a Score at every position of the prompt.
@@ -104,7 +105,7 @@ const outputRoom = 1024
 func (s *Scheduler) NewRequest(spec Spec) *Request {
 	r := &Request{
 		promptLen:    len(spec.Prompt),
-		maxPositions: maxPositions(len(spec.Prompt), spec.MaxTokens),
+		maxPositions: maxPositions(len(spec.Prompt), spec.OutputLimit),
 		beams:        spec.Samplings[0].Report.Beam,
 		guided:       spec.Guided,
 		priority:     spec.Priority,
@@ -117,7 +118,7 @@ func (s *Scheduler) NewRequest(spec Spec) *Request {
 		r.unscored = r.promptLen - 1
 	}
 	for i := range r.Sequences {
-		tokens := append(make([]int32, 0, r.promptLen+min(spec.MaxTokens, outputRoom)), spec.Prompt...)
+		tokens := append(make([]int32, 0, r.promptLen+min(spec.OutputLimit, outputRoom)), spec.Prompt...)
 		r.Sequences[i] = Sequence{
 			Request: r, Index: i, Tokens: tokens, slot: noSlot,
 			table:    s.cache.NewTable(tokens, spec.cacheSalt(), spec.Retention),

@@ -122,7 +122,7 @@ func (s *script) add(t *testing.T, line string) {
 	d := &datadriven.TestData{CmdArgs: args}
 	spec := Spec{
 		Prompt:    slices.Repeat([]int32{int32(arg(t, d, "text", name)[0])}, arg(t, d, "prompt", 0)),
-		MaxTokens: arg(t, d, "max", 1),
+		OutputLimit: arg(t, d, "max", 1),
 		Samplings: make([]op.Sampling, arg(t, d, "n", 1)),
 		Priority:  arg(t, d, "priority", 0),
 		Salt:      arg(t, d, "salt", ""),
@@ -131,7 +131,7 @@ func (s *script) add(t *testing.T, line string) {
 	if name := arg(t, d, "adapter", ""); name != "" {
 		spec.Adapter = &op.Adapter{Key: op.AdapterKey{name[0]}}
 	}
-	if !s.Fits(len(spec.Prompt), spec.MaxTokens, len(spec.Samplings), spec.Guided) {
+	if !s.Fits(len(spec.Prompt), spec.OutputLimit, len(spec.Samplings), spec.Guided) {
 		t.Fatalf("%s can never fit", name)
 	}
 	r := s.NewRequest(spec)

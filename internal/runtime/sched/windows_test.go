@@ -45,7 +45,7 @@ func (c chats) run(t *testing.T, s *Scheduler) (prefilled, steps int) {
 	arrivals := map[int][]turn{} // by step
 	send := func(number int, prompt []int32) {
 		at := steps + 1 + random.IntN(500)
-		spec := Spec{Prompt: prompt, MaxTokens: about(c.reasoning + c.reply), Samplings: make([]op.Sampling, 1)}
+		spec := Spec{Prompt: prompt, OutputLimit: about(c.reasoning + c.reply), Samplings: make([]op.Sampling, 1)}
 		arrivals[at] = append(arrivals[at], turn{spec, number})
 	}
 	system := text(c.system)
@@ -71,7 +71,7 @@ func (c chats) run(t *testing.T, s *Scheduler) (prefilled, steps int) {
 				q.Commit()
 				q.Append(-1)
 				switch turn := q.Request.Owner.(turn); {
-				case len(q.Output()) < turn.spec.MaxTokens:
+				case len(q.Output()) < turn.spec.OutputLimit:
 				case turn.number == c.turns:
 					open--
 				default:
@@ -107,7 +107,7 @@ func TestTheSequencesOfARequestReserveOneChunkBetweenThem(t *testing.T) {
 	if !s.Fits(promptLen, maxTokens, sequences, false) {
 		t.Fatal("the request is refused, though the paged pool has room for it")
 	}
-	s.Add(s.NewRequest(Spec{Prompt: make([]int32, promptLen), MaxTokens: maxTokens, Samplings: make([]op.Sampling, sequences)}))
+	s.Add(s.NewRequest(Spec{Prompt: make([]int32, promptLen), OutputLimit: maxTokens, Samplings: make([]op.Sampling, sequences)}))
 	var batch Batch
 	for step := range promptLen / 8192 {
 		if s.Next(&batch, 0); len(batch.Step.Rows) != 1 || batch.Step.Rows[0].Count != 8192 {

@@ -3,12 +3,11 @@ package openai
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
+	"maps"
 	"reflect"
-	"strings"
 
-	bad "github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/generation"
+	"github.com/aloft/aloft/internal/serve/param"
 )
 
 const anyObject generation.Schema = `{"type": "object"}`
@@ -63,10 +62,16 @@ func (p *params) unwrapGuide(name string, value json.RawMessage, read guideReade
 
 // blameGuide makes the engine's refusal of a guide name the field that wrapped it.
 func (p *params) blameGuide(err error) error {
-	if refusal, ok := errors.AsType[*bad.FieldError](err); ok && p.guideField != "" && strings.HasPrefix(refusal.Field, "guided_") {
-		refusal.Field = p.guideField
+	if err == nil || p.guideField == "" {
+		return err
 	}
-	return err
+	ofGuides := maps.Collect(generation.Fields(&p.Guiding))
+	return param.Rename(err, func(field string) string {
+		if _, wrapped := ofGuides[field]; wrapped {
+			return p.guideField
+		}
+		return field
+	})
 }
 
 func readResponseFormat(name string, value json.RawMessage, g *generation.Guiding) error {

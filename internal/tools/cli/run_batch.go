@@ -80,7 +80,7 @@ func (r *runCommand) setup(model string) string {
 	o := &r.flags.Options
 	parts := map[string]any{
 		"model": absolute(model), "revision": o.Revision, "dtype": o.DType, "quantization": o.Quantization, "kv_cache_dtype": o.KVCacheDType,
-		"tokenizer": o.Tokenizer, "raw": r.Raw, "stats": r.Stats, "adapter": r.Adapter,
+		"tokenizer": o.Tokenizer, "chat_template": absolute(o.ChatTemplate), "raw": r.Raw, "stats": r.Stats, "adapter": r.Adapter,
 	}
 	for _, adapter := range o.LoRA.Adapters {
 		parts["lora "+adapter.Name] = absolute(adapter.Dir)

@@ -129,7 +129,7 @@ func TestARunResumesOnlyItsOwnOutputAndRetriesItsErrors(t *testing.T) {
 	}
 	expectAt(t, first[0], "id", "1", "error", "line 1: prompt has 100 tokens")
 
-	for _, other := range [][]string{{tinyGPT2}, {tinyLlama, "--top-k=2"}, {tinyLlama, "--raw"}, {tinyLlama, "--quantization=int8"}} {
+	for _, other := range [][]string{{tinyGPT2}, {tinyLlama, "--top-k=2"}, {tinyLlama, "--raw"}, {tinyLlama, "--chat-template=x"}, {tinyLlama, "--quantization=int8"}} {
 		if o, left := run(other[0], other[1:]...); o.status != 1 || !strings.Contains(o.stderr, "another input, model or setting") || len(left) != 2 {
 			t.Errorf("%v: got %+v", other, o)
 		}
