@@ -79,7 +79,7 @@ func (a *Adapters) choose(r *Request) (*op.Adapter, error) {
 	}
 	adapter, err := a.Find(r.Adapter)
 	if err != nil {
-		return nil, refuse("adapter", "cannot be used: %v", err)
+		return nil, invalid.Field("adapter", "cannot be used: %v", err)
 	}
 	return adapter, nil
 }

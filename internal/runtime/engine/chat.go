@@ -21,7 +21,7 @@ func (t *Text) HasChatTemplate() bool { return t.format != nil || t.templateErr 
 // template writes any BOS itself, so AddSpecial is rarely wanted. It returns the same errors as Tokenize.
 func (t *Text) ChatRequest(ctx context.Context, conversation reply.Conversation, how Encoding) (Request, error) {
 	if t.format == nil {
-		return Request{}, refuse("messages", "cannot be used: %v", cmp.Or(t.templateErr, errNoTemplate))
+		return Request{}, invalid.Field("messages", "cannot be used: %v", cmp.Or(t.templateErr, errNoTemplate))
 	}
 	text, plan, err := t.render(ctx, conversation)
 	if err != nil {
@@ -49,7 +49,7 @@ func (t *Text) render(ctx context.Context, conversation reply.Conversation) (str
 	case errors.As(err, &ofTemplate):
 		err = ofTemplate
 	case refused:
-		err = refuse(refusal.Field, "%s", refusal.Problem)
+		err = invalid.Field(refusal.Field, "%s", refusal.Problem)
 	}
 	return text, plan, err
 }

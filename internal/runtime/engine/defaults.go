@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/runtime/generation"
@@ -155,7 +156,7 @@ func (d *defaults) apply(r *Request, request *executor.Request, check func(execu
 		return nil
 	}
 	if r.Width > 1 {
-		return refuse("beam_width", "is %d, and beam search cannot obey the suppressed tokens of the model's generation_config.json", r.Width)
+		return invalid.Field("beam_width", "is %d, and beam search cannot obey the suppressed tokens of the model's generation_config.json", r.Width)
 	}
 	request.Guide = suppressing{request.Guide, d.firstMask, d.laterMask}
 	return nil

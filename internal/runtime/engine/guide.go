@@ -30,7 +30,7 @@ func (r *Request) spec() (spec grammar.Spec, field string, err error) {
 		{"guided_grammar", r.EBNF != "", func() grammar.Spec { return grammar.EBNF(string(r.EBNF)) }},
 	} {
 		if given.isSet && field != "" {
-			return spec, field, refuse(given.field, "cannot be used with %s, since a request has one guide", field)
+			return spec, field, invalid.Field(given.field, "cannot be used with %s, since a request has one guide", field)
 		} else if given.isSet {
 			spec, field = given.spec(), given.field
 		}
@@ -64,7 +64,7 @@ func (r *Request) dropBannedChoices(last *lastTranslated) error {
 		last.choices = slices.DeleteFunc(slices.Clone(r.Choice), func(choice string) bool { return banned[strings.TrimPrefix(choice, " ")] })
 	}
 	if r.Choice = last.choices; len(r.Choice) == 0 {
-		return refuse("bad_words", "bans every text of guided_choice")
+		return invalid.Field("bad_words", "bans every text of guided_choice")
 	}
 	return nil
 }
@@ -117,7 +117,7 @@ func (e *Engine) replyGuide(ctx context.Context, r *Request, answer grammar.Spec
 	case source.spec.IsZero():
 		return nil, nil
 	case e.Tokenizer == nil:
-		return nil, refuse(source.field, "cannot be used: %v", errNoTokenizer)
+		return nil, invalid.Field(source.field, "cannot be used: %v", errNoTokenizer)
 	}
 	if source.starts = e.openingOf(r); !reflect.DeepEqual(source, last.source) {
 		g, err := e.compileGuide(ctx, source)
@@ -148,7 +148,7 @@ func (e *Engine) compileGuide(ctx context.Context, source guideSource) (executor
 		field, err = part.Name, part.Err
 	}
 	if err != nil {
-		return nil, refuse(field, "cannot be used: %v", err)
+		return nil, invalid.Field(field, "cannot be used: %v", err)
 	}
 	if starts != nil {
 		return guide{field: field}.open(ctx, compiled.Start(source.endTokens), starts)
@@ -194,5 +194,5 @@ func (g guide) explain(ctx context.Context, err error) error {
 	if errors.Is(err, context.Cause(ctx)) {
 		return err
 	}
-	return refuse(g.field, "cannot be followed: %v", err)
+	return invalid.Field(g.field, "cannot be followed: %v", err)
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/executor"
 )
@@ -33,7 +34,7 @@ func (e *Engine) withBudget(ctx context.Context, r *Request, g executor.Guide, s
 	ids := e.Unspaced(closing)
 	if ids == nil {
 		if ids, err = e.Encode(closing, false); err != nil {
-			return nil, refuse("thinking_token_budget", "cannot be used: %v", err)
+			return nil, invalid.Field("thinking_token_budget", "cannot be used: %v", err)
 		}
 	}
 	b := budgeted{Guide: g, unclosed: tracker.(guide), left: tokens}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/budget"
 	"github.com/aloft/aloft/internal/runtime/executor"
 	"github.com/aloft/aloft/internal/runtime/resolve"
@@ -91,7 +92,7 @@ func borrow(ctx context.Context, field string, bytes int) (refund func(), err er
 func charge(ctx context.Context, field string, bytes int) error {
 	err := budget.Charge(ctx, int64(bytes))
 	if tooLarge, ok := errors.AsType[*budget.TooLargeError](err); ok {
-		return refuse(field, "cannot be held: %v", tooLarge)
+		return invalid.Field(field, "cannot be held: %v", tooLarge)
 	}
 	return err
 }

@@ -69,7 +69,7 @@ func (e *Engine) translate(ctx context.Context, r *Request, last *lastTranslated
 		for _, word := range r.BadWords {
 			spellings, err := e.spellings(word)
 			if err != nil {
-				return request, refuse("bad_words", "cannot be used: %v", err)
+				return request, invalid.Field("bad_words", "cannot be used: %v", err)
 			}
 			last.spellings = append(last.spellings, spellings...)
 		}
@@ -86,9 +86,9 @@ func (e *Engine) translate(ctx context.Context, r *Request, last *lastTranslated
 func (e *Engine) checkSettings(r *Request) error {
 	switch {
 	case len(r.Stop) > 0 && (e.Tokenizer == nil || r.NoText):
-		return refuse("stop", "needs the output as text; use stop_word_ids")
+		return invalid.Field("stop", "needs the output as text; use stop_word_ids")
 	case e.maxBeamWidth > 0 && r.Width > e.maxBeamWidth:
-		return refuse("beam_width", "is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth)
+		return invalid.Field("beam_width", "is %d, and the engine was built for at most %d", r.Width, e.maxBeamWidth)
 	}
 	return r.CheckText()
 }
@@ -112,10 +112,6 @@ func (r *Request) reword(err error) error {
 		refusal.Problem += "; the value comes from the model's generation_config.json"
 	}
 	return err
-}
-
-func refuse(field, problem string, args ...any) error {
-	return invalid.Field(field, problem, args...)
 }
 
 func valueOr[T any](p *T, fallback T) T {

@@ -119,7 +119,7 @@ func (t *Text) Tokenize(ctx context.Context, field, text string, how Encoding) (
 		return nil, invalid.TooLong(field, "has too many tokens: this model's maximum context length is %d tokens", how.MaxTokens)
 	}
 	if err != nil && !errors.Is(err, ctx.Err()) {
-		return nil, refuse(field, "cannot be used: %v", err)
+		return nil, invalid.Field(field, "cannot be used: %v", err)
 	}
 	return ids, err
 }

@@ -37,8 +37,8 @@ func (r *storedResult) failed() bool {
 	return r.Error != nil || r.Response != nil && r.Response.Status != http.StatusOK
 }
 
-// scan fills the spans from the file, and reports whether it holds nothing but their results. Its errors continue a
-// sentence that starts with the file's name.
+// scan fills the spans from the file, drops a torn last line, and reports whether the rest holds nothing but their
+// results. Its errors continue a sentence that starts with the file's name.
 func (o *Output) scan(indexes map[key]int) (clean bool, err error) {
 	reader := bufio.NewReaderSize(o.file, 64<<10)
 	clean = true
@@ -60,7 +60,10 @@ func (o *Output) scan(indexes map[key]int) (clean bool, err error) {
 		k, keyed := result.key()
 		i, known := indexes[k]
 		switch {
-		case err != nil && (!ended && isTorn(head) || int64(len(head)) == length && len(bytes.TrimSpace(head)) == 0):
+		case err != nil && !ended && isTorn(head): // cut off in place, since a full disk has no room for a copy
+			o.size = start
+			return clean, o.file.Truncate(start)
+		case int64(len(head)) == length && len(bytes.TrimSpace(head)) == 0:
 			clean = false
 		case err != nil || !keyed:
 			return false, fmt.Errorf("is left as it is, since its line %d is not a result that a run has stored: choose another file", number)

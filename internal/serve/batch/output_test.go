@@ -140,7 +140,7 @@ func TestAFileThatHoldsAnythingElseIsLeftAlone(t *testing.T) {
 }
 
 func TestOnlyOneRunWritesAFile(t *testing.T) {
-	for _, text := range []string{"", `{"key":"0`} { // the second is replaced by a new file
+	for _, text := range []string{"", "\n"} { // the second is replaced by a new file
 		path, lines := filepath.Join(t.TempDir(), "out"), linesOf(t, "1")
 		check(t, os.WriteFile(path, []byte(text), 0o600))
 		first, err := OpenOutput(path, lines, "setup")
