@@ -12,7 +12,7 @@ import (
 func (e *Executor) Check(r Request) error {
 	runner := &e.config.Runner
 	bounds := generation.Bounds{Vocab: e.config.Vocab, Slots: runner.Slots, MaxSeqLen: runner.MaxSeqLen}
-	switch err := cmp.Or(e.checkPrompt(&r), r.Settings.Check(bounds), e.checkAdapter(r.LoRA)); {
+	switch err := cmp.Or(e.checkPrompt(&r), r.Check(bounds), e.checkAdapter(r.LoRA)); {
 	case err != nil:
 		return err
 	case r.MaxDraftLen < 0:

@@ -51,7 +51,7 @@ func TestANearMissIsRefused(t *testing.T) {
 	s := start(t, llama)
 	for given, meant := range map[string]string{
 		"temprature": "temperature", "temperatrue": "temperature", "maxTokens": "max_tokens", "max_token": "max_tokens", "top-p": "top_p",
-		"strema": "stream", "sede": "seed", "stops": "stop", "N": "n", "tool": "tools", "presense_penality": "presence_penalty",
+		"strema": "stream", "sede": "seed", "stops": "stop", "N": "n", "tool": "tools", "presnce_penalti": "presence_penalty",
 	} {
 		refusal := s.Post(chat, `{%s, %q: 1}`, hello, given).JSON().At("error")
 		expect(t, refusal, "code", "unknown_parameter", "param", given)
@@ -59,7 +59,7 @@ func TestANearMissIsRefused(t *testing.T) {
 	}
 	expect(t, s.Post(chat, `{%s, "stream_options": {"includeUsage": true}}`, hello).JSON(), "error.param", "stream_options.includeUsage")
 	// Clients and gateways send these, and each is a few edits from a known name.
-	for _, name := range strings.Fields("id m user_id session_id stream_usage provider route transforms usage tags keep_alive cache_prompt speed") {
+	for name := range strings.FieldsSeq("id m user_id session_id stream_usage provider route transforms usage tags keep_alive cache_prompt speed") {
 		if response := s.Post(chat, `{%s, %s, %q: 1}`, hello, short, name); response.Status != http.StatusOK {
 			t.Errorf("%s: %s", name, response.Text())
 		}
