@@ -4,15 +4,32 @@ import "math"
 
 // A mixture of experts (MoE) is a Linear that scores the experts, a Route and an Experts.
 
-// Route chooses each token's top-k experts: those with the highest Scores, of which the first wins a tie.
+// Route chooses each token's top-k experts: those with the highest keys, of which the first wins a tie. An expert's
+// key is its logit or, with a Bias, the sigmoid of its logit plus its bias, in float32.
 type Route struct {
-	// IDs (Int32) and Weights (F32) have a column for each of the top-k, from the highest score down.
+	// IDs (Int32) and Weights (F32) have a column for each of the top-k, from the highest key down.
 	IDs, Weights *Value
-	// Scores is the router's logits, with a column for each expert.
+	// Scores is the router's logits, with a column for each expert. It may be F32, as may a Linear's Out.
 	Scores *Value
-	// The routing weights are the softmax of all the scores or, if Normalized, of the top-k scores.
-	Normalized bool
+	// Bias is [1, experts], or nil. It changes which experts are chosen, and not their weights. It needs Sigmoid,
+	// and is kept in float32.
+	Bias *Tensor
+	Routing
 }
+
+// Routing is a Route's settings.
+type Routing struct {
+	// A routing weight is the softmax of all the logits or, if Sigmoid, the sigmoid of the expert's own. If
+	// Normalized, it is divided by the sum over the top-k. Scale, unless 0, then multiplies it.
+	Sigmoid, Normalized bool
+	Scale               float32
+	// Groups, unless 0, divides the experts into that many equal runs, and only the experts of the TopGroups best
+	// can be chosen. A group's key is its highest or, with a Bias, the sum of its two highest.
+	Groups, TopGroups int
+}
+
+// SigmoidEpsilon is added to the sum that normalizes sigmoid weights, which may all underflow.
+const SigmoidEpsilon = 1e-20
 
 // NewRoute returns a Route with its results.
 func NewRoute(scores *Value, topK int) *Route {
@@ -22,7 +39,7 @@ func NewRoute(scores *Value, topK int) *Route {
 }
 
 func (o *Route) Operands() Operands {
-	return Operands{Reads: Fields(&o.Scores), Writes: Fields(&o.IDs, &o.Weights), RowWise: true}
+	return Operands{Reads: Fields(&o.Scores), Writes: Fields(&o.IDs, &o.Weights), Vectors: []*Tensor{o.Bias}, RowWise: true}
 }
 
 // Experts sends each token through the gated MLPs that a Route has chosen for it:
@@ -52,10 +69,11 @@ type Expert struct {
 	Up, Down *Weight
 }
 
-// MaxExperts and MaxTopK bound an MoE.
+// MaxExperts, MaxTopK and MaxExpertGroups bound an MoE.
 const (
-	MaxExperts = 1024
-	MaxTopK    = 32
+	MaxExperts      = 1024
+	MaxTopK         = 32
+	MaxExpertGroups = 32
 )
 
 // TopK is the number of experts that a token goes through.

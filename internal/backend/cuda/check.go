@@ -32,6 +32,9 @@ func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, 
 	anyWidth := map[*op.Value]bool{}
 	for _, o := range slices.Backward(program) {
 		if route, ok := o.(*op.Route); ok {
+			if route.Routing != (op.Routing{Normalized: route.Normalized}) || route.Scores.DType != 0 {
+				return errors.New("sigmoid, scaled, grouped and float32 routing of experts do not run on a GPU yet")
+			}
 			anyWidth[route.Scores] = true
 			continue
 		}

@@ -12,8 +12,7 @@ import (
 // Experts is a mixture of experts (MoE): a router, and gated MLPs of which each token goes through the top-k.
 type Experts struct {
 	Count, TopK, Width int
-	// Normalized is as in op.Route.
-	Normalized bool
+	Router
 	Activation op.Activation
 	// Bias gives biases to the router and to every expert.
 	Bias bool
@@ -51,9 +50,10 @@ const maxExpertsInAll = 1 << 16
 // ReadExperts reads the number of experts and the top-k. usual is the family's number for a config without one.
 func ReadExperts(c *Config, usual, width int, activation op.Activation, layouts ...ExpertLayout) *Experts {
 	e := &Experts{
-		Count: cmp.Or(c.Count("num_local_experts", op.MaxExperts), c.Count("num_experts", op.MaxExperts), usual),
-		TopK:  c.Size("num_experts_per_tok", op.MaxTopK), Width: width, Normalized: true, Activation: activation, Layouts: layouts,
+		Count: cmp.Or(c.Count("num_local_experts", op.MaxExperts), c.Count("num_experts", op.MaxExperts), c.Count("n_routed_experts", op.MaxExperts), usual),
+		TopK:  c.Size("num_experts_per_tok", op.MaxTopK), Width: width, Activation: activation, Layouts: layouts,
 	}
+	e.Normalized = true
 	if e.TopK > e.Count {
 		c.RefuseConflict("num_experts_per_tok is %d, and there are only %d experts", e.TopK, e.Count)
 	}
@@ -71,7 +71,7 @@ func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value {
 	layout := firstOf(e.Layouts, func(l ExpertLayout) bool { return l.Stacked && b.files.Has(b.path(l.Down)) })
 	scores := b.score(linear{modules: []string{layout.Router}, inputs: x.Width, outputs: []int{e.Count}, bias: e.Bias}, x, "router")
 	route := op.NewRoute(scores, e.TopK)
-	route.Normalized = e.Normalized
+	e.configure(b, route)
 	b.record(route)
 
 	up := linear{modules: layout.Up, inputs: x.Width, outputs: []int{e.Width, e.Width}, bias: e.Bias}

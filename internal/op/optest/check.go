@@ -23,6 +23,8 @@ type Options struct {
 	PlainEmbeddings bool
 	// HalfScales says that the back end holds the scales of integer formats in float16.
 	HalfScales bool
+	// SoftmaxRouting says that the back end knows of op.Routing only Normalized, and takes no F32 logits.
+	SoftmaxRouting bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
@@ -63,7 +65,8 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 func table(options Options, dtype op.DType) []testCase {
 	options = options.beyond(dtype)
 	return slices.Concat(
-		embedCases(options), normCases(options), pointwiseCases(), linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
+		embedCases(options), normCases(options), pointwiseCases(), routeCases(options),
+		linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
 		choiceCases(), storedCases(options),
 	)

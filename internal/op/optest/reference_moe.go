@@ -1,35 +1,10 @@
 package optest
 
 import (
-	"cmp"
-	"math"
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 )
-
-// route returns each token's top-k experts and their routing weights.
-func route(o *op.Route, scores matrix) (ids, weights matrix) {
-	ids, weights = newMatrix(len(scores), o.IDs.Width), newMatrix(len(scores), o.IDs.Width)
-	for token, scores := range scores {
-		ranked := make([]int, len(scores))
-		for expert := range ranked {
-			ranked[expert] = expert
-		}
-		slices.SortStableFunc(ranked, func(a, b int) int { return cmp.Compare(scores[b], scores[a]) })
-		if o.Normalized {
-			ranked = ranked[:o.IDs.Width]
-		}
-		highest, total := float64(slices.Max(scores)), 0.0
-		for _, expert := range ranked {
-			total += math.Exp(float64(scores[expert]) - highest)
-		}
-		for i, expert := range ranked[:o.IDs.Width] {
-			ids[token][i], weights[token][i] = float32(expert), float32(math.Exp(float64(scores[expert])-highest)/total)
-		}
-	}
-	return ids, weights
-}
 
 func (r *runner) experts(o *op.Experts, in, ids, weights matrix) matrix {
 	out := newMatrix(len(in), o.Out.Width)
@@ -49,16 +24,10 @@ func (r *runner) experts(o *op.Experts, in, ids, weights matrix) matrix {
 	return out
 }
 
-func routeShapesAgree(o *op.Route) bool {
-	topK, experts := o.IDs.Width, o.Scores.Width
-	usual := op.NewRoute(o.Scores, topK)
-	return topK >= 1 && topK <= min(experts, op.MaxTopK) && experts <= op.MaxExperts && *o.IDs == *usual.IDs && *o.Weights == *usual.Weights
-}
-
 // expertShapesAgree also checks that the op before is the experts' Route.
 func expertShapesAgree(o *op.Experts, before op.Op) bool {
 	route, ok := before.(*op.Route)
-	if !ok || route.IDs != o.IDs || route.Weights != o.Weights || *route.Scores != (op.Value{Width: len(o.MLPs), Rows: o.In.Rows}) {
+	if !ok || route.IDs != o.IDs || route.Weights != o.Weights || route.Scores.Width != len(o.MLPs) || route.Scores.Rows != o.In.Rows {
 		return false
 	}
 	first := o.MLPs[0]

@@ -23,7 +23,7 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 	case *op.Mul:
 		p.values[o.Out] = gated(o.Activation, p.view(o.Gate), p.values[o.In])
 	case *op.Route:
-		p.values[o.IDs], p.values[o.Weights] = route(o, p.values[o.Scores])
+		p.values[o.IDs], p.values[o.Weights] = route(o, p.values[o.Scores], r.vectors[o.Bias])
 	case *op.Experts:
 		p.values[o.Out] = r.experts(o, p.values[o.In], p.values[o.IDs], p.values[o.Weights])
 	case *op.Attention:

@@ -29,7 +29,9 @@ func loadParameters(ctx context.Context, p *op.Model, precision op.DType, progre
 		if err != nil {
 			return parameters{}, err
 		}
-		rows.round(precision)
+		if !slices.ContainsFunc(p.Main, func(o op.Op) bool { route, ok := o.(*op.Route); return ok && route.Bias == t }) {
+			rows.round(precision)
+		}
 		loaded.vectors[t] = rows[0]
 	}
 
