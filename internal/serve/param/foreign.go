@@ -12,12 +12,11 @@ var (
 // ignore a field that nobody knows.
 func Foreign() Fields {
 	return Fields{
-		// OpenAI's and aloft's own, which not every route has.
+		// OpenAI's and aloft's own, which not every route has. Every route has all of generation.Sampling.
 		"n": one, "best_of": one, "max_tokens": Only{}, "max_completion_tokens": Only{}, "max_output_tokens": Only{}, "min_tokens": zero,
 		"stop": none, "stop_sequences": none, "stop_token_ids": none, "stop_word_ids": none, "ignore_eos": off,
 		"include_stop": off, "include_stop_str_in_output": off, "keep_special_tokens": off, "skip_special_tokens": Only{"true"},
-		"top_p_min": zero, "top_p_decay": Only{"0", "1"}, "top_p_reset_id": Only{}, "no_repeat_ngram_size": zero,
-		"bad_words": none, "bad_word_ids": none, "use_beam_search": off, "beam_width": one, "beam_search_diversity_rate": zero,
+		"use_beam_search": off, "beam_width": one, "beam_search_diversity_rate": zero,
 		"logprobs": off, "top_logprobs": zero, "prompt_logprobs": Only{}, "context_logits": off, "generation_logits": off,
 		"response_format": Only{`{"type":"text"}`}, "structured_outputs": none,
 		"guided_json": Only{}, "guided_regex": Only{}, "guided_choice": Only{}, "guided_grammar": Only{},
