@@ -35,6 +35,8 @@ type tiling struct {
 	tile, multiple int
 	// cluster blocks share the loads of a tile's tokens, and resident ones share a multiprocessor.
 	cluster, resident int
+	// meanRows is the most routes per expert for which a grouped GEMM takes the tiling, unless it is its last.
+	meanRows int
 }
 
 // gemmVariant is the gemm kernel for one tiling.
@@ -51,11 +53,6 @@ func (p *plan) needGemm(l layout, e epilogue, t tiling, kind constants) gemmVari
 	const barrierBytes, tokenScaleBytes, driverBytes = 512, 2048, 1024
 	v := gemmVariant{tiling: t, threads: pipelineThreads, stagedTokens: min(t.tile, 64)}
 	spec, stagingBytes := kernelSpec{file: "gemm.cu", entry: "gemm"}, 0
-	// With more than two widths that take A in registers, the assembler serializes every wgmma.
-	wgmmaMultiple := t.multiple
-	if l.hasGroups() {
-		wgmmaMultiple = max(t.multiple, t.tile/2)
-	}
 	if p.hopper {
 		if t.tile <= 128 {
 			v.threads = 320
@@ -64,7 +61,10 @@ func (p *plan) needGemm(l layout, e epilogue, t tiling, kind constants) gemmVari
 		if l.hasBlockScales() && t.tile > 128 { // to leave room for a fourth slot
 			v.stagedTokens, stagingBytes = 32, 2*96*128
 		}
-		for n := wgmmaMultiple; n <= t.tile; n += wgmmaMultiple {
+		if t.resident > 1 && t.tile > 64 { // likewise, in half of the shared memory
+			v.stagedTokens, stagingBytes = 32, 2*32*128
+		}
+		for n := t.multiple; n <= t.tile; n += t.multiple {
 			spec.prelude += wgmma{name: "wgmma_tile", n: n, dtype: p.operandType(l), aInRegisters: l.hasGroups()}.source()
 		}
 	}
@@ -75,8 +75,8 @@ func (p *plan) needGemm(l layout, e epilogue, t tiling, kind constants) gemmVari
 	v.sharedBytes = slots*slotBytes + fixedBytes
 	spec.sharedBytes = v.sharedBytes
 	v.kernel = need[gemmParams](p, spec, l.constants().with(e.constants()).with(kind).with(constants{
-		"TILE": t.tile, "TOKEN_MULTIPLE": t.multiple, "WGMMA_MULTIPLE": wgmmaMultiple, "SLOTS": slots, "CLUSTER": t.cluster, "RESIDENT_BLOCKS": t.resident,
-		"STAGING_BYTES": stagingBytes, "STAGED_TOKENS": v.stagedTokens, "A_IN_REGISTERS": l.hasGroups(),
+		"TILE": t.tile, "TOKEN_MULTIPLE": t.multiple, "SLOTS": slots, "CLUSTER": t.cluster, "RESIDENT_BLOCKS": t.resident,
+		"STAGING_BYTES": stagingBytes, "STAGED_TOKENS": v.stagedTokens,
 	}))
 	return v
 }

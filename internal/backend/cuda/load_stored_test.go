@@ -69,3 +69,16 @@ func TestKernelsForStoredCodesCompile(t *testing.T) {
 		}
 	}
 }
+
+func TestExponentsTooLargeForTheKernelsAreRefused(t *testing.T) {
+	for exponent, says := range map[byte]string{0: "", 160: "", 161: "a scale of 2^34 is too large", 255: "too large"} {
+		scales := &op.Tensor{DType: op.E8M0, Rows: 1, Cols: 3, Source: op.SourceFunc(func(dst []byte, _ int) error {
+			copy(dst, []byte{127, exponent, 127})
+			return nil
+		})}
+		err := boundedExponents(scales).Source.ReadRows(make([]byte, 3), 0)
+		if (err == nil) != (says == "") || !strings.Contains(fmt.Sprint(err), says) {
+			t.Errorf("the scale byte %d gives %v, want %q", exponent, err, says)
+		}
+	}
+}

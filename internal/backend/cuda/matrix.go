@@ -13,6 +13,8 @@ type layout struct {
 	op.Quantization
 	// rows is padded to whole tiles, and cols is not padded.
 	rows, cols int
+	// experts says that the gemv kernel never reads the matrix, so its k-tiles need not come in pairs.
+	experts bool
 }
 
 const (
@@ -23,7 +25,7 @@ const (
 )
 
 func (h hardware) layoutOf(w *op.Weight) layout {
-	l := layout{HeldAs(w), roundUp(w.Rows(), tileRows), w.Cols()}
+	l := layout{Quantization: HeldAs(w), rows: roundUp(w.Rows(), tileRows), cols: w.Cols()}
 	// Only Hopper's kernels multiply block-scaled FP8 as it is, and only with a scale for a whole k-tile.
 	if l.hasBlockScales() && (!h.hopper || l.GroupSize != fp8KTileCols) {
 		l.Format = op.FormatFP8Groups
@@ -47,7 +49,7 @@ func (l layout) inputBytes() int {
 }
 
 func (l layout) kTilesAtOnce() int {
-	if l.hasGroups() {
+	if l.hasGroups() && !l.experts {
 		return 2
 	}
 	return 1
@@ -118,6 +120,7 @@ func (p *plan) matrix(w *op.Weight, gated bool) *matrix {
 // stack places weights of one layout as one matrix, and notes how to load them.
 func (p *plan) stack(weights []*op.Weight, gated bool) *matrix {
 	m := &matrix{layout: p.layoutOf(weights[0]), stacked: len(weights)}
+	m.experts = m.stacked > 1
 	m.start = p.memory.weights(m.stacked * m.bytes())
 	if m.isFP8() {
 		m.rowScales = p.memory.weights(4 * m.stacked * m.rows)

@@ -25,6 +25,7 @@ type moe struct {
 	*moeScratch
 	params   routeParams
 	up, down *groupedGEMM
+	gemvs    []expertGemv // or nil
 
 	routeAndDispatch, route, dispatch kernel[routeParams]
 	quantize                          kernel[quantizeRoutesParams]
@@ -80,11 +81,12 @@ func (p *plan) emitMoE(fused *fusedMoE) {
 			outScales: s.upIn.scales, counts: s.counts, firstRows: s.firstRows, use: p.expertUse, outStride: int32(s.upIn.rowBytes),
 		},
 	}
+	router := constants{"EXPERTS": len(o.MLPs), "TOP_K": o.TopK(), "NORMALIZED": route.Normalized}
+	m.gemvs = m.newGemvs(router)
 	routeKernel := func(entry string) kernel[routeParams] {
-		return need[routeParams](p, kernelSpec{file: "route.cu", entry: entry}, constants{
-			"EXPERTS": len(o.MLPs), "TOP_K": o.TopK(), "NORMALIZED": route.Normalized,
+		return need[routeParams](p, kernelSpec{file: "route.cu", entry: entry}, router.with(constants{
 			"WIDTH": o.In.Width, "QUANTIZE": up.isFP8(), "DISPATCH_THREADS": rowThreads(o.In.Width),
-		})
+		}))
 	}
 	m.routeAndDispatch, m.route, m.dispatch = routeKernel("route_and_dispatch"), routeKernel("route"), routeKernel("dispatch")
 	if down.isFP8() {
@@ -101,7 +103,7 @@ func (p *plan) moeScratch(shape moeShape) *moeScratch {
 	}
 	const routeBytes, tileBytes = 16, 16
 	routes, tiles, s := p.maxRows()*shape.topK, 0, &moeScratch{}
-	for _, t := range p.expertTilings(shape.up) {
+	for _, t := range p.expertTilings(shape) {
 		tiles, s.sortedRows = max(tiles, t.mostTiles(routes, shape.experts)), max(s.sortedRows, t.mostRows(routes, shape.experts))
 	}
 	s.routing = routing{p.memory.scratch(routeBytes * routes), p.memory.scratch(tileBytes * tiles), p.memory.scratch(4)}
@@ -136,6 +138,12 @@ func (m *moe) launch(ps *pass) {
 		return
 	}
 	routes := tokens * m.TopK()
+	if m.suitsGemv(tokens, routes) {
+		for i := range m.gemvs {
+			m.gemvs[i].launch(ps, routes, m.ExpectedActive(tokens))
+		}
+		return
+	}
 	variant := m.up.choose(routes)
 	tiling, params := m.up.variants[variant].tiling, m.params
 	params.tokens, params.tileRows, params.rowMultiple = int32(tokens), int32(tiling.tile), int32(tiling.multiple)

@@ -52,7 +52,8 @@ func TestAnyRoutingFitsItsBuffers(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		counts := rapid.SliceOfN(rapid.IntRange(0, 600), 1, 20).Draw(t, "counts")
 		p := newPlan(op.Config{}, gpus[rapid.SampledFrom([]string{"sm_80", "sm_90a"}).Draw(t, "GPU")], 0)
-		for _, tiling := range p.expertTilings(layout{}) {
+		held := layout{Quantization: op.Quantization{Format: rapid.SampledFrom(op.Formats).Draw(t, "format")}}
+		for _, tiling := range p.expertTilings(moeShape{up: held, down: held}) {
 			var routes, tiles, rows int
 			for _, count := range counts {
 				routes, tiles, rows = routes+count, tiles+ceilDiv(count, tiling.tile), rows+roundUp(count, tiling.multiple)
@@ -78,6 +79,69 @@ func TestMoEKernelsCompile(t *testing.T) {
 				if spec.file == "route.cu" || spec.file == "quantize_routes.cu" || strings.Contains(spec.prelude, "GROUPED 1") ||
 					strings.Contains(spec.prelude, "TOP_K 8") {
 					checkCompiles(t, nvrtc, gpus[c.gpu], spec)
+				}
+			}
+		})
+	}
+}
+
+// mxfp4Experts records gpt-oss-20b, whose rows have an odd number of k-tiles, and do not fill their last tile.
+func mxfp4Experts(t *testing.T) *op.Model {
+	t.Helper()
+	shape, err := os.ReadFile("../../../bench/shapes/gpt-oss-20b.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return recordShape(t, shape, op.Unquantized)
+}
+
+// windowedConfig has a pool for the full layers, and one for those with a sliding window.
+func windowedConfig(dtype op.DType) op.Config {
+	config := serverConfig(dtype, dtype)
+	config.Blocks = []int{10, 10}
+	return config
+}
+
+func firstMoE(t *testing.T, p *plan) *moe {
+	t.Helper()
+	for _, s := range p.stages {
+		if m, ok := s.(*moe); ok {
+			return m
+		}
+	}
+	t.Fatal("the plan has no MoE layer")
+	return nil
+}
+
+func TestMXFP4ExpertsKeepTheirSize(t *testing.T) {
+	for gpu := range gpus {
+		m := firstMoE(t, mustLower(t, mxfp4Experts(t), windowedConfig(op.BF16), gpu))
+		if bits := 8 * float64(m.up.bytes()+m.down.bytes()) / (3 * 2880 * 2880); bits > 4.3 {
+			t.Errorf("%s holds a weight in %.2f bits, and the checkpoint in 4.25", gpu, bits)
+		}
+	}
+}
+
+func TestOnlySmallBatchesTakeTheExpertGemv(t *testing.T) {
+	config := windowedConfig(op.BF16)
+	m := firstMoE(t, mustLower(t, mxfp4Experts(t), config, "sm_90a"))
+	if !m.suitsGemv(1, 4) || !m.suitsGemv(4, 16) || m.suitsGemv(5, 20) {
+		t.Error("expert_gemv must take up to four tokens")
+	}
+	config.Deterministic = true
+	if firstMoE(t, mustLower(t, mxfp4Experts(t), config, "sm_90a")).suitsGemv(1, 4) {
+		t.Error("a deterministic runner takes expert_gemv, which sums in an order of its own")
+	}
+}
+
+func TestMXFP4KernelsCompile(t *testing.T) {
+	nvrtc := openNVRTC(t)
+	for gpu, dtype := range map[string]op.DType{"sm_80": op.F16, "sm_90a": op.BF16} {
+		t.Run(gpu, func(t *testing.T) {
+			t.Parallel()
+			for spec := range mustLower(t, mxfp4Experts(t), windowedConfig(dtype), gpu).kernels {
+				if strings.Contains(spec.prelude, fmt.Sprintf("#define CODE %d\n", op.E2M1)) {
+					checkCompiles(t, nvrtc, gpus[gpu], spec)
 				}
 			}
 		})

@@ -1,6 +1,8 @@
 package optest
 
 import (
+	"slices"
+
 	"github.com/aloft/aloft/internal/op"
 )
 
@@ -89,6 +91,13 @@ func moeCases(options Options) []testCase {
 				poison(scores)
 			}
 		}},
+	}
+	// A back end may route quantized experts in other code.
+	for _, c := range specs {
+		if slices.Contains(options.Formats, op.FormatInt4) && (c.rescore != nil || !c.normalized) {
+			c.name, c.format = "int4_"+c.name, op.FormatInt4
+			specs = append(specs, c)
+		}
 	}
 	for _, format := range options.Formats {
 		shape := moeShape{8, 3, 72, true, format}

@@ -76,8 +76,9 @@ func storedCases(options Options) (cases []testCase) {
 			cases = append(cases, testCase{name + "_experts", c.withExperts(136, 72, 8)})
 		}
 		if c.clamped && c.large {
-			// The first has odd numbers of groups and of 64-input tiles. The second leaves most experts empty.
-			cases = append(cases, testCase{name + "_large_experts", c.withExperts(416, 352, 7)}, testCase{name + "_many_experts", c.withExperts(160, 96, 150)})
+			// These have odd numbers of groups and of 64-input tiles, mostly empty experts, and long rows.
+			cases = append(cases, testCase{name + "_large_experts", c.withExperts(416, 352, 7)},
+				testCase{name + "_many_experts", c.withExperts(160, 96, 150)}, testCase{name + "_wide_experts", c.withExperts(24, 4328, 20)})
 		}
 	}
 	return cases

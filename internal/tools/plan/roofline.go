@@ -88,7 +88,10 @@ func (r roofline) matmul(w *op.Weight, tokens int, bytes float64) float64 {
 	case op.FormatFP8:
 		bytes, rate = bytes+weights, r.QuantizedFLOPsPerSecond
 	default:
-		const groupBytes = 4
+		groupBytes := 4.0 // a 16-bit scale and zero point
+		if q.Format.Scale == op.E8M0 {
+			groupBytes = 1
+		}
 		bytes += weights * (float64(q.Format.Bits())/8 + groupBytes/float64(q.GroupSize)) / unpackEfficiency
 	}
 	return overlapped(bytes/r.BytesPerSecond, 2*float64(tokens)*weights/(rate*gemmEfficiency))

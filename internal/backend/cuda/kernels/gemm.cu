@@ -16,8 +16,8 @@
 // A GROUPED one multiplies all the experts of an MoE layer, whose matrices are stacked. It finds its
 // tiles in the list that route.cu made. K is never split, so a row's bits depend on no other row.
 //
-// Constants: TILE, TOKEN_MULTIPLE (of a tile), WGMMA_MULTIPLE (of the widths of wgmma), SLOTS, CLUSTER,
-// RESIDENT_BLOCKS, STAGING_BYTES, STAGED_TOKENS, A_IN_REGISTERS, GROUPED, FOLLOWS_ROUTING,
+// Constants: TILE, TOKEN_MULTIPLE (of a tile, and so of the widths of wgmma), SLOTS, CLUSTER,
+// RESIDENT_BLOCKS, STAGING_BYTES, STAGED_TOKENS, GROUPED, FOLLOWS_ROUTING,
 // and those of weights.cuh and activation.cuh.
 #include "activation.cuh"
 #include "hopper.cuh"

@@ -73,7 +73,7 @@ DEVICE void start_k_tile(float (&c)[SUMS], u32 (&a)[4][4], u32 slot, int warp, b
   else if constexpr (HAS_GROUPS) load_k_tile(a, weights + warp * K_TILE_BYTES);
   begin_wgmma();
   UNROLL for (int step = 0; step < 4; step++) {
-#if A_IN_REGISTERS
+#if HAS_GROUPS
     wgmma_tile(c, a[step], in + 2 * step, !first || step > 0);
 #else
     wgmma_tile(c, tile_descriptor(weights + warp / 4 * 4 * K_TILE_BYTES) + 2 * step, in + 2 * step, !first || step > 0);
@@ -102,6 +102,22 @@ DEVICE void multiply_overlapped(float (&c)[SUMS], const Tile& tile, int warp, Pi
   wait_for_wgmma<0>();
   pin(c);
   release(previous);
+  UNROLL for (float& sum : c) sum *= SHRINKS_INT4 ? SHRINK : SUM_FACTOR;
+}
+
+// For experts with groups, where a warpgroup unpacks while another has the tensor cores. If a wgmma ran on into
+// the next round of the loop, as above, the assembler would keep its A registers alive in the code of every
+// width, run out of registers, and serialize. The sums start as zeros.
+template <int SUMS>
+DEVICE void multiply_unpacking(float (&c)[SUMS], const Tile& tile, int warp, Pipeline& pipeline) {
+  for (int k_tile = tile.first_k_tile; k_tile < tile.end_k_tile; k_tile++, pipeline.advance()) {
+    u32 a[4][4];
+    pipeline.wait_until_filled();
+    start_k_tile(c, a, pipeline.buffer(), warp, false);
+    wait_for_wgmma<0>();
+    release(pipeline.emptied());
+  }
+  pin(c);
   UNROLL for (float& sum : c) sum *= SHRINKS_INT4 ? SHRINK : SUM_FACTOR;
 }
 
@@ -204,16 +220,17 @@ struct Epilogue {
 };
 
 // Takes the narrowest wgmma that covers the tile's tokens.
-template <int TOKENS = WGMMA_MULTIPLE>
+template <int TOKENS = TOKEN_MULTIPLE>
 DEVICE void compute(const Params& p, const Tile& tile, int tokens, int warp, Pipeline& pipeline, Epilogue& epilogue) {
   if constexpr (TOKENS < TILE) {
-    if (tokens > TOKENS) return compute<TOKENS + WGMMA_MULTIPLE>(p, tile, tokens, warp, pipeline, epilogue);
+    if (tokens > TOKENS) return compute<TOKENS + TOKEN_MULTIPLE>(p, tile, tokens, warp, pipeline, epilogue);
   }
   float c[TOKENS / 2];
-  // The first wgmma ignores what the sums hold, but undefined ones would keep registers in every branch.
+  // Even where the first wgmma ignores the sums, undefined ones would keep registers in every branch.
   if constexpr (GROUPED)
     UNROLL for (float& sum : c) sum = 0;
   if constexpr (HAS_BLOCK_SCALES) multiply_rescaling(c, tile, warp, pipeline);
+  else if constexpr (HAS_GROUPS && GROUPED) multiply_unpacking(c, tile, warp, pipeline);
   else multiply_overlapped(c, tile, warp, pipeline);
   if (!GROUPED && p.output == PARTIALS) store_partials(p, tile, warp, c);
   else epilogue.store(p, tile, c);
@@ -239,8 +256,8 @@ extern "C" __global__ void __cluster_dims__(CLUSTER, 1, 1) __launch_bounds__(THR
   const int warp = warp_index();
   if (warp >= CONSUMER_WARPS) {
     if constexpr (NEEDS_ALL_REGISTERS) give_up_registers<LOADER_REGISTERS>();
-    if (threadIdx.x == 256) load_weights(p, pipeline);
-    if (threadIdx.x == 288) load_inputs(p, pipeline);
+    if (warp == CONSUMER_WARPS && elect_one()) load_weights(p, pipeline);
+    if (warp == CONSUMER_WARPS + 1 && elect_one()) load_inputs(p, pipeline);
   } else {
     if constexpr (NEEDS_ALL_REGISTERS) take_registers<(504 - LOADER_REGISTERS) / 2>();
     Epilogue epilogue{shared_address(shared) + STAGING + warp / 4 * (STAGING_BYTES / 2),

@@ -37,6 +37,14 @@ DEVICE void sync_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+// True in one lane of a warp, all of which must call it. Unlike a test of the lane's index, it tells the
+// assembler that TMA instructions need no loop over the lanes.
+DEVICE bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
 DEVICE void arrive_in_block(Barrier barrier, int block_in_cluster) {
   asm volatile(
       "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"

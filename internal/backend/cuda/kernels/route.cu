@@ -4,12 +4,12 @@
 // A step of up to 32 tokens takes one kernel, route_and_dispatch. A larger one takes route and then
 // dispatch. The order of an expert's rows may differ from run to run, and changes no result.
 //
-// Constants: EXPERTS, TOP_K, NORMALIZED, WIDTH, QUANTIZE and DISPATCH_THREADS.
-#include "routes.cuh"
+// Constants: WIDTH, QUANTIZE, DISPATCH_THREADS, and those of top_k.cuh.
 #include "row.cuh"
+#include "top_k.cuh"
 
 // A block of routing has a warp for each of 32 tokens, and a thread for each expert.
-constexpr int ROUTE_THREADS = 1024, SCORE_STRIDE = ceil_div(EXPERTS, 8) * 8;
+constexpr int ROUTE_THREADS = 1024;
 static_assert(EXPERTS <= ROUTE_THREADS && TOP_K <= 32);
 
 struct Params {
@@ -23,40 +23,6 @@ struct Params {
   int tokens, out_stride;
   int tile_rows, row_multiple;  // the most rows of a tile, and what an expert's are padded to
 };
-
-// Keys are in the order of the scores, and of two equal scores the first expert's is higher. None is 0.
-DEVICE u32 key_of(u32 score, int expert) {
-  const u32 ordered = score > 0x8000 ? score ^ 0xffff : score | 0x8000;
-  return ordered << 16 | (0xffff - expert);
-}
-
-DEVICE int expert_of(u32 key) { return 0xffff - (key & 0xffff); }
-DEVICE float score_of(u32 key) { return Act::widen(key >> 16 ^ (key >> 31 ? 0x8000 : 0xffff)); }
-
-// A warp chooses one token's experts. Lane i gets the expert and the weight of route i.
-DEVICE Route top_k(const u16* scores) {
-  const int lane = lane_index();
-  u32 keys[ceil_div(EXPERTS, 32)], own = 0;
-  UNROLL for (int i = 0; i * 32 < EXPERTS; i++) {
-    const int expert = i * 32 + lane;
-    keys[i] = expert < EXPERTS ? key_of(scores[expert], expert) : 0;
-  }
-  for (int route = 0; route < TOP_K; route++) {
-    u32 best = 0;
-    UNROLL for (const u32 key : keys) best = max(best, key);
-    best = __reduce_max_sync(ALL_LANES, best);
-    UNROLL for (u32& key : keys) key = key == best ? 0 : key;
-    if (lane == route) own = best;
-  }
-
-  const float highest = score_of(__shfl_sync(ALL_LANES, own, 0));
-  auto weight_of = [&](u32 key) { return key ? fast_exp2((score_of(key) - highest) * LOG2_E) : 0.0f; };
-  float total = weight_of(own);
-  if constexpr (!NORMALIZED) {
-    UNROLL for (const u32 key : keys) total += weight_of(key);
-  }
-  return {.expert = expert_of(own), .weight = weight_of(own) / warp_reduce(total, Sum{})};
-}
 
 // Bit w is set if the token of the block's warp w chose the expert.
 __shared__ u32 choosers[EXPERTS];
@@ -102,7 +68,7 @@ DEVICE int2 sums_before(int2 x) {
 // size, since a small one is bound by reading the weights.
 DEVICE int lay_out(const Params& p, int routes, bool lists_tiles) {
   const int expert = threadIdx.x, shift = __ffs(p.row_multiple) - 1;
-  const int units = routes + p.row_multiple - 1 >> shift, tiles = routes + p.tile_rows - 1 >> __ffs(p.tile_rows) - 1;
+  const int units = routes + p.row_multiple - 1 >> shift, tiles = ceil_div(routes, p.tile_rows);
   const auto [first_unit, first_tile] = sums_before({units, tiles});
   if (!lists_tiles) return first_unit << shift;
   for (int tile = 0, done = 0; tile < tiles; tile++) {

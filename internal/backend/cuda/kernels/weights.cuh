@@ -26,7 +26,7 @@ constexpr bool IS_FP8 = CODE == E4M3 && !HAS_GROUPS;
 constexpr int CODE_BITS = CODE == INT4 || CODE == E2M1 ? 4 : 8;
 constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
 constexpr int K_TILE_COLS = 128 / INPUT_BYTES;
-constexpr int K_TILES_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to a multiple of this
+constexpr int K_TILES_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to this, unless an expert's
 constexpr int CODE_BYTES = 16 * K_TILE_COLS * CODE_BITS / 8;
 constexpr int GROUPS_IN_K_TILE = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
 constexpr int K_TILE_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_K_TILE * (CODE == E2M1 ? 16 : 64) : 2048;
@@ -58,11 +58,18 @@ DEVICE void copy_k_tile_chunk(u32 to, const u8* panel, int panel_bytes, int k_ti
                panel + chunk_offset(chunk / 8, k_tile * 8 + chunk % 8, panel_bytes));
 }
 
-template <bool>
-struct Choose : Act {};
-template <>
-struct Choose<true> : FP8 {};
-using Operand = Choose<IS_FP8>;
+template <bool FIRST, class A, class B>
+struct Choice {
+  using Type = A;
+};
+template <class A, class B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool FIRST, class A, class B>
+using Choose = typename Choice<FIRST, A, B>::Type;
+
+using Operand = Choose<IS_FP8, FP8, Act>;
 
 // A word of codes belongs to one row and one of the four lanes that share it. It covers WORD_COLS
 // columns, of which that lane takes every fourth pair.
@@ -72,9 +79,7 @@ DEVICE int code_word_offset(int row, int lane_of_row, int word) {
   return (row % 8 * 4 + lane_of_row) * 16 + row / 8 * (CODE_BITS == 4 ? 8 : 512) + word * 4;
 }
 
-DEVICE int code_shift(int pair, int second) {
-  return CODE == INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second;
-}
+DEVICE int code_shift(int pair, int second) { return CODE == INT4 ? 4 * pair + 16 * second : 16 * pair + 8 * second; }
 
 // A group's word is its scale as an activation, and its zero point in the high half.
 DEVICE int group_word_offset(int row, int group) { return CODE_BYTES + group * 64 + row % 8 * 8 + row / 8 * 4; }
@@ -144,30 +149,40 @@ constexpr int E2M1_SCALE_BIAS = 126 - SHRINK_EXPONENT;
 
 DEVICE int e2m1_scale_offset(int row, int group) { return CODE_BYTES + row % 8 * 4 + row / 8 * 2 + group; }
 
-DEVICE void load_e2m1(u32 (&a)[4][4], u32 k_tile) {
-  const uint4 codes = load_shared(k_tile + lane_index() * 16);
-  const u32 exponents = load_shared_word(k_tile + e2m1_scale_offset(lane_index() / 4, 0));
-  UNROLL for (int index = 0; index < 16; index++) {
-    const int step = index / 4, i = index % 4;
-    const u32 scales = (step < 2 ? exponents << 7 : exponents >> 1) & 0x7f807f80;  // of the two rows
-    const u32 pair = extract_e2m1(i % 2 ? uint2{codes.z, codes.w} : uint2{codes.x, codes.y}, 2 * step + i / 2);
-    a[step][i] = Half<true>::multiply(pair, i % 2 ? seconds(scales, scales) : firsts(scales, scales));
-    if constexpr (!BF16) {
-      const float2 shrunk = Half<true>::unpack(a[step][i]);
-      a[step][i] = Act::pack(shrunk.x * SHRINK, shrunk.y * SHRINK);
-    }
-  }
+// One number of a pair, in both halves. Unlike __byte_perm, this costs the instruction that reads it nothing.
+DEVICE u32 twice(u32 pair, int second) {
+  u16 halves[2];
+  asm("mov.b32 {%0,%1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  asm("mov.b32 %0, {%1,%1};" : "=r"(pair) : "h"(halves[second]));
+  return pair;
 }
+
+// A lane's share of a k-tile of E2M1 codes, for its two rows.
+struct E2M1Codes {
+  uint4 words;
+  u32 exponents;
+
+  DEVICE E2M1Codes(u32 k_tile)
+      : words(load_shared(k_tile + lane_index() * 16)),
+        exponents(load_shared_word(k_tile + e2m1_scale_offset(lane_index() / 4, 0))) {}
+
+  DEVICE u32 weights(int step, int i) const {
+    const u32 scales = (step < 2 ? exponents << 7 : exponents >> 1) & 0x7f807f80;  // of the two rows
+    const u32 pair = extract_e2m1(i % 2 ? uint2{words.z, words.w} : uint2{words.x, words.y}, 2 * step + i / 2);
+    const u32 shrunk = Half<true>::multiply(pair, twice(scales, i % 2));
+    if constexpr (BF16) return shrunk;
+    const float2 wide = Half<true>::unpack(shrunk);
+    return Act::pack(wide.x * SHRINK, wide.y * SHRINK);
+  }
+};
 
 // What the sums over the operands of load_k_tile must be multiplied by.
 constexpr float SUM_FACTOR = CODE == E2M1 && BF16 ? SHRINK : 1;
 
 // Loads the A operands for the four steps of a k-tile in shared memory.
 DEVICE void load_k_tile(u32 (&a)[4][4], u32 k_tile) {
-  if constexpr (CODE == E2M1) {
-    load_e2m1(a, k_tile);
-  } else if constexpr (HAS_GROUPS) {
-    const Codes codes(k_tile);
+  if constexpr (HAS_GROUPS) {
+    const Choose<CODE == E2M1, E2M1Codes, Codes> codes(k_tile);
     UNROLL for (int i = 0; i < 16; i++) a[i / 4][i % 4] = codes.weights(i / 4, i % 4);
   } else {
     UNROLL for (int step = 0; step < 4; step++) load_a_operand(a[step], k_tile, step);
