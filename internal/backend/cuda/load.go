@@ -15,7 +15,7 @@ import (
 // Tensors reach the GPU through a few small pinned buffers, since pinning is slow, and are
 // converted and quantized there.
 const (
-	loadWorkers    = 6
+	loadWorkers    = 12
 	loadChunkBytes = 4 << 20
 	packThreads    = 128
 )

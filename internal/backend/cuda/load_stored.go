@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -18,14 +17,14 @@ func HeldAs(w *op.Weight) op.Quantization {
 	return w.Quantization
 }
 
-// loadPart notes how to load a part's matrix. Stored codes travel as a tensor of bytes, each row of
-// which is a StoredRow of kernels/pack.cu.
+// loadPart notes how to load a part's matrix. A stored one travels as one tensor of bytes, whose chunks are read
+// straight into pinned memory, in the order that StoredRow of kernels/pack.cu expects.
 func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	if part.Stored == nil {
 		p.loadMatrix(part.Matrix, m, at)
 		return
 	}
-	stored, rowBytes := *part.Stored, 0
+	stored := *part.Stored
 	switch {
 	case m.Format.Scale == op.E8M0:
 		stored.Scales = boundedExponents(stored.Scales)
@@ -40,32 +39,24 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 			return nil
 		})}
 	}
-	for _, t := range stored.Tensors() {
-		rowBytes += t.RowBytes()
+	fields := slices.DeleteFunc([]*op.Tensor{stored.Scales, stored.Zeros, stored.Codes}, func(t *op.Tensor) bool { return t == nil })
+	joined := &op.Tensor{Name: part.Matrix.Name, DType: op.Byte, Rows: part.Matrix.Rows}
+	for _, t := range fields {
+		joined.Cols += t.RowBytes()
 	}
-	records := &op.Tensor{Name: part.Matrix.Name, DType: op.Byte, Rows: part.Matrix.Rows, Cols: roundUp(rowBytes, 4)}
-	records.Source = op.SourceFunc(func(dst []byte, first int) error {
-		rows := storedRows.Get().(*op.StoredRows)
-		defer storedRows.Put(rows)
-		rows.Zeros = rows.Zeros[:0]
-		count := len(dst) / records.Cols
-		if err := stored.Read(rows, first, count); err != nil {
-			return err
-		}
-		for row := range count {
-			record := dst[row*records.Cols:]
-			for _, field := range [][]byte{rows.Scales, rows.Zeros, rows.Codes} {
-				size := len(field) / count
-				record = record[copy(record, field[row*size:][:size]):]
+	joined.Source = op.SourceFunc(func(dst []byte, first int) error {
+		count := len(dst) / joined.Cols
+		for _, t := range fields {
+			if err := t.Source.ReadRows(dst[:count*t.RowBytes()], first); err != nil {
+				return err
 			}
+			dst = dst[count*t.RowBytes():]
 		}
 		return nil
 	})
-	p.loadMatrix(records, m, at)
+	p.loadMatrix(joined, m, at)
 	p.loads[len(p.loads)-1].params.cols = int32(part.Matrix.Cols)
 }
-
-var storedRows = sync.Pool{New: func() any { return new(op.StoredRows) }}
 
 // maxE8M0 is the scale 2^33, the largest that still fits a bfloat16's exponent with E2M1_SCALE_BIAS of
 // kernels/weights.cuh added.

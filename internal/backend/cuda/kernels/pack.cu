@@ -47,15 +47,22 @@ struct Group {
   DEVICE float code(float x) const { return fminf(fmaxf(rintf(x * (1 / scale)) + zero, 0), TOP); }
 };
 
-// A row of an op.Stored: its scales, any zero points and its codes, padded to a whole word.
+// The block's row of an op.Stored. A launch gets the scales of all its rows, then any zero points, and then the codes.
 struct StoredRow {
-  static constexpr int BITS = CODE_BITS, GROUP = HAS_GROUPS ? GROUP_SIZE : 1;
+  static constexpr int BITS = CODE_BITS, GROUP = GROUP_SIZE ? GROUP_SIZE : 1;
   const u8 *scales, *zeros, *codes;
 
   DEVICE StoredRow(const Params& p) {
-    const int groups = (p.cols + GROUP - 1) / GROUP, head = CODE == E2M1 ? groups : HAS_GROUPS ? 3 * groups : 4;
-    scales = static_cast<const u8*>(p.rows) + u64(blockIdx.x) * ((head + (p.cols * BITS + 7) / 8 + 3) / 4 * 4);
-    zeros = scales + 2 * groups, codes = scales + head;
+    const u64 groups = HAS_GROUPS || HAS_BLOCK_SCALES ? ceil_div(p.cols, GROUP) : 1,
+              code_bytes = ceil_div(p.cols * BITS, 8);
+    const u64 scale_bytes = groups * (CODE == E2M1 ? 1
+                                      : HAS_GROUPS ? 2
+                                                   : 4),
+              zero_bytes = HAS_GROUPS && CODE != E2M1 ? groups : 0;
+    const u8* all = static_cast<const u8*>(p.rows);
+    scales = all + blockIdx.x * scale_bytes;
+    zeros = all + gridDim.x * scale_bytes + blockIdx.x * zero_bytes;
+    codes = all + gridDim.x * (scale_bytes + zero_bytes) + blockIdx.x * code_bytes;
   }
   DEVICE Group group(int column) const {
     return {F16::widen(reinterpret_cast<const u16*>(scales)[column / GROUP]), float(zeros[column / GROUP])};
@@ -117,13 +124,13 @@ DEVICE void pack_e2m1(const Params& p, u8* panel, int row, int k_tile, int lane)
     to[e2m1_scale_offset(row, lane)] = stored.scales[group] + E2M1_SCALE_BIAS;
 }
 
-// A stored row of block-scaled FP8 is its float32 scales and then its codes. A block whose scale is
-// negligible beside the row's largest becomes zeros, since the GEMM divides by the scales.
+// Block-scaled FP8 comes with float32 scales. A block whose scale is negligible beside the row's largest
+// becomes zeros, since the GEMM divides by the scales.
 DEVICE void pack_blocks(const Params& p, int place) {
   constexpr float NEGLIGIBLE = 0x1p-40f;
   const int k_tiles = ceil_div(p.cols, K_TILE_COLS);
-  const float* scales = static_cast<const float*>(p.rows) + u64(blockIdx.x) * (k_tiles + ceil_div(p.cols, 4));
-  const u8* codes = reinterpret_cast<const u8*>(scales + k_tiles);
+  const StoredRow stored(p);
+  const float* scales = reinterpret_cast<const float*>(stored.scales);
   float largest = 0;
   for (int k_tile = threadIdx.x; k_tile < k_tiles; k_tile += THREADS) largest = fmaxf(largest, fabsf(scales[k_tile]));
   p.row_scales[place] = largest = block_reduce<THREADS>(largest, Max{});
@@ -134,7 +141,7 @@ DEVICE void pack_blocks(const Params& p, int place) {
     reinterpret_cast<float*>(panel + k_tile_scales_offset(k_tiles, k_tile))[k_tile_scale_index(place % 16)] =
         is_negligible(k_tile) ? 1 : scales[k_tile] / largest;
   for (int i = threadIdx.x; i < p.cols; i += THREADS)
-    p.to[chunk_offset(place, i / 16, p.panel_bytes) + i % 16] = is_negligible(i / K_TILE_COLS) ? 0 : codes[i];
+    p.to[chunk_offset(place, i / 16, p.panel_bytes) + i % 16] = is_negligible(i / K_TILE_COLS) ? 0 : stored.codes[i];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_constant__ Params p) {
