@@ -23,6 +23,8 @@ type World struct {
 	fail context.CancelCauseFunc
 
 	members []member
+	// groups is the state groups of a program. Their kinds are the same on every rank.
+	groups []op.StateGroup
 	// Messages between ranks go through wires within one process, and through job under MPI.
 	wires wires
 	job   *Job
@@ -83,7 +85,7 @@ func (w *World) Assign(rank int, program *op.Model, backend op.Backend) {
 	if w.job == nil {
 		link = &wiredLink{ctx: w.ctx, wires: w.wires, rank: rank}
 	}
-	w.members[rank] = &local{program, backend, link}
+	w.members[rank], w.groups = &local{program, backend, link}, program.Groups
 }
 
 // Context ends, with the cause, when a rank fails.
