@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/runtime/executor"
+	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
 // Stats is a model's load after its last step, and its totals since it was opened.
@@ -13,6 +14,9 @@ type Stats struct {
 	// Of the KV cache's blocks, the used ones belong to running requests and the cached ones are kept for
 	// prefix caching.
 	KVBlocks, UsedKVBlocks, CachedKVBlocks int
+	// A model with recurrent layers also has blocks that each hold one sequence's state, or a cached snapshot of
+	// it. If it has no attention, they count as its KV blocks too.
+	StateBlocks, UsedStateBlocks, CachedStateBlocks int
 
 	// The last step had GenerationRows decode rows of one token each, and ContextRows prefill rows with
 	// ContextTokens tokens in all.
@@ -35,11 +39,9 @@ func (m *Model) Stats() Stats {
 		PromptTokens: s.PromptTokens, ReusedTokens: s.ReusedTokens, GeneratedTokens: s.GeneratedTokens,
 		DraftTokens: s.DraftTokens, AcceptedDraftTokens: s.AcceptedDraftTokens,
 	}
-	for _, group := range s.KV {
-		stats.KVBlocks += group.Blocks
-		stats.UsedKVBlocks += group.Used
-		stats.CachedKVBlocks += group.Cached
-	}
+	blocks, states := kv.Sum(s.KV)
+	stats.KVBlocks, stats.UsedKVBlocks, stats.CachedKVBlocks = blocks.Blocks, blocks.Used, blocks.Cached
+	stats.StateBlocks, stats.UsedStateBlocks, stats.CachedStateBlocks = states.Blocks, states.Used, states.Cached
 	return stats
 }
 

@@ -118,18 +118,16 @@ func (model *Model) collect(out chan<- prometheus.Metric) {
 	counter("aloft_draft_tokens_total", "Draft tokens verified.", stats.DraftTokens)
 	counter("aloft_draft_tokens_accepted_total", "Draft tokens that became output.", stats.AcceptedDraftTokens)
 
-	var blocks kv.Stats
-	fullest := 0.0
-	for _, group := range stats.KV {
-		blocks.Blocks += group.Blocks
-		blocks.Used += group.Used
-		blocks.Cached += group.Cached
-		blocks.Evicted += group.Evicted
-		fullest = max(fullest, float64(group.Used)/float64(group.Blocks))
-	}
+	blocks, states := kv.Sum(stats.KV)
 	gauge("aloft_kv_blocks", "Blocks in the KV cache.", blocks.Blocks)
 	gauge("aloft_kv_blocks_used", "KV blocks that requests hold.", blocks.Used)
 	gauge("aloft_kv_blocks_cached", "KV blocks that wait to be reused.", blocks.Cached)
 	counter("aloft_kv_blocks_evicted_total", "Cached KV blocks that made room for others.", blocks.Evicted)
-	add(prometheus.GaugeValue, "aloft_kv_usage_ratio", "The share of the KV cache that requests hold, in its fullest pool.", fullest)
+	add(prometheus.GaugeValue, "aloft_kv_usage_ratio", "The share of the KV cache that requests hold, in its fullest pool.", kv.Usage(stats.KV))
+	if states.Blocks > 0 {
+		gauge("aloft_state_blocks", "Blocks of recurrent state.", states.Blocks)
+		gauge("aloft_state_blocks_used", "Blocks of recurrent state that requests hold.", states.Used)
+		gauge("aloft_state_blocks_cached", "Snapshots of recurrent state that wait to be reused.", states.Cached)
+		counter("aloft_state_blocks_evicted_total", "Snapshots of recurrent state that made room for others.", states.Evicted)
+	}
 }

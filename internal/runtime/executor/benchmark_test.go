@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
 // instantRunner answers every row with token 0 at once, so that only the loop is timed.
@@ -29,12 +30,13 @@ func (r *instantRunner) Wait() (*op.Result, error) {
 const largeBatch = 2048
 
 // newInstantLoop returns a loop that has no goroutine, so the caller drives it with mustTurn. Its cache holds
-// largeBatch sequences of the given length.
-func newInstantLoop(length int, reuse bool) *loop {
+// largeBatch sequences of the given length. Any more groups must be recurrent.
+func newInstantLoop(length int, reuse bool, more ...op.StateGroup) *loop {
 	const blockSize = 32 // the engine's default
+	blocks := append([]int{largeBatch * length / blockSize}, slices.Repeat([]int{kv.RecurrentPoolSize(largeBatch)}, len(more))...)
 	return newLoop(&instantRunner{scores: make([]op.Score, largeBatch)}, Config{
-		Runner:  op.Config{Slots: largeBatch, MaxTokens: 8192, MaxSeqLen: length, BlockSize: blockSize, Blocks: []int{largeBatch * length / blockSize}},
-		Groups:  []op.StateGroup{{}},
+		Runner:  op.Config{Slots: largeBatch, MaxTokens: 8192, MaxSeqLen: length, BlockSize: blockSize, Blocks: blocks},
+		Groups:  append([]op.StateGroup{{}}, more...),
 		Vocab:   vocab,
 		NoReuse: !reuse,
 	})
@@ -72,10 +74,11 @@ func cancelAll(tb testing.TB, l *loop, streams []*Stream) {
 }
 
 func TestStepsAllocateNothing(t *testing.T) {
-	l := newInstantLoop(1024, true)
-	startLargeBatch(t, l, generator{rand.New(rand.NewPCG(1, 0))})
-	if allocations := testing.AllocsPerRun(64, func() { l.mustTurn(t) }); allocations > 0 {
-		t.Errorf("a step of %d sequences makes %v allocations", largeBatch, allocations)
+	for _, l := range []*loop{newInstantLoop(1024, true), newInstantLoop(1024, true, recurrentGroup)} {
+		startLargeBatch(t, l, generator{rand.New(rand.NewPCG(1, 0))})
+		if allocations := testing.AllocsPerRun(64, func() { l.mustTurn(t) }); allocations > 0 {
+			t.Errorf("a step of %d sequences in %d groups makes %v allocations", largeBatch, len(l.config.Groups), allocations)
+		}
 	}
 }
 

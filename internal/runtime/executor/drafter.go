@@ -50,6 +50,9 @@ const (
 	// recomputedTokens is the mean size of the last, partial block, which a draft model recomputes each
 	// round.
 	recomputedTokens = op.MinBlockSize / 2
+	// maxReplay is the most tokens that a row may run again, on a model with recurrent state, and still have
+	// drafts. Each rejection adds to them, and a row without drafts catches up.
+	maxReplay = 16
 )
 
 // plan is the drafts that a sequence wants.
@@ -65,8 +68,18 @@ type plan struct {
 func (d *drafter) worthwhile(s source, evidence, cost float64, most int) plan {
 	p, r := plan{source: s}, d.records[s]
 	each := (r.hits + evidence) / (r.hits + evidence + r.misses + priorMisses)
-	for all := each; all > cost && p.count < most; all *= each {
-		p.count, p.gain = p.count+1, p.gain+all-cost
+	all, accepted := 1.0, 0.0
+	for all*each > cost && p.count < most {
+		all *= each
+		p.count, accepted = p.count+1, accepted+all
+	}
+	p.gain = accepted - cost*float64(p.count)
+	if d.job.executor.recurrent {
+		// After a rejection the next row runs this one's tokens again, up to the last accepted draft.
+		replay := d.sequence.Replay()
+		if p.gain -= cost * (accepted - all*float64(p.count) + (1-all)*float64(replay+1)); p.gain <= 0 || replay > maxReplay {
+			return plan{source: s}
+		}
 	}
 	return p
 }

@@ -31,6 +31,8 @@ var (
 type Executor struct {
 	config    Config
 	scheduler *sched.Scheduler
+	// recurrent says that the model has state which cannot be rewound.
+	recurrent bool
 	// wake wakes an idle loop.
 	wake chan struct{}
 	done chan struct{}
@@ -83,6 +85,7 @@ func newExecutor(config Config, cache *kv.Cache) *Executor {
 	return &Executor{
 		config:    config,
 		scheduler: sched.New(config.Policy, config.Runner, cache),
+		recurrent: cache.HasRecurrent(),
 		wake:      make(chan struct{}, 1),
 		taskNews:  make(chan struct{}, 1),
 		done:      make(chan struct{}),

@@ -18,7 +18,7 @@ func (e *Executor) contextRoom(r *Request) int {
 // outputRoom is the limit on the output, lowered to fit the context length and the KV cache.
 func (e *Executor) outputRoom(r *Request) int {
 	return sort.Search(e.contextRoom(r), func(tokens int) bool {
-		return !e.scheduler.Fits(len(r.Prompt), tokens+1, r.Sequences(), r.Guide != nil)
+		return !e.scheduler.Fits(len(r.Prompt), tokens+1, r.Sequences())
 	})
 }
 

@@ -18,6 +18,8 @@ import (
 
 var seeds = flag.Int("seeds", 3000, "how many seeds TestSimulation runs")
 
+const withStates = " with recurrent state"
+
 // TestSimulation runs the real loop, scheduler and cache on a fake device and a fake clock, under
 // random settings, arrivals and interruptions. Repeat a failure with -run 'TestSimulation/seed=N$'.
 func TestSimulation(t *testing.T) {
@@ -29,7 +31,13 @@ func TestSimulation(t *testing.T) {
 	for seed := range uint64(count) {
 		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			ran++
-			synctest.Test(t, func(t *testing.T) { simulate(t, seed, seen) })
+			events, recurrent := map[string]int64{}, false
+			synctest.Test(t, func(t *testing.T) { recurrent = simulate(t, seed, events) })
+			for event, count := range events {
+				if seen[event] += count; recurrent {
+					seen[event+withStates] += count
+				}
+			}
 		}) {
 			return
 		}
@@ -38,11 +46,11 @@ func TestSimulation(t *testing.T) {
 	for _, event := range []string{
 		"preemptions", "reused", "evicted", "offloaded", "onboarded", "beam searches", "queue full", "no token", "device faults",
 		"overlapped masks", "late masks", "more sequences than slots", "accepted drafts", "rejected drafts", "drafts of a model",
-		"abandoned steps",
+		"abandoned steps", "reused snapshots", "onboarded snapshots",
 		EndToken.String(), StopWord.String(), Length.String(), TimedOut.String(), Cancelled.String(),
 	} {
-		if ran >= 300 && seen[event] == 0 {
-			t.Errorf("no seed led to %s", event)
+		if ran >= 300 && seen[event] == 0 || ran >= 1000 && seen[event+withStates] == 0 {
+			t.Errorf("%s: %d in all, and %d%s", event, seen[event], seen[event+withStates], withStates)
 		}
 	}
 }
@@ -82,7 +90,7 @@ const (
 // hangTimeout is far longer than any simulated request needs.
 const hangTimeout = 100_000 * stepTime
 
-func simulate(t *testing.T, seed uint64, seen map[string]int64) {
+func simulate(t *testing.T, seed uint64, seen map[string]int64) (recurrent bool) {
 	d := generator{rand.New(rand.NewPCG(seed, 0))}
 	s := &simulation{T: t, config: d.config()}
 	s.model = hashModel(s.config.Vocab, pick[uint64](d, 0, 0, 0, 150))
@@ -136,6 +144,7 @@ func simulate(t *testing.T, seed uint64, seen map[string]int64) {
 	seen["abandoned steps"] += int64(device.abandonedSteps)
 	seen["late masks"] += int64(device.lateMasks)
 	seen["overlapped masks"] += int64(device.overlappedMasks)
+	return s.executor.recurrent
 }
 
 // runningSequences reads the loop's state without locks, so only the loop's goroutine may call it.
@@ -248,10 +257,14 @@ func (s *simulation) checkIdle(clients []client, seen map[string]int64) {
 		seen["evicted"] += group.Evicted
 		seen["offloaded"] += group.Offloaded
 		seen["onboarded"] += group.Onboarded
+		if group.Recurrent {
+			seen["reused snapshots"] += group.Reused
+			seen["onboarded snapshots"] += group.Onboarded
+		}
 	}
 
 	// A leaked slot or reservation would keep one of these from ever ending.
-	for _, n := range []int{1, s.config.Runner.Slots} {
+	for _, n := range []int{1, min(s.config.Runner.Slots, s.executor.scheduler.RecurrentRoom(false))} {
 		last := client{request: Request{Prompt: []int32{0}, Settings: Settings{MaxTokens: generation.NoLimit, N: n}}}
 		s.serve(&last)
 		if err := s.verify(&last, seen); err != nil {

@@ -25,7 +25,8 @@ type Stats struct {
 // StepStats describes one step.
 type StepStats struct {
 	Submitted, Committed time.Time
-	// DecodeRows each ran one token that the model had generated, and any drafts after it. The others are PrefillRows.
+	// DecodeRows each ran one token that the model had generated, and any drafts after it. With recurrent
+	// state, that may follow tokens that run again after a rejected draft. The others are PrefillRows.
 	DecodeRows, PrefillRows int
 	PrefillTokens           int
 }

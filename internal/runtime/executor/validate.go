@@ -38,7 +38,14 @@ func (e *Executor) checkPrompt(r *Request) error {
 // checkRoom refuses what could never start, and so would block the queue.
 func (e *Executor) checkRoom(r *Request) error {
 	promptLen, sequences := len(r.Prompt), r.Sequences()
-	if !e.scheduler.Fits(promptLen, 1, sequences, r.Guide != nil) {
+	if room := e.scheduler.RecurrentRoom(r.Guide != nil); sequences > room {
+		field := "n"
+		if r.Width > 1 {
+			field = "beam_width"
+		}
+		return invalid.Field(field, "is %d, and the cache holds the recurrent state of %d such sequence(s)", sequences, room)
+	}
+	if !e.scheduler.Fits(promptLen, 1, sequences) {
 		return invalid.Field("prompt", "has %d tokens, too many for the KV cache to start %d sequence(s) from", promptLen, sequences)
 	}
 	if wanted, room := e.contextRoom(r), e.outputRoom(r); r.OutputLimit() != generation.NoLimit && room < wanted {

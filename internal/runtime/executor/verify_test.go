@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/runtime/kv"
 )
 
 // verify compares a client's result with what the request would get alone.
@@ -18,6 +19,8 @@ func (s *simulation) verify(c *client, seen map[string]int64) error {
 		seen["queue full"]++
 		return nil
 	case errors.As(c.err, &refusal) && (refusal.Field == "prompt" || refusal.Field == "max_tokens"), errors.Is(c.err, errFault) && c.result.Outputs == nil:
+		return nil
+	case refusal != nil && (refusal.Field == "n" || refusal.Field == "beam_width") && s.lacksStates(&c.request):
 		return nil
 	case errors.Is(c.err, ErrNoToken), refusal != nil && slices.Contains([]string{"guide", "min_tokens"}, refusal.Field):
 		seen["no token"]++
@@ -55,6 +58,15 @@ func (s *simulation) verify(c *client, seen map[string]int64) error {
 		return fmt.Errorf("the logits are finite, but: %w", c.err)
 	}
 	return nil
+}
+
+// lacksStates reports whether some recurrent group is too small for a request.
+func (s *simulation) lacksStates(r *Request) bool {
+	need := r.Sequences()
+	if r.Guide != nil {
+		need *= 2
+	}
+	return slices.ContainsFunc(s.executor.Stats().KV, func(group kv.Stats) bool { return group.Recurrent && group.Capacity < need })
 }
 
 // cutShort reports whether an output ended early because of this client's interruption or error.

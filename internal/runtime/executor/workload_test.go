@@ -57,7 +57,7 @@ func (d generator) config() Config {
 		oneSequence := kv.BlocksFor(c.Runner, group, 1, c.Runner.MaxSeqLen)
 		if d.oneIn(4) {
 			c.Groups = append(c.Groups, recurrentGroup)
-			c.Runner.Blocks = append(c.Runner.Blocks, pick(d, 1, 2, 3, 5, 9, 30))
+			c.Runner.Blocks = append(c.Runner.Blocks, pick(d, 1, 2, 3, 5, 9, 9, 16, 30))
 			c.Runner.HostBlocks = append(c.Runner.HostBlocks, pick(d, 0, 2, 20))
 			continue
 		}

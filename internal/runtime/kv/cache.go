@@ -84,7 +84,7 @@ func (c *Cache) Borrowed(group int) int { return c.pools[group].borrowed }
 func (c *Cache) AppendStats(dst []Stats) []Stats {
 	for _, p := range c.pools {
 		s := p.totals
-		s.Recurrent = p.layout == nil
+		s.Recurrent, s.Capacity = p.layout == nil, c.Capacity(int(p.group))
 		s.Blocks, s.Cached = len(p.device.blocks), p.device.idleCount
 		s.Used = s.Blocks - s.Cached - len(p.device.free)
 		s.HostBlocks, s.HostCached = len(p.host.blocks), p.host.idleCount

@@ -61,7 +61,7 @@ func (s *Scheduler) judge(r *Request, longest int) (_ verdict, matched int) {
 		}
 	}
 	matched = s.match(r)
-	if s.awaitsLoRASlot(r) || len(r.live[0].Tokens)-matched > longest || s.soonCached(r, matched) {
+	if s.awaitsLoRASlot(r) || s.soonCached(r, matched) || len(r.live[0].Tokens)-matched > longest {
 		return pass, 0
 	}
 	if s.blocksFit(r, matched) {
@@ -98,7 +98,8 @@ func (s *Scheduler) match(r *Request) int {
 	return s.cache.Match(&r.live[0].table, r.live[0].Tokens, reusable(r))
 }
 
-// soonCached reports whether a running prefill is about to compute the next block that r needs.
+// soonCached reports whether a running prefill is about to compute the next block that r needs. If r can
+// resume only from a snapshot, it has that prefill take one.
 func (s *Scheduler) soonCached(r *Request, matched int) bool {
 	return s.cache.Await(&r.live[0].table, matched, reusable(r))
 }

@@ -10,15 +10,12 @@ import (
 // from the prefix cache. Reservations and borrowed blocks together never exceed a pool's size, so an
 // allocation never fails. The capacity policies differ only in how many future tokens a reservation covers.
 
-// Fits reports whether a request could run to its end if it had the cache to itself. It may be
-// called from any goroutine.
-func (s *Scheduler) Fits(promptLen, maxTokens, sequences int, guided bool) bool {
+// Fits reports whether a request could run to its end if it had the cache to itself, given that its
+// sequences are within RecurrentRoom. It may be called from any goroutine.
+func (s *Scheduler) Fits(promptLen, maxTokens, sequences int) bool {
 	demand := kv.Demand{
 		Sequences: sequences, Positions: sequences * s.wholeBlocks(maxPositions(promptLen, maxTokens)), Shared: promptLen - 1,
 		StepTokens: min(sequences*s.config.MaxTokens, s.config.MaxTokens+sequences),
-	}
-	if guided {
-		demand.Undoable = sequences
 	}
 	for g := range s.config.Blocks {
 		if s.cache.Need(g, demand) > s.cache.Capacity(g) {

@@ -20,7 +20,7 @@ func (s *Scheduler) grantDrafts() {
 			continue
 		}
 		count := min(len(q.Drafts), s.budget, q.Request.maxPositions-q.length())
-		if !q.isSetUp() || q.inFlight > 0 || q.pending()-1 > maxReplay || !s.reserveTo(q, q.length()+count) {
+		if !q.isSetUp() || q.inFlight > 0 || !s.reserveTo(q, q.length()+count) {
 			count = 0
 		}
 		q.Drafts = q.Drafts[:count]

@@ -76,7 +76,7 @@ func TestHeavyClientsNeitherDelayLightOnesNorStarve(t *testing.T) {
 				t.Fatalf("seed %d: after %d steps, %d heavy requests have not ended", seed, steps, len(heavy))
 			}
 			if !ended(light) && (tokens["light"] == 0 || tokens["heavy"] > max(clients, (ridge+tokens["light"])/heavyDivisor)) {
-				t.Fatalf("seed %d, step %d: %s", seed, steps, describe(&batch, false))
+				t.Fatalf("seed %d, step %d: %s", seed, steps, s.describe(&batch, false))
 			}
 		}
 	}

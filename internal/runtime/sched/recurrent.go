@@ -1,15 +1,15 @@
 package sched
 
-import "math"
+import (
+	"math"
+
+	"github.com/aloft/aloft/internal/runtime/kv"
+)
 
 // Recurrent state cannot be rewound, so a row that may be undone must leave the state that it read, and write a
 // second block. Three things undo a row: a late mask, a rejected draft and an abandoned step. All happen before
 // the next step is built, which gives the second block back. The first two are covered by the request's
 // reservation. An abandonable step, or a row that would otherwise copy a shared state, takes unreserved blocks.
-
-// maxReplay is the most tokens that a row may run again and still have drafts. Each rejection adds to them,
-// and a row without drafts catches up.
-const maxReplay = 16
 
 // settle ends the time in which a sequence's last row can be undone, and publishes what it has computed.
 func (s *Scheduler) settle(q *Sequence) {
@@ -23,6 +23,21 @@ func (s *Scheduler) settle(q *Sequence) {
 // Replay is how many tokens the next row must run again, because a draft after them was rejected. It is valid
 // between the commit of the sequence's last row and the next step.
 func (q *Sequence) Replay() int { return q.computed - q.table.Resumes(q.computed) }
+
+// RecurrentRoom returns how many sequences of one request the recurrent groups can hold, or math.MaxInt. It may
+// be called from any goroutine.
+func (s *Scheduler) RecurrentRoom(guided bool) int {
+	each, room := kv.Demand{Sequences: 1}, math.MaxInt
+	if guided {
+		each.Undoable = 1
+	}
+	for g := range s.config.Blocks {
+		if s.cache.IsRecurrent(g) {
+			room = min(room, s.cache.Capacity(g)/s.cache.Need(g, each))
+		}
+	}
+	return room
+}
 
 // undoable reports whether the reservation has a second block for the sequence's row.
 func (q *Sequence) undoable() bool { return q.Request.guided || q.drafting }

@@ -3,6 +3,7 @@ package sched
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +17,11 @@ import (
 // TestScripts pins the policies as text. The files in testdata have these commands:
 //
 //	new [slots=8] [tokens=64] [blocks=1000] [host=0] [window=0] [adapters=0] [ridge=0] [batching=] [capacity=] [chunking=]
+//	    [states=0] [hoststates=0] [noreuse]
 //	run [steps=all] [blocks]
 //	    NAME prompt=N [max=1] [n=1] [priority=0] [text=NAME] [salt=] [adapter=] [keep=PRIORITY] [for=SECONDS] [follows]
+//	    [parts=(a8,_4)] [until=0] [opening=0] [guided]
+//	draft name=NAME count=N accept=N
 //	abandon
 //	hold name=NAME
 //	resume name=NAME
@@ -27,12 +31,16 @@ import (
 // step commits before the next is built.
 //
 //   - Requests with the same text share a prefix. keep and for are a retention priority and its duration.
+//     until is where that range ends. parts replaces prompt with runs of tokens, where _ is the one that is generated.
+//   - states adds a recurrent group of that many blocks, and then blocks=0 leaves out the other group.
 //   - A request that follows is in the same list of prompts as the request on the line before.
-//   - A row is printed as NAME[start:end], with a ' for each sequence index, and with * if it samples.
-//   - With the argument blocks, a row also shows its slot's new block table entries.
+//   - A row is printed as NAME[start:end], with a ' for each sequence index, and with a * for each token that
+//     it samples.
+//   - With the argument blocks, a row also shows its slot's new block table entries. Those of a recurrent
+//     group are r for the block that is read and w for the one written.
 //
 // hold runs a step and rolls back the named request's rows, as for a late grammar mask. resume ends that.
-// abandon builds a step and rolls back all its rows.
+// abandon builds a step and rolls back all its rows. draft runs a step in which a request has drafts.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		var s script
@@ -44,12 +52,22 @@ func TestScripts(t *testing.T) {
 				s.now += time.Duration(arg(t, d, "seconds", 0)) * time.Second
 			case "abandon":
 				var batch Batch
-				s.Next(&batch, s.now)
+				if s.Next(&batch, s.now); s.cache.HasRecurrent() && batch.Occupant == (Occupant{}) {
+					return "cannot be abandoned: " + s.describe(&batch, true)
+				}
 				s.Abandon(&batch)
-				return describe(&batch, false)
+				return s.describe(&batch, d.HasArg("blocks"))
+			case "draft":
+				for _, r := range s.running {
+					if r.Owner == arg(t, d, "name", "") {
+						r.live[0].Drafts = make([]int32, arg(t, d, "count", 0))
+					}
+				}
+				s.accepting = arg(t, d, "accept", 0)
+				return s.run(1, d.HasArg("blocks"))
 			case "hold":
 				s.holding = arg(t, d, "name", "")
-				return s.run(1, false)
+				return s.run(1, d.HasArg("blocks"))
 			case "resume":
 				for _, r := range s.running {
 					for _, q := range r.live {
@@ -87,10 +105,11 @@ func TestAShortPromptPassesOnlySoManyLongOnes(t *testing.T) {
 
 type script struct {
 	*Scheduler
-	t       *testing.T
-	now     time.Duration
-	last    *Request
-	holding string
+	t         *testing.T
+	now       time.Duration
+	last      *Request
+	holding   string
+	accepting int
 }
 
 func arg[T any](t *testing.T, d *datadriven.TestData, name string, value T) T {
@@ -104,6 +123,13 @@ func newScript(t *testing.T, d *datadriven.TestData) script {
 		Blocks: []int{arg(t, d, "blocks", 1000)}, HostBlocks: []int{arg(t, d, "host", 0)}, Adapters: arg(t, d, "adapters", 0),
 	}
 	groups := []op.StateGroup{{Window: arg(t, d, "window", 0)}}
+	if states := arg(t, d, "states", 0); states > 0 {
+		groups = append(groups, op.StateGroup{Recurrent: op.RecurrentShape{Matrices: 1}})
+		config.Blocks, config.HostBlocks = append(config.Blocks, states), append(config.HostBlocks, arg(t, d, "hoststates", 0))
+		if config.Blocks[0] == 0 {
+			groups, config.Blocks, config.HostBlocks = groups[1:], config.Blocks[1:], config.HostBlocks[1:]
+		}
+	}
 	policy := Policy{
 		Batching: Batching(arg(t, d, "batching", "")), Capacity: Capacity(arg(t, d, "capacity", "")),
 		Chunking: Chunking(arg(t, d, "chunking", "")), Ridge: arg(t, d, "ridge", 0),
@@ -111,7 +137,7 @@ func newScript(t *testing.T, d *datadriven.TestData) script {
 	if err := policy.Validate(); err != nil {
 		t.Fatal(err)
 	}
-	return script{t: t, Scheduler: New(policy, config, kv.New(config, groups, true))}
+	return script{t: t, Scheduler: New(policy, config, kv.New(config, groups, !d.HasArg("noreuse")))}
 }
 
 func (s *script) add(t *testing.T, line string) {
@@ -121,17 +147,26 @@ func (s *script) add(t *testing.T, line string) {
 	}
 	d := &datadriven.TestData{CmdArgs: args}
 	spec := Spec{
-		Prompt:    slices.Repeat([]int32{int32(arg(t, d, "text", name)[0])}, arg(t, d, "prompt", 0)),
+		Prompt:      slices.Repeat([]int32{int32(arg(t, d, "text", name)[0])}, arg(t, d, "prompt", 0)),
 		OutputLimit: arg(t, d, "max", 1),
-		Samplings: make([]op.Sampling, arg(t, d, "n", 1)),
-		Priority:  arg(t, d, "priority", 0),
-		Salt:      arg(t, d, "salt", ""),
-		Retention: []kv.Retention{{Priority: arg(t, d, "keep", kv.DefaultPriority), Duration: time.Duration(arg(t, d, "for", 0)) * time.Second}},
+		Samplings:   make([]op.Sampling, arg(t, d, "n", 1)),
+		Priority:    arg(t, d, "priority", 0),
+		Guided:      d.HasArg("guided"),
+		Opening:     arg(t, d, "opening", 0),
+		Salt:        arg(t, d, "salt", ""),
+		Retention:   []kv.Retention{{End: arg(t, d, "until", 0), Priority: arg(t, d, "keep", kv.DefaultPriority), Duration: time.Duration(arg(t, d, "for", 0)) * time.Second}},
+	}
+	for _, part := range arg[[]string](t, d, "parts", nil) {
+		count, err := strconv.Atoi(part[1:])
+		if err != nil {
+			t.Fatal(err)
+		}
+		spec.Prompt = append(spec.Prompt, slices.Repeat([]int32{int32(part[0]) % '_'}, count)...)
 	}
 	if name := arg(t, d, "adapter", ""); name != "" {
 		spec.Adapter = &op.Adapter{Key: op.AdapterKey{name[0]}}
 	}
-	if !s.Fits(len(spec.Prompt), spec.OutputLimit, len(spec.Samplings), spec.Guided) {
+	if !s.Fits(len(spec.Prompt), spec.OutputLimit, len(spec.Samplings)) {
 		t.Fatalf("%s can never fit", name)
 	}
 	r := s.NewRequest(spec)
@@ -153,21 +188,25 @@ func (s *script) run(steps int, showBlocks bool) string {
 		if len(batch.Sequences) == 0 {
 			break
 		}
-		fmt.Fprintln(&text, describe(&batch, showBlocks))
+		fmt.Fprintln(&text, s.describe(&batch, showBlocks))
 		for i, q := range batch.Sequences {
 			if q.Request.Owner == s.holding {
 				s.Hold(q)
-			} else if batch.Step.Rows[i].Sample {
+			} else if row := batch.Step.Rows[i]; row.Sample || row.Verify {
 				q.Commit()
 				q.Append(0)
+				for range min(s.accepting, int(row.Scored)-1) {
+					q.Accept()
+					q.Append(0)
+				}
 			}
 		}
 	}
-	s.holding = ""
+	s.holding, s.accepting = "", 0
 	return text.String()
 }
 
-func describe(batch *Batch, showBlocks bool) string {
+func (s *script) describe(batch *Batch, showBlocks bool) string {
 	var words []string
 	for _, r := range batch.Preempted {
 		words = append(words, fmt.Sprintf("preempt(%s)", r.Owner))
@@ -183,10 +222,15 @@ func describe(batch *Batch, showBlocks bool) string {
 		word := fmt.Sprintf("%s%s[%d:%d]", q.Request.Owner, strings.Repeat("'", q.Index), row.Start, row.Start+row.Count)
 		if row.Sample {
 			word += "*"
+		} else if row.Verify {
+			word += strings.Repeat("*", int(row.Scored))
 		}
 		separator := "="
 		for _, m := range batch.Step.Mappings {
 			if showBlocks && m.Slot == row.Slot {
+				if s.cache.IsRecurrent(int(m.Group)) {
+					separator += [...]string{op.ReadEntry: "r", op.WriteEntry: "w"}[m.Index]
+				}
 				word, separator = word+fmt.Sprint(separator, m.Block), ","
 			}
 		}

@@ -104,7 +104,7 @@ func TestTheWindowPoolCostsChatsNeitherReuseNorSteps(t *testing.T) {
 func TestTheSequencesOfARequestReserveOneChunkBetweenThem(t *testing.T) {
 	const sequences, promptLen, maxTokens = 64, 100_000, 2000
 	s := gptOSS(NoEvict, plannedWindowPool)
-	if !s.Fits(promptLen, maxTokens, sequences, false) {
+	if !s.Fits(promptLen, maxTokens, sequences) {
 		t.Fatal("the request is refused, though the paged pool has room for it")
 	}
 	s.Add(s.NewRequest(Spec{Prompt: make([]int32, promptLen), OutputLimit: maxTokens, Samplings: make([]op.Sampling, sequences)}))

@@ -109,12 +109,7 @@ func (s series) engine(weights *serve.Model) {
 	if stats.Running == 0 {
 		step.PrefillRows, step.PrefillTokens, step.DecodeRows = 0, 0, 0
 	}
-	var blocks kv.Stats
-	for _, group := range stats.KV {
-		blocks.Blocks += group.Blocks
-		blocks.Used += group.Used
-		blocks.Reused += group.Reused
-	}
+	blocks, _ := kv.Sum(stats.KV)
 	memory := map[string]float64{"cpu": float64(info.HostKVBytes), "gpu": 0, "pinned": 0}
 	memory[map[string]string{"cpu": "cpu", "cuda": "gpu"}[info.Device]] += float64(info.WeightBytes + info.ScratchBytes + info.KVBytes)
 
