@@ -78,6 +78,19 @@ func TestAResponsesInputGivesThePromptOfTheSameChat(t *testing.T) {
 	expect(t, asResponse, "usage.input_tokens", asChat.At("usage.prompt_tokens").String(), "output.0.content.0.text", asChat.At("choices.0.message.content").String())
 }
 
+func TestLateInstructionsAreTheUsersIfTheTemplateRefusesThem(t *testing.T) {
+	const (
+		printing = `{% for m in messages %}{{ m.role }}: {{ m.content }} {% endfor %}`
+		refusing = `{% for m in messages[1:] if m.role == 'system' %}{{ raise_exception('too late') }}{% endfor %}`
+		input    = `"input": [{"role": "system", "content": "a"}, {"role": "user", "content": "b"}, {"role": "developer", "content": "c"}]`
+	)
+	for template, prompt := range map[string]string{printing: "system: a user: b system: c ", refusing + printing: "system: a user: b\n\nc "} {
+		s := start(t, editedLlama(t, "chat_template.jinja", template))
+		want := s.whole("/tokenize", `"prompt": %s, "add_special_tokens": false`, jsonOf(prompt)).At("count")
+		expect(t, s.whole(responses, "%s, %s", brief, input), "usage.input_tokens", want.String())
+	}
+}
+
 func TestAFailedResponseSaysSo(t *testing.T) {
 	s := start(t, llama)
 	release := s.Hold()

@@ -37,7 +37,7 @@ func truncating(render renderer, room int) renderer {
 		cuts, question := cutsOf(messages)
 		without := func(cut int) (kept []engine.Message) {
 			for i, message := range messages {
-				if i >= cut || i == question || message.Role == "system" {
+				if i >= cut || i == question || isSystem(message) {
 					kept = append(kept, message)
 				}
 			}

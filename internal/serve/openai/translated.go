@@ -1,7 +1,6 @@
 package openai
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -61,8 +60,29 @@ func (c *Chat) ContinueFinalMessage() { c.conversation.ContinueFinalMessage = tr
 
 // Prompt checks the settings, and returns a request that has only the prompt of messages. It may be called again.
 func (c *Chat) Prompt(ctx context.Context, model *serve.Model, messages []engine.Message, how engine.Encoding) (engine.Request, error) {
-	text, err := json.Marshal(joinTurns(messages))
-	if err = cmp.Or(err, c.settle(model, 1)); err != nil {
+	if err := c.settle(model, 1); err != nil {
+		return engine.Request{}, err
+	}
+	turns := joinTurns(messages)
+	request, err := c.render(ctx, model, turns, how)
+	if err == nil || serve.AsError(err).Code != "invalid_value" || len(turns) == 0 || !slices.ContainsFunc(turns[1:], isSystem) {
+		return request, err
+	}
+	// Coding agents add instructions as a conversation goes on, and many templates take a system message only as the
+	// first. As the user's, the instructions keep their place, and the cached prefix stays valid.
+	for i := 1; i < len(turns); i++ {
+		if isSystem(turns[i]) {
+			turns[i].Role = "user"
+		}
+	}
+	return c.render(ctx, model, joinTurns(turns), how)
+}
+
+func isSystem(m engine.Message) bool { return m.Role == "system" }
+
+func (c *Chat) render(ctx context.Context, model *serve.Model, turns []engine.Message, how engine.Encoding) (engine.Request, error) {
+	text, err := json.Marshal(turns)
+	if err != nil {
 		return engine.Request{}, err
 	}
 	c.conversation.Messages, c.conversation.AnswerSchema = text, string(c.JSONSchema)
