@@ -8,7 +8,6 @@ import (
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
-	"github.com/aloft/aloft/internal/serve/param"
 )
 
 type object = map[string]any
@@ -49,13 +48,13 @@ func create(c *serve.Call) error {
 	}
 	prompt, err := r.Prompt(c.Request.Context(), model, r.messages, model.WithinContext(false))
 	if err != nil {
-		return param.Rename(err, r.fieldOf)
+		return r.Blame(err, fieldNames)
 	}
 	// This API requires max_tokens, so clients send a constant that was meant for a larger context.
 	fillsContext := r.FitOutput(model, prompt)
 	generation, err := r.Generate(c, model, prompt)
 	if err != nil {
-		return param.Rename(err, r.fieldOf)
+		return r.Blame(err, fieldNames)
 	}
 	w := newWriter(c, generation, model.Name, fillsContext)
 	if r.Streams() {
@@ -72,7 +71,7 @@ func countTokens(c *serve.Call) error {
 	}
 	prompt, err := r.Prompt(c.Request.Context(), model, r.messages, engine.Encoding{})
 	if err != nil {
-		return param.Rename(err, r.fieldOf)
+		return r.Blame(err, fieldNames)
 	}
 	return c.JSON(object{"input_tokens": len(prompt.Prompt)})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
 	"github.com/aloft/aloft/internal/serve"
@@ -18,8 +17,12 @@ type request struct {
 	*openai.Chat
 	reader   param.Reader
 	messages []engine.Message
-	// toolFields has the place in the request of each of the chat's tools.
-	toolFields []string
+}
+
+// fieldNames has the names that this API gives to a chat's fields.
+var fieldNames = map[string]string{
+	"stop": "stop_sequences", "reasoning_effort": "output_config.effort", "thinking_token_budget": "thinking.budget_tokens",
+	"continue_final_message": "messages",
 }
 
 // anyValue takes a member that asks for nothing that aloft does not do anyway.
@@ -90,7 +93,7 @@ func (r *request) readTools(tools, toolChoice json.RawMessage) error {
 			return err
 		}
 	}
-	var functions []reply.Function
+	var functions []openai.Tool
 	for i, definition := range definitions {
 		var f reply.Function
 		name, members := fmt.Sprintf("tools[%d]", i), param.Fields{
@@ -108,7 +111,7 @@ func (r *request) readTools(tools, toolChoice json.RawMessage) error {
 		case f.Parameters == nil:
 			return param.Missing(name + ".input_schema")
 		default:
-			functions, r.toolFields = append(functions, f), append(r.toolFields, name)
+			functions = append(functions, openai.Tool{Function: f, Field: name, SchemaField: name + ".input_schema"})
 		}
 	}
 	choice, err := r.readChoice(toolChoice)
@@ -128,22 +131,4 @@ func (r *request) readChoice(value json.RawMessage) (choice reply.Choice, err er
 	}
 	choice.Mode = map[string]string{"any": "required", "none": "none"}[kind]
 	return choice, err
-}
-
-var chatFields = map[string]string{
-	"stop": "stop_sequences", "reasoning_effort": "output_config.effort", "thinking_token_budget": "thinking.budget_tokens",
-	"continue_final_message": "messages",
-}
-
-// fieldOf returns the field of this request that a field of its chat came from.
-func (r *request) fieldOf(field string) string {
-	for i, name := range r.toolFields {
-		if rest, found := strings.CutPrefix(field, fmt.Sprintf("tools[%d].function", i)); found {
-			return name + strings.Replace(rest, ".parameters", ".input_schema", 1)
-		}
-	}
-	if strings.HasPrefix(field, "messages") { // whose indexes differ
-		return "messages"
-	}
-	return cmp.Or(chatFields[field], field)
 }

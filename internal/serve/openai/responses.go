@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	option "github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/runtime/engine"
@@ -20,7 +19,7 @@ type responseRequest struct {
 	// include names optional parts of the output. Most belong to hosted tools, so there is nothing to add for them.
 	include []string
 	echo    responseEcho
-	tools   toolSet
+	offered toolSet
 	// items is the conversation: that of the previous response, and then the input.
 	items []*storedItem
 }
@@ -41,6 +40,9 @@ type responseEcho struct {
 	Store           bool              `json:"store"`
 }
 
+// responseNames has the names that this API gives to a chat's fields.
+var responseNames = map[string]string{"messages": "input", "max_tokens": "max_output_tokens", "reasoning_effort": "reasoning.effort"}
+
 func (a api) responses(c *serve.Call) error {
 	r := &responseRequest{Chat: NewChat(), echo: responseEcho{
 		Tools: []byte("[]"), ToolChoice: []byte(`"auto"`), Parallel: true, Text: []byte(`{"format":{"type":"text"}}`),
@@ -59,7 +61,7 @@ func (a api) responses(c *serve.Call) error {
 	}
 	generation, err := r.generate(c, model, messages)
 	if err != nil {
-		return param.Rename(err, r.fieldOf)
+		return r.Blame(err, responseNames)
 	}
 	w := newResponseWriter(c, generation, model.Name, r, a.stored)
 	if r.stream {
@@ -113,15 +115,15 @@ func (r *responseRequest) readOptions(c *serve.Call, stored *responseStore) erro
 	if slices.Contains(r.include, "message.output_text.logprobs") {
 		return serve.Invalid("unsupported_value", "include", "has message.output_text.logprobs, which only a chat completion returns")
 	}
-	if err := r.tools.read(c, r.echo.Tools); err != nil {
+	if err := r.offered.read(c, r.echo.Tools); err != nil {
 		return err
 	}
-	choice, err := r.tools.choose(r.echo.ToolChoice)
+	choice, err := r.offered.choose(r.echo.ToolChoice)
 	choice.Single = !r.echo.Parallel
 	var format json.RawMessage
 	return cmp.Or(
 		err,
-		r.SetTools(r.tools.functions(), choice),
+		r.SetTools(r.offered.functions(), choice),
 		param.Reader{Call: c}.Read("text", r.echo.Text, fields{"format": &format, "verbosity": ignored{`"medium"`}}),
 		r.SetTextFormat("text.format", format),
 	)
@@ -139,17 +141,4 @@ func (r *responseRequest) generate(c *serve.Call, model *serve.Model, messages [
 		return nil, err
 	}
 	return r.Generate(c, model, request)
-}
-
-// fieldOf returns the field of this request that a field of its chat came from.
-func (r *responseRequest) fieldOf(field string) string {
-	switch {
-	case strings.HasPrefix(field, "messages"):
-		return "input"
-	case field == "max_tokens":
-		return "max_output_tokens"
-	case field == "reasoning_effort":
-		return "reasoning.effort"
-	}
-	return r.tools.fieldOf(field)
 }

@@ -131,7 +131,7 @@ func (w *responseWriter) begin(kind serve.BlockKind, call reply.Call) {
 	case serve.ReasoningBlock:
 		item.itemKind = reasoningItem
 	case serve.CallBlock:
-		if item.itemKind, item.callID, item.tool = callItem, call.ID, w.request.tools.called(call.Name); item.tool.custom {
+		if item.itemKind, item.callID, item.tool = callItem, call.ID, w.request.offered.called(call.Name); item.tool.custom {
 			item.itemKind = customItem
 		}
 	}

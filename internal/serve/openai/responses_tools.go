@@ -17,8 +17,8 @@ const maxNamespaceBytes = 128
 // responseTool is a tool of the Responses API. Chat templates know only a flat list of functions, so the model sees a
 // namespace as a prefix of the name, and a custom tool as a function of one string.
 type responseTool struct {
-	function        reply.Function
-	field           string // where it stands in the request
+	Tool
+	// namespace and name are the client's. The model knows the tool by the function's Name.
 	namespace, name string
 	custom          bool
 }
@@ -43,7 +43,7 @@ func (s *toolSet) readList(c *serve.Call, field, namespace string, list json.Raw
 		return err
 	}
 	for i, definition := range definitions {
-		if err := s.readTool(c, responseTool{field: fmt.Sprintf("%s[%d]", field, i), namespace: namespace}, definition); err != nil {
+		if err := s.readTool(c, responseTool{Tool: Tool{Field: fmt.Sprintf("%s[%d]", field, i)}, namespace: namespace}, definition); err != nil {
 			return err
 		}
 	}
@@ -54,27 +54,28 @@ func (s *toolSet) readTool(c *serve.Call, t responseTool, definition json.RawMes
 	var format, members json.RawMessage
 	with := func(more fields) fields {
 		return more.With(fields{
-			"name": &t.name, "description": &t.function.Description, "async": only{"false"}, "allowed_callers": only{`["direct"]`},
+			"name": &t.name, "description": &t.Description, "async": only{"false"}, "allowed_callers": only{`["direct"]`},
 			"defer_loading": new(bool), // there is no tool search, so the model sees every tool from the start
 		})
 	}
 	types := map[string]fields{
-		"function":  with(fields{"parameters": &t.function.Parameters, "strict": &t.function.Strict, "output_schema": ignored{}}),
+		"function":  with(fields{"parameters": &t.Parameters, "strict": &t.Strict, "output_schema": ignored{}}),
 		"custom":    with(fields{"format": &format}),
 		"namespace": with(fields{"tools": &members}),
 	}
-	kind, leftOut, err := param.Reader{Call: c}.ReadTool(t.field, definition, types)
+	t.SchemaField = t.Field + ".parameters"
+	kind, leftOut, err := param.Reader{Call: c}.ReadTool(t.Field, definition, types)
 	switch {
 	case err != nil || leftOut:
 		return err
 	case kind == "namespace" && t.namespace != "":
-		return unsupportedType(t.field, kind, []string{"custom", "function"})
+		return unsupportedType(t.Field, kind, []string{"custom", "function"})
 	case kind == "namespace":
 		return s.readNamespace(c, t, members)
 	case kind == "custom":
 		err = t.makeCustom(c, format)
 	}
-	t.function.Name = qualified(t.namespace, t.name)
+	t.Name = qualified(t.namespace, t.name)
 	*s = append(*s, t)
 	return err
 }
@@ -82,15 +83,15 @@ func (s *toolSet) readTool(c *serve.Call, t responseTool, definition json.RawMes
 // readNamespace puts the namespace's description before that of its first tool, so that the prompt has it once.
 func (s *toolSet) readNamespace(c *serve.Call, namespace responseTool, members json.RawMessage) error {
 	if namespace.name == "" || len(namespace.name) > maxNamespaceBytes {
-		return invalid(namespace.field+".name", "must have 1 to %d bytes", maxNamespaceBytes)
+		return invalid(namespace.Field+".name", "must have 1 to %d bytes", maxNamespaceBytes)
 	}
 	if members == nil {
-		return missing(namespace.field + ".tools")
+		return missing(namespace.Field + ".tools")
 	}
 	first := len(*s)
-	err := s.readList(c, namespace.field+".tools", namespace.name, members)
-	if about := namespace.function.Description; about != "" && first < len(*s) {
-		function := &(*s)[first].function
+	err := s.readList(c, namespace.Field+".tools", namespace.name, members)
+	if about := namespace.Description; about != "" && first < len(*s) {
+		function := &(*s)[first].Function
 		function.Description = strings.TrimSpace(about + "\n\n" + function.Description)
 	}
 	return err
@@ -102,25 +103,25 @@ func (t *responseTool) makeCustom(c *serve.Call, format json.RawMessage) error {
 	kind, input := "text", object{"type": "string"}
 	if format != nil {
 		var err error
-		if kind, err = storeByType(t.field+".format", format, map[string]fields{"text": {}, "grammar": {"syntax": &syntax, "definition": &definition}}); err != nil {
+		if kind, err = storeByType(t.Field+".format", format, map[string]fields{"text": {}, "grammar": {"syntax": &syntax, "definition": &definition}}); err != nil {
 			return err
 		}
 	}
 	switch {
 	case kind == "text":
 	case definition == "":
-		return missing(t.field + ".format.definition")
+		return missing(t.Field + ".format.definition")
 	case syntax == "regex":
 		input["pattern"] = "^(?:" + definition + ")$"
 	case syntax == "lark":
 		input["description"] = "Text that follows this Lark grammar:\n" + definition
-		c.Ignore(t.field + ".format")
+		c.Ignore(t.Field + ".format")
 	default:
-		return invalid(t.field+".format.syntax", "must be lark or regex")
+		return invalid(t.Field+".format.syntax", "must be lark or regex")
 	}
 	property, err := json.Marshal(input)
-	t.function.Parameters = fmt.Appendf(nil, `{"type": "object", "properties": {"input": %s}, "required": ["input"], "additionalProperties": false}`, property)
-	t.custom, t.function.Strict = true, true
+	t.Parameters = fmt.Appendf(nil, `{"type": "object", "properties": {"input": %s}, "required": ["input"], "additionalProperties": false}`, property)
+	t.custom, t.Strict, t.SchemaField = true, true, t.Field+".format"
 	return err
 }
 
@@ -173,39 +174,26 @@ func (s *toolSet) choose(value json.RawMessage) (choice reply.Choice, err error)
 		return choice, missing("tool_choice.name")
 	}
 	choice.Name = qualified(named.Namespace, named.Name)
-	if named.Namespace == "" && s.called(named.Name).field == "" { // OpenAI's SDK has no way to give the namespace
+	if named.Namespace == "" && s.called(named.Name).Field == "" { // OpenAI's SDK has no way to give the namespace
 		if i := slices.IndexFunc(*s, func(t responseTool) bool { return t.name == named.Name }); i >= 0 {
-			choice.Name = (*s)[i].function.Name
+			choice.Name = (*s)[i].Name
 		}
 	}
 	return choice, nil
 }
 
-func (s toolSet) functions() []reply.Function {
-	functions := make([]reply.Function, len(s))
+func (s toolSet) functions() []Tool {
+	functions := make([]Tool, len(s))
 	for i, t := range s {
-		functions[i] = t.function
+		functions[i] = t.Tool
 	}
 	return functions
 }
 
 // called returns the tool that the model knows by a name.
 func (s toolSet) called(name string) responseTool {
-	if i := slices.IndexFunc(s, func(t responseTool) bool { return t.function.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(s, func(t responseTool) bool { return t.Name == name }); i >= 0 {
 		return s[i]
 	}
 	return responseTool{name: name}
-}
-
-// fieldOf returns the field of the request that a field in the chat's list of functions came from.
-func (s toolSet) fieldOf(field string) string {
-	for i, t := range s {
-		if rest, found := strings.CutPrefix(field, fmt.Sprintf("tools[%d].function", i)); found {
-			if t.custom {
-				rest = strings.Replace(rest, ".parameters", ".format", 1)
-			}
-			return t.field + rest
-		}
-	}
-	return field
 }

@@ -1,8 +1,10 @@
 package openai
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -13,14 +15,21 @@ import (
 )
 
 // Chat is a chat request that another API translates its own request into, so that all share one set of checks,
-// defaults and prompts. Its errors name the fields of a chat.
+// defaults and prompts. Its errors name the fields of a chat, until Blame renames them.
 type Chat struct {
 	params
 	conversation *conversation
+	tools        []Tool
+}
+
+// Tool is a function, with the places where the client's request has it and its schema.
+type Tool struct {
+	reply.Function
+	Field, SchemaField string
 }
 
 // NewChat returns a request with no field set.
-func NewChat() *Chat { return &Chat{newParams(), newConversation()} }
+func NewChat() *Chat { return &Chat{params: newParams(), conversation: newConversation()} }
 
 // Fields returns the table of a chat's fields.
 func (c *Chat) Fields() param.Fields { return c.params.fields().With(c.conversation.fields()) }
@@ -35,13 +44,13 @@ func (c *Chat) SharedFields() param.Fields {
 func (c *Chat) Streams() bool { return c.stream }
 
 // SetTools sets the tools, and which of them the reply may call.
-func (c *Chat) SetTools(functions []reply.Function, choice reply.Choice) (err error) {
-	tools := make([]reply.WireTool, len(functions))
-	for i, function := range functions {
-		tools[i] = function.Wire()
+func (c *Chat) SetTools(tools []Tool, choice reply.Choice) (err error) {
+	wire := make([]reply.WireTool, len(tools))
+	for i, tool := range tools {
+		wire[i] = tool.Wire()
 	}
-	c.conversation.Choice, c.conversation.parallel = choice, !choice.Single
-	c.conversation.Tools, err = json.Marshal(tools)
+	c.tools, c.conversation.Choice, c.conversation.parallel = tools, choice, !choice.Single
+	c.conversation.Tools, err = json.Marshal(wire)
 	return err
 }
 
@@ -106,6 +115,25 @@ func (c *Chat) Generate(call *serve.Call, model *serve.Model, request engine.Req
 	}
 	generation, err := call.Generate(model, requests...)
 	return generation, c.blameGuide(err)
+}
+
+// Blame makes an error of Prompt or Generate name the field of the client's request. names has the fields of a chat that
+// the client knows by other names.
+func (c *Chat) Blame(err error, names map[string]string) error {
+	return param.Rename(err, func(field string) string {
+		for i, tool := range c.tools {
+			if rest, found := strings.CutPrefix(field, fmt.Sprintf("tools[%d].function", i)); found {
+				if inSchema, found := strings.CutPrefix(rest, ".parameters"); found {
+					return tool.SchemaField + inSchema
+				}
+				return tool.Field + rest
+			}
+		}
+		if strings.HasPrefix(field, "messages") { // whose indexes are not the client's
+			field = "messages"
+		}
+		return cmp.Or(names[field], field)
+	})
 }
 
 // joinTurns merges consecutive messages of one role, except tool results, since many templates need roles to alternate.
