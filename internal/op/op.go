@@ -1,7 +1,7 @@
 package op
 
-// Op is one of *Embed, *Norm, *Linear, *Add, *Mul, *Attention, *Route, *Experts, *Pick, *Collective and
-// *Output. Only code that computes an op, or estimates its cost, needs to know which.
+// Op is one of the few large operations that models are made of. Each is as large as a good kernel. Only
+// code that computes an op, or estimates its cost, needs to know which.
 type Op interface {
 	Operands() Operands
 }

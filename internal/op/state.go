@@ -58,6 +58,14 @@ const (
 	WriteEntry
 )
 
+// TableLength is how many entries a block table needs.
+func (g StateGroup) TableLength(config Config) int {
+	if g.Kind() == Recurrent {
+		return WriteEntry + 1
+	}
+	return config.MaxSeqLen/config.BlockSize + 1
+}
+
 // Kind returns the kind of state that the group keeps.
 func (g StateGroup) Kind() StateKind {
 	switch {

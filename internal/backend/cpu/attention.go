@@ -95,7 +95,7 @@ func (a *attention) head(dst []float32, from view, token, index int) {
 func (a *attention) positionedHead(dst []float32, from view, token, index int, gain *vector) {
 	a.head(dst, from, token, index)
 	if head := dst[:a.cache.HeadDim]; gain != nil {
-		a.m.rmsNorm(head, head, gain, a.HeadNorm.Epsilon)
+		a.m.rmsNorm(head, head, gain.numbers, a.HeadNorm.Epsilon)
 	}
 	if a.rope != nil {
 		a.rope.rotate(dst, token)

@@ -11,7 +11,7 @@ import (
 // pagePositions is the number of positions in a page. One dimension of a page's keys is thus one kernel.Line.
 const pagePositions = kernel.Line
 
-// cache is the paged KV cache of one KV group. A block is [layer][head][page], and a page holds its keys as
+// cache is the blocks of one state group. recurrent.go describes those of that kind. A KV block is [layer][head][page], and a page holds its keys as
 // [dimension][position] and then its values as [dimension / 16][position][16]. Both are thus lines of 16
 // numbers, which convert directly into a weight panel of the float32 GEMM.
 type cache struct {
@@ -37,6 +37,7 @@ func (m *machine) planCaches(groups []op.StateGroup) {
 		c := &cache{StateGroup: group, dtype: m.config.KVDType, blockSize: m.config.BlockSize, dim: roundUp(group.HeadDim, kernel.Line)}
 		c.halfPage = pagePositions * c.dim * c.dtype.Size()
 		c.blockBytes = group.Layers * group.KVHeads * c.blockSize / pagePositions * 2 * c.halfPage
+		c.blockBytes += group.Layers * 4 * (group.Recurrent.Conv + group.Recurrent.Matrices)
 		plan := func(pool *blockPool, blocks int) {
 			reserve(&m.cacheMemory, &pool.memory, blocks*c.blockBytes)
 			pool.touched = make([]bool, blocks)

@@ -115,6 +115,12 @@ func (b *Backend) plan(p *op.Model, cfg op.Config) (*machine, error) {
 		case *op.Attention:
 			rope := m.ropeTable(o.Rope) // adds a node for each new table
 			m.nodes = append(m.nodes, m.newAttention(o, rope))
+		case *op.Conv:
+			m.nodes = append(m.nodes, m.newConv(o))
+		case *op.Recurrence:
+			m.nodes = append(m.nodes, m.newRecurrence(o))
+		case *op.GatedNorm:
+			m.nodes = append(m.nodes, m.newGatedNorm(o))
 		case *op.Pick:
 			m.nodes = append(m.nodes, &pick{m, m.values[o.Out], m.values[o.In]})
 		case *op.Output:

@@ -111,16 +111,16 @@ func (r *rowPass) normalize(out, x []float32) {
 		r.m.Affine(out, x, 1, -r.m.Sum(x)/float32(len(x)))
 		x = out
 	}
-	r.m.rmsNorm(out, x, r.gain, r.norm.Epsilon)
+	r.m.rmsNorm(out, x, r.gain.numbers, r.norm.Epsilon)
 	if r.bias != nil {
 		r.m.Add(out, out, r.bias.numbers)
 	}
 }
 
-func (m *machine) rmsNorm(out, x []float32, gain *vector, epsilon float32) {
+func (m *machine) rmsNorm(out, x, gain []float32, epsilon float32) {
 	meanSquare := m.SumSquares(x) / float32(len(x))
 	m.Affine(out, x, float32(1/math.Sqrt(float64(meanSquare+epsilon))), 0)
-	m.Mul(out, out, gain.numbers)
+	m.Mul(out, out, gain)
 }
 
 type mul struct {

@@ -23,7 +23,7 @@ func (m *machine) planSlots() {
 		reserve(&m.slotMemory, &s.tokens, m.config.MaxSeqLen+1)
 		s.tables = make([][]int32, len(m.caches))
 		for group := range s.tables {
-			reserve(&m.slotMemory, &s.tables[group], ceilDiv(m.config.MaxSeqLen+1, m.config.BlockSize))
+			reserve(&m.slotMemory, &s.tables[group], m.caches[group].TableLength(m.config))
 		}
 	}
 }

@@ -68,7 +68,7 @@ func table(options Options, dtype op.DType) []testCase {
 		embedCases(options), normCases(options), pointwiseCases(), routeCases(options),
 		linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
 		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
-		choiceCases(), storedCases(options),
+		choiceCases(), recurrentCases(options), storedCases(options),
 	)
 }
 

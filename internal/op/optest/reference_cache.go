@@ -95,6 +95,9 @@ func (c *cache) read(layer int, at tokenRef) (matrix, error) {
 
 // validateTables checks that the rows' blocks are mapped, and that only its writer uses a block.
 func (c *cache) validateTables(rows []op.Row) error {
+	if c.Kind() == op.Recurrent {
+		return c.validateStates(rows)
+	}
 	type use struct {
 		tableEntry
 		writes bool

@@ -28,6 +28,12 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 		p.values[o.Out] = r.experts(o, p.values[o.In], p.values[o.IDs], p.values[o.Weights])
 	case *op.Attention:
 		p.values[o.Out], err = r.attention(o, p.view(o.Q), p.view(o.K), p.view(o.V), p.tokens)
+	case *op.Conv:
+		p.values[o.Out], err = r.conv(o, p)
+	case *op.Recurrence:
+		p.values[o.Out], err = r.recurrence(o, p)
+	case *op.GatedNorm:
+		p.values[o.Out] = r.gatedNorm(o, p.values[o.In], p.view(o.Gate))
 	case *op.Pick:
 		for _, token := range p.scored {
 			p.values[o.Out] = append(p.values[o.Out], p.values[o.In][token])

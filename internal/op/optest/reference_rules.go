@@ -56,10 +56,6 @@ func validateProgram(p *op.Model) error {
 func shapesAgree(p *op.Model, i int) bool {
 	all := func(width int) op.Value { return op.Value{Width: width, Rows: op.AllTokens} }
 	scored := func(width int) op.Value { return op.Value{Width: width, Rows: op.ScoredTokens} }
-	viewed := func(v *op.Value, width int, rows op.RowSet) bool {
-		whole := v.Whole()
-		return v.Width == width && v.Rows == rows && v.Col+width <= whole.Width && *whole == op.Value{Width: whole.Width, Rows: rows}
-	}
 	switch o := p.Main[i].(type) {
 	case *op.Embed:
 		return *o.Out == all(o.Table.Cols()) && o.In.Input != 0
@@ -68,7 +64,7 @@ func shapesAgree(p *op.Model, i int) bool {
 	case *op.Add:
 		return *o.Out == *o.A && *o.Out == *o.B
 	case *op.Mul:
-		return *o.Out == *o.In && (viewed(o.Gate, o.In.Width, o.In.Rows) || viewed(o.Gate, 1, o.In.Rows))
+		return *o.Out == *o.In && (isView(o.Gate, o.In.Width, o.In.Rows) || isView(o.Gate, 1, o.In.Rows))
 	case *op.Linear:
 		outputs, parts := o.Out.Width, o.Weight.Parts
 		if o.Gated {
@@ -86,11 +82,13 @@ func shapesAgree(p *op.Model, i int) bool {
 		}
 		g := p.Groups[o.Group]
 		return o.Layer >= 0 && o.Layer < g.Layers && g.KVHeads > 0 && o.Heads%g.KVHeads == 0 &&
-			*o.Out == all(o.Heads*g.HeadDim) && viewed(o.Q, o.Out.Width, op.AllTokens) &&
-			viewed(o.K, g.KVHeads*g.HeadDim, op.AllTokens) && viewed(o.V, o.K.Width, op.AllTokens) &&
+			*o.Out == all(o.Heads*g.HeadDim) && isView(o.Q, o.Out.Width, op.AllTokens) &&
+			isView(o.K, g.KVHeads*g.HeadDim, op.AllTokens) && isView(o.V, o.K.Width, op.AllTokens) &&
 			(o.Sinks == nil || isVector(o.Sinks, o.Heads)) &&
 			(o.Rope == nil || 2*len(o.Rope.Frequencies) <= g.HeadDim) &&
 			(o.HeadNorm == nil || isVector(o.HeadNorm.QGain, g.HeadDim) && isVector(o.HeadNorm.KGain, g.HeadDim))
+	case *op.Conv, *op.Recurrence, *op.GatedNorm:
+		return recurrentShapesAgree(p, o)
 	case *op.Pick:
 		return *o.In == all(o.In.Width) && *o.Out == scored(o.In.Width)
 	case *op.Output:
@@ -99,6 +97,12 @@ func shapesAgree(p *op.Model, i int) bool {
 		return (o.Out == nil) == (o.Kind == op.Send) && (o.In == nil) == (o.Kind == op.Receive)
 	}
 	return false
+}
+
+// isView checks a value that may be some of another's columns.
+func isView(v *op.Value, width int, rows op.RowSet) bool {
+	whole := v.Whole()
+	return v.Width == width && v.Rows == rows && v.Col+width <= whole.Width && *whole == op.Value{Width: whole.Width, Rows: rows}
 }
 
 func isVector(t *op.Tensor, length int) bool { return t != nil && t.Rows == 1 && t.Cols == length }

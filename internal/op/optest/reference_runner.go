@@ -151,7 +151,7 @@ func (r *runner) prepare(step *op.Step) error {
 	}
 	for _, m := range step.Mappings {
 		if !within(m.Slot, len(r.slots)) || !within(m.Group, len(r.caches)) ||
-			!within(m.Block, r.config.Blocks[m.Group]) || !within(m.Index, r.config.MaxSeqLen/r.config.BlockSize+1) {
+			!within(m.Block, r.config.Blocks[m.Group]) || !within(m.Index, r.caches[m.Group].TableLength(r.config)) {
 			return fmt.Errorf("mapping %+v is out of range", m)
 		}
 		r.caches[m.Group].tables[tableEntry{m.Slot, m.Index}] = m.Block

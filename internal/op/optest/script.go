@@ -36,6 +36,7 @@ type sequence struct {
 	known    int32     // tokens in the slot, the sampled ones included
 	computed int32     // positions in the cache
 	blocks   [][]int32 // by group
+	snapshot *int32    // the recurrent block that its first row starts from, or nil
 	passed   []int32   // by group, the number of table entries that point at garbage
 }
 
@@ -187,6 +188,10 @@ func (seq *sequence) runScoring(count, scored int) {
 
 	blockSize := int32(s.config.BlockSize)
 	for group := range s.groups() {
+		if s.rec.model.Groups[group].Kind() == op.Recurrent {
+			seq.mapState(group)
+			continue
+		}
 		for int32(len(seq.blocks[group]))*blockSize < seq.computed {
 			seq.appendBlock(group, s.takeBlock(group))
 		}
