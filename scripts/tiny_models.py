@@ -46,6 +46,9 @@ class Tiny:
     shard_size: str = "1GB"
     # Otherwise the experts are saved as transformers holds them, in tensors of three dimensions.
     as_published: bool = True
+    # A few channels of the residual stream and of the convolutions' biases are hundreds of times larger.
+    outliers: bool = False
+    loader: Any = transformers.AutoModelForCausalLM
     # An edit replaces keys of the saved config.json, and removes those set to `...`.
     edits: dict[str, Config] = field(default_factory=dict)
 
@@ -71,6 +74,14 @@ MOE: Config = GQA | {"intermediate_size": 16, "num_local_experts": 8, "num_exper
 QWEN3_MOE: Config = GQA | {"moe_intermediate_size": 16, "num_experts": 8, "num_experts_per_tok": 3}
 GPT_OSS: Config = MOE | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "sliding_window": 8}
 GPT_OSS |= {"num_hidden_layers": 3, "num_local_experts": 6, "num_experts_per_tok": 3, "intermediate_size": 48}
+HYBRID = ["linear_attention", "full_attention", "linear_attention"]
+DELTA_NET: Config = MHA | {"num_hidden_layers": 3, "layer_types": HYBRID, "num_key_value_heads": 1, "head_dim": 32}
+DELTA_NET |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 16}
+DELTA_NET |= {"linear_value_head_dim": 8}
+SHARED_EXPERT: Config = {"moe_intermediate_size": 16, "shared_expert_intermediate_size": 32, "num_experts": 5}
+SHARED_EXPERT |= {"num_experts_per_tok": 2}
+GRANITE_MAMBA: Config = {"num_hidden_layers": 3, "layer_types": HYBRID, "shared_intermediate_size": 48}
+GRANITE_MAMBA |= {"mamba_n_heads": 4, "mamba_d_state": 16, "mamba_chunk_size": 16}
 TRAINED = "original_max_position_embeddings"
 
 
@@ -228,6 +239,39 @@ TINY = {
             "default-rope": {"rope_parameters": ..., "max_position_embeddings": 131072},
         },
     ),
+    "qwen3.5": Tiny(
+        "qwen3_5_text",
+        DELTA_NET | {"intermediate_size": 40},
+        edits={"interval": {"layer_types": ..., "full_attention_interval": 2}},
+    ),
+    "qwen3.5-moe-vision": Tiny(
+        "qwen3_5_moe",
+        {
+            "text_config": DELTA_NET | SHARED_EXPERT | {"num_hidden_layers": 2, "layer_types": HYBRID[:2]},
+            "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2}
+            | {"out_hidden_size": 32, "num_position_embeddings": 4},
+        },
+        loader=transformers.AutoModelForImageTextToText,
+    ),
+    "qwen3-next": Tiny("qwen3_next", DELTA_NET | SHARED_EXPERT | {"intermediate_size": 40, "mlp_only_layers": [1]}),
+    "qwen3-next-outliers": Tiny("qwen3_next", DELTA_NET | SHARED_EXPERT | {"intermediate_size": 40}, outliers=True),
+    "granite-hybrid": Tiny(
+        "granitemoehybrid",
+        MOE | GRANITE | GRANITE_MAMBA,
+        edits={"published": {"layer_types": ["mamba", "attention", "mamba"], "position_embedding_type": "nope"}},
+    ),
+    "granite-hybrid-dense": Tiny(
+        "granitemoehybrid",
+        GQA
+        | GRANITE_MAMBA
+        | {"num_local_experts": 0, "position_embedding_type": "rope", "mamba_n_groups": 2, "mamba_proj_bias": True},
+        outliers=True,
+    ),
+    "mamba2": Tiny(
+        "mamba2",
+        TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
+        | {"n_groups": 2, "chunk_size": 16},
+    ),
     "phi": Tiny("phi", GQA),
     "phi-tied": Tiny("phi", GQA | {"tie_word_embeddings": True, "hidden_act": "gelu_accurate"}),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
@@ -264,6 +308,20 @@ def randomize(model: torch.nn.Module) -> None:
             parameter.data *= 8
         elif name.endswith("sinks"):
             parameter.data.normal_(mean=2)
+        elif name.endswith("A_log"):  # so that some heads remember across all positions
+            parameter.data.uniform_(-5, 1)
+        elif name.endswith("conv1d.weight"):
+            parameter.data *= 0.5
+
+
+def plant_outliers(model: torch.nn.Module) -> None:
+    """Make a few channels hundreds of times larger, as they are in trained models."""
+    channels = [3, 17]
+    for name, parameter in model.named_parameters():
+        if name.endswith(("embed_tokens.weight", "embeddings.weight")):
+            parameter.data[:, channels] *= 200
+        elif name.endswith(("conv1d.bias", "dt_bias")):
+            parameter.data[1] *= 100
 
 
 def byte_level_tokenizer(vocab_size: int, special: list[str]) -> tokenizers.Tokenizer:
@@ -304,9 +362,11 @@ def write_checkpoint(name: str, tiny: Tiny) -> None:
     folder = MODELS / name
     shutil.rmtree(folder, ignore_errors=True)
     config = transformers.AutoConfig.for_model(tiny.model_type, **tiny.config)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = tiny.loader.from_config(config)
     torch.manual_seed(zlib.crc32(name.encode()))
     randomize(model)
+    if tiny.outliers:
+        plant_outliers(model)
     model.to(tiny.dtype).save_pretrained(folder, max_shard_size=tiny.shard_size, save_original_format=tiny.as_published)
     write_text_files(name, folder, config.get_text_config().vocab_size)
 
@@ -339,7 +399,7 @@ def write_answer(case: str, name: str, edit: Config) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(MODELS / name, scratch, dirs_exist_ok=True)
         Path(scratch, "config.json").write_text(json.dumps(config))
-        answer = answer_of(partial(transformers.AutoModelForCausalLM.from_pretrained, scratch), POSITIONS, LOGITS_KEPT)
+        answer = answer_of(partial(TINY[name].loader.from_pretrained, scratch), POSITIONS, LOGITS_KEPT)
     write_json(ANSWERS / f"{case}.json", {"checkpoint": name, "config": config} | answer)
 
 

@@ -101,10 +101,14 @@ func score(t *testing.T, backend op.Backend, program *op.Model, dtype op.DType, 
 	step := &op.Step{Setups: []op.Setup{{
 		Tokens: tokens, PromptLen: int32(len(tokens)), Sampling: op.Sampling{Report: op.Report{Logits: true}},
 	}}}
-	for group := range program.Groups {
+	for group, state := range program.Groups {
 		config.Blocks = append(config.Blocks, blocks)
-		for block := range int32(blocks) {
-			step.Mappings = append(step.Mappings, op.Mapping{Group: int32(group), Index: block, Block: block})
+		for index := range int32(state.TableLength(config)) {
+			mapping := op.Mapping{Group: int32(group), Index: index, Block: index}
+			if state.Kind() == op.Recurrent {
+				mapping.Block = 0 // every row works in place
+			}
+			step.Mappings = append(step.Mappings, mapping)
 		}
 	}
 	runner := must(backend.Compile(t.Context(), program, config))(t)

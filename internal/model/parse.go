@@ -108,7 +108,7 @@ var dtypes = map[string]op.DType{
 }
 
 func readDType(s *config.Object) op.DType {
-	name := cmp.Or(config.Get[string](s, "dtype"), config.Get[string](s, "torch_dtype"), "float32")
+	name := cmp.Or(config.Get[string](s, "dtype"), config.Get[string](s, "torch_dtype"), config.Get[string](s.Object("text_config"), "dtype"), "float32")
 	if _, ok := dtypes[name]; !ok {
 		s.Refuse("dtype %q is not supported", name)
 	}

@@ -20,7 +20,7 @@ var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
 	`(inv_freq|original_inv_freq|cos_cached|sin_cached|position_ids|causal_mask|_extra_state)$`,
 	`(attn|attention)\.(bias|masked_bias|embed_positions|norm_factor)$`, `^(transformer\.)?bias$`,
 	// Vision and audio towers, and heads other than the next-token head.
-	`(vision_tower|vision_model|audio_tower|multi_modal_projector|mm_projector)\.`,
+	`(visual|vision_tower|vision_model|audio_tower|multi_modal_projector|mm_projector)\.`,
 	`^(score|classifier|qa_outputs|v_head|value_head|multiple_choice_head|medusa_head|(model\.)?mtp)\.`,
 	// Calibrations of attention and the KV cache.
 	`(q|k|v|kv|prob)_(scale|zero_point)$`, `kv_cache_scaling_factor$`,

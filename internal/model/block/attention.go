@@ -28,6 +28,9 @@ type Attention struct {
 	QKNorm *Norm
 	// Sinks gives each head a learned score that takes part in its softmax.
 	Sinks bool
+	// Gated multiplies the output by the sigmoid of a gate, which follows each head in the projection of q. It does
+	// not work under context parallelism.
+	Gated bool
 	// SoftCap is as in op.Attention.
 	SoftCap float64
 	Layers  []AttentionLayer
@@ -99,26 +102,18 @@ func (a *Attention) SetRope(c *Config, r Rope) {
 	}
 }
 
-// The entries of layer_types.
-const (
-	FullAttention    = "full_attention"
-	SlidingAttention = "sliding_attention"
-)
-
 // SetWindows gives a sliding window to the layers that layer_types names or, without that key, to those that
 // the family's own rule selects.
 func (a *Attention) SetWindows(c *Config, window int, slides func(layer int) bool) {
-	types := Get[[]string](c, "layer_types")
-	if types != nil && len(types) != len(a.Layers) {
-		c.RefuseConflict("layer_types has %d entries for %d layers", len(types), len(a.Layers))
-		return
+	usual := func(layer int) string {
+		if slides(layer) {
+			return SlidingAttention
+		}
+		return FullAttention
 	}
-	for i := range a.Layers {
-		switch {
-		case types == nil && slides(i), types != nil && types[i] == SlidingAttention:
+	for i, kind := range c.LayerTypes("layer_types", usual, FullAttention, SlidingAttention) {
+		if kind == SlidingAttention {
 			a.Layers[i].Window = window
-		case types != nil && types[i] != FullAttention:
-			c.Refuse("layer type %q is not supported", types[i])
 		}
 	}
 }
@@ -142,12 +137,16 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 	firstHead, heads := shardHeads(a.Heads, rank, rank.Context())
 	_, kvHeads := shardHeads(a.KVHeads, rank, rank.Context())
 	qWidth, kvWidth := heads*a.HeadDim, kvHeads*a.HeadDim
+	keys := qWidth
+	if a.Gated {
+		keys += qWidth
+	}
 
 	in, out := a.projections(x.Width)
 	qkv := b.matmul(x, in.weight(b, QKV, byHeads(a.HeadDim, rank))).Out
 	o := &op.Attention{
 		Out: &op.Value{Width: rank.CP * qWidth},
-		Q:   qkv.Columns(0, qWidth), K: qkv.Columns(qWidth, kvWidth), V: qkv.Columns(qWidth+kvWidth, kvWidth),
+		Q:   qkv.Columns(0, qWidth), K: qkv.Columns(keys, kvWidth), V: qkv.Columns(keys+kvWidth, kvWidth),
 		Heads: heads, Scale: float32(layer.Scale), SoftCap: float32(a.SoftCap), Rope: layer.Rope,
 	}
 	if n := a.QKNorm; n != nil {
@@ -163,14 +162,21 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 	}
 	o.State = b.AddLayer(state)
 	b.record(o)
+	if a.Gated {
+		return b.rowParallel(b.Gate(o.Out, op.Sigmoid, qkv.Columns(qWidth, qWidth)), out, Out)
+	}
 	return b.rowParallel(o.Out, out, Out)
 }
 
+// projections gives the first weight the parts q, any gate, k and v.
 func (a *Attention) projections(width int) (qkv, out linear) {
 	q, kv := a.Heads*a.HeadDim, a.KVHeads*a.HeadDim
-	qkv = linear{modules: a.QKV, inputs: width, outputs: []int{q, kv, kv}, bias: a.QKVBias, transposed: a.Transposed}
-	if a.ByHead {
-		qkv.interleave = a.HeadDim
+	qkv = linear{layers: layersOf(a.QKV, q, kv, kv), inputs: width, bias: a.QKVBias, transposed: a.Transposed}
+	if a.Gated {
+		qkv.layers[0].parts = []int{q, q}
 	}
-	return qkv, linear{modules: []string{a.Out}, inputs: q, outputs: []int{width}, bias: a.OutBias, transposed: a.Transposed}
+	if a.ByHead || a.Gated {
+		qkv.layers[0].groups = a.Heads
+	}
+	return qkv, linear{layers: oneLayer(a.Out, width), inputs: q, bias: a.OutBias, transposed: a.Transposed}
 }

@@ -7,7 +7,9 @@
 package block
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/aloft/aloft/internal/invalid"
 	"github.com/aloft/aloft/internal/op"
@@ -61,6 +63,34 @@ type Shape struct {
 func (c *Config) ReadShape() {
 	c.MaxSeqLen, c.Layers = c.Size("max_position_embeddings", config.MaxPositions), c.Size("num_hidden_layers", config.MaxLayers)
 	c.Width, c.MLPWidth = c.Size("hidden_size", config.MaxWidth), c.Size("intermediate_size", config.MaxWidth)
+}
+
+// The entries of layer_types.
+const (
+	FullAttention    = "full_attention"
+	SlidingAttention = "sliding_attention"
+	LinearAttention  = "linear_attention"
+)
+
+// olderLayerTypes are the names that hybrid models were published with.
+var olderLayerTypes = map[string]string{"attention": FullAttention, "mamba": LinearAttention}
+
+// LayerTypes reads the type of each layer, or without the key asks the family's own rule.
+func (c *Config) LayerTypes(key string, usual func(layer int) string, supported ...string) []string {
+	types := Get[[]string](c, key)
+	if types != nil && len(types) != c.Layers {
+		c.RefuseConflict("%s has %d entries for %d layers", key, len(types), c.Layers)
+		types = nil
+	}
+	for i := len(types); i < c.Layers; i++ {
+		types = append(types, usual(i))
+	}
+	for i, kind := range types {
+		if types[i] = cmp.Or(olderLayerTypes[kind], kind); !slices.Contains(supported, types[i]) {
+			c.Refuse("layer type %.40q is not supported", kind)
+		}
+	}
+	return types
 }
 
 var activations = map[string]op.Activation{

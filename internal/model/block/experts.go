@@ -3,6 +3,7 @@ package block
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/quant"
@@ -69,15 +70,15 @@ func ReadExperts(c *Config, usual, width int, activation op.Activation, layouts 
 // every expert's width, so the ranks' loads are equal however the tokens are routed.
 func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value {
 	layout := firstOf(e.Layouts, func(l ExpertLayout) bool { return l.Stacked && b.files.Has(b.path(l.Down)) })
-	scores := b.score(linear{modules: []string{layout.Router}, inputs: x.Width, outputs: []int{e.Count}, bias: e.Bias}, x, "router")
+	scores := b.score(linear{layers: oneLayer(layout.Router, e.Count), inputs: x.Width, bias: e.Bias}, x, "router")
 	route := op.NewRoute(scores, e.TopK)
 	e.configure(b, route)
 	b.record(route)
 
-	up := linear{modules: layout.Up, inputs: x.Width, outputs: []int{e.Width, e.Width}, bias: e.Bias}
-	down := linear{modules: []string{layout.Down}, inputs: e.Width, outputs: []int{x.Width}, bias: e.Bias}
+	up := linear{layers: layersOf(layout.Up, e.Width, e.Width), inputs: x.Width, bias: e.Bias}
+	down := linear{layers: oneLayer(layout.Down, x.Width), inputs: e.Width, bias: e.Bias}
 	if layout.Interleaved {
-		up.interleave = 1
+		up.layers[0].groups = e.Width
 	}
 	ups, downs, name := e.find(b, layout, up), e.find(b, layout, down), b.engineName("experts")
 	o := &op.Experts{Out: &op.Value{Width: x.Width}, In: x, IDs: route.IDs, Weights: route.Weights, Activation: e.Activation}
@@ -98,19 +99,19 @@ func (e *Experts) find(b *Builder, layout ExpertLayout, l linear) (weights []*op
 	if layout.Stacked {
 		return e.unstack(b, layout, l)
 	}
-	patterns := l.modules
 	for expert := range e.Count {
-		l.modules = nil
-		for _, pattern := range patterns {
-			l.modules = append(l.modules, fmt.Sprintf(pattern, expert))
+		own := l
+		own.layers = slices.Clone(l.layers)
+		for i, layer := range l.layers {
+			own.layers[i].name = fmt.Sprintf(layer.name, expert)
 		}
-		weights = append(weights, l.find(b))
+		weights = append(weights, own.find(b))
 	}
 	return quant.InOneForm(weights)
 }
 
 func (e *Experts) unstack(b *Builder, layout ExpertLayout, l linear) (weights []*op.Weight) {
-	name, outputs := l.modules[0], len(l.outputs)*l.outputs[0]
+	name, outputs := l.layers[0].name, l.layers[0].outputs()
 	stack, quantized := b.quantized.FindStack(b.files, b.path(name), e.Count, outputs, l.inputs)
 	transposed, rows, cols := layout.Transposed && !quantized, outputs, l.inputs
 	if transposed {
@@ -130,7 +131,7 @@ func (e *Experts) unstack(b *Builder, layout ExpertLayout, l linear) (weights []
 		if l.bias {
 			own.Bias = view.SliceRows(stack.Bias, expert, 1)
 		}
-		weights = append(weights, l.split(own))
+		weights = append(weights, quant.Join(l.layers[0].split(own)...))
 	}
 	return weights
 }

@@ -6,34 +6,53 @@ import (
 	"github.com/aloft/aloft/internal/weights/view"
 )
 
-// linear describes one or several of a module's nn.Linear layers that read the same input. They become the
-// parts of one weight, and run as one matmul.
+// linear describes one or several of a module's nn.Linear layers that read the same input. Their matrices become
+// the parts of one weight, and run as one matmul.
 type linear struct {
-	// modules names a layer for each of outputs, or one that holds them all.
-	modules []string
-	inputs  int
-	outputs []int
-	bias    bool
+	layers []linearLayer
+	inputs int
+	bias   bool
 	// transposed says that the matrices are [inputs, outputs], as in transformers' Conv1D.
 	transposed bool
-	// interleave, unless 0, is how many rows of one part come before as many of the next, in a layer that holds all.
-	interleave int
+}
+
+// linearLayer is one nn.Linear, whose outputs may be those of several parts.
+type linearLayer struct {
+	name  string
+	parts []int // the outputs of each
+	// groups, unless 0, says that the rows come in so many equal groups, such as heads, each with its own rows of
+	// every part.
+	groups int
+}
+
+// layersOf gives each part a layer of its own or, if there is only one name, puts them all in that layer.
+func layersOf(names []string, parts ...int) (layers []linearLayer) {
+	if len(names) == 1 {
+		return []linearLayer{{name: names[0], parts: parts}}
+	}
+	for i, name := range names {
+		layers = append(layers, linearLayer{name: name, parts: parts[i:][:1]})
+	}
+	return layers
+}
+
+// oneLayer describes a layer that is one part.
+func oneLayer(name string, outputs int) []linearLayer { return layersOf([]string{name}, outputs) }
+
+func (l linearLayer) outputs() (rows int) {
+	for _, part := range l.parts {
+		rows += part
+	}
+	return rows
 }
 
 // find returns the whole weight, before it is sharded.
 func (l linear) find(b *Builder) *op.Weight {
 	var parts []quant.Part
-	if len(l.modules) == len(l.outputs) {
-		for i, module := range l.modules {
-			parts = append(parts, l.findMatrix(b, module, l.outputs[i]))
-		}
-		return quant.Join(parts...)
+	for _, layer := range l.layers {
+		parts = append(parts, layer.split(l.findMatrix(b, layer.name, layer.outputs()))...)
 	}
-	total := 0
-	for _, rows := range l.outputs {
-		total += rows
-	}
-	return l.split(l.findMatrix(b, l.modules[0], total))
+	return quant.Join(parts...)
 }
 
 func (l linear) findMatrix(b *Builder, module string, outputs int) quant.Part {
@@ -51,36 +70,35 @@ func (l linear) findMatrix(b *Builder, module string, outputs int) quant.Part {
 	return part
 }
 
-// split cuts a matrix that holds all the parts.
-func (l linear) split(fused quant.Part) *op.Weight {
-	var parts []quant.Part
+// split cuts the layer's matrix into its parts.
+func (l linearLayer) split(whole quant.Part) (parts []quant.Part) {
+	if len(l.parts) == 1 {
+		return []quant.Part{whole}
+	}
 	first := 0
-	for i, rows := range l.outputs {
+	for _, rows := range l.parts {
 		cut := func(t *op.Tensor) *op.Tensor { return view.SliceRows(t, first, rows) }
-		if l.interleave > 0 {
-			cut = func(t *op.Tensor) *op.Tensor {
-				return view.StrideRows(t, i*l.interleave, l.interleave, len(l.outputs)*l.interleave)
-			}
+		if n := l.groups; n > 0 {
+			cut = func(t *op.Tensor) *op.Tensor { return view.StrideRows(t, first/n, rows/n, l.outputs()/n) }
 		}
-		part := fused
-		part.Matrix, part.Stored = cut(fused.Matrix), fused.Stored.Map(cut)
-		if l.bias {
-			part.Bias = view.Transpose(cut(view.Transpose(fused.Bias)))
+		part := whole
+		part.Matrix, part.Stored = cut(whole.Matrix), whole.Stored.Map(cut)
+		if whole.Bias != nil {
+			part.Bias = view.Transpose(cut(view.Transpose(whole.Bias)))
 		}
 		parts, first = append(parts, part), first+rows
 	}
-	return quant.Join(parts...)
+	return parts
 }
 
 // weight returns the rank's shard of a matrix that adapters may target.
 func (l linear) weight(b *Builder, role Role, shard sharding) *op.Weight {
-	w, name := l.find(b), b.engineName(string(role))
-	each := len(l.outputs) / len(l.modules)
-	for i, module := range l.modules {
-		m := Module{Name: b.module + module, Layer: b.layer, Role: role, Inputs: l.inputs, HeadRows: l.interleave}
-		for part := i * each; part < (i+1)*each; part++ {
+	w, name, part := l.find(b), b.engineName(string(role)), 0
+	for _, layer := range l.layers {
+		m := Module{Name: b.module + layer.name, Layer: b.layer, Role: role, Inputs: l.inputs, Groups: layer.groups}
+		for _, rows := range layer.parts {
 			w.Parts[part].Origin.Name = partName(name, part)
-			m.Parts = append(m.Parts, ModulePart{partName(name, part), l.outputs[part]})
+			m.Parts, part = append(m.Parts, ModulePart{partName(name, part), rows}), part+1
 		}
 		b.Modules = append(b.Modules, m)
 	}
@@ -104,7 +122,7 @@ func (b *Builder) rowParallel(x *op.Value, l linear, role Role) *op.Value {
 // Score records a small linear layer whose outputs decide a choice or a gate, as a router's do. Every rank
 // computes all of it, and it is never quantized: an error in it would change which experts run.
 func (b *Builder) Score(module string, x *op.Value, outputs int) *op.Value {
-	return b.score(linear{modules: []string{module}, inputs: x.Width, outputs: []int{outputs}}, x, module)
+	return b.score(linear{layers: oneLayer(module, outputs), inputs: x.Width}, x, module)
 }
 
 func (b *Builder) score(l linear, x *op.Value, role string) *op.Value {

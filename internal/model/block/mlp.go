@@ -30,11 +30,12 @@ func PlainMLP(c *Config, up string, activation op.Activation, down string) *MLP 
 
 // Apply implements Block.
 func (m *MLP) Apply(b *Builder, x *op.Value) *op.Value {
-	up := linear{modules: m.Up, inputs: x.Width, outputs: []int{m.Width}, bias: m.Bias, transposed: m.Transposed}
-	down := linear{modules: []string{m.Down}, inputs: m.Width, outputs: []int{x.Width}, bias: m.Bias, transposed: m.Transposed}
+	parts := []int{m.Width}
 	if m.Gated {
-		up.outputs = append(up.outputs, m.Width)
+		parts = append(parts, m.Width)
 	}
+	up := linear{layers: layersOf(m.Up, parts...), inputs: x.Width, bias: m.Bias, transposed: m.Transposed}
+	down := linear{layers: oneLayer(m.Down, x.Width), inputs: m.Width, bias: m.Bias, transposed: m.Transposed}
 	own := spanOf(m.Width, 1, b.options.Rank)
 	hidden := b.matmul(x, up.weight(b, Up, own.ofOutputs))
 	hidden.Activation, hidden.Gated, hidden.Out.Width = m.Activation, m.Gated, own.count

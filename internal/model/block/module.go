@@ -9,6 +9,11 @@ const (
 	Out  Role = "out"
 	Up   Role = "up"
 	Down Role = "down"
+
+	// A recurrent layer has two projections of its input, of which the second gives each head's step and beta.
+	MixerIn    Role = "mixer_in"
+	MixerSteps Role = "mixer_steps"
+	MixerOut   Role = "mixer_out"
 )
 
 // Module is a linear layer as transformers names it, which a LoRA adapter may target.
@@ -18,9 +23,9 @@ type Module struct {
 	Layer  int
 	Role   Role
 	Inputs int
-	// Parts are stacked by rows. If HeadRows is set they are interleaved instead, HeadRows rows at a time.
-	Parts    []ModulePart
-	HeadRows int
+	// Parts are stacked by rows. If Groups is set, the rows come in so many equal groups, each with some of every part.
+	Parts  []ModulePart
+	Groups int
 }
 
 // ModulePart is a matrix of the program, under its op.Origin's name.

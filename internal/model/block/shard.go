@@ -45,6 +45,18 @@ func (s span) ofInputs(whole *op.Weight) *op.Weight {
 	return w
 }
 
+// evenly is column parallel for parts of different sizes: a rank gets an equal range of each.
+func evenly(rank world.Rank) sharding {
+	return func(whole *op.Weight) *op.Weight {
+		w := &op.Weight{Quantization: whole.Quantization}
+		for _, part := range whole.Parts {
+			own := spanOf(part.Matrix.Rows, 1, rank)
+			w.Parts = append(w.Parts, slicePart(part, own.first, own.count))
+		}
+		return w
+	}
+}
+
 // byHeads is column parallel in whole heads. It gives a rank all parts for the heads of the first rank of its
 // context-parallel group, then all parts for those of the second, and so on.
 func byHeads(headDim int, rank world.Rank) sharding {

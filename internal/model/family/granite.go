@@ -18,11 +18,14 @@ var graniteMoEFamily = Family{
 	Read: func(c *block.Config) Model {
 		m := readLlama(c)
 		m.attention.SetBias(block.Get[bool](c, "attention_bias"))
-		published := block.ExpertLayout{Router: "router.layer", Up: []string{"input_linear.weight"}, Down: "output_linear.weight", Stacked: true}
-		m.mlp = block.ReadExperts(c, 8, c.MLPWidth, c.Activation("hidden_act"), published, block.StackedExperts("router"))
-		m.mlpNames = []string{"block_sparse_moe"}
+		m.mlp, m.mlpNames = readGraniteExperts(c), []string{"block_sparse_moe"}
 		return withGraniteScales(c, m)
 	},
+}
+
+func readGraniteExperts(c *block.Config) *block.Experts {
+	published := block.ExpertLayout{Router: "router.layer", Up: []string{"input_linear.weight"}, Down: "output_linear.weight", Stacked: true}
+	return block.ReadExperts(c, 8, c.MLPWidth, c.Activation("hidden_act"), published, block.StackedExperts("router"))
 }
 
 func withGraniteScales(c *block.Config, m *llama) *llama {

@@ -37,9 +37,7 @@ var qwen2MoEFamily = Family{
 		m, windowLayers := readLlama(c), c.Count("max_window_layers", config.MaxLayers)
 		m.attention.SetWindows(c, readQwenWindow(c), func(layer int) bool { return layer%2 == 0 && layer < windowLayers })
 		m.attention.QKVBias = block.Get[bool](c, "qkv_bias")
-		moe := readQwenMoE(c, m.mlp, 60)
-		moe.shared = block.GatedMLP(c, c.Size("shared_expert_intermediate_size", config.MaxWidth), moe.experts.Activation)
-		m.mlp = moe
+		m.mlp = readQwenMoE(c, m.mlp, 60).withSharedExpert(c)
 		return m
 	},
 }
@@ -65,4 +63,9 @@ func readQwenMoE(c *block.Config, dense block.Block, usualExperts int) *qwenMoE 
 	denseLayers, step := block.Get[[]int](c, "mlp_only_layers"), c.Size("decoder_sparse_step", config.MaxLayers)
 	sparse := func(layer int) bool { return (layer+1)%step == 0 && !slices.Contains(denseLayers, layer) }
 	return &qwenMoE{sparse: sparse, dense: dense, experts: experts}
+}
+
+func (m *qwenMoE) withSharedExpert(c *block.Config) *qwenMoE {
+	m.shared = block.GatedMLP(c, c.Size("shared_expert_intermediate_size", config.MaxWidth), m.experts.Activation)
+	return m
 }

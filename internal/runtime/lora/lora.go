@@ -48,12 +48,12 @@ func (d builder) add(m block.Module, scale float32, a, b []float32) error {
 	}
 	rank := len(a) / m.Inputs
 	shared, first := d.encode(a), 0
-	for i, part := range m.Parts {
+	for _, part := range m.Parts {
 		rows := b[first*rank:][:part.Rows*rank]
-		if head := m.HeadRows * rank; head > 0 {
+		if n := m.Groups; n > 0 {
 			rows = nil
-			for heads := range slices.Chunk(b, len(m.Parts)*head) {
-				rows = append(rows, heads[i*head:][:head]...)
+			for group := range slices.Chunk(b, len(b)/n) {
+				rows = append(rows, group[first/n*rank:][:part.Rows/n*rank]...)
 			}
 		}
 		if _, twice := d.terms[part.Origin]; twice {

@@ -126,6 +126,11 @@ func StrideRows(t *op.Tensor, offset, count, stride int) *op.Tensor {
 // Interleaved gate and up rows would otherwise take a call for every row of every expert.
 const maxSkippedBytes = 8 << 10
 
+// Flatten returns all of t's rows as one.
+func Flatten(t *op.Tensor) *op.Tensor {
+	return New(t, 1, t.Rows*t.Cols, func(dst []byte, _ int) error { return t.Source.ReadRows(dst, 0) })
+}
+
 // Affine returns t × scale + offset. The result is float32, so that nothing is rounded twice.
 func Affine(t *op.Tensor, scale, offset float32) *op.Tensor {
 	if scale == 1 && offset == 0 {
