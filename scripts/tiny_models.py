@@ -78,6 +78,9 @@ HYBRID = ["linear_attention", "full_attention", "linear_attention"]
 DELTA_NET: Config = MHA | {"num_hidden_layers": 3, "layer_types": HYBRID, "num_key_value_heads": 1, "head_dim": 32}
 DELTA_NET |= {"linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 16}
 DELTA_NET |= {"linear_value_head_dim": 8}
+TWO_HYBRID_LAYERS: Config = {"num_hidden_layers": 2, "layer_types": HYBRID[1:]}
+QWEN_VISION: Config = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2}
+QWEN_VISION |= {"out_hidden_size": 32, "num_position_embeddings": 4}
 SHARED_EXPERT: Config = {"moe_intermediate_size": 16, "shared_expert_intermediate_size": 32, "num_experts": 5}
 SHARED_EXPERT |= {"num_experts_per_tok": 2}
 GRANITE_MAMBA: Config = {"num_hidden_layers": 3, "layer_types": HYBRID, "shared_intermediate_size": 48}
@@ -244,13 +247,15 @@ TINY = {
         DELTA_NET | {"intermediate_size": 40},
         edits={"interval": {"layer_types": ..., "full_attention_interval": 2}},
     ),
+    "qwen3.5-moe": Tiny("qwen3_5_moe_text", DELTA_NET | SHARED_EXPERT | TWO_HYBRID_LAYERS, as_published=False),
+    "qwen3.5-vision": Tiny(
+        "qwen3_5",
+        {"text_config": DELTA_NET | TWO_HYBRID_LAYERS | {"intermediate_size": 40}, "vision_config": QWEN_VISION},
+        loader=transformers.AutoModelForImageTextToText,
+    ),
     "qwen3.5-moe-vision": Tiny(
         "qwen3_5_moe",
-        {
-            "text_config": DELTA_NET | SHARED_EXPERT | {"num_hidden_layers": 2, "layer_types": HYBRID[:2]},
-            "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1, "patch_size": 2}
-            | {"out_hidden_size": 32, "num_position_embeddings": 4},
-        },
+        {"text_config": DELTA_NET | SHARED_EXPERT | TWO_HYBRID_LAYERS, "vision_config": QWEN_VISION},
         loader=transformers.AutoModelForImageTextToText,
     ),
     "qwen3-next": Tiny("qwen3_next", DELTA_NET | SHARED_EXPERT | {"intermediate_size": 40, "mlp_only_layers": [1]}),

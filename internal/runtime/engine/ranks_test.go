@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/op/optest"
 	"github.com/aloft/aloft/internal/runtime/resolve"
@@ -159,9 +160,22 @@ func TestEveryFamilyShards(t *testing.T) {
 			stages = 1 // it has one layer
 		}
 		for _, layout := range []world.Layout{{TP: 2, PP: stages}, {CP: 2, PP: stages}} {
+			if layout.CP > 1 && refusesContextParallelism(t, model) {
+				continue
+			}
 			answersOf(t, model, Options{Layout: layout}).mustBeNear(t, layout, want, 1e-3)
 		}
 	})
+}
+
+// refusesContextParallelism reports whether the model has layers whose tokens cannot be split.
+func refusesContextParallelism(t *testing.T, folder string) bool {
+	config, err := model.Parse(readFile(t, folder, "config.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = config.CheckLayout(world.Layout{TP: 1, PP: 1, CP: 2})
+	return err != nil && strings.Contains(err.Error(), "cannot be split")
 }
 
 // useReference replaces the CPU back end with the reference one, which also checks every step's rules.
