@@ -85,6 +85,17 @@ type Row struct {
 	// Verify, set instead of Sample, chooses a token at every scored position and stores none. Each choice
 	// sees the slot's tokens up to its position, so the row can verify the drafts of speculative decoding.
 	Verify bool
+	// Continues marks the rest of a row that was cut in two, as for a pipeline's micro-batches. Its recurrent state
+	// starts from the block of WriteEntry, where the first part has left it.
+	Continues bool
+}
+
+// StateEntry returns the entry of a Recurrent group's block table that the row starts from, unless Start is 0.
+func (r Row) StateEntry() int32 {
+	if r.Continues {
+		return WriteEntry
+	}
+	return ReadEntry
 }
 
 // Chooses reports whether the token after one of the row's scored positions is chosen, and not looked up.

@@ -26,8 +26,7 @@ type pass struct {
 // passRow is a row of the step, or the chunk of it that a pass has room for.
 type passRow struct {
 	op.Row
-	token     int  // the index of its first among the pass's
-	continues bool // an earlier pass ran the chunk before it
+	token int // the index of its first among the pass's
 }
 
 // tokenRef identifies a token of a pass by its sequence's slot and its position.
@@ -73,9 +72,9 @@ func (p *pass) split(rows []op.Row, result *op.Result) iter.Seq[*pass] {
 
 		p.rows, p.tokens, p.scored = p.rows[:0], p.tokens[:0], p.scored[:0]
 		for _, row := range rows {
-			for start := row.Start; row.Count > 0; {
+			for row.Count > 0 {
 				before := len(p.tokens)
-				row = p.take(row, int32(size-before), row.Start > start)
+				row = p.take(row, int32(size-before))
 				if tokens -= len(p.tokens) - before; len(p.tokens) < size && tokens > 0 {
 					continue
 				}
@@ -91,9 +90,10 @@ func (p *pass) split(rows []op.Row, result *op.Result) iter.Seq[*pass] {
 }
 
 // take adds at most room tokens of row to the pass, and returns the rest of the row.
-func (p *pass) take(row op.Row, room int32, continues bool) op.Row {
+func (p *pass) take(row op.Row, room int32) op.Row {
 	count := min(row.Count, room)
-	p.rows = append(p.rows, passRow{op.Row{Slot: row.Slot, Start: row.Start, Count: count}, len(p.tokens), continues})
+	p.rows = append(p.rows, passRow{op.Row{Slot: row.Slot, Start: row.Start, Count: count, Continues: row.Continues}, len(p.tokens)})
+	row.Continues = true
 	for range count {
 		if row.Count <= row.Scored {
 			p.scored = append(p.scored, len(p.tokens))

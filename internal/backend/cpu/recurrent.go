@@ -21,7 +21,7 @@ func (m *machine) recurrentState(at op.State, row passRow, first, count int) []f
 	switch {
 	case row.Start == 0:
 		clear(state)
-	case !row.continues && table[op.ReadEntry] != table[op.WriteEntry]:
+	case table[row.StateEntry()] != table[op.WriteEntry]:
 		copy(state, in(op.ReadEntry))
 	}
 	return state

@@ -113,6 +113,13 @@ func (s *script) everyUseOfState(length int) {
 		long.run(1)
 		s.submit("rows of %v tokens from one snapshot", counts)
 	}
+	cut := chunked.branch(45)
+	for i, count := range []int{20, 1, 24} {
+		cut.snapshot = &chunked.blocks[0][0]
+		cut.run(count)
+		s.next.Rows[0].Continues = i > 0
+		s.submit("part %d of a row that was cut", i)
+	}
 	s.move(op.Offload, 0, long.blocks[0][0], 0)
 	s.move(op.Onboard, 0, 0, s.garbage[0])
 	long.blocks[0][0] = s.garbage[0]

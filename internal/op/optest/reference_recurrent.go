@@ -21,7 +21,7 @@ func (r *runner) scan(at op.State, part, size int, p *pass, step func(token int,
 	for i, row := range p.rows {
 		firsts[i], token, states[i] = token, token+int(row.Count), make([]float32, size)
 		if row.Start > 0 {
-			from := c.device[c.tables[tableEntry{row.Slot, op.ReadEntry}]]
+			from := c.device[c.tables[tableEntry{row.Slot, row.StateEntry()}]]
 			if from == nil || from[index] == nil {
 				return fmt.Errorf("the state of slot %d was never written", row.Slot)
 			}
@@ -117,7 +117,7 @@ func (c *cache) validateStates(rows []op.Row) error {
 	writers := map[int32]int32{}
 	for _, entry := range []int32{op.WriteEntry, op.ReadEntry} {
 		for _, row := range rows {
-			if entry == op.ReadEntry && row.Start == 0 {
+			if entry == op.ReadEntry && (row.Start == 0 || row.Continues) {
 				continue
 			}
 			id, mapped := c.tables[tableEntry{row.Slot, entry}]

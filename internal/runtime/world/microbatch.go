@@ -23,7 +23,7 @@ func splitStep(step *op.Step, n int) []op.Step {
 			end := tokens * (part + 1) / n
 			head := row
 			head.Count = min(row.Count, int32(end-taken))
-			row.Start, row.Count = row.Start+head.Count, row.Count-head.Count
+			row.Start, row.Count, row.Continues = row.Start+head.Count, row.Count-head.Count, true
 			row.Scored = min(row.Scored, row.Count)
 			head.Scored, head.Sample = head.Scored-row.Scored, head.Sample && row.Count == 0
 			parts[part].Rows = append(parts[part].Rows, head)
