@@ -34,6 +34,13 @@ def multiple_of(validator: Any, divisor: float, number: Any, schema: Any) -> Ite
         yield jsonschema.ValidationError(f"{number} is not a multiple of {divisor}")
 
 
+def read_nullable(schema: dict[str, Any]) -> dict[str, Any]:
+    """Rewrite OpenAPI's "nullable", which aloft reads and jsonschema does not, as the type "null"."""
+    if schema.get("nullable") is True and isinstance(schema.get("type"), str):
+        schema["type"] = [schema["type"], "null"]
+    return schema
+
+
 class Float(float):
     """A float that keeps its spelling."""
 
@@ -50,7 +57,7 @@ def main() -> None:
 
     checked = invalid = unreadable = 0
     for line in parser.parse_args().outputs.read_bytes().splitlines():
-        entry = json.loads(line)
+        entry = json.loads(line, object_hook=read_nullable)
         draft = jsonschema.validators.validator_for(entry["schema"], default=jsonschema.Draft202012Validator)
         draft = jsonschema.validators.extend(draft, {"multipleOf": multiple_of})
         # An empty registry keeps the validator from fetching a remote $ref.

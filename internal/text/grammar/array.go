@@ -135,8 +135,10 @@ func (w *arrayWriter) newRest(index int, f *formula, steady bool) *expr {
 // set is the inside of an array whose items all differ, as the keyword at source asks. Only the first item may decide
 // f, since the states of a set cannot hold a condition.
 func (w *arrayWriter) set(source *value, f *formula) *expr {
-	defer func(outer *value) { w.inSet = outer }(w.inSet)
-	w.inSet = source
+	if w.inSet == nil {
+		w.inSet = source
+		defer func() { w.inSet = nil }()
+	}
 	var ways []*expr
 	if w.count.least == 0 && w.holdsAtEnd(f) {
 		ways = append(ways, w.closeEmpty)

@@ -87,15 +87,23 @@ type schemaCompiler struct {
 	outlines map[string]string    // by the pattern of a format
 	shapes   map[*value]*schema   // of constant arrays and objects
 
-	inSet *value         // the "uniqueItems" whose items are being compiled, or nil
-	ranks map[string]int // the order of names in such items
+	// inSet is the outermost "uniqueItems" whose items are being compiled, or nil. Equal items read alike only if the
+	// objects that can stand in the same place have one order of members. Such objects have the same parent member.
+	inSet  *value
+	parent string
+	ranks  map[rankedName]int
+}
+
+type rankedName struct {
+	set          *value
+	parent, name string
 }
 
 func (b *builder) jsonSchema(source string) *expr {
 	c := &schemaCompiler{
 		rules: newRules(b, specSchema, source), logic: newLogic(b.spend), root: parseValue(source),
 		bySource: map[*value]*schema{}, automata: map[string]automaton{}, outlines: map[string]string{},
-		shapes: map[*value]*schema{}, ranks: map[string]int{},
+		shapes: map[*value]*schema{}, ranks: map[rankedName]int{},
 	}
 	root := c.read(c.root)
 	done := map[*schema]bool{}

@@ -133,6 +133,7 @@ func (w *objectWriter) rulesOut(name string, atom *schema, tagsOnly bool) bool {
 	if !w.required[name] && !slices.Contains(atom.required, name) {
 		return false
 	}
+	defer w.under(name)()
 	test := w.formulaOf(w.memberSchemas(name, atom)...)
 	isTag := test == no || slices.ContainsFunc(w.atoms(test), func(s *schema) bool { return s.enums != nil })
 	if test == yes || isTag != tagsOnly || w.value(test, w.memberSchemas(name, w.schemas...)...) != never {
@@ -171,13 +172,13 @@ func (w *objectWriter) addNamesOf(f *formula) {
 		w.lastName[atom] = -1
 	}
 	if w.inSet != nil {
-		// Equal items read alike only if all objects in a set have their members in one order.
+		ranked := func(name string) rankedName { return rankedName{w.inSet, w.parent, name} }
 		for _, name := range w.names {
-			if w.ranks[name] == 0 {
-				w.ranks[name] = len(w.ranks) + 1
+			if w.ranks[ranked(name)] == 0 {
+				w.ranks[ranked(name)] = len(w.ranks) + 1
 			}
 		}
-		slices.SortFunc(w.names, func(x, y string) int { return cmp.Compare(w.ranks[x], w.ranks[y]) })
+		slices.SortFunc(w.names, func(x, y string) int { return cmp.Compare(w.ranks[ranked(x)], w.ranks[ranked(y)]) })
 	}
 	w.spend(len(w.names) / 8)
 	for i, name := range w.names {
@@ -205,6 +206,15 @@ func (w *objectWriter) pastNames(f *formula, index int) *formula {
 	return w.given(f, yes, func(atom *schema) bool {
 		return w.lastName[atom] < index && atom.additional == nil && atom.byPattern == nil && atom.propertyNames == nil
 	})
+}
+
+// under notes that the value of a member is being compiled, and returns the function that ends this.
+func (c *schemaCompiler) under(name string) (leave func()) {
+	outer := c.parent
+	if c.inSet != nil {
+		c.parent = name
+	}
+	return func() { c.parent = outer }
 }
 
 // memberSchemas returns what some schemas ask of the member of a given name.
@@ -239,6 +249,7 @@ func (w *objectWriter) stepsAt(index int, f *formula) []memberStep {
 		return steps
 	}
 	name := w.names[index]
+	defer w.under(name)()
 	text := &value{kind: typeString, text: name}
 	allowed := w.writes(name, f) && slices.ContainsFunc(w.spellings, func(t term) bool { return w.allows(t, text) })
 	f = w.given(f, no, func(atom *schema) bool {

@@ -94,7 +94,8 @@ func (c *schemaCompiler) termValue(t term) *expr {
 	name := t.name()
 	switch {
 	case c.inSet != nil:
-		return c.define(name+" in a set", func() *expr {
+		c.spend(len(c.parent) / 16)
+		return c.define(fmt.Sprintf("%s in %p under %s", name, c.inSet, c.parent), func() *expr {
 			// A value with no schema is a scalar if it can be, since a set cannot hold objects of free names.
 			if !slices.ContainsFunc(t.schemas, func(s *schema) bool { return s.asserts }) {
 				if e := c.form(t, allTypes&^(typeArray|typeObject)); e != never {

@@ -42,11 +42,29 @@ func (p javaScriptPattern) MatchString(text string) bool {
 // A validator is an independent judge of documents.
 type validator func(document string) error
 
+// readNullable rewrites OpenAPI's "nullable", which the validator does not know, as the type "null".
+func readNullable(schema any) {
+	switch v := schema.(type) {
+	case []any:
+		for _, item := range v {
+			readNullable(item)
+		}
+	case map[string]any:
+		if name, ok := v["type"].(string); ok && v["nullable"] == true && name != "null" {
+			v["type"] = []any{name, "null"}
+		}
+		for _, field := range v {
+			readNullable(field)
+		}
+	}
+}
+
 func newValidator(schema string) (validator, error) {
 	source, err := jsonschema.UnmarshalJSON(strings.NewReader(schema))
 	if err != nil {
 		return nil, err
 	}
+	readNullable(source)
 	c := jsonschema.NewCompiler()
 	c.AssertFormat()
 	for _, name := range all("semver", "period") { // which are this validator's own
