@@ -146,6 +146,22 @@ func TestAFullQueueRefusesAndTheProbesPass(t *testing.T) {
 	}
 }
 
+func TestMetricsCountRecurrentStateApart(t *testing.T) {
+	for model, hasKV := range map[string]bool{"qwen3.5": true, "mamba2": false} {
+		o := engine.Options{MaxSeqLen: 64, KVCache: engine.KVCacheOptions{Tokens: 128}}
+		s := servetest.Start(t, "../../testdata/models/"+model, servetest.Options{Engine: o})
+		prompt := "[" + strings.Repeat("5, ", 29) + "5]"
+		if response := s.Post(completions, `{"max_tokens": 1, "prompt": `+prompt+`}`); response.Status != http.StatusOK {
+			t.Fatal(response.Text())
+		}
+		servetest.Eventually(t, "the request has ended", s.Idle)
+		blocks, states := s.Metric("aloft_kv_blocks"), s.Metric("aloft_state_blocks")
+		if states != 4 || s.Metric("aloft_state_blocks_cached") != 1 || s.Metric("aloft_kv_usage_ratio") != 0 || hasKV && blocks != 8 || !hasKV && blocks != states {
+			t.Errorf("%s has\n%s", model, s.Get("/metrics").Text())
+		}
+	}
+}
+
 func TestTheDrainDelayKeepsAdmitting(t *testing.T) {
 	s := servetest.Start(t, llama, servetest.Options{Config: serve.Config{DrainDelay: time.Hour}})
 	s.Drain()

@@ -31,10 +31,12 @@ func (e *Executor) spec(r *Request) sched.Spec {
 		OutputLimit: room,
 		ScorePrompt: r.PromptLogProbs || r.PromptLogits,
 		Guided:      r.Guide != nil,
-		Opening:     firstMessage(r),
 		Priority:    r.Priority,
 		Salt:        r.CacheSalt,
 		Adapter:     r.LoRA,
+	}
+	if e.recurrent {
+		spec.Opening = firstMessage(r)
 	}
 	for _, keep := range r.Retention {
 		spec.Retention = append(spec.Retention,

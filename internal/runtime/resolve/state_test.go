@@ -16,8 +16,8 @@ import (
 type hybrid struct{ weightBytes, stateBytes, tokenBytes int64 }
 
 var (
-	qwen35B = hybrid{36e9, 63e6, 20 << 10} // in FP8, with a 16-bit KV cache
-	qwen27B = hybrid{54e9, 150e6, 64 << 10}
+	qwen35B = hybrid{36e9, 63 * mib, 20 << 10} // in FP8, with a 16-bit KV cache
+	qwen27B = hybrid{54e9, 150 * mib, 64 << 10}
 	mamba   = hybrid{6e9, 25e6, 0}
 )
 

@@ -73,6 +73,10 @@ func (r roofline) seconds(p *op.Model, s step) (total float64) {
 			total += rowPassSeconds + bytes/r.BytesPerSecond
 		}
 	}
+	for _, g := range p.Groups { // each row reads its recurrent state and writes it again
+		stateBytes := g.Layers * (g.Recurrent.Conv + g.Recurrent.Matrices) * op.F32.Size()
+		total += 2 * float64(ceilDiv(s.tokens, s.rowTokens)*stateBytes) / r.BytesPerSecond
+	}
 	return total
 }
 

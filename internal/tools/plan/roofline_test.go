@@ -33,6 +33,16 @@ func TestOnlyActiveExpertsAreRead(t *testing.T) {
 	}
 }
 
+func TestEachRowReadsAndWritesItsRecurrentState(t *testing.T) {
+	program := &op.Model{Groups: []op.StateGroup{{Layers: 2, KVHeads: 1, HeadDim: 8}, {Layers: 3, Recurrent: op.RecurrentShape{Conv: 2, Matrices: 8}}}}
+	slow := roofline{Ceilings: op.Ceilings{BytesPerSecond: 1}}
+	for rowTokens, rows := range map[int]float64{1: 100, 50: 2} {
+		if got := slow.seconds(program, step{tokens: 100, rowTokens: rowTokens}); got != rows*2*120 {
+			t.Errorf("%v rows move %v bytes of a state of 120", rows, got)
+		}
+	}
+}
+
 func TestMoETakesTheMemoryOfAllItsExperts(t *testing.T) {
 	q := Question{Model: qwen30B, Machine: named(t, "h100", 1, 8), Load: short}
 	q.Options.Quantization = "none"
