@@ -22,6 +22,8 @@ func TestArgumentsInEachNotation(t *testing.T) {
 		{Arguments(tideSchema, python), all(`unit=None, port="a\n", days=[{"port": "b", "high": False}]`), all(`port=a`, `days=[]`, `port="a", days=[port="b"]`)},
 		{Arguments(tideSchema, quoted), all("unit:<q>m<q>,port:<q>\"\n<q>,days:[{port:<q><q>}]"), all(`port:"a"`, "port:<q>a<q>b<q>", `port:<q><q>,days:[{"port":<q><q>}]`)},
 		{Arguments(`{"type": "object"}`, quoted), all("a:{b:[<q>\"<q>,1]}"), all(`a:{b:"c"}`, "a:{b:c:1}")},
+		{Arguments(`{"properties": {"a": {"type": "array", "uniqueItems": true, "items": {"type": ["boolean", "null"]}}}}`, python),
+			all("a=[true, false, null]"), all("a=[True, true]", "a=[null, None]")},
 		// One notation's parts are not another's.
 		{Sequence(JSON(), Arguments(`{"type": "object"}`, quoted), JSON()), all(`{"a":{"b":"c"}}a:{b:<q>c<q>}{"a":{"b":"c"}}`), all(`{"a":[True]}{}`, `{}{"a":{b:1}}`)},
 	})

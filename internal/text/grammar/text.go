@@ -7,6 +7,10 @@ import (
 
 // marker is text, in which a special token may stand for its own spelling.
 func (b *builder) marker(text string) *expr {
+	return b.once("marker "+text, func() *expr { return b.newMarker(text) })
+}
+
+func (b *builder) newMarker(text string) *expr {
 	specials := b.specialsIn(text)
 	from := map[int]*expr{len(text): empty} // by offset
 	at := len(text)

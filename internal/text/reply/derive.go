@@ -151,6 +151,7 @@ func (d *deriver) findReasoning(turns ...string) (open string) {
 			}
 			return trimSpaces(d.reasoningTags.Open + words)
 		}
+		break // the reasoning has no markup, and the tag that follows it in another turn would be a call's
 	}
 	for _, known := range knownReasoning {
 		if d.template.Mentions(known.Open) || d.template.Mentions(known.Close) {

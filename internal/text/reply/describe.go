@@ -12,7 +12,11 @@ import (
 	"github.com/aloft/aloft/internal/text/chat"
 )
 
-const toolsHeading = "You have these tools:"
+const (
+	toolsHeading = "You have these tools:"
+	// Without this, a small model calls a tool whatever it is asked, and again after each result.
+	otherwise = "If you need no tool, or have its result already, answer the user directly."
+)
 
 // These write JSON as templates do, so that the prompt does not depend on how a client spaces or escapes it.
 var (
@@ -69,7 +73,7 @@ func (f *Format) describeTools(ctx context.Context, c chat.Conversation) (string
 	}
 	list, err := toolList.Render(ctx, chat.Conversation{Messages: json.RawMessage(`[{}]`), Tools: c.Tools})
 	example := f.syntax.write([]Call{{ID: "ID", Name: "NAME", Arguments: `{"PARAMETER": "VALUE"}`}})
-	return fmt.Sprintf("%s\n%s\nTo call one, answer in this form:\n%s\n\n", toolsHeading, list, example), err
+	return fmt.Sprintf("%s\n%s\nTo call one, answer in this form:\n%s\n%s\n\n", toolsHeading, list, example, otherwise), err
 }
 
 // printsTools is tried for each conversation, since it can depend on the messages and on the template's arguments.
@@ -83,7 +87,8 @@ func (f *Format) printsTools(ctx context.Context, c chat.Conversation) (bool, er
 		return false, err
 	}
 	// If the trial fails and the real tools do not, the template reads them.
-	return err != nil || strings.Contains(prompt, trialPurpose), nil
+	failed := err != nil
+	return failed || strings.Contains(prompt, trialPurpose), nil
 }
 
 // describeAnswer shows the answer's schema to a model that may call tools. The guide bans the prose that such a model

@@ -70,12 +70,13 @@ func published(t *testing.T) string {
 
 // outline shows the markup of reasoning and text, and two calls.
 func (f *Format) outline() string {
-	var text string
-	for _, b := range []block{f.reasoning, f.text} {
-		if b.open != nil {
-			text += b.open[0].text + "…" + b.close + " "
+	show := func(b block) string {
+		if b.open == nil {
+			return ""
 		}
+		return b.open[0].text + "…" + b.close + " "
 	}
+	text := show(f.reasoning) + show(f.text)
 	calls := []Call{{ID: "i", Name: "f", Arguments: `{"a": "x", "b": 1}`}, {ID: "j", Name: "g", Arguments: "{}"}}
 	switch {
 	case f.foreign:
@@ -105,6 +106,8 @@ func TestFormatsAreDerived(t *testing.T) {
 		`<|tool_call|>` + plainTemplate:             `<|tool_call|>[{"name": "f", "arguments": {"a": "x", "b": 1}}, {"name": "g", "arguments": {}}]`,
 		// The generation prompt lacks the turn's header.
 		`{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}<over>{% endfor %}`: `<f>{"name": "f", "arguments": {"a": "x", "b": 1}}<f>{"name": "g", "arguments": {}}`,
+		// Its reasoning has no markup.
+		`{% for m in messages %}<turn>{{ m.thinking }} {{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}{% endfor %}`: `<f>{"name": "f", "arguments": {"a": "x", "b": 1}}<f>{"name": "g", "arguments": {}}`,
 		// Its nested values cannot be read back.
 		`{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function.name }}{% for k, v in c.function.arguments | items %}` +
 			`<k>{{ k }}<v>{{ "..." if v is mapping else v }}</v>{% endfor %}</f>{% endfor %}{% endfor %}`: "foreign",
@@ -314,6 +317,7 @@ To call one, answer in this form:
 <tool_call>
 {"name": "NAME", "arguments": {"PARAMETER": "VALUE"}}
 </tool_call>
+If you need no tool, or have its result already, answer the user directly.
 
 `
 		system     = `{"role": "system", "content": "!"}`

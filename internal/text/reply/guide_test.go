@@ -29,6 +29,12 @@ func newPieces(lowest, highest byte, markers ...string) pieces {
 	return p
 }
 
+// vocabularyOf has a format's tags and the printable bytes.
+func vocabularyOf(f *Format) pieces {
+	tags := tag.FindAllString(strings.Join((&Plan{blocks: f.blocks, syntax: f.syntax}).Markup(), " "), -1)
+	return append(newPieces(' ', '~', slices.Compact(slices.Sorted(slices.Values(tags)))...), "\n")
+}
+
 var guidedTools = must(parseTools([]byte(`[{"type": "function", "function": {"name": "moon"}}, {"type": "function", "function": {"name": "tide",
 	"parameters": {"properties": {"b": {"type": "string", "maxLength": 2}, "a": {"enum": ["</tool_call>", 1]}}, "required": ["a"]}}}]`)))
 
@@ -56,8 +62,7 @@ func walk(t *rapid.T, vocabulary pieces, state grammar.State) (text []string, en
 func TestWhatAGuideAllowsParsesToValidCalls(t *testing.T) {
 	for name, f := range testFormats {
 		t.Run(name, func(t *testing.T) {
-			tags := tag.FindAllString(strings.Join((&Plan{blocks: f.blocks, syntax: f.syntax}).Markup(), " "), -1)
-			vocabulary := append(newPieces(' ', '~', slices.Compact(slices.Sorted(slices.Values(tags)))...), "\n")
+			vocabulary := vocabularyOf(f)
 			compiler, calls := grammar.NewCompiler(vocabulary, len(vocabulary), grammar.Options{}), 0
 			rapid.Check(t, func(t *rapid.T) {
 				plan := Plan{

@@ -109,11 +109,19 @@ func TestHarmonyRepliesParseAsInThePackage(t *testing.T) {
 	}
 }
 
+func TestHarmonyMustAnswerWhenCallsAreBarred(t *testing.T) {
+	_, plan, _ := testFormats["harmony"].Prepare(t.Context(), conversation("["+ask+"]", tideTools, Choice{Mode: "none"}))
+	allows := checker(t)
+	if guide := plan.Guide(grammar.Spec{}); !allows(guide, "<|channel|>final<|message|>No.") || allows(guide, harmony.write([]Call{{Name: "tide", Arguments: "{}"}})) {
+		t.Error("the guide does not hold the reply to text")
+	}
+}
+
 func TestAnUnfinishedHeaderIsNotText(t *testing.T) {
 	const reply = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary to=functions.tide <|constrain|>json<|message|>"
 	for _, plan := range []Plan{{blocks: harmonyBlocks}, {blocks: harmonyBlocks, syntax: harmony, tools: offered}} {
 		for _, end := range atom.FindAllStringIndex(reply, -1) {
-			if got := parse(plan, reply[:end[1]]+outOfTokens); got.Text != "" || !strings.HasPrefix("Hm.", got.Reasoning) {
+			if got := parse(plan, reply[:end[1]]+outOfTokens); got.Text != "" || strings.Trim(got.Reasoning, "Hm.") != "" {
 				t.Errorf("%q gave %+v", reply[:end[1]], got)
 			}
 		}

@@ -160,11 +160,11 @@ var replies = []struct {
 }
 
 func xmlCall(namesAndValues ...string) string {
-	text := "<use>\n<tool=moon.phase>\n"
+	var members []string
 	for pair := range slices.Chunk(namesAndValues, 2) {
-		text += "<with=" + pair[0] + ">\n" + pair[1] + "\n</with>\n"
+		members = append(members, "<with="+pair[0]+">\n"+pair[1]+"\n</with>\n")
 	}
-	return text + "</tool>\n</use>"
+	return "<use>\n<tool=moon.phase>\n" + strings.Join(members, "") + "</tool>\n</use>"
 }
 
 func TestReplies(t *testing.T) {
@@ -244,41 +244,60 @@ func TestWrittenCallsAreReadBack(t *testing.T) {
 	})
 }
 
-// However a reply is cut, it gives the same parts, its arguments are JSON, and one with no call or
-// reasoning loses nothing.
+// checkReply checks that a reply gives the same parts however it is cut. Without a guide, its arguments must be JSON, and
+// if it has no call or reasoning it must lose nothing.
+func checkReply(t interface{ Errorf(string, ...any) }, format, text string) {
+	plan, guided := unguided(format), unguided(format)
+	guided.loose = false
+	for _, plan := range []Plan{plan, guided} {
+		if whole, cut := parse(plan, text), parse(plan, strings.Split(text, "")...); !reflect.DeepEqual(cut, whole) {
+			t.Errorf("%s, %q:\nwhole %+v\n  cut %+v", format, text, whole, cut)
+		}
+	}
+	whole := parse(plan, text)
+	valid := !slices.ContainsFunc(whole.Calls, func(call Call) bool { return !json.Valid([]byte(call.Arguments)) })
+	hasMarkup := plan.hasHeaders() || plan.reasoning.open != nil && (strings.Contains(text, plan.reasoning.open[0].text) || strings.Contains(text, plan.reasoning.close))
+	if !valid || len(whole.Calls) == 0 && !hasMarkup && whole.Text != text || !utf8.ValidString(whole.outline()) {
+		t.Errorf("%s, %q: got %+v", format, text, whole)
+	}
+}
+
+func sampleReply(format string) string {
+	return testFormats[format].syntax.write([]Call{
+		{ID: "a", Name: "moon.phase", Arguments: `{"s": "é", "maybe": "nullify", "list": [{"a": "\n"}]}`}, {ID: "b", Name: "tide", Arguments: "{}"},
+	})
+}
+
+func TestDamagedRepliesParseAlikeHoweverTheyAreCut(t *testing.T) {
+	for _, format := range formatNames {
+		plan := unguided(format)
+		sample := atom.FindAllString(sampleReply(format), -1)
+		fragments := rapid.SampledFrom(slices.Concat(sample, plan.Markup(), []string{" ", "\n", "'", `\`, "True", strings.Repeat(" ", maxSpaces)}))
+		rapid.Check(t, func(t *rapid.T) {
+			atoms := slices.Clone(sample)
+			for range rapid.IntRange(1, 4).Draw(t, "edits") {
+				from := rapid.IntRange(0, len(atoms)).Draw(t, "from")
+				to := rapid.IntRange(from, len(atoms)).Draw(t, "to")
+				atoms = slices.Replace(atoms, from, to, rapid.SliceOfN(fragments, 0, 3).Draw(t, "fragments")...)
+			}
+			checkReply(t, format, strings.Join(atoms, ""))
+		})
+	}
+}
+
 func FuzzParser(f *testing.F) {
 	for _, c := range replies {
 		f.Add(strings.TrimSuffix(c.text, outOfTokens))
 	}
-	var plans []Plan
-	for _, name := range formatNames {
-		plan := unguided(name)
-		f.Add(plan.syntax.write([]Call{{ID: "a", Name: "moon.phase", Arguments: `{"s": "é", "list": [{"a": 1}]}`}, {ID: "b", Name: "tide", Arguments: "{}"}}))
-		guided := plan
-		guided.loose = false
-		plans = append(plans, plan, guided)
+	for _, format := range formatNames {
+		f.Add(sampleReply(format))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if !utf8.ValidString(text) || strings.Contains(text, outOfTokens) {
 			t.Skip("tokens are decoded to whole characters")
 		}
-		for _, plan := range plans {
-			whole := parse(plan, text)
-			if cut := parse(plan, strings.Split(text, "")...); !reflect.DeepEqual(cut, whole) {
-				t.Errorf("whole %+v\n  cut %+v", whole, cut)
-			}
-			if !plan.loose { // the rest is the guide's work
-				continue
-			}
-			for _, call := range whole.Calls {
-				if !json.Valid([]byte(call.Arguments)) {
-					t.Errorf("got the arguments %s", call.Arguments)
-				}
-			}
-			reasons := plan.hasHeaders() || plan.reasoning.open != nil && (strings.Contains(text, plan.reasoning.open[0].text) || strings.Contains(text, plan.reasoning.close))
-			if len(whole.Calls) == 0 && !reasons && whole.Text != text || !utf8.ValidString(whole.outline()) {
-				t.Errorf("got %+v", whole)
-			}
+		for _, format := range formatNames {
+			checkReply(t, format, text)
 		}
 	})
 }

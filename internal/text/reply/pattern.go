@@ -62,7 +62,7 @@ func splitParts(text string) (parts []string) {
 		switch {
 		case trimSpaces(a) == "":
 			add(gapPart)
-		case strings.Contains("{}[],", a), a == ":" && previous == `"`:
+		case len(a) == 1 && strings.ContainsAny(a, "{}[],"), a == ":" && previous == `"`:
 			add(gapPart)
 			add(a)
 			add(gapPart)
