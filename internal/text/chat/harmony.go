@@ -6,7 +6,7 @@ import (
 )
 
 // harmonySource writes prompts as the openai-harmony package does, which defines the format that gpt-oss was trained
-// on. The template that comes with gpt-oss departs from it wherever there are tools.
+// on. The template that comes with gpt-oss departs from it, above all in tools and their results.
 //
 //go:embed harmony.jinja
 var harmonySource string
