@@ -97,6 +97,11 @@ func checkExamples(t *testing.T, examples []example) {
 	}
 }
 
+// triggered is free text in which each trigger is followed by then, after which the text resumes.
+func triggered(trigger string, then Spec) Spec {
+	return Sequence(Repeat(Sequence(Until(trigger), then), 0, Unbounded), Text(trigger))
+}
+
 func all(texts ...string) []string { return texts }
 
 func TestSpecs(t *testing.T) {
@@ -112,7 +117,7 @@ func TestSpecs(t *testing.T) {
 		{Sequence(Until("</think>"), integer), all("</think>1", "a</</think>12"), all("a", "</think>", "</think>a</think>1")},
 		{Sequence(Until("aa"), Literal("b")), all("baab"), all("aaab")},
 		{Text("<a>"), all("", "<a", "<<a<b>"), all("<a>", "b<<a>c")},
-		{Triggered("<tool_call>", Sequence(integer, Literal(";"))), all("", "a<tool", "a<tool_call>1;b<tool_call>2;"), all("<tool_call>", "<tool_call>a", "<tool_call>1;<tool_call>")},
+		{triggered("<tool_call>", Sequence(integer, Literal(";"))), all("", "a<tool", "a<tool_call>1;b<tool_call>2;"), all("<tool_call>", "<tool_call>a", "<tool_call>1;<tool_call>")},
 		{Sequence(Repeat(AnyOf(Literal("a"), Literal("bc")), 1, 2), Optional(Literal("d"))), all("a", "bcad"), all("", "d", "aaa")},
 	})
 }

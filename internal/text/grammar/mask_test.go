@@ -55,7 +55,7 @@ func TestSpecialTokens(t *testing.T) {
 		t.Error("a special token cannot spell part of a literal")
 	}
 
-	free := start(t, c, Triggered("[TOOL]", Choice("1")))
+	free := start(t, c, triggered("[TOOL]", Choice("1")))
 	if s, ok := free.next(call); !ok || !accepts(t, s, "b") {
 		t.Error("free text has no special tokens")
 	}

@@ -12,7 +12,7 @@ type Spec struct {
 	Kind     Kind
 	Texts    []string // the source, the choices, the literal or the marker
 	Parts    []Spec
-	Min, Max int
+	Min, Max int       // of a repetition; in TextExcept, Min counts the markers that Texts starts with
 	Notation *Notation // of a schema, or nil for JSON
 }
 
@@ -74,11 +74,6 @@ func OrElse(part, fallback Spec) Spec { return Spec{Kind: specOrElse, Parts: []S
 
 // Until is free text up to and including the first marker.
 func Until(marker string) Spec { return Spec{Kind: specUntil, Texts: []string{marker}} }
-
-// Triggered is free text in which each trigger is followed by then, after which the text resumes.
-func Triggered(trigger string, then Spec) Spec {
-	return Sequence(Repeat(Sequence(Until(trigger), then), 0, Unbounded), Text(trigger))
-}
 
 // Sequence is its parts, one after another.
 func Sequence(parts ...Spec) Spec { return Spec{Kind: specSequence, Parts: parts} }

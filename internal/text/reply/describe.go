@@ -87,8 +87,8 @@ func (f *Format) printsTools(ctx context.Context, c chat.Conversation) (bool, er
 		return false, err
 	}
 	// If the trial fails and the real tools do not, the template reads them.
-	failed := err != nil
-	return failed || strings.Contains(prompt, trialPurpose), nil
+	ignoresTools := err == nil && !strings.Contains(prompt, trialPurpose)
+	return !ignoresTools, nil
 }
 
 // describeAnswer shows the answer's schema to a model that may call tools. The guide bans the prose that such a model
