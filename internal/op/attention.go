@@ -5,7 +5,8 @@ import "math"
 // Attention applies QK norm and RoPE, writes k and v to the paged KV cache, and then attends causally to
 // the cache. A token's own k and v are read back as the cache rounded them.
 type Attention struct {
-	// Out and Q have Heads heads, and K and V have the group's KVHeads. Q, K and V may be views.
+	// Out and Q have Heads heads, and K and V have the group's KVHeads. Q, K and V may be views. Without K and
+	// V the op writes nothing, and attends to what an earlier op with the same State, Rope and exponents has written.
 	Out, Q, K, V *Value
 	State
 	Heads int
@@ -29,6 +30,9 @@ func (o *Attention) Operands() Operands {
 	return Operands{Reads: Fields(&o.Q, &o.K, &o.V), Writes: Fields(&o.Out), Vectors: vectors, State: &o.State}
 }
 
+// WritesKV reports whether the op has keys and values of its own.
+func (o *Attention) WritesKV() bool { return o.K != nil }
+
 // CacheScales returns the scales by which a KV cache of type kv divides k and v.
 func (o *Attention) CacheScales(kv DType) (key, value float32) {
 	if kv != FP8 {
@@ -39,8 +43,11 @@ func (o *Attention) CacheScales(kv DType) (key, value float32) {
 
 // HeadNorm is QK norm: an RMSNorm of each head of q and k, before RoPE.
 type HeadNorm struct {
-	QGain, KGain *Tensor // [1, HeadDim]
-	Epsilon      float32
+	// These are [1, HeadDim]. KGain is nil in an op without K.
+	QGain, KGain *Tensor
+	// Values normalizes each head of v too, with no gain.
+	Values  bool
+	Epsilon float32
 }
 
 // Rope rotates the first 2·len(Frequencies) numbers of each head of q and k. The angle of pair i is

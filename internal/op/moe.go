@@ -44,7 +44,7 @@ func (o *Route) Operands() Operands {
 
 // Experts sends each token through the gated MLPs that a Route has chosen for it:
 //
-//	Out = Σ Weights[i] · Down(Activation(gate) * up), where gate and up are Up(In) of MLPs[IDs[i]]
+//	Out = Σ Weights[i] · Scales[IDs[i]] · Down(Activation(gate) * up), where gate and up are Up(In) of MLPs[IDs[i]]
 //
 // It comes right after its Route, so that a back end can fuse the two.
 type Experts struct {
@@ -52,6 +52,7 @@ type Experts struct {
 	IDs, Weights *Value
 	MLPs         []Expert
 	Activation   Activation
+	Scales       *Tensor // [1, len(MLPs)], or nil
 }
 
 func (o *Experts) Operands() Operands {
@@ -59,7 +60,7 @@ func (o *Experts) Operands() Operands {
 	for _, e := range o.MLPs {
 		weights = append(weights, e.Up, e.Down)
 	}
-	return Operands{Reads: Fields(&o.In, &o.IDs, &o.Weights), Writes: Fields(&o.Out), Weights: weights, RowWise: true}
+	return Operands{Reads: Fields(&o.In, &o.IDs, &o.Weights), Writes: Fields(&o.Out), Weights: weights, Vectors: []*Tensor{o.Scales}, RowWise: true}
 }
 
 // Expert is one MLP of an MoE. All have the same shapes and quantization, and any part may have a bias.

@@ -49,7 +49,8 @@ func (o *Embed) Operands() Operands {
 	return Operands{Reads: Fields(&o.In), Writes: Fields(&o.Out), Weights: []*Weight{o.Table}}
 }
 
-// Norm computes Out = normalize(In) * Gain + Bias.
+// Norm computes Out = normalize(In) * Gain + Bias. If Gain is narrower than In, each group of so many columns
+// is normalized on its own.
 type Norm struct {
 	Out, In *Value
 	// Centered subtracts the mean first, which turns RMSNorm into LayerNorm.
@@ -58,6 +59,9 @@ type Norm struct {
 	Bias     *Tensor // or nil
 	Epsilon  float32
 }
+
+// Groups is the number of groups in a row.
+func (o *Norm) Groups() int { return o.In.Width / o.Gain.Cols }
 
 func (o *Norm) Operands() Operands {
 	return Operands{Reads: Fields(&o.In), Writes: Fields(&o.Out), Vectors: []*Tensor{o.Gain, o.Bias}, RowWise: true}
@@ -76,13 +80,14 @@ func (o *Linear) Operands() Operands {
 	return Operands{Reads: Fields(&o.In), Writes: Fields(&o.Out), Weights: []*Weight{o.Weight}, RowWise: true}
 }
 
-// Add computes Out = A + B. Back ends fuse it into the ops on either side.
+// Add computes Out = (A + B) * Scale. Back ends fuse it into the ops on either side.
 type Add struct {
 	Out, A, B *Value
+	Scale     *Tensor // [1, 1], or nil
 }
 
 func (o *Add) Operands() Operands {
-	return Operands{Reads: Fields(&o.A, &o.B), Writes: Fields(&o.Out), RowWise: true}
+	return Operands{Reads: Fields(&o.A, &o.B), Writes: Fields(&o.Out), Vectors: []*Tensor{o.Scale}, RowWise: true}
 }
 
 // Mul computes Out = Activation(Gate) * In. Gate is as wide as In, or has one column that scales the whole

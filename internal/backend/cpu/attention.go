@@ -38,7 +38,9 @@ type queryTile struct{ token, tokens int }
 
 func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
 	a := &attention{Attention: o, m: m, cache: m.caches[o.Group], out: m.values[o.Out], rope: rope, sinks: m.vector(o.Sinks)}
-	a.q, a.k, a.v = m.view(o.Q), m.view(o.K), m.view(o.V)
+	if a.q = m.view(o.Q); o.WritesKV() {
+		a.k, a.v = m.view(o.K), m.view(o.V)
+	}
 	if o.HeadNorm != nil {
 		a.qGain, a.kGain = m.vector(o.HeadNorm.QGain), m.vector(o.HeadNorm.KGain)
 	}
@@ -53,7 +55,9 @@ func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
 func (*attention) name() string { return "attention" }
 
 func (a *attention) run() {
-	a.m.pool.run(a.writeTask, len(a.m.pass.tokens), atLeast(pagePositions/2))
+	if a.WritesKV() {
+		a.m.pool.run(a.writeTask, len(a.m.pass.tokens), atLeast(pagePositions/2))
+	}
 
 	a.tiles = a.tiles[:0]
 	token, claims := 0, grain{1, uint16(a.cache.KVHeads)}
@@ -111,6 +115,9 @@ func (a *attention) write(worker, from, to int) {
 		for head := range c.KVHeads {
 			a.positionedHead(pair[:c.dim], a.k, token, head, a.kGain)
 			a.head(pair[c.dim:], a.v, token, head)
+			if value := pair[c.dim:][:c.HeadDim]; a.HeadNorm != nil && a.HeadNorm.Values {
+				a.m.normalize(value, value, a.HeadNorm.Epsilon)
+			}
 			if c.dtype == op.FP8 {
 				a.m.Affine(pair[:c.dim], pair[:c.dim], 1/a.keyScale, 0)
 				a.m.Affine(pair[c.dim:], pair[c.dim:], 1/a.valueScale, 0)

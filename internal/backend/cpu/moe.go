@@ -13,6 +13,7 @@ import (
 type moe struct {
 	*op.Experts
 	*routing
+	scales       *vector // or nil
 	m            *machine
 	out, in      *value
 	ids, weights *value
@@ -38,7 +39,7 @@ type expertUse struct{ layers, experts int64 }
 func (m *machine) newMoE(o *op.Experts) *moe {
 	e := &moe{Experts: o, m: m, out: m.values[o.Out], in: m.values[o.In], ids: m.values[o.IDs], weights: m.values[o.Weights]}
 	e.routing = m.routing(routingShape{len(o.MLPs), o.TopK(), o.In.Width, o.MLPs[0].Down.Cols()})
-	e.gatherTask, e.combineTask = e.gather, e.combine
+	e.scales, e.gatherTask, e.combineTask = m.vector(o.Scales), e.gather, e.combine
 	gate := func(out, gate, up []float32) { m.activateGated(out, gate, up, o.Activation) }
 	var ups, downs []*matmul
 	for _, expert := range o.MLPs {
@@ -126,8 +127,11 @@ func (e *moe) combine(_, from, to int) {
 		out := e.out.row(token)
 		clear(out)
 		for i, index := range e.rowsOf(token) {
-			row := e.routed.row(index)
-			e.m.Affine(row, row, e.weights.row(token)[i], 0)
+			row, weight := e.routed.row(index), e.weights.row(token)[i]
+			if e.scales != nil {
+				weight *= e.scales.numbers[kernel.View[int32](e.ids.row(token))[i]]
+			}
+			e.m.Affine(row, row, weight, 0)
 			e.m.Add(out, out, row)
 		}
 	}

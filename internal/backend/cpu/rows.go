@@ -60,17 +60,17 @@ func (e *embed) rows(_, from, to int) {
 // rowPass runs an addNorm.
 type rowPass struct {
 	*addNorm
-	m            *machine
-	rowSet       op.RowSet
-	a, b, x, out *value // x is the sum, or the norm's input
-	gain, bias   *vector
-	task         task
+	m                 *machine
+	rowSet            op.RowSet
+	a, b, x, out      *value // x is the sum, or the norm's input
+	scale, gain, bias *vector
+	task              task
 }
 
 func (m *machine) newRowPass(o *addNorm) *rowPass {
 	r := &rowPass{addNorm: o, m: m, rowSet: op.Writes(o)[0].Rows}
 	if add := o.add; add != nil {
-		r.a, r.b, r.x = m.values[add.A], m.values[add.B], m.values[add.Out]
+		r.a, r.b, r.x, r.scale = m.values[add.A], m.values[add.B], m.values[add.Out], m.vector(add.Scale)
 	}
 	if norm := o.norm; norm != nil {
 		r.x, r.out, r.gain, r.bias = m.values[norm.In], m.values[norm.Out], m.vector(norm.Gain), m.vector(norm.Bias)
@@ -100,8 +100,14 @@ func (r *rowPass) rows(_, from, to int) {
 		if r.add != nil {
 			r.m.Add(r.x.row(i), r.a.row(i), r.b.row(i))
 		}
-		if r.norm != nil {
-			r.normalize(r.out.row(i), r.x.row(i))
+		if r.scale != nil {
+			r.m.Affine(r.x.row(i), r.x.row(i), r.scale.numbers[0], 0)
+		}
+		if r.norm == nil {
+			continue
+		}
+		for col, size := 0, r.norm.Gain.Cols; col < r.x.width; col += size {
+			r.normalize(r.out.row(i)[col:][:size], r.x.row(i)[col:][:size])
 		}
 	}
 }
@@ -118,9 +124,14 @@ func (r *rowPass) normalize(out, x []float32) {
 }
 
 func (m *machine) rmsNorm(out, x, gain []float32, epsilon float32) {
+	m.normalize(out, x, epsilon)
+	m.Mul(out, out, gain)
+}
+
+// normalize is an RMSNorm without a gain.
+func (m *machine) normalize(out, x []float32, epsilon float32) {
 	meanSquare := m.SumSquares(x) / float32(len(x))
 	m.Affine(out, x, float32(1/math.Sqrt(float64(meanSquare+epsilon))), 0)
-	m.Mul(out, out, gain)
 }
 
 type mul struct {

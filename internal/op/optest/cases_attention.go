@@ -9,14 +9,14 @@ import (
 
 // heads is the shape of an attention layer.
 type heads struct {
-	kv, group, dim int // group is the GQA ratio: query heads per KV head
-	rotated        int // of each head's numbers
-	interleaved    bool
-	ropeGain       float32 // 0 stands for 1
-	normed         bool
-	softCap        float32
-	window         int
-	sinks          bool
+	kv, group, dim       int // group is the GQA ratio: query heads per KV head
+	rotated              int // of each head's numbers
+	interleaved          bool
+	ropeGain             float32 // 0 stands for 1
+	normed, normedValues bool
+	softCap              float32
+	window               int
+	sinks                bool
 }
 
 func (h heads) width() int { return h.kv * h.group * h.dim }
@@ -41,7 +41,7 @@ func (r *recorder) attendTo(q, k, v *op.Value, h heads, sharpness float64) *op.V
 		o.Sinks = r.tensor(op.BF16, sinks)
 	}
 	if h.normed {
-		o.HeadNorm = &op.HeadNorm{QGain: r.gain(op.BF16, h.dim), KGain: r.gain(op.F32, h.dim), Epsilon: 0.1}
+		o.HeadNorm = &op.HeadNorm{QGain: r.gain(op.BF16, h.dim), KGain: r.gain(op.F32, h.dim), Values: h.normedValues, Epsilon: 0.1}
 	}
 	if h.rotated > 0 {
 		o.Rope = &op.Rope{Interleaved: h.interleaved, Gain: max(h.ropeGain, 1)}
@@ -72,6 +72,9 @@ func attentionCases(options Options) []testCase {
 		{"partial_rope_with_gain", heads{kv: 1, group: 7, dim: 80, rotated: 20, ropeGain: 1.2}, 16, 70, 9, 0},
 		{"partial_interleaved_rope", heads{kv: 2, group: 3, dim: 12, rotated: 8, interleaved: true}, 256, 530, 9, 0},
 		{"head_norm", heads{kv: 1, group: 3, dim: 96, rotated: 96, normed: true}, 32, 100, 9, 0},
+		{"value_norm", heads{kv: 2, group: 2, dim: 40, rotated: 40, normed: true, normedValues: true}, 16, 70, 9, 0},
+		{"wide", heads{kv: 1, group: 3, dim: 512, rotated: 512, normed: true, normedValues: true}, 16, 100, 9, 0},
+		{"wide_padded_window_40", heads{kv: 2, group: 1, dim: 300, rotated: 36, window: 40, sinks: true, softCap: 5}, 32, 100, 5, 0},
 		{"soft_cap", heads{kv: 2, group: 1, dim: 256, rotated: 256, softCap: 2}, 16, 100, 9, 0},
 		{"window_8", heads{kv: 2, group: 1, dim: 32, rotated: 32, window: 8}, 16, 150, 70, 0},
 		{"window_100", heads{kv: 1, group: 3, dim: 64, rotated: 64, window: 100}, 32, 400, 70, 0},
@@ -86,6 +89,7 @@ func attentionCases(options Options) []testCase {
 			attentionCase{"large_context", heads{kv: 2, group: 4, dim: 128, rotated: 128}, 64, 4200, 70, 0},
 			attentionCase{"large_window_1000", heads{kv: 1, group: 8, dim: 64, rotated: 64, window: 1000}, 16, 3000, 70, 0},
 			attentionCase{"large_context_with_sinks", heads{kv: 1, group: 8, dim: 64, rotated: 64, sinks: true}, 64, 3000, 5, 0},
+			attentionCase{"large_wide", heads{kv: 2, group: 8, dim: 512, rotated: 512, normed: true, normedValues: true}, 64, 700, 70, 0},
 			attentionCase{"large_group", heads{kv: 2, group: 32, dim: 64, rotated: 64}, 256, 600, 70, 0})
 	}
 	for _, kv := range options.KVDTypes {
@@ -95,6 +99,8 @@ func attentionCases(options Options) []testCase {
 			attentionCase{name + "_rope", heads{kv: 1, group: 4, dim: 128, rotated: 128}, 32, 140, 9, kv},
 			attentionCase{name + "_sinks", heads{kv: 1, group: 5, dim: 128, sinks: true}, 16, 150, 9, kv},
 			attentionCase{name + "_soft_cap", heads{kv: 1, group: 2, dim: 256, rotated: 256, softCap: 2}, 16, 200, 9, kv},
+			attentionCase{name + "_wide", heads{kv: 2, group: 1, dim: 512, rotated: 512, normed: true, normedValues: true}, 16, 100, 9, kv},
+			attentionCase{name + "_wide_no_rope", heads{kv: 1, group: 2, dim: 384}, 32, 100, 5, kv},
 			attentionCase{name + "_window_40", heads{kv: 2, group: 1, dim: 80, rotated: 40, normed: true, window: 40}, 16, 150, 9, kv})
 		if options.Large {
 			specs = append(specs, attentionCase{"large_" + name, heads{kv: 2, group: 4, dim: 128, rotated: 128}, 64, 3000, 300, kv})
@@ -114,7 +120,7 @@ func attentionCases(options Options) []testCase {
 		name := fmt.Sprintf("attention/%s_head%d_group%d_block%d", c.name, c.dim, c.group, c.blockSize)
 		cases = append(cases, testCase{name, c.build})
 	}
-	return cases
+	return append(cases, sharedKVCases(options)...)
 }
 
 // attentionSlack allows for the rounding of q and k, which the softmax magnifies, and of the softmax weights.
@@ -131,7 +137,7 @@ func (c attentionCase) build(tr *trial) {
 			tr.fp8Noise = 0.18 // for q too
 		}
 		makeQueriesExactInFP8(table, c.heads)
-		// Some of v lies past MaxFP8.
+		// Some of v lies past MaxFP8, unless it is normalized.
 		for _, row := range table {
 			for col := c.qkvWidth() - c.kv*c.dim; col < len(row); col++ {
 				row[col] *= 256

@@ -2,7 +2,7 @@ package optest
 
 import "github.com/aloft/aloft/internal/op"
 
-// pointwiseCases put Add and Mul among the neighbours that a back end may, and may not, fuse them with.
+// pointwiseCases put Add, Mul and other cheap steps among the neighbours that a back end may, and may not, fuse them with.
 func pointwiseCases() []testCase {
 	const width = 72
 	project := func(tr *trial, x *op.Value, outputs int) *op.Value {
@@ -33,6 +33,26 @@ func pointwiseCases() []testCase {
 		}},
 		{"add/after_a_norm", func(tr *trial, x *op.Value) *op.Value {
 			return project(tr, norm(tr, tr.add(x, norm(tr, project(tr, x, width)))), width)
+		}},
+		{"add/scaled", func(tr *trial, x *op.Value) *op.Value {
+			scaled := func(a, b *op.Value, scale float32) *op.Value {
+				o := &op.Add{Out: new(*a), A: a, B: b, Scale: tr.tensor(op.BF16, matrix{{scale}})}
+				tr.record(o)
+				return o.Out
+			}
+			x = scaled(x, project(tr, norm(tr, x), width), 0.375)
+			return scaled(x, project(tr, norm(tr, x), width), -1.5)
+		}},
+		{"norm/groups_between_matmuls", func(tr *trial, x *op.Value) *op.Value {
+			return project(tr, tr.norm(op.Norm{In: project(tr, x, width), Gain: tr.gain(op.F32, width/3), Epsilon: 1e-5}), width)
+		}},
+		{"norm/groups_after_an_add", func(tr *trial, x *op.Value) *op.Value {
+			return tr.norm(op.Norm{In: tr.add(x, norm(tr, x)), Centered: true, Gain: tr.gain(op.BF16, 8), Bias: tr.bias(op.BF16, 8), Epsilon: 1e-5})
+		}},
+		{"moe/scaled_experts", func(tr *trial, x *op.Value) *op.Value {
+			o := tr.moeOp(x, tr.firstColumns(x, 8), moeShape{experts: 8, topK: 3, hidden: 40, normalized: true})
+			o.Scales = tr.tensor(op.BF16, tr.normal(1, 8, 1, 0.75))
+			return norm(tr, o.Out)
 		}},
 		{"add/shared_expert", func(tr *trial, x *op.Value) *op.Value {
 			h := tr.lookUp(tr.embeddings(width, width))

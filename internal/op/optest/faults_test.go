@@ -151,6 +151,24 @@ var faults = []fault{
 	{name: "layers that share a state", caughtBy: "recurrent/delta_rule", op: inOp(func(o *op.Conv) { o.Layer = 0 })},
 	{name: "the gate on the wrong side", caughtBy: "recurrent/mamba2", op: inOp(func(o *op.GatedNorm) { o.GateFirst = false })},
 	{name: "no head norm", caughtBy: "attention/head_norm", op: inOp(func(o *op.Attention) { o.HeadNorm = nil })},
+	{name: "no norm of v", caughtBy: "attention/value_norm", op: inOp(func(o *op.Attention) {
+		o.HeadNorm = &op.HeadNorm{QGain: o.HeadNorm.QGain, KGain: o.HeadNorm.KGain, Epsilon: o.HeadNorm.Epsilon}
+	})},
+	{name: "another layer's KV", caughtBy: "attention/shared_kv", op: inOp(func(o *op.Attention) {
+		if !o.WritesKV() {
+			o.Layer++
+		}
+	})},
+	{name: "half of a wide head rotated", caughtBy: "attention/wide_head512", op: inOp(func(o *op.Attention) {
+		o.Rope = &op.Rope{Frequencies: slices.Concat(o.Rope.Frequencies[:128], make([]float32, 128)), Gain: 1}
+	})},
+	{name: "a sum not scaled", caughtBy: "add/scaled", op: inOp(func(o *op.Add) { o.Scale = nil })},
+	{name: "experts not scaled", caughtBy: "moe/scaled_experts", op: inOp(func(o *op.Experts) { o.Scales = nil })},
+	{name: "one norm over all groups", caughtBy: "norm/groups_between_matmuls", op: inOp(func(o *op.Norm) {
+		whole := *o.Gain
+		whole.Cols, whole.Source = o.In.Width, source{whole.DType, matrix{slices.Repeat(o.Gain.Source.(source).rows[0], o.Groups())}}
+		o.Gain = &whole
+	})},
 	{name: "scores 5% too sharp", caughtBy: "attention/no_rope", op: inOp(func(o *op.Attention) { o.Scale *= 1.05 })},
 	{name: "no RoPE", caughtBy: "model/llama_fp8", op: inOp(func(o *op.Attention) { o.Rope = nil })},
 	{name: "layers that share KV", caughtBy: "model/llama_unquantized", op: inOp(func(o *op.Attention) { o.Layer = 0 })},

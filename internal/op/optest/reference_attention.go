@@ -3,6 +3,7 @@ package optest
 import (
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
@@ -11,11 +12,15 @@ import (
 func (r *runner) attention(o *op.Attention, q, k, v matrix, tokens []tokenRef) (matrix, error) {
 	c, qkv := r.caches[o.Group], make(matrix, len(tokens))
 	parallel(len(tokens), func(i int) {
-		qkv[i] = slices.Concat(q[i], k[i], v[i])
+		if qkv[i] = slices.Clone(q[i]); o.WritesKV() {
+			qkv[i] = slices.Concat(q[i], k[i], v[i])
+		}
 		r.prepareHeads(o, qkv[i], tokens[i].position)
 	})
 	for i, at := range tokens {
-		c.write(o.Layer, at, qkv[i][o.Out.Width:])
+		if o.WritesKV() {
+			c.write(o.Layer, at, qkv[i][o.Out.Width:])
+		}
 	}
 
 	out := newMatrix(len(tokens), o.Out.Width)
@@ -34,11 +39,26 @@ func (r *runner) attention(o *op.Attention, q, k, v matrix, tokens []tokenRef) (
 	return out, nil
 }
 
-// prepareHeads normalizes and rotates one token's q and k, and rounds its k and v for the cache.
+// followsWriter reports whether an earlier op has written the KV that o reads, in the form that o expects.
+func followsWriter(o *op.Attention, earlier op.Program) bool {
+	return slices.ContainsFunc(earlier, func(other op.Op) bool {
+		w, ok := other.(*op.Attention)
+		return ok && w.WritesKV() && w.State == o.State && reflect.DeepEqual(w.Rope, o.Rope) &&
+			w.KeyExponent == o.KeyExponent && w.ValueExponent == o.ValueExponent
+	})
+}
+
+// prepareHeads normalizes and rotates one token's heads, and rounds any k and v for the cache.
 func (r *runner) prepareHeads(o *op.Attention, qkv []float32, position int32) {
 	g := r.model.Groups[o.Group]
-	for h := range o.Heads + g.KVHeads {
+	for h := range len(qkv) / g.HeadDim {
 		head := qkv[h*g.HeadDim:][:g.HeadDim]
+		if h >= o.Heads+g.KVHeads {
+			if o.HeadNorm != nil && o.HeadNorm.Values {
+				normalize(head, false, o.HeadNorm.Epsilon, slices.Repeat([]float32{1}, g.HeadDim))
+			}
+			continue
+		}
 		if o.HeadNorm != nil {
 			gain := o.HeadNorm.QGain
 			if h >= o.Heads {
@@ -50,7 +70,7 @@ func (r *runner) prepareHeads(o *op.Attention, qkv []float32, position int32) {
 			rotate(head, o.Rope, position)
 		}
 	}
-	matrix{qkv[:o.Out.Width+g.KVHeads*g.HeadDim]}.round(r.precision)
+	matrix{qkv}.round(r.precision)
 	keyScale, valueScale := o.CacheScales(r.config.KVDType)
 	for i, x := range qkv[o.Out.Width:] {
 		scale := keyScale

@@ -17,7 +17,7 @@ func (r *runner) experts(o *op.Experts, in, ids, weights matrix) matrix {
 				gate[col] = r.precision.Round(float32(activateGated(o.Activation, float64(x), float64(up[col]))))
 			}
 			for col, x := range r.project(matrix{gate}, expert.Down)[0] {
-				out[token][col] += weights[token][i] * r.precision.Round(x)
+				out[token][col] += weights[token][i] * r.scaleOf(o.Scales, int(id)) * r.precision.Round(x)
 			}
 		}
 	})
@@ -32,7 +32,7 @@ func expertShapesAgree(o *op.Experts, before op.Op) bool {
 	}
 	first := o.MLPs[0]
 	width, hidden := o.In.Width, first.Down.Cols()
-	return *o.Out == *o.In && !slices.ContainsFunc(o.MLPs, func(e op.Expert) bool {
+	return *o.Out == *o.In && (o.Scales == nil || isVector(o.Scales, len(o.MLPs))) && !slices.ContainsFunc(o.MLPs, func(e op.Expert) bool {
 		return len(e.Up.Parts) != 2 || e.Up.Parts[0].Matrix.Rows != hidden || e.Up.Rows() != 2*hidden || e.Up.Cols() != width ||
 			e.Down.Rows() != width || e.Down.Cols() != hidden ||
 			e.Up.Quantization != first.Up.Quantization || e.Down.Quantization != first.Down.Quantization

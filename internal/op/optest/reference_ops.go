@@ -19,7 +19,7 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 	case *op.Linear:
 		p.values[o.Out] = r.linear(o, p)
 	case *op.Add:
-		p.values[o.Out] = sum(p.values[o.A], p.values[o.B])
+		p.values[o.Out] = r.scaledSum(o, p.values[o.A], p.values[o.B])
 	case *op.Mul:
 		p.values[o.Out] = gated(o.Activation, p.view(o.Gate), p.values[o.In])
 	case *op.Route:
@@ -53,6 +53,9 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 
 // view returns the numbers of a value that may be some of another's columns.
 func (p *pass) view(v *op.Value) (rows matrix) {
+	if v == nil {
+		return nil
+	}
 	for _, row := range p.values[v.Whole()] {
 		rows = append(rows, row[v.Col:][:v.Width])
 	}
@@ -95,6 +98,24 @@ func sum(a, b matrix) matrix {
 	return out
 }
 
+func (r *runner) scaledSum(o *op.Add, a, b matrix) matrix {
+	out := sum(a, b)
+	for _, row := range out {
+		for col := range row {
+			row[col] *= r.scaleOf(o.Scale, 0)
+		}
+	}
+	return out
+}
+
+// scaleOf returns one number of an optional vector of scales.
+func (r *runner) scaleOf(scales *op.Tensor, index int) float32 {
+	if scales == nil {
+		return 1
+	}
+	return r.vectors[scales][index]
+}
+
 func gated(activation op.Activation, gate, in matrix) matrix {
 	out := in.clone()
 	for i, row := range out {
@@ -108,8 +129,10 @@ func gated(activation op.Activation, gate, in matrix) matrix {
 func (r *runner) norm(o *op.Norm, in matrix) matrix {
 	out := in.clone()
 	for _, row := range out {
-		normalize(row, o.Centered, o.Epsilon, r.vectors[o.Gain])
-		add(row, r.vectors[o.Bias])
+		for group := range slices.Chunk(row, o.Gain.Cols) {
+			normalize(group, o.Centered, o.Epsilon, r.vectors[o.Gain])
+			add(group, r.vectors[o.Bias])
+		}
 	}
 	return out
 }

@@ -60,9 +60,10 @@ func shapesAgree(p *op.Model, i int) bool {
 	case *op.Embed:
 		return *o.Out == all(o.Table.Cols()) && o.In.Input != 0
 	case *op.Norm:
-		return *o.Out == *o.In && isVector(o.Gain, o.In.Width) && (o.Bias == nil || isVector(o.Bias, o.In.Width))
+		return *o.Out == *o.In && isVector(o.Gain, o.In.Width/o.Groups()) && o.In.Width%o.Gain.Cols == 0 &&
+			(o.Bias == nil || isVector(o.Bias, o.Gain.Cols))
 	case *op.Add:
-		return *o.Out == *o.A && *o.Out == *o.B
+		return *o.Out == *o.A && *o.Out == *o.B && (o.Scale == nil || isVector(o.Scale, 1))
 	case *op.Mul:
 		return *o.Out == *o.In && (isView(o.Gate, o.In.Width, o.In.Rows) || isView(o.Gate, 1, o.In.Rows))
 	case *op.Linear:
@@ -83,10 +84,11 @@ func shapesAgree(p *op.Model, i int) bool {
 		g := p.Groups[o.Group]
 		return o.Layer >= 0 && o.Layer < g.Layers && g.KVHeads > 0 && o.Heads%g.KVHeads == 0 &&
 			*o.Out == all(o.Heads*g.HeadDim) && isView(o.Q, o.Out.Width, op.AllTokens) &&
-			isView(o.K, g.KVHeads*g.HeadDim, op.AllTokens) && isView(o.V, o.K.Width, op.AllTokens) &&
+			(o.WritesKV() && isView(o.K, g.KVHeads*g.HeadDim, op.AllTokens) && isView(o.V, o.K.Width, op.AllTokens) ||
+				o.K == nil && o.V == nil && followsWriter(o, p.Main[:i])) &&
 			(o.Sinks == nil || isVector(o.Sinks, o.Heads)) &&
 			(o.Rope == nil || 2*len(o.Rope.Frequencies) <= g.HeadDim) &&
-			(o.HeadNorm == nil || isVector(o.HeadNorm.QGain, g.HeadDim) && isVector(o.HeadNorm.KGain, g.HeadDim))
+			(o.HeadNorm == nil || isVector(o.HeadNorm.QGain, g.HeadDim) && isVector(o.HeadNorm.KGain, g.HeadDim) == o.WritesKV())
 	case *op.Conv, *op.Recurrence, *op.GatedNorm:
 		return recurrentShapesAgree(p, o)
 	case *op.Pick:
