@@ -53,7 +53,33 @@ func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, 
 	return checkAdapted(program, config)
 }
 
+// cpuOnly names what an op has that only the CPU runs, or is empty.
+func cpuOnly(o op.Op) string {
+	switch o := o.(type) {
+	case *op.Add:
+		if o.Scale != nil {
+			return "a scaled residual stream"
+		}
+	case *op.Experts:
+		if o.Scales != nil {
+			return "a scale for each expert"
+		}
+	case *op.Norm:
+		if o.Groups() > 1 {
+			return "a norm of groups of columns"
+		}
+	case *op.Attention:
+		if !o.WritesKV() || o.HeadNorm != nil && o.HeadNorm.Values {
+			return "attention with shared KV or a norm of v"
+		}
+	}
+	return ""
+}
+
 func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
+	if feature := cpuOnly(o); feature != "" {
+		return fmt.Errorf("%s does not run on a GPU yet", feature)
+	}
 	switch o := o.(type) {
 	case *op.Embed:
 		if o.Table.Quantization.Format != op.Unquantized {
