@@ -60,6 +60,11 @@ CASES = {
         torch.float16,
     ),
     "gemma3-vision": Adapter("gemma3-vision", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "v_proj"]}),
+    "gemma4": all_linear("gemma4"),
+    "gemma4-keys-as-values": Adapter(
+        "gemma4-unified-towers",
+        {"r": 2, "lora_alpha": 3, "target_modules": ["k_proj", "v_proj", "embedding_projection"]},
+    ),
     "mixtral": Adapter("mixtral", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "o_proj"]}),
     "pickled-with-embeddings": Adapter(
         "qwen3", {"r": 2, "lora_alpha": 6}, saving={"safe_serialization": False, "save_embedding_layers": True}

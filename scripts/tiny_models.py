@@ -85,6 +85,22 @@ SHARED_EXPERT: Config = {"moe_intermediate_size": 16, "shared_expert_intermediat
 SHARED_EXPERT |= {"num_experts_per_tok": 2}
 GRANITE_MAMBA: Config = {"num_hidden_layers": 3, "layer_types": HYBRID, "shared_intermediate_size": 48}
 GRANITE_MAMBA |= {"mamba_n_heads": 4, "mamba_d_state": 16, "mamba_chunk_size": 16}
+GEMMA4: Config = GQA | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "global_head_dim": 24}
+GEMMA4 |= {"sliding_window": 8, "final_logit_softcapping": 3.0, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA4 |= {"pad_token_id": 0}
+GEMMA4_LARGE: Config = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA4_MOE: Config = GEMMA4_LARGE | {"hidden_size_per_layer_input": 0, "enable_moe_block": True, "num_experts": 5}
+GEMMA4_MOE |= {"top_k_experts": 2, "moe_intermediate_size": 16, "use_bidirectional_attention": "vision"}
+GEMMA4_SMALL: Config = GEMMA4 | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 50}
+GEMMA4_SMALL |= {"num_hidden_layers": 6, "layer_types": 3 * GEMMA4["layer_types"], "num_kv_shared_layers": 3}
+GEMMA4_SMALL |= {"use_double_wide_mlp": True, "intermediate_size": 16, "rms_norm_eps": 0.01}
+GEMMA4_ALL: Config = GEMMA4_SMALL | GEMMA4_MOE | {"hidden_size_per_layer_input": 8, "num_kv_shared_layers": 1}
+GEMMA4_ALL |= {"num_hidden_layers": 3, "layer_types": ["full_attention", "sliding_attention", "full_attention"]}
+GEMMA4_VISION: Config = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 8}
+GEMMA4_VISION |= {"num_attention_heads": 1, "num_key_value_heads": 1, "patch_size": 2, "position_embedding_size": 4}
+GEMMA4_AUDIO: Config = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "output_proj_dims": 8}
+GEMMA4_AUDIO |= {"subsampling_conv_channels": [8, 4]}
+PUBLISHED_HEADS: Config = {"per_layer_config": ..., "global_head_dim": 24, "num_global_key_value_heads": 1}
 TRAINED = "original_max_position_embeddings"
 
 
@@ -212,6 +228,39 @@ TINY = {
             "mm_tokens_per_image": 1,
         },
     ),
+    "gemma4": Tiny(
+        "gemma4_text",
+        GEMMA4_SMALL,
+        edits={
+            "published": PUBLISHED_HEADS | {"num_experts": None, "expert_intermediate_size": None},
+            "rope": {
+                "rope_parameters": {
+                    "sliding_attention": {"rope_type": "linear", "rope_theta": 100.0, "factor": 2.0},
+                    "full_attention": {"rope_type": "proportional", "rope_theta": 50.0, "factor": 3.0}
+                    | {"partial_rotary_factor": 0.45},
+                }
+            },
+        },
+    ),
+    "gemma4-moe": Tiny(
+        "gemma4_text",
+        GEMMA4_MOE | {"attention_bias": True},
+        edits={"published": PUBLISHED_HEADS | {"layer_types": ..., "rope_parameters": ...}},
+    ),
+    "gemma4-towers-outliers": Tiny(
+        "gemma4",
+        {"text_config": GEMMA4_ALL, "vision_config": GEMMA4_VISION, "audio_config": GEMMA4_AUDIO},
+        outliers=True,
+    ),
+    "gemma4-unified": Tiny("gemma4_unified_text", GEMMA4_LARGE),
+    "gemma4-unified-towers": Tiny(
+        "gemma4_unified",
+        {
+            "text_config": GEMMA4_LARGE,
+            "vision_config": {"patch_size": 2, "mm_embed_dim": 8, "mm_posemb_size": 4, "output_proj_dims": 8},
+            "audio_config": {"audio_embed_dim": 8},
+        },
+    ),
     "granite": Tiny("granite", GQA | GRANITE),
     "granite-moe": Tiny("granitemoe", MOE | GRANITE),
     "granite-moe-stacked": Tiny("granitemoe", MOE | {"num_local_experts": 3}, as_published=False),
@@ -317,6 +366,11 @@ def randomize(model: torch.nn.Module) -> None:
             parameter.data.uniform_(-5, 1)
         elif name.endswith("conv1d.weight"):
             parameter.data *= 0.5
+        elif name.endswith("k_norm.weight") and "Gemma4" in type(module).__name__:  # nothing else scales its scores
+            parameter.data *= 1.5 * len(parameter) ** -0.5
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.uniform_(0.3, 1.3)
 
 
 def plant_outliers(model: torch.nn.Module) -> None:

@@ -29,9 +29,18 @@ func ScaleKVCache(ctx context.Context, m *op.Model) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(runtime.GOMAXPROCS(0))
+	var readers []*op.Attention
+	writers := map[op.State]*op.Attention{}
 	for _, o := range m.Main {
-		if a, ok := o.(*op.Attention); ok {
+		if a, ok := o.(*op.Attention); ok && !a.WritesKV() {
+			readers = append(readers, a)
+		} else if ok {
+			writers[a.State] = a
 			group.Go(func() error {
+				if a.HeadNorm != nil && a.HeadNorm.Values {
+					headDim := m.Groups[a.Group].HeadDim
+					return setExponents(a, headDim, 0, math.Sqrt(float64(headDim)))
+				}
 				p, ok := findProjections(a, writer, m.Placement)
 				if !ok {
 					return errors.New("the model's keys and values are not projections of a norm, so nothing bounds them")
@@ -43,7 +52,11 @@ func ScaleKVCache(ctx context.Context, m *op.Model) error {
 			})
 		}
 	}
-	return group.Wait()
+	err := group.Wait()
+	for _, a := range readers {
+		a.KeyExponent, a.ValueExponent = writers[a.State].KeyExponent, writers[a.State].ValueExponent
+	}
+	return err
 }
 
 // findProjections follows q, k and v back to the parts of the weight that compute them.
@@ -88,22 +101,27 @@ func (p projections) scale(a *op.Attention, headDim int) error {
 	if err != nil {
 		return err
 	}
-	keyBound := p.bound(keys)
+	if a.HeadNorm == nil && slices.ContainsFunc(keys, func(k channel) bool { return math.Abs(k.offset) > biasFactor*k.spread }) {
+		if err := p.checkKeyBiases(a, keys, headDim); err != nil {
+			return err
+		}
+	}
+	return setExponents(a, headDim, p.bound(keys), p.bound(values))
+}
+
+// setExponents takes the bounds of k before QK norm and RoPE, and of v as it is cached.
+func setExponents(a *op.Attention, headDim int, keyBound, valueBound float64) error {
 	if a.HeadNorm != nil {
 		gain, err := readVector(a.HeadNorm.KGain, headDim)
 		if err != nil {
 			return err
 		}
 		keyBound = math.Sqrt(float64(headDim)) * float64(max(slices.Max(gain), -slices.Min(gain)))
-	} else if slices.ContainsFunc(keys, func(k channel) bool { return math.Abs(k.offset) > biasFactor*k.spread }) {
-		if err := p.checkKeyBiases(a, keys, headDim); err != nil {
-			return err
-		}
 	}
 	if a.Rope != nil {
 		keyBound *= math.Sqrt2 * float64(a.Rope.Gain)
 	}
-	a.KeyExponent, a.ValueExponent = exponentFor(keyBound), exponentFor(p.bound(values))
+	a.KeyExponent, a.ValueExponent = exponentFor(keyBound), exponentFor(valueBound)
 	return nil
 }
 

@@ -58,7 +58,7 @@ func Tied(c *Config, files *checkpoint.Checkpoint) (bool, error) {
 // embeddingsOf returns the token embedding and the output matrix. Either is nil on a rank that lacks it.
 func embeddingsOf(m *op.Model) (tokens, output *op.Weight) {
 	for _, o := range m.Main {
-		if embed, ok := o.(*op.Embed); ok && embed.In.Input == op.TokenIDs {
+		if embed, ok := o.(*op.Embed); ok && embed.In.Input == op.TokenIDs && tokens == nil {
 			tokens = embed.Table
 		} else if last, ok := o.(*op.Output); ok {
 			output = last.Weight

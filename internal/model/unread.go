@@ -14,13 +14,22 @@ import (
 // A checkpoint whose config names the wrong family may still have all the tensors that the family asks for.
 // The checks in this file detect that from the config's architectures, or from the tensors that stay unread.
 
+// towers matches the modules that take images and audio, which never run.
+const towers = `(visual|vision_tower|vision_model|audio_tower|multi_modal_projector|mm_projector|` +
+	`embed_vision|embed_audio|vision_embedder)\.`
+
+var towerName = regexp.MustCompile(`(^|\.)` + towers)
+
+// InTower reports whether a tensor belongs to a vision or audio tower.
+func InTower(name string) bool { return towerName.MatchString(name) }
+
 // leftovers matches the tensors that change no logit of a text model.
 var leftovers = regexp.MustCompile(`(^|\.)(` + strings.Join([]string{
 	// Buffers that follow from the config.
 	`(inv_freq|original_inv_freq|cos_cached|sin_cached|position_ids|causal_mask|_extra_state)$`,
 	`(attn|attention)\.(bias|masked_bias|embed_positions|norm_factor)$`, `^(transformer\.)?bias$`,
 	// Vision and audio towers, and heads other than the next-token head.
-	`(visual|vision_tower|vision_model|audio_tower|multi_modal_projector|mm_projector)\.`,
+	towers,
 	`^(score|classifier|qa_outputs|v_head|value_head|multiple_choice_head|medusa_head|(model\.)?mtp)\.`,
 	// Calibrations of attention and the KV cache.
 	`(q|k|v|kv|prob)_(scale|zero_point)$`, `kv_cache_scaling_factor$`,

@@ -70,6 +70,11 @@ func TestOtherWaysToSaveAModelGiveItsLogits(t *testing.T) {
 		{"llama-tied", resaving{from: "model.embed_tokens", to: "lm_head"}},
 		{"gemma3-vision", resaving{from: "language_model.model.embed_tokens", to: "language_model.lm_head"}},
 		{"gemma3-vision", resaving{from: "language_model.model.", to: "model.language_model.model."}},
+		// The published checkpoints have k and v for the layers that share KV.
+		{"gemma4", resaving{extra: []string{
+			"model.layers.3.self_attn.k_proj.weight", "model.layers.4.self_attn.v_proj.weight", "model.layers.5.self_attn.k_norm.weight",
+		}}},
+		{"gemma4", resaving{from: "model.", to: "model.language_model.", extra: []string{"model.vision_embedder.pos_embedding"}}},
 		{"gpt-neox", resaving{from: "embed_out", to: "lm_head"}},
 		{"llama", resaving{to: "_orig_mod."}},
 		{"llama", resaving{to: "module._orig_mod."}},

@@ -26,6 +26,10 @@ type Attention struct {
 	QKVBias, OutBias bool
 	// QKNorm, unless nil, normalizes each head of q and k, with the gains q_norm and k_norm.
 	QKNorm *Norm
+	// NormValues extends QKNorm to each head of v, with no gain.
+	NormValues bool
+	// KeysAsValues says that there is no projection of v. That of k serves for both, before QKNorm and RoPE.
+	KeysAsValues bool
 	// Sinks gives each head a learned score that takes part in its softmax.
 	Sinks bool
 	// Gated multiplies the output by the sigmoid of a gate, which follows each head in the projection of q. It does
@@ -41,6 +45,9 @@ type AttentionLayer struct {
 	Window int      // 0 for full attention
 	Rope   *op.Rope // or nil
 	Scale  float64  // of q·k
+	// SharesKV leaves the layer only a projection of q. It attends to the KV of the last layer to which this block
+	// has given any, and must have the same window and RoPE.
+	SharesKV bool
 }
 
 // ReadAttention reads the heads from the usual keys. The block has Llama's tensor names, and no RoPE yet.
@@ -142,25 +149,31 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 		keys += qWidth
 	}
 
-	in, out := a.projections(x.Width)
+	in, out := a.projections(x.Width, layer)
 	qkv := b.matmul(x, in.weight(b, QKV, byHeads(a.HeadDim, rank))).Out
 	o := &op.Attention{
 		Out: &op.Value{Width: rank.CP * qWidth},
-		Q:   qkv.Columns(0, qWidth), K: qkv.Columns(keys, kvWidth), V: qkv.Columns(keys+kvWidth, kvWidth),
-		Heads: heads, Scale: float32(layer.Scale), SoftCap: float32(a.SoftCap), Rope: layer.Rope,
+		Q:   qkv.Columns(0, qWidth), Heads: heads, Scale: float32(layer.Scale), SoftCap: float32(a.SoftCap), Rope: layer.Rope,
 	}
-	if n := a.QKNorm; n != nil {
-		gain := func(module string) *op.Tensor { return renamed(n.gain(b.At(module), a.HeadDim), b.engineName(module)) }
-		o.HeadNorm = &op.HeadNorm{QGain: gain("q_norm"), KGain: gain("k_norm"), Epsilon: float32(n.Epsilon)}
+	if a.QKNorm != nil {
+		o.HeadNorm = a.headNorm(b, layer)
 	}
 	if a.Sinks {
 		o.Sinks = renamed(view.SliceCols(b.tensor("sinks", a.Heads), firstHead, heads), b.engineName("sinks"))
 	}
-	state := op.StateGroup{KVHeads: kvHeads, HeadDim: a.HeadDim}
-	if layer.Window < b.spec.MaxSeqLen { // a longer window masks nothing, and would only cost a state group
-		state.Window = layer.Window
+	if layer.SharesKV {
+		b.skip(a.QKV[1], a.QKV[2], "k_norm") // checkpoints keep these, though nothing reads them
+	} else {
+		if o.K, o.V = qkv.Columns(keys, kvWidth), qkv.Columns(keys, kvWidth); !a.KeysAsValues {
+			o.V = qkv.Columns(keys+kvWidth, kvWidth)
+		}
+		state := op.StateGroup{KVHeads: kvHeads, HeadDim: a.HeadDim}
+		if layer.Window < b.spec.MaxSeqLen { // a longer window masks nothing, and would only cost a state group
+			state.Window = layer.Window
+		}
+		b.lastKV[a] = b.AddLayer(state)
 	}
-	o.State = b.AddLayer(state)
+	o.State = b.lastKV[a]
 	b.record(o)
 	if a.Gated {
 		return b.rowParallel(b.Gate(o.Out, op.Sigmoid, qkv.Columns(qWidth, qWidth)), out, Out)
@@ -168,10 +181,26 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 	return b.rowParallel(o.Out, out, Out)
 }
 
-// projections gives the first weight the parts q, any gate, k and v.
-func (a *Attention) projections(width int) (qkv, out linear) {
+func (a *Attention) headNorm(b *Builder, layer AttentionLayer) *op.HeadNorm {
+	gain := func(module string) *op.Tensor {
+		return renamed(a.QKNorm.gain(b.At(module), a.HeadDim), b.engineName(module))
+	}
+	n := &op.HeadNorm{QGain: gain("q_norm"), Epsilon: float32(a.QKNorm.Epsilon)}
+	if !layer.SharesKV {
+		n.KGain, n.Values = gain("k_norm"), a.NormValues
+	}
+	return n
+}
+
+// projections gives the first weight those of the parts q, gate, k and v that the layer has.
+func (a *Attention) projections(width int, layer AttentionLayer) (qkv, out linear) {
 	q, kv := a.Heads*a.HeadDim, a.KVHeads*a.HeadDim
 	qkv = linear{layers: layersOf(a.QKV, q, kv, kv), inputs: width, bias: a.QKVBias, transposed: a.Transposed}
+	if layer.SharesKV {
+		qkv.layers = qkv.layers[:1]
+	} else if a.KeysAsValues {
+		qkv.layers = qkv.layers[:2]
+	}
 	if a.Gated {
 		qkv.layers[0].parts = []int{q, q}
 	}

@@ -53,6 +53,7 @@ type Recording struct {
 	stored    []string // the sorted names of the checkpoint's tensors
 	root      string   // the prefix of every module's name in the checkpoint
 	tokens    *op.Weight
+	lastKV    map[*Attention]op.State
 	names     engineNames
 }
 
@@ -62,7 +63,7 @@ func NewBuilder(spec *Spec, files *checkpoint.Reader, quantized *quant.Config, r
 	r := &Recording{
 		Trace: pass.Trace{Partial: map[*op.Value]bool{}},
 		spec:  spec, files: files, quantized: quantized, options: options, stored: files.Unread(),
-		names: engineNames{taken: map[string]bool{}},
+		lastKV: map[*Attention]op.State{}, names: engineNames{taken: map[string]bool{}},
 	}
 	// One root may be a prefix of another, so the right one is that which is directly followed by a list of layers.
 	r.root = firstOf(roots, func(root string) bool {
@@ -115,6 +116,13 @@ func (b *Builder) Add(x, y *op.Value) *op.Value {
 	return o.Out
 }
 
+// AddAndScale returns (x + y) * s, where s is the module's tensor of that name and has one number.
+func (b *Builder) AddAndScale(x, y *op.Value, name string) *op.Value {
+	o := &op.Add{Out: &op.Value{Width: x.Width}, A: x, B: y, Scale: b.scales(name, 1)}
+	b.record(o)
+	return o.Out
+}
+
 // Gate returns activation(gate) * x. A gate of one column scales the whole row.
 func (b *Builder) Gate(x *op.Value, activation op.Activation, gate *op.Value) *op.Value {
 	o := &op.Mul{Out: &op.Value{Width: x.Width}, In: x, Gate: gate, Activation: activation}
@@ -126,6 +134,22 @@ func (b *Builder) record(o op.Op) { b.Main = append(b.Main, o) }
 
 // path returns the checkpoint's name for something in the module.
 func (b *Builder) path(name string) string { return b.root + b.module + name }
+
+// scales finds a vector of factors, which are 1 for a bare config.
+func (b *Builder) scales(name string, count int) *op.Tensor {
+	return renamed(b.files.Tensor(b.path(name), op.Distribution{Mean: 1}, count), b.engineName(name))
+}
+
+// skip accepts that nothing reads the tensors of some submodules.
+func (b *Builder) skip(modules ...string) {
+	for _, module := range modules {
+		b.Modules = append(b.Modules, Module{Name: b.module + module, Unused: true})
+		prefix := b.path(module + ".")
+		for i, _ := slices.BinarySearch(b.stored, prefix); i < len(b.stored) && strings.HasPrefix(b.stored[i], prefix); i++ {
+			b.files.Skip(b.stored[i])
+		}
+	}
+}
 
 func (b *Builder) tensor(name string, shape ...int) *op.Tensor {
 	return b.files.Tensor(b.path(name), checkpoint.RandomMatrix, shape...)

@@ -17,6 +17,8 @@ type Experts struct {
 	Activation op.Activation
 	// Bias gives biases to the router and to every expert.
 	Bias bool
+	// Scales, unless empty, names a tensor with a factor for each expert's output.
+	Scales string
 	// ShardUnit, unless 0, is a number of an expert's hidden channels that tensor parallelism keeps together, so
 	// that it cuts no group of quantized weights. The ranks' shards may then differ in width.
 	ShardUnit int
@@ -50,13 +52,16 @@ const maxExpertsInAll = 1 << 16
 
 // ReadExperts reads the number of experts and the top-k. usual is the family's number for a config without one.
 func ReadExperts(c *Config, usual, width int, activation op.Activation, layouts ...ExpertLayout) *Experts {
-	e := &Experts{
-		Count: cmp.Or(c.Count("num_local_experts", op.MaxExperts), c.Count("num_experts", op.MaxExperts), c.Count("n_routed_experts", op.MaxExperts), usual),
-		TopK:  c.Size("num_experts_per_tok", op.MaxTopK), Width: width, Activation: activation, Layouts: layouts,
-	}
+	count := cmp.Or(c.Count("num_local_experts", op.MaxExperts), c.Count("num_experts", op.MaxExperts), c.Count("n_routed_experts", op.MaxExperts), usual)
+	return NewExperts(c, count, "num_experts_per_tok", width, activation, layouts...)
+}
+
+// NewExperts is ReadExperts for a family with other keys.
+func NewExperts(c *Config, count int, topKKey string, width int, activation op.Activation, layouts ...ExpertLayout) *Experts {
+	e := &Experts{Count: count, TopK: c.Size(topKKey, op.MaxTopK), Width: width, Activation: activation, Layouts: layouts}
 	e.Normalized = true
 	if e.TopK > e.Count {
-		c.RefuseConflict("num_experts_per_tok is %d, and there are only %d experts", e.TopK, e.Count)
+		c.RefuseConflict("%s is %d, and there are only %d experts", topKKey, e.TopK, e.Count)
 	}
 	if e.Count*c.Layers > maxExpertsInAll {
 		c.Refuse("%d layers of %d experts are more than %d experts in all", c.Layers, e.Count, maxExpertsInAll)
@@ -68,9 +73,12 @@ func ReadExperts(c *Config, usual, width int, activation op.Activation, layouts 
 
 // Apply implements Block. Every rank of a tensor-parallel group computes the same routing and holds a shard of
 // every expert's width, so the ranks' loads are equal however the tokens are routed.
-func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value {
+func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value { return e.ApplyRouted(b, x, x) }
+
+// ApplyRouted is Apply for a router that has an input of its own.
+func (e *Experts) ApplyRouted(b *Builder, x, routerInput *op.Value) *op.Value {
 	layout := firstOf(e.Layouts, func(l ExpertLayout) bool { return l.Stacked && b.files.Has(b.path(l.Down)) })
-	scores := b.score(linear{layers: oneLayer(layout.Router, e.Count), inputs: x.Width, bias: e.Bias}, x, "router")
+	scores := b.score(linear{layers: oneLayer(layout.Router, e.Count), inputs: x.Width, bias: e.Bias}, routerInput, "router")
 	route := op.NewRoute(scores, e.TopK)
 	e.configure(b, route)
 	b.record(route)
@@ -82,6 +90,9 @@ func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value {
 	}
 	ups, downs, name := e.find(b, layout, up), e.find(b, layout, down), b.engineName("experts")
 	o := &op.Experts{Out: &op.Value{Width: x.Width}, In: x, IDs: route.IDs, Weights: route.Weights, Activation: e.Activation}
+	if e.Scales != "" {
+		o.Scales = b.scales(e.Scales, e.Count)
+	}
 	own := spanOf(e.Width, max(e.ShardUnit, 1), b.options.Rank)
 	for i := range e.Count {
 		o.MLPs = append(o.MLPs, op.Expert{

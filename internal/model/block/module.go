@@ -14,6 +14,10 @@ const (
 	MixerIn    Role = "mixer_in"
 	MixerSteps Role = "mixer_steps"
 	MixerOut   Role = "mixer_out"
+	// Per-layer embeddings have one projection for the whole model, and two in each layer.
+	PerLayerIn   Role = "per_layer_in"
+	PerLayerGate Role = "per_layer_gate"
+	PerLayerOut  Role = "per_layer_out"
 )
 
 // Module is a linear layer as transformers names it, which a LoRA adapter may target.
@@ -26,6 +30,8 @@ type Module struct {
 	// Parts are stacked by rows. If Groups is set, the rows come in so many equal groups, each with some of every part.
 	Parts  []ModulePart
 	Groups int
+	// Unused says that checkpoints and adapters may have the module, but that it never runs. It has only a name.
+	Unused bool
 }
 
 // ModulePart is a matrix of the program, under its op.Origin's name.

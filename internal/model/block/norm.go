@@ -16,6 +16,8 @@ type Norm struct {
 	GainOffset float32
 	// Scale, unless 0, multiplies the gain. A family folds a constant factor of its logits into it.
 	Scale float32
+	// GainName is that of the gain's tensor, if it is not "weight".
+	GainName string
 }
 
 // RMSNorm reads the usual key.
@@ -36,6 +38,6 @@ func (n Norm) Apply(b *Builder, x *op.Value) *op.Value {
 }
 
 func (n Norm) gain(b *Builder, width int) *op.Tensor {
-	stored := b.files.Tensor(b.path("weight"), op.Distribution{Mean: 1 - n.GainOffset}, width)
+	stored := b.files.Tensor(b.path(cmp.Or(n.GainName, "weight")), op.Distribution{Mean: 1 - n.GainOffset}, width)
 	return view.Affine(view.Affine(stored, 1, n.GainOffset), cmp.Or(n.Scale, 1), 0)
 }

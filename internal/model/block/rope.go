@@ -47,6 +47,11 @@ func (r Rope) Build(c *Config, headDim int) *op.Rope {
 		return r.unscaled(c, headDim)
 	}
 	r.Base, r.Fraction = s.PositiveOr("rope_theta", r.Base), s.PositiveOr("partial_rotary_factor", r.Fraction)
+	kind := cmp.Or(config.Get[string](s, "rope_type"), config.Get[string](s, "type"), "default")
+	proportion := r.Fraction
+	if kind == "proportional" {
+		r.Fraction = 1
+	}
 	if r.Fraction != 1 && !r.Partial {
 		c.Refuse("partial_rotary_factor is not supported for this model_type")
 	}
@@ -54,11 +59,12 @@ func (r Rope) Build(c *Config, headDim int) *op.Rope {
 	trained := cmp.Or(c.Count(trainedLengthKey, config.MaxPositions), s.Count(trainedLengthKey, config.MaxPositions), c.MaxSeqLen)
 	stretch := float64(c.MaxSeqLen) / float64(trained)
 
-	kind := cmp.Or(config.Get[string](s, "rope_type"), config.Get[string](s, "type"), "default")
 	switch cmp.Or(r.Aliases[kind], kind) {
 	case "default":
 	case "linear":
 		interpolate(rope, s.Positive("factor"), func(int) float64 { return 1 })
+	case "proportional":
+		scaleProportional(rope, s, proportion)
 	case "dynamic":
 		c.scaleDynamic(rope, r.Base, s.Positive("factor"))
 	case "llama3":
@@ -116,6 +122,16 @@ func interpolate(rope *op.Rope, factor float64, weight func(pair int) float64) {
 		w := min(max(weight(i), 0), 1)
 		rope.Frequencies[i] = float32(float64(f) * (1 - w + w/factor))
 	}
+}
+
+// scaleProportional stops all but the first pairs. Unlike partial RoPE, it keeps the pairing and the frequencies of
+// the whole head.
+func scaleProportional(rope *op.Rope, r *config.Object, proportion float64) {
+	if proportion > 1 {
+		r.RefuseConflict("%spartial_rotary_factor is above 1", r.Path())
+	}
+	clear(rope.Frequencies[int(min(proportion, 1)*float64(len(rope.Frequencies))):])
+	interpolate(rope, r.PositiveOr("factor", 1), func(int) float64 { return 1 })
 }
 
 // scaleLlama3 lowers the frequencies of the pairs that make few rotations within the trained length.

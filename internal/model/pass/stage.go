@@ -11,6 +11,10 @@ import (
 // that cross the stage's ends.
 func cutStage(m *op.Model, layerStarts []op.Op, rank world.Rank) {
 	whole := m.Main
+	for stage := range rank.PP {
+		first, _ := rank.Layers(stage, len(layerStarts))
+		rewriteSharedKV(whole, slices.Index(whole, layerStarts[first]))
+	}
 	first, count := rank.Layers(rank.Stage(), len(layerStarts))
 	start, end := 0, usefulOps(whole, rank)
 	var receives, sends op.Program
@@ -31,6 +35,26 @@ func cutStage(m *op.Model, layerStarts []op.Op, rank world.Rank) {
 	}
 	m.Main = slices.Concat(receives, whole[start:end], sends)
 	recountLayers(m)
+}
+
+// rewriteSharedKV is for attention that reads KV which was written before a cut, and so lies on another rank. The
+// first such op after the cut takes over the writer's k and v, which then cross the cut, and fills a cache of its own.
+func rewriteSharedKV(program op.Program, cut int) {
+	writers := map[op.State]*op.Attention{} // before the cut
+	for i, o := range program {
+		a, ok := o.(*op.Attention)
+		switch {
+		case !ok:
+		case i < cut && a.WritesKV():
+			writers[a.State] = a
+		case i >= cut && writers[a.State] != nil:
+			writer := writers[a.State]
+			if a.K, a.V = writer.K, writer.V; a.HeadNorm != nil {
+				a.HeadNorm.KGain, a.HeadNorm.Values = writer.HeadNorm.KGain, writer.HeadNorm.Values
+			}
+			delete(writers, a.State)
+		}
+	}
 }
 
 // usefulOps returns how many ops a rank of the last stage runs. Only the sampling rank needs logits, so the

@@ -54,7 +54,7 @@ func TestEveryReaderOfSettingsTakesPythonsNumbers(t *testing.T) {
 }
 
 func TestGemmaTakesFloat16OnlyWhenAsked(t *testing.T) {
-	for _, name := range []string{"gemma2", "gemma3"} {
+	for _, name := range []string{"gemma2", "gemma3", "gemma4"} {
 		dir := withConfig(t, name, "bfloat16", "float16")
 		for asked, want := range map[string]string{"auto": "bfloat16", "float16": "float16"} {
 			o := Options{DType: asked}

@@ -93,6 +93,17 @@ func TestWhatChangesTheMathematicsIsRefusedByName(t *testing.T) {
 	}
 }
 
+// Early releases of transformers had k and v in the layers that share KV, so adapters of that time have them too.
+func TestFactorsOfModulesThatNeverRunAreIgnored(t *testing.T) {
+	read := func(edit func([]byte) []byte) *op.Adapter {
+		return must(target("gemma4").ReadPEFT(edited(t, "gemma4", weightsFile, edit)))
+	}
+	whole, moved := read(slices.Clone), read(renaming("layers.0.self_attn.k_proj", "layers.5.self_attn.k_proj", -1))
+	if len(moved.Terms) != len(whole.Terms)-1 {
+		t.Errorf("%d terms are left of %d", len(moved.Terms), len(whole.Terms))
+	}
+}
+
 func TestTensorsThatDoNotFitAreRefusedByName(t *testing.T) {
 	for want, edit := range map[string]func([]byte) []byte{
 		`"base_model.model.lm_head.lora_A.weight" is not supported`: renaming("model.layers.0.self_attn.q_proj", "lm_head", -1),

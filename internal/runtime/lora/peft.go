@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/aloft/aloft/internal/invalid"
+	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/model/block"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
@@ -28,9 +29,6 @@ const (
 
 var (
 	factorName = regexp.MustCompile(`^(?:base_model\.model\.)?(.*)\.lora_([AB])(?:\.default)?\.weight$`)
-	// visionName matches the tensors of a vision tower, which never runs and reuses the text model's module
-	// names.
-	visionName = regexp.MustCompile(`(^|\.)(vision_tower|multi_modal_projector)\.`)
 )
 
 // opener is os.OpenFile, or that of an os.Root.
@@ -128,7 +126,7 @@ func (t Target) readWeights(config *peftConfig, file *os.File) (*op.Adapter, err
 	found := map[string]factors{}
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		switch match := factorName.FindStringSubmatch(name); {
-		case visionName.MatchString(name):
+		case model.InTower(name), match != nil && modules[match[1]].Unused:
 		case copyName.MatchString(name):
 			if err := t.checkCopy(name, tensors[name]); err != nil {
 				return nil, err

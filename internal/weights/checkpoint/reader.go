@@ -63,6 +63,9 @@ func (r *Reader) Bytes(name string, rows int, shape ...int) *op.Tensor {
 	return &op.Tensor{DType: op.Byte, Rows: rows, Cols: rowLength(shape, rows)}
 }
 
+// Skip takes a tensor off the list that Unread returns.
+func (r *Reader) Skip(name string) { r.asked[name] = true }
+
 // NextSeed returns the seed of the next random tensor. Seeds follow the order in which tensors are asked for.
 func (r *Reader) NextSeed() uint64 {
 	r.seed++
