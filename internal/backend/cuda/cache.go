@@ -9,8 +9,8 @@ import (
 
 const maxHeadDim = 256
 
-// cache is a KV group on the device. Each layer has a pool of its own, which keeps the pages that
-// one attention kernel touches close together. kernels/kv.cuh describes a block.
+// cache is a state group on the device. Each layer has a pool of its own, which keeps the pages that
+// one attention kernel touches close together. kernels/kv.cuh and kernels/recurrent.cuh describe a block.
 type cache struct {
 	op.StateGroup
 	dim        int // HeadDim, padded
@@ -38,9 +38,13 @@ type moveParams struct {
 }
 
 func (p *plan) newCache(group op.StateGroup, blocks int) *cache {
-	c := &cache{StateGroup: group, tableStride: ceilDiv(p.config.MaxSeqLen, p.config.BlockSize)}
-	c.dim = max(1<<bits.Len(uint(group.HeadDim-1)), 64)
-	c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()
+	c := &cache{StateGroup: group, tableStride: group.TableLength(p.config)}
+	if group.Kind() == op.Recurrent {
+		c.blockBytes = 4 * (group.Recurrent.Conv + group.Recurrent.Matrices)
+	} else {
+		c.dim = max(1<<bits.Len(uint(group.HeadDim-1)), 64)
+		c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()
+	}
 	c.device = pool{p.memory.scratch(c.poolBytes(blocks)), blocks}
 	c.tables = p.memory.state(4 * p.config.Slots * c.tableStride)
 	c.move = need[moveParams](p, kernelSpec{file: "transfer.cu", entry: "move_block"}, nil)

@@ -28,7 +28,7 @@ func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, 
 			return fmt.Errorf("the head size is %d, and a GPU takes at most %d", group.HeadDim, maxHeadDim)
 		}
 	}
-	// Kernels load rows in whole 16 bytes, except for a router's scores and a gate of one column.
+	// Kernels load rows in whole 16 bytes, except for a router's scores, a gate of one column and a recurrence's steps.
 	anyWidth := map[*op.Value]bool{}
 	for _, o := range slices.Backward(program) {
 		if route, ok := o.(*op.Route); ok {
@@ -40,6 +40,12 @@ func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, 
 		}
 		if mul, ok := o.(*op.Mul); ok && mul.Gate.Width == 1 {
 			anyWidth[mul.Gate] = true
+		}
+		if recurrence, ok := o.(*op.Recurrence); ok {
+			anyWidth[recurrence.Step.Whole()] = true
+		}
+		if pick, ok := o.(*op.Pick); ok { // which copies the padding too
+			anyWidth[pick.Out] = true
 		}
 		for _, v := range op.Writes(o) {
 			if v.Width%8 != 0 && !anyWidth[v] {
@@ -95,6 +101,15 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 		if o.Gate.Width > 1 {
 			return checkViews(o.Gate)
 		}
+	case *op.Conv:
+		return checkViews(o.In)
+	case *op.Recurrence:
+		return checkRecurrence(o)
+	case *op.GatedNorm:
+		if o.GroupSize%8 != 0 {
+			return fmt.Errorf("the model normalizes groups of %d, and a GPU needs multiples of 8", o.GroupSize)
+		}
+		return checkViews(o.Gate)
 	case *op.Attention:
 		group := groups[o.Group]
 		if ratio := o.Heads / group.KVHeads; ratio > queriesInTile {

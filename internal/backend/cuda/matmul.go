@@ -40,17 +40,20 @@ func (e epilogue) constants() constants {
 	return constants{"ACTIVATION": e.activation, "GATED": e.gated, "SWIGLU_LIMIT": float32(op.SwiGLULimit), "SWIGLU_ALPHA": float32(op.SwiGLUAlpha)}
 }
 
-// workspace is the scratch memory that all matmuls share.
+// workspace is the scratch memory that all layers share.
 type workspace struct {
 	partials, unpacked, blas    cu.Ptr
 	partialBytes, unpackedBytes int
 	// packed is where collectives lay the rows of a rectangle end to end.
 	packed      cu.Ptr
 	packedBytes int
+	// factors is what the chunks of a recurrence have in advance of its scan.
+	factors     cu.Ptr
+	factorBytes int
 }
 
 func (w *workspace) reserve(p *plan) {
-	w.packed = p.memory.scratch(w.packedBytes)
+	w.packed, w.factors = p.memory.scratch(w.packedBytes), p.memory.scratch(w.factorBytes)
 	w.partials, w.unpacked = p.memory.scratch(w.partialBytes), p.memory.scratch(w.unpackedBytes)
 	if !p.hopper {
 		w.blas = p.memory.scratch(cu.BLASWorkspaceBytes)

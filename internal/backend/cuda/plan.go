@@ -25,6 +25,7 @@ type plan struct {
 	slots     slots
 	lists     stepLists
 	caches    []*cache
+	recurrent *chunkLists // nil without a recurrent layer
 	adapters  *adapters
 	workspace workspace
 	expertUse cu.Ptr
@@ -47,6 +48,7 @@ type pass struct {
 	// rows is the number of rows of each op.RowSet, with a graph's padding.
 	rows      [op.RowSets]int
 	attention []attentionWork // by KV group
+	recurrent recurrentWork
 	// partials is what the last matmul left for the next stage to finish.
 	partials partials
 	// logits has the placement on the host for each scored position's logits, or nil.
@@ -120,6 +122,12 @@ func (p *plan) emit(o op.Op) error {
 		p.emitMul(o)
 	case *op.Attention:
 		p.emitAttention(o)
+	case *op.Conv:
+		p.emitConv(o)
+	case *op.Recurrence:
+		p.emitRecurrence(o)
+	case *op.GatedNorm:
+		p.emitGatedNorm(o)
 	case *op.Pick:
 		p.emitPick(o)
 	case *gather:

@@ -134,13 +134,18 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		write(&e.upload, lists.scored, e.scored...)
 	}
 	for i, c := range e.plan.caches {
-		if c.Layers == 0 {
+		if c.attention == nil {
 			continue
 		}
 		work := &ps.attention[i]
 		c.attention.divide(work, rows, batch)
 		write(&e.upload, c.attention.queryTiles, work.queryTiles...)
 		write(&e.upload, c.attention.partitions, work.partitions...)
+	}
+	if lists := e.plan.recurrent; lists != nil {
+		ps.recurrent.divide(e.plan, rows, batch)
+		write(&e.upload, lists.chunks, ps.recurrent.chunks...)
+		write(&e.upload, lists.firstChunks, ps.recurrent.firstChunks...)
 	}
 	e.encodeGroups(ps)
 }

@@ -65,7 +65,7 @@ type pickParams struct {
 
 func (p *plan) emitPick(o *op.Pick) {
 	out := p.buffers[o.Out]
-	params := pickParams{p.lists.picked, p.buffers[o.In].start, out.start, int32(o.Out.Width / 8)}
+	params := pickParams{p.lists.picked, p.buffers[o.In].start, out.start, int32(out.rowBytes / octetBytes)}
 	addTokenStage(p, "pick", params, op.ScoredTokens, out.rowBytes)
 }
 

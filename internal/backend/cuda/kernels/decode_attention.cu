@@ -66,11 +66,6 @@ struct alignas(16) Share {
   }
 };
 
-DEVICE u32 transposed(u32 matrix) {
-  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
-  return matrix;
-}
-
 // Starts copying a tile's keys, and after them its values. A whole warp calls it.
 DEVICE void fetch_tile(const Layer& layer, const Partition& partition, int kv_head, int tile, u32 slot,
                        Barrier filled) {

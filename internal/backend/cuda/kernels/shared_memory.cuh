@@ -49,6 +49,12 @@ DEVICE void load_matrices_transposed(u32 (&m)[4], u32 row) {
                : "r"(row));
 }
 
+// Transposes an 8×8 matrix that a warp holds as a pair of numbers in each lane.
+DEVICE u32 transposed(u32 matrix) {
+  asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(matrix));
+  return matrix;
+}
+
 // The A operand for one 32-byte step along 16 rows of a swizzled tile.
 DEVICE void load_a_operand(u32 (&a)[4], u32 tile, int step) {
   load_matrices(a, tile + swizzled(lane_index() % 16, 2 * step + lane_index() / 16));
