@@ -115,7 +115,7 @@ func (p *plan) emitRecurrence(o *op.Recurrence) {
 		tileBytes := func(columns int) int { return chunkTokens * (2*columns + 16) }
 		slotBytes := 2*tileBytes(roundUp(o.KeyDim(), 16)) + tileBytes(blockValues) + 2*tileBytes(chunkTokens) + 4*4*chunkTokens
 		slots := min(p.sharedBytes/slotBytes, 3)
-		shape, r.sharedBytes = shape.with(constants{"SLOTS": slots, "SLOT_BYTES": slotBytes, "FACTORS_BYTES": factorsBytes}), slots*slotBytes
+		shape, r.sharedBytes = shape.with(constants{"SLOTS": slots, "HOST_SLOT_BYTES": slotBytes, "HOST_FACTORS_BYTES": factorsBytes}), slots*slotBytes
 		r.factor = need[prefillRecurrenceParams](p, kernelSpec{file: "prefill_recurrence.cu", entry: "factor_chunks"}, shape)
 		r.scan = need[prefillRecurrenceParams](p, kernelSpec{file: "prefill_recurrence.cu", entry: "scan_chunks", sharedBytes: r.sharedBytes}, shape)
 		p.workspace.factorBytes = max(p.workspace.factorBytes, p.mostLongChunks()*o.Heads()*factorsBytes)
@@ -171,7 +171,7 @@ type gatedNormParams struct {
 func (p *plan) emitGatedNorm(o *op.GatedNorm) {
 	lanes := min(1<<bits.Len(uint(o.GroupSize/8-1)), 32)
 	k := need[gatedNormParams](p, kernelSpec{file: "gated_norm.cu", entry: "gated_norm"},
-		constants{"WIDTH": o.In.Width, "GROUP_SIZE": o.GroupSize, "GATE_FIRST": o.GateFirst, "LANES": lanes, "THREADS": gatedNormThreads})
+		constants{"WIDTH": o.In.Width, "GROUP_SIZE": o.GroupSize, "GATE_FIRST": o.GateFirst, "GROUP_LANES": lanes, "THREADS": gatedNormThreads})
 	p.stages = append(p.stages, &gatedNorm{o, lanes, k, gatedNormParams{
 		in: p.buffers[o.In].start, gate: p.viewParams(o.Gate), out: p.buffers[o.Out].start, gain: p.vector(o.Gain), epsilon: o.Epsilon,
 	}})

@@ -13,7 +13,7 @@
 //      ^           └──────────── × Qᵀ ───────────────────────────│──────────────┘
 //      └───────────────────────────────────────────── × K ───────┘
 //
-// Constants: SLOTS, the sizes SLOT_BYTES and FACTORS_BYTES that the host has reserved, and those of recurrence.cuh.
+// Constants: SLOTS, HOST_SLOT_BYTES and HOST_FACTORS_BYTES (what the host has reserved), and those of recurrence.cuh.
 #include "recurrence.cuh"
 
 // All that scan_chunks needs of one chunk and head besides q, k and v, which it multiplies as they are. Their
@@ -27,7 +27,7 @@ struct alignas(16) Factors {
   } scalars;
 };
 
-static_assert(sizeof(Factors) == FACTORS_BYTES);
+static_assert(sizeof(Factors) == HOST_FACTORS_BYTES);
 
 struct Params {
   const Chunk* chunks;      // of the long rows
@@ -178,7 +178,7 @@ struct Slot {
   Tile<CHUNK> t, p;
   alignas(16) Factors::Scalars scalars;
 };
-static_assert(sizeof(Slot) == SLOT_BYTES);
+static_assert(sizeof(Slot) == HOST_SLOT_BYTES);
 
 // The A operand for 16 columns of an accumulator.
 DEVICE void narrow(u32 (&a)[4], const float* c) {
