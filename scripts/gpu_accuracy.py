@@ -49,7 +49,12 @@ DEFAULT_MODELS = ["llama", "gpt2", FULL_WIDTH]
 def published_shape(name: str, layers: int) -> Json:
     """Return one of the benchmarks' shapes with fewer layers."""
     shape: Json = json.loads((Path(__file__).parent.parent / f"bench/shapes/{name}.json").read_text())
-    return shape | {"num_hidden_layers": layers}
+    text: Json = shape.get("text_config", shape)
+    if "hybrid_override_pattern" in text:
+        text["hybrid_override_pattern"] = text["hybrid_override_pattern"][:layers]
+    if "layer_types" in text:
+        text["layer_types"] = text["layer_types"][:layers]
+    return text | {"num_hidden_layers": layers}
 
 
 SMALL: Json = {"hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 4096}
@@ -60,7 +65,9 @@ SHAPES: dict[str, Json] = {
     "gpt2": SMALL | {"model_type": "gpt2"},
     FULL_WIDTH: published_shape(FULL_WIDTH, layers=4),
     "qwen3-30b-a3b": published_shape("qwen3-30b-a3b", layers=2),
-    "gpt-oss-20b": published_shape("gpt-oss-20b", layers=4) | {"layer_types": None},
+    "gpt-oss-20b": published_shape("gpt-oss-20b", layers=4),
+    "qwen3.5-9b": published_shape("qwen3.5-9b", layers=4),
+    "nemotron-3-nano-30b-a3b": published_shape("nemotron-3-nano-30b-a3b", layers=6),
     # Between them, these use every other option of the ops.
     "mistral": GROUPED | {"model_type": "mistral", "sliding_window": 100},
     "qwen3": GROUPED | {"model_type": "qwen3", "rope_scaling": {"rope_type": "yarn", "factor": 4.0}},
@@ -94,8 +101,12 @@ def write_random_checkpoint(shape: Json, folder: Path, device: str) -> Any:
         model = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.float32, attn_implementation=attention, experts_implementation="eager"
         )
-    for parameter in model.parameters():
+    for name, parameter in model.named_parameters():
         noise = torch.randn_like(parameter)
+        if name.endswith("A_log"):  # so that some heads remember across many chunks
+            parameter.data.uniform_(-7, 1)
+        elif name.endswith("conv1d.weight"):
+            noise *= 0.5 * config.hidden_size**0.5
         drawn = parameter + 0.1 * noise if parameter.ndim == 1 else noise * config.hidden_size**-0.5
         parameter.data = drawn.bfloat16()
     if mxfp4:

@@ -83,6 +83,10 @@ QWEN_VISION: Config = {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "nu
 QWEN_VISION |= {"out_hidden_size": 32, "num_position_embeddings": 4}
 SHARED_EXPERT: Config = {"moe_intermediate_size": 16, "shared_expert_intermediate_size": 32, "num_experts": 5}
 SHARED_EXPERT |= {"num_experts_per_tok": 2}
+NEMOTRON: Config = {key: value for key, value in GQA.items() if key != "num_hidden_layers"} | {"head_dim": 24}
+NEMOTRON |= {"mamba_num_heads": 6, "mamba_head_dim": 16, "n_groups": 2, "ssm_state_size": 8, "chunk_size": 16}
+NEMOTRON |= {"n_routed_experts": 6, "moe_intermediate_size": 16, "moe_shared_expert_intermediate_size": 32}
+NEMOTRON |= {"routed_scaling_factor": 2.5}
 GRANITE_MAMBA: Config = {"num_hidden_layers": 3, "layer_types": HYBRID, "shared_intermediate_size": 48}
 GRANITE_MAMBA |= {"mamba_n_heads": 4, "mamba_d_state": 16, "mamba_chunk_size": 16}
 GEMMA4: Config = GQA | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "global_head_dim": 24}
@@ -326,6 +330,17 @@ TINY = {
         TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
         | {"n_groups": 2, "chunk_size": 16},
     ),
+    "nemotron-h": Tiny(
+        "nemotron_h",
+        NEMOTRON | {"layers_block_type": ["linear_attention", "mlp", "full_attention", "moe", "linear_attention"]},
+        edits={"published": {"layers_block_type": ..., "hybrid_override_pattern": "M-*EM", "num_hidden_layers": 5}},
+    ),
+    "nemotron-h-latent": Tiny(
+        "nemotron_h",
+        NEMOTRON | {"layers_block_type": ["full_attention", "linear_attention", "moe"], "moe_latent_size": 24, "mlp_bias": True},
+        as_published=False,
+        outliers=True,
+    ),
     "phi": Tiny("phi", GQA),
     "phi-tied": Tiny("phi", GQA | {"tie_word_embeddings": True, "hidden_act": "gelu_accurate"}),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
@@ -371,6 +386,8 @@ def randomize(model: torch.nn.Module) -> None:
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.uniform_(0.3, 1.3)
+        elif name.endswith("e_score_correction_bias"):
+            buffer.normal_(std=0.2)
 
 
 def plant_outliers(model: torch.nn.Module) -> None:

@@ -14,6 +14,7 @@ const (
 	// g = min(gate, SwiGLULimit) and u = up clamped to ±SwiGLULimit, it is (u + 1) · g · sigmoid(SwiGLUAlpha · g).
 	ClampedSwiGLU
 	Sigmoid
+	SquaredReLU
 )
 
 // The constants of ClampedSwiGLU.

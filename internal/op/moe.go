@@ -66,7 +66,7 @@ func (o *Experts) Operands() Operands {
 // Expert is one MLP of an MoE. All have the same shapes and quantization, and any part may have a bias.
 // Down's bias is inside the weighted sum, so under tensor parallelism only one rank's Down has it.
 type Expert struct {
-	// Up has two equal parts, gate and up.
+	// Up has two equal parts, gate and up. An expert without a gate has one part, and computes Down(Activation(Up(In))).
 	Up, Down *Weight
 }
 
@@ -76,6 +76,9 @@ const (
 	MaxTopK         = 32
 	MaxExpertGroups = 32
 )
+
+// Gated reports whether the experts have a gate.
+func (o *Experts) Gated() bool { return len(o.MLPs[0].Up.Parts) == 2 }
 
 // TopK is the number of experts that a token goes through.
 func (o *Experts) TopK() int { return o.IDs.Width }

@@ -24,11 +24,22 @@ func (m *machine) activate(out, x []float32, activation op.Activation) {
 		for i, value := range x {
 			out[i] = value / 2 * float32(1+math.Erf(float64(value)/math.Sqrt2))
 		}
+	case op.SquaredReLU:
+		m.Clamp(out, x, 0, float32(math.Inf(1)))
+		m.Mul(out, out, out)
 	case op.ReLU:
 		for i, value := range x {
 			out[i] = max(value, 0)
 		}
 	}
+}
+
+// epilogue returns the epilogue of a matmul that has this activation.
+func (m *machine) epilogue(activation op.Activation, gated bool) func(out, sums, up []float32) {
+	if gated {
+		return func(out, gate, up []float32) { m.activateGated(out, gate, up, activation) }
+	}
+	return func(out, sums, _ []float32) { m.activate(out, sums, activation) }
 }
 
 // activateGated writes the outputs of a gated matmul to out, which must be neither gate nor up. It may

@@ -40,10 +40,9 @@ func (m *machine) newMoE(o *op.Experts) *moe {
 	e := &moe{Experts: o, m: m, out: m.values[o.Out], in: m.values[o.In], ids: m.values[o.IDs], weights: m.values[o.Weights]}
 	e.routing = m.routing(routingShape{len(o.MLPs), o.TopK(), o.In.Width, o.MLPs[0].Down.Cols()})
 	e.scales, e.gatherTask, e.combineTask = m.vector(o.Scales), e.gather, e.combine
-	gate := func(out, gate, up []float32) { m.activateGated(out, gate, up, o.Activation) }
 	var ups, downs []*matmul
 	for _, expert := range o.MLPs {
-		ups = append(ups, m.newMatmul(m.weight(expert.Up), true, gate))
+		ups = append(ups, m.newMatmul(m.weight(expert.Up), o.Gated(), m.epilogue(o.Activation, o.Gated())))
 		downs = append(downs, m.newMatmul(m.weight(expert.Down), false, copyEpilogue))
 	}
 	e.up, e.down = m.newMatmulGroup(ups, m.pass.capacity*o.TopK()), m.newMatmulGroup(downs, m.pass.capacity*o.TopK())

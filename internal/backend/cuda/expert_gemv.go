@@ -37,7 +37,7 @@ func (m *moe) newGemv(g *groupedGEMM, in cu.Ptr, router constants) expertGemv {
 		v.panels = ceilDiv(2*outputs, panelRows)
 	}
 	c := router.with(g.layout.constants()).with(g.epilogue.constants()).with(constants{
-		"COLS": g.cols, "OUTPUTS": outputs, "ROWS": g.rows, "K_TILES": g.kTiles(), "WARPS": v.warps, "BATCH": batch,
+		"COLS": g.cols, "OUTPUTS": outputs, "ROWS": g.rows, "K_TILES": g.kTiles(), "WARPS": v.warps, "BATCH": batch, "UP": g == m.up,
 	})
 	v.kernel = need[expertGemvParams](g.plan, kernelSpec{file: "expert_gemv.cu", entry: "expert_gemv"}, c)
 	return v

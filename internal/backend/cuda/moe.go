@@ -70,11 +70,11 @@ func (p *plan) emitMoE(fused *fusedMoE) {
 	for _, e := range o.MLPs {
 		ups, downs = append(ups, e.Up), append(downs, e.Down)
 	}
-	up, down := p.stack(ups, true), p.stack(downs, false)
+	up, down := p.stack(ups, o.Gated()), p.stack(downs, false)
 	s := p.moeScratch(moeShape{len(o.MLPs), o.TopK(), up.layout, down.layout})
 	m := &moe{
 		Experts: o, moeScratch: s,
-		up:   p.newGroupedGEMM(up, epilogue{o.Activation, true}, true, s, s.upIn, s.hidden),
+		up:   p.newGroupedGEMM(up, epilogue{o.Activation, o.Gated()}, true, s, s.upIn, s.hidden),
 		down: p.newGroupedGEMM(down, epilogue{}, false, s, s.downIn, s.results),
 		params: routeParams{
 			routing: s.routing, scores: p.buffers[route.Scores].start, in: p.buffers[o.In].start, out: s.upIn.start,

@@ -65,6 +65,14 @@ func (c *Config) ReadShape() {
 	c.Width, c.MLPWidth = c.Size("hidden_size", config.MaxWidth), c.Size("intermediate_size", config.MaxWidth)
 }
 
+// FirstKey returns the first of a setting's names that the config has, or else the last.
+func (c *Config) FirstKey(names ...string) string {
+	if i := slices.IndexFunc(names, c.Has); i >= 0 {
+		return names[i]
+	}
+	return names[len(names)-1]
+}
+
 // The entries of layer_types.
 const (
 	FullAttention    = "full_attention"
@@ -94,7 +102,7 @@ func (c *Config) LayerTypes(key string, usual func(layer int) string, supported 
 }
 
 var activations = map[string]op.Activation{
-	"silu": op.SiLU, "swish": op.SiLU, "relu": op.ReLU, "gelu": op.GELU, "gelu_python": op.GELU,
+	"silu": op.SiLU, "swish": op.SiLU, "relu": op.ReLU, "relu2": op.SquaredReLU, "gelu": op.GELU, "gelu_python": op.GELU,
 	"gelu_new": op.GELUTanh, "gelu_fast": op.GELUTanh, "gelu_pytorch_tanh": op.GELUTanh,
 	"gelu_python_tanh": op.GELUTanh, "gelu_accurate": op.GELUTanh,
 }

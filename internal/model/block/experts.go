@@ -10,11 +10,13 @@ import (
 	"github.com/aloft/aloft/internal/weights/view"
 )
 
-// Experts is a mixture of experts (MoE): a router, and gated MLPs of which each token goes through the top-k.
+// Experts is a mixture of experts (MoE): a router, and MLPs of which each token goes through the top-k.
 type Experts struct {
 	Count, TopK, Width int
 	Router
 	Activation op.Activation
+	// Ungated experts have only an up projection before their activation.
+	Ungated bool
 	// Bias gives biases to the router and to every expert.
 	Bias bool
 	// Scales, unless empty, names a tensor with a factor for each expert's output.
@@ -85,7 +87,9 @@ func (e *Experts) ApplyRouted(b *Builder, x, routerInput *op.Value) *op.Value {
 
 	up := linear{layers: layersOf(layout.Up, e.Width, e.Width), inputs: x.Width, bias: e.Bias}
 	down := linear{layers: oneLayer(layout.Down, x.Width), inputs: e.Width, bias: e.Bias}
-	if layout.Interleaved {
+	if e.Ungated {
+		up.layers = oneLayer(layout.Up[0], e.Width)
+	} else if layout.Interleaved {
 		up.layers[0].groups = e.Width
 	}
 	ups, downs, name := e.find(b, layout, up), e.find(b, layout, down), b.engineName("experts")

@@ -2,6 +2,7 @@ package block
 
 import (
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/runtime/world"
 	"github.com/aloft/aloft/internal/weights/quant"
 	"github.com/aloft/aloft/internal/weights/view"
 )
@@ -117,6 +118,12 @@ func (b *Builder) rowParallel(x *op.Value, l linear, role Role) *op.Value {
 	out := b.matmul(x, l.weight(b, role, spanOf(l.inputs, 1, b.options.Rank).ofInputs)).Out
 	b.Partial[out] = true
 	return out
+}
+
+// Project records a linear layer that every rank computes whole.
+func (b *Builder) Project(module string, x *op.Value, outputs int, bias bool) *op.Value {
+	l := linear{layers: oneLayer(module, outputs), inputs: x.Width, bias: bias}
+	return b.matmul(x, l.weight(b, Role(module), evenly(world.Rank{Layout: world.Single}))).Out
 }
 
 // Score records a small linear layer whose outputs decide a choice or a gate, as a router's do. Every rank

@@ -21,11 +21,11 @@ func GatedMLP(c *Config, width int, activation op.Activation) *MLP {
 	return &MLP{Width: width, Activation: activation, Gated: true, Up: []string{"gate_proj", "up_proj"}, Down: "down_proj"}
 }
 
-// PlainMLP returns an MLP of the config's MLPWidth, with biases and no gate.
-func PlainMLP(c *Config, up string, activation op.Activation, down string) *MLP {
-	c.shardWidth("an MLP", c.MLPWidth)
+// PlainMLP returns an MLP with biases and no gate.
+func PlainMLP(c *Config, width int, up string, activation op.Activation, down string) *MLP {
+	c.shardWidth("an MLP", width)
 	c.Quant.UngatedGELU = activation == op.GELU || activation == op.GELUTanh
-	return &MLP{Width: c.MLPWidth, Activation: activation, Up: []string{up}, Down: down, Bias: true}
+	return &MLP{Width: width, Activation: activation, Up: []string{up}, Down: down, Bias: true}
 }
 
 // Apply implements Block.

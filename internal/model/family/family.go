@@ -46,6 +46,7 @@ var ByModelType = map[string]Family{
 	"ministral":           mistralFamily,
 	"mistral":             mistralFamily,
 	"mixtral":             mixtralFamily,
+	"nemotron_h":          nemotronHFamily,
 	"opt":                 optFamily,
 	"phi":                 phiFamily,
 	"phi3":                phi3Family,

@@ -62,12 +62,7 @@ var gptBigCodeFamily = Family{
 // readGPT2 takes the number of KV heads, or 0 for as many as there are heads.
 func readGPT2(c *block.Config, kvHeads int) *gpt2 {
 	// transformers accepts the newer names of these keys too, and prefers them.
-	size := func(key, newer string, limit int) int {
-		if c.Has(newer) {
-			key = newer
-		}
-		return c.Size(key, limit)
-	}
+	size := func(key, newer string, limit int) int { return c.Size(c.FirstKey(newer, key), limit) }
 	c.MaxSeqLen, c.Layers = size("n_positions", "max_position_embeddings", config.MaxPositions), size("n_layer", "num_hidden_layers", config.MaxLayers)
 	c.Width = size("n_embd", "hidden_size", config.MaxWidth)
 	c.MLPWidth = cmp.Or(c.Count("n_inner", config.MaxWidth), 4*c.Width)
@@ -80,6 +75,6 @@ func readGPT2(c *block.Config, kvHeads int) *gpt2 {
 	}
 	return &gpt2{
 		block.NewEmbeddings(c, "wte", "lm_head"), block.LayerNorm(c, "layer_norm_epsilon"), attention,
-		block.PlainMLP(c, "c_fc", c.Activation("activation_function"), "c_proj"),
+		block.PlainMLP(c, c.MLPWidth, "c_fc", c.Activation("activation_function"), "c_proj"),
 	}
 }

@@ -48,7 +48,7 @@ var gptNeoXFamily = Family{
 		}
 		return &gptNeoX{
 			block.NewEmbeddings(c, "embed_in", "embed_out"), block.LayerNorm(c, "layer_norm_eps"), attention,
-			block.PlainMLP(c, "dense_h_to_4h", c.Activation("hidden_act"), "dense_4h_to_h"), block.Get[bool](c, "use_parallel_residual"),
+			block.PlainMLP(c, c.MLPWidth, "dense_h_to_4h", c.Activation("hidden_act"), "dense_4h_to_h"), block.Get[bool](c, "use_parallel_residual"),
 		}
 	},
 }

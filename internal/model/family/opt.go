@@ -28,7 +28,7 @@ var optFamily = Family{
 		c.MaxSeqLen, c.Layers = c.Size("max_position_embeddings", config.MaxPositions), c.Size("num_hidden_layers", config.MaxLayers)
 		c.Width, c.MLPWidth = c.Size("hidden_size", config.MaxWidth), c.Size("ffn_dim", config.MaxWidth)
 		attention := block.NewAttention(c, c.Size("num_attention_heads", config.MaxHeads), 0, 0)
-		mlp := block.PlainMLP(c, "fc1", c.Activation("activation_function"), "fc2")
+		mlp := block.PlainMLP(c, c.MLPWidth, "fc1", c.Activation("activation_function"), "fc2")
 		attention.Out, mlp.Bias = "out_proj", block.Get[bool](c, "enable_bias")
 		attention.SetBias(mlp.Bias)
 

@@ -26,7 +26,7 @@ var phiFamily = Family{
 		m.attention.SetRope(c, rope)
 		m.attention.SetBias(true)
 		m.attention.Out = "dense"
-		m.mlp = block.PlainMLP(c, "fc1", c.Activation("hidden_act"), "fc2")
+		m.mlp = block.PlainMLP(c, c.MLPWidth, "fc1", c.Activation("hidden_act"), "fc2")
 		m.embeddings.OutputBias = true
 		return phi{m}
 	},

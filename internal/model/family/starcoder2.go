@@ -12,7 +12,7 @@ var starCoder2Family = Family{
 		m := newLlama(c, block.LayerNorm(c, "norm_epsilon"))
 		m.attention.SetRope(c, block.ReadRope(c))
 		m.attention.SetOneWindow(c, readWindow(c))
-		mlp := block.PlainMLP(c, "c_fc", c.Activation("hidden_act"), "c_proj")
+		mlp := block.PlainMLP(c, c.MLPWidth, "c_fc", c.Activation("hidden_act"), "c_proj")
 		m.mlp, mlp.Bias = mlp, block.Get[bool](c, "use_bias")
 		m.attention.SetBias(mlp.Bias)
 		return m

@@ -59,7 +59,7 @@ type moeCase struct {
 	name  string
 	width int
 	moeShape
-	picked, biased, clamped bool
+	picked, biased, clamped, ungated bool
 	// rescore, if set, changes a token's scores.
 	rescore func(token int, scores []float32)
 	steps   func(*script)
@@ -74,6 +74,7 @@ func moeCases(options Options) []testCase {
 		{name: "one_after_pick", width: 40, moeShape: moeShape{experts: 8, topK: 1, hidden: 136}, picked: true, steps: ragged},
 		{name: "two_of_four", width: 72, moeShape: moeShape{experts: 4, topK: 2, hidden: 40, normalized: true}, steps: everyCount},
 		{name: "six_of_sixty_one", width: 72, moeShape: moeShape{experts: 61, topK: 6, hidden: 24}, steps: everyCount},
+		{name: "squared_relu_without_gate", width: 136, moeShape: moeShape{experts: 8, topK: 3, hidden: 72}, ungated: true, steps: everyCount},
 		{name: "biases", width: 136, moeShape: moeShape{experts: 8, topK: 3, hidden: 72}, biased: true, steps: everyCount},
 		{name: "clamped_swiglu", width: 72, moeShape: few, biased: true, clamped: true, steps: everyCount},
 		{name: "one_of_one", width: 40, moeShape: moeShape{experts: 1, topK: 1, hidden: 24}, steps: ragged},
@@ -102,7 +103,8 @@ func moeCases(options Options) []testCase {
 	for _, format := range options.Formats {
 		shape := moeShape{8, 3, 72, true, format}
 		specs = append(specs, moeCase{name: format.String(), width: 136, moeShape: shape, steps: ragged},
-			moeCase{name: format.String() + "_with_biases", width: 136, moeShape: shape, biased: true, steps: ragged})
+			moeCase{name: format.String() + "_with_biases", width: 136, moeShape: shape, biased: true, steps: ragged},
+			moeCase{name: format.String() + "_without_gate", width: 136, moeShape: shape, ungated: true, steps: ragged})
 	}
 	if options.Large {
 		specs = append(specs, moeCase{name: "large_eight_of_128", width: 256, moeShape: moeShape{128, 8, 64, true, op.Unquantized}, steps: everyCount},
@@ -140,6 +142,11 @@ func (c moeCase) build(tr *trial) {
 	o := tr.moeOp(x, tr.firstColumns(x, c.experts), c.moeShape)
 	if o.Activation = activation; c.biased {
 		tr.addBiases(o.MLPs)
+	}
+	for _, e := range o.MLPs {
+		if c.ungated {
+			o.Activation, e.Up.Parts = op.SquaredReLU, e.Up.Parts[:1]
+		}
 	}
 	tr.expose(o.Out)
 	tr.slack *= 3

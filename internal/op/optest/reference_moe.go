@@ -12,11 +12,15 @@ func (r *runner) experts(o *op.Experts, in, ids, weights matrix) matrix {
 		for i, id := range ids[token] {
 			expert := o.MLPs[int(id)]
 			hidden := r.project(in[token:][:1], expert.Up)[0]
-			gate, up := hidden[:len(hidden)/2], hidden[len(hidden)/2:]
-			for col, x := range gate {
-				gate[col] = r.precision.Round(float32(activateGated(o.Activation, float64(x), float64(up[col]))))
+			active := hidden[:expert.Down.Cols()]
+			for col, x := range active {
+				y := activate(o.Activation, float64(x))
+				if o.Gated() {
+					y = activateGated(o.Activation, float64(x), float64(hidden[len(active)+col]))
+				}
+				active[col] = r.precision.Round(float32(y))
 			}
-			for col, x := range r.project(matrix{gate}, expert.Down)[0] {
+			for col, x := range r.project(matrix{active}, expert.Down)[0] {
 				out[token][col] += weights[token][i] * r.scaleOf(o.Scales, int(id)) * r.precision.Round(x)
 			}
 		}
@@ -31,9 +35,9 @@ func expertShapesAgree(o *op.Experts, before op.Op) bool {
 		return false
 	}
 	first := o.MLPs[0]
-	width, hidden := o.In.Width, first.Down.Cols()
+	width, hidden, parts := o.In.Width, first.Down.Cols(), min(len(first.Up.Parts), 2)
 	return *o.Out == *o.In && (o.Scales == nil || isVector(o.Scales, len(o.MLPs))) && !slices.ContainsFunc(o.MLPs, func(e op.Expert) bool {
-		return len(e.Up.Parts) != 2 || e.Up.Parts[0].Matrix.Rows != hidden || e.Up.Rows() != 2*hidden || e.Up.Cols() != width ||
+		return len(e.Up.Parts) != parts || e.Up.Parts[0].Matrix.Rows != hidden || e.Up.Rows() != parts*hidden || e.Up.Cols() != width ||
 			e.Down.Rows() != width || e.Down.Cols() != hidden ||
 			e.Up.Quantization != first.Up.Quantization || e.Down.Quantization != first.Down.Quantization
 	})

@@ -202,6 +202,8 @@ func activate(activation op.Activation, x float64) float64 {
 		return x / 2 * (1 + math.Erf(x/math.Sqrt2))
 	case op.GELUTanh:
 		return x / 2 * (1 + math.Tanh(math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
+	case op.SquaredReLU:
+		return max(x, 0) * max(x, 0)
 	case op.ReLU:
 		return max(x, 0)
 	default:

@@ -5,7 +5,7 @@
 #pragma once
 #include "common.cuh"
 
-enum Activation { IDENTITY, SILU, GELU, GELU_TANH, RELU, CLAMPED_SWIGLU, SIGMOID };
+enum Activation { IDENTITY, SILU, GELU, GELU_TANH, RELU, CLAMPED_SWIGLU, SIGMOID, SQUARED_RELU };
 
 DEVICE float sigmoid(float x) {
   if constexpr (!BF16) return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
@@ -25,6 +25,8 @@ DEVICE float activate(float x) {
       return x * sigmoid(1.59576912f * x * (1 + 0.044715f * x * x));
     case RELU:
       return x < 0 ? 0 : x;
+    case SQUARED_RELU:
+      return x < 0 ? 0 : x * x;
     case SIGMOID:  // not by tanh.approx, whose error is large beside a gate that is nearly shut
       return __fdividef(1, 1 + fast_exp2(-LOG2_E * x));
     default:

@@ -10,8 +10,8 @@
 // With only one token, the eight columns of the B operand can hold the input for eight k-tiles. Of the
 // product with k-tile j only column j is kept, which the lanes with l%4 = j/2 have, for rows l/4 and l/4 + 8.
 //
-// Constants: COLS, OUTPUTS, ROWS (of an expert, padded), K_TILES, WARPS, BATCH, and those of
-// weights.cuh, activation.cuh and top_k.cuh.
+// Constants: UP (the first of the two matmuls), COLS, OUTPUTS, ROWS (of an expert, padded), K_TILES, WARPS, BATCH, and
+// those of weights.cuh, activation.cuh and top_k.cuh.
 #include "activation.cuh"
 #include "top_k.cuh"
 #include "weights.cuh"
@@ -19,7 +19,7 @@
 struct Params {
   const u8* weights;
   const float* bias;
-  const u16 *scores, *in;  // in has a row for each token if GATED, and otherwise for each route
+  const u16 *scores, *in;  // in has a row for each token if UP, and otherwise for each route
   u16* out;
   Route* routes;
   u64* use;  // as in route.cu
@@ -92,17 +92,17 @@ extern "C" __global__ void __maxnreg__(56) expert_gemv(const __grid_constant__ P
   if (lane == 0) own.filled().init(HOPPER ? 1 : 32);
   fence_for_async_readers();
   __syncwarp();
-  if constexpr (GATED) wait_for_earlier_kernels(), let_next_kernel_start();
+  if constexpr (UP) wait_for_earlier_kernels(), let_next_kernel_start();
   const int expert = kth_expert(p.scores + token * SCORE_STRIDE, route % TOP_K);
   const int first_row = expert * ROWS + blockIdx.y * 16;
   const u8* panel = p.weights + u64(first_row / 16) * PANEL_BYTES;
   load_batch(own, panel, warp * BATCH);
   const float bias = p.bias ? p.bias[first_row + lane % 16] : 0;
-  if constexpr (!GATED) wait_for_earlier_kernels(), let_next_kernel_start();
+  if constexpr (!UP) wait_for_earlier_kernels(), let_next_kernel_start();
 
   float2 sums{};
   for (int first = warp * BATCH;;) {
-    multiply_batch(sums, own, p.in + u64(GATED ? token : route) * COLS, first);
+    multiply_batch(sums, own, p.in + u64(UP ? token : route) * COLS, first);
     first += WARPS * BATCH;
     if (WARPS * BATCH >= K_TILES || first >= K_TILES) break;
     load_batch(own, panel, first);
@@ -115,9 +115,9 @@ extern "C" __global__ void __maxnreg__(56) expert_gemv(const __grid_constant__ P
   float sum = 0;
   UNROLL for (const auto& of_warp : warp_sums) sum += of_warp[lane % 16];
   const float linear = sum * SUM_FACTOR + bias;
-  const float y = GATED ? activate(linear, __shfl_down_sync(ALL_LANES, linear, 8)) : linear;
+  const float y = GATED ? activate(linear, __shfl_down_sync(ALL_LANES, linear, 8)) : activate(linear);
   constexpr int PANEL_OUTPUTS = GATED ? 8 : 16;
   const int column = blockIdx.y * PANEL_OUTPUTS + lane;
   if (lane < PANEL_OUTPUTS && column < OUTPUTS) p.out[u64(route) * OUTPUTS + column] = Act::narrow(y);
-  if (GATED && blockIdx.x == 0 && blockIdx.y == 0) list_routes(p);
+  if (UP && blockIdx.x == 0 && blockIdx.y == 0) list_routes(p);
 }

@@ -32,8 +32,8 @@ DEVICE void store_finished(const Params& p, const Tile& tile, int warp, const fl
     }
     upper += bias.x, lower += bias.y;
     u16* out = static_cast<u16*>(p.out) + u64(tile.token + token) * p.outputs + column;
-    out[0] = Act::narrow(GATED ? activate(upper, lower) : upper);
-    if (!GATED && column + 8 < p.outputs) out[8] = Act::narrow(lower);
+    out[0] = Act::narrow(GATED ? activate(upper, lower) : activate(upper));
+    if (!GATED && column + 8 < p.outputs) out[8] = Act::narrow(activate(lower));
   }
 }
 
