@@ -4,15 +4,7 @@ import "fmt"
 
 // state says what a sequence is waiting for. Prefill and decode are not states, since each step computes
 // some of the tokens that are known and not yet computed.
-//
-//	           admit, first sequence             a row is built            a row has drafts
-//	waiting -------------------------> needsSetup ------------> inSync -------------------> needsToken
-//	   |                                ^ ^ |  ^                 |  ^                         |  |
-//	   | admit, other sequences   fork  | | |  |                 |  +---- a row is built -----+  |
-//	   +--------> awaitsFork -----------+ | |  +-----------------+-------------------------------+
-//	                               Resume | | Hold    loses its slot, Hold, Abandon, a beam's next token
-//	                                      | v
-//	                                      held
+// docs/architecture.md has a diagram of the transitions.
 //
 // Preemption returns a sequence to waiting from any of these states, and Stop takes it to stopped.
 type state uint8
