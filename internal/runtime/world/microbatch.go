@@ -7,8 +7,7 @@ import (
 )
 
 // splitStep divides a step into at most n micro-batches, which in order have the same effect as the
-// step. They have nearly equal numbers of tokens, so a long row may span several. None is Masked. Recurrent state
-// also needs stateTables.connect.
+// step. They have nearly equal numbers of tokens, so a long row may span several. None is Masked.
 func splitStep(step *op.Step, n int) []op.Step {
 	tokens := 0
 	for _, row := range step.Rows {

@@ -2,7 +2,6 @@ package world
 
 import (
 	"math/rand/v2"
-	"slices"
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
@@ -14,16 +13,13 @@ type stateDevice struct {
 	blocks [6]uint64
 }
 
-func (d *stateDevice) run(t *testing.T, step *op.Step) {
-	for i, m := range step.Mappings {
-		if slices.ContainsFunc(step.Mappings[:i], func(other op.Mapping) bool { return entryOf(other) == entryOf(m) }) {
-			t.Fatalf("an entry is mapped twice in %+v", step.Mappings)
-		}
+func (d *stateDevice) run(step *op.Step) {
+	for _, m := range step.Mappings {
 		d.tables[m.Slot][m.Index] = m.Block
 	}
 	for _, row := range step.Rows {
 		table := d.tables[row.Slot]
-		state := d.blocks[table[op.ReadEntry]]
+		state := d.blocks[table[row.StateEntry()]]
 		for i := range row.Count {
 			state = 31*state + uint64(row.Start+i)
 		}
@@ -34,7 +30,6 @@ func (d *stateDevice) run(t *testing.T, step *op.Step) {
 func TestMicroBatchesLeaveTheRecurrentStateOfTheWholeStep(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var whole, split stateDevice
-	tables := newStateTables([]op.StateGroup{{}, {Recurrent: op.RecurrentShape{Conv: 1}}})
 	for i := range 2000 {
 		var step op.Step
 		for slot := range int32(len(whole.tables)) {
@@ -47,11 +42,10 @@ func TestMicroBatchesLeaveTheRecurrentStateOfTheWholeStep(t *testing.T) {
 				step.Rows = append(step.Rows, op.Row{Slot: slot, Start: 1 + random.Int32N(9), Count: 1 + random.Int32N(7)})
 			}
 		}
-		whole.run(t, &step)
+		whole.run(&step)
 		parts := splitStep(&step, 1+random.IntN(4))
-		tables.connect(parts)
 		for _, part := range parts {
-			split.run(t, &part)
+			split.run(&part)
 		}
 		if whole.blocks != split.blocks {
 			t.Fatalf("step %d, %+v, differs as %+v", i, step, parts)

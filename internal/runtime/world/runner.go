@@ -23,7 +23,6 @@ type runner struct {
 
 	inFlight [][]*microBatch // by step
 	sampled  []sampled       // by slot
-	states   *stateTables
 	result   op.Result
 	// masks carries the masks of each masked micro-batch to the sampler rank.
 	masks chan []op.Mask
@@ -56,7 +55,6 @@ type order struct {
 
 func newRunner(w *World, runners []op.Runner, slots int) *runner {
 	r := &runner{world: w, runners: runners, sampled: make([]sampled, slots), masks: make(chan []op.Mask, op.MaxInFlight*w.PP)}
-	r.states = newStateTables(w.groups)
 	for rank := range runners {
 		orders := make(chan order, 4*op.MaxInFlight*w.PP)
 		r.orders = append(r.orders, orders)
@@ -167,9 +165,7 @@ func (r *runner) Submit(step *op.Step) error {
 		r.sampled[token.Slot] = sampled{}
 	}
 	var batches []*microBatch
-	parts := splitStep(step, r.world.PP)
-	r.states.connect(parts)
-	for _, part := range parts {
+	for _, part := range splitStep(step, r.world.PP) {
 		batch := &microBatch{Step: part, masked: step.Masked, done: make(chan struct{})}
 		batch.unfinished.Store(int32(len(r.runners)))
 		if err := r.relayTokens(batch); err != nil {

@@ -23,8 +23,6 @@ type World struct {
 	fail context.CancelCauseFunc
 
 	members []member
-	// groups is the state groups of a program. Their kinds are the same on every rank.
-	groups []op.StateGroup
 	// Messages between ranks go through wires within one process, and through job under MPI.
 	wires wires
 	job   *Job
@@ -85,7 +83,7 @@ func (w *World) Assign(rank int, program *op.Model, backend op.Backend) {
 	if w.job == nil {
 		link = &wiredLink{ctx: w.ctx, wires: w.wires, rank: rank}
 	}
-	w.members[rank], w.groups = &local{program, backend, link}, program.Groups
+	w.members[rank] = &local{program, backend, link}
 }
 
 // Context ends, with the cause, when a rank fails.

@@ -108,7 +108,7 @@ func startPipeline(t *testing.T, stages int, work func(int, *op.Step) error) op.
 		t.Fatal(err)
 	}
 	for rank := range stages {
-		w.Assign(rank, new(op.Model), &stage{rank: rank, ranks: stages, work: work})
+		w.Assign(rank, nil, &stage{rank: rank, ranks: stages, work: work})
 	}
 	runner, err := w.Start(t.Context(), op.Config{Slots: 4})
 	if err != nil {
