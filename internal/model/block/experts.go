@@ -80,7 +80,7 @@ func (e *Experts) Apply(b *Builder, x *op.Value) *op.Value { return e.ApplyRoute
 // ApplyRouted is Apply for a router that has an input of its own.
 func (e *Experts) ApplyRouted(b *Builder, x, routerInput *op.Value) *op.Value {
 	layout := firstOf(e.Layouts, func(l ExpertLayout) bool { return l.Stacked && b.files.Has(b.path(l.Down)) })
-	scores := b.score(linear{layers: oneLayer(layout.Router, e.Count), inputs: x.Width, bias: e.Bias}, routerInput, "router")
+	scores := b.score(linear{layers: oneLayer(layout.Router, e.Count), inputs: routerInput.Width, bias: e.Bias}, routerInput, "router")
 	route := op.NewRoute(scores, e.TopK)
 	e.configure(b, route)
 	b.record(route)
