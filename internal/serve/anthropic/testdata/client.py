@@ -61,11 +61,12 @@ beta = client.beta.messages.create(**scripted, messages=question, betas=["interl
 assert summary(beta) == summary(whole), beta
 assert [model.id for model in client.models.list()] == ["tiny"]
 
-for refusal, caller, fields in [
+refusals: list[Any] = [
     (anthropic.AuthenticationError, client.with_options(api_key="wrong"), {}),
     (anthropic.NotFoundError, client, {"model": "other"}),
     (anthropic.BadRequestError, client, {"stop_sequences": [""]}),
-]:
+]
+for refusal, caller, fields in refusals:
     try:
         caller.messages.create(**scripted | fields, messages=question)
     except refusal as error:
