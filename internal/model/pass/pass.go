@@ -40,7 +40,7 @@ func Run(t *Trace, rank world.Rank) *op.Model {
 	if rank.CP > 1 {
 		m.Main = splitTokens(m.Main, rank.ContextGroup())
 	}
-	m.Main = pickRows(m.Main, rank.ContextGroup())
+	m.Main = pickRows(m.Main, t.LayerStarts, rank.ContextGroup())
 	if rank.Size() > 1 {
 		cutStage(&m, t.LayerStarts, rank)
 	}

@@ -21,7 +21,7 @@ func TestRowsArePickedAfterTheLastOpThatReadsOtherTokens(t *testing.T) {
 		&op.Embed{Out: x, In: op.TokenIDs.Value()},
 		&op.Attention{Out: attended, Q: x.Columns(0, 8), K: x.Columns(8, 8), V: x.Columns(8, 8)},
 		last, gate, &op.Output{In: gate.Out},
-	}, nil)
+	}, nil, nil)
 
 	if program[2] != last || last.in.Rows != op.AllTokens || last.out.Rows != op.AllTokens {
 		t.Errorf("op 2 is %T, and the scan reads %+v", program[2], last.in)

@@ -76,6 +76,13 @@ func TestTheFirstFormatOpens(t *testing.T) {
 	answersFrom(t, e).mustBeNear(t, "image", want, 1e-3)
 }
 
+// A rank's file has only the tensors that its program read. The first release ran the last norm of a parallel MLP
+// on the sampling rank alone, so the other rank's file lacks it.
+func TestTheFirstFormatOpensWithAParallelMLPUnderContextParallelism(t *testing.T) {
+	const engine = firstFormat + "-neox-cp2" // built by the first release, and never again
+	answersOf(t, engine, Options{}).mustBeNear(t, "folder", answersOf(t, "../../../testdata/models/gpt-neox", Options{}), 1e-3)
+}
+
 func TestAFlippedByteIsFoundAnywhere(t *testing.T) {
 	image := firstFormatImage(t)
 	data := image.Ranks[1]
