@@ -129,6 +129,15 @@ func TestAQuantizedCheckpointIsNotQuantizedAgain(t *testing.T) {
 	}
 }
 
+func TestAFormatThatIsOnlyReadCanBeNamedForItsOwnCheckpoints(t *testing.T) {
+	model, o := quantized+"/mxfp4", Options{DType: "float32", Quantization: "MXFP4"}
+	if d := distance(t, model, model, o); !(d <= 1e-4) {
+		t.Errorf("the logits are off by %v", d)
+	}
+	_, err := Open(t.Context(), llama, o)
+	wantError(t, err, "--quantization is mxfp4", "does not quantize to")
+}
+
 func TestOtherRoundingThanTheCheckpointsIsLogged(t *testing.T) {
 	for name, want := range map[string][]string{
 		"awq":                   nil,

@@ -104,6 +104,9 @@ func (m *Model) settleQuantization(about *source.About) error {
 		}
 		o.Quantization = "none"
 	}
+	if _, ok := weightFormats[o.Quantization]; !ok {
+		return invalid.Quantization.Errorf("is %s, which aloft reads but does not quantize to, and %s is not quantized", o.Quantization, about.Name)
+	}
 	for _, remark := range stored.Remarks {
 		m.remark(slog.LevelInfo, "%s", remark)
 	}

@@ -30,7 +30,7 @@ type Options struct {
 	Threads      int    // on the CPU
 	DType        string // auto, float32, float16 or bfloat16
 	KVCacheDType string // auto or fp8
-	Quantization string // none, fp8, int8 or int4
+	Quantization string // none, fp8, int8, int4, or the format that the checkpoint is stored in
 	// Deterministic makes a GPU batch invariant: a request gets the same bits whatever else is in the batch.
 	Deterministic bool
 
@@ -110,7 +110,7 @@ func (o Options) Normalized() (Options, error) {
 		choose(invalid.Device, &o.Device, "auto", kinds),
 		choose(invalid.DType, &o.DType, "auto", dtypes),
 		choose(invalid.KVCacheDType, &o.KVCacheDType, "auto", kvDTypes),
-		choose(invalid.Quantization, &o.Quantization, "none", weightFormats),
+		chooseQuantization(&o.Quantization),
 		AtMost(invalid.Threads, o.Threads, maxThreads),
 		AtMost(invalid.TPSize, o.Layout.TP, world.MaxRanks),
 		AtMost(invalid.PPSize, o.Layout.PP, world.MaxRanks),
@@ -158,6 +158,15 @@ func choose[T any](option invalid.Option, name *string, preset string, choices m
 		return option.Blame(fmt.Errorf("unknown %v %q: choose from %s", option, *name, strings.Join(slices.Sorted(maps.Keys(choices)), ", ")))
 	}
 	return nil
+}
+
+// chooseQuantization also takes the formats that aloft does not quantize to, since a checkpoint may be stored in one.
+func chooseQuantization(name *string) error {
+	err := choose(invalid.Quantization, name, "none", weightFormats)
+	if slices.ContainsFunc(op.Formats, func(f op.Format) bool { return f.Name == *name }) {
+		return nil
+	}
+	return err
 }
 
 // AtMost refuses an option's value unless it is from 0 to most.

@@ -297,3 +297,13 @@ func TestASlidingWindowDoesNotLimitTheBatchOfLongRequests(t *testing.T) {
 		t.Errorf("the batch is %d requests of 8,192 tokens, in a cache for %d tokens", best.Predicted.Batch, best.KVTokens)
 	}
 }
+
+func TestBothShapesOfGPTOSSFitOneH100InMXFP4(t *testing.T) {
+	// The sizes count 4.25 bits for a weight of an expert, and 16 for any other.
+	for shape, bytes := range map[string]float64{"gpt-oss-20b": 13.8e9, "gpt-oss-120b": 65.3e9} {
+		best := answer(t, Question{Model: "../../../bench/shapes/" + shape + ".json", Machine: named(t, "h100", 1, 0), Load: short}).Best
+		if best.Quantization != "mxfp4" || math.Abs(float64(best.WeightBytes)/bytes-1) > 0.05 {
+			t.Errorf("%s has %d bytes of weights in %s", shape, best.WeightBytes, best.Quantization)
+		}
+	}
+}
