@@ -66,6 +66,7 @@ CASES = {
         {"r": 2, "lora_alpha": 3, "target_modules": ["k_proj", "v_proj", "embedding_projection"]},
     ),
     "mixtral": Adapter("mixtral", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "o_proj"]}),
+    "gpt-oss": Adapter("gpt-oss", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "v_proj", "o_proj"]}),
     "pickled-with-embeddings": Adapter(
         "qwen3", {"r": 2, "lora_alpha": 6}, saving={"safe_serialization": False, "save_embedding_layers": True}
     ),

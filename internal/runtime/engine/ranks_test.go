@@ -23,17 +23,33 @@ import (
 type dense [][]float32
 
 func writeSafetensors(t *testing.T, path string, tensors map[string]dense) {
-	header, data := map[string]any{}, []byte{}
+	stored := map[string]storedTensor{}
 	for name, rows := range tensors {
-		shape, start := []int{len(rows), len(rows[0])}, len(data)
+		shape := []int{len(rows), len(rows[0])}
 		if len(rows) == 1 {
 			shape = shape[1:]
 		}
-		data, _ = binary.Append(data, binary.LittleEndian, slices.Concat(rows...))
 		if !strings.HasSuffix(name, ".bias") {
 			name += ".weight"
 		}
-		header[name] = map[string]any{"dtype": "F32", "shape": shape, "data_offsets": []int{start, len(data)}}
+		stored[name] = storedTensor{"F32", shape, slices.Concat(rows...)}
+	}
+	writeStored(t, path, stored)
+}
+
+// storedTensor is an entry of a safetensors file. numbers is a slice of its dtype.
+type storedTensor struct {
+	dtype   string
+	shape   []int
+	numbers any
+}
+
+func writeStored(t *testing.T, path string, tensors map[string]storedTensor) {
+	header, data := map[string]any{}, []byte{}
+	for name, tensor := range tensors {
+		start := len(data)
+		data, _ = binary.Append(data, binary.LittleEndian, tensor.numbers)
+		header[name] = map[string]any{"dtype": tensor.dtype, "shape": tensor.shape, "data_offsets": []int{start, len(data)}}
 	}
 	text, _ := json.Marshal(header)
 	writeFile(t, path, slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text, data))
