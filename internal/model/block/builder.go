@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/aloft/aloft/internal/model/pass"
 	"github.com/aloft/aloft/internal/op"
@@ -65,15 +66,21 @@ func NewBuilder(spec *Spec, files *checkpoint.Reader, quantized *quant.Config, r
 		spec:  spec, files: files, quantized: quantized, options: options, stored: files.Unread(),
 		lastKV: map[*Attention]op.State{}, names: engineNames{taken: map[string]bool{}},
 	}
-	// One root may be a prefix of another, so the right one is that which is directly followed by a list of layers.
-	r.root = firstOf(roots, func(root string) bool {
-		return slices.ContainsFunc(r.stored, func(name string) bool {
-			inside, ok := strings.CutPrefix(name, root)
-			_, rest, _ := strings.Cut(inside, ".")
-			return ok && strings.HasPrefix(rest, "0.")
-		})
-	})
+	// One root may be a prefix of another, and a head may be a short list of modules. The right root is the one
+	// that the most tensors of a list follow directly, or the first in a tie.
+	r.root = slices.MaxFunc(roots, func(a, b string) int { return listedUnder(a, r.stored) - listedUnder(b, r.stored) })
 	return &Builder{r, "", outsideLayers}
+}
+
+// listedUnder counts the names that have a module and a number right after root, as "layers.3." is.
+func listedUnder(root string, names []string) (count int) {
+	for _, name := range names {
+		inside, ok := strings.CutPrefix(name, root)
+		if _, rest, _ := strings.Cut(inside, "."); ok && rest != "" && unicode.IsDigit(rune(rest[0])) {
+			count++
+		}
+	}
+	return count
 }
 
 // firstOf returns the first choice that the checkpoint has. If it has none, the first names what is missing.
