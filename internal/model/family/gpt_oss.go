@@ -37,7 +37,7 @@ var gptOSSFamily = Family{
 			c.DType = op.BF16
 		}
 		attention, rope := block.ReadAttention(c), block.ReadRope(c)
-		if len(rope.Scaling.Keys()) == 0 {
+		if len(rope.Scaling.Keys()) == 0 { // transformers' default for this family is YaRN
 			rope.Scaling.SetDefaults(`{"rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096}`)
 		}
 		attention.SetRope(c, rope)
@@ -47,6 +47,7 @@ var gptOSSFamily = Family{
 
 		layout := block.StackedExperts("router")
 		layout.Transposed, layout.Interleaved = true, true
+		// The router takes a softmax of its top-k logits, which equals the block's default: a softmax of all, normalized.
 		experts := block.ReadExperts(c, 128, c.MLPWidth, op.ClampedSwiGLU, layout)
 		experts.Bias, experts.ShardUnit = true, op.FormatMXFP4.MaxGroupSize
 		if c.PositiveOr("swiglu_limit", op.SwiGLULimit) != op.SwiGLULimit || c.PositiveOr("swiglu_alpha", op.SwiGLUAlpha) != op.SwiGLUAlpha {
