@@ -17,6 +17,7 @@ import copy
 import importlib
 import importlib.util
 import json
+import re
 import shutil
 import sys
 import tempfile
@@ -33,7 +34,7 @@ import safetensors.torch
 import torch
 import transformers
 from random_mxfp4 import save_with_random_experts
-from tiny_models import ROOT, TOKENS, Config, answer_of, randomize, write_json
+from tiny_models import QWEN_VISION, ROOT, TOKENS, Config, answer_of, randomize, write_json
 
 QUANTIZED = ROOT / "testdata" / "quantized"
 POSITIONS = 32
@@ -127,14 +128,14 @@ def compressed(model: Any, folder: Path, groups: Config, skip: tuple[str, ...] =
     """Quantize with compressed-tensors. groups gives each target the keys of its scheme."""
     from compressed_tensors import quantization
     from compressed_tensors.compressors import ModelCompressor
-    from compressed_tensors.quantization.utils import calculate_qparams
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 
     schemes = {f"group_{i}": {"targets": [target], **scheme} for i, (target, scheme) in enumerate(groups.items())}
     config = quantization.QuantizationConfig(config_groups=schemes, ignore=["lm_head", *skip], **keys)
     quantization.apply_quantization_config(model, config)
     modules = {name: m for name, m in model.named_modules() if hasattr(m, "weight_scale")}
     for name, parameter in model.named_parameters():
-        if name.endswith(("input_scale", "k_scale", "v_scale")):
+        if name.endswith(("input_scale", "input_global_scale", "k_scale", "v_scale")):
             parameter.data.uniform_(0.01, 0.02)
     for m in modules.values():
         args, weight = m.quantization_scheme.weights, m.weight.data
@@ -144,7 +145,10 @@ def compressed(model: Any, folder: Path, groups: Config, skip: tuple[str, ...] =
             weight = weight[:, order]
         rows, cols = (*m.weight_scale.shape, 1)[:2]
         blocks = weight.unflatten(1, (cols, -1)).unflatten(0, (rows, -1))
-        scales, zeros = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args)
+        if hasattr(m, "weight_global_scale"):
+            m.weight_global_scale.data = generate_gparam(weight.min().float(), weight.max().float())
+        whole = getattr(m, "weight_global_scale", None)
+        scales, zeros = calculate_qparams(blocks.amin((1, 3)), blocks.amax((1, 3)), args, whole)
         m.weight_scale.data = scales.reshape(m.weight_scale.shape).to(m.weight_scale.dtype)
         if not args.symmetric:
             m.weight_zero_point.data = zeros.reshape(m.weight_zero_point.shape)
@@ -156,19 +160,30 @@ def compressed(model: Any, folder: Path, groups: Config, skip: tuple[str, ...] =
     compressor.update_config(folder)
     for m in modules.values():
         m.weight_scale.data = m.weight_scale.data.float()  # so that unpacking rounds nothing
+    nvfp4 = {name: unpack_compressed_nvfp4(m) for name, m in modules.items() if hasattr(m, "weight_global_scale")}
     compressor.decompress_model(model)
-    return {name: m.weight.data for name, m in modules.items()}
+    return {name: m.weight.data for name, m in modules.items()} | nvfp4
 
 
-def fine_grained(model: Any, folder: Path) -> Weights:
+def unpack_compressed_nvfp4(m: Any) -> torch.Tensor:
+    """Take the steps of compressed-tensors' decompression in float32, where it would take bfloat16."""
+    from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
+    from compressed_tensors.quantization import dequantize
+
+    rows, pairs = m.weight_packed.shape
+    codes = unpack_fp4_from_uint8(m.weight_packed, rows, 2 * pairs, torch.float32)
+    return dequantize(codes, m.weight_scale, args=m.quantization_scheme.weights, global_scale=m.weight_global_scale)
+
+
+def fine_grained(model: Any, folder: Path, skip: list[str]) -> Weights:
     """Quantize the saved tensors with transformers' own FP8 blocks."""
     from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
-    config = transformers.FineGrainedFP8Config(weight_block_size=(32, 32), modules_to_not_convert=["mlp.gate"])
+    config = transformers.FineGrainedFP8Config(weight_block_size=(32, 32), modules_to_not_convert=skip)
     quantizer = SimpleNamespace(quantization_config=config)
     model.save_pretrained(folder)
     tensors, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
-    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+    for name in [name for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight"))]:
         tensors |= Fp8Quantize(quantizer).convert({name: [tensors[name]]})
         weights[name.removesuffix(".weight")] = Fp8Dequantize(quantizer)._dequantize_one(
             tensors[name], tensors[name + "_scale_inv"], torch.float32
@@ -179,22 +194,31 @@ def fine_grained(model: Any, folder: Path) -> Weights:
 
 
 def modelopt(model: Any, folder: Path, recipe: str, edit: Config | None = None, kv_cache: bool = False) -> Weights:
-    """Calibrate and export with ModelOpt."""
+    """Calibrate and export with ModelOpt. recipe is a constant of its quantization module, or one of its files."""
     import modelopt.torch.quantization as mtq
+    from modelopt.recipe import load_recipe
     from modelopt.torch.export import export_hf_checkpoint
-    from modelopt.torch.quantization.qtensor import FP8QTensor
+    from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
 
-    # Blocks of 32 in place of 128 keep the model small.
-    config = ast.literal_eval(repr(getattr(mtq, recipe)).replace(": 128", ": 32"))
+    if "/" in recipe:
+        config = load_recipe(recipe).quantize.model_dump()
+    else:  # Blocks of 32 in place of 128 keep the model small.
+        config = ast.literal_eval(repr(getattr(mtq, recipe)).replace(": 128", ": 32"))
     if kv_cache:
         config["quant_cfg"] += mtq.FP8_KV_CFG["quant_cfg"]
-    mtq.quantize(model, config, lambda m: m(torch.randint(m.config.vocab_size, (8, POSITIONS))))
-    blocks = {name: m.weight_quantizer.block_sizes for name, m in linears(model, ("lm_head",)).items()}
+    mtq.quantize(model, config, lambda m: m(torch.randint(SHAPE["vocab_size"], (8, POSITIONS))))
+    blocks = {name: m.weight_quantizer.block_sizes for name, m in linears(model, ()).items()}
     export_hf_checkpoint(model, export_dir=folder)
     edit_config(folder, edit or {})
     saved, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
-    for name, sizes in blocks.items():
+    for name in [name.removesuffix(".weight_scale") for name in saved if name.endswith(".weight_scale")]:
         codes, scales = saved[f"{name}.weight"], saved[f"{name}.weight_scale"]
+        if codes.dtype == torch.uint8:
+            packed = NVFP4QTensor(torch.Size([len(codes), 2 * codes.shape[1]]), torch.float32, codes)
+            whole = saved[f"{name}.weight_scale_2"]
+            weights[name] = packed.dequantize(scale=scales, double_scale=whole, block_sizes={-1: 16})
+            continue
+        sizes = blocks[name]
         scales = scales.reshape(len(scales) if scales.ndim else 1, -1)
         weights[name] = FP8QTensor(codes.shape, torch.float32, codes).dequantize(scale=scales, block_sizes=sizes)
     return weights
@@ -208,8 +232,9 @@ class Case:
     model_type: str = "llama"
     config: Config = field(default_factory=dict)
     dtype: torch.dtype = torch.bfloat16
-    # Whether aloft rounds the quantized modules' inputs to FP8, token by token.
-    fp8_inputs: bool = False
+    # aloft rounds the inputs of the quantized modules whose names match to FP8, token by token.
+    fp8_inputs: str | None = None
+    loader: Any = transformers.AutoModelForCausalLM
 
 
 SHAPE = TOKENS | {
@@ -225,7 +250,20 @@ EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 
 INT4: Config = {"num_bits": 4, "strategy": "group", "group_size": 32}
 INT8: Config = {"num_bits": 8, "strategy": "channel"}
 FP8: Config = {"num_bits": 8, "type": "float"}
+NVFP4: Config = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
+NVFP4 |= {"scale_dtype": torch.float8_e4m3fn, "zp_dtype": torch.float8_e4m3fn}
 PER_TOKEN: Config = {"num_bits": 8, "strategy": "token", "dynamic": True}
+
+QWEN_TEXT: Config = SHAPE | EXPERTS | {"num_experts": 4, "shared_expert_intermediate_size": 32, "num_hidden_layers": 2}
+QWEN_TEXT |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 4}
+QWEN_TEXT |= {"linear_num_value_heads": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 16, "head_dim": 32}
+QWEN: Config = {"text_config": QWEN_TEXT, "vision_config": QWEN_VISION | {"out_hidden_size": 64}}
+# The modules that Qwen's FP8 checkpoints leave alone, named as they do.
+QWEN_KEPT = ["lm_head", "model.language_model.embed_tokens", "model.visual"] + [
+    f"model.language_model.layers.{layer}.{module}"
+    for layer in range(2)
+    for module in ("linear_attn.in_proj_a", "linear_attn.in_proj_b", "mlp.gate", "mlp.shared_expert_gate")
+]
 
 CASES = {
     "awq": Case(partial(awq, group_size=64), "qwen2", {"intermediate_size": 192}, torch.float16),
@@ -261,7 +299,7 @@ CASES = {
             compressed,
             groups={"Linear": {"weights": FP8 | {"strategy": "channel"}, "input_activations": PER_TOKEN | FP8}},
         ),
-        fp8_inputs=True,
+        fp8_inputs=".",
     ),
     "compressed-fp8-blocks": Case(
         partial(
@@ -270,13 +308,35 @@ CASES = {
             kv_cache_scheme=FP8,
         )
     ),
-    "fp8-blocks-experts": Case(fine_grained, "qwen3_moe", EXPERTS),
+    "compressed-nvfp4": Case(
+        partial(
+            compressed,
+            groups={
+                "Linear": {"weights": NVFP4, "input_activations": NVFP4 | {"dynamic": "local"}},
+                "re:.*o_proj": {"weights": FP8 | {"strategy": "channel"}},
+            },
+        ),
+        config={"intermediate_size": 80},
+    ),
+    "fp8-blocks-experts": Case(partial(fine_grained, skip=["mlp.gate"]), "qwen3_moe", EXPERTS),
+    "fp8-blocks-qwen3.5": Case(
+        partial(fine_grained, skip=QWEN_KEPT), "qwen3_5_moe", QWEN, loader=transformers.AutoModelForImageTextToText
+    ),
     # Older releases left config.json alone, and wrote only hf_quant_config.json.
     "modelopt-fp8": Case(
-        partial(modelopt, recipe="FP8_DEFAULT_CFG", edit={"quantization_config": ...}, kv_cache=True), fp8_inputs=True
+        partial(modelopt, recipe="FP8_DEFAULT_CFG", edit={"quantization_config": ...}, kv_cache=True), fp8_inputs="."
     ),
-    "modelopt-fp8-channels": Case(partial(modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG"), fp8_inputs=True),
+    "modelopt-fp8-channels": Case(partial(modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG"), fp8_inputs="."),
     "modelopt-fp8-blocks": Case(partial(modelopt, recipe="FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG")),
+    "modelopt-nvfp4": Case(partial(modelopt, recipe="NVFP4_DEFAULT_CFG"), "qwen3_moe", EXPERTS),
+    # The recipe of NVIDIA's Qwen3.6 checkpoints: FP8 for attention and the delta net, and NVFP4 for the rest.
+    "modelopt-fp8-nvfp4-qwen3.5": Case(
+        partial(modelopt, recipe="model_type/qwen3_5_moe/ptq/w4a16_nvfp4-fp8_attn-kv_fp8_cast"),
+        "qwen3_5_moe",
+        QWEN,
+        fp8_inputs="_attn",
+        loader=transformers.AutoModelForImageTextToText,
+    ),
     "mxfp4": Case(
         save_with_random_experts,
         "gpt_oss",
@@ -288,9 +348,10 @@ CASES = {
 
 def draw(name: str, case: Case) -> Any:
     """Make a model whose numbers depend only on its name."""
-    config = transformers.AutoConfig.for_model(case.model_type, **SHAPE | case.config)
+    keys = case.config if "text_config" in case.config else SHAPE | case.config
+    config = transformers.AutoConfig.for_model(case.model_type, **copy.deepcopy(keys))
     torch.manual_seed(zlib.crc32(name.encode()))
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    model = case.loader.from_config(config, attn_implementation="eager")
     config.architectures = [type(model).__name__]
     randomize(model)
     return model.to(case.dtype).eval()
@@ -326,9 +387,10 @@ def write_case(name: str, case: Case) -> None:
         save_unpacked(draw(name, case), weights, Path(scratch))
 
         def load(**arguments: Any) -> Any:
-            model = transformers.AutoModelForCausalLM.from_pretrained(scratch, **arguments)
-            for module in weights if case.fp8_inputs else ():
-                model.get_submodule(module).register_forward_pre_hook(round_tokens)
+            model = case.loader.from_pretrained(scratch, **arguments)
+            for module in weights:
+                if case.fp8_inputs and re.search(case.fp8_inputs, module):
+                    model.get_submodule(module).register_forward_pre_hook(round_tokens)
             return model
 
         write_json(folder / "answer.json", answer_of(load, POSITIONS, LOGITS_KEPT))

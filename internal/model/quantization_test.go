@@ -70,6 +70,11 @@ func TestCodesStayCodes(t *testing.T) {
 		{"mxfp4", 1, "none none none mxfp4/32 mxfp4/32 mxfp4/32 mxfp4/32 none"},
 		{"mxfp4", 2, "none none none mxfp4/32 mxfp4/32 mxfp4/32 mxfp4/32 none"},
 		{"mxfp4", 4, "none none none mxfp4/32 mxfp4/32@32 mxfp4/32 mxfp4/32@32 none"},
+		{"compressed-nvfp4", 1, "nvfp4/16 fp8-groups/128 nvfp4/16 nvfp4/16 none"},
+		{"compressed-nvfp4", 2, "nvfp4/16 fp8-groups/32 nvfp4/16 nvfp4/16@48 none"},
+		{"modelopt-nvfp4", 2, "nvfp4/16 nvfp4/16 none nvfp4/16 nvfp4/16 none"},
+		{"modelopt-fp8-nvfp4-qwen3.5", 2, "fp8 none fp8 nvfp4/16 nvfp4/16 none none" + strings.Repeat(" nvfp4/16", 5)},
+		{"fp8-blocks-qwen3.5", 1, strings.ReplaceAll("B none B B B none none B B B B none", "B", "fp8-blocks/32")},
 		{"modelopt-fp8", 1, "fp8 fp8 fp8 fp8 none"},
 		{"modelopt-fp8-channels", 1, "fp8 fp8 fp8 fp8 none"},
 		{"modelopt-fp8-blocks", 1, "fp8-groups/32 fp8-groups/32 fp8-groups/32 fp8-groups/32 none"},
@@ -97,7 +102,9 @@ func TestRowParallelShardsChangeNoWeight(t *testing.T) {
 	for _, path := range must(filepath.Glob(quantizedDir + "/*"))(t) {
 		projection := func(tp, index int) [][]byte {
 			p := record(t, path, nil, model.Options{Rank: world.Rank{Layout: world.Layout{TP: tp, PP: 1, CP: 1}, Index: index}})
-			return numbersOf(t, opsOf[*op.Linear](p)[1].Weight)
+			linears := opsOf[*op.Linear](p)
+			isOut := func(o *op.Linear) bool { return strings.HasSuffix(o.Weight.Parts[0].Matrix.Name, "out.0") }
+			return numbersOf(t, linears[slices.IndexFunc(linears, isOut)].Weight)
 		}
 		whole := projection(1, 0)
 		for _, tp := range []int{2, 4} {
@@ -127,11 +134,13 @@ func compressed(format, group string) string {
 func TestOtherSpellingsOfQuantization(t *testing.T) {
 	random := open(t, filepath.Join(modelsDir, "llama", "config.json"))
 	for config, want := range map[string]string{
-		`{"quant_method": "AWQ", "version": "GEMM", "zero_point": true, "group_size": 256}`:                              "int4/128 int4/128 int4/128 int4/128 none",
-		`{"quant_method": "gptq", "group_size": 96, "desc_act": true, "static_groups": true}`:                            "int4/32 int4/32 int4/32 int4/32 none",
-		`{"quant_method": "gptq", "bits": 8, "group_size": -1, "desc_act": true}`:                                        "int8/128 int8/128 int8/128 int8/128 none",
-		`{"quant_method": "gptq", "modules_in_block_to_quantize": [["mlp.down_proj"]]}`:                                  "none none none int4/128 none",
-		`{"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["mlp.down_proj"]}`:                    "fp8 fp8 fp8 none none",
+		`{"quant_method": "AWQ", "version": "GEMM", "zero_point": true, "group_size": 256}`:           "int4/128 int4/128 int4/128 int4/128 none",
+		`{"quant_method": "gptq", "group_size": 96, "desc_act": true, "static_groups": true}`:         "int4/32 int4/32 int4/32 int4/32 none",
+		`{"quant_method": "gptq", "bits": 8, "group_size": -1, "desc_act": true}`:                     "int8/128 int8/128 int8/128 int8/128 none",
+		`{"quant_method": "gptq", "modules_in_block_to_quantize": [["mlp.down_proj"]]}`:               "none none none int4/128 none",
+		`{"quant_method": "fp8", "activation_scheme": "static", "ignored_layers": ["mlp.down_proj"]}`: "fp8 fp8 fp8 none none",
+		`{"quant_algo": "MIXED_PRECISION", "quantized_layers": {"model.layers.0": {"quant_algo": "nvfp4"},
+			"model.layers.0.mlp": {"quant_algo": "FP8"}, "model.layers.0.mlp.down": {"quant_algo": "nvfp4"}}}`: "nvfp4/16 nvfp4/16 fp8 fp8 none",
 		`{"quant_algo": "FP8", "ignore": ["*.mlp*", "lm_head"]}`:                                                         "fp8 fp8 none none none",
 		`{"quant_method": "gptq", "dynamic": {"+:.*down": {"bits": 8}, ".*mlp": {"group_size": 32}, "-:.*o_proj": {}}}`:  "int4/128 none int4/32 int8/128 none",
 		compressed("float-quantized", `"weights": {"type": "float"}`):                                                    "fp8-groups/128 fp8-groups/128 fp8-groups/128 fp8-groups/128 fp8-groups/128",
@@ -147,19 +156,23 @@ func TestOtherSpellingsOfQuantization(t *testing.T) {
 func TestUnsupportedQuantizationIsRefusedFromTheConfig(t *testing.T) {
 	for config, want := range map[string]string{
 		`{"quant_method": "bitsandbytes"}`: `"bitsandbytes"|awq, compressed-tensors, fp8, gptq, modelopt`,
-		`{"quant_method": "awq", "version": "gemv", "bits": 3, "zero_point": false, "group_size": 16}`:                `version "gemv"|bits 3|zero_point false|groups of 16`,
-		`{"quant_method": "gptq", "bits": 2, "is_marlin_format": true, "rotation": "hadamard"}`:                       `bits is 2|is_marlin_format|rotation`,
-		`{"quant_method": "gptq", "checkpoint_format": "marlin", "pack_dtype": "int16"}`:                              `"marlin"|"int16"`,
-		`{"quant_method": "gptq", "dynamic": {"(": {"adapter": {"rank": 8}}}}`:                                        `not valid|adapter`,
-		`{"quant_method": "fp8", "fmt": "e5m2", "weight_block_size": [128], "scale_fmt": "ue8m0"}`:                    `e5m2|weight_block_size|ue8m0`,
-		`{"quant_method": "fp8", "modules_to_convert": ["embed_tokens"]}`:                                             `modules_to_convert`,
-		`{"quant_method": "modelopt", "quant_algo": "W4A16_AWQ", "pre_quant_scale": true}`:                            `W4A16_AWQ|pre_quant_scale`,
-		`{"quant_method": "modelopt", "config_groups": {"g": {"weights": {"num_bits": 4}}}}`:                          `config_groups`,
-		`{"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}`:                  `sparse-24-bitmask`,
-		`{"quant_method": "compressed-tensors", "transform_config": {"config_groups": {"R1": {}}}}`:                   `transform_config`,
-		compressed("nvfp4-pack-quantized", `"weights": {"type": "float", "num_bits": 4, "strategy": "tensor_group"}`): `nvfp4-pack-quantized|num_bits 4|tensor_group`,
-		compressed("dense", `"weights": {"dynamic": true}, "output_activations": {"num_bits": 8}`):                    `"dense"|dynamic|output_activations`,
-		compressed("int-quantized", `"weights": {"num_bits": 4}, "targets": ["Embedding"]`):                           `num_bits 4|embedding`,
+		`{"quant_method": "awq", "version": "gemv", "bits": 3, "zero_point": false, "group_size": 16}`:                          `version "gemv"|bits 3|zero_point false|groups of 16`,
+		`{"quant_method": "gptq", "bits": 2, "is_marlin_format": true, "rotation": "hadamard"}`:                                 `bits is 2|is_marlin_format|rotation`,
+		`{"quant_method": "gptq", "checkpoint_format": "marlin", "pack_dtype": "int16"}`:                                        `"marlin"|"int16"`,
+		`{"quant_method": "gptq", "dynamic": {"(": {"adapter": {"rank": 8}}}}`:                                                  `not valid|adapter`,
+		`{"quant_method": "fp8", "fmt": "e5m2", "weight_block_size": [128], "scale_fmt": "ue8m0"}`:                              `e5m2|weight_block_size|ue8m0`,
+		`{"quant_method": "fp8", "modules_to_convert": ["embed_tokens"]}`:                                                       `modules_to_convert`,
+		`{"quant_method": "modelopt", "quant_algo": "W4A16_AWQ", "pre_quant_scale": true}`:                                      `W4A16_AWQ|pre_quant_scale`,
+		`{"quant_method": "modelopt", "config_groups": {"g": {"weights": {"num_bits": 4}}}}`:                                    `config_groups`,
+		`{"quant_method": "compressed-tensors", "sparsity_config": {"format": "sparse-24-bitmask"}}`:                            `sparse-24-bitmask`,
+		`{"quant_method": "compressed-tensors", "transform_config": {"config_groups": {"R1": {}}}}`:                             `transform_config`,
+		compressed("mxfp4-pack-quantized", `"weights": {"type": "float", "num_bits": 4, "strategy": "tensor_group"}`):           `mxfp4-pack-quantized|num_bits 4|tensor_group`,
+		compressed("nvfp4-pack-quantized", `"weights": {"type": "int", "group_size": 32, "symmetric": false}`):                  `type "int"|group_size 32|symmetric false`,
+		`{"quant_algo": "NVFP4", "group_size": 32}`:                                                                             `group_size 32`,
+		`{"quant_algo": "MIXED_PRECISION"}`:                                                                                     `quantized_layers is missing`,
+		`{"quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "MXFP8"}, "b": {"pre_quant_scale": true}}}`: `a.quant_algo "MXFP8"|b.quant_algo is missing|pre_quant_scale`,
+		compressed("dense", `"weights": {"dynamic": true}, "output_activations": {"num_bits": 8}`):                              `"dense"|dynamic|output_activations`,
+		compressed("int-quantized", `"weights": {"num_bits": 4}, "targets": ["Embedding"]`):                                     `num_bits 4|embedding`,
 	} {
 		_, err := model.Parse(quantizedAs(t, "llama", config))
 		wantError(t, err, strings.Split(want, "|")...)
@@ -184,6 +197,9 @@ func TestFilesThatContradictTheirQuantization(t *testing.T) {
 		{"awq", `"group_size": 64`, `"group_size": 32`, "q_proj.scales has shape [1 64]"},
 		{"compressed-w8a8", `"type": "int"`, `"type": "float"`, `q_proj.weight is "I8"`},
 		{"compressed-w8a8", `"quantization_config"`, `"unheard_of"`, `q_proj.weight is "I8"|quantization_config`},
+		{"modelopt-nvfp4", `"quant_algo": "NVFP4"`, `"quant_algo": "FP8"`, "q_proj.weight_scale has shape"},
+		{"modelopt-fp8", `"FP8"`, `"NVFP4"`, "q_proj.weight has shape"},
+		{"compressed-nvfp4", `"intermediate_size": 80`, `"intermediate_size": 72`, "gate_proj.weight_packed has shape"},
 		{"compressed-w4a16", `"symmetric": true`, `"symmetric": false`, "weight_zero_point is missing"},
 	} {
 		files := open(t, filepath.Join(quantizedDir, c.name))

@@ -1,6 +1,6 @@
 package op
 
-import "slices"
+import "math/bits"
 
 // Quantization says how a Weight is stored. The zero value keeps the tensor's own precision.
 type Quantization struct {
@@ -15,11 +15,8 @@ func (q Quantization) Valid() bool {
 	if !q.Format.Grouped() {
 		return q.GroupSize == 0
 	}
-	return slices.Contains(GroupSizes, q.GroupSize) && q.GroupSize <= q.Format.MaxGroupSize
+	return q.GroupSize >= q.Format.MinGroupSize && q.GroupSize <= q.Format.MaxGroupSize && bits.OnesCount(uint(q.GroupSize)) == 1
 }
-
-// GroupSizes are the values of GroupSize that back ends take.
-var GroupSizes = []int{32, 64, 128}
 
 // DefaultGroupSize is the GroupSize of the weights that aloft quantizes itself.
 const DefaultGroupSize = 64
@@ -30,12 +27,14 @@ type Format struct {
 	// Name is what flags, logs and engine files call the format.
 	Name string
 	Code Code
-	// MaxGroupSize is 0 if a row has a single scale.
-	MaxGroupSize int
+	// Back ends take the powers of two from MinGroupSize to MaxGroupSize. Both are 0 if a row has a single scale.
+	MinGroupSize, MaxGroupSize int
 	// Scale is the type in which aloft writes the scales. ScaleTypes lists those that it reads.
 	Scale DType
 	// ZeroPoint is false if every zero point is 0, and none is stored.
 	ZeroPoint bool
+	// TensorScale multiplies all the weights of a checkpoint's tensor by one more scale, a float32.
+	TensorScale bool
 	// FP8Activations rounds the matmul's inputs to FP8, with a dynamic scale per token. With groups, a
 	// back end may leave them as they are.
 	FP8Activations bool
@@ -47,17 +46,19 @@ var (
 	// Unquantized keeps the checkpoint's numbers.
 	Unquantized = Format{}
 	FormatFP8   = Format{Name: "fp8", Code: E4M3, Scale: F32, FP8Activations: true}
-	FormatInt8  = Format{Name: "int8", Code: INT8, MaxGroupSize: 128, Scale: F16, ZeroPoint: true}
-	FormatInt4  = Format{Name: "int4", Code: INT4, MaxGroupSize: 128, Scale: F16, ZeroPoint: true}
+	FormatInt8  = Format{Name: "int8", Code: INT8, MinGroupSize: 32, MaxGroupSize: 128, Scale: F16, ZeroPoint: true}
+	FormatInt4  = Format{Name: "int4", Code: INT4, MinGroupSize: 32, MaxGroupSize: 128, Scale: F16, ZeroPoint: true}
 	// FormatFP8Groups is weight-only FP8.
-	FormatFP8Groups = Format{Name: "fp8-groups", Code: E4M3, MaxGroupSize: 128, Scale: F32}
+	FormatFP8Groups = Format{Name: "fp8-groups", Code: E4M3, MinGroupSize: 32, MaxGroupSize: 128, Scale: F32}
 	// FormatFP8Blocks is block-scaled FP8, with a block's scale repeated for each of its rows.
-	FormatFP8Blocks = Format{Name: "fp8-blocks", Code: E4M3, MaxGroupSize: 128, Scale: F32, FP8Activations: true}
+	FormatFP8Blocks = Format{Name: "fp8-blocks", Code: E4M3, MinGroupSize: 32, MaxGroupSize: 128, Scale: F32, FP8Activations: true}
 	// FormatMXFP4 is the 4-bit format of the OCP Microscaling specification.
-	FormatMXFP4 = Format{Name: "mxfp4", Code: E2M1, MaxGroupSize: 32, Scale: E8M0}
+	FormatMXFP4 = Format{Name: "mxfp4", Code: E2M1, MinGroupSize: 32, MaxGroupSize: 32, Scale: E8M0}
+	// FormatNVFP4 is NVIDIA's 4-bit format, for weights only. No scale of a group is negative or NaN.
+	FormatNVFP4 = Format{Name: "nvfp4", Code: E2M1, MinGroupSize: 16, MaxGroupSize: 16, Scale: FP8, TensorScale: true}
 
 	// Formats lists all but Unquantized.
-	Formats = []Format{FormatFP8, FormatInt8, FormatInt4, FormatFP8Groups, FormatFP8Blocks, FormatMXFP4}
+	Formats = []Format{FormatFP8, FormatInt8, FormatInt4, FormatFP8Groups, FormatFP8Blocks, FormatMXFP4, FormatNVFP4}
 )
 
 func (f Format) String() string {
@@ -81,7 +82,7 @@ func (f Format) GroupedFP8() bool { return f.Code == E4M3 && f.Grouped() }
 
 // ScaleTypes lists the types that the scales of a Stored matrix may have.
 func (f Format) ScaleTypes() []DType {
-	if f.Grouped() && f.Scale != E8M0 {
+	if f.Grouped() && f.Scale.Size() > 1 {
 		return []DType{F32, F16, BF16}
 	}
 	return []DType{f.Scale}

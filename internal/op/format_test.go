@@ -45,6 +45,7 @@ func TestMXFP4DecodesAsSpecified(t *testing.T) {
 func TestFormatsKeepTheirNamesAndGroupSizes(t *testing.T) {
 	want := map[string][]int{
 		"fp8": {0}, "int8": {32, 64, 128}, "int4": {32, 64, 128}, "fp8-groups": {32, 64, 128}, "fp8-blocks": {32, 64, 128}, "mxfp4": {32},
+		"nvfp4": {16},
 	}
 	if len(op.Formats) != len(want) {
 		t.Errorf("the formats are %v", op.Formats)

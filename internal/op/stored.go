@@ -14,6 +14,9 @@ type Stored struct {
 	Scales *Tensor
 	// Zeros has a Byte for each scale, or is nil if the format has no zero points.
 	Zeros *Tensor
+	// TensorScales is one column of F32, or nil if the format has no tensor scale. Each row has the scale of
+	// the tensor that it came from, so rows can be cut, and parts fused, with no regard to it.
+	TensorScales *Tensor
 	// Order is the same in all of a Weight's parts, and nil in a format without groups.
 	Order Order
 }
@@ -34,15 +37,15 @@ func (q Quantization) Describe(matrix *Tensor) *Stored {
 	if q.Format.ZeroPoint {
 		s.Zeros = tensor(".zeros", Byte, groups)
 	}
+	if q.Format.TensorScale {
+		s.TensorScales = tensor(".tensor_scales", F32, 1)
+	}
 	return s
 }
 
-// Tensors lists the codes, the scales and any zero points.
+// Tensors lists the codes, the scales, and any zero points and tensor scales.
 func (s *Stored) Tensors() []*Tensor {
-	if s.Zeros == nil {
-		return []*Tensor{s.Codes, s.Scales}
-	}
-	return []*Tensor{s.Codes, s.Scales, s.Zeros}
+	return slices.DeleteFunc([]*Tensor{s.Codes, s.Scales, s.Zeros, s.TensorScales}, func(t *Tensor) bool { return t == nil })
 }
 
 // Map returns a copy of s in which each tensor t is replaced by view(t). It returns nil if s is nil.
@@ -50,15 +53,17 @@ func (s *Stored) Map(view func(*Tensor) *Tensor) *Stored {
 	if s == nil {
 		return nil
 	}
-	mapped := &Stored{Codes: view(s.Codes), Scales: view(s.Scales), Order: s.Order}
-	if s.Zeros != nil {
-		mapped.Zeros = view(s.Zeros)
+	mapped := *s
+	for _, t := range []**Tensor{&mapped.Codes, &mapped.Scales, &mapped.Zeros, &mapped.TensorScales} {
+		if *t != nil {
+			*t = view(*t)
+		}
 	}
-	return mapped
+	return &mapped
 }
 
 // StoredRows is some rows of each of a Stored's tensors.
-type StoredRows struct{ Codes, Scales, Zeros []byte }
+type StoredRows struct{ Codes, Scales, Zeros, TensorScales []byte }
 
 // Read sets rows to count rows from first on, and reuses its memory.
 func (s *Stored) Read(rows *StoredRows, first, count int) error {
@@ -69,7 +74,7 @@ func (s *Stored) Read(rows *StoredRows, first, count int) error {
 		*dst = resized(*dst, count*t.RowBytes())
 		return t.Source.ReadRows(*dst, first)
 	}
-	return cmp.Or(read(&rows.Codes, s.Codes), read(&rows.Scales, s.Scales), read(&rows.Zeros, s.Zeros))
+	return cmp.Or(read(&rows.Codes, s.Codes), read(&rows.Scales, s.Scales), read(&rows.Zeros, s.Zeros), read(&rows.TensorScales, s.TensorScales))
 }
 
 // Append quantizes one more row, to the codes that a back end would choose.

@@ -56,6 +56,13 @@ func (d *decoder) ReadRows(dst []byte, first int) error {
 	b.scales, b.stored = resized(b.scales, d.Scales.Cols), resized(b.stored, d.Order.Cols(d.matrix.Cols))
 	for row := range count {
 		d.Scales.DType.Decode(b.scales, b.rows.Scales[row*d.Scales.RowBytes():])
+		if d.TensorScales != nil {
+			var tensorScale [1]float32
+			F32.Decode(tensorScale[:], b.rows.TensorScales[row*F32.Size():])
+			for i := range b.scales {
+				b.scales[i] *= tensorScale[0]
+			}
+		}
 		var zeros []byte
 		if d.Zeros != nil {
 			zeros = b.rows.Zeros[row*d.Zeros.Cols:]

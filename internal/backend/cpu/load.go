@@ -67,6 +67,7 @@ type packer struct {
 
 	raw              []byte
 	rows, transposed []float32
+	scales           []float32 // of FP8
 	group            kernel.WeightGroup
 	storedRows       op.StoredRows
 }
@@ -86,13 +87,11 @@ func (k *packer) packRows(first int) error {
 		k.quantize(panel, output)
 		return nil
 	}
-	if w.emulatesFP8() || k.part.source.DType != w.Weights {
+	if w.Weights == op.FP8 {
+		return k.packFP8(panel, output, first)
+	}
+	if k.part.source.DType != w.Weights {
 		k.widen()
-		if w.emulatesFP8() {
-			if err := k.scaleFP8(first); err != nil {
-				return err
-			}
-		}
 		k.raw = resized(k.raw, len(k.rows)*w.Weights.Size())
 		k.Narrow[w.Weights](k.raw, k.rows)
 	}

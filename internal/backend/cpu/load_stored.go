@@ -10,11 +10,11 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// loadable dequantizes the weights that the kernels cannot hold exactly: FP8 with group scales, and, when
-// the activations are float32, integer codes whose scales are float32.
+// loadable dequantizes the weights that the kernels cannot hold exactly: when the activations are float32,
+// integer codes whose scales are float32.
 func (m *machine) loadable(w *op.Weight) *op.Weight {
 	wide := slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Stored != nil && p.Stored.Scales.DType == op.F32 })
-	if format := w.Quantization.Format; format.GroupedFP8() || format.Integer() && wide && m.config.DType == op.F32 {
+	if w.Quantization.Format.Integer() && wide && m.config.DType == op.F32 {
 		return w.Decoded(m.config.DType)
 	}
 	return w
@@ -46,6 +46,9 @@ func (k *packer) packStoredCodes(first int) error {
 	}
 	if err := stored.Read(&k.storedRows, first, rows); err != nil {
 		return err
+	}
+	if stored.TensorScales != nil {
+		op.F32.Decode(k.part.rowScales[first:][:rows], k.storedRows.TensorScales)
 	}
 	groupBytes, lines, lineCells := w.PanelBytes(w.group, w.group), w.group/len(w.Shifts), w.LineBytes()/4
 	spread := w.spread
@@ -85,27 +88,4 @@ func spreadFor(shifts []uint32) *[4][256]uint32 {
 		}
 	}
 	return spread
-}
-
-// scaleFP8 sets the scales of rowsPerPack rows of FormatFP8, and leaves their codes in k.rows.
-func (k *packer) scaleFP8(first int) error {
-	scales := k.part.rowScales[first:][:rowsPerPack]
-	if k.part.stored == nil {
-		for i := range scales {
-			scales[i] = roundToFP8(k.rows[i*k.weight.depth:][:k.weight.depth])
-		}
-		return nil
-	}
-	if rows := min(rowsPerPack, k.part.source.Rows-first); rows > 0 {
-		return k.part.stored.Scales.Source.ReadRows(kernel.View[byte](scales[:rows]), first)
-	}
-	return nil
-}
-
-// numbersOf returns the tensor to read a part from. Stored FP8 codes are read like any floating-point tensor.
-func numbersOf(part op.Part) *op.Tensor {
-	if part.Stored != nil && part.Stored.Codes.DType == op.FP8 {
-		return part.Stored.Codes
-	}
-	return part.Matrix
 }

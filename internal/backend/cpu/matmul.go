@@ -59,7 +59,7 @@ func (w *weight) tiling(rows int) tiling {
 	if w.TileCount(rows) > 1 {
 		c.blockColumns = blockColumns
 		segments := max(ceilDiv(w.panelBytes, segmentBytes), ceilDiv(c.blockRows*w.InputBytes(w.depth, w.group), inputBytes))
-		c.segment = roundUp(ceilDiv(w.depth, segments), kernel.MaxGroup)
+		c.segment = roundUp(ceilDiv(w.depth, segments), max(kernel.MaxGroup, w.group))
 	}
 	c.segments, c.weightStride = ceilDiv(w.depth, c.segment), w.PanelBytes(c.segment, w.group)
 	if rows <= len(w.Wide) {

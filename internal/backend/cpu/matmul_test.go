@@ -20,7 +20,7 @@ func threadTime() time.Duration {
 // BenchmarkMatmul times one thread by its own clock, so that it can guide tuning on a busy machine.
 // It reports the fastest run, over weights that are larger than the caches.
 func BenchmarkMatmul(b *testing.B) {
-	for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4, op.FormatMXFP4} {
+	for _, format := range []op.Format{op.Unquantized, op.FormatInt8, op.FormatInt4, op.FormatMXFP4, op.FormatNVFP4, op.FormatFP8Blocks} {
 		b.Run(format.String(), func(b *testing.B) {
 			m := matmulMachine(b, format)
 			for _, rows := range []int{1, 2, 4, 16, 256} {

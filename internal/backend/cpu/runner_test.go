@@ -13,15 +13,15 @@ import (
 )
 
 func randomWeight(cols int, format op.Format, partRows ...int) *op.Weight {
-	w := &op.Weight{Quantization: op.Quantization{Format: format, GroupSize: op.DefaultGroupSize}}
+	w := &op.Weight{Quantization: op.Quantization{Format: format, GroupSize: min(op.DefaultGroupSize, format.MaxGroupSize)}}
 	for i, rows := range partRows {
 		t := &op.Tensor{Name: "matrix", DType: op.BF16, Rows: rows, Cols: cols}
 		t.Random = op.Distribution{Deviation: 0.05, Seed: uint64(rows*cols + i)}
 		t.Source = t.Numbers() // so that the reference sees the same numbers
 		w.Parts = append(w.Parts, op.Part{Matrix: t})
-		if format == op.FormatMXFP4 {
+		if format.Code == op.E2M1 || format.GroupedFP8() {
 			w.Quantization.GroupSize = format.MaxGroupSize
-			w.Parts[i].Stored = randomMXFP4(w.Quantization, t)
+			w.Parts[i].Stored = randomStored(w.Quantization, t)
 		}
 	}
 	return w

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/aloft/aloft/internal/backend/cpu/kernel"
@@ -16,7 +17,7 @@ type weight struct {
 	cols         int
 	order        op.Order
 	depth        int // cols, padded with zeros to what the kernels take
-	group        int // the integer kernels' group size, which divides the quantization's
+	group        int // the kernels' group size, which divides the quantization's
 	panelBytes   int
 	parts        []*part
 }
@@ -29,8 +30,7 @@ type part struct {
 	panels int
 	packed []byte
 	bias   *vector // or nil
-	// rowScales has a factor for each output row: the scale of FormatFP8, whose codes are held as bfloat16,
-	// or the power of two that rescale took out.
+	// rowScales has a factor for each output row: its tensor scale, or the power of two that rescale took out.
 	rowScales []float32
 }
 
@@ -48,14 +48,17 @@ func (m *machine) weight(source *op.Weight) *weight {
 	w.depth = roundUp(w.cols, kernel.Line)
 	if w.Integer() {
 		w.clips, w.spread = w.quantization.Format.Clips(), spreadFor(w.Shifts)
-		w.depth, w.group = roundUp(w.order.Cols(w.cols), w.quantization.GroupSize), w.Group(w.quantization.GroupSize)
+	}
+	if w.Grouped() {
+		size := cmp.Or(w.quantization.GroupSize, fp8RowGroup)
+		w.depth, w.group = roundUp(w.order.Cols(w.cols), size), w.Group(size)
 	}
 	w.panelBytes = w.PanelBytes(w.depth, w.group)
 	first := 0
 	for _, from := range source.Parts {
 		p := &part{source: numbersOf(from), stored: from.Stored, first: first, panels: ceilDiv(from.Matrix.Rows, w.Width), bias: m.vector(from.Bias)}
 		reserve(&m.weightMemory, &p.packed, p.panels*w.panelBytes)
-		if w.emulatesFP8() || p.rescaled() {
+		if w.quantization.Format.TensorScale || p.rescaled() {
 			reserve(&m.weightMemory, &p.rowScales, p.panels*w.Width)
 		}
 		w.parts, first = append(w.parts, p), first+from.Matrix.Rows
@@ -66,27 +69,27 @@ func (m *machine) weight(source *op.Weight) *weight {
 // gemmFor chooses the fastest kernels that do not round the weight. If the activations are float32, the
 // kernels do not round those either.
 func (m *machine) gemmFor(w *op.Weight) *kernel.GEMM {
-	only := func(dtypes ...op.DType) bool {
-		return !slices.ContainsFunc(w.Parts, func(p op.Part) bool { return !slices.Contains(dtypes, p.Matrix.DType) })
+	only := func(dtype op.DType) bool {
+		return !slices.ContainsFunc(w.Parts, func(p op.Part) bool { return p.Matrix.DType != dtype })
 	}
 	switch format := w.Quantization.Format; {
 	case format == op.FormatInt8 && m.config.DType == op.F32:
 		return m.Int8
 	case format == op.FormatInt4 && m.config.DType == op.F32:
 		return m.Int4
-	case format == op.FormatMXFP4 && m.config.DType == op.F32:
-		return m.MXFP4
-	case format == op.FormatMXFP4:
-		return m.MXFP4Dot
+	case format.Code == op.E2M1 && m.config.DType == op.F32:
+		return m.MXFP4.WithScales(format.Scale)
+	case format.Code == op.E2M1:
+		return m.MXFP4Dot.WithScales(format.Scale)
 	case format == op.FormatInt8:
 		return m.Int8Dot
 	case format == op.FormatInt4:
 		return m.Int4Dot
-	case format == op.FormatFP8:
-		return m.BF16
-	case only(op.BF16, op.FP8) && m.config.DType == op.BF16:
+	case format.Code == op.E4M3:
+		return m.FP8
+	case only(op.BF16) && m.config.DType == op.BF16:
 		return m.BF16Dot
-	case only(op.BF16, op.FP8):
+	case only(op.BF16):
 		return m.BF16
 	case only(op.F16):
 		return m.F16
@@ -105,6 +108,7 @@ func (m *machine) vector(source *op.Tensor) *vector {
 	return v
 }
 
+// emulatesFP8 says that the activations are rounded to FP8, as a GPU's are.
 func (w *weight) emulatesFP8() bool { return w.quantization.Format == op.FormatFP8 }
 
 func (w *weight) panel(p *part, index int) []byte {
@@ -131,7 +135,7 @@ func (w *weight) readRow(dst []float32, row int) {
 		}
 		row -= p.first
 		w.ReadRow(dst, w.panel(p, row/w.Width), row%w.Width, w.group)
-		if w.emulatesFP8() {
+		if p.rowScales != nil {
 			for i := range dst {
 				dst[i] *= p.rowScales[row]
 			}

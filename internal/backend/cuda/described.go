@@ -9,10 +9,15 @@ type GPU struct {
 	SharedBytes     int // for one block
 }
 
+func (c GPU) hardware() hardware {
+	return hardware{capability: c.Capability, multiprocessors: c.Multiprocessors, sharedBytes: c.SharedBytes, hopper: c.Capability == 90}
+}
+
+// RunsAs returns the form in which such a GPU multiplies weights that are stored in q.
+func (c GPU) RunsAs(q op.Quantization) op.Quantization { return c.hardware().runsAs(q) }
+
 // Footprint is that of a Backend on such a GPU.
 func (c GPU) Footprint(model *op.Model, config op.Config) (op.Footprint, error) {
-	b := Backend{hardware: hardware{
-		capability: c.Capability, multiprocessors: c.Multiprocessors, sharedBytes: c.SharedBytes, hopper: c.Capability == 90,
-	}}
+	b := Backend{hardware: c.hardware()}
 	return b.Footprint(model, config)
 }

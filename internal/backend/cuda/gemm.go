@@ -100,7 +100,7 @@ func (p *plan) operandType(l layout) op.DType {
 // gemmParams fills in the two operands.
 func (m *matrix) gemmParams(in buffer) gemmParams {
 	return gemmParams{
-		weights: m.start, in: in.start, rowScales: m.rowScales, tokenScales: in.scales, bias: m.bias,
+		weights: m.start, in: in.start, rowScales: m.anyRowScales(), tokenScales: in.scales, bias: m.bias,
 		rows: int32(m.rows), kTiles: int32(m.kTiles()), panelBytes: int32(m.panelBytes()), inStride: int32(in.rowBytes),
 	}
 }

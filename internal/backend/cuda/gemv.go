@@ -92,7 +92,7 @@ func (mm *matmul) launchGemv(ps *pass, tokens int) {
 	}
 	slots, sharedBytes := mm.gemvMemory(v, tokens)
 	params := gemvParams{
-		weights: mm.start, rowScales: mm.rowScales, tokenScales: in.scales, bias: mm.bias, in: in.start, norm: mm.norm.params,
+		weights: mm.start, rowScales: mm.anyRowScales(), tokenScales: in.scales, bias: mm.bias, in: in.start, norm: mm.norm.params,
 		out: mm.out.start, tokens: int32(tokens), outStride: int32(mm.outputs), slots: int32(slots),
 	}
 	if mm.logits {

@@ -40,7 +40,7 @@ type tensorLoad struct {
 }
 
 func (p *plan) loadMatrix(t *op.Tensor, m *matrix, at placement) {
-	params := packParams{to: m.start, rowScales: m.rowScales, placement: at, panelBytes: int32(m.panelBytes())}
+	params := packParams{to: m.start, rowScales: m.anyRowScales(), placement: at, panelBytes: int32(m.panelBytes())}
 	p.addLoad(t, "pack_matrix", m.layout, params)
 }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
+	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // HeldAs returns the form that a weight has on a GPU. One whose inputs no gather has put in its
@@ -32,14 +33,17 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 		stored.Scales = scalesIn(op.F16, stored.Scales, 1)
 	case m.hasBlockScales():
 		stored.Scales = scalesIn(op.F32, stored.Scales, 1)
-	case m.hasGroups():
+	case m.Format.GroupedFP8():
+		if stored.Scales.Cols == 1 { // each group of the row repeats its scale
+			stored.Scales = view.PickCols(stored.Scales, make([]int32, ceilDiv(m.cols, m.GroupSize)))
+		}
 		stored.Scales = scalesIn(op.F16, stored.Scales, fp8ScaleFactor)
 		stored.Zeros = &op.Tensor{DType: op.Byte, Cols: stored.Scales.Cols, Source: op.SourceFunc(func(dst []byte, _ int) error {
 			clear(dst)
 			return nil
 		})}
 	}
-	fields := slices.DeleteFunc([]*op.Tensor{stored.Scales, stored.Zeros, stored.Codes}, func(t *op.Tensor) bool { return t == nil })
+	fields := slices.DeleteFunc([]*op.Tensor{stored.TensorScales, stored.Scales, stored.Zeros, stored.Codes}, func(t *op.Tensor) bool { return t == nil })
 	joined := &op.Tensor{Name: part.Matrix.Name, DType: op.Byte, Rows: part.Matrix.Rows}
 	for _, t := range fields {
 		joined.Cols += t.RowBytes()

@@ -128,13 +128,13 @@ func (mm *matmul) multiply(ps *pass, first, tokens int, sums cu.Ptr) (left parti
 	return left
 }
 
-type unpackParams struct{ kTiles, out cu.Ptr }
+type unpackParams struct{ kTiles, out, rowScales cu.Ptr }
 
 func (mm *matmul) launchBLAS(ps *pass, first, tokens int, sums cu.Ptr) partials {
 	weights := mm.start
 	if mm.hasGroups() {
 		weights = mm.plan.workspace.unpacked
-		mm.unpack.launch(ps.stream, cu.Grid{X: mm.kTiles(), Y: mm.rows / panelRows, Threads: 32}, unpackParams{mm.start, weights})
+		mm.unpack.launch(ps.stream, cu.Grid{X: mm.kTiles(), Y: mm.rows / panelRows, Threads: 32}, unpackParams{mm.start, weights, mm.tensorScales})
 	}
 	stride := mm.in.rowBytes / mm.inputBytes()
 	ps.blas.Multiply(cu.Matmul{

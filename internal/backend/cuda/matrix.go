@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -25,12 +26,19 @@ const (
 )
 
 func (h hardware) layoutOf(w *op.Weight) layout {
-	l := layout{Quantization: HeldAs(w), rows: roundUp(w.Rows(), tileRows), cols: w.Cols()}
+	return layout{Quantization: h.runsAs(HeldAs(w)), rows: roundUp(w.Rows(), tileRows), cols: w.Cols()}
+}
+
+// runsAs returns q, or weight-only FP8 if the GPU cannot multiply q's codes by FP8 activations.
+func (h hardware) runsAs(q op.Quantization) op.Quantization {
+	switch {
+	case q.Format == op.FormatFP8 && !h.hasFP8():
+		return op.Quantization{Format: op.FormatFP8Groups, GroupSize: op.FormatFP8Groups.MaxGroupSize}
 	// Only Hopper's kernels multiply block-scaled FP8 as it is, and only with a scale for a whole k-tile.
-	if l.hasBlockScales() && (!h.hopper || l.GroupSize != fp8KTileCols) {
-		l.Format = op.FormatFP8Groups
+	case q.Format == op.FormatFP8Blocks && (!h.hopper || q.GroupSize != fp8KTileCols):
+		q.Format = op.FormatFP8Groups
 	}
-	return l
+	return q
 }
 
 // isFP8 says that both operands are.
@@ -65,7 +73,7 @@ func (l layout) kTileBytes() int {
 		return panelRows * 128
 	}
 	groupBytes := 4 // a 16-bit scale and zero point
-	if l.Format.Scale == op.E8M0 {
+	if l.Format.Code == op.E2M1 {
 		groupBytes = 1
 	}
 	return panelRows * (codeKTileCols*l.Format.Bits()/8 + l.groupsInKTile()*groupBytes)
@@ -85,7 +93,10 @@ func (l layout) panelBytes() int {
 func (l layout) bytes() int { return l.rows / panelRows * l.panelBytes() }
 
 func (l layout) constants() constants {
-	return constants{"CODE": l.Format.Code, "HAS_GROUPS": l.hasGroups(), "HAS_BLOCK_SCALES": l.hasBlockScales(), "GROUP_SIZE": l.GroupSize}
+	return constants{
+		"CODE": l.Format.Code, "HAS_GROUPS": l.hasGroups(), "HAS_BLOCK_SCALES": l.hasBlockScales(),
+		"IS_NVFP4": l.Format == op.FormatNVFP4, "GROUP_SIZE": l.GroupSize,
+	}
 }
 
 func (l layout) String() string {
@@ -101,7 +112,12 @@ type matrix struct {
 	layout
 	stacked                int
 	start, rowScales, bias cu.Ptr
+	// tensorScales are like FP8's row scales, but float32 partials include them already.
+	tensorScales cu.Ptr
 }
+
+// anyRowScales is what the kernels that multiply by the matrix, or pack it, take as row_scales.
+func (m *matrix) anyRowScales() cu.Ptr { return cmp.Or(m.rowScales, m.tensorScales) }
 
 type matrixKey struct {
 	weight *op.Weight
@@ -124,6 +140,9 @@ func (p *plan) stack(weights []*op.Weight, gated bool) *matrix {
 	m.start = p.memory.weights(m.stacked * m.bytes())
 	if m.isFP8() {
 		m.rowScales = p.memory.weights(4 * m.stacked * m.rows)
+	}
+	if m.Format.TensorScale {
+		m.tensorScales = p.memory.weights(4 * m.stacked * m.rows)
 	}
 	if slices.ContainsFunc(weights, (*op.Weight).HasBias) {
 		m.bias = p.memory.weights(4 * m.stacked * m.rows)

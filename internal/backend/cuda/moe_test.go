@@ -135,11 +135,16 @@ func TestOnlySmallBatchesTakeTheExpertGemv(t *testing.T) {
 }
 
 func TestMXFP4KernelsCompile(t *testing.T) {
+	checkE2M1KernelsCompile(t, mxfp4Experts(t), windowedConfig)
+}
+
+func checkE2M1KernelsCompile(t *testing.T, model *op.Model, config func(op.DType) op.Config) {
+	t.Helper()
 	nvrtc := openNVRTC(t)
 	for gpu, dtype := range map[string]op.DType{"sm_80": op.F16, "sm_90a": op.BF16} {
 		t.Run(gpu, func(t *testing.T) {
 			t.Parallel()
-			for spec := range mustLower(t, mxfp4Experts(t), windowedConfig(dtype), gpu).kernels {
+			for spec := range mustLower(t, model, config(dtype), gpu).kernels {
 				if strings.Contains(spec.prelude, fmt.Sprintf("#define CODE %d\n", op.E2M1)) {
 					checkCompiles(t, nvrtc, gpus[gpu], spec)
 				}

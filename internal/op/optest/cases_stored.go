@@ -20,6 +20,8 @@ type storedCase struct {
 	experts bool
 	// clamped gives those experts biases and the clamped SwiGLU.
 	clamped bool
+	// output adds a case with such an output matrix.
+	output bool
 	// tiny has scales that float16 cannot hold, and inputs that make up for them.
 	// huge has the opposite.
 	tiny, huge, large bool
@@ -44,17 +46,20 @@ func storedCases(options Options) (cases []testCase) {
 		{Quantization: in(op.FormatFP8Blocks, 64), scaleType: op.F32},
 		{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, tiny: true, experts: true, clamped: true},
 		{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, ordered: true, normed: true, experts: true},
+		{Quantization: in(op.FormatNVFP4, 16), scaleType: op.FP8, tiny: true, experts: true, clamped: true, output: true},
+		{Quantization: in(op.FormatNVFP4, 16), scaleType: op.FP8, ordered: true, normed: true},
 	}
 	if options.Large {
 		specs = append(specs,
 			storedCase{Quantization: in(op.FormatFP8Blocks, 128), scaleType: op.BF16, wide: true},
 			storedCase{Quantization: in(op.FormatInt4, 64), scaleType: op.F16, wide: true},
 			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, wide: true},
-			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, huge: true})
+			storedCase{Quantization: in(op.FormatMXFP4, 32), scaleType: op.E8M0, huge: true},
+			storedCase{Quantization: in(op.FormatNVFP4, 16), scaleType: op.FP8, wide: true})
 	}
 	for _, c := range specs {
 		like := c.Format
-		if like == op.FormatMXFP4 {
+		if like.Code == op.E2M1 {
 			like = op.FormatInt4 // a back end may round its activations in the same way
 		}
 		if !like.GroupedFP8() && !slices.Contains(options.Formats, like) {
@@ -74,6 +79,9 @@ func storedCases(options Options) (cases []testCase) {
 		cases = append(cases, testCase{name, c.build})
 		if c.experts {
 			cases = append(cases, testCase{name + "_experts", c.withExperts(136, 72, 8)})
+		}
+		if c.output {
+			cases = append(cases, testCase{name + "_output", c.buildOutput})
 		}
 		if c.clamped && c.large {
 			// These have odd numbers of groups and of 64-input tiles, mostly empty experts, and long rows.
@@ -114,6 +122,14 @@ func (c storedCase) build(tr *trial) {
 		o.In = tr.embed(op.Embed{Table: weightOf(tr.tensor(op.BF16, table), unquantized), Scale: float32(gain)})
 	}
 	tr.expose(tr.linear(o))
+	if tr.raggedRows(); c.large {
+		tr.everyTokenCount()
+	}
+}
+
+func (c storedCase) buildOutput(tr *trial) {
+	const vocab, width = 150, 80
+	tr.output(op.Output{In: tr.lookUp(tr.embeddings(vocab, width)), Weight: c.weight(tr, 1, width, vocab)})
 	if tr.raggedRows(); c.large {
 		tr.everyTokenCount()
 	}
@@ -190,6 +206,9 @@ func (r *recorder) scattered(scales *op.Tensor) *op.Tensor {
 	for _, row := range rows {
 		for i := range row {
 			row[i] *= factors[r.random.IntN(len(factors))]
+			if scales.DType == op.FP8 {
+				row[i] = max(row[i], -row[i])
+			}
 		}
 	}
 	clear(rows[1])
@@ -223,6 +242,19 @@ func (r *recorder) stored(q op.Quantization, scaleType op.DType, rows, cols int,
 		deviation = 2 // it is 2.9, and E8M0 rounds the scales down
 	}
 	scale := gain / deviation / math.Sqrt(float64(cols))
-	s.Scales = r.tensor(scaleType, r.normal(rows, s.Scales.Cols, scale, scale/4))
+	if !q.Format.TensorScale {
+		s.Scales = r.tensor(scaleType, r.normal(rows, s.Scales.Cols, scale, scale/4))
+		return s
+	}
+	// A row's scales lie near one another, and those of all rows reach from FP8's subnormals to its largest number.
+	scales, tensorScales := newMatrix(rows, s.Scales.Cols), newMatrix(rows, 1)
+	for i, row := range scales {
+		usual := math.Exp2(17*r.random.Float64() - 8)
+		for group := range row {
+			row[group] = float32(usual * (0.5 + r.random.Float64()))
+		}
+		tensorScales[i][0] = float32(0.7 * scale / usual)
+	}
+	s.Scales, s.TensorScales = r.tensor(scaleType, scales), r.tensor(op.F32, tensorScales)
 	return s
 }

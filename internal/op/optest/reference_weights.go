@@ -81,6 +81,10 @@ func readStored(part op.Part, q op.Quantization) (matrix, error) {
 			return nil, err
 		}
 		part.Stored.Scales.DType.Decode(scales, stored.Scales)
+		tensorScale := []float32{1}
+		if q.Format.TensorScale {
+			op.F32.Decode(tensorScale, stored.TensorScales)
+		}
 		for col := range order.Cols(len(row)) {
 			input, bits, group := col, q.Format.Bits(), col/cmp.Or(q.GroupSize, len(row))
 			if order != nil {
@@ -95,7 +99,7 @@ func readStored(part op.Part, q op.Quantization) (matrix, error) {
 				op.FP8.Decode(row[input:][:1], stored.Codes[col:])
 				row[input] *= scales[group]
 			case op.E2M1:
-				row[input] = e2m1(code) * scales[group]
+				row[input] = e2m1(code) * scales[group] * tensorScale[0]
 			default:
 				row[input] = op.Group{Scale: scales[group], Zero: stored.Zeros[group]}.Value(uint8(code))
 			}

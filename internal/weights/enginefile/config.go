@@ -79,7 +79,7 @@ type Plugins struct {
 }
 
 // Algorithms has TensorRT-LLM's name for each format that an engine's layers may have.
-var Algorithms = map[string]string{"fp8": "FP8", "int8": "W8A16", "int4": "W4A16", "mxfp4": "W4A16_MXFP4"}
+var Algorithms = map[string]string{"fp8": "FP8", "int8": "W8A16", "int4": "W4A16", "mxfp4": "W4A16_MXFP4", "nvfp4": "W4A16_NVFP4"}
 
 // ParseConfig reads a config.json. It returns nil for one that is not an engine's, and explains what
 // to do about a TensorRT plan.
@@ -162,8 +162,8 @@ func explainPlan(text []byte) error {
 	}
 	add(model.DType == "float32" || model.DType == "float16" || model.DType == "bfloat16", "dtype", model.DType)
 	for prefix, name := range map[string]string{"FP8": "fp8", "W8": "int8", "W4": "int4"} {
-		// An MXFP4 model is quantized already, and would refuse int4.
-		add(strings.HasPrefix(algorithm, prefix) && !strings.Contains(algorithm, "MXFP4"), "quantization", name)
+		// An MXFP4 or NVFP4 model is quantized already, and would refuse int4.
+		add(strings.HasPrefix(algorithm, prefix) && !strings.Contains(algorithm, "FP4"), "quantization", name)
 	}
 	add(model.Mapping.TP > 1, "tp-size", model.Mapping.TP)
 	add(model.Mapping.PP > 1, "pp-size", model.Mapping.PP)

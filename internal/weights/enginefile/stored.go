@@ -69,8 +69,10 @@ func (r *Rank) bindCodes(w *op.Weight) error {
 	for i := 0; i < len(w.Parts) && err == nil; i++ {
 		s := describe(w.Quantization, w.Parts[i].Matrix, order)
 		err = cmp.Or(r.bind(s.Codes, s.Codes.DType), r.bind(s.Scales, w.Quantization.Format.ScaleTypes()...))
-		if s.Zeros != nil && err == nil {
-			err = r.bind(s.Zeros, op.Byte)
+		for _, t := range []*op.Tensor{s.Zeros, s.TensorScales} {
+			if t != nil && err == nil {
+				err = r.bind(t, t.DType)
+			}
 		}
 		w.Parts[i].Stored = s
 	}

@@ -61,6 +61,12 @@ func target(s *config.Object, name string) func(string) bool {
 	return func(module string) bool { return module == name || name == linearClass }
 }
 
+// nvfp4Settings lists keys of the weights' settings, each with the values that it may have in NVFP4.
+var nvfp4Settings = [][]string{
+	{"type", "float"}, {"num_bits", "4"}, {"strategy", "tensor_group"}, {"symmetric", "true"},
+	{"scale_dtype", "torch.float8_e4m3fn"}, {"actorder", "weight", "static", "false"},
+}
+
 // compressedScheme reads one entry of config_groups. It returns nil if the entry does not quantize weights.
 func (q *Config) compressedScheme(group *config.Object, format string) *scheme {
 	quantizesActivations, activationSettings := group.Has("input_activations"), group.Object("input_activations")
@@ -73,6 +79,12 @@ func (q *Config) compressedScheme(group *config.Object, format string) *scheme {
 	s := group.Object("weights")
 	defer s.RefuseOthers()
 	s.Disregard("observer", "observer_kwargs", "zp_dtype")
+	if format == "nvfp4-pack-quantized" {
+		for _, setting := range nvfp4Settings {
+			s.OneOf(setting[0], setting[1:]...)
+		}
+		return q.nvfp4Scheme(s, compressedNVFP4, quantizesActivations)
+	}
 	s.OneOf("scale_dtype", "torch.float32", "torch.float16", "torch.bfloat16")
 	packed := format == "pack-quantized"
 	if !packed && !slices.Contains([]string{"int-quantized", "float-quantized", "naive-quantized"}, format) {

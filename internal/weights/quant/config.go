@@ -90,7 +90,7 @@ func Read(whole *config.Object, model Model) *Config {
 // bookkeeping matches what quantizers keep beside the codes: shapes, calibrations of activations, and the
 // zero points of symmetric schemes.
 var bookkeeping = regexp.MustCompile(
-	`\.(weight_shape|weight_zero_point|(input|output|act|activation)_(scale|zero_point)|input_scale_ub|\w+_quantizer\._amax)$`)
+	`\.(weight_shape|weight_zero_point|(input|output|act|activation)_(scale|global_scale|zero_point)|input_scale_ub|\w+_quantizer\._amax)$`)
 
 // IsBookkeeping reports whether a tensor is one that the quantizer saved and that changes no weight.
 func (q *Config) IsBookkeeping(tensor string) bool {
@@ -103,7 +103,7 @@ func (q *Config) assign(s *config.Object, matches func(string) bool, sc *scheme)
 	if sc == nil {
 		return
 	}
-	if least := op.GroupSizes[0]; sc.blockCols%least != 0 {
+	if least := sc.format.MinGroupSize; least > 0 && sc.blockCols%least != 0 {
 		s.Refuse("groups of %d inputs are not supported, only multiples of %d", sc.blockCols, least)
 	}
 	format := sc.format
@@ -227,5 +227,10 @@ func matching(s *config.Object, pattern string) func(string) bool {
 
 // wildcard matches the modules that pattern names, and their submodules. A * stands for any text.
 func wildcard(s *config.Object, pattern string) func(string) bool {
-	return matching(s, `(.*\.)?`+strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`)+`(\.|$)`)
+	matches := matching(s, `(.*\.)?`+strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`)+`(\.|$)`)
+	// Hundreds of patterns meet the names of all experts, and looking for their texts rules nearly all out much sooner.
+	texts := strings.Split(pattern, "*")
+	return func(module string) bool {
+		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(module, text) }) && matches(module)
+	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/aloft/aloft/internal/weights/config"
 )
 
-// The quantization_config of AWQ, GPTQ, FP8 and ModelOpt.
+// The quantization_config of AWQ, GPTQ and FP8.
 
 // historyKeys say how AWQ or GPTQ found the codes, or which kernel another program is to use.
 var historyKeys = strings.Fields(`act_group_aware backend batch_size block_name_to_quantize cache_block_outputs
@@ -119,23 +119,4 @@ func (q *Config) readFP8(s *config.Object, model Model) {
 		rows, cols = blockShape(s, "weight_block_size")
 	}
 	q.assign(s, everyModule, q.fp8Scheme(rows, cols, true, s.OneOf("activation_scheme", "dynamic", "static") != "static"))
-}
-
-func (q *Config) readModelOpt(s *config.Object, _ Model) {
-	s.Disregard("producer", "quant_library", "group_size")
-	if s.Has("quant_algo") {
-		s.Disregard("config_groups") // they only repeat quant_algo
-	}
-	q.readCache(s, "kv_cache_scheme", "kv_cache_quant_algo")
-	q.skip(s, "ignore", wildcard)
-	q.skip(s, "exclude_modules", wildcard)
-	switch s.OneOf("quant_algo", "fp8", "fp8_per_channel_per_token", "fp8_pb_wo") {
-	case "fp8":
-		q.assign(s, everyModule, q.fp8Scheme(0, 0, true, false))
-	case "fp8_per_channel_per_token":
-		q.assign(s, everyModule, q.fp8Scheme(1, 0, true, true))
-	case "fp8_pb_wo":
-		side := groupSize(s, 128)
-		q.assign(s, everyModule, q.fp8Scheme(side, side, false, false))
-	}
 }

@@ -1,7 +1,6 @@
 package quant
 
 import (
-	"fmt"
 	"strings"
 
 	"github.com/aloft/aloft/internal/op"
@@ -40,10 +39,6 @@ func (m *module) readMXFP4(experts int) *op.Stored {
 func (q *Config) FindStack(r *checkpoint.Reader, name string, experts, outputs, inputs int) (Part, bool) {
 	sc := q.schemeOf(name[:max(strings.LastIndexByte(name, '.'), 0)], !r.Random())
 	if sc == nil || sc.readStack == nil || r.HasNumbers(name) {
-		return Part{}, false
-	}
-	if inputs%sc.blockCols != 0 {
-		r.Fail(fmt.Errorf("config.json gives %s %d inputs, and %v needs a multiple of %d", name, inputs, sc.format, sc.blockCols))
 		return Part{}, false
 	}
 	m := &module{r, sc, name, experts * outputs, inputs}

@@ -13,7 +13,7 @@ import (
 
 // packing is the way in which a library lays out a quantized matrix.
 type packing struct {
-	// groupList is the name suffix of the tensor that maps each input channel to its group (g_idx).
+	// groupList is the name suffix of the tensor that maps each input channel to its group (g_idx), if any.
 	groupList string
 	// read returns the matrix with a scale and a zero point for each of the scheme's blocks.
 	read func(*module) *op.Stored
@@ -102,7 +102,7 @@ func (m *module) readGPTQ(zeroOffset uint32) *op.Stored {
 
 // readOrder sorts the input channels by their groups. It returns nil unless the scheme has act-order.
 func (m *module) readOrder() op.Order {
-	if !m.actOrder && !m.Has(m.name+m.groupList) {
+	if !m.actOrder && (m.groupList == "" || !m.Has(m.name+m.groupList)) {
 		return nil
 	}
 	t := m.matrix(m.groupList, 1, m.inputs, op.Int32)

@@ -2,6 +2,7 @@ package quant
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -20,11 +21,13 @@ import (
 const (
 	stackName = "model.layers.0.mlp.experts.down_proj"
 	mxfp4     = `{"quant_method": "mxfp4"}`
+	nvfp4     = `{"quant_algo": "NVFP4"}`
 )
 
 // methodConfigs has a quantization_config for each type of code, with groups and without.
 var methodConfigs = []string{
 	mxfp4,
+	nvfp4,
 	`{"quant_method": "awq", "group_size": 64}`,
 	`{"quant_method": "gptq", "bits": 8}`,
 	`{"quant_method": "gptq", "group_size": 32, "desc_act": true}`,
@@ -130,6 +133,41 @@ func TestMXFP4CoversOnlyTheStacksThatAreQuantized(t *testing.T) {
 	}
 }
 
+func TestNVFP4ScalesThatTheFormatLacksAreRefused(t *testing.T) {
+	holding := func(dtype op.DType, number float32) *op.Tensor {
+		return &op.Tensor{Name: "scale", DType: dtype, Rows: 1, Cols: 1, Source: op.SourceFunc(func(dst []byte, _ int) error {
+			dtype.Encode(dst, []float32{number})
+			return nil
+		})}
+	}
+	nan := float32(math.NaN())
+	for scales, want := range map[*op.Tensor]string{
+		unsignedScales(holding(op.FP8, 0)):                "<nil>",
+		unsignedScales(holding(op.FP8, op.MaxFP8)):        "<nil>",
+		unsignedScales(holding(op.FP8, -1)):               "negative or NaN",
+		unsignedScales(holding(op.FP8, nan)):              "negative or NaN",
+		tensorScales(holding(op.BF16, 2), 3, reciprocal):  "<nil>",
+		tensorScales(holding(op.F32, 0), 3, reciprocal):   "scale is 0, which gives no finite scale",
+		tensorScales(holding(op.F32, nan), 3, reciprocal): "no finite scale",
+	} {
+		if err := scales.Source.ReadRows(make([]byte, scales.Rows*scales.RowBytes()), 0); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	q, r := bare(t, nvfp4)
+	if q.Find(r, stackName, 4, 40); !strings.Contains(fmt.Sprint(r.Err()), "40 inputs, and nvfp4 needs a multiple of 16") {
+		t.Errorf("40 inputs give %v", r.Err())
+	}
+}
+
+func TestOnlyNVFP4ActivationsNeedARemark(t *testing.T) {
+	for quantization, want := range map[string]int{nvfp4: 1, `{"quant_algo": "W4A16_NVFP4"}`: 0} {
+		if q, _ := bare(t, quantization); q.Format != op.FormatNVFP4 || len(q.Remarks) != want {
+			t.Errorf("%s is %v, with the remarks %q", quantization, q.Format, q.Remarks)
+		}
+	}
+}
+
 func TestRandomWeightsAreOfTheUsualMagnitudeAndDiffer(t *testing.T) {
 	const rows, inputs = 64, 1280
 	for _, quantization := range methodConfigs {
@@ -164,10 +202,8 @@ func shardOf(whole Part, first, count int) (shard Part) {
 
 func TestShardsHoldTheWeightsOfTheWhole(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		quantization, unit := rapid.SampledFrom(methodConfigs).Draw(t, "config"), 8
-		if quantization == mxfp4 {
-			unit = 32
-		}
+		quantization := rapid.SampledFrom(methodConfigs).Draw(t, "config")
+		unit := max(map[string]int{mxfp4: 32, nvfp4: 16}[quantization], 8)
 		inputs := unit * rapid.IntRange(1, 90).Draw(t, "units")
 		step := rapid.SampledFrom([]int{1, 8, 32}).Filter(func(n int) bool { return n <= inputs }).Draw(t, "step")
 		first := step * rapid.IntRange(0, inputs/step-1).Draw(t, "first")

@@ -48,6 +48,11 @@ func (m *module) random(part Part) *op.Stored {
 	if s.Scales.DType == op.E8M0 {
 		usual *= math.Sqrt2 // E8M0 rounds down to a power of two
 	}
+	if s.TensorScales != nil {
+		const usualFP8 = 128
+		s.TensorScales.Random.Mean, usual = usual/usualFP8, usualFP8
+		s.TensorScales.Source = s.TensorScales.Numbers()
+	}
 	for i := range scales {
 		scales[i] = usual * (0.6 + 0.8*random.Float32())
 	}

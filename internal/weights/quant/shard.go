@@ -20,10 +20,10 @@ func SliceInputs(whole *op.Stored, q op.Quantization, inputs, first, count int) 
 	}
 
 	s, size, from, to := *whole, q.GroupSize, first, first+count
-	if q.GroupSize = min(size, largestGroup(first), largestGroup(count)); q.GroupSize == 0 {
+	if q.GroupSize = min(size, largestGroup(q.Format, first), largestGroup(q.Format, count)); q.GroupSize == 0 {
 		// The shard starts or ends inside a group of the kernels' smallest size. It takes that whole group,
 		// and the columns that belong to a neighbouring rank get no input.
-		q.GroupSize = op.GroupSizes[0]
+		q.GroupSize = q.Format.MinGroupSize
 		from, to = from/q.GroupSize*q.GroupSize, ceilDiv(to, q.GroupSize)*q.GroupSize
 		s.Order = indices(to-from, func(col int) int {
 			if input := from + col - first; input >= 0 && input < count {
@@ -48,7 +48,7 @@ func sliceCodes(codes *op.Tensor, format op.Format, from, to int) *op.Tensor {
 // group. Each group's channels are padded to a multiple of the kernels' smallest group size.
 func sliceOrdered(whole *op.Stored, q op.Quantization, inputs, first, count int) (*op.Stored, op.Quantization) {
 	s, size := *whole, q.GroupSize
-	q.GroupSize, s.Order = op.GroupSizes[0], nil
+	q.GroupSize, s.Order = q.Format.MinGroupSize, nil
 	var columns, groups []int32
 	fill := func(group, cols int) {
 		for len(columns) < cols {

@@ -2,6 +2,7 @@ package quant
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
@@ -34,12 +35,15 @@ func (q *Config) Find(r *checkpoint.Reader, name string, outputs, inputs int) (_
 
 // part returns the module's matrix, with the codes that read finds or, for a bare config, with random ones.
 func (m *module) part(read func(op.Quantization) *op.Stored) Part {
+	if m.format.Code == op.E2M1 && m.inputs%m.blockCols != 0 {
+		m.Fail(fmt.Errorf("config.json gives %s %d inputs, and %v needs a multiple of %d", m.name, m.inputs, m.format, m.blockCols))
+	}
 	part := Part{
 		op.Part{Matrix: &op.Tensor{Name: m.name, DType: m.DType(), Rows: m.outputs, Cols: m.inputs}},
 		op.Quantization{Format: m.format},
 	}
 	if m.format.Grouped() {
-		part.GroupSize = largestGroup(m.blockCols)
+		part.GroupSize = largestGroup(m.format, m.blockCols)
 	}
 	if m.Random() {
 		part.Stored = m.random(part)
@@ -104,9 +108,9 @@ func InOneForm(weights []*op.Weight) []*op.Weight {
 	return weights
 }
 
-// largestGroup returns the largest of the kernels' group sizes that divides n, or 0.
-func largestGroup(n int) int {
-	for _, size := range slices.Backward(op.GroupSizes) {
+// largestGroup returns the largest of a grouped format's group sizes that divides n, or 0.
+func largestGroup(format op.Format, n int) int {
+	for size := format.MaxGroupSize; size >= format.MinGroupSize; size /= 2 {
 		if n%size == 0 {
 			return size
 		}

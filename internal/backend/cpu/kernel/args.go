@@ -10,7 +10,7 @@ type Tile struct {
 	// Weights holds Depth inputs of one panel. Depth is a multiple of Unroll and of Group.
 	Weights []byte
 	Depth   int
-	// Group is how many inputs share a scale in the integer GEMMs: 32 or 64.
+	// Group is how many inputs share a scale in a GEMM with groups: a power of two from 16 on.
 	Group int
 	// Sums starts at the panel's first column. Rows are SumStride numbers apart.
 	Sums      []float32
@@ -27,7 +27,11 @@ type Tile struct {
 	Prefetch     uintptr
 	PrefetchStep int
 
-	// Table is the Entries of the GEMM's CodeTable, if it has one.
+	// In a GEMM with a CodeTable, a scale is the float32 whose bits are its byte shifted left by ScaleShift,
+	// times ScaleFactor. x86 loads 16 bytes for the shift, so it must not be the last field.
+	ScaleShift  int
+	ScaleFactor float32
+	// Table is the CodeTable's Entries.
 	Table [16]int8
 }
 

@@ -15,7 +15,7 @@ import (
 // nothing is summed across lanes, and the height of a tile cannot change a bit of the result.
 //
 // In an integer GEMM, the lines of each quantization group are followed by Width float16 scales and Width
-// one-byte zero points, or by what CodeTable describes.
+// one-byte zero points, or by what CodeTable describes. fp8.go describes the groups of an FP8 GEMM.
 type GEMM struct {
 	Width int
 	// Weights is the format of a floating-point GEMM's weights.
@@ -44,7 +44,7 @@ type Wide struct {
 // Input is the format of a GEMM's activations.
 type Input uint8
 
-// In an integer GEMM, each group of activations is followed by a groupTrailer.
+// In a GEMM with groups, each group of activations is followed by a groupTrailer.
 const (
 	InputF32 Input = iota
 	InputBF16
@@ -78,6 +78,9 @@ var (
 // Group returns how many inputs share a scale in the kernels, given how many do in the weights.
 // Activations in 8 bits would add more error than 8-bit weights have, unless their groups are short.
 func (p *GEMM) Group(weights int) int {
+	if !p.Integer() {
+		return weights
+	}
 	if p.Input == InputInt8 && len(p.Shifts) == len(byteShifts) {
 		return min(weights, MaxGroup/2)
 	}
@@ -88,12 +91,18 @@ func (p *GEMM) Group(weights int) int {
 func (p *GEMM) NewTile(group int) Tile {
 	t := Tile{Group: group}
 	if p.Table != nil {
-		t.Table = p.Table.Entries
+		t.Table, t.ScaleShift, t.ScaleFactor = p.Table.Entries, 23, 1
+		if p.Table.Scale == op.FP8 {
+			t.ScaleShift, t.ScaleFactor = 20, 0x1p120 // the difference of the exponents' biases
+		}
 	}
 	return t
 }
 
-// Integer reports whether the weights are codes in groups.
+// Grouped reports whether the weights are codes in groups.
+func (p *GEMM) Grouped() bool { return p.Integer() || p.Weights == op.FP8 }
+
+// Integer reports whether the codes are integers, or stand for the integers of a Table.
 func (p *GEMM) Integer() bool { return p.Shifts != nil }
 
 // CellInputs is the number of weights in a cell.
@@ -110,8 +119,8 @@ func (p *GEMM) CellInputs() int {
 
 // LineBytes is the size of a panel's line.
 func (p *GEMM) LineBytes() int {
-	if p.Weights == op.F16 {
-		return 2 * p.Width
+	if p.Weights == op.F16 || p.Weights == op.FP8 {
+		return p.Weights.Size() * p.Width
 	}
 	return 4 * p.Width
 }
@@ -124,6 +133,8 @@ func (p *GEMM) PanelBytes(depth, group int) int {
 		bytes += depth / group * p.Width
 	case p.Integer():
 		bytes += depth / group * 3 * p.Width
+	case p.Grouped():
+		bytes += depth / group * 4 * p.Width
 	}
 	return bytes
 }
@@ -134,7 +145,7 @@ func (p *GEMM) InputBytes(depth, group int) int {
 	if p.Input == InputRuns {
 		bytes += depth / runInputs * (runBytes - runInputs)
 	}
-	if p.Integer() {
+	if p.Grouped() {
 		bytes += depth / group * trailerBytes
 	}
 	return bytes
@@ -144,7 +155,7 @@ func (p *GEMM) InputBytes(depth, group int) int {
 func (v *Vector) Prepare(p *GEMM, dst []byte, src []float32, group int) {
 	switch p.Input {
 	case InputF32:
-		if !p.Integer() {
+		if !p.Grouped() {
 			copy(dst, View[byte](src))
 			return
 		}

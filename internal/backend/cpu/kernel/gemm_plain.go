@@ -28,6 +28,10 @@ func (p *GEMM) plain(t *Tile, rows int) {
 		p.plainInteger(t, rows)
 		return
 	}
+	if p.Grouped() {
+		p.plainFP8(t, rows)
+		return
+	}
 	var line [maxWidth]float32
 	weights := line[:p.Width]
 	for input := range t.Depth {
@@ -50,7 +54,7 @@ func (p *GEMM) plainInteger(t *Tile, rows int) {
 	weights := buffer[:t.Group]
 	for g := range t.Depth / t.Group {
 		for output := range p.Width {
-			scale := p.readGroup(weights, t.Weights[g*groupBytes:][:groupBytes], output)
+			scale := p.readGroup(t, weights, t.Weights[g*groupBytes:][:groupBytes], output)
 			for row := range rows {
 				in := t.In[row*t.InStride+g*inputBytes:][:inputBytes]
 				trailer := View[groupTrailer](in[inputBytes-trailerBytes:])[0]
@@ -81,6 +85,10 @@ func dotCodes[Sum int32 | float32, In int8 | int16 | float32](in []In, weights [
 
 // ReadRow decodes the first len(dst) weights of one of a panel's outputs.
 func (p *GEMM) ReadRow(dst []float32, panel []byte, output, group int) {
+	if p.Weights == op.FP8 {
+		p.readFP8Row(dst, panel, output, group)
+		return
+	}
 	if !p.Integer() {
 		for input := range dst {
 			dst[input] = p.floatWeight(panel, input, output)
@@ -88,8 +96,9 @@ func (p *GEMM) ReadRow(dst []float32, panel []byte, output, group int) {
 		return
 	}
 	var weights [MaxGroup]int32
+	t := p.NewTile(group)
 	for groupBytes := p.PanelBytes(group, group); len(dst) > 0; panel = panel[groupBytes:] {
-		scale, n := p.readGroup(weights[:group], panel[:groupBytes], output), min(group, len(dst))
+		scale, n := p.readGroup(&t, weights[:group], panel[:groupBytes], output), min(group, len(dst))
 		if p.Table != nil {
 			scale *= p.Table.Unit
 		}
@@ -101,7 +110,7 @@ func (p *GEMM) ReadRow(dst []float32, panel []byte, output, group int) {
 }
 
 // readGroup returns the scale of one output's group, and sets weights to the integers that it multiplies.
-func (p *GEMM) readGroup(weights []int32, packed []byte, output int) (scale float32) {
+func (p *GEMM) readGroup(t *Tile, weights []int32, packed []byte, output int) (scale float32) {
 	cells, mask := View[uint32](packed), uint32(1<<(32/len(p.Shifts))-1)
 	for line := range len(weights) / len(p.Shifts) {
 		for i, shift := range p.Shifts {
@@ -110,9 +119,9 @@ func (p *GEMM) readGroup(weights []int32, packed []byte, output int) (scale floa
 	}
 	if p.Table != nil {
 		for i, code := range weights {
-			weights[i] = int32(p.Table.Entries[code])
+			weights[i] = int32(t.Table[code])
 		}
-		return tableScale(p.TableScales(packed)[output])
+		return math.Float32frombits(uint32(p.TableScales(packed)[output])<<t.ScaleShift) * t.ScaleFactor
 	}
 	scales, zeros := p.GroupScales(packed)
 	for i := range weights {

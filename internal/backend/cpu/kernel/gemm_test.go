@@ -8,13 +8,16 @@ import (
 	"testing"
 
 	"github.com/x448/float16"
+
+	"github.com/aloft/aloft/internal/op"
 )
 
 func (s *Set) gemms() map[string]*GEMM {
 	return map[string]*GEMM{
 		"f32": s.F32, "f16": s.F16, "bf16": s.BF16, "int8": s.Int8, "int4": s.Int4,
 		"bf16 dot": s.BF16Dot, "int8 dot": s.Int8Dot, "int4 dot": s.Int4Dot,
-		"mxfp4": s.MXFP4, "mxfp4 dot": s.MXFP4Dot,
+		"mxfp4": s.MXFP4, "mxfp4 dot": s.MXFP4Dot, "nvfp4": s.MXFP4.WithScales(op.FP8), "nvfp4 dot": s.MXFP4Dot.WithScales(op.FP8),
+		"fp8": s.FP8,
 	}
 }
 
@@ -24,7 +27,7 @@ const tableGroup = 32
 func newTile(t *testing.T, set *Set, p *GEMM, random *rand.Rand, in [][]float32, group int, code func() byte) *Tile {
 	depth := len(in[0])
 	if p.Table != nil {
-		group = tableGroup
+		group = tableGroup / map[op.DType]int{op.E8M0: 1, op.FP8: 2}[p.Table.Scale]
 	}
 	tile := new(p.NewTile(group))
 	tile.Depth, tile.InStride, tile.SumStride = depth, p.InputBytes(depth, group)+4, p.Width+3
@@ -34,7 +37,7 @@ func newTile(t *testing.T, set *Set, p *GEMM, random *rand.Rand, in [][]float32,
 	}
 	tile.Sums = fenced(t, normal(random, len(in)*tile.SumStride-3, 1))
 	tile.Weights = fenced(t, make([]byte, p.PanelBytes(depth, group)))
-	if !p.Integer() {
+	if !p.Grouped() {
 		p.Weights.Encode(tile.Weights, normal(random, depth*p.Width, 0.1))
 		return tile
 	}
@@ -45,7 +48,14 @@ func newTile(t *testing.T, set *Set, p *GEMM, random *rand.Rand, in [][]float32,
 		if p.Table != nil {
 			for i := range p.TableScales(packed) {
 				p.TableScales(packed)[i] = uint8(127 - 4 - random.IntN(6))
+				if p.Table.Scale == op.FP8 {
+					p.TableScales(packed)[i] = uint8(random.IntN(40)) // from 0 through the subnormals to 0.23
+				}
 			}
+			continue
+		}
+		if p.Weights == op.FP8 {
+			copy(p.FP8Scales(packed), normal(random, p.Width, 0.5))
 			continue
 		}
 		scales, zeros := p.GroupScales(packed)

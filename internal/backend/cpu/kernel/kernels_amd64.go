@@ -675,6 +675,66 @@ func tableDotAVX512VNNIRows2Panels2(t *Tile)
 func tableDotAVX512VNNIRows3Panels2(t *Tile)
 
 //go:noescape
+func fp8AVX2Rows1Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows2Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows3Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows4Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows5Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows6Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows1Panels4(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows2Panels2(t *Tile)
+
+//go:noescape
+func fp8AVX2Rows3Panels2(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows1Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows2Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows3Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows4Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows5Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows6Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows7Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows8Panels1(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows1Panels4(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows2Panels2(t *Tile)
+
+//go:noescape
+func fp8AVX512Rows3Panels2(t *Tile)
+
+//go:noescape
 func addAVX2(dst []float32, a []float32, b []float32)
 
 //go:noescape

@@ -210,6 +210,29 @@ var tableDotNEON = Kernels{Heights: []func(*Tile){
 }}
 
 //go:noescape
+func fp8NEONRows1(t *Tile)
+
+//go:noescape
+func fp8NEONRows2(t *Tile)
+
+//go:noescape
+func fp8NEONRows3(t *Tile)
+
+//go:noescape
+func fp8NEONRows4(t *Tile)
+
+//go:noescape
+func fp8NEONRows5(t *Tile)
+
+var fp8NEON = Kernels{Heights: []func(*Tile){
+	fp8NEONRows1,
+	fp8NEONRows2,
+	fp8NEONRows3,
+	fp8NEONRows4,
+	fp8NEONRows5,
+}}
+
+//go:noescape
 func sigmoidNEON(dst, x []float32, linear, cubic float32)
 
 //go:noescape

@@ -9619,10 +9619,14 @@ loop3:
 	SUBS $8, R15
 	BGT loop3
 	FMOVD 0(R10), F20
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 0(R21), F30
@@ -9632,7 +9636,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 16(R21), F30
@@ -9642,7 +9647,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 32(R21), F30
@@ -9652,7 +9658,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 48(R21), F30
@@ -9896,10 +9903,14 @@ loop3:
 	BGT loop3
 	FMOVD 0(R10), F20
 	FMOVD 0(R11), F21
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 0(R21), F30
@@ -9914,7 +9925,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 16(R21), F30
@@ -9929,7 +9941,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 32(R21), F30
@@ -9944,7 +9957,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 48(R21), F30
@@ -10237,10 +10251,14 @@ loop3:
 	FMOVD 0(R10), F20
 	FMOVD 0(R11), F21
 	FMOVD 0(R12), F22
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 0(R21), F30
@@ -10260,7 +10278,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 16(R21), F30
@@ -10280,7 +10299,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 32(R21), F30
@@ -10300,7 +10320,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 48(R21), F30
@@ -10642,10 +10663,14 @@ loop3:
 	FMOVD 0(R11), F21
 	FMOVD 0(R12), F22
 	FMOVD 0(R13), F23
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 0(R21), F30
@@ -10670,7 +10695,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 16(R21), F30
@@ -10695,7 +10721,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 32(R21), F30
@@ -10720,7 +10747,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 48(R21), F30
@@ -11111,10 +11139,14 @@ loop3:
 	FMOVD 0(R12), F22
 	FMOVD 0(R13), F23
 	FMOVD 0(R14), F24
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 0(R21), F30
@@ -11144,7 +11176,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 16(R21), F30
@@ -11174,7 +11207,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 32(R21), F30
@@ -11204,7 +11238,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
 	FMOVQ 48(R21), F30
@@ -11313,10 +11348,14 @@ loop3:
 	SUBS $8, R15
 	BGT loop3
 	FMOVD 0(R10), F20
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d800 // scvtf v0, v0
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11327,7 +11366,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d821 // scvtf v1, v1
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11338,7 +11378,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d842 // scvtf v2, v2
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11349,7 +11390,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d863 // scvtf v3, v3
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11448,10 +11490,14 @@ loop3:
 	BGT loop3
 	FMOVD 0(R10), F20
 	FMOVD 0(R11), F21
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d800 // scvtf v0, v0
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11468,7 +11514,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d821 // scvtf v1, v1
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11485,7 +11532,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d842 // scvtf v2, v2
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11502,7 +11550,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d863 // scvtf v3, v3
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11626,10 +11675,14 @@ loop3:
 	FMOVD 0(R10), F20
 	FMOVD 0(R11), F21
 	FMOVD 0(R12), F22
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d800 // scvtf v0, v0
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11652,7 +11705,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d821 // scvtf v1, v1
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11675,7 +11729,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d842 // scvtf v2, v2
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11698,7 +11753,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d863 // scvtf v3, v3
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11847,10 +11903,14 @@ loop3:
 	FMOVD 0(R11), F21
 	FMOVD 0(R12), F22
 	FMOVD 0(R13), F23
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d800 // scvtf v0, v0
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11879,7 +11939,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d821 // scvtf v1, v1
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11908,7 +11969,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d842 // scvtf v2, v2
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -11937,7 +11999,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d863 // scvtf v3, v3
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -12111,10 +12174,14 @@ loop3:
 	FMOVD 0(R12), F22
 	FMOVD 0(R13), F23
 	FMOVD 0(R14), F24
+	FMOVS Tile_ScaleShift(R0), F26
+	WORD $0x4e04075a // dup[0] v26, v26
+	FMOVS Tile_ScaleFactor(R0), F27
 	FMOVS 0(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d800 // scvtf v0, v0
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -12149,7 +12216,8 @@ loop3:
 	FMOVS 4(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d821 // scvtf v1, v1
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -12184,7 +12252,8 @@ loop3:
 	FMOVS 8(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d842 // scvtf v2, v2
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -12219,7 +12288,8 @@ loop3:
 	FMOVS 12(R8), F25
 	WORD $0x2f08a739 // uxtl.8h v25, v25
 	WORD $0x2f10a739 // uxtl v25, v25
-	WORD $0x4f375739 // shl v25, v25, 23
+	WORD $0x6eba4739 // ushl v25, v25, v26
+	WORD $0x4f9b9339 // fmul v25, v25, v27[0]
 	MOVD R3, R21
 	WORD $0x4e21d863 // scvtf v3, v3
 	WORD $0x4f94933d // fmul v29, v25, v20[0]
@@ -12257,6 +12327,1561 @@ loop3:
 	ADD $12, R13
 	ADD $12, R14
 	ADD $16, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·fp8NEONRows1(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $-1073758209, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ 0(R10), F20
+	FMOVD 0(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	FMOVD 8(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	FMOVD 16(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	FMOVD 24(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	FMOVD 32(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	FMOVD 40(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	FMOVD 48(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	FMOVD 56(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	FMOVQ 16(R10), F20
+	FMOVD 64(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	FMOVD 72(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	FMOVD 80(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	FMOVD 88(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	FMOVD 96(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	FMOVD 104(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	FMOVD 112(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	FMOVD 120(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $128, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVQ 0(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVQ 16(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVQ 32(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVQ 48(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $64, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·fp8NEONRows2(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $-1073758209, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVD 0(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	FMOVD 8(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	FMOVD 16(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	FMOVD 24(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	FMOVD 32(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	FMOVD 40(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	FMOVD 48(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	FMOVD 56(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVD 64(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	FMOVD 72(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	FMOVD 80(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	FMOVD 88(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	FMOVD 96(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	FMOVD 104(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	FMOVD 112(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	FMOVD 120(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $128, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVQ 0(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVQ 16(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVQ 32(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVQ 48(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $64, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·fp8NEONRows3(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $-1073758209, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R12), F22
+	FMOVD 0(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4f961328 // fmla v8, v25, v22[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	WORD $0x4f961349 // fmla v9, v26, v22[0]
+	FMOVD 8(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4f96136a // fmla v10, v27, v22[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	WORD $0x4f96138b // fmla v11, v28, v22[0]
+	FMOVD 16(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4fb61328 // fmla v8, v25, v22[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	WORD $0x4fb61349 // fmla v9, v26, v22[1]
+	FMOVD 24(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4fb6136a // fmla v10, v27, v22[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	WORD $0x4fb6138b // fmla v11, v28, v22[1]
+	FMOVD 32(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4f961b28 // fmla v8, v25, v22[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	WORD $0x4f961b49 // fmla v9, v26, v22[2]
+	FMOVD 40(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4f961b6a // fmla v10, v27, v22[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	WORD $0x4f961b8b // fmla v11, v28, v22[2]
+	FMOVD 48(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4fb61b28 // fmla v8, v25, v22[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	WORD $0x4fb61b49 // fmla v9, v26, v22[3]
+	FMOVD 56(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4fb61b6a // fmla v10, v27, v22[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	WORD $0x4fb61b8b // fmla v11, v28, v22[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 16(R12), F22
+	FMOVD 64(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4f961328 // fmla v8, v25, v22[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	WORD $0x4f961349 // fmla v9, v26, v22[0]
+	FMOVD 72(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4f96136a // fmla v10, v27, v22[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	WORD $0x4f96138b // fmla v11, v28, v22[0]
+	FMOVD 80(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4fb61328 // fmla v8, v25, v22[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	WORD $0x4fb61349 // fmla v9, v26, v22[1]
+	FMOVD 88(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4fb6136a // fmla v10, v27, v22[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	WORD $0x4fb6138b // fmla v11, v28, v22[1]
+	FMOVD 96(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4f961b28 // fmla v8, v25, v22[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	WORD $0x4f961b49 // fmla v9, v26, v22[2]
+	FMOVD 104(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4f961b6a // fmla v10, v27, v22[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	WORD $0x4f961b8b // fmla v11, v28, v22[2]
+	FMOVD 112(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4fb61b28 // fmla v8, v25, v22[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	WORD $0x4fb61b49 // fmla v9, v26, v22[3]
+	FMOVD 120(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4fb61b6a // fmla v10, v27, v22[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	WORD $0x4fb61b8b // fmla v11, v28, v22[3]
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $32, R12
+	ADD $128, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVQ 0(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVQ 16(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVQ 32(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVQ 48(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $64, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·fp8NEONRows4(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $-1073758209, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD R1, R13
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R12), F22
+	FMOVQ 0(R13), F23
+	FMOVD 0(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4f961328 // fmla v8, v25, v22[0]
+	WORD $0x4f97132c // fmla v12, v25, v23[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	WORD $0x4f961349 // fmla v9, v26, v22[0]
+	WORD $0x4f97134d // fmla v13, v26, v23[0]
+	FMOVD 8(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4f96136a // fmla v10, v27, v22[0]
+	WORD $0x4f97136e // fmla v14, v27, v23[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	WORD $0x4f96138b // fmla v11, v28, v22[0]
+	WORD $0x4f97138f // fmla v15, v28, v23[0]
+	FMOVD 16(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4fb61328 // fmla v8, v25, v22[1]
+	WORD $0x4fb7132c // fmla v12, v25, v23[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	WORD $0x4fb61349 // fmla v9, v26, v22[1]
+	WORD $0x4fb7134d // fmla v13, v26, v23[1]
+	FMOVD 24(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4fb6136a // fmla v10, v27, v22[1]
+	WORD $0x4fb7136e // fmla v14, v27, v23[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	WORD $0x4fb6138b // fmla v11, v28, v22[1]
+	WORD $0x4fb7138f // fmla v15, v28, v23[1]
+	FMOVD 32(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4f961b28 // fmla v8, v25, v22[2]
+	WORD $0x4f971b2c // fmla v12, v25, v23[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	WORD $0x4f961b49 // fmla v9, v26, v22[2]
+	WORD $0x4f971b4d // fmla v13, v26, v23[2]
+	FMOVD 40(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4f961b6a // fmla v10, v27, v22[2]
+	WORD $0x4f971b6e // fmla v14, v27, v23[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	WORD $0x4f961b8b // fmla v11, v28, v22[2]
+	WORD $0x4f971b8f // fmla v15, v28, v23[2]
+	FMOVD 48(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4fb61b28 // fmla v8, v25, v22[3]
+	WORD $0x4fb71b2c // fmla v12, v25, v23[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	WORD $0x4fb61b49 // fmla v9, v26, v22[3]
+	WORD $0x4fb71b4d // fmla v13, v26, v23[3]
+	FMOVD 56(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4fb61b6a // fmla v10, v27, v22[3]
+	WORD $0x4fb71b6e // fmla v14, v27, v23[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	WORD $0x4fb61b8b // fmla v11, v28, v22[3]
+	WORD $0x4fb71b8f // fmla v15, v28, v23[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 16(R12), F22
+	FMOVQ 16(R13), F23
+	FMOVD 64(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4f961328 // fmla v8, v25, v22[0]
+	WORD $0x4f97132c // fmla v12, v25, v23[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	WORD $0x4f961349 // fmla v9, v26, v22[0]
+	WORD $0x4f97134d // fmla v13, v26, v23[0]
+	FMOVD 72(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4f96136a // fmla v10, v27, v22[0]
+	WORD $0x4f97136e // fmla v14, v27, v23[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	WORD $0x4f96138b // fmla v11, v28, v22[0]
+	WORD $0x4f97138f // fmla v15, v28, v23[0]
+	FMOVD 80(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4fb61328 // fmla v8, v25, v22[1]
+	WORD $0x4fb7132c // fmla v12, v25, v23[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	WORD $0x4fb61349 // fmla v9, v26, v22[1]
+	WORD $0x4fb7134d // fmla v13, v26, v23[1]
+	FMOVD 88(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4fb6136a // fmla v10, v27, v22[1]
+	WORD $0x4fb7136e // fmla v14, v27, v23[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	WORD $0x4fb6138b // fmla v11, v28, v22[1]
+	WORD $0x4fb7138f // fmla v15, v28, v23[1]
+	FMOVD 96(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4f961b28 // fmla v8, v25, v22[2]
+	WORD $0x4f971b2c // fmla v12, v25, v23[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	WORD $0x4f961b49 // fmla v9, v26, v22[2]
+	WORD $0x4f971b4d // fmla v13, v26, v23[2]
+	FMOVD 104(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4f961b6a // fmla v10, v27, v22[2]
+	WORD $0x4f971b6e // fmla v14, v27, v23[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	WORD $0x4f961b8b // fmla v11, v28, v22[2]
+	WORD $0x4f971b8f // fmla v15, v28, v23[2]
+	FMOVD 112(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4fb61b28 // fmla v8, v25, v22[3]
+	WORD $0x4fb71b2c // fmla v12, v25, v23[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	WORD $0x4fb61b49 // fmla v9, v26, v22[3]
+	WORD $0x4fb71b4d // fmla v13, v26, v23[3]
+	FMOVD 120(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4fb61b6a // fmla v10, v27, v22[3]
+	WORD $0x4fb71b6e // fmla v14, v27, v23[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	WORD $0x4fb61b8b // fmla v11, v28, v22[3]
+	WORD $0x4fb71b8f // fmla v15, v28, v23[3]
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $32, R12
+	ADD $32, R13
+	ADD $128, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVQ 0(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd9e // fmla v30, v12, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVQ 16(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcdbe // fmla v30, v13, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVQ 32(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcdde // fmla v30, v14, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVQ 48(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcdfe // fmla v30, v15, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $12, R13
+	ADD $64, R8
+	SUBS R19, R9
+	BGT loop2
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	ADD R4<<2, R3
+	SUBS $1, R7
+	BGT loop1
+	RET
+
+TEXT ·fp8NEONRows5(SB), NOSPLIT|NOFRAME, $0-8
+	MOVW $-1073758209, R20
+	VDUP R20, V31.S4
+	MOVD t+0(FP), R0
+	MOVD Tile_In(R0), R1
+	MOVD Tile_InStride(R0), R2
+	MOVD Tile_Sums(R0), R3
+	MOVD Tile_SumStride(R0), R4
+	MOVD Tile_Group(R0), R19
+	MOVD Tile_Prefetch(R0), R5
+	MOVD Tile_PrefetchStep(R0), R6
+	MOVD Tile_Repeat(R0), R7
+loop1:
+	MOVD R1, R10
+	ADD R2, R1
+	MOVD R1, R11
+	ADD R2, R1
+	MOVD R1, R12
+	ADD R2, R1
+	MOVD R1, R13
+	ADD R2, R1
+	MOVD R1, R14
+	ADD R2, R1
+	MOVD Tile_Weights(R0), R8
+	MOVD Tile_Depth(R0), R9
+loop2:
+	VMOVI $0, V0.B16
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	VMOVI $0, V3.B16
+	VMOVI $0, V4.B16
+	VMOVI $0, V5.B16
+	VMOVI $0, V6.B16
+	VMOVI $0, V7.B16
+	VMOVI $0, V8.B16
+	VMOVI $0, V9.B16
+	VMOVI $0, V10.B16
+	VMOVI $0, V11.B16
+	VMOVI $0, V12.B16
+	VMOVI $0, V13.B16
+	VMOVI $0, V14.B16
+	VMOVI $0, V15.B16
+	VMOVI $0, V16.B16
+	VMOVI $0, V17.B16
+	VMOVI $0, V18.B16
+	VMOVI $0, V19.B16
+	MOVD R19, R15
+loop3:
+	FMOVQ 0(R10), F20
+	FMOVQ 0(R11), F21
+	FMOVQ 0(R12), F22
+	FMOVQ 0(R13), F23
+	FMOVQ 0(R14), F24
+	FMOVD 0(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4f961328 // fmla v8, v25, v22[0]
+	WORD $0x4f97132c // fmla v12, v25, v23[0]
+	WORD $0x4f981330 // fmla v16, v25, v24[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	WORD $0x4f961349 // fmla v9, v26, v22[0]
+	WORD $0x4f97134d // fmla v13, v26, v23[0]
+	WORD $0x4f981351 // fmla v17, v26, v24[0]
+	FMOVD 8(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4f96136a // fmla v10, v27, v22[0]
+	WORD $0x4f97136e // fmla v14, v27, v23[0]
+	WORD $0x4f981372 // fmla v18, v27, v24[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	WORD $0x4f96138b // fmla v11, v28, v22[0]
+	WORD $0x4f97138f // fmla v15, v28, v23[0]
+	WORD $0x4f981393 // fmla v19, v28, v24[0]
+	FMOVD 16(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4fb61328 // fmla v8, v25, v22[1]
+	WORD $0x4fb7132c // fmla v12, v25, v23[1]
+	WORD $0x4fb81330 // fmla v16, v25, v24[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	WORD $0x4fb61349 // fmla v9, v26, v22[1]
+	WORD $0x4fb7134d // fmla v13, v26, v23[1]
+	WORD $0x4fb81351 // fmla v17, v26, v24[1]
+	FMOVD 24(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4fb6136a // fmla v10, v27, v22[1]
+	WORD $0x4fb7136e // fmla v14, v27, v23[1]
+	WORD $0x4fb81372 // fmla v18, v27, v24[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	WORD $0x4fb6138b // fmla v11, v28, v22[1]
+	WORD $0x4fb7138f // fmla v15, v28, v23[1]
+	WORD $0x4fb81393 // fmla v19, v28, v24[1]
+	FMOVD 32(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4f961b28 // fmla v8, v25, v22[2]
+	WORD $0x4f971b2c // fmla v12, v25, v23[2]
+	WORD $0x4f981b30 // fmla v16, v25, v24[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	WORD $0x4f961b49 // fmla v9, v26, v22[2]
+	WORD $0x4f971b4d // fmla v13, v26, v23[2]
+	WORD $0x4f981b51 // fmla v17, v26, v24[2]
+	FMOVD 40(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4f961b6a // fmla v10, v27, v22[2]
+	WORD $0x4f971b6e // fmla v14, v27, v23[2]
+	WORD $0x4f981b72 // fmla v18, v27, v24[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	WORD $0x4f961b8b // fmla v11, v28, v22[2]
+	WORD $0x4f971b8f // fmla v15, v28, v23[2]
+	WORD $0x4f981b93 // fmla v19, v28, v24[2]
+	FMOVD 48(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4fb61b28 // fmla v8, v25, v22[3]
+	WORD $0x4fb71b2c // fmla v12, v25, v23[3]
+	WORD $0x4fb81b30 // fmla v16, v25, v24[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	WORD $0x4fb61b49 // fmla v9, v26, v22[3]
+	WORD $0x4fb71b4d // fmla v13, v26, v23[3]
+	WORD $0x4fb81b51 // fmla v17, v26, v24[3]
+	FMOVD 56(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4fb61b6a // fmla v10, v27, v22[3]
+	WORD $0x4fb71b6e // fmla v14, v27, v23[3]
+	WORD $0x4fb81b72 // fmla v18, v27, v24[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	WORD $0x4fb61b8b // fmla v11, v28, v22[3]
+	WORD $0x4fb71b8f // fmla v15, v28, v23[3]
+	WORD $0x4fb81b93 // fmla v19, v28, v24[3]
+	FMOVQ 16(R10), F20
+	FMOVQ 16(R11), F21
+	FMOVQ 16(R12), F22
+	FMOVQ 16(R13), F23
+	FMOVQ 16(R14), F24
+	FMOVD 64(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941320 // fmla v0, v25, v20[0]
+	WORD $0x4f951324 // fmla v4, v25, v21[0]
+	WORD $0x4f961328 // fmla v8, v25, v22[0]
+	WORD $0x4f97132c // fmla v12, v25, v23[0]
+	WORD $0x4f981330 // fmla v16, v25, v24[0]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941341 // fmla v1, v26, v20[0]
+	WORD $0x4f951345 // fmla v5, v26, v21[0]
+	WORD $0x4f961349 // fmla v9, v26, v22[0]
+	WORD $0x4f97134d // fmla v13, v26, v23[0]
+	WORD $0x4f981351 // fmla v17, v26, v24[0]
+	FMOVD 72(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941362 // fmla v2, v27, v20[0]
+	WORD $0x4f951366 // fmla v6, v27, v21[0]
+	WORD $0x4f96136a // fmla v10, v27, v22[0]
+	WORD $0x4f97136e // fmla v14, v27, v23[0]
+	WORD $0x4f981372 // fmla v18, v27, v24[0]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941383 // fmla v3, v28, v20[0]
+	WORD $0x4f951387 // fmla v7, v28, v21[0]
+	WORD $0x4f96138b // fmla v11, v28, v22[0]
+	WORD $0x4f97138f // fmla v15, v28, v23[0]
+	WORD $0x4f981393 // fmla v19, v28, v24[0]
+	FMOVD 80(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41320 // fmla v0, v25, v20[1]
+	WORD $0x4fb51324 // fmla v4, v25, v21[1]
+	WORD $0x4fb61328 // fmla v8, v25, v22[1]
+	WORD $0x4fb7132c // fmla v12, v25, v23[1]
+	WORD $0x4fb81330 // fmla v16, v25, v24[1]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41341 // fmla v1, v26, v20[1]
+	WORD $0x4fb51345 // fmla v5, v26, v21[1]
+	WORD $0x4fb61349 // fmla v9, v26, v22[1]
+	WORD $0x4fb7134d // fmla v13, v26, v23[1]
+	WORD $0x4fb81351 // fmla v17, v26, v24[1]
+	FMOVD 88(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41362 // fmla v2, v27, v20[1]
+	WORD $0x4fb51366 // fmla v6, v27, v21[1]
+	WORD $0x4fb6136a // fmla v10, v27, v22[1]
+	WORD $0x4fb7136e // fmla v14, v27, v23[1]
+	WORD $0x4fb81372 // fmla v18, v27, v24[1]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41383 // fmla v3, v28, v20[1]
+	WORD $0x4fb51387 // fmla v7, v28, v21[1]
+	WORD $0x4fb6138b // fmla v11, v28, v22[1]
+	WORD $0x4fb7138f // fmla v15, v28, v23[1]
+	WORD $0x4fb81393 // fmla v19, v28, v24[1]
+	FMOVD 96(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4f941b20 // fmla v0, v25, v20[2]
+	WORD $0x4f951b24 // fmla v4, v25, v21[2]
+	WORD $0x4f961b28 // fmla v8, v25, v22[2]
+	WORD $0x4f971b2c // fmla v12, v25, v23[2]
+	WORD $0x4f981b30 // fmla v16, v25, v24[2]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4f941b41 // fmla v1, v26, v20[2]
+	WORD $0x4f951b45 // fmla v5, v26, v21[2]
+	WORD $0x4f961b49 // fmla v9, v26, v22[2]
+	WORD $0x4f971b4d // fmla v13, v26, v23[2]
+	WORD $0x4f981b51 // fmla v17, v26, v24[2]
+	FMOVD 104(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4f941b62 // fmla v2, v27, v20[2]
+	WORD $0x4f951b66 // fmla v6, v27, v21[2]
+	WORD $0x4f961b6a // fmla v10, v27, v22[2]
+	WORD $0x4f971b6e // fmla v14, v27, v23[2]
+	WORD $0x4f981b72 // fmla v18, v27, v24[2]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4f941b83 // fmla v3, v28, v20[2]
+	WORD $0x4f951b87 // fmla v7, v28, v21[2]
+	WORD $0x4f961b8b // fmla v11, v28, v22[2]
+	WORD $0x4f971b8f // fmla v15, v28, v23[2]
+	WORD $0x4f981b93 // fmla v19, v28, v24[2]
+	FMOVD 112(R8), F26
+	WORD $0x0f0fa75a // sshll.8h v26, v26, 7
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	WORD $0x0e217b59 // fcvtl v25, v26
+	WORD $0x4fb41b20 // fmla v0, v25, v20[3]
+	WORD $0x4fb51b24 // fmla v4, v25, v21[3]
+	WORD $0x4fb61b28 // fmla v8, v25, v22[3]
+	WORD $0x4fb71b2c // fmla v12, v25, v23[3]
+	WORD $0x4fb81b30 // fmla v16, v25, v24[3]
+	WORD $0x4e217b5a // fcvtl2 v26, v26
+	WORD $0x4fb41b41 // fmla v1, v26, v20[3]
+	WORD $0x4fb51b45 // fmla v5, v26, v21[3]
+	WORD $0x4fb61b49 // fmla v9, v26, v22[3]
+	WORD $0x4fb71b4d // fmla v13, v26, v23[3]
+	WORD $0x4fb81b51 // fmla v17, v26, v24[3]
+	FMOVD 120(R8), F28
+	WORD $0x0f0fa79c // sshll.8h v28, v28, 7
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x0e217b9b // fcvtl v27, v28
+	WORD $0x4fb41b62 // fmla v2, v27, v20[3]
+	WORD $0x4fb51b66 // fmla v6, v27, v21[3]
+	WORD $0x4fb61b6a // fmla v10, v27, v22[3]
+	WORD $0x4fb71b6e // fmla v14, v27, v23[3]
+	WORD $0x4fb81b72 // fmla v18, v27, v24[3]
+	WORD $0x4e217b9c // fcvtl2 v28, v28
+	WORD $0x4fb41b83 // fmla v3, v28, v20[3]
+	WORD $0x4fb51b87 // fmla v7, v28, v21[3]
+	WORD $0x4fb61b8b // fmla v11, v28, v22[3]
+	WORD $0x4fb71b8f // fmla v15, v28, v23[3]
+	WORD $0x4fb81b93 // fmla v19, v28, v24[3]
+	PRFM 0(R5), PLDL2KEEP
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	ADD $32, R10
+	ADD $32, R11
+	ADD $32, R12
+	ADD $32, R13
+	ADD $32, R14
+	ADD $128, R8
+	SUBS $8, R15
+	BGT loop3
+	FMOVD 0(R10), F20
+	FMOVD 0(R11), F21
+	FMOVD 0(R12), F22
+	FMOVD 0(R13), F23
+	FMOVD 0(R14), F24
+	FMOVQ 0(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc1e // fmla v30, v0, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcc9e // fmla v30, v4, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd1e // fmla v30, v8, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dcd9e // fmla v30, v12, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 0(R21), F30
+	WORD $0x4e3dce1e // fmla v30, v16, v29
+	FMOVQ F30, 0(R21)
+	ADD R4<<2, R21
+	FMOVQ 16(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcc3e // fmla v30, v1, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dccbe // fmla v30, v5, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcd3e // fmla v30, v9, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dcdbe // fmla v30, v13, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 16(R21), F30
+	WORD $0x4e3dce3e // fmla v30, v17, v29
+	FMOVQ F30, 16(R21)
+	ADD R4<<2, R21
+	FMOVQ 32(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcc5e // fmla v30, v2, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dccde // fmla v30, v6, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcd5e // fmla v30, v10, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dcdde // fmla v30, v14, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 32(R21), F30
+	WORD $0x4e3dce5e // fmla v30, v18, v29
+	FMOVQ F30, 32(R21)
+	ADD R4<<2, R21
+	FMOVQ 48(R8), F25
+	MOVD R3, R21
+	WORD $0x4f94933d // fmul v29, v25, v20[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcc7e // fmla v30, v3, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f95933d // fmul v29, v25, v21[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dccfe // fmla v30, v7, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f96933d // fmul v29, v25, v22[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcd7e // fmla v30, v11, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f97933d // fmul v29, v25, v23[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dcdfe // fmla v30, v15, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	WORD $0x4f98933d // fmul v29, v25, v24[0]
+	FMOVQ 48(R21), F30
+	WORD $0x4e3dce7e // fmla v30, v19, v29
+	FMOVQ F30, 48(R21)
+	ADD R4<<2, R21
+	ADD $12, R10
+	ADD $12, R11
+	ADD $12, R12
+	ADD $12, R13
+	ADD $12, R14
+	ADD $64, R8
 	SUBS R19, R9
 	BGT loop2
 	ADD R4<<2, R3

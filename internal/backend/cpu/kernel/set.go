@@ -14,7 +14,7 @@ import "github.com/aloft/aloft/internal/op"
 type Set struct {
 	Name string
 	// These GEMMs are named for the format of their weights, and take float32 activations.
-	F32, F16, BF16, Int8, Int4, MXFP4 *GEMM
+	F32, F16, BF16, FP8, Int8, Int4, MXFP4 *GEMM
 	// These are faster, and may round the activations: to bfloat16, or to integers in groups.
 	BF16Dot, Int8Dot, Int4Dot, MXFP4Dot *GEMM
 	*Vector
@@ -67,6 +67,7 @@ func plainSet() *Set {
 		F32:      plainGEMM(GEMM{Weights: op.F32, Input: InputF32}),
 		F16:      plainGEMM(GEMM{Weights: op.F16, Input: InputF32}),
 		BF16:     bf16,
+		FP8:      plainGEMM(*fp8GEMM(plainWidth, Kernels{})),
 		Int8:     plainGEMM(GEMM{Shifts: byteShifts, Input: InputF32}),
 		Int4:     plainGEMM(GEMM{Shifts: nibbleShifts, Input: InputF32}),
 		MXFP4:    plainGEMM(*mxfp4GEMM(plainWidth, InputF32, Kernels{})),

@@ -64,6 +64,7 @@ func avx2Set() *Set {
 		F32:      &GEMM{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32AVX2},
 		F16:      &GEMM{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16AVX2},
 		BF16:     bf16,
+		FP8:      fp8GEMM(16, fp8AVX2),
 		Int8:     &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8AVX2},
 		Int4:     &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4AVX2},
 		MXFP4:    mxfp4GEMM(16, InputF32, tableAVX2),
@@ -82,7 +83,7 @@ func avx512Set() *Set {
 	s.F32 = &GEMM{Width: 32, Weights: op.F32, Input: InputF32, Kernels: f32AVX512}
 	s.F16 = &GEMM{Width: 32, Weights: op.F16, Input: InputF32, Kernels: f16AVX512}
 	s.BF16 = &GEMM{Width: 32, Weights: op.BF16, Input: InputF32, Kernels: bf16AVX512}
-	s.BF16Dot = s.BF16
+	s.BF16Dot, s.FP8 = s.BF16, fp8GEMM(32, fp8AVX512)
 	s.Int8Dot = &GEMM{Width: 32, Shifts: wordShifts, Input: InputInt16, Kernels: int8DotAVX512}
 	s.Int4Dot = &GEMM{Width: 32, Shifts: nibbleShifts, Input: InputInt8, Kernels: int4DotAVX512}
 	s.MXFP4, s.MXFP4Dot = mxfp4GEMM(32, InputF32, tableAVX512), mxfp4GEMM(32, InputInt8, tableDotAVX512)

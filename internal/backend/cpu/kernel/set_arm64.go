@@ -12,6 +12,7 @@ func nativeSets() []*Set {
 		F32:    &GEMM{Width: 16, Weights: op.F32, Input: InputF32, Kernels: f32NEON},
 		F16:    &GEMM{Width: 16, Weights: op.F16, Input: InputF32, Kernels: f16NEON},
 		BF16:   &GEMM{Width: 16, Weights: op.BF16, Input: InputF32, Kernels: bf16NEON},
+		FP8:    fp8GEMM(16, fp8NEON),
 		Int8:   &GEMM{Width: 16, Shifts: byteShifts, Input: InputF32, Kernels: int8NEON},
 		Int4:   &GEMM{Width: 16, Shifts: nibbleShifts, Input: InputF32, Kernels: int4NEON},
 		MXFP4:  mxfp4GEMM(16, InputF32, tableNEON),

@@ -12,7 +12,7 @@ import (
 
 func withTable(p *GEMM, entry func(code int) int) *GEMM {
 	other := *p
-	other.Table = &CodeTable{Unit: 1}
+	other.Table = &CodeTable{Unit: 1, Scale: op.E8M0}
 	for code := range other.Table.Entries {
 		other.Table.Entries[code] = int8(entry(code))
 	}
@@ -59,5 +59,21 @@ func TestAnMXFP4PanelHoldsEveryCodeAtEveryNormalScale(t *testing.T) {
 		}
 		p.ReadRow(got, panel, output, tableGroup)
 		checkEqual(t, fmt.Sprint("exponent ", exponent), got, want)
+	}
+}
+
+func TestAnNVFP4PanelHoldsEveryCodeAtEveryScale(t *testing.T) {
+	const group, output = 16, 3
+	p := plainSet().MXFP4.WithScales(op.FP8)
+	panel, got, want := make([]byte, p.PanelBytes(group, group)), make([]float32, group), make([]float32, group)
+	cells := View[uint32](panel)
+	cells[output], cells[p.Width+output] = 0x73625140, 0xfbead9c8
+	for scale := range uint8(0x7f) {
+		p.TableScales(panel)[output] = scale
+		for code := range want {
+			want[code] = op.E2M1.Value(uint8(code)) * op.E4M3.Value(scale)
+		}
+		p.ReadRow(got, panel, output, group)
+		checkEqual(t, fmt.Sprint("scale ", scale), got, want)
 	}
 }

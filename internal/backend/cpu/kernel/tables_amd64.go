@@ -365,4 +365,36 @@ var (
 			{2, tableDotAVX512VNNIRows3Panels2},
 		},
 	}
+	fp8AVX2 = Kernels{
+		Heights: []func(*Tile){
+			fp8AVX2Rows1Panels1,
+			fp8AVX2Rows2Panels1,
+			fp8AVX2Rows3Panels1,
+			fp8AVX2Rows4Panels1,
+			fp8AVX2Rows5Panels1,
+			fp8AVX2Rows6Panels1,
+		},
+		Wide: []Wide{
+			{4, fp8AVX2Rows1Panels4},
+			{2, fp8AVX2Rows2Panels2},
+			{2, fp8AVX2Rows3Panels2},
+		},
+	}
+	fp8AVX512 = Kernels{
+		Heights: []func(*Tile){
+			fp8AVX512Rows1Panels1,
+			fp8AVX512Rows2Panels1,
+			fp8AVX512Rows3Panels1,
+			fp8AVX512Rows4Panels1,
+			fp8AVX512Rows5Panels1,
+			fp8AVX512Rows6Panels1,
+			fp8AVX512Rows7Panels1,
+			fp8AVX512Rows8Panels1,
+		},
+		Wide: []Wide{
+			{4, fp8AVX512Rows1Panels4},
+			{2, fp8AVX512Rows2Panels2},
+			{2, fp8AVX512Rows3Panels2},
+		},
+	}
 )

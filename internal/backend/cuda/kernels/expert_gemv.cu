@@ -23,6 +23,7 @@ struct Params {
   u16* out;
   Route* routes;
   u64* use;  // as in route.cu
+  const float* row_scales;
 };
 
 constexpr int PANEL_BYTES = K_TILES * K_TILE_BYTES, WORDS = COLS / 2;
@@ -95,6 +96,7 @@ extern "C" __global__ void __maxnreg__(56) expert_gemv(const __grid_constant__ P
   if constexpr (UP) wait_for_earlier_kernels(), let_next_kernel_start();
   const int expert = kth_expert(p.scores + token * SCORE_STRIDE, route % TOP_K);
   const int first_row = expert * ROWS + blockIdx.y * 16;
+  const float row_scale = IS_NVFP4 ? p.row_scales[first_row + lane % 16] : SUM_FACTOR;
   const u8* panel = p.weights + u64(first_row / 16) * PANEL_BYTES;
   load_batch(own, panel, warp * BATCH);
   const float bias = p.bias ? p.bias[first_row + lane % 16] : 0;
@@ -114,7 +116,7 @@ extern "C" __global__ void __maxnreg__(56) expert_gemv(const __grid_constant__ P
 
   float sum = 0;
   UNROLL for (const auto& of_warp : warp_sums) sum += of_warp[lane % 16];
-  const float linear = sum * SUM_FACTOR + bias;
+  const float linear = sum * row_scale + bias;
   const float y = GATED ? activate(linear, __shfl_down_sync(ALL_LANES, linear, 8)) : activate(linear);
   constexpr int PANEL_OUTPUTS = GATED ? 8 : 16;
   const int column = blockIdx.y * PANEL_OUTPUTS + lane;

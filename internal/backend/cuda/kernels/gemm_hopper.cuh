@@ -163,10 +163,9 @@ struct Epilogue {
     UNROLL for (int i = 0; i < 2; i++) {
       const int row = tile.weight_row + warp * 16 + i * 8 + lane_index() / 4;
       bias[i] = p.bias && tile.split == 0 ? p.bias[row] : 0;
-      if constexpr (IS_FP8) {
-        row_scale[i] = p.row_scales[row];
+      if constexpr (IS_FP8 || IS_NVFP4) row_scale[i] = p.row_scales[row];
+      if constexpr (IS_FP8)
         own_token_scale[i] = p.token_scales[tile.token + min(i * 128 + int(threadIdx.x) % 128, tile.tokens - 1)];
-      }
     }
   }
 
@@ -232,6 +231,7 @@ DEVICE void compute(const Params& p, const Tile& tile, int tokens, int warp, Pip
   if constexpr (HAS_BLOCK_SCALES) multiply_rescaling(c, tile, warp, pipeline);
   else if constexpr (HAS_GROUPS && GROUPED) multiply_unpacking(c, tile, warp, pipeline);
   else multiply_overlapped(c, tile, warp, pipeline);
+  if constexpr (IS_NVFP4) scale_rows(c, epilogue.row_scale[0], epilogue.row_scale[1]);
   if (!GROUPED && p.output == PARTIALS) store_partials(p, tile, warp, c);
   else epilogue.store(p, tile, c);
 }

@@ -63,6 +63,10 @@ extern "C" __global__ void __launch_bounds__(384, 1) gemm(const __grid_constant_
       if (lane_index() == 0) pipeline.emptied().arrive();
     }
     UNROLL for (float& sum : c) sum *= SUM_FACTOR;
+    if constexpr (IS_NVFP4) {
+      const float* row_scales = p.row_scales + tile.weight_row + warp * 16 + lane_index() / 4;
+      scale_rows(c, row_scales[0], row_scales[8]);
+    }
     if constexpr (GROUPED) store_finished(p, tile, warp, c);
     else store_partials(p, tile, warp, c);
     __syncwarp();

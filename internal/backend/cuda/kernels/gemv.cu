@@ -148,7 +148,7 @@ struct Epilogue {
     column = panel * (GATED ? 8 : 16) + row;
     active = token < p.tokens && column < OUTPUTS && !(GATED && row >= 8);
     if (token >= p.tokens) return;
-    if constexpr (IS_FP8) row_scale = p.row_scales[panel * 16 + row];
+    if constexpr (IS_FP8 || IS_NVFP4) row_scale = p.row_scales[panel * 16 + row];
     if (p.bias) bias = p.bias[panel * 16 + row];
     if (RESIDUAL && active) residual = static_cast<const u16*>(p.out)[token * p.out_stride + column];
   }

@@ -47,7 +47,8 @@ struct Group {
   DEVICE float code(float x) const { return fminf(fmaxf(rintf(x * (1 / scale)) + zero, 0), TOP); }
 };
 
-// The block's row of an op.Stored. A launch gets the scales of all its rows, then any zero points, and then the codes.
+// The block's row of an op.Stored. A launch gets any tensor scales of all its rows, then their scales, then any zero
+// points, and then the codes.
 struct StoredRow {
   static constexpr int BITS = CODE_BITS, GROUP = GROUP_SIZE ? GROUP_SIZE : 1;
   const u8 *scales, *zeros, *codes;
@@ -59,7 +60,7 @@ struct StoredRow {
                                       : HAS_GROUPS ? 2
                                                    : 4),
               zero_bytes = HAS_GROUPS && CODE != E2M1 ? groups : 0;
-    const u8* all = static_cast<const u8*>(p.rows);
+    const u8* all = static_cast<const u8*>(p.rows) + (IS_NVFP4 ? gridDim.x * 4 : 0);
     scales = all + blockIdx.x * scale_bytes;
     zeros = all + gridDim.x * scale_bytes + blockIdx.x * zero_bytes;
     codes = all + gridDim.x * (scale_bytes + zero_bytes) + blockIdx.x * code_bytes;
@@ -109,19 +110,28 @@ DEVICE void pack_group(const Params& p, u8* panel, int row, int begin) {
   }
 }
 
-// Packs what one of a row's four lanes needs of a k-tile. The first two also pack a scale each.
+// The byte that E2M1Codes takes for a stored scale.
+DEVICE u8 e2m1_scale_byte(u8 scale) {
+  if constexpr (!IS_NVFP4) return scale + E2M1_SCALE_BIAS;
+  const float value = F16::widen(scale << 7) * 256;
+  return (__float_as_uint(value) >> 20) + (E2M1_SCALE_BIAS << 3);
+}
+
+// Packs what one of a row's four lanes needs of a k-tile. The first lanes also pack a scale each. NVFP4's layout has
+// no scale of zero, so such a group gets codes of zero.
 DEVICE void pack_e2m1(const Params& p, u8* panel, int row, int k_tile, int lane) {
   const StoredRow stored(p);
   u8* to = panel + k_tile * K_TILE_BYTES;
   uint2 words{};
   UNROLL for (int pair = 0; pair < 8; pair++) {
     const int column = k_tile * K_TILE_COLS + pair * 8 + lane * 2;  // cols is even
-    const u32 both = column < p.cols ? stored.codes[column / 2] : 0;
+    const bool counts = column < p.cols && !(IS_NVFP4 && stored.scales[column / StoredRow::GROUP] == 0);
+    const u32 both = counts ? stored.codes[column / 2] : 0;
     insert_e2m1(words, pair, both % 16, both / 16);
   }
   *reinterpret_cast<uint2*>(to + code_word_offset(row, lane, 0)) = words;
-  if (const int group = 2 * k_tile + lane; lane < 2 && group * GROUP_SIZE < p.cols)
-    to[e2m1_scale_offset(row, lane)] = stored.scales[group] + E2M1_SCALE_BIAS;
+  if (const int group = GROUPS_IN_K_TILE * k_tile + lane; lane < GROUPS_IN_K_TILE && group * GROUP_SIZE < p.cols)
+    to[e2m1_scale_offset(row, lane)] = e2m1_scale_byte(stored.scales[group]);
 }
 
 // Block-scaled FP8 comes with float32 scales. A block whose scale is negligible beside the row's largest
@@ -148,6 +158,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack_matrix(const __grid_c
   const int place = place_of(p, p.first_row + blockIdx.x);
   auto at = [&](int byte) { return p.to + chunk_offset(place, byte / 16, p.panel_bytes) + byte % 16; };
   if constexpr (CODE == E2M1) {
+    if constexpr (IS_NVFP4) p.row_scales[place] = static_cast<const float*>(p.rows)[blockIdx.x] * (BF16 ? SHRINK : 1);
     for (int i = threadIdx.x; i < 4 * ceil_div(p.cols, K_TILE_COLS); i += THREADS)
       pack_e2m1(p, p.to + u64(place / 16) * p.panel_bytes, place % 16, i / 4, i % 4);
   } else if constexpr (HAS_GROUPS) {

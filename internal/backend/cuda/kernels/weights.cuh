@@ -3,7 +3,7 @@
 // Matmuls walk a matrix in k-tiles: 16 rows by as many columns as fill 128 bytes of input. A matrix
 // is a row-major array of k-tiles, and its rows of k-tiles are called panels. A k-tile of 16-bit or FP8
 // numbers is a swizzled tile. One with groups has its codes in the order in which the lanes need them,
-// and then a scale and a zero point for each row. E2M1 codes have only a byte of exponent for each group.
+// and then a scale and a zero point for each row. E2M1 codes have only a byte of scale for each group.
 //
 //                  K ->
 //   panel 0      | k-tile 0 | k-tile 1 | ... |      Of a k-tile, lane l needs rows l/4 and l/4 + 8, and
@@ -13,9 +13,12 @@
 // Block-scaled FP8, which only Hopper keeps in that form, is FP8 whose panels end with 16 scales for
 // each of their k-tiles. These are relative to the row's own scale, and never zero.
 //
+// NVFP4 has its tensor scale among the row scales, which multiply the float32 sums.
+//
 // Without HOPPER, 16-bit and FP8 matrices are plainly row-major instead, as cuBLASLt needs.
 //
-// Constants: CODE (an op.Code), HAS_GROUPS (the codes are unpacked to 16 bits), HAS_BLOCK_SCALES and GROUP_SIZE.
+// Constants: CODE (an op.Code), HAS_GROUPS (the codes are unpacked to 16 bits), HAS_BLOCK_SCALES, IS_NVFP4
+// and GROUP_SIZE.
 #pragma once
 #include "e2m1.cuh"
 #include "hopper.cuh"
@@ -28,7 +31,7 @@ constexpr int INPUT_BYTES = IS_FP8 ? 1 : 2;
 constexpr int K_TILE_COLS = 128 / INPUT_BYTES;
 constexpr int K_TILES_AT_ONCE = HAS_GROUPS ? 2 : 1;  // rows are padded to this, unless an expert's
 constexpr int CODE_BYTES = 16 * K_TILE_COLS * CODE_BITS / 8;
-constexpr int GROUPS_IN_K_TILE = GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
+constexpr int GROUPS_IN_K_TILE = IS_NVFP4 ? 4 : GROUP_SIZE == 32 ? 2 : 1;  // a group of 128 repeats its scale
 constexpr int K_TILE_BYTES = HAS_GROUPS ? CODE_BYTES + GROUPS_IN_K_TILE * (CODE == E2M1 ? 16 : 64) : 2048;
 constexpr int K_TILE_SCALE_BYTES = HAS_BLOCK_SCALES ? 64 : 0;
 
@@ -87,13 +90,15 @@ DEVICE int group_word_offset(int row, int group) { return CODE_BYTES + group * 6
 // Placed in the low bits of a power of two, a code becomes a float with no conversion.
 constexpr u32 INT4_BASE = BF16 ? 0x43004300 : 0x64006400;
 
-DEVICE u32 biased_int4(u32 codes, int pair) {
-  u32 biased;
-  asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"
-      : "=r"(biased)
-      : "r"(codes >> 4 * pair), "r"(INT4_BASE));  // and, then or
-  return biased;
+// In assembly, since the compiler takes two instructions for two constants.
+template <u32 MASK>
+DEVICE u32 and_then_or(u32 bits, u32 base) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(bits), "n"(MASK), "r"(base));
+  return result;
 }
+
+DEVICE u32 biased_int4(u32 codes, int pair) { return and_then_or<0x000f000f>(codes >> 4 * pair, INT4_BASE); }
 
 DEVICE u32 negated_int4_zero(u32 group) { return seconds(group, group) | INT4_BASE | 0x80008000; }
 
@@ -141,13 +146,21 @@ struct alignas(16) Codes {
 
 // 4-bit codes become bfloat16 as subnormals or nearly so, and a single multiplication cannot undo that
 // and also apply a large scale. Their weights therefore come out SHRINK times too small.
-constexpr int SHRINK_EXPONENT = 32;
+constexpr int SHRINK_EXPONENT = IS_NVFP4 ? 16 : 32;
 constexpr float SHRINK = 1ull << SHRINK_EXPONENT;
 
-// What pack.cu adds to an E8M0 scale, to make it the exponent of the bfloat16 that multiplies its codes.
+// What pack.cu adds to a scale's exponent, to make it that of the bfloat16 which multiplies its E2M1 codes.
 constexpr int E2M1_SCALE_BIAS = 126 - SHRINK_EXPONENT;
 
-DEVICE int e2m1_scale_offset(int row, int group) { return CODE_BYTES + row % 8 * 4 + row / 8 * 2 + group; }
+// Every E4M3 scale but zero then is a bfloat16 with the same three high bits of exponent, and three bits of mantissa.
+// NVFP4 keeps the eight bits that differ, so that no subnormal needs converting.
+constexpr u32 NVFP4_SCALE_BITS = 0x0ff00ff0, NVFP4_SCALE_BASE = 0x70007000;
+
+// A word has the scales of two groups of a lane's two rows.
+DEVICE int e2m1_scale_offset(int row, int group) {
+  const int within = IS_NVFP4 ? group / 2 * 4 + group % 2 : group;
+  return CODE_BYTES + row % 8 * 2 * GROUPS_IN_K_TILE + row / 8 * 2 + within;
+}
 
 // One number of a pair, in both halves. Unlike __byte_perm, this costs the instruction that reads it nothing.
 DEVICE u32 twice(u32 pair, int second) {
@@ -160,14 +173,23 @@ DEVICE u32 twice(u32 pair, int second) {
 // A lane's share of a k-tile of E2M1 codes, for its two rows.
 struct E2M1Codes {
   uint4 words;
-  u32 exponents;
+  uint2 scale_bytes;
 
-  DEVICE E2M1Codes(u32 k_tile)
-      : words(load_shared(k_tile + lane_index() * 16)),
-        exponents(load_shared_word(k_tile + e2m1_scale_offset(lane_index() / 4, 0))) {}
+  DEVICE E2M1Codes(u32 k_tile) : words(load_shared(k_tile + lane_index() * 16)) {
+    const u32 own_scales = k_tile + e2m1_scale_offset(lane_index() / 4, 0);
+    if constexpr (IS_NVFP4) scale_bytes = load_shared_half(own_scales);
+    else scale_bytes.x = load_shared_word(own_scales);
+  }
+
+  // The scales of the two rows, as bfloat16.
+  DEVICE u32 scales_of(int step) const {
+    if constexpr (!IS_NVFP4) return (step < 2 ? scale_bytes.x << 7 : scale_bytes.x >> 1) & 0x7f807f80;
+    const u32 word = step < 2 ? scale_bytes.x : scale_bytes.y;
+    return and_then_or<NVFP4_SCALE_BITS>(step % 2 ? word >> 4 : word << 4, NVFP4_SCALE_BASE);
+  }
 
   DEVICE u32 weights(int step, int i) const {
-    const u32 scales = (step < 2 ? exponents << 7 : exponents >> 1) & 0x7f807f80;  // of the two rows
+    const u32 scales = scales_of(step);
     const u32 pair = extract_e2m1(i % 2 ? uint2{words.z, words.w} : uint2{words.x, words.y}, 2 * step + i / 2);
     const u32 shrunk = Half<true>::multiply(pair, twice(scales, i % 2));
     if constexpr (BF16) return shrunk;
@@ -176,8 +198,14 @@ struct E2M1Codes {
   }
 };
 
-// What the sums over the operands of load_k_tile must be multiplied by.
-constexpr float SUM_FACTOR = CODE == E2M1 && BF16 ? SHRINK : 1;
+// What the sums over the operands of load_k_tile must be multiplied by. NVFP4 has SHRINK in its row scales.
+constexpr float SUM_FACTOR = CODE == E2M1 && BF16 && !IS_NVFP4 ? SHRINK : 1;
+
+// Multiplies a lane's sums, laid out as mma and wgmma leave them, by the scales of its two rows.
+template <int SUMS>
+DEVICE void scale_rows(float (&c)[SUMS], float upper, float lower) {
+  UNROLL for (int i = 0; i < SUMS; i++) c[i] *= i / 2 % 2 ? lower : upper;
+}
 
 // Loads the A operands for the four steps of a k-tile in shared memory.
 DEVICE void load_k_tile(u32 (&a)[4][4], u32 k_tile) {

@@ -59,6 +59,8 @@ func gemms() []gemm {
 
 		{"tableAVX2", avx2Table, tableTile}, {"tableDotAVX2", avx2, tableDotTile}, {"tableDotAVXVNNI", avx2, tableDotVNNITile},
 		{"tableAVX512", avx512, tableTile}, {"tableDotAVX512", avx512, tableDotTile}, {"tableDotAVX512VNNI", avx512, tableDotVNNITile},
+
+		{"fp8AVX2", avx2, fp8Tile}, {"fp8AVX512", avx512, fp8Tile},
 	}
 }
 

@@ -48,7 +48,9 @@ func (t *tile) tableGroups(inBytes int, start, iteration func(), toFloat func(ro
 	lanes, scales := t.vectorBytes/4, t.weights[0]
 	t.eachGroup(inBytes, 4, 1, start, iteration, func(panel, half int) {
 		VPMOVZXBD(t.columns.at(panel, lanes*half), scales)
-		VPSLLD(U8(23), scales, scales) // an E8M0 scale is the exponent of a float32
+		VPSLLD(t.field("ScaleShift"), scales, scales)
+		VBROADCASTSS(t.field("ScaleFactor"), t.input)
+		VMULPS(t.input, scales, scales)
 		t.eachSum(panel, half, func(row int, sum reg.Register, memory Mem) {
 			scale := scales
 			if toFloat != nil {

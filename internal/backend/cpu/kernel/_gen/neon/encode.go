@@ -71,6 +71,7 @@ var (
 	scvtf  = unary("scvtf", 0x4e21d800)
 	fcvtns = unary("fcvtns", 0x4e21a800)
 	fcvtl  = unary("fcvtl", 0x0e217800)
+	fcvtl2 = unary("fcvtl2", 0x4e217800)
 	fcvtn  = unary("fcvtn", 0x0e216800)
 	fcvtn2 = unary("fcvtn2", 0x4e216800)
 	shll   = unary("shll", 0x2e613800)
@@ -87,6 +88,7 @@ var (
 	shl   = shift("shl", 0x4f205400, 1)
 	ushr  = shift("ushr", 0x6f400400, -1)
 	sshr  = shift("sshr", 0x4f400400, -1)
+	sshll = shift("sshll.8h", 0x0f08a400, 1)
 	ushrB = shift("ushr.16b", 0x6f100400, -1)
 )
 

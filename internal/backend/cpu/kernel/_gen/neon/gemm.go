@@ -40,7 +40,7 @@ func gemms() {
 		{"int8", func(t tile) { t.converting(8, 0, 8, 16, 24) }},
 		{"int4", func(t tile) { t.converting(4, 0, 8, 16, 24, 4, 12, 20, 28) }},
 		{"int8Dot", tile.int8Dot}, {"int4Dot", tile.int4Dot},
-		{"table", tile.table}, {"tableDot", tile.tableDot},
+		{"table", tile.table}, {"tableDot", tile.tableDot}, {"fp8", tile.fp8},
 	} {
 		var names []string
 		for height := 1; height <= maxHeight; height++ {
@@ -221,6 +221,28 @@ func (t tile) integer(inputSize, codeBits int, iteration func(), widenZeros func
 			fmlaLane(dot, zeros, firstInput+v(row), negSumLane)
 			addScaled(row, quarter, scales)
 		})
+	})
+}
+
+// fp8 turns half a line of E4M3 codes into one vector of float16, and that into two of float32. Widening a code
+// repeats its sign, so after the shift only the exponent's highest bit must be cleared.
+func (t tile) fp8() {
+	bits(mask, 0xbfffbfff)
+	t.eachGroup(4, 8, 4, func() {
+		t.floatIteration(func(d v, input, quarter int) {
+			if quarter%2 == 1 {
+				fcvtl2(d, d)
+				return
+			}
+			halves := d + 1
+			load(8, halves, panel, 16*input+4*quarter)
+			sshll(halves, halves, 7)
+			and(halves, halves, mask)
+			fcvtl(d, halves)
+		})
+	}, func(quarter int) {
+		load(16, firstWeight, panel, 16*quarter)
+		t.eachRow(func(row int) { addScaled(row, quarter, firstWeight) })
 	})
 }
 

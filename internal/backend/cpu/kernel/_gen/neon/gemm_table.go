@@ -19,15 +19,21 @@ func lookUp(d v, nibble, quarter int) {
 
 // tableGroups takes each group's dot products, and then scales them and adds them to memory.
 func (t tile) tableGroups(inputSize int, iteration func()) {
-	const scales = firstWeight
+	const scales, shift, factor = firstWeight, firstWeight + 1, firstWeight + 2
 	bits(mask, 0x0f0f0f0f)
 	t.eachGroup(inputSize, 4, 1, func() {
 		asm("FMOVQ Tile_Table(R0), F%d", entries)
 		iteration()
 	}, func(quarter int) {
+		if quarter == 0 {
+			asm("FMOVS Tile_ScaleShift(R0), F%d", shift)
+			dup0(shift, shift)
+			asm("FMOVS Tile_ScaleFactor(R0), F%d", factor)
+		}
 		load(4, scales, panel, 4*quarter)
 		widenUnsigned(scales)
-		shl(scales, scales, 23) // an E8M0 scale is the exponent of a float32
+		ushl(scales, scales, shift)
+		fmulLane(scales, scales, factor, 0)
 		t.eachRow(func(row int) {
 			if inputSize < 4 {
 				scvtf(sum(row, quarter), sum(row, quarter))
