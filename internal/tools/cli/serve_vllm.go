@@ -62,7 +62,7 @@ var vllm = dialect{
 }
 
 // checkpointMethods are vLLM's values of --quantization that only repeat what a checkpoint's config says.
-var checkpointMethods = strings.Fields("awq awq_marlin gptq gptq_marlin compressed-tensors modelopt mxfp4")
+var checkpointMethods = strings.Fields("awq awq_marlin gptq gptq_marlin compressed-tensors modelopt modelopt_fp4 modelopt_mixed")
 
 func (s *serveCommand) addVLLMFlags(flags *pflag.FlagSet) {
 	vllm.add(flags, &s.needless)

@@ -174,10 +174,12 @@ func (q Question) try(files source.Source, setup Setup) (Fit, error) {
 func (q Question) setups(shape *model.Config) (setups []Setup, err error) {
 	layouts, err := q.layouts(shape)
 	precisions := []Precision{{"none", "auto"}, {"fp8", "fp8"}, {"int8", "auto"}, {"int4", "auto"}}
-	if own := shape.Quantized.Format; own != op.Unquantized {
-		precisions = []Precision{{own.String(), "auto"}}
-	} else if q.Options.Quantization != "" {
-		precisions = []Precision{{strings.ToLower(q.Options.Quantization), "auto"}}
+	asked := strings.ToLower(q.Options.Quantization)
+	if own := shape.Quantized.Format; own != op.Unquantized && (asked == "" || asked == "none") {
+		asked = own.Name
+	}
+	if asked != "" {
+		precisions = []Precision{{asked, "auto"}}
 	}
 	for _, precision := range precisions {
 		precision.KVCacheDType = cmp.Or(strings.ToLower(q.Options.KVCacheDType), precision.KVCacheDType)

@@ -307,3 +307,16 @@ func TestBothShapesOfGPTOSSFitOneH100InMXFP4(t *testing.T) {
 		}
 	}
 }
+
+func TestAQuantizedCheckpointIsPlannedOnlyInItsOwnFormat(t *testing.T) {
+	q := Question{Model: "../../../testdata/quantized/modelopt-nvfp4", Machine: named(t, "a100", 1, 0), Load: Load{InputLen: 8, OutputLen: 8}}
+	for _, q.Options.Quantization = range []string{"", "none", "NVFP4"} {
+		if best := answer(t, q).Best; best.Quantization != "nvfp4" {
+			t.Errorf("with %q the plan is for %s", q.Options.Quantization, best.Quantization)
+		}
+	}
+	q.Options.Quantization = "mxfp4"
+	if _, err := q.Answer(t.Context()); !strings.Contains(fmt.Sprint(err), "are nvfp4 already") {
+		t.Errorf("another format gives %v", err)
+	}
+}
