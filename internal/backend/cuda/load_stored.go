@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
-	"github.com/aloft/aloft/internal/weights/view"
 )
 
 // HeldAs returns the form that a weight has on a GPU. One whose inputs no gather has put in its
@@ -34,8 +33,8 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	case m.hasBlockScales():
 		stored.Scales = scalesIn(op.F32, stored.Scales, 1)
 	case m.Format.GroupedFP8():
-		if stored.Scales.Cols == 1 { // each group of the row repeats its scale
-			stored.Scales = view.PickCols(stored.Scales, make([]int32, ceilDiv(m.cols, m.GroupSize)))
+		if stored.Scales.Cols == 1 {
+			stored.Scales = forEachGroup(stored.Scales, ceilDiv(m.cols, m.GroupSize))
 		}
 		stored.Scales = scalesIn(op.F16, stored.Scales, fp8ScaleFactor)
 		stored.Zeros = &op.Tensor{DType: op.Byte, Cols: stored.Scales.Cols, Source: op.SourceFunc(func(dst []byte, _ int) error {
@@ -60,6 +59,20 @@ func (p *plan) loadPart(part op.Part, m *matrix, at placement) {
 	})
 	p.loadMatrix(joined, m, at)
 	p.loads[len(p.loads)-1].params.cols = int32(part.Matrix.Cols)
+}
+
+// forEachGroup repeats each row's one scale.
+func forEachGroup(scales *op.Tensor, groups int) *op.Tensor {
+	repeated, size := *scales, scales.DType.Size()
+	repeated.Cols, repeated.Source = groups, op.SourceFunc(func(dst []byte, first int) error {
+		own := make([]byte, len(dst)/groups)
+		err := scales.Source.ReadRows(own, first)
+		for i := range len(dst) / size {
+			copy(dst[i*size:], own[i/groups*size:][:size])
+		}
+		return err
+	})
+	return &repeated
 }
 
 // maxE8M0 is the scale 2^33, the largest that still fits a bfloat16's exponent with E2M1_SCALE_BIAS of
