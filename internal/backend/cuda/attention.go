@@ -8,8 +8,9 @@ import (
 // attention is one layer's stage.
 type attention struct {
 	*attentionShape
-	group int
-	layer layerParams
+	group    int
+	writesKV bool
+	layer    layerParams
 
 	writeKV            kernel[writeKVParams]
 	prefill            kernel[prefillParams]
@@ -47,8 +48,12 @@ func (p *plan) emitAttention(o *op.Attention) {
 	if c.attention == nil {
 		c.attention = p.newAttentionShape(c, o.Heads)
 	}
-	q, k, v := p.view(o.Q), p.view(o.K), p.view(o.V)
-	a := &attention{attentionShape: c.attention, group: o.Group, layer: layerParams{
+	var k, v buffer
+	q := p.view(o.Q)
+	if o.WritesKV() {
+		k, v = p.view(o.K), p.view(o.V)
+	}
+	a := &attention{attentionShape: c.attention, group: o.Group, writesKV: o.WritesKV(), layer: layerParams{
 		q: q.start, k: k.start, v: v.start, sinks: p.vector(o.Sinks), out: p.buffers[o.Out].start,
 		cache: c.layer(o.Layer), tables: c.tables, tableStride: int32(c.tableStride),
 	}}
@@ -58,6 +63,7 @@ func (p *plan) emitAttention(o *op.Attention) {
 		"HEADS": o.Heads, "KV_HEADS": c.KVHeads, "HEAD_DIM": c.HeadDim, "DIM": c.dim, "WINDOW": c.Window,
 		"BLOCK_SIZE": p.config.BlockSize, "KV_FP8": p.config.KVDType == op.FP8, "SCALE": o.Scale, "SOFT_CAP": o.SoftCap,
 		"HEAD_NORM": o.HeadNorm != nil, "ROPE_PAIRS": 0, "ROPE_INTERLEAVED": false, "SINKS": o.Sinks != nil,
+		"VALUE_NORM": o.HeadNorm != nil && o.HeadNorm.Values, "WRITES_KV": o.WritesKV(),
 		"Q_STRIDE": q.rowBytes / 2, "K_STRIDE": k.rowBytes / 2, "V_STRIDE": v.rowBytes / 2,
 	}
 	if norm := o.HeadNorm; norm != nil {
@@ -67,8 +73,10 @@ func (p *plan) emitAttention(o *op.Attention) {
 		a.layer.angles = p.anglesOf(o.Rope)
 		shared["ROPE_PAIRS"], shared["ROPE_INTERLEAVED"] = len(o.Rope.Frequencies), o.Rope.Interleaved
 	}
-	a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv", twins: twin[token]("Token")},
-		shared.with(constants{"THREADS": writeKVThreads}))
+	if a.writesKV {
+		a.writeKV = need[writeKVParams](p, kernelSpec{file: "write_kv.cu", entry: "write_kv", twins: twin[token]("Token")},
+			shared.with(constants{"THREADS": writeKVThreads}))
+	}
 	a.decode = need[decodeParams](p,
 		kernelSpec{file: "decode_attention.cu", entry: "decode_attention", twins: twin[partition]("Partition"),
 			sharedBytes: a.residentWarps() * a.ringBytes()},
@@ -88,10 +96,11 @@ func (a *attention) needPrefill(p *plan, shared constants) {
 			values = op.F16
 		}
 		spec.prelude = wgmma{name: "wgmma_scores", n: tile, dtype: p.config.KVDType}.source() +
-			wgmma{name: "wgmma_values", n: dim, dtype: values, aInRegisters: true, transposeB: true}.source()
+			wgmma{name: "wgmma_values", n: min(dim, warpgroupDim), dtype: values, aInRegisters: true, transposeB: true}.source()
 	}
 	const mostSlots = 8
-	fixedBytes, slotBytes := 2*queriesInTile*dim+16*mostSlots+4*queriesInTile, 2*tile*dim
+	queries := queriesInTile(dim)
+	fixedBytes, slotBytes := 2*queries*dim+16*mostSlots+4*queries, 2*tile*dim
 	slots := min((p.sharedBytes-fixedBytes)/slotBytes, mostSlots)
 	a.prefillSharedBytes = fixedBytes + slots*slotBytes
 	spec.sharedBytes = a.prefillSharedBytes
@@ -101,12 +110,13 @@ func (a *attention) needPrefill(p *plan, shared constants) {
 func (a *attention) launch(ps *pass) {
 	work := &ps.attention[a.group]
 	if queryTiles := len(work.queryTiles); queryTiles > 0 {
-		grid := cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}
-		a.writeKV.launch(ps.stream, grid, writeKVParams{a.layer, a.plan.lists.tokens})
-		ps.account("write kv", work.prefill.tokens*(a.positionBytes()+4*a.cache.KVHeads*a.cache.HeadDim), 0)
-
+		if a.writesKV {
+			grid := cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}
+			a.writeKV.launch(ps.stream, grid, writeKVParams{a.layer, a.plan.lists.tokens})
+			ps.account("write kv", work.prefill.tokens*(a.positionBytes()+4*a.cache.KVHeads*a.cache.HeadDim), 0)
+		}
 		blocks := min(queryTiles*a.cache.KVHeads, a.plan.multiprocessors)
-		grid = cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: a.prefillSharedBytes}
+		grid := cu.Grid{X: blocks, Threads: pipelineThreads, SharedBytes: a.prefillSharedBytes}
 		a.prefill.launch(ps.stream, grid, prefillParams{a.layer, a.queryTiles, int32(queryTiles)})
 		a.account(ps, "prefill attention", work.prefill)
 	}

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// queriesInTile is tokens × the query heads of one KV head.
-	queriesInTile = 128
+	// warpgroupDim is the most numbers of a head whose sums fit the registers of one warpgroup of prefill attention.
+	warpgroupDim = 256
 	// headsInPartition is the most query heads that one block of decode attention takes.
 	headsInPartition = 8
 	// partitionGranule is a whole tile of decode attention.
@@ -21,6 +21,10 @@ const (
 	// decodeSlots is how many tiles a warp has in flight.
 	decodeSlots = 2
 )
+
+// queriesInTile is a query tile's tokens × the query heads of one KV head. Each of two warpgroups takes 64
+// queries, or half of each query of a wider head.
+func queriesInTile(headDim int) int { return 2 * 64 / ceilDiv(headDim, warpgroupDim) }
 
 // queryTile is a run of a row's tokens, for prefill attention.
 type queryTile struct{ token, slot, position, count int32 }
@@ -156,7 +160,7 @@ func (s *attentionShape) divide(w *attentionWork, rows []op.Row, batch int) {
 }
 
 func (s *attentionShape) addQueryTiles(w *attentionWork, row op.Row, token int32) {
-	length := int32(queriesInTile / s.groupSize())
+	length := int32(queriesInTile(s.cache.dim) / s.groupSize())
 	for done := int32(0); done < row.Count; done += length {
 		w.queryTiles = append(w.queryTiles, queryTile{token + done, row.Slot, row.Start + done, min(length, row.Count-done)})
 	}

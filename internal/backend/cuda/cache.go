@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-const maxHeadDim = 256
+const maxHeadDim = 512
 
 // cache is a state group on the device. Each layer has a pool of its own, which keeps the pages that
 // one attention kernel touches close together. kernels/kv.cuh and kernels/recurrent.cuh describe a block.

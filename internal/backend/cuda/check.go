@@ -59,33 +59,7 @@ func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, 
 	return checkAdapted(program, config)
 }
 
-// cpuOnly names what an op has that only the CPU runs, or is empty.
-func cpuOnly(o op.Op) string {
-	switch o := o.(type) {
-	case *op.Add:
-		if o.Scale != nil {
-			return "a scaled residual stream"
-		}
-	case *op.Experts:
-		if o.Scales != nil {
-			return "a scale for each expert"
-		}
-	case *op.Norm:
-		if o.Groups() > 1 {
-			return "a norm of groups of columns"
-		}
-	case *op.Attention:
-		if !o.WritesKV() || o.HeadNorm != nil && o.HeadNorm.Values {
-			return "attention with shared KV or a norm of v"
-		}
-	}
-	return ""
-}
-
 func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
-	if feature := cpuOnly(o); feature != "" {
-		return fmt.Errorf("%s does not run on a GPU yet", feature)
-	}
 	switch o := o.(type) {
 	case *op.Embed:
 		if o.Table.Quantization.Format != op.Unquantized {
@@ -97,6 +71,10 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 		return checkWeight(o.Weight, h)
 	case *op.Experts:
 		return checkMoE(o, h)
+	case *op.Norm:
+		if o.Gain.Cols%8 != 0 {
+			return fmt.Errorf("the model normalizes groups of %d columns, and a GPU needs multiples of 8", o.Gain.Cols)
+		}
 	case *op.Mul:
 		if o.Gate.Width > 1 {
 			return checkViews(o.Gate)
@@ -112,8 +90,8 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 		return checkViews(o.Gate)
 	case *op.Attention:
 		group := groups[o.Group]
-		if ratio := o.Heads / group.KVHeads; ratio > queriesInTile {
-			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", ratio, queriesInTile)
+		if ratio, most := o.Heads/group.KVHeads, queriesInTile(group.HeadDim); ratio > most {
+			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", ratio, most)
 		}
 		if group.HeadDim%8 == 0 { // other heads are loaded a number at a time
 			return checkViews(o.Q, o.K, o.V)
@@ -124,7 +102,7 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 
 func checkViews(views ...*op.Value) error {
 	for _, v := range views {
-		if v.Col%8 != 0 {
+		if v != nil && v.Col%8 != 0 {
 			return fmt.Errorf("the model splits a value at column %d, and a GPU needs multiples of 8", v.Col)
 		}
 	}

@@ -132,7 +132,7 @@ func TestBlockScaledKernelsCompile(t *testing.T) {
 func TestPrefillAttentionCompilesForOtherHeads(t *testing.T) {
 	nvrtc := openNVRTC(t)
 	for _, gpu := range []string{"sm_89", "sm_90a"} {
-		for _, headDim := range []int{64, 256} {
+		for _, headDim := range []int{64, 256, 512} {
 			t.Run(fmt.Sprint(gpu, "_", headDim), func(t *testing.T) {
 				t.Parallel()
 				recorded := recordShape(t, fmt.Appendf(nil, `{"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 1024,

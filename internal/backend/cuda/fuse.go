@@ -59,12 +59,13 @@ func (m *fusedMoE) Operands() op.Operands {
 // fusedRow is all that happens to a token between two matmuls. Each of its steps is optional:
 //
 //	in  = the partials of matmul, finished, or the outputs of moe, combined and added to residual
-//	sum = in + add
+//	sum = (in + add) * scales
 //	out = norm(sum), quantized if out is FP8
 type fusedRow struct {
 	matmul                 *fusedMatmul
 	moe                    *fusedMoE
 	residual, in, add, sum *op.Value
+	scales                 *op.Tensor // of moe's experts or of the sum, or nil
 	norm                   *op.Norm
 	out                    *op.Value
 }
@@ -110,7 +111,7 @@ func fuse(program op.Program, config op.Config, h hardware) []op.Op {
 		case *op.Route: // its Experts come next
 		case *op.Experts:
 			moe := &fusedMoE{program[i-1].(*op.Route), o}
-			f.ops = append(f.ops, moe, &fusedRow{moe: moe, in: o.Out})
+			f.ops = append(f.ops, moe, &fusedRow{moe: moe, in: o.Out, scales: o.Scales})
 		case *op.Add:
 			f.add(o)
 		case *op.Norm:
@@ -122,10 +123,11 @@ func fuse(program op.Program, config op.Config, h hardware) []op.Op {
 	return f.ops
 }
 
-// lastRow returns the last op if it is a fusedRow whose result is v.
+// lastRow returns the last op if it is a fusedRow whose result is v. One that works on groups of columns fuses
+// with nothing.
 func (f *fuser) lastRow(v *op.Value) *fusedRow {
 	if len(f.ops) > 0 {
-		if r, ok := f.ops[len(f.ops)-1].(*fusedRow); ok && r.result() == v {
+		if r, ok := f.ops[len(f.ops)-1].(*fusedRow); ok && r.result() == v && (r.norm == nil || r.norm.Groups() == 1) {
 			return r
 		}
 	}
@@ -177,9 +179,9 @@ func (f *fuser) matmul(m *fusedMatmul, in *op.Value) {
 }
 
 func (f *fuser) add(o *op.Add) {
-	if !f.addInPlace(o.Out, o.A, o.B) && !f.addInPlace(o.Out, o.B, o.A) {
+	if o.Scale != nil || !f.addInPlace(o.Out, o.A, o.B) && !f.addInPlace(o.Out, o.B, o.A) {
 		r := f.newRow(o.A)
-		r.add, r.sum = o.B, o.Out
+		r.add, r.sum, r.scales = o.B, o.Out, o.Scale
 	}
 }
 
@@ -204,7 +206,7 @@ func (f *fuser) addInPlace(sum, stream, branch *op.Value) bool {
 
 func (f *fuser) norm(o *op.Norm) {
 	r := f.lastRow(o.In)
-	if r == nil || r.norm != nil {
+	if r == nil || r.norm != nil || o.Groups() > 1 {
 		r = f.newRow(o.In)
 	}
 	r.norm, r.out = o, o.Out

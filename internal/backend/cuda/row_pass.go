@@ -8,9 +8,10 @@ import (
 // rowPass is the stage of a fusedRow. The matmuls on either side do what they can of its work themselves,
 // and it launches only for the rest.
 type rowPass struct {
-	plan   *plan
-	width  int
-	rowSet op.RowSet
+	plan *plan
+	// A token is groups rows of this width.
+	width, groups int
+	rowSet        op.RowSet
 
 	// producer is the matmul whose output is in, or nil.
 	producer *matmul
@@ -20,7 +21,10 @@ type rowPass struct {
 	in       buffer
 	// add is added to in, and the result goes to sum.
 	add, sum buffer
-	norm     norm
+	// scales are those of the experts or of the sum, if scaled.
+	scales cu.Ptr
+	scaled bool
+	norm   norm
 	// out gets the normalized or quantized row.
 	out buffer
 	// Up to gemvTokens, out's only reader is a gemv kernel that starts from in, and does not need it.
@@ -54,6 +58,7 @@ type rowPassParams struct {
 	norm                 normParams
 	out, tokenScales     cu.Ptr
 	outStride            int32
+	scales               cu.Ptr
 }
 
 // partials is what a matmul leaves to be finished: [splits][splitTokens][stride]. The zero value
@@ -75,7 +80,7 @@ func (mm *matmul) partialsParams(sums partials) partialsParams {
 
 func (p *plan) emitRowPass(o *fusedRow) {
 	r := &rowPass{
-		plan: p, width: o.in.Width, rowSet: o.in.Rows, residual: o.residual != nil,
+		plan: p, width: o.in.Width, groups: 1, scales: p.vector(o.scales), scaled: o.scales != nil, rowSet: o.in.Rows, residual: o.residual != nil,
 		in: p.buffers[o.in], add: p.buffers[o.add], sum: p.buffers[o.sum], out: p.buffers[o.out],
 	}
 	if o.matmul != nil {
@@ -88,6 +93,7 @@ func (p *plan) emitRowPass(o *fusedRow) {
 		if n.Centered {
 			r.norm.kind = layerNorm
 		}
+		r.width, r.groups = n.Gain.Cols, n.Groups()
 	}
 	r.needKernels()
 	p.stages = append(p.stages, r)
@@ -116,7 +122,7 @@ func (r *rowPass) needKernels() {
 	variant := func(add bool, e epilogue, source constants) kernel[rowPassParams] {
 		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
 			"WIDTH": paddedWidth(r.width), "THREADS": r.threads(), "FINISH": false, "TOP_K": 0,
-			"ADD": add, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
+			"ADD": add, "SCALED": r.scaled, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
 		}).with(source))
 	}
 	if r.experts != nil {
@@ -137,7 +143,7 @@ func (r *rowPass) launch(ps *pass) {
 	}
 	k, params := r.plain, rowPassParams{
 		in: r.in.start, add: r.add.start, sum: r.sum.start, norm: r.norm.params,
-		out: r.out.start, tokenScales: r.out.scales, outStride: int32(r.out.rowBytes),
+		out: r.out.start, tokenScales: r.out.scales, outStride: int32(r.out.rowBytes / r.groups), scales: r.scales,
 	}
 	needsOutput := r.hasOutput() && tokens > r.gemvTokens
 	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
@@ -158,6 +164,6 @@ func (r *rowPass) launch(ps *pass) {
 	case r.norm.kind == noNorm:
 		name = "quantize"
 	}
-	k.launch(ps.stream, cu.Grid{X: tokens, Threads: r.threads()}, params)
+	k.launch(ps.stream, cu.Grid{X: tokens * r.groups, Threads: r.threads()}, params)
 	ps.account(name, tokens*rowBytes, 0)
 }

@@ -1,4 +1,4 @@
-// Attention for rows of one token, with the rotation and the cache write. A block takes one partition
+// Attention for rows of one token, with the rotation and any cache write. A block takes one partition
 // of a row's past for up to eight query heads of one KV head, and its warps take tiles in turn.
 //
 // Each warp streams its tiles through a ring of its own, so the loop has no block-wide barrier.
@@ -212,14 +212,17 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) decode_attention(co
     fetch_tile(layer, partition, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
 
   wait_for_earlier_kernels();
-  for_each_octet(BATCH + 2, [&](int index, int octet, bool real) {
+  auto own_row = [&](int part) { return layer.key_row(own_block, kv_head, partition.end) + part * K_TO_V_BYTES; };
+  for_each_octet(WRITES_KV ? BATCH + 2 : BATCH, [&](int index, int octet, bool real) {
     const int head = index < BATCH ? first_head + min(index, heads - 1) : HEADS + (index - BATCH) * KV_HEADS + kv_head;
     const Octet y = prepare_octet(layer, partition.token, head, octet, index > BATCH);
     if (real && index < BATCH) own[index][octet] = y.pack<Operand>();
-    else if (real && has_own)
-      own[index][octet] =
-          write_octet(layer.key_row(own_block, kv_head, partition.end) + (index - BATCH) * K_TO_V_BYTES, octet, y);
+    else if (real && has_own) own[index][octet] = write_octet(own_row(index - BATCH), octet, y);
   });
+  if (!WRITES_KV && has_own)
+    for_each_octet(2, [&](int part, int octet, bool real) {
+      if (real) own[BATCH + part][octet] = read_octet(own_row(part), octet);
+    });
   __syncthreads();
 
   u32 q[2 * WORDS];
@@ -242,8 +245,11 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) decode_attention(co
   for_each_octet(heads, [&](int head, int octet, bool real) {
     Merger merger;
     if (has_own) {
-      const float score = Octet::unpack<Operand>(own[head][octet]).dot(Octet::unpack<Operand>(own[BATCH][octet]));
-      merger = {Octet::unpack<Operand>(own[BATCH + 1][octet]), capped(warp_reduce<OCTETS>(score, Sum{})), 1};
+      auto term = [&](int i) {
+        return Octet::unpack<Operand>(own[head][i]).dot(Octet::unpack<Operand>(own[BATCH][i]));
+      };
+      const float score = WIDE ? term(octet) + term(twin_of(octet)) : term(octet);
+      merger = {Octet::unpack<Operand>(own[BATCH + 1][octet]), capped(warp_reduce<HEAD_LANES>(score, Sum{})), 1};
     }
     for (int from = 0; from < warps; from++) merger.add(partials_of(from)[head], octet);
     if (!real) return;

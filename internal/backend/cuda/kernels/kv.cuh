@@ -1,17 +1,23 @@
 // What the attention kernels share: the cache's layout, and the preparation of a head.
 //
 // A layer's cache is [block][KV head][k or v][position in block][DIM]. DIM is HEAD_DIM padded with
-// zeros to 64, 128 or 256. The numbers of q and k are reordered so that each pair that rotates
+// zeros to 64, 128, 256 or 512. The numbers of q and k are reordered so that each pair that rotates
 // together is adjacent, which changes no dot product.
 //
 // Constants: HEADS, KV_HEADS, HEAD_DIM, DIM, BLOCK_SIZE, KV_FP8, WINDOW, SCALE, SOFT_CAP, SINKS, HEAD_NORM,
-// ROPE_PAIRS, ROPE_INTERLEAVED, and Q_STRIDE, K_STRIDE and V_STRIDE between tokens.
+// VALUE_NORM, WRITES_KV, ROPE_PAIRS, ROPE_INTERLEAVED, and Q_STRIDE, K_STRIDE and V_STRIDE between tokens.
 #pragma once
 #include "shared_memory.cuh"
 #include "step.cuh"
 
 constexpr int GROUP = HEADS / KV_HEADS;
-constexpr int OCTETS = DIM / 8;  // also the number of neighbouring lanes that prepare one head
+constexpr int OCTETS = DIM / 8;
+// Neighbouring lanes prepare a head, an octet each. A WIDE head takes two warps, so for a sum over the head a lane
+// also reads its twin, which is the same lane's octet in the other warp.
+constexpr bool WIDE = OCTETS > 32;
+constexpr int HEAD_LANES = WIDE ? 32 : OCTETS;
+DEVICE int twin_of(int octet) { return octet ^ 32; }
+
 constexpr int KV_ROW_BYTES = DIM * (KV_FP8 ? 1 : 2);
 constexpr int K_TO_V_BYTES = BLOCK_SIZE * KV_ROW_BYTES;
 // A running maximum starts here rather than at -∞, so that differences of two stay defined.
@@ -99,11 +105,17 @@ DEVICE Octet load_angles(const Layer& layer, int token, int octet) {
 
 // Prepares one octet of one of a token's heads. Whole warps must call it.
 DEVICE Octet prepare_octet(const Layer& layer, int token, int head, int octet, bool is_value) {
-  const Octet plain = Octet::unpack(load_octet(layer.head(token, head), octet, !is_value));
+  Octet plain = Octet::unpack(load_octet(layer.head(token, head), octet, !is_value));
   const Octet angles = load_angles(layer, token, octet);
   Octet y = plain;
   if constexpr (HEAD_NORM) {
-    const float factor = rsqrtf(warp_reduce<OCTETS>(y.dot(y), Sum{}) / HEAD_DIM + layer.epsilon);
+    float squares = y.dot(y);
+    if constexpr (WIDE) {
+      const Octet twin = Octet::unpack(load_octet(layer.head(token, head), twin_of(octet), !is_value));
+      squares += twin.dot(twin);
+    }
+    const float factor = rsqrtf(warp_reduce<HEAD_LANES>(squares, Sum{}) / HEAD_DIM + layer.epsilon);
+    if constexpr (VALUE_NORM) plain = plain * factor;
     const float* gain = head < HEADS ? layer.q_gain : layer.k_gain;
     UNROLL for (int i = 0; i < 8; i++) y.x[i] *= factor * gain[source_of(min(octet * 8 + i, HEAD_DIM - 1))];
   }
@@ -124,6 +136,12 @@ DEVICE uint4 write_octet(u8* row, int octet, const Octet& y) {
   } else {
     return reinterpret_cast<uint4*>(row)[octet] = y.pack();
   }
+}
+
+// Loads past L1, since the kernel that wrote the row may have run beside this one.
+DEVICE uint4 read_octet(const u8* row, int octet) {
+  if constexpr (KV_FP8) return FP8::to_f16(__ldcg(reinterpret_cast<const uint2*>(row) + octet));
+  else return __ldcg(reinterpret_cast<const uint4*>(row) + octet);
 }
 
 DEVICE void store_output(const Layer& layer, int token, int head, int octet, uint4 pairs) {

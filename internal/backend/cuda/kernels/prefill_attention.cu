@@ -9,6 +9,9 @@
 //   so S is the A operand of the second GEMM         query l/4+8   [2] [3]   [6] [7]   ...
 //   without leaving its registers.
 //
+// The sums of a WIDE head do not fit one warpgroup's registers. A query tile then has 64 queries, both warpgroups
+// compute all of S, and each keeps half of the columns of O.
+//
 // KV tiles lie on absolute positions and a masked score adds an exact zero, so a token's result does
 // not depend on how its row was cut.
 //
@@ -35,7 +38,8 @@ struct Params {
 };
 
 constexpr bool FP8_SCORES = HOPPER && KV_FP8;
-constexpr int QUERIES = 128, CONSUMER_WARPS = 8;
+constexpr int QUERIES = WIDE ? 64 : 128, CONSUMER_WARPS = 8;
+constexpr int OWN_DIM = HEAD_LANES * 8;  // the columns of O that one warp has
 using Pipeline = Ring<TILE * DIM * 2>;
 // Of the keys (part 0) and the values (part 1), those from here on are widened. The others are copied.
 constexpr int FIRST_WIDENED = !KV_FP8 ? 2 : FP8_SCORES ? 1 : 0;
@@ -45,6 +49,22 @@ template <int ROWS>
 DEVICE u32 place(int row, int chunk) {
   return chunk / 8 * ROWS * 128 + swizzled(row, chunk % 8);
 }
+
+// One of the warps that attend. It has 16 queries, and OWN_DIM of their columns.
+struct Warp {
+  int index;
+
+  DEVICE int first_query() const { return (WIDE ? index % 4 : index) * 16; }
+  DEVICE int first_octet() const { return WIDE ? index / 4 * HEAD_LANES : 0; }
+  // The offset of the queries that its warpgroup multiplies.
+  DEVICE int group_queries() const { return WIDE ? 0 : index / 4 * 64 * 128; }
+
+  // Synchronizes the warps that multiply the same queries.
+  DEVICE void sync_queries() const {
+    if constexpr (WIDE) sync_threads<CONSUMER_WARPS * 32>();
+    else sync_warpgroup(index / 4);
+  }
+};
 
 // Deals the work out forwards and backwards in turn, which evens out a sorted list.
 template <class Visit>
@@ -64,10 +84,14 @@ DEVICE void for_each_query_tile(const Params& p, Visit visit) {
 // One thread's share of the gathering. Its instructions compete with the softmax's, so each warp
 // takes neighbouring rows, which lie in few blocks and at constant distances from each other.
 struct Gatherer {
-  static constexpr int CHUNKS_IN_ROW = KV_ROW_BYTES / 16, ROWS_IN_WARP = TILE / 4, ROWS_AT_ONCE = 32 / CHUNKS_IN_ROW,
-                       LOADS = ROWS_IN_WARP / ROWS_AT_ONCE, BLOCKS = ceil_div(ROWS_IN_WARP, BLOCK_SIZE),
+  // A load takes CHUNKS_AT_ONCE chunks from each of ROWS_AT_ONCE rows. A WIDE row takes two loads.
+  static constexpr int LOADS_IN_ROW = DIM / OWN_DIM, CHUNKS_AT_ONCE = KV_ROW_BYTES / 16 / LOADS_IN_ROW,
+                       ROWS_AT_ONCE = 32 / CHUNKS_AT_ONCE, ROWS_IN_WARP = TILE / 4,
+                       LOADS = ROWS_IN_WARP / ROWS_AT_ONCE * LOADS_IN_ROW, BLOCKS = ceil_div(ROWS_IN_WARP, BLOCK_SIZE),
                        LOADS_IN_BLOCK = LOADS / BLOCKS;
-  static_assert(ROWS_IN_WARP % 8 == 0 && BLOCK_SIZE >= ROWS_AT_ONCE);
+  static_assert((ROWS_IN_WARP % 8 == 0 || ROWS_IN_WARP == 4) && BLOCK_SIZE >= ROWS_AT_ONCE);
+  static constexpr int rows_before(int load) { return load / LOADS_IN_ROW * ROWS_AT_ONCE; }
+  static constexpr int chunks_before(int load) { return load % LOADS_IN_ROW * CHUNKS_AT_ONCE; }
   using Keys = const u8* [BLOCKS];  // where the thread's first load from each block begins
 
   const Layer& layer;
@@ -76,21 +100,21 @@ struct Gatherer {
 
   // A chunk of FP8 widens to two, so eight lanes take four chunks of two rows to cover all banks.
   DEVICE Gatherer(const Layer& layer, Pipeline pipeline) : layer(layer), pipeline(pipeline) {
-    const u32 lane = lane_index(), pair = lane / (2 * CHUNKS_IN_ROW), in_pair = lane % (2 * CHUNKS_IN_ROW);
-    first_row = threadIdx.x / 32 * ROWS_IN_WARP + (KV_FP8 ? pair * 2 + lane / 4 % 2 : lane / CHUNKS_IN_ROW);
-    chunk = KV_FP8 ? in_pair / 8 * 4 + lane % 4 : lane % CHUNKS_IN_ROW;
+    const u32 lane = lane_index(), pair = lane / (2 * CHUNKS_AT_ONCE), in_pair = lane % (2 * CHUNKS_AT_ONCE);
+    first_row = threadIdx.x / 32 * ROWS_IN_WARP + (KV_FP8 ? pair * 2 + lane / 4 % 2 : lane / CHUNKS_AT_ONCE);
+    chunk = KV_FP8 ? in_pair / 8 * 4 + lane % 4 : lane % CHUNKS_AT_ONCE;
   }
 
   // Where a load goes in the slot, or one half of it once widened. Stepping the swizzle
   // on from the first load's place saves registers.
   template <bool WIDENED>
   DEVICE u32 destination(int load, int half = 0) const {
-    const int rows = load * ROWS_AT_ONCE;
+    const int rows = rows_before(load), panels = chunks_before(load) * (WIDENED ? 2 : 1) / 8;
     const u32 first = place<TILE>(first_row, WIDENED ? 2 * chunk : chunk);
-    return pipeline.buffer() + (first ^ (rows % 8 ^ half) * 16) + rows * 128;
+    return pipeline.buffer() + (first ^ (rows % 8 ^ half) * 16) + (panels * TILE + rows) * 128;
   }
 
-  DEVICE int position(int tile, int load) const { return tile + first_row + load * ROWS_AT_ONCE; }
+  DEVICE int position(int tile, int load) const { return tile + first_row + rows_before(load); }
 
   DEVICE void find_blocks(int (&blocks)[BLOCKS], const QueryTile& query_tile, int tile) const {
     UNROLL for (int i = 0; i < BLOCKS; i++)
@@ -103,7 +127,8 @@ struct Gatherer {
   DEVICE void for_each_load(const QueryTile& query_tile, int tile, const Keys& keys, int part, Visit visit) const {
     auto visible = [&](int at) { return (!WINDOW || at >= query_tile.begin()) && at < query_tile.end(); };
     auto address = [&](int load) {
-      return keys[load / LOADS_IN_BLOCK] + part * K_TO_V_BYTES + load % LOADS_IN_BLOCK * ROWS_AT_ONCE * KV_ROW_BYTES;
+      return keys[load / LOADS_IN_BLOCK] + part * K_TO_V_BYTES + rows_before(load % LOADS_IN_BLOCK) * KV_ROW_BYTES +
+             chunks_before(load) * 16;
     };
     if (visible(tile) && visible(tile + TILE - 1)) {
       UNROLL for (int i = 0; i < LOADS; i++) visit(i, address(i), true);
@@ -151,25 +176,26 @@ struct Gatherer {
 };
 
 // Starts scores = q · keysᵀ, for one warp's 16 queries.
-DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 keys) {
+DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, Warp warp, u32 keys) {
 #if HOPPER
   begin_wgmma();
   UNROLL for (int step = 0; step < DIM / (FP8_SCORES ? 32 : 16); step++)
-    wgmma_scores(scores, tile_descriptor(queries + warp / 4 * 64 * 128) + (step / 4 * QUERIES * 8 + step % 4 * 2),
+    wgmma_scores(scores, tile_descriptor(queries + warp.group_queries()) + (step / 4 * QUERIES * 8 + step % 4 * 2),
                  tile_descriptor(keys) + (step / 4 * TILE * 8 + step % 4 * 2), step > 0);
   commit_wgmma();
 #else
   UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = 0;
   UNROLL for (int step = 0; step < DIM / 16; step++) {
     u32 a[4];
-    load_a_operand(a, queries + place<QUERIES>(warp * 16, step / 4 * 8), step % 4);
+    load_a_operand(a, queries + place<QUERIES>(warp.first_query(), step / 4 * 8), step % 4);
     multiply_by_rows<Operand, TILE>(scores, a, keys + step / 4 * TILE * 128, step % 4);
   }
 #endif
 }
 
 // Starts sums += weights · values
-DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 16][4], u32 values) {
+DEVICE void multiply_values(float (&sums)[OWN_DIM / 2], const u32 (&weights)[TILE / 16][4], Warp warp, u32 values) {
+  values += warp.first_octet() / 8 * TILE * 128;
 #if HOPPER
   begin_wgmma();
   UNROLL for (int step = 0; step < TILE / 16; step++)
@@ -177,7 +203,7 @@ DEVICE void multiply_values(float (&sums)[DIM / 2], const u32 (&weights)[TILE / 
   commit_wgmma();
 #else
   UNROLL for (int step = 0; step < TILE / 16; step++) {
-    UNROLL for (int octet = 0; octet < OCTETS; octet += 2) {
+    UNROLL for (int octet = 0; octet < OWN_DIM / 8; octet += 2) {
       u32 b[4];
       load_matrices_transposed(b, values + place<TILE>(step * 16 + lane_index() % 16, octet + lane_index() / 16));
       Operand::mma(sums + octet * 4, weights[step], b[0], b[1]);
@@ -218,7 +244,7 @@ DEVICE void fence_copies() {
 struct Softmax {
   int position[2];
   float query_scale[2];
-  float sums[DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
+  float sums[OWN_DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
 
   // What turns a query's scores into exponents of 2.
   DEVICE float exponent_of(int query) const { return SOFT_CAP ? EXPONENT : EXPONENT * query_scale[query]; }
@@ -253,7 +279,7 @@ struct Softmax {
   // Brings the sums to the last tile's highest scores. Far into a row, few tiles raise any.
   DEVICE void rescale() {
     if (__any_sync(ALL_LANES, decay[0] != 1 || decay[1] != 1))
-      UNROLL for (int i = 0; i < DIM / 2; i++) sums[i] *= decay[i / 2 % 2];
+      UNROLL for (int i = 0; i < OWN_DIM / 2; i++) sums[i] *= decay[i / 2 % 2];
     pin(sums);
   }
 };
@@ -263,7 +289,7 @@ DEVICE void narrow(u32 (&weights)[TILE / 16][4], const float (&wide)[TILE / 2]) 
 }
 
 // Runs the KV tiles that the queries see through the softmax. Each is weighed while wgmma sums the one before it.
-DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries, int warp, Pipeline& pipeline) {
+DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries, Warp warp, Pipeline& pipeline) {
   float scores[TILE / 2];
   u32 weights[TILE / 16][4];
   const Slot first_keys(pipeline);
@@ -278,7 +304,7 @@ DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries
     const Slot values(pipeline), keys(pipeline);
     fence_copies();
     multiply_keys(scores, queries, warp, keys.buffer);
-    multiply_values(softmax.sums, weights, values.buffer);
+    multiply_values(softmax.sums, weights, warp, values.buffer);
     keys.finish<1>(scores);
     softmax.weigh(scores, query_tile, tile);
     pin(scores);
@@ -292,41 +318,49 @@ DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries
 
   const Slot last_values(pipeline);
   fence_copies();
-  multiply_values(softmax.sums, weights, last_values.buffer);
+  multiply_values(softmax.sums, weights, warp, last_values.buffer);
   last_values.finish(softmax.sums);
 }
 
 // Calls visit(round, query, its token in the query tile, its head in the group, octet) for a lane's share
 // of its warp's 16 queries. They are neighbours, so that those of one token load its angles once.
 template <class Visit>
-DEVICE void for_each_query_octet(int warp, Visit visit) {
-  constexpr int ROUNDS = OCTETS / 2;
+DEVICE void for_each_query_octet(Warp warp, Visit visit) {
+  constexpr int ROUNDS = HEAD_LANES / 2;
   u32 lane = lane_index();
   asm volatile("" : "+r"(lane));  // or the addresses are computed once, and spilled
-  const u32 first = warp * 16 + lane % 32 / OCTETS * ROUNDS;
+  const u32 first = warp.first_query() + lane % 32 / HEAD_LANES * ROUNDS;
   UNROLL for (int round = 0; round < ROUNDS; round++) {
     const int token = ROUNDS % GROUP == 0 ? first / GROUP + round / GROUP : (first + round) / GROUP;
-    visit(round, first + round, token, ROUNDS % GROUP == 0 ? round % GROUP : (first + round) % GROUP, lane % OCTETS);
+    visit(round, first + round, token, ROUNDS % GROUP == 0 ? round % GROUP : (first + round) % GROUP,
+          warp.first_octet() + lane % HEAD_LANES);
   }
 }
 
 // Leaves a warp's queries in shared memory, and with FP8_SCORES their scales, which are powers of two.
 DEVICE void prepare_queries(const Layer& layer, const QueryTile& query_tile, int kv_head, u32 queries, float* scales,
-                            int warp) {
-  uint4 prepared[OCTETS / 2];  // with FP8_SCORES, the codes and then the scale
+                            Warp warp) {
+  uint4 prepared[HEAD_LANES / 2];  // with FP8_SCORES, the codes and then the scale
   for_each_query_octet(warp, [&](int round, int, int token, int head, int octet) {
     __builtin_assume(kv_head * GROUP + head < HEADS);
-    const Octet q =
-        prepare_octet(layer, query_tile.token + min(token, query_tile.count - 1), kv_head * GROUP + head, octet, false);
+    auto prepare = [&](int octet) {
+      return prepare_octet(layer, query_tile.token + min(token, query_tile.count - 1), kv_head * GROUP + head, octet,
+                           false);
+    };
     if constexpr (FP8_SCORES) {
-      const float largest = fmaxf(warp_reduce<OCTETS>(q.largest(), Max{}), 0x1p-50f);
+      // The two warps of a WIDE query run the same code on both its halves, so that they agree on its scale.
+      const Octet low = prepare(WIDE ? octet % 32 : octet), high = WIDE ? prepare(twin_of(octet % 32)) : low;
+      const Octet q = WIDE && octet >= 32 ? high : low;
+      const float own = WIDE ? fmaxf(low.largest(), high.largest()) : q.largest();
+      const float largest = fmaxf(warp_reduce<HEAD_LANES>(own, Max{}), 0x1p-50f);
       const u32 scale = (__float_as_uint(largest) & 0x7f800000) - (7 << 23);
       const uint2 codes = (q * __uint_as_float((254 << 23) - scale)).pack_fp8();
       prepared[round] = {codes.x, codes.y, scale};
     } else {
-      prepared[round] = q.pack<Operand>();
+      prepared[round] = prepare(octet).template pack<Operand>();
     }
   });
+  if constexpr (WIDE && FP8_SCORES) warp.sync_queries();  // the codes go where another warp left its results
   for_each_query_octet(warp, [&](int round, int query, int, int, int octet) {
     const uint4 q = prepared[round];
     if constexpr (FP8_SCORES) {
@@ -337,34 +371,36 @@ DEVICE void prepare_queries(const Layer& layer, const QueryTile& query_tile, int
     }
   });
   fence_for_async_readers();
-  sync_warpgroup(warp / 4);
+  warp.sync_queries();
 }
 
-DEVICE void attend(const Layer& layer, const QueryTile& query_tile, int kv_head, u32 queries, float* scales, int warp,
+DEVICE void attend(const Layer& layer, const QueryTile& query_tile, int kv_head, u32 queries, float* scales, Warp warp,
                    Pipeline& pipeline) {
   const int lane = lane_index(), first_head = kv_head * GROUP;
   prepare_queries(layer, query_tile, kv_head, queries, scales, warp);
   Softmax softmax;
   UNROLL for (int i = 0; i < 2; i++) {
-    const int query = warp * 16 + i * 8 + lane / 4;
+    const int query = warp.first_query() + i * 8 + lane / 4;
     softmax.position[i] = query_tile.position + min(query / GROUP, query_tile.count - 1);
     softmax.query_scale[i] = FP8_SCORES ? scales[query] : 1;
   }
   sum_tiles(softmax, query_tile, queries, warp, pipeline);
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
+  if constexpr (WIDE) warp.sync_queries();
   UNROLL for (int query = 0; query < 2; query++) {
-    const int head = first_head + (warp * 16 + query * 8 + lane / 4) % GROUP;
+    const int head = first_head + (warp.first_query() + query * 8 + lane / 4) % GROUP;
     const float inverse = layer.output_scale(head, warp_reduce<4>(softmax.total[query], Sum{}),
                                              softmax.highest[query] * softmax.exponent_of(query));
-    UNROLL for (int octet = 0; octet < OCTETS; octet++) {
+    UNROLL for (int octet = 0; octet < OWN_DIM / 8; octet++) {
       const float* pair = softmax.sums + octet * 4 + query * 2;
-      store_shared(queries + place<QUERIES>(warp * 16 + query * 8 + lane / 4, octet) + lane % 4 * 4,
+      store_shared(queries + place<QUERIES>(warp.first_query() + query * 8 + lane / 4, warp.first_octet() + octet) +
+                       lane % 4 * 4,
                    Act::pack(pair[0] * inverse, pair[1] * inverse));
     }
   }
   __syncwarp();
-  uint4 results[OCTETS / 2];
+  uint4 results[HEAD_LANES / 2];
   for_each_query_octet(warp, [&](int round, int query, int, int, int octet) {
     results[round] = load_shared(queries + place<QUERIES>(query, octet));
   });
@@ -384,8 +420,8 @@ extern "C" __global__ void __launch_bounds__(384, 1) prefill_attention(const __g
   let_next_kernel_start();
   wait_for_earlier_kernels();
 
-  const int warp = warp_index() - 4;
-  if (warp < 0) {
+  const Warp warp{warp_index() - 4};
+  if (warp.index < 0) {
     give_up_registers<72>();
     Gatherer gatherer(p.layer, pipeline);
     for_each_query_tile(p, [&](const QueryTile& query_tile, int kv_head) { gatherer.gather(query_tile, kv_head); });

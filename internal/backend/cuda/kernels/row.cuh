@@ -54,6 +54,11 @@ struct Row {
     });
   }
 
+  DEVICE void add_and_scale(const Row& other, float scale) {
+    each_place(
+        [&](int i, int) { packed[i] = ((Octet::unpack(packed[i]) + Octet::unpack(other.packed[i])) * scale).pack(); });
+  }
+
   template <int KIND>
   DEVICE void normalize(const Norm& norm, const Gain& gain) {
     float mean = 0, squares = 0;

@@ -2,8 +2,8 @@
 // or combine its experts, add to the residual stream, normalize, and quantize for the second. One
 // block for each token.
 //
-// Constants: WIDTH, THREADS, FINISH, TOP_K (0 unless it combines), ADD, NORM (a NormKind), QUANTIZE, and
-// those of activation.cuh.
+// Constants: WIDTH, THREADS, FINISH, TOP_K (0 unless it combines), ADD, SCALED, NORM (a NormKind), QUANTIZE,
+// and those of activation.cuh.
 #include "activation.cuh"
 #include "routes.cuh"
 #include "row.cuh"
@@ -18,6 +18,7 @@ struct Params {
   u8* out;  // null if the pass ends with sum
   float* token_scales;
   int out_stride;
+  const float* scales;  // with SCALED: one for each expert if it combines, and else one for the sum
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_constant__ Params p) {
@@ -30,6 +31,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
   Route routes[TOP_K ? TOP_K : 1];
   UNROLL for (int i = 0; i < TOP_K; i++) routes[i] = load_routed(p.routes[token * TOP_K + i]);
+  if constexpr (SCALED && TOP_K > 0)
+    UNROLL for (Route& route : routes) route.weight *= __ldg(p.scales + route.expert);
+  const float scale = SCALED && TOP_K == 0 ? __ldg(p.scales) : 1;
   wait_for_earlier_kernels();
 
   if constexpr (ADD) addend.load(p.add + start);
@@ -48,7 +52,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   } else {
     row.load(p.in + start);
   }
-  if constexpr (ADD) row.add(addend);
+  if constexpr (SCALED && TOP_K == 0) row.add_and_scale(addend, scale);
+  else if constexpr (ADD) row.add(addend);
   if (p.sum) row.store(p.sum + start);
   if (!p.out) return;
   if constexpr (NORM != NO_NORM) row.normalize<NORM>(p.norm, gain);
