@@ -3,6 +3,7 @@ package model_test
 import (
 	"encoding/binary"
 	"encoding/json"
+	"fmt"
 	"math"
 	"os"
 	"path/filepath"
@@ -21,6 +22,8 @@ type resaving struct {
 	from, to string
 	// extra names vectors of two ones, and zeros of two zeros.
 	extra, zeros []string
+	// unstacked gives each expert its own matrices, as quantizers do.
+	unstacked bool
 }
 
 // of returns a folder with the checkpoint at path.
@@ -38,7 +41,9 @@ func (r resaving) of(t *testing.T, path string) string {
 		if rest, ok := strings.CutPrefix(name, r.from); ok {
 			name = r.to + rest
 		}
-		header[name] = entry
+		if header[name] = entry; r.unstacked {
+			unstack(header, name)
+		}
 	}
 	for value, names := range map[string][]string{"\x80\x3f\x80\x3f": r.extra, "\x00\x00\x00\x00": r.zeros} {
 		for _, name := range names {
@@ -49,6 +54,26 @@ func (r resaving) of(t *testing.T, path string) string {
 	text := must(json.Marshal(header))(t)
 	check(t, os.WriteFile(path, append(append(binary.LittleEndian.AppendUint64(nil, uint64(len(text))), text...), data...), 0o600))
 	return dir
+}
+
+// unstack replaces a header's entry, if it is a stack of experts' matrices.
+func unstack(header map[string]any, name string) {
+	module, stack, _ := strings.Cut(name, ".experts.")
+	matrices := map[string][]string{"gate_up_proj": {"gate_proj", "up_proj"}, "down_proj": {"down_proj"}}[stack]
+	if matrices == nil {
+		return
+	}
+	entry := header[name].(map[string]any)
+	delete(header, name)
+	number := func(key string, i int) int { return int(entry[key].([]any)[i].(float64)) }
+	start, count := number("data_offsets", 0), number("shape", 0)*len(matrices)
+	size := (number("data_offsets", 1) - start) / count
+	for i := range count {
+		header[fmt.Sprintf("%s.experts.%d.%s.weight", module, i/len(matrices), matrices[i%len(matrices)])] = map[string]any{
+			"dtype": entry["dtype"], "shape": []int{number("shape", 1) / len(matrices), number("shape", 2)},
+			"data_offsets": []int{start + i*size, start + (i+1)*size},
+		}
+	}
 }
 
 func wantLogitsOf(t *testing.T, name, dir string) {
@@ -75,6 +100,7 @@ func TestOtherWaysToSaveAModelGiveItsLogits(t *testing.T) {
 			"model.layers.3.self_attn.k_proj.weight", "model.layers.4.self_attn.v_proj.weight", "model.layers.5.self_attn.k_norm.weight",
 		}}},
 		{"gemma4", resaving{from: "model.", to: "model.language_model.", extra: []string{"model.vision_embedder.pos_embedding"}}},
+		{"gemma4-moe", resaving{unstacked: true}},
 		{"gpt-neox", resaving{from: "embed_out", to: "lm_head"}},
 		{"llama", resaving{to: "_orig_mod."}},
 		{"llama", resaving{to: "module._orig_mod."}},
