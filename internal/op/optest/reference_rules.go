@@ -63,7 +63,7 @@ func shapesAgree(p *op.Model, i int) bool {
 		return *o.Out == *o.In && isVector(o.Gain, o.In.Width/o.Groups()) && o.In.Width%o.Gain.Cols == 0 &&
 			(o.Bias == nil || isVector(o.Bias, o.Gain.Cols))
 	case *op.Add:
-		return *o.Out == *o.A && *o.Out == *o.B && (o.Scale == nil || isVector(o.Scale, 1))
+		return *o.Out == *o.A && *o.B == *o.A && (o.Scale == nil || isVector(o.Scale, 1))
 	case *op.Mul:
 		return *o.Out == *o.In && (isView(o.Gate, o.In.Width, o.In.Rows) || isView(o.Gate, 1, o.In.Rows))
 	case *op.Linear:
