@@ -68,6 +68,10 @@ SHAPES: dict[str, Json] = {
     "gpt-oss-20b": published_shape("gpt-oss-20b", layers=4),
     "qwen3.5-9b": published_shape("qwen3.5-9b", layers=4),
     "nemotron-3-nano-30b-a3b": published_shape("nemotron-3-nano-30b-a3b", layers=6),
+    "gemma-4-26b-a4b": published_shape("gemma-4-26b-a4b", layers=2),
+    "gemma-4-e2b": published_shape("gemma-4-e2b", layers=4)
+    | {"layer_types": 2 * ["sliding_attention", "full_attention"], "num_kv_shared_layers": 2}
+    | {"vocab_size_per_layer_input": VOCAB},
     # Between them, these use every other option of the ops.
     "mistral": GROUPED | {"model_type": "mistral", "sliding_window": 100},
     "qwen3": GROUPED | {"model_type": "qwen3", "rope_scaling": {"rope_type": "yarn", "factor": 4.0}},
@@ -108,7 +112,12 @@ def write_random_checkpoint(shape: Json, folder: Path, device: str) -> Any:
         elif name.endswith("conv1d.weight"):
             noise *= 0.5 * config.hidden_size**0.5
         drawn = parameter + 0.1 * noise if parameter.ndim == 1 else noise * config.hidden_size**-0.5
+        if name.endswith("k_norm.weight") and config.model_type.startswith("gemma4"):  # nothing else scales its scores
+            drawn *= len(drawn) ** -0.5
         parameter.data = drawn.bfloat16()
+    for name, buffer in model.named_buffers():
+        if name.endswith("layer_scalar"):
+            buffer.copy_(buffer.uniform_(0.3, 1.3).bfloat16())
     if mxfp4:
         for name, experts in save_with_random_experts(model, folder).items():
             model.get_parameter(name).data = experts
