@@ -126,6 +126,12 @@ func (s *attentionShape) firstVisible(position int32) int32 {
 	return max(position-int32(s.cache.Window)+1, 0)
 }
 
+// pairsBefore counts the pairs of a token before position end and a position that it attends to.
+func (s *attentionShape) pairsBefore(end int) int {
+	growing := min(end, cmp.Or(s.cache.Window, end))
+	return growing*(growing+1)/2 + (end-growing)*s.cache.Window
+}
+
 // divide cuts a step's rows into work. A batch other than 0 pads it for that size of graph.
 func (s *attentionShape) divide(w *attentionWork, rows []op.Row, batch int) {
 	*w = attentionWork{queryTiles: w.queryTiles[:0], partitions: w.partitions[:0]}
@@ -137,7 +143,7 @@ func (s *attentionShape) divide(w *attentionWork, rows []op.Row, batch int) {
 		positions := int(row.Start + row.Count - s.firstVisible(row.Start))
 		size.tokens += int(row.Count)
 		size.positions += positions
-		size.pairs += int(row.Count) * (2*positions - int(row.Count) + 1) / 2
+		size.pairs += s.pairsBefore(int(row.Start+row.Count)) - s.pairsBefore(int(row.Start))
 	}
 	w.warps = s.warpsFor(max(batch, w.decode.tokens, 1))
 	extra := s.extraPartitions(w.warps)

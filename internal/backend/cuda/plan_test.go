@@ -74,7 +74,8 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, slots: 1 << 16, want: "Options.MaxBatchSize"},
 		{gpu: "sm_80", dtype: op.BF16, kv: op.FP8, want: "KV cache needs sm_89"},
 		{gpu: "sm_80", dtype: op.BF16, kv: op.BF16, format: op.FormatFP8, want: "use int8"},
-		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { p.Groups[0].HeadDim = 512 }, want: "head size is 512"},
+		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { p.Groups[0].HeadDim = 520 }, want: "head size is 520"},
+		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { p.Main[1].(*op.Norm).Gain.Cols = 4 }, want: "groups of 4 columns"},
 		{gpu: "sm_89", dtype: op.F16, kv: op.F16, change: func(p *op.Model) { op.Writes(p.Main[0])[0].Width = 100 }, want: "width of 100"},
 	} {
 		model := llama8B(t, c.format, 1)
@@ -133,6 +134,15 @@ func TestAttentionWorkCoversEveryRow(t *testing.T) {
 				}
 				partials++
 			}
+		}
+		pairs := 0
+		for _, row := range rows {
+			for position := row.Start; position < row.Start+row.Count; position++ {
+				pairs += int(position + 1 - shape.firstVisible(position))
+			}
+		}
+		if got := work.prefill.pairs + work.decode.pairs; got != pairs {
+			t.Fatalf("the profile counts %d pairs of a query and a key, of %d", got, pairs)
 		}
 		tokens := make([]int32, len(rows))
 		for _, s := range work.queryTiles {
