@@ -12,6 +12,8 @@ type Attention struct {
 	Heads int
 	// Scale multiplies q·k. A SoftCap c other than 0 then turns a score s into c·tanh(s/c).
 	Scale, SoftCap float32
+	// QueryGrowth, unless zero, multiplies q.
+	QueryGrowth QueryGrowth
 	// Sinks is [1, Heads], or nil. A head's sink is one more score in its softmax, with a value of zero.
 	// Neither Scale nor SoftCap applies to it.
 	Sinks    *Tensor
@@ -39,6 +41,20 @@ func (o *Attention) CacheScales(kv DType) (key, value float32) {
 		return 1, 1
 	}
 	return float32(math.Ldexp(1, o.KeyExponent)), float32(math.Ldexp(1, o.ValueExponent))
+}
+
+// QueryGrowth scales a query by its position, which sharpens attention in a long context.
+type QueryGrowth struct {
+	Beta   float32
+	Period int
+}
+
+// At returns the factor at a position.
+func (g QueryGrowth) At(position int) float32 {
+	if g.Beta == 0 {
+		return 1
+	}
+	return 1 + float32(g.Beta*float32(math.Log(float64(1+position/g.Period))))
 }
 
 // HeadNorm is QK norm: an RMSNorm of each head of q and k, before RoPE.

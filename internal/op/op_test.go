@@ -30,7 +30,7 @@ func fill(v reflect.Value, found map[any]bool) {
 // A parameter that an op forgets to list would be left out of engines, and stay random when one is opened.
 func TestOpsListAllTheirOperands(t *testing.T) {
 	for _, o := range []Op{
-		&Embed{}, &Norm{}, &Linear{}, &Add{}, &Mul{}, &Attention{}, &Route{}, &Experts{}, &Conv{}, &Recurrence{}, &GatedNorm{}, &Pick{}, &Collective{}, &Output{},
+		&Embed{}, &Norm{}, &Linear{}, &Add{}, &Mul{}, &Attention{}, &LatentAttention{}, &JointNorm{}, &ShardRMS{}, &Route{}, &Experts{}, &Conv{}, &Recurrence{}, &GatedNorm{}, &Pick{}, &Collective{}, &Output{},
 	} {
 		unlisted := map[any]bool{}
 		fill(reflect.ValueOf(o).Elem(), unlisted)

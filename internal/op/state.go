@@ -21,6 +21,8 @@ type StateGroup struct {
 	Window int
 	// Recurrent is zero unless the group is of that kind, and then it has no KV.
 	Recurrent RecurrentShape
+	// Latent is zero unless the layers are LatentAttention. The group is then Paged, and has no KV heads.
+	Latent LatentShape
 }
 
 // RecurrentShape is how many numbers a recurrent layer keeps for a sequence, whatever its length. They are

@@ -38,6 +38,7 @@ func (m *machine) planCaches(groups []op.StateGroup) {
 		c.halfPage = pagePositions * c.dim * c.dtype.Size()
 		c.blockBytes = group.Layers * group.KVHeads * c.blockSize / pagePositions * 2 * c.halfPage
 		c.blockBytes += group.Layers * 4 * (group.Recurrent.Conv + group.Recurrent.Matrices)
+		c.blockBytes += group.Layers * c.blockSize * latentWidth(group.Latent) * c.dtype.Size()
 		plan := func(pool *blockPool, blocks int) {
 			reserve(&m.cacheMemory, &pool.memory, blocks*c.blockBytes)
 			pool.touched = make([]bool, blocks)

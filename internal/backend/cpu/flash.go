@@ -63,7 +63,7 @@ func (f *flash) run() {
 	for query := range f.states {
 		q := f.queries.row(query)
 		f.positionedHead(q, f.q, f.token+query/f.gqaRatio, f.kvHead*f.gqaRatio+query%f.gqaRatio, f.qGain)
-		f.m.Affine(q, q, f.Scale*f.keyScale, 0)
+		f.m.Affine(q, q, f.Scale*f.keyScale*f.QueryGrowth.At(f.start+query/f.gqaRatio), 0)
 		f.states[query] = kernel.NewSoftmax()
 	}
 	clear(f.acc.numbers)

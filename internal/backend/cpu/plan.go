@@ -26,6 +26,7 @@ type machine struct {
 	values      map[*op.Value]*value
 	ropes       []*ropeTable
 	routings    map[routingShape]*routing
+	latents     map[latentScratchShape]*latentScratch
 	caches      []*cache
 	slots       []slot
 	adapters    adapters
@@ -88,7 +89,7 @@ func (b *Backend) plan(p *op.Model, cfg op.Config) (*machine, error) {
 	m := &machine{
 		Set: b.kernels, pool: b.pool, config: cfg, vocab: p.Vocab(),
 		weights: map[*op.Weight]*weight{}, vectors: map[*op.Tensor]*vector{}, routings: map[routingShape]*routing{},
-		workers: make([]worker, b.pool.threads),
+		latents: map[latentScratchShape]*latentScratch{}, workers: make([]worker, b.pool.threads),
 	}
 	m.weightMemory.hugePages, m.scratchMemory.hugePages, m.cacheMemory.hugePages = true, true, true
 	m.pass.capacity = min(cfg.MaxTokens, maxPassTokens)
@@ -121,6 +122,13 @@ func (b *Backend) plan(p *op.Model, cfg op.Config) (*machine, error) {
 			m.nodes = append(m.nodes, m.newRecurrence(o))
 		case *op.GatedNorm:
 			m.nodes = append(m.nodes, m.newGatedNorm(o))
+		case *op.LatentAttention:
+			rope := m.ropeTable(o.Rope)
+			m.nodes = append(m.nodes, m.newLatentAttention(o, rope))
+		case *op.ShardRMS:
+			m.nodes = append(m.nodes, m.newShardRMS(o))
+		case *op.JointNorm:
+			m.nodes = append(m.nodes, m.newJointNorm(o))
 		case *op.Pick:
 			m.nodes = append(m.nodes, &pick{m, m.values[o.Out], m.values[o.In]})
 		case *op.Output:

@@ -19,6 +19,9 @@ func validate(p *op.Model, cfg op.Config) error {
 	case len(cfg.Blocks) != len(p.Groups) || cfg.HostBlocks != nil && len(cfg.HostBlocks) != len(p.Groups):
 		return fmt.Errorf("pools of %v and %v blocks for %d KV groups", cfg.Blocks, cfg.HostBlocks, len(p.Groups))
 	}
+	if err := p.CheckCacheType(cfg.KVDType); err != nil {
+		return err
+	}
 	for _, w := range p.Weights() {
 		if w.Quantization.Format.Grouped() && !w.Quantization.Valid() {
 			return fmt.Errorf("%s: %v does not take the group size %d", w.Parts[0].Matrix.Name, w.Quantization.Format, w.Quantization.GroupSize)

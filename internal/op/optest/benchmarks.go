@@ -27,7 +27,7 @@ var (
 	llama8B = scale{
 		vocab: 128_256, hidden: 4096, mlp: 14336, heads: heads{kv: 8, group: 4, dim: 128, rotated: 128}, coldBytes: 2 << 30,
 		batches:     []load{{1, 1, 0}, {4, 1, 0}, {16, 1, 0}, {64, 1, 0}, {256, 1, 0}, {1, 2048, 0}},
-		prompts:     []load{{1, 2048, 0}, {32, 128, 0}, {1, 512, 8192}},
+		prompts:     []load{{1, 2048, 0}, {1, 8192, 0}, {32, 128, 0}, {1, 512, 8192}},
 		generations: []load{{1, 1, 1024}, {1, 1, 16384}, {64, 1, 1024}, {256, 1, 1024}},
 		moe: moeScale{
 			experts: 32, topK: 4, width: 2880, hidden: 2880,
@@ -56,6 +56,8 @@ func (s scale) benchmarks(options Options) []benchmark {
 			benchmark{fmt.Sprintf("attention/%v/generation", kv), s.generations, s.attention(kv)})
 	}
 	return append(all,
+		benchmark{"latent/context", s.prompts, latentAttention},
+		benchmark{"latent/generation", s.generations, latentAttention},
 		benchmark{"output/greedy", s.generations, s.output(op.Sampling{})},
 		benchmark{"output/top_p_with_penalties", s.generations, s.output(op.Sampling{
 			RepetitionPenalty: 1.1, FrequencyPenalty: 0.1, Temperature: 0.8, TopP: 0.9,

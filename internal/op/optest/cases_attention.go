@@ -109,6 +109,7 @@ func attentionCases(options Options) []testCase {
 	cases := []testCase{
 		{"attention/scores_that_overflow_exp", overflowingScores},
 		{"attention/q_k_and_v_apart", separateProjections},
+		{"attention/growing_queries", growingQueries},
 		{"attention/nan_in_recycled_blocks", recycledNaN(0)},
 	}
 	for _, kv := range options.KVDTypes {
@@ -184,6 +185,15 @@ func separateProjections(tr *trial) {
 	table := func(width int) *op.Value { return tr.lookUp(tr.embeddings(h.width(), width)) }
 	tr.slack = attentionSlack
 	tr.expose(tr.attendTo(table(h.width()+8).Columns(8, h.width()), table(kv), table(3*kv).Columns(kv, kv), h, 1.5))
+	tr.everyPhase(100, 9)
+}
+
+func growingQueries(tr *trial) {
+	h := heads{kv: 2, group: 3, dim: 32, rotated: 32}
+	out := tr.attend(tr.lookUp(tr.embeddings(h.width(), h.qkvWidth())), h, 1)
+	tr.model.Main[len(tr.model.Main)-1].(*op.Attention).QueryGrowth = op.QueryGrowth{Beta: 0.4, Period: 23}
+	tr.slack = attentionSlack
+	tr.expose(out)
 	tr.everyPhase(100, 9)
 }
 

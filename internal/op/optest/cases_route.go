@@ -21,9 +21,6 @@ type routeCase struct {
 }
 
 func routeCases(options Options) (cases []testCase) {
-	if options.SoftmaxRouting {
-		return nil
-	}
 	grouped := op.Routing{Sigmoid: true, Normalized: true, Scale: 2.5, Groups: 4, TopGroups: 2}
 	fill := func(x float32) func(int, []float32) {
 		return func(_ int, logits []float32) {

@@ -6,6 +6,7 @@ import (
 	"hash/crc64"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
@@ -23,8 +24,8 @@ type Options struct {
 	PlainEmbeddings bool
 	// HalfScales says that the back end holds the scales of integer formats in float16.
 	HalfScales bool
-	// SoftmaxRouting says that the back end knows of op.Routing only Normalized, and takes no F32 logits.
-	SoftmaxRouting bool
+	// PlainQueries says that the back end has neither op.JointNorm nor op.QueryGrowth.
+	PlainQueries bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
@@ -48,6 +49,9 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 	for _, dtype := range options.DTypes {
 		t.Run(dtype.String(), func(t *testing.T) {
 			for _, c := range table(options, dtype) {
+				if options.PlainQueries && (strings.HasPrefix(c.name, "joint_norm/") || c.name == "attention/growing_queries") {
+					continue
+				}
 				t.Run(c.name, func(t *testing.T) {
 					t.Parallel()
 					tr := c.newTrial(dtype)
@@ -65,9 +69,9 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 func table(options Options, dtype op.DType) []testCase {
 	options = options.beyond(dtype)
 	return slices.Concat(
-		embedCases(options), normCases(options), pointwiseCases(), routeCases(options),
+		embedCases(options), normCases(options), pointwiseCases(), routeCases(options), jointNormCases(),
 		linearCases(options), adapterCases(options), outputCases(options), randomCases(options),
-		attentionCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
+		attentionCases(options), latentCases(options), moeCases(options), modelCases(options), stepCases(options), samplingCases(),
 		choiceCases(), recurrentCases(options), storedCases(options),
 	)
 }

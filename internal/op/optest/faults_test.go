@@ -150,6 +150,10 @@ var faults = []fault{
 	{name: "beta for the step", caughtBy: "recurrent/delta_rule", op: inOp(func(o *op.Recurrence) { o.Step = o.Beta })},
 	{name: "layers that share a state", caughtBy: "recurrent/delta_rule", op: inOp(func(o *op.Conv) { o.Layer = 0 })},
 	{name: "the gate on the wrong side", caughtBy: "recurrent/mamba2", op: inOp(func(o *op.GatedNorm) { o.GateFirst = false })},
+	{name: "a latent's other epsilon", caughtBy: "latent/small", op: inOp(func(o *op.LatentAttention) { o.Epsilon = 1e-6 })},
+	{name: "layers that share latents", caughtBy: "latent/two_layers", op: inOp(func(o *op.LatentAttention) { o.Layer = 0 })},
+	{name: "queries that grow a position late", caughtBy: "attention/growing_queries", op: inOp(func(o *op.Attention) { o.QueryGrowth.Period++ })},
+	{name: "a joint norm of one shard", caughtBy: "joint_norm/72_and_24_in_2", op: inOp(func(o *op.JointNorm) { o.Shards = nil })},
 	{name: "no head norm", caughtBy: "attention/head_norm", op: inOp(func(o *op.Attention) { o.HeadNorm = nil })},
 	{name: "no norm of v", caughtBy: "attention/value_norm", op: inOp(func(o *op.Attention) {
 		o.HeadNorm = &op.HeadNorm{QGain: o.HeadNorm.QGain, KGain: o.HeadNorm.KGain, Epsilon: o.HeadNorm.Epsilon}

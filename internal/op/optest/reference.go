@@ -47,7 +47,7 @@ func (*reference) Footprint(p *op.Model, cfg op.Config) (op.Footprint, error) {
 		}
 	}
 	for _, g := range p.Groups {
-		footprint.BlockBytes = append(footprint.BlockBytes, 4*int64(g.Layers*cfg.BlockSize*2*g.KVHeads*g.HeadDim+g.Layers*(g.Recurrent.Conv+g.Recurrent.Matrices)))
+		footprint.BlockBytes = append(footprint.BlockBytes, 4*int64(g.Layers*cfg.BlockSize*(2*g.KVHeads*g.HeadDim+g.Latent.Width())+g.Layers*(g.Recurrent.Conv+g.Recurrent.Matrices)))
 	}
 	return footprint, nil
 }

@@ -28,7 +28,7 @@ func (r *runner) attention(o *op.Attention, q, k, v matrix, tokens []tokenRef) (
 	parallel(len(tokens), func(i int) {
 		var context matrix
 		if context, errs[i] = c.read(o.Layer, tokens[i]); errs[i] == nil {
-			r.attend(o, c.StateGroup, out[i], qkv[i], context)
+			r.attend(o, c.StateGroup, out[i], qkv[i], context, o.Scale*o.QueryGrowth.At(int(tokens[i].position)))
 		}
 	})
 	for i, err := range errs {
@@ -94,13 +94,13 @@ func rotate(head []float32, rope *op.Rope, position int32) {
 }
 
 // attend computes one token's output from its context, which has k and then v for each position.
-func (r *runner) attend(o *op.Attention, g op.StateGroup, out, q []float32, context matrix) {
+func (r *runner) attend(o *op.Attention, g op.StateGroup, out, q []float32, context matrix, scale float32) {
 	scores, mix := make([]float64, len(context)), make([]float64, g.HeadDim)
 	for h := range o.Heads {
 		kvHead := h / (o.Heads / g.KVHeads)
 		k, v := kvHead*g.HeadDim, (g.KVHeads+kvHead)*g.HeadDim
 		for position, kv := range context {
-			scores[position] = softCap(dot(q[h*g.HeadDim:][:g.HeadDim], kv[k:])*float64(o.Scale), o.SoftCap)
+			scores[position] = softCap(dot(q[h*g.HeadDim:][:g.HeadDim], kv[k:])*float64(scale), o.SoftCap)
 		}
 		highest, total := slices.Max(scores), 0.0
 		if o.Sinks != nil {

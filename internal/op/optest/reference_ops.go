@@ -34,6 +34,12 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 		p.values[o.Out], err = r.recurrence(o, p)
 	case *op.GatedNorm:
 		p.values[o.Out] = r.gatedNorm(o, p.values[o.In], p.view(o.Gate))
+	case *op.LatentAttention:
+		p.values[o.Out], err = r.latentAttention(o, p)
+	case *op.ShardRMS:
+		p.values[o.Out] = shardRMS(o, p.view(o.In))
+	case *op.JointNorm:
+		p.values[o.Out] = r.jointNorm(o, p.view(o.In), p.values[o.Shards])
 	case *op.Pick:
 		for _, token := range p.scored {
 			p.values[o.Out] = append(p.values[o.Out], p.values[o.In][token])

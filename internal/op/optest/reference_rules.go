@@ -91,6 +91,10 @@ func shapesAgree(p *op.Model, i int) bool {
 			(o.HeadNorm == nil || isVector(o.HeadNorm.QGain, g.HeadDim) && isVector(o.HeadNorm.KGain, g.HeadDim) == o.WritesKV())
 	case *op.Conv, *op.Recurrence, *op.GatedNorm:
 		return recurrentShapesAgree(p, o)
+	case *op.LatentAttention:
+		return latentShapesAgree(p, o)
+	case *op.ShardRMS, *op.JointNorm:
+		return jointNormShapesAgree(o)
 	case *op.Pick:
 		return *o.In == all(o.In.Width) && *o.Out == scored(o.In.Width)
 	case *op.Output:

@@ -67,6 +67,8 @@ func (r roofline) seconds(p *op.Model, s step) (total float64) {
 			total += r.matmul(o.Weight, rows[o.In.Rows], bytes+logitBytes) + logitBytes/r.BytesPerSecond
 		case *op.Attention:
 			total += r.attention(o, p.Groups[o.Group], s, bytes)
+		case *op.LatentAttention:
+			total += r.latentAttention(o, p.Groups[o.Group].Latent, s, bytes)
 		case *op.Collective:
 			total += r.collective(o, p.Placement, rows) + bytes/r.BytesPerSecond
 		default:
@@ -119,6 +121,17 @@ func (r roofline) attention(o *op.Attention, group op.StateGroup, s step, bytes 
 	bytes += pairs / float64(s.rowTokens) * float64(2*group.KVHeads*group.HeadDim*r.config.KVDType.Size())
 	flops := pairs * float64(4*o.Heads*group.HeadDim)
 	return overlapped(bytes/r.BytesPerSecond, flops/(r.FLOPsPerSecond*attentionEfficiency))
+}
+
+// latentAttention takes the cheaper of the two forms: with absorbed queries, or with the context expanded.
+func (r roofline) latentAttention(o *op.LatentAttention, shape op.LatentShape, s step, bytes float64) float64 {
+	pairs := float64(s.tokens) * s.attended(0)
+	positions, weights := pairs/float64(s.rowTokens), float64(shape.Rank*(o.KeyDim()+o.ValueDim()))
+	absorbed := pairs*float64(shape.Width()+shape.Rank) + float64(s.tokens)*weights
+	expanded := pairs*float64(o.KeyDim()+shape.RopeDim+o.ValueDim()) + max(positions, float64(s.tokens))*weights
+	heads := float64(len(o.Heads))
+	bytes += (positions*float64(shape.Width()) + heads*weights) * float64(r.config.DType.Size())
+	return overlapped(bytes/r.BytesPerSecond, 2*heads*min(absorbed, expanded)/(r.FLOPsPerSecond*attentionEfficiency))
 }
 
 // collective estimates a collective as the time to send all of the rank's data over its slowest link.
