@@ -24,6 +24,7 @@ type cache struct {
 
 	// attention is set by the group's first layer.
 	attention *attentionShape
+	latent    *latentWork
 }
 
 type pool struct {
@@ -41,6 +42,8 @@ func (p *plan) newCache(group op.StateGroup, blocks int) *cache {
 	c := &cache{StateGroup: group, tableStride: group.TableLength(p.config)}
 	if group.Kind() == op.Recurrent {
 		c.blockBytes = 4 * (group.Recurrent.Conv + group.Recurrent.Matrices)
+	} else if group.Latent != (op.LatentShape{}) {
+		c.blockBytes = p.config.BlockSize * latentRowBytes(group.Latent)
 	} else {
 		c.dim = max(1<<bits.Len(uint(group.HeadDim-1)), 64)
 		c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()

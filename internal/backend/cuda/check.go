@@ -32,9 +32,6 @@ func checkSupport(program op.Program, groups []op.StateGroup, config op.Config, 
 	anyWidth := map[*op.Value]bool{}
 	for _, o := range slices.Backward(program) {
 		if route, ok := o.(*op.Route); ok {
-			if route.Routing != (op.Routing{Normalized: route.Normalized}) || route.Scores.DType != 0 {
-				return errors.New("sigmoid, scaled, grouped and float32 routing of experts do not run on a GPU yet")
-			}
 			anyWidth[route.Scores] = true
 			continue
 		}
@@ -75,6 +72,10 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 		if o.Gain.Cols%8 != 0 {
 			return fmt.Errorf("the model normalizes groups of %d columns, and a GPU needs multiples of 8", o.Gain.Cols)
 		}
+	case *op.JointNorm:
+		return errors.New("a QK norm across heads does not run on a GPU yet")
+	case *op.LatentAttention:
+		return checkLatent(o, groups[o.Group].Latent)
 	case *op.Mul:
 		if o.Gate.Width > 1 {
 			return checkViews(o.Gate)
@@ -89,6 +90,9 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 		}
 		return checkViews(o.Gate)
 	case *op.Attention:
+		if o.QueryGrowth.Beta != 0 {
+			return errors.New("a query scale that grows with the position does not run on a GPU yet")
+		}
 		group := groups[o.Group]
 		if ratio, most := o.Heads/group.KVHeads, queriesInTile(group.HeadDim); ratio > most {
 			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", ratio, most)

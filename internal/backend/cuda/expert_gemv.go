@@ -4,7 +4,11 @@ import (
 	"github.com/aloft/aloft/internal/backend/cuda/cu"
 )
 
-type expertGemvParams struct{ weights, bias, scores, in, out, routes, use, rowScales cu.Ptr }
+type expertGemvParams struct {
+	weights, bias                   cu.Ptr
+	router                          routerParams
+	in, out, routes, use, rowScales cu.Ptr
+}
 
 // expertGemv stands in for a groupedGEMM, and for the routing before it, at the smallest batches.
 type expertGemv struct {
@@ -29,7 +33,7 @@ func (m *moe) newGemv(g *groupedGEMM, in cu.Ptr, router constants) expertGemv {
 	outputs, batch := g.out.rowBytes/2, ceilDiv(g.kTiles(), ceilDiv(g.kTiles(), mostInBatch))
 	v := expertGemv{
 		groupedGEMM: g,
-		params:      expertGemvParams{g.start, g.bias, m.params.scores, in, g.out.start, m.routes, m.params.use, g.tensorScales},
+		params:      expertGemvParams{g.start, g.bias, m.params.router, in, g.out.start, m.routes, m.params.use, g.tensorScales},
 		warps:       min(ceilDiv(g.kTiles(), batch), mostWarps, mostSharedBytes/(batch*g.kTileBytes())),
 		panels:      ceilDiv(outputs, panelRows),
 	}

@@ -148,7 +148,9 @@ func (f *fuser) linear(o *op.Linear) {
 	if !f.config.Adapts(o) {
 		m.epilogue = epilogue{o.Activation, o.Gated}
 		f.matmul(m, o.In)
-		f.newRow(o.Out).matmul = m
+		if o.Out.DType != op.F32 { // a float32Matmul finishes its own partials
+			f.newRow(o.Out).matmul = m
+		}
 		return
 	}
 	// The shrink keeps the matmul from fusing with the norm before it, so LoRA sees the input in 16 bits

@@ -60,13 +60,16 @@ func (mm *matmul) estimate(v *gemmVariant, tokens, splits int) float64 {
 // chooseGemm picks the tile, and among how many blocks to split K.
 func (mm *matmul) chooseGemm(tokens int) (best *gemmVariant, bestSplits int) {
 	mostSplits := min(maxSplits, mm.kTiles()/mm.kTilesAtOnce())
-	if mm.logits || !mm.mayLeavePartials() || mm.plan.config.Deterministic {
+	if mm.logits && !mm.splitsLogits || !mm.mayLeavePartials() || mm.plan.config.Deterministic {
 		mostSplits = 1
 	}
 	least := math.Inf(1)
 	for i := range mm.gemms {
 		v := &mm.gemms[i]
 		splitBytes := roundUp(tokens, v.tile) * mm.rows * mm.plan.partialBytes()
+		if mm.logits {
+			splitBytes = roundUp(tokens, v.tile) * mm.out.rowBytes
+		}
 		for splits := 1; splits <= max(min(mostSplits, mm.plan.workspace.partialBytes/splitBytes), 1); splits++ {
 			if time := mm.estimate(v, tokens, splits); time < least {
 				best, bestSplits, least = v, splits, time

@@ -22,6 +22,8 @@ type matmul struct {
 	out        buffer
 	// residual adds the result to out. logits makes out float32.
 	residual, logits bool
+	// splitsLogits says that a float32Matmul follows its GEMM, which may therefore split K.
+	splitsLogits bool
 	// adapted says that an expand follows.
 	adapted bool
 
@@ -77,6 +79,10 @@ func (p *plan) emitMatmul(o *fusedMatmul) {
 		return
 	}
 	mm.name, mm.out, mm.outputs = fmt.Sprint("linear ", mm.layout), p.buffers[o.out], paddedWidth(o.out.Width)
+	if o.out.DType == op.F32 {
+		p.emitFloat32Matmul(mm)
+		return
+	}
 	if mm.mayLeavePartials() {
 		bytes := p.partialBytes() * mm.rows * roundUp(p.maxRows(), 256)
 		if p.hopper {

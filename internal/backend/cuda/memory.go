@@ -66,6 +66,9 @@ func (a *arena) buffers(ops []op.Op, rows int) map[*op.Value]buffer {
 		if rowBytes := 2 * paddedWidth(shape.Width); shape.DType == op.FP8 {
 			reserved[i] = a.fp8Rows(rows, shape.Width)
 		} else {
+			if shape.DType == op.F32 { // a matmul stores all rows of its padded matrix
+				rowBytes = 4 * roundUp(shape.Width, tileRows)
+			}
 			reserved[i] = buffer{start: a.scratch(rows * rowBytes), rowBytes: rowBytes}
 		}
 	}

@@ -51,9 +51,10 @@ type moeShape struct {
 }
 
 type routeParams struct {
-	routing                                            `c:"routing"`
-	scores, in, out, outScales, counts, firstRows, use cu.Ptr
-	tokens, outStride, tileRows, rowMultiple           int32
+	routing                                    `c:"routing"`
+	router                                     routerParams
+	in, out, outScales, counts, firstRows, use cu.Ptr
+	tokens, outStride, tileRows, rowMultiple   int32
 }
 
 type quantizeRoutesParams struct {
@@ -77,11 +78,12 @@ func (p *plan) emitMoE(fused *fusedMoE) {
 		up:   p.newGroupedGEMM(up, epilogue{o.Activation, o.Gated()}, true, s, s.upIn, s.hidden),
 		down: p.newGroupedGEMM(down, epilogue{}, false, s, s.downIn, s.results),
 		params: routeParams{
-			routing: s.routing, scores: p.buffers[route.Scores].start, in: p.buffers[o.In].start, out: s.upIn.start,
+			routing: s.routing, in: p.buffers[o.In].start, out: s.upIn.start,
 			outScales: s.upIn.scales, counts: s.counts, firstRows: s.firstRows, use: p.expertUse, outStride: int32(s.upIn.rowBytes),
 		},
 	}
-	router := constants{"EXPERTS": len(o.MLPs), "TOP_K": o.TopK(), "NORMALIZED": route.Normalized}
+	var router constants
+	m.params.router, router = p.router(route)
 	m.gemvs = m.newGemvs(router)
 	routeKernel := func(entry string) kernel[routeParams] {
 		return need[routeParams](p, kernelSpec{file: "route.cu", entry: entry}, router.with(constants{

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -82,7 +83,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 // There are three passes: fuse the ops, give their values buffers by liveness, and emit the stages.
 func lower(model *op.Model, config op.Config, h hardware, base cu.Ptr) (*plan, error) {
 	program := withGathers(model.Main, config)
-	if err := checkSupport(program, model.Groups, config, h); err != nil {
+	if err := cmp.Or(model.CheckCacheType(config.KVDType), checkSupport(program, model.Groups, config, h)); err != nil {
 		return nil, err
 	}
 	p := newPlan(config, h, base)
@@ -128,6 +129,8 @@ func (p *plan) emit(o op.Op) error {
 		p.emitRecurrence(o)
 	case *op.GatedNorm:
 		p.emitGatedNorm(o)
+	case *op.LatentAttention:
+		p.emitLatentAttention(o)
 	case *op.Pick:
 		p.emitPick(o)
 	case *gather:

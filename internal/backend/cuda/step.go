@@ -134,6 +134,9 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		write(&e.upload, lists.scored, e.scored...)
 	}
 	for i, c := range e.plan.caches {
+		if c.latent != nil {
+			c.latent.encode(&e.upload, rows, batch)
+		}
 		if c.attention == nil {
 			continue
 		}

@@ -19,7 +19,8 @@
 struct Params {
   const u8* weights;
   const float* bias;
-  const u16 *scores, *in;  // in has a row for each token if UP, and otherwise for each route
+  Router router;
+  const u16* in;  // in has a row for each token if UP, and otherwise for each route
   u16* out;
   Route* routes;
   u64* use;  // as in route.cu
@@ -34,7 +35,7 @@ DEVICE void list_routes(const Params& p) {
   const int lane = lane_index();
   u32 chosen = 0;  // bit i stands for expert 32·i + lane
   for (int first = 0; first < gridDim.x; first += TOP_K) {
-    Route route = top_k(p.scores + first / TOP_K * SCORE_STRIDE);
+    Route route = top_k(p.router, first / TOP_K);
     route.row = first + lane;
     if (lane < TOP_K) p.routes[route.row] = route;
     for (int i = 0; i < TOP_K; i++) {
@@ -94,7 +95,7 @@ extern "C" __global__ void __maxnreg__(56) expert_gemv(const __grid_constant__ P
   fence_for_async_readers();
   __syncwarp();
   if constexpr (UP) wait_for_earlier_kernels(), let_next_kernel_start();
-  const int expert = kth_expert(p.scores + token * SCORE_STRIDE, route % TOP_K);
+  const int expert = kth_expert(p.router, token, route % TOP_K);
   const int first_row = expert * ROWS + blockIdx.y * 16;
   const float row_scale = IS_NVFP4 ? p.row_scales[first_row + lane % 16] : SUM_FACTOR;
   const u8* panel = p.weights + u64(first_row / 16) * PANEL_BYTES;

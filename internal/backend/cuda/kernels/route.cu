@@ -14,7 +14,8 @@ static_assert(EXPERTS <= ROUTE_THREADS && TOP_K <= 32);
 
 struct Params {
   Routing routing;
-  const u16 *scores, *in;
+  Router router;
+  const u16* in;
   u8* out;
   float* out_scales;
   int* counts;      // of each expert's routes, and then of finished blocks; zero between launches
@@ -38,7 +39,7 @@ DEVICE void begin_routing() {
 DEVICE bool choose(const Params& p, int token, Route& route) {
   const int warp = warp_index();
   const bool has_route = token < p.tokens && lane_index() < TOP_K;
-  if (token < p.tokens) route = top_k(p.scores + u64(token) * SCORE_STRIDE);
+  if (token < p.tokens) route = top_k(p.router, token);
   if (has_route) atomicOr(choosers + route.expert, 1u << warp);
   __syncthreads();
   if (has_route) route.rank = __popc(choosers[route.expert] & (1u << warp) - 1);
