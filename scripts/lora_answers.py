@@ -67,6 +67,13 @@ CASES = {
     ),
     "mixtral": Adapter("mixtral", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "o_proj"]}),
     "gpt-oss": Adapter("gpt-oss", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "v_proj", "o_proj"]}),
+    "deepseek-v2": Adapter(
+        "deepseek-v2", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "kv_a_proj_with_mqa", "o_proj"]}
+    ),
+    "deepseek-v3": Adapter(
+        "deepseek-v3", {"r": 2, "lora_alpha": 3, "target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa"]}
+    ),
+    "minimax-m2": Adapter("minimax-m2", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "k_proj", "v_proj"]}),
     "pickled-with-embeddings": Adapter(
         "qwen3", {"r": 2, "lora_alpha": 6}, saving={"safe_serialization": False, "save_embedding_layers": True}
     ),

@@ -183,11 +183,14 @@ def fine_grained(model: Any, folder: Path, skip: list[str]) -> Weights:
     quantizer = SimpleNamespace(quantization_config=config)
     model.save_pretrained(folder)
     tensors, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
-    for name in [name for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight"))]:
-        tensors |= Fp8Quantize(quantizer).convert({name: [tensors[name]]})
+    for name in [name for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight", "_mqa.weight"))]:
+        rows = len(tensors[name])
+        whole_blocks = torch.nn.functional.pad(tensors[name], (0, 0, 0, -rows % 32))  # transformers takes no others
+        tensors |= Fp8Quantize(quantizer).convert({name: [whole_blocks]})
         weights[name.removesuffix(".weight")] = Fp8Dequantize(quantizer)._dequantize_one(
             tensors[name], tensors[name + "_scale_inv"], torch.float32
-        )
+        )[:rows]
+        tensors[name] = tensors[name][:rows].clone()
     safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     edit_config(folder, {"quantization_config": config.to_dict()})
     return weights
@@ -247,6 +250,9 @@ SHAPE = TOKENS | {
     "max_position_embeddings": 64,
 }
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "head_dim": 16}
+LATENT: Config = {"num_key_value_heads": 4, "q_lora_rank": 32, "kv_lora_rank": 64, "qk_rope_head_dim": 8}
+LATENT |= {"qk_nope_head_dim": 24, "v_head_dim": 32, "first_k_dense_replace": 0, "moe_intermediate_size": 32}
+LATENT |= {"n_routed_experts": 4, "n_group": 2, "topk_group": 1, "num_experts_per_tok": 2}
 INT4: Config = {"num_bits": 4, "strategy": "group", "group_size": 32}
 INT8: Config = {"num_bits": 8, "strategy": "channel"}
 FP8: Config = {"num_bits": 8, "type": "float"}
@@ -322,6 +328,8 @@ CASES = {
     "fp8-blocks-qwen3.5": Case(
         partial(fine_grained, skip=QWEN_KEPT), "qwen3_5_moe", QWEN, loader=transformers.AutoModelForImageTextToText
     ),
+    # As in the published checkpoints, kv_a_proj_with_mqa ends in part of a block.
+    "fp8-blocks-latent": Case(partial(fine_grained, skip=["mlp.gate"]), "deepseek_v3", LATENT),
     # Older releases left config.json alone, and wrote only hf_quant_config.json.
     "modelopt-fp8": Case(
         partial(modelopt, recipe="FP8_DEFAULT_CFG", edit={"quantization_config": ...}, kv_cache=True), fp8_inputs="."

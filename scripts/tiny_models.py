@@ -105,6 +105,17 @@ GEMMA4_VISION |= {"num_attention_heads": 1, "num_key_value_heads": 1, "patch_siz
 GEMMA4_AUDIO: Config = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "output_proj_dims": 8}
 GEMMA4_AUDIO |= {"subsampling_conv_channels": [8, 4]}
 PUBLISHED_HEADS: Config = {"per_layer_config": ..., "global_head_dim": 24, "num_global_key_value_heads": 1}
+DEEPSEEK_MOE: Config = {"intermediate_size": 48, "moe_intermediate_size": 16, "first_k_dense_replace": 1}
+DEEPSEEK_MOE |= {"n_routed_experts": 9, "n_group": 3, "topk_group": 2, "num_experts_per_tok": 3}
+LATENT: Config = MHA | DEEPSEEK_MOE | {"num_key_value_heads": 2, "q_lora_rank": 24, "kv_lora_rank": 40}
+LATENT |= {"qk_nope_head_dim": 16, "qk_rope_head_dim": 8, "v_head_dim": 24}
+FEW_EXPERTS: Config = {"n_routed_experts": 5, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 2}
+SIGMOID_KEYS: Config = {"scoring_func": "sigmoid", "topk_method": "noaux_tc", "moe_layer_freq": 1}
+MINIMAX: Config = MOE | {"num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 8, "num_local_experts": 5}
+PIXTRAL: Config = {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+PIXTRAL |= {"num_attention_heads": 1, "head_dim": 8, "image_size": 4, "patch_size": 2}
+KIMI_VISION: Config = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+KIMI_VISION |= {"patch_size": 2, "pos_emb_height": 2, "pos_emb_width": 2}
 TRAINED = "original_max_position_embeddings"
 
 
@@ -119,6 +130,9 @@ def newer_rope(rope_type: str, **keys: object) -> Config:
 
 
 LONG_ROPE: Config = {"short_factor": [1 + i / 4 for i in range(8)], "long_factor": [1.1 + 3 * i for i in range(8)]}
+YARN: Config = {"type": "yarn", "factor": 4, TRAINED: 16, "beta_fast": 32, "beta_slow": 1, "mscale": 1.0}
+YARN |= {"mscale_all_dim": 1.0}
+MINISTRAL: Config = GQA | {"head_dim": 24, "rope_parameters": YARN | {"rope_theta": 1e3, "llama_4_scaling_beta": 0.3}}
 
 TINY = {
     "llama": Tiny(
@@ -341,6 +355,85 @@ TINY = {
         as_published=False,
         outliers=True,
     ),
+    "deepseek-v2": Tiny(
+        "deepseek_v2",
+        LATENT | {"q_lora_rank": None, "routed_scaling_factor": 2.0, "rms_norm_eps": 0.01},
+        edits={
+            "published": older_rope(YARN | {"mscale": 0.707, "mscale_all_dim": 0.707}, rope_theta=1000)
+            | {"topk_method": "group_limited_greedy", "scoring_func": "softmax", "moe_layer_freq": 1, "head_dim": ...}
+        },
+    ),
+    "deepseek-v2-outliers": Tiny(
+        "deepseek_v2",
+        LATENT | FEW_EXPERTS | {"q_lora_rank": None, "attention_bias": True},
+        as_published=False,
+        outliers=True,
+    ),
+    "deepseek-v3": Tiny(
+        "deepseek_v3",
+        LATENT,
+        edits={
+            "published": older_rope(YARN, rope_theta=1000) | SIGMOID_KEYS | {"rope_interleave": ..., "head_dim": ...},
+            "kimi-k2": {"model_type": "kimi_k2", "num_nextn_predict_layers": 0, "rms_norm_eps": 0.01},
+            "other-keys": {"rope_interleave": False, "norm_topk_prob": False, "n_group": 1, "topk_group": 1},
+        },
+    ),
+    "deepseek-v3-outliers": Tiny("deepseek_v3", LATENT | FEW_EXPERTS | {"attention_bias": True}, outliers=True),
+    "kimi-k2.5": Tiny(
+        "kimi_k25",
+        {
+            "text_config": LATENT | FEW_EXPERTS | {"rope_scaling": YARN | {"beta_fast": 1}, "rope_theta": 50.0},
+            "vision_config": KIMI_VISION,
+            "projection_hidden_size": 8,
+            "tie_word_embeddings": False,
+        },
+        loader=transformers.AutoModelForImageTextToText,
+        edits={"published": {"architectures": ["KimiK25ForConditionalGeneration"]}},
+    ),
+    "glm4-moe": Tiny(
+        "glm4_moe",
+        GQA | DEEPSEEK_MOE | {"head_dim": 24, "attention_bias": True, "use_qk_norm": True, "routed_scaling_factor": 2.5},
+        edits={"published": older_rope(None, rope_theta=1000, partial_rotary_factor=0.5)},
+    ),
+    "glm4-moe-outliers": Tiny("glm4_moe", GQA | DEEPSEEK_MOE | FEW_EXPERTS, outliers=True),
+    "glm4-moe-lite": Tiny(
+        "glm4_moe_lite",
+        LATENT | FEW_EXPERTS | {"num_hidden_layers": 3, "mlp_layer_types": ["sparse", "dense", "dense"]},
+    ),
+    "glm4-moe-lite-outliers": Tiny(
+        "glm4_moe_lite",
+        LATENT | FEW_EXPERTS,
+        outliers=True,
+        edits={
+            "published": older_rope(None, rope_theta=1000, partial_rotary_factor=1.0)
+            | {"mlp_layer_types": ..., "rope_interleave": ..., "topk_method": "noaux_tc"}
+        },
+    ),
+    "minimax-m2": Tiny(
+        "minimax_m2",
+        MINIMAX,
+        edits={
+            "published": older_rope(None, rope_theta=1000, rotary_dim=4)
+            | {"use_qk_norm": True, "qk_norm_type": "per_layer", "scoring_func": "sigmoid", "use_routing_bias": True}
+            | {"shared_intermediate_size": 0, "use_mtp": True, "num_mtp_modules": 3, "attn_type_list": [1, 1]}
+        },
+    ),
+    "minimax-m2-outliers": Tiny("minimax_m2", MINIMAX | {"num_key_value_heads": 1}, as_published=False, outliers=True),
+    "ministral3": Tiny("ministral3", MINISTRAL, edits={"window": {"sliding_window": 8}}),
+    "mistral3": Tiny(
+        "mistral3",
+        {"text_config": GQA | {"model_type": "mistral", "sliding_window": None}, "vision_config": PIXTRAL}
+        | {"tie_word_embeddings": False},
+        loader=transformers.AutoModelForImageTextToText,
+        edits={"published": {"tie_word_embeddings": ...}},
+    ),
+    "mistral3-ministral-outliers": Tiny(
+        "mistral3",
+        {"text_config": MINISTRAL | {"model_type": "ministral3"}, "vision_config": PIXTRAL}
+        | {"tie_word_embeddings": False},
+        loader=transformers.AutoModelForImageTextToText,
+        outliers=True,
+    ),
     "phi": Tiny("phi", GQA),
     "phi-tied": Tiny("phi", GQA | {"tie_word_embeddings": True, "hidden_act": "gelu_accurate"}),
     "opt": Tiny("opt", MHA | {"ffn_dim": 40}),
@@ -398,6 +491,8 @@ def plant_outliers(model: torch.nn.Module) -> None:
             parameter.data[:, channels] *= 200
         elif name.endswith(("conv1d.bias", "dt_bias")):
             parameter.data[1] *= 100
+        elif "kv_a_proj" in name or (name.endswith("k_proj.weight") and "MiniMax" in type(model).__name__):
+            parameter.data[1] *= 100  # one number then rules the norm of a latent, or of all keys
 
 
 def byte_level_tokenizer(vocab_size: int, special: list[str]) -> tokenizers.Tokenizer:
@@ -474,7 +569,8 @@ def write_answer(case: str, name: str, edit: Config) -> None:
     config = {key: value for key, value in (saved | edit).items() if value is not ...}
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copytree(MODELS / name, scratch, dirs_exist_ok=True)
-        Path(scratch, "config.json").write_text(json.dumps(config))
+        # Kimi K2 is published with code of its own, and transformers runs it as DeepSeek-V3.
+        Path(scratch, "config.json").write_text(json.dumps(config).replace('"kimi_k2"', '"deepseek_v3"'))
         answer = answer_of(partial(TINY[name].loader.from_pretrained, scratch), POSITIONS, LOGITS_KEPT)
     write_json(ANSWERS / f"{case}.json", {"checkpoint": name, "config": config} | answer)
 

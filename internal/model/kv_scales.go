@@ -66,6 +66,9 @@ func findProjections(a *op.Attention, writer map[*op.Value]op.Op, at op.Placemen
 		if allToAll, ok := source.(*op.Collective); ok {
 			source, row = writer[allToAll.In], row+at.Share*allToAll.Out.Width
 		}
+		if joint, ok := source.(*op.JointNorm); ok {
+			p.joint, source, row = joint, writer[joint.In.Whole()], row+joint.In.Col
+		}
 		linear, ok := source.(*op.Linear)
 		if !ok {
 			return p, false
@@ -87,6 +90,7 @@ func findProjections(a *op.Attention, writer map[*op.Value]op.Op, at op.Placemen
 type projections struct {
 	parts []op.Part
 	norm  *op.Norm
+	joint *op.JointNorm // of q and k, or nil
 }
 
 // channel describes one output of a projection: offset + spread × (a coordinate of the normalized input).
@@ -100,6 +104,13 @@ func (p projections) scale(a *op.Attention, headDim int) error {
 	values, err := p.channels(p.parts[2])
 	if err != nil {
 		return err
+	}
+	if p.joint != nil {
+		gain, err := readVector(p.joint.KGain, len(keys))
+		if err != nil {
+			return err
+		}
+		return setExponents(a, headDim, normBound(gain, len(keys)*max(p.joint.ShardCount, 1)), p.bound(values))
 	}
 	if a.HeadNorm == nil && slices.ContainsFunc(keys, func(k channel) bool { return math.Abs(k.offset) > biasFactor*k.spread }) {
 		if err := p.checkKeyBiases(a, keys, headDim); err != nil {
@@ -116,13 +127,18 @@ func setExponents(a *op.Attention, headDim int, keyBound, valueBound float64) er
 		if err != nil {
 			return err
 		}
-		keyBound = math.Sqrt(float64(headDim)) * float64(max(slices.Max(gain), -slices.Min(gain)))
+		keyBound = normBound(gain, headDim)
 	}
 	if a.Rope != nil {
 		keyBound *= math.Sqrt2 * float64(a.Rope.Gain)
 	}
 	a.KeyExponent, a.ValueExponent = exponentFor(keyBound), exponentFor(valueBound)
 	return nil
+}
+
+// normBound bounds the results of an RMSNorm over so many numbers.
+func normBound(gain []float32, width int) float64 {
+	return math.Sqrt(float64(width)) * float64(max(slices.Max(gain), -slices.Min(gain)))
 }
 
 func (p projections) bound(channels []channel) (bound float64) {

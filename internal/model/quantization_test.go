@@ -160,7 +160,7 @@ func TestUnsupportedQuantizationIsRefusedFromTheConfig(t *testing.T) {
 		`{"quant_method": "gptq", "bits": 2, "is_marlin_format": true, "rotation": "hadamard"}`:                                 `bits is 2|is_marlin_format|rotation`,
 		`{"quant_method": "gptq", "checkpoint_format": "marlin", "pack_dtype": "int16"}`:                                        `"marlin"|"int16"`,
 		`{"quant_method": "gptq", "dynamic": {"(": {"adapter": {"rank": 8}}}}`:                                                  `not valid|adapter`,
-		`{"quant_method": "fp8", "fmt": "e5m2", "weight_block_size": [128], "scale_fmt": "ue8m0"}`:                              `e5m2|weight_block_size|ue8m0`,
+		`{"quant_method": "fp8", "fmt": "e5m2", "weight_block_size": [128], "scale_fmt": "ue4m3"}`:                              `e5m2|weight_block_size|ue4m3`,
 		`{"quant_method": "fp8", "modules_to_convert": ["embed_tokens"]}`:                                                       `modules_to_convert`,
 		`{"quant_method": "modelopt", "quant_algo": "W4A16_AWQ", "pre_quant_scale": true}`:                                      `W4A16_AWQ|pre_quant_scale`,
 		`{"quant_method": "modelopt", "config_groups": {"g": {"weights": {"num_bits": 4}}}}`:                                    `config_groups`,

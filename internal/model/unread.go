@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/aloft/aloft/internal/model/family"
@@ -61,7 +62,7 @@ func (c *Config) checkWhole(files *checkpoint.Reader) error {
 		return fmt.Errorf("%w; %s", err, reasons[0])
 	}
 	unread := slices.DeleteFunc(files.Unread(), func(name string) bool {
-		return leftovers.MatchString(name) || c.Quantized.IsBookkeeping(name) ||
+		return leftovers.MatchString(name) || c.isInMTPLayer(name) || c.Quantized.IsBookkeeping(name) ||
 			strings.HasSuffix(name, ".bias") && files.IsZero(name) // GPTQ stores one for every matrix
 	})
 	if len(unread) > 0 {
@@ -75,6 +76,17 @@ func (c *Config) checkWhole(files *checkpoint.Reader) error {
 		return errors.New(reasons[0])
 	}
 	return fmt.Errorf("%s: %s", files.Dir(), strings.Join(reasons, "; "))
+}
+
+var layerNumber = regexp.MustCompile(`(?:^|\.)layers\.(\d+)\.`)
+
+func (c *Config) isInMTPLayer(name string) bool {
+	match := layerNumber.FindStringSubmatch(name)
+	if match == nil {
+		return false
+	}
+	layer, _ := strconv.Atoi(match[1]) // a number out of range becomes the largest int
+	return layer >= c.Layers && layer < c.Layers+c.MTPLayers
 }
 
 var index = regexp.MustCompile(`\.\d+\.`)

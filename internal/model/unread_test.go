@@ -101,6 +101,10 @@ func TestOtherWaysToSaveAModelGiveItsLogits(t *testing.T) {
 		}}},
 		{"gemma4", resaving{from: "model.", to: "model.language_model.", extra: []string{"model.vision_embedder.pos_embedding"}}},
 		{"gemma4-moe", resaving{unstacked: true}},
+		// The published checkpoints end with a layer for multi-token prediction.
+		{"deepseek-v3", resaving{extra: []string{"model.layers.2.eh_proj.weight", "model.layers.2.shared_head.head.weight", "model.layers.2.mlp.gate.weight"}}},
+		{"glm4-moe", resaving{extra: []string{"model.layers.2.enorm.weight", "model.layers.2.embed_tokens.weight"}}},
+		{"kimi-k2.5", resaving{from: "language_model.model.blocks.", to: "language_model.model.layers."}},
 		{"gpt-neox", resaving{from: "embed_out", to: "lm_head"}},
 		{"llama", resaving{to: "_orig_mod."}},
 		{"llama", resaving{to: "module._orig_mod."}},
@@ -134,6 +138,8 @@ func TestACheckpointOfAnotherModelIsRefusedOnEveryRank(t *testing.T) {
 		{"models/gemma", asLlama + `["GemmaForCausalLM"]`, nil, `"GemmaForCausalLM"|LlamaForCausalLM`}, // whose tensors are Llama's
 		{"models/phi3", asLlama + `["Phi3ForCausalLM"]`, nil, `"Phi3ForCausalLM"|q_proj.weight is missing`},
 		{"models/gemma3", `"num_hidden_layers": 2, "layer_types": null`, nil, `model.layers.2.`},
+		{"models/deepseek-v3", `"num_nextn_predict_layers": 0`, []string{"model.layers.2.eh_proj.weight"}, `eh_proj`},
+		{"models/deepseek-v3", ``, []string{"model.layers.3.eh_proj.weight"}, `eh_proj`},
 		{"models/llama", ``, []string{"lm_head.bias"}, `lm_head.bias`},
 		{"models/llama", ``, []string{"model.layers.1.mlp.down_proj.weight_scale"}, `weight_scale`},
 		{"models/llama", ``, []string{"model.layers.1.mlp.down_proj.lora_A.weight"}, `lora_A`},

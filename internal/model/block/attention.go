@@ -35,9 +35,12 @@ type Attention struct {
 	// Gated multiplies the output by the sigmoid of a gate, which follows each head in the projection of q. It does
 	// not work under context parallelism.
 	Gated bool
-	// SoftCap is as in op.Attention.
-	SoftCap float64
-	Layers  []AttentionLayer
+	// SoftCap and QueryGrowth are as in op.Attention.
+	SoftCap     float64
+	QueryGrowth op.QueryGrowth
+	Layers      []AttentionLayer
+
+	jointNorm *Norm // or nil
 }
 
 // AttentionLayer is what may differ between the layers that share an Attention.
@@ -154,6 +157,7 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 	o := &op.Attention{
 		Out: &op.Value{Width: rank.CP * qWidth},
 		Q:   qkv.Columns(0, qWidth), Heads: heads, Scale: float32(layer.Scale), SoftCap: float32(a.SoftCap), Rope: layer.Rope,
+		QueryGrowth: a.QueryGrowth,
 	}
 	if a.QKNorm != nil {
 		o.HeadNorm = a.headNorm(b, layer)
@@ -172,6 +176,9 @@ func (a *Attention) Apply(b *Builder, x *op.Value) *op.Value {
 			state.Window = layer.Window
 		}
 		b.lastKV[a] = b.AddLayer(state)
+	}
+	if a.jointNorm != nil {
+		a.normalizeJointly(b, o)
 	}
 	o.State = b.lastKV[a]
 	b.record(o)

@@ -99,10 +99,10 @@ func (b *Builder) At(names ...string) *Builder {
 }
 
 // Layers yields the builder of each layer in a list of modules. A pipeline may be cut between any two.
-func (b *Builder) Layers(name string) iter.Seq[*Builder] {
+func (b *Builder) Layers(names ...string) iter.Seq[*Builder] {
 	return func(yield func(*Builder) bool) {
 		for i := range b.spec.Layers {
-			layer, first := b.At(fmt.Sprint(name, ".", i)), len(b.Main)
+			layer, first := b.At(names...).At(fmt.Sprint(i)), len(b.Main)
 			layer.layer = i
 			if !yield(layer) {
 				return

@@ -45,6 +45,10 @@ type Spec struct {
 	DType op.DType
 	// Tied says that the output matrix is the token embedding, unless the checkpoint stores another.
 	Tied bool
+	// Latent says that the model has multi-head latent attention.
+	Latent bool
+	// MTPLayers is how many layers for multi-token prediction may follow the model's own in a checkpoint. They are not read.
+	MTPLayers int
 
 	longestSeqLen int
 	stretches     []func(seqLen int) // one for each RoPE whose frequencies depend on the length

@@ -47,7 +47,7 @@ func (r Rope) Build(c *Config, headDim int) *op.Rope {
 		return r.unscaled(c, headDim)
 	}
 	r.Base, r.Fraction = s.PositiveOr("rope_theta", r.Base), s.PositiveOr("partial_rotary_factor", r.Fraction)
-	kind := cmp.Or(config.Get[string](s, "rope_type"), config.Get[string](s, "type"), "default")
+	kind := ropeType(s)
 	proportion := r.Fraction
 	if kind == "proportional" {
 		r.Fraction = 1
@@ -81,6 +81,10 @@ func (r Rope) Build(c *Config, headDim int) *op.Rope {
 	}
 	s.RefuseUnread(mathematicalRopeKeys)
 	return rope
+}
+
+func ropeType(scaling *config.Object) string {
+	return cmp.Or(config.Get[string](scaling, "rope_type"), config.Get[string](scaling, "type"), "default")
 }
 
 // mathematicalRopeKeys change RoPE in other families. Like transformers, aloft passes over any other key,
@@ -160,13 +164,14 @@ func scaleYaRN(rope *op.Rope, r *config.Object, trained int, factor, base float6
 	first, last = max(first, 0), min(last, 2*pairs-1)
 	interpolate(rope, factor, func(pair int) float64 { return (float64(pair) - first) / cmp.Or(last-first, 0.001) })
 
-	gain := func(weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
-	usual := gain(1)
+	usual := yarnGain(factor, 1)
 	if above, below := config.Get[float64](r, "mscale"), config.Get[float64](r, "mscale_all_dim"); above != 0 && below != 0 {
-		usual = gain(above) / gain(below)
+		usual = yarnGain(factor, above) / yarnGain(factor, below)
 	}
 	rope.Gain = float32(r.PositiveOr("attention_factor", usual))
 }
+
+func yarnGain(factor, weight float64) float64 { return 1 + 0.1*weight*math.Log(max(factor, 1)) }
 
 // scaleLongRope divides the frequencies by short_factor, or by long_factor once the context is stretched past
 // the trained length (arXiv:2402.13753).

@@ -25,6 +25,8 @@ type Model interface {
 
 // ByModelType has all families.
 var ByModelType = map[string]Family{
+	"deepseek_v2":         deepSeekV2Family,
+	"deepseek_v3":         deepSeekV3Family,
 	"gemma":               gemmaFamily,
 	"gemma2":              gemma2Family,
 	"gemma3":              gemma3Family,
@@ -33,6 +35,8 @@ var ByModelType = map[string]Family{
 	"gemma4_text":         gemma4Family,
 	"gemma4_unified":      gemma4UnifiedFamily,
 	"gemma4_unified_text": gemma4UnifiedFamily,
+	"glm4_moe":            glm4MoEFamily,
+	"glm4_moe_lite":       glm4MoELiteFamily,
 	"gpt2":                gpt2Family,
 	"gpt_bigcode":         gptBigCodeFamily,
 	"gpt_neox":            gptNeoXFamily,
@@ -41,10 +45,15 @@ var ByModelType = map[string]Family{
 	"granite":             graniteFamily,
 	"granitemoe":          graniteMoEFamily,
 	"granitemoehybrid":    graniteHybridFamily,
+	"kimi_k2":             deepSeekV3Family,
+	"kimi_k25":            deepSeekV3Family,
 	"llama":               llamaFamily,
 	"mamba2":              mamba2Family,
+	"minimax_m2":          miniMaxM2Family,
 	"ministral":           mistralFamily,
+	"ministral3":          ministral3Family,
 	"mistral":             mistralFamily,
+	"mistral3":            mistral3Family,
 	"mixtral":             mixtralFamily,
 	"nemotron_h":          nemotronHFamily,
 	"opt":                 optFamily,

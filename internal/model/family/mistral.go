@@ -27,11 +27,17 @@ var mixtralFamily = Family{
 	Read: func(c *block.Config) Model {
 		m := readLlama(c)
 		m.attention.SetOneWindow(c, readWindow(c))
-		published := block.ExpertLayout{Router: "gate", Up: []string{"experts.%d.w1", "experts.%d.w3"}, Down: "experts.%d.w2"}
-		m.mlp = block.ReadExperts(c, 8, c.MLPWidth, c.Activation("hidden_act"), published, block.StackedExperts("gate"))
-		m.mlpNames = []string{"block_sparse_moe", "mlp"}
+		readMixtralExperts(c, m, 8)
 		return m
 	},
+}
+
+// readMixtralExperts puts experts with Mixtral's tensor names in the place of the MLP.
+func readMixtralExperts(c *block.Config, m *llama, usual int) *block.Experts {
+	published := block.ExpertLayout{Router: "gate", Up: []string{"experts.%d.w1", "experts.%d.w3"}, Down: "experts.%d.w2"}
+	experts := block.ReadExperts(c, usual, c.MLPWidth, c.Activation("hidden_act"), published, block.StackedExperts("gate"))
+	m.mlp, m.mlpNames = experts, []string{"block_sparse_moe", "mlp"}
+	return experts
 }
 
 // readWindow returns 0 for a config without a sliding window.

@@ -81,6 +81,9 @@ func (a peftAnswer) check(t *testing.T, result Result) {
 func TestAdaptersMatchPEFT(t *testing.T) {
 	for _, answer := range peftAnswers(t) {
 		for _, layout := range []world.Layout{world.Single, {TP: 2, PP: 2, CP: 1}, {TP: 1, PP: 1, CP: 2}} {
+			if layout.CP > 1 && refusesContextParallelism(t, tinyModels+answer.Checkpoint) {
+				continue
+			}
 			t.Run(fmt.Sprint(answer.Adapter, " ", layout), func(t *testing.T) {
 				e := open(t, "../../../testdata/models/"+answer.Checkpoint, Options{DType: "float32", Layout: layout, LoRA: withAdapters(answer.Adapter)})
 				answer.check(t, complete(t, e, answer.request()))

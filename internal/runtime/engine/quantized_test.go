@@ -88,6 +88,9 @@ func TestQuantizedCheckpointsMatchTheirLibraries(t *testing.T) {
 			layouts = []world.Layout{world.Single, {TP: 2}, {TP: 4}, {TP: 2, PP: 2}}
 		}
 		for _, layout := range layouts {
+			if layout.CP > 1 && refusesContextParallelism(t, model) {
+				continue
+			}
 			tolerance := 1e-4
 			if roundsInputs(model) && layout.TP > 1 {
 				tolerance = 0.3 // each rank scales its own shard of a token's activations

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/aloft/aloft/internal/invalid"
@@ -132,7 +133,8 @@ func (t Target) readWeights(config *peftConfig, file *os.File) (*op.Adapter, err
 				return nil, err
 			}
 		case match == nil || modules[match[1]].Parts == nil:
-			return nil, fmt.Errorf("tensor %.200q is not supported: only lora_A and lora_B of this model's attention and dense MLP layers are", name)
+			return nil, fmt.Errorf("tensor %.200q is not supported: only lora_A and lora_B of this model's attention and dense MLP layers are (%s)",
+				name, kindsOf(modules))
 		case found[match[1]] == nil:
 			found[match[1]] = factors{match[2]: tensors[name]}
 		case found[match[1]][match[2]] != nil:
@@ -178,4 +180,15 @@ func readNumbers(t *op.Tensor, first, rows int) ([]float32, error) {
 	err := t.Source.ReadRows(stored, first)
 	t.DType.Decode(numbers, stored)
 	return numbers, err
+}
+
+// kindsOf lists the last parts of the names of the modules that an adapter may target.
+func kindsOf(modules map[string]block.Module) string {
+	kinds := map[string]bool{}
+	for name, m := range modules {
+		if m.Parts != nil {
+			kinds[name[strings.LastIndex(name, ".")+1:]] = true
+		}
+	}
+	return strings.Join(slices.Sorted(maps.Keys(kinds)), ", ")
 }

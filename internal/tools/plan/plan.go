@@ -175,6 +175,9 @@ func (q Question) setups(shape *model.Config) (setups []Setup, err error) {
 	layouts, err := q.layouts(shape)
 	precisions := []Precision{{"none", "auto"}, {"fp8", "fp8"}, {"int8", "auto"}, {"int4", "auto"}}
 	asked := strings.ToLower(q.Options.Quantization)
+	if shape.Latent { // which has no FP8 cache
+		precisions[1].KVCacheDType = "auto"
+	}
 	if own := shape.Quantized.Format; own != op.Unquantized && (asked == "" || asked == "none") {
 		asked = own.Name
 	}

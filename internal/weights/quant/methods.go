@@ -107,8 +107,8 @@ func (q *Config) skipOutput(s *config.Object, model Model) {
 // readFP8 reads the FP8 configs of transformers, which have block scales, and of AutoFP8, which do not.
 func (q *Config) readFP8(s *config.Object, model Model) {
 	s.Disregard("dequantize")
-	s.OneOf("fmt", "e4m3")
-	s.OneOf("scale_fmt", "float")
+	s.OneOf("fmt", "e4m3", "float8_e4m3fn")
+	s.OneOf("scale_fmt", "float", "ue8m0") // which says only that the scales are powers of two
 	s.OneOf("expert_dtype", "fp8")
 	q.readCache(s, "kv_cache_scheme")
 	q.skip(s, "modules_to_not_convert", wildcard)
