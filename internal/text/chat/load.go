@@ -22,6 +22,14 @@ func Load(dir string, tokens SpecialTokens) (*Template, error) {
 	if err != nil || len(sources) == 0 {
 		return nil, err
 	}
+	t, err := parseSources(sources, tokens)
+	if err != nil || sources["tool_use"].text != "" {
+		return t, err
+	}
+	return t.orHarmony(), nil
+}
+
+func parseSources(sources map[string]source, tokens SpecialTokens) (*Template, error) {
 	plain, withTools := sources["default"], sources["tool_use"]
 	if plain.text == "" {
 		return nil, fmt.Errorf(`%s: there is no chat template named "default"`, cmp.Or(plain.path, withTools.path))
@@ -31,7 +39,7 @@ func Load(dir string, tokens SpecialTokens) (*Template, error) {
 		return nil, fmt.Errorf("%s: %w", plain.path, err)
 	}
 	if withTools.text == "" {
-		return t.orHarmony(), nil
+		return t, nil
 	}
 	if t.withTools, err = t.compile(withTools.text, []byte(trialTools)); err != nil {
 		return nil, fmt.Errorf("%s: %w", withTools.path, err)
@@ -39,22 +47,27 @@ func Load(dir string, tokens SpecialTokens) (*Template, error) {
 	return t, nil
 }
 
-// LoadFile reads a template that replaces a checkpoint's.
+// LoadFile reads a template that replaces a checkpoint's: Jinja, or a JSON file such as tokenizer_config.json that
+// holds it. Any text is valid Jinja, so a wrong file would otherwise become the prompt.
 func LoadFile(path string, tokens SpecialTokens) (*Template, error) {
 	text, err := readText(path)
+	sources := map[string]source{"default": {path, string(text)}}
 	switch {
 	case err != nil:
 		return nil, err
 	case text == nil:
 		return nil, fmt.Errorf("%s: %w", path, fs.ErrNotExist)
-	case !bytes.Contains(text, []byte("messages")): // any text is a valid template
+	case filepath.Ext(path) == ".json" || json.Valid(text):
+		if sources, err = readConfig(path); err != nil {
+			return nil, err
+		}
+		if sources == nil {
+			return nil, fmt.Errorf("%s is JSON, and has no chat_template", path)
+		}
+	case !bytes.Contains(text, []byte("messages")):
 		return nil, fmt.Errorf("%s is not a chat template, since it does not read the variable messages", path)
 	}
-	t, err := Parse(string(text), tokens)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return t, nil
+	return parseSources(sources, tokens)
 }
 
 type source struct{ path, text string }
@@ -82,19 +95,26 @@ func readSources(dir string) (map[string]source, error) {
 		if sources["default"].path != "" {
 			break
 		}
-		var config struct {
-			Templates namedTemplates `json:"chat_template"`
-		}
-		path := filepath.Join(dir, file)
-		if _, err := pyjson.ReadFile(path, &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		given, err := readConfig(filepath.Join(dir, file))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
-		if len(config.Templates) > 0 {
-			sources["default"] = source{path, config.Templates["default"]}
-			sources["tool_use"] = cmp.Or(sources["tool_use"], source{path, config.Templates["tool_use"]})
+		if given != nil {
+			sources["default"], sources["tool_use"] = given["default"], cmp.Or(sources["tool_use"], given["tool_use"])
 		}
 	}
 	return sources, nil
+}
+
+// readConfig returns the templates under the key chat_template of a JSON file, or nil if there are none.
+func readConfig(path string) (map[string]source, error) {
+	var config struct {
+		Templates namedTemplates `json:"chat_template"`
+	}
+	if _, err := pyjson.ReadFile(path, &config); err != nil || len(config.Templates) == 0 {
+		return nil, err
+	}
+	return map[string]source{"default": {path, config.Templates["default"]}, "tool_use": {path, config.Templates["tool_use"]}}, nil
 }
 
 // namedTemplates is written as one template, as a list of names and templates, or as an object.

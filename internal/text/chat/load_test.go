@@ -78,3 +78,24 @@ func TestLoadNamesTheBadFile(t *testing.T) {
 		}
 	}
 }
+
+func TestLoadFileTakesTheTemplateOutOfJSON(t *testing.T) {
+	const template = `"{{ messages | length }}\n\"a\""`
+	for _, c := range []struct{ file, text, want string }{
+		{config, `{"chat_template": ` + template + `, "model_max_length": Infinity}`, "1\n\"a\""},
+		{"copy.txt", `{"chat_template": [{"name": "default", "template": ` + template + `}]}`, "1\n\"a\""},
+		{"quoted.jinja", template, "quoted.jinja: "},
+		{"request.json", `{"messages": []}`, "request.json is JSON, and has no chat_template"},
+		{"cut.json", `{"chat_template": ` + template, "unexpected end"},
+	} {
+		var got string
+		if loaded, err := LoadFile(filepath.Join(files{c.file: c.text}.write(t), c.file), nil); err != nil {
+			got = err.Error()
+		} else {
+			got = must(loaded.Render(t.Context(), ping))
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %q, want %q", c.file, got, c.want)
+		}
+	}
+}
