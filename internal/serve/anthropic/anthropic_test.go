@@ -112,7 +112,7 @@ func TestStopReasons(t *testing.T) {
 
 	s = servetest.Start(t, llama, servetest.Options{Engine: engine.Options{MaxSeqLen: 64}})
 	room := 64 - int(s.Post(count, "{"+hello+"}").JSON().At("input_tokens").Number())
-	for limit, want := range map[int]string{room: "max_tokens", room + 1: "model_context_window_exceeded"} {
+	for limit, want := range map[int]string{-1: "max_tokens", room: "max_tokens", room + 1: "model_context_window_exceeded"} {
 		expect(t, both(t, s, `%s, "max_tokens": %d, "logit_bias": {"40": 100}`, hello, limit), "stop_reason", want, "usage.output_tokens", fmt.Sprint(room))
 	}
 }

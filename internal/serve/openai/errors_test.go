@@ -93,7 +93,7 @@ var refusals = map[string]map[string][3]string{
 		`"input": "a", "previous_response_id": "resp_1"`:                    {"previous_response_not_found", "previous_response_id", "--response-ttl is 0"},
 		`"input": "a", "store": true`:                                       {"unsupported_value", "store", "only as false"},
 		`"input": "a", "n": 2`:                                              {"unsupported_value", "n", "only as 1"},
-		`"input": "a", "max_output_tokens": -1`:                             {"invalid_value", "max_output_tokens", "-1"},
+		`"input": "a", "max_output_tokens": -2`:                             {"invalid_value", "max_output_tokens", "-2"},
 		`"input": "` + repeated("x", 9000) + `"`:                            {"context_length_exceeded", "input", "4096"},
 		`"input": "a", "max_output_tokens": 5000`:                           {"context_length_exceeded", "input", "4096"},
 		`"input": "a", "tools": [{"type": "Function"}]`:                     {"unsupported_value", "tools[0].type", "Function"},

@@ -23,6 +23,7 @@ func TestAMaxTokensOfMinusOneFillsTheContext(t *testing.T) {
 			expect(t, s.whole(path, `%s, "ignore_eos": true, %q: -1`, prompt, name), "usage.total_tokens", "64", "choices.0.finish_reason", "length")
 		}
 	}
+	expect(t, s.whole(responses, `"input": "a", "logit_bias": {"40": 100}, "max_output_tokens": -1`), "usage.total_tokens", "64")
 }
 
 func TestPromptLogProbsAgreeWithEcho(t *testing.T) {

@@ -129,8 +129,6 @@ func (p *params) settleCompletion(c *serve.Call, model *serve.Model, prompts int
 		return invalid("max_completion_tokens", "differs from max_tokens, which is its older name")
 	case p.stream && p.promptTop != nil:
 		return invalid("prompt_logprobs", "cannot be streamed")
-	case valueOr(p.maxTokens, 0) == -1: // as llama.cpp's clients and LangChain write no limit
-		p.maxTokens, p.noLimit = nil, true
 	}
 	if !p.stream && (p.includeUsage || p.usageInEach) {
 		c.Ignore("stream_options")
@@ -146,6 +144,9 @@ func (p *params) settleCompletion(c *serve.Call, model *serve.Model, prompts int
 
 // settle runs the checks that do not depend on the prompts' contents, before any time goes into tokenizing them.
 func (p *params) settle(model *serve.Model, prompts int) error {
+	if valueOr(p.maxTokens, 0) == -1 { // as llama.cpp's clients and LangChain write no limit
+		p.maxTokens, p.noLimit = nil, true
+	}
 	most := min(maxN, model.Info.MaxBatchSize)
 	if err := cmp.Or(within("n", p.n, 1, most), within("best_of", p.bestOf, p.choices(), most), within("truncate_prompt_tokens", p.truncate, 1, math.MaxInt32)); err != nil {
 		return err
