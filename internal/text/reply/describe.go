@@ -20,8 +20,10 @@ const (
 
 // These write JSON as templates do, so that the prompt does not depend on how a client spaces or escapes it.
 var (
-	toolList   = mustParse("{% for tool in tools %}{{ tool.function | tojson }}\n{% endfor %}")
-	schemaNote = mustParse("Once you need no more tool calls, give your final answer as JSON that follows this schema:\n{{ " + schemaVariable + " | tojson }}")
+	toolList = mustParse("{% for tool in tools %}{{ tool.function | tojson }}\n{% endfor %}")
+	// A small model that is shown the schema of any object answers with that schema.
+	schemaNote = mustParse(`Once you need no more tool calls, give your final answer as {% if ` + schemaVariable + ` == {"type": "object"} %}a JSON object.` +
+		"{% else %}JSON that follows this schema:\n{{ " + schemaVariable + " | tojson }}{% endif %}")
 )
 
 func mustParse(source string) *chat.Template {
@@ -50,7 +52,7 @@ func (f *Format) render(ctx context.Context, conversation Conversation, messages
 		messages[first].prepend(tools + answer)
 		c.Messages = encodeMessages(messages)
 	}
-	if f.foreign {
+	if f.described {
 		c.Tools = nil
 	}
 	prompt, err := f.template.Render(ctx, c)
@@ -78,7 +80,7 @@ func (f *Format) describeTools(ctx context.Context, c chat.Conversation) (string
 
 // printsTools is tried for each conversation, since it can depend on the messages and on the template's arguments.
 func (f *Format) printsTools(ctx context.Context, c chat.Conversation) (bool, error) {
-	if f.foreign {
+	if f.described {
 		return false, nil
 	}
 	c.Tools = json.RawMessage(trialTools)

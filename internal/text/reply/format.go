@@ -14,9 +14,9 @@ type Format struct {
 	template *chat.Template
 	blocks
 	syntax *syntax
-	// foreign is set if the syntax is aloft's choice and not the model's. The template is then given no tools, since
-	// it might ask for calls in another form.
-	foreign bool
+	// described is set if aloft describes the tools and the template is given none. Either the syntax is aloft's
+	// choice, and the template might ask for calls in another form, or the template fails on tools.
+	described bool
 	// shortIDs is for templates that take only ids of nine letters and digits.
 	shortIDs bool
 	// A checkpoint may have a second template for requests with tools.
@@ -57,7 +57,7 @@ func Detect(template *chat.Template, v Vocabulary) *Format {
 	}
 	if f.syntax == nil {
 		known := knownSyntax(prompt, func(sign string) bool { return template.Mentions(sign) || v.Has != nil && v.Has(sign) })
-		f.syntax, f.foreign = cmp.Or(known, hermes), known == nil
+		f.syntax, f.described = cmp.Or(known, hermes), known == nil || prompt == ""
 		f.withTools.callsAsText, f.withoutTools.callsAsText = true, true
 	}
 	f.withTools.resultsAsText, f.withoutTools.resultsAsText = !f.printsResults(trialTools, f.withTools), !f.printsResults("", f.withoutTools)
@@ -116,7 +116,7 @@ func (f *Format) Prepare(ctx context.Context, c Conversation) (prompt string, pl
 	if len(plan.tools) == 0 {
 		c.Tools = nil // a model that is shown tools will try them
 	}
-	if c.Tools == nil || f.foreign {
+	if c.Tools == nil || f.described {
 		template = f.withoutTools
 	}
 	messages, err := f.replay(c.Messages, template)

@@ -77,10 +77,10 @@ func (f *Format) outline() string {
 		return b.open[0].text + "…" + b.close + " "
 	}
 	text := show(f.reasoning) + show(f.text)
-	calls := []Call{{ID: "i", Name: "f", Arguments: `{"a": "x", "b": 1}`}, {ID: "j", Name: "g", Arguments: "{}"}}
+	calls := []Call{{ID: "i", Name: "f", Arguments: `{"a": "x", "b": 1}`}, {Index: 1, ID: "j", Name: "g", Arguments: "{}"}}
 	switch {
-	case f.foreign:
-		return text + "foreign"
+	case f.described:
+		return text + "described"
 	case f.syntax.next == nil:
 		calls = calls[:1]
 	}
@@ -101,16 +101,17 @@ func TestFormatsAreDerived(t *testing.T) {
 		"testdata/quoted.jinja":       "<|aside|>notes…<|back|> <|do|>run:f{a:<|q|>x<|q|>,b:1}<|done|><|do|>run:g{}<|done|>",
 		"testdata/headers.jinja":      `<|thinks|>…<|over|> <|says|>…<|over|> <|invokes|>i<|name|>f<|with|>{"a": "x", "b": 1}<|invokes|>j<|name|>g<|with|>{}`,
 
-		teachingTemplate: hermesOutline, plainTemplate: "foreign", `{{ raise_exception("no") }}`: "foreign",
-		`{{ tools | tojson }}<tool_call><function=`: "foreign",
-		`<|tool_call|>` + plainTemplate:             `<|tool_call|>[{"name": "f", "arguments": {"a": "x", "b": 1}}, {"name": "g", "arguments": {}}]`,
+		teachingTemplate: hermesOutline, plainTemplate: "described", `{{ raise_exception("no") }}`: "described",
+		`{{ tools | tojson }}<tool_call><function=`:                         "described",
+		`<|tool_call|>{{ raise_exception("no") if tools }}` + plainTemplate: "described",
+		`<|tool_call|>` + plainTemplate:                                     `<|tool_call|>[{"name": "f", "arguments": {"a": "x", "b": 1}}, {"name": "g", "arguments": {}}]`,
 		// The generation prompt lacks the turn's header.
 		`{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}<over>{% endfor %}`: `<f>{"name": "f", "arguments": {"a": "x", "b": 1}}<f>{"name": "g", "arguments": {}}`,
 		// Its reasoning has no markup.
 		`{% for m in messages %}<turn>{{ m.thinking }} {{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}{% endfor %}`: `<f>{"name": "f", "arguments": {"a": "x", "b": 1}}<f>{"name": "g", "arguments": {}}`,
 		// Its nested values cannot be read back.
 		`{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function.name }}{% for k, v in c.function.arguments | items %}` +
-			`<k>{{ k }}<v>{{ "..." if v is mapping else v }}</v>{% endfor %}</f>{% endfor %}{% endfor %}`: "foreign",
+			`<k>{{ k }}<v>{{ "..." if v is mapping else v }}</v>{% endfor %}</f>{% endfor %}{% endfor %}`: "described",
 	} {
 		if got := detect(template).outline(); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", template, got, want)
@@ -125,8 +126,8 @@ func TestFormatsAreDerived(t *testing.T) {
 func TestPublishedReasoningIsDerived(t *testing.T) {
 	for file, want := range map[string]string{
 		"Qwen-Qwen2.5-7B-Instruct": "<tool_call>", "Qwen-Qwen3-0.6B": "<think>…</think> <", "Qwen-QwQ-32B": "<think>…</think> <",
-		"mistralai-Ministral-3-14B-Reasoning-2512": "[THINK]…[/THINK] [", "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": "<think>…</think> foreign",
-		"ByteDance-Seed-OSS": "<seed:think>…</seed:think> <", "google-gemma-4-31B-it": "<|channel>thought…<channel|> <", "google-gemma-2-2b-it": "foreign",
+		"mistralai-Ministral-3-14B-Reasoning-2512": "[THINK]…[/THINK] [", "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": "<think>…</think> <",
+		"ByteDance-Seed-OSS": "<seed:think>…</seed:think> <", "google-gemma-4-31B-it": "<|channel>thought…<channel|> <", "google-gemma-2-2b-it": "described",
 		"Cohere2MoE": "<|START_THINKING|>…<|END_THINKING|> <|START_TEXT|>…<|END_TEXT|> <", "meetkai-functionary-medium-v3.2": "all\n…>>> f",
 		"Apriel-1.6-15b-Thinker-fixed": "<|begin_assistant|>\nHere are my reasoning steps:…[BEGIN FINAL RESPONSE] <",
 	} {
@@ -195,10 +196,10 @@ func checkPrompts(t *testing.T, dir string) {
 			}
 			got, _, err := format.Prepare(t.Context(), c)
 			var seen []string
-			if c.Tools != nil && (format.foreign && err == nil || want != nil && !strings.Contains(*want, "Depth")) {
+			if c.Tools != nil && (format.described && err == nil || want != nil && !strings.Contains(*want, "Depth")) {
 				seen = []string{toolsHeading, "Depth"}
 			}
-			if strings.Contains(string(c.Messages), "tool_call_id") && (format.withTools != (printing{}) || name == "two_calls" && format.syntax.next == nil) {
+			if strings.Contains(string(c.Messages), "tool_call_id") && (format.withTools != (printing{}) || format.syntax.namesCallsByNumber() || name == "two_calls" && format.syntax.next == nil) {
 				seen = append(seen, "9007199254740993", "4.2 m")
 			}
 			switch {
@@ -246,10 +247,10 @@ func TestReplay(t *testing.T) {
 
 func TestACallIsReplayedWhateverTheTemplateDoesWithIt(t *testing.T) {
 	const messages = `[` + ask + `, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": "{\"z\":1}"}}]}]`
-	const asText = `?<tool_call>` + "\n" + `{"name": "tide", "arguments": {"z":1}}` + "\n</tool_call>"
+	const asText = `?<tool_call>` + "\n" + `{"name": "tide", "arguments": {"z": 1}}` + "\n</tool_call>"
 	for printed, want := range map[string]string{
 		`call.function.name + call.function.arguments | tojson`: `?<f>tide{"z": 1}</f>`,
-		`call.function.name + call.function.arguments`:          `?<f>tide{"z":1}</f>`,
+		`call.function.name + call.function.arguments`:          `?<f>tide{"z": 1}</f>`,
 		`', '.join(call.function.arguments)`:                    asText,
 		`raise_exception('no calls')`:                           asText,
 	} {
@@ -295,6 +296,14 @@ func TestEffortAndTheAnswersSchemaReachThePrompt(t *testing.T) {
 		if !strings.HasSuffix(got, c.want) || c.tools == "" && got != c.want {
 			t.Errorf("%+v: got %q", c, got)
 		}
+	}
+}
+
+func TestAnAnswerThatMayBeAnyObjectIsAskedForWithoutASchema(t *testing.T) {
+	asked := conversation("["+ask+"]", tideTools, Choice{})
+	asked.AnswerSchema = `{"type":"object"}`
+	if got, _, err := detect(plainTemplate).Prepare(t.Context(), asked); !strings.HasSuffix(got, "give your final answer as a JSON object.\n\n?|") {
+		t.Errorf("got %q, %v", got, err)
 	}
 }
 

@@ -2,12 +2,13 @@ package reply
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // replay turns messages as clients send them back into what templates expect: no nulls, arguments as
@@ -25,7 +26,11 @@ func (f *Format) replay(text json.RawMessage, template printing) ([]message, err
 	if !template.callsAsText && f.syntax.next == nil {
 		messages = oneCallPerTurn(messages)
 	}
+	var numbered numberedIDs
 	for i := range messages {
+		if f.syntax.namesCallsByNumber() {
+			numbered.rename(&messages[i], template)
+		}
 		f.replayMessage(&messages[i], template)
 	}
 	if template.resultsAsText {
@@ -47,6 +52,12 @@ func (m *message) check(field string) (err error) {
 
 func (f *Format) replayMessage(m *message, template printing) {
 	delete(m.object, "tool_calls")
+	// A template that takes arguments as an object spaces them itself. Harmony's are replayed as they were written.
+	if (template.callsAsText || template.stringArguments) && f.syntax != harmony {
+		for i := range m.calls {
+			m.calls[i].Arguments = respaced(m.calls[i].Arguments)
+		}
+	}
 	switch {
 	case len(m.calls) == 0:
 	case !template.callsAsText:
@@ -93,7 +104,7 @@ func parseCalls(field string, text json.RawMessage) ([]Call, error) {
 		case !item.read("function", &function) || !function.read("name", &call.Name) || call.Name == "":
 			return nil, refuse(fmt.Sprintf("%s[%d].function", field, i), "must be an object with a name")
 		default:
-			call.Arguments = argumentsText(function["arguments"])
+			call.Index, call.Arguments = i, argumentsText(function["arguments"])
 		}
 	}
 	return calls, nil
@@ -106,6 +117,16 @@ func argumentsText(value json.RawMessage) string {
 		text = string(value)
 	}
 	return cmp.Or(text, "{}")
+}
+
+// respaced writes JSON as the filter tojson does, which is how models have learnt to write it. Many clients parse a
+// call's arguments and encode them again in their own way, and the prompt would then miss the prefix cache.
+func respaced(arguments string) string {
+	value := jsontext.Value(arguments)
+	if value.Format(jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true), jsontext.AllowDuplicateNames(true)) != nil {
+		return arguments
+	}
+	return string(value)
 }
 
 // listCalls writes just the members that a model was trained on, in their order, since some templates
@@ -121,15 +142,6 @@ func (f *Format) listCalls(calls []Call, template printing) json.RawMessage {
 			quote(f.id(call.ID)), quote(call.Name), arguments)
 	}
 	return enclose("[", list, "]")
-}
-
-var shortID = regexp.MustCompile(`^[[:alnum:]]{9}$`)
-
-func (f *Format) id(given string) string {
-	if !f.shortIDs || shortID.MatchString(given) {
-		return given
-	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(given)))[:9]
 }
 
 func quote(text string) json.RawMessage {

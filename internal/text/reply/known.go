@@ -34,6 +34,11 @@ var knownSyntaxes = []struct {
 		first: "<|tool_calls_section_begin|><|tool_call_begin|>functions.", beforeArguments: ":" + indexSlot + "<|tool_call_argument_begin|>",
 		next: "<|tool_call_end|><|tool_call_begin|>functions.", last: "<|tool_call_end|><|tool_calls_section_end|>",
 	}.syntax()},
+	// DeepSeek V2.5, V3 and R1, whose first templates print calls only beside a null content, and not all of their markup.
+	{[]string{"<｜tool▁calls▁begin｜>"}, markup{
+		first: "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>", beforeArguments: "\n```json\n",
+		next: "\n```<｜tool▁call▁end｜>\n<｜tool▁call▁begin｜>function<｜tool▁sep｜>", last: "\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
+	}.syntax()},
 	// LFM2.
 	{[]string{"<|tool_call_start|>", "<|tool_list_start|>"}, markup{
 		first: "<|tool_call_start|>[", beforeArguments: "(", next: "), ", last: ")]<|tool_call_end|>",

@@ -85,9 +85,9 @@ func (p pattern) texts() (texts []string) {
 	return texts
 }
 
-// write returns the usual spelling, for the call with an index.
-func (p pattern) write(id string, index int) string {
-	return strings.NewReplacer(idSlot, id, indexSlot, strconv.Itoa(index)).Replace(p[0].text)
+// write returns the usual spelling, with the id and the index of a call in its slots.
+func (p pattern) write(call Call) string {
+	return strings.NewReplacer(idSlot, call.ID, indexSlot, strconv.Itoa(call.Index)).Replace(p[0].text)
 }
 
 // match returns the length of the spelling at the start of text. White space may come first. Of the white space that

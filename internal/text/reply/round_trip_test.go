@@ -3,6 +3,7 @@ package reply
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -116,7 +117,7 @@ func TestCallsMakeTheRoundTripThroughPublishedTemplates(t *testing.T) {
 		}
 		f := detect(path)
 		kind := "derived"
-		if f.foreign {
+		if f.described {
 			kind = "described"
 		} else if f.withTools.callsAsText {
 			kind = "known by a sign"
@@ -128,4 +129,39 @@ func TestCallsMakeTheRoundTripThroughPublishedTemplates(t *testing.T) {
 		}
 	}
 	t.Log("the templates of ik_llama.cpp that print tools:", counts)
+}
+
+// Any template makes the round trip in Hermes's format, so that alone would not notice a family that lost its own.
+func TestEachFamilyGetsTheFormatThatItWasTrainedOn(t *testing.T) {
+	for want, files := range map[string]string{
+		hermesOutline:              "Qwen-Qwen2.5-7B-Instruct Qwen-Qwen3-0.6B trl-qwen3_instruct_2507 fork-ibm-granite-granite-4.0",
+		"<tool_call>⏎<function=f>": "Qwen3-Coder Qwen3.5-4B trl-qwen3_6 NVIDIA-Nemotron-3-Nano-30B-A3B-BF16 trl-nemotron_3_super",
+		"<TOOLCALL>[":              "fork-NVIDIA-Nemotron-Nano-v2",
+		`"parameters": {"a": "x"`:  "meta-llama-Llama-3.1-8B-Instruct meta-llama-Llama-3.2-3B-Instruct",
+		"[TOOL_CALLS]":             "mistralai-Mistral-Nemo-Instruct-2407 Mistral-Small-3.2-24B-Instruct-2506 mistralai-Ministral-3-14B-Reasoning-2512",
+		"<|tool_call>call:f{":      "google-gemma-4-31B-it",
+		"<|tool_call|>[":           "hub-granite-3.1-1b-a400m-instruct ibm-granite-granite-3.3-2B-Instruct",
+		"}]<|/tool_call|>":         "hub-Phi-4-mini-instruct",
+		"to=functions.f":           "openai-gpt-oss-120b",
+		"begin｜>f<｜tool▁sep｜>{":    "deepseek-ai-DeepSeek-V3.1",
+		"<arg_key>a</arg_key>":     "trl-glm4moe GLM-4.6 GLM-4.7-Flash",
+		"functions.g:1":            "moonshotai-Kimi-K2 Kimi-K2-Instruct Kimi-K2-Thinking",
+		"<minimax:tool_call>":      "fork-MiniMax-M2",
+		"described":                "hub-SmolLM2-135M-Instruct hub-DeepSeek-V2-Lite-Chat microsoft-Phi-3.5-mini-instruct trl-gemma3",
+
+		"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f⏎```json⏎" + `{"a": "x", "b": 1}` + "⏎```<｜tool▁call▁end｜>⏎" +
+			"<｜tool▁call▁begin｜>function<｜tool▁sep｜>g⏎```json⏎{}⏎```<｜tool▁call▁end｜><｜tool▁calls▁end｜>": "trl-deepseekv3 deepseek-ai-DeepSeek-R1-Distill-Llama-8B",
+	} {
+		for name := range strings.FieldsSeq(files) {
+			t.Run(name, func(t *testing.T) {
+				path := filepath.Join(published(t), name+".jinja")
+				if _, err := os.Stat(path); err != nil {
+					t.Skip(err)
+				}
+				if got := detect(path).outline(); !strings.Contains(got, want) {
+					t.Errorf("got %s, want %s", got, want)
+				}
+			})
+		}
+	}
 }

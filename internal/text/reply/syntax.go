@@ -117,15 +117,15 @@ func (s *syntax) write(calls []Call) string {
 	for i, call := range calls {
 		switch {
 		case i == 0:
-			text.WriteString(s.first.write(call.ID, i))
+			text.WriteString(s.first.write(call))
 		case s.next != nil:
-			text.WriteString(s.next.write(call.ID, i))
+			text.WriteString(s.next.write(call))
 		default:
-			text.WriteString(s.last.write(call.ID, i) + "\n" + s.first.write(call.ID, i))
+			text.WriteString(s.last.write(call) + "\n" + s.first.write(call))
 		}
-		text.WriteString(call.Name + s.beforeArguments.write(call.ID, i) + s.writeArguments(call.Arguments))
+		text.WriteString(call.Name + s.beforeArguments.write(call) + s.writeArguments(call.Arguments))
 	}
-	return text.String() + s.last.write(calls[len(calls)-1].ID, len(calls)-1)
+	return text.String() + s.last.write(calls[len(calls)-1])
 }
 
 func (s *syntax) writeArguments(arguments string) string {
