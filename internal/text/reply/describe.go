@@ -34,8 +34,36 @@ func mustParse(source string) *chat.Template {
 	return template
 }
 
+// prompt describes the tools itself if the template fails with them. Many templates need a description or parameters,
+// which a tool may lack, and some cannot print a $ref or a list of types.
+func (f *Format) prompt(ctx context.Context, c Conversation) (string, error) {
+	prompt, err := f.render(ctx, c)
+	if err == nil || c.Tools == nil || f.described || ctx.Err() != nil || isOverBudget(err) {
+		return prompt, err
+	}
+	described := *f
+	described.described = true
+	if prompt, otherErr := described.render(ctx, c); otherErr == nil {
+		return prompt, nil
+	}
+	return "", err
+}
+
+func isOverBudget(err error) bool {
+	_, tooLarge := errors.AsType[*budget.TooLargeError](err)
+	return tooLarge || errors.Is(err, budget.ErrFull)
+}
+
 // render returns a prompt that lists the tools: through the template if it prints them, or else in a message.
-func (f *Format) render(ctx context.Context, conversation Conversation, messages []message) (string, error) {
+func (f *Format) render(ctx context.Context, conversation Conversation) (string, error) {
+	template := f.withTools
+	if conversation.Tools == nil || f.described {
+		template = f.withoutTools
+	}
+	messages, err := f.replay(conversation.Messages, template)
+	if err != nil {
+		return "", err
+	}
 	c := conversation.Conversation
 	c.Messages, c.Args = encodeMessages(messages), conversation.templateArgs()
 	tools, err := f.describeTools(ctx, c)
@@ -85,7 +113,7 @@ func (f *Format) printsTools(ctx context.Context, c chat.Conversation) (bool, er
 	}
 	c.Tools = json.RawMessage(trialTools)
 	prompt, err := f.template.Render(ctx, c)
-	if _, tooLarge := errors.AsType[*budget.TooLargeError](err); tooLarge || errors.Is(err, budget.ErrFull) {
+	if isOverBudget(err) {
 		return false, err
 	}
 	// If the trial fails and the real tools do not, the template reads them.

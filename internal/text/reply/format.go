@@ -14,8 +14,8 @@ type Format struct {
 	template *chat.Template
 	blocks
 	syntax *syntax
-	// described is set if aloft describes the tools and the template is given none. Either the syntax is aloft's
-	// choice, and the template might ask for calls in another form, or the template fails on tools.
+	// described is set if aloft describes the tools and the template is given none. That is so if the syntax is aloft's
+	// choice, since the template might ask for calls in another form.
 	described bool
 	// shortIDs is for templates that take only ids of nine letters and digits.
 	shortIDs bool
@@ -30,6 +30,10 @@ type printing struct {
 	callsAsText, resultsAsText bool
 	// stringArguments is set for a template that fails unless a call's arguments are a string.
 	stringArguments bool
+	// objectArguments is set for a template that omits or fails on arguments that are not an object.
+	objectArguments bool
+	// noUserAfterResult is set for a template that fails if a user's message follows a result, as Mistral's do.
+	noUserAfterResult bool
 }
 
 // Vocabulary is what Detect needs of a tokenizer.
@@ -57,30 +61,35 @@ func Detect(template *chat.Template, v Vocabulary) *Format {
 	}
 	if f.syntax == nil {
 		known := knownSyntax(prompt, func(sign string) bool { return template.Mentions(sign) || v.Has != nil && v.Has(sign) })
-		f.syntax, f.described = cmp.Or(known, hermes), known == nil || prompt == ""
+		f.syntax, f.described = cmp.Or(known, hermes), known == nil
 		f.withTools.callsAsText, f.withoutTools.callsAsText = true, true
 	}
-	f.withTools.resultsAsText, f.withoutTools.resultsAsText = !f.printsResults(trialTools, f.withTools), !f.printsResults("", f.withoutTools)
+	f.tryResults(trialTools, &f.withTools)
+	f.tryResults("", &f.withoutTools)
 	return f
 }
 
 func (f *Format) tryCalls(tools string) (p printing) {
-	prints := func(p printing) bool {
-		return strings.Contains(afterLast(f.try(tools, false, f.trialTurn(p, "", "", trialCall)), trialQuestion), "trial_argument")
+	prints := func(p printing, call Call) bool {
+		return strings.Contains(afterLast(f.try(tools, false, f.trialTurn(p, "", "", call)), trialQuestion), "trial_argument")
 	}
-	if !prints(p) {
-		p.stringArguments = prints(printing{stringArguments: true})
+	if prints(p, trialCall) {
+		p.objectArguments = !prints(p, Call{ID: trialID, Name: trialName, Arguments: `{"trial_argument`})
+	} else {
+		p.stringArguments = prints(printing{stringArguments: true}, trialCall)
 		p.callsAsText = !p.stringArguments
 	}
 	return p
 }
 
-func (f *Format) printsResults(tools string, p printing) bool {
-	turn := f.trialTurn(p, "", trialText)
+func (f *Format) tryResults(tools string, p *printing) {
+	const result = `{"role": "tool", "tool_call_id": "` + trialID + `", "content": "` + trialResult + `"}`
+	turn := f.trialTurn(*p, "", trialText)
 	if !p.callsAsText {
-		turn = f.trialTurn(p, "", "", trialCall)
+		turn = f.trialTurn(*p, "", "", trialCall)
 	}
-	return strings.Contains(f.try(tools, true, turn, `{"role": "tool", "tool_call_id": "`+trialID+`", "content": "`+trialResult+`"}`), trialResult)
+	p.resultsAsText = !strings.Contains(f.try(tools, true, turn, result), trialResult)
+	p.noUserAfterResult = !p.resultsAsText && f.try(tools, true, turn, result, `{"role": "user", "content": "`+trialText+`"}`) == ""
 }
 
 // Ends returns the tokens that end a reply whatever the checkpoint says, and one that never does. Harmony's <|end|>
@@ -112,18 +121,10 @@ func (f *Format) Prepare(ctx context.Context, c Conversation) (prompt string, pl
 	if plan.budget, err = c.thinkingBudget(); err != nil {
 		return "", Plan{}, err
 	}
-	template := f.withTools
 	if len(plan.tools) == 0 {
 		c.Tools = nil // a model that is shown tools will try them
 	}
-	if c.Tools == nil || f.described {
-		template = f.withoutTools
-	}
-	messages, err := f.replay(c.Messages, template)
-	if err != nil {
-		return "", Plan{}, err
-	}
-	if prompt, err = f.render(ctx, c, messages); err != nil {
+	if prompt, err = f.prompt(ctx, c); err != nil {
 		return "", Plan{}, err
 	}
 	// A template may open the reasoning itself, or close it to switch it off.

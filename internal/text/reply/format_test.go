@@ -102,9 +102,8 @@ func TestFormatsAreDerived(t *testing.T) {
 		"testdata/headers.jinja":      `<|thinks|>…<|over|> <|says|>…<|over|> <|invokes|>i<|name|>f<|with|>{"a": "x", "b": 1}<|invokes|>j<|name|>g<|with|>{}`,
 
 		teachingTemplate: hermesOutline, plainTemplate: "described", `{{ raise_exception("no") }}`: "described",
-		`{{ tools | tojson }}<tool_call><function=`:                         "described",
-		`<|tool_call|>{{ raise_exception("no") if tools }}` + plainTemplate: "described",
-		`<|tool_call|>` + plainTemplate:                                     `<|tool_call|>[{"name": "f", "arguments": {"a": "x", "b": 1}}, {"name": "g", "arguments": {}}]`,
+		`{{ tools | tojson }}<tool_call><function=`: "described",
+		`<|tool_call|>` + plainTemplate:             `<|tool_call|>[{"name": "f", "arguments": {"a": "x", "b": 1}}, {"name": "g", "arguments": {}}]`,
 		// The generation prompt lacks the turn's header.
 		`{% for m in messages %}<{{ m.role }}>{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}<over>{% endfor %}`: `<f>{"name": "f", "arguments": {"a": "x", "b": 1}}<f>{"name": "g", "arguments": {}}`,
 		// Its reasoning has no markup.
@@ -196,10 +195,10 @@ func checkPrompts(t *testing.T, dir string) {
 			}
 			got, _, err := format.Prepare(t.Context(), c)
 			var seen []string
-			if c.Tools != nil && (format.described && err == nil || want != nil && !strings.Contains(*want, "Depth")) {
+			if c.Tools != nil && (format.described && err == nil || want == nil && strings.Contains(got, toolsHeading) || want != nil && !strings.Contains(*want, "Depth")) {
 				seen = []string{toolsHeading, "Depth"}
 			}
-			if strings.Contains(string(c.Messages), "tool_call_id") && (format.withTools != (printing{}) || format.syntax.namesCallsByNumber() || name == "two_calls" && format.syntax.next == nil) {
+			if replay := format.withTools; strings.Contains(string(c.Messages), "tool_call_id") && (replay.callsAsText || replay.resultsAsText || replay.stringArguments || format.syntax.namesCallsByNumber() || name == "two_calls" && format.syntax.next == nil) {
 				seen = append(seen, "9007199254740993", "4.2 m")
 			}
 			switch {
@@ -304,6 +303,18 @@ func TestAnAnswerThatMayBeAnyObjectIsAskedForWithoutASchema(t *testing.T) {
 	asked.AnswerSchema = `{"type":"object"}`
 	if got, _, err := detect(plainTemplate).Prepare(t.Context(), asked); !strings.HasSuffix(got, "give your final answer as a JSON object.\n\n?|") {
 		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestToolsThatTheTemplateFailsOnAreDescribed(t *testing.T) {
+	f := detect(`{% for tool in tools or [] %}{{ tool.function.description + "." }}{% endfor %}<|tool_call|>` + plainTemplate)
+	for tools, want := range map[string]string{
+		`[{"type": "function", "function": {"name": "tide", "description": "High tide"}}]`: "High tide.<|tool_call|>?|",
+		tideTools: "<|tool_call|>" + toolsHeading + "\n" + `{"name": "tide"}` + "\n\nTo call one, answer in this form:\n<|tool_call|>[",
+	} {
+		if got, _, err := f.Prepare(t.Context(), conversation("["+ask+"]", tools, Choice{})); !strings.HasPrefix(got, want) {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
 	}
 }
 

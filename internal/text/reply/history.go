@@ -35,6 +35,8 @@ func (f *Format) replay(text json.RawMessage, template printing) ([]message, err
 	}
 	if template.resultsAsText {
 		messages = resultsAsText(messages)
+	} else if template.noUserAfterResult {
+		messages = usersInResults(messages)
 	}
 	return messages, nil
 }
@@ -116,7 +118,10 @@ func argumentsText(value json.RawMessage) string {
 	if json.Unmarshal(value, &text) != nil {
 		text = string(value)
 	}
-	return cmp.Or(text, "{}")
+	if text == "" || text == "null" {
+		return "{}"
+	}
+	return text
 }
 
 // respaced writes JSON as the filter tojson does, which is how models have learnt to write it. Many clients parse a
@@ -135,7 +140,11 @@ func (f *Format) listCalls(calls []Call, template printing) json.RawMessage {
 	list := make([][]byte, len(calls))
 	for i, call := range calls {
 		arguments := json.RawMessage(call.Arguments)
-		if template.stringArguments || !json.Valid(arguments) { // the model's own mistake must not end the conversation
+		// A call that was cut short, or another mistake of the model's, must not end the conversation.
+		switch valid := json.Valid(arguments); {
+		case template.objectArguments && (!valid || trimSpaces(call.Arguments)[0] != '{'):
+			arguments = fmt.Appendf(nil, `{"invalid_arguments": %s}`, quote(call.Arguments))
+		case template.stringArguments || !valid:
 			arguments = quote(call.Arguments)
 		}
 		list[i] = fmt.Appendf(nil, `{"id": %s, "type": "function", "function": {"name": %s, "arguments": %s}}`,

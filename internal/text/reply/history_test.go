@@ -68,3 +68,31 @@ func TestAResultNamesTheNumberedCallThatItAnswers(t *testing.T) {
 		}
 	}
 }
+
+func TestACallWithBadArgumentsDoesNotEndTheConversation(t *testing.T) {
+	for name, f := range testFormats {
+		for arguments, want := range map[string]string{`{"port": "Cor`: "Cor", `["Cork"]`: "Cork", "null": "4 m"} {
+			turn := fmt.Sprintf(`{"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide", "arguments": %s}}]},
+				{"role": "tool", "tool_call_id": "a", "content": "4 m"}`, quote(arguments))
+			if got, _, err := f.Prepare(t.Context(), conversation("["+ask+", "+turn+"]", tideTools, Choice{})); !strings.Contains(got, want) {
+				t.Errorf("%s, %s: got %q, %v", name, arguments, got, err)
+			}
+		}
+	}
+}
+
+func TestAUserMayFollowAResult(t *testing.T) {
+	const (
+		printed = `{{ m.role }}:{{ m.content }}{% for c in m.tool_calls %}<f>{{ c.function | tojson }}{% endfor %}|{% endfor %}`
+		refusal = `{{ raise_exception("roles must alternate") if m.role == "user" and not loop.first and loop.previtem.role == "tool" }}`
+		turns   = `[` + ask + `, {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "tide"}}]},
+			{"role": "tool", "tool_call_id": "a", "content": "4 m"}, {"role": "user", "content": [{"type": "text", "text": "In feet."}]},
+			{"role": "assistant", "content": "13"}, {"role": "user", "content": "Thanks"}]`
+	)
+	for check, want := range map[string]string{"": "|tool:4 m|user:In feet.|", refusal: "|tool:4 m\n\nIn feet.|"} {
+		got, _, err := detect(`{% for m in messages %}`+check+printed).Prepare(t.Context(), conversation(turns, "", Choice{}))
+		if !strings.HasSuffix(got, want+"assistant:13|user:Thanks|") {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
+	}
+}

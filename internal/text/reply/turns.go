@@ -58,6 +58,22 @@ func resultsAsText(messages []message) (joined []message) {
 	return joined
 }
 
+// usersInResults appends a user's message that follows a result to that result. Coding agents send reminders and
+// interruptions there.
+func usersInResults(messages []message) (joined []message) {
+	for len(messages) > 0 {
+		m, texts := messages[0], []string{messages[0].text()}
+		for messages = messages[1:]; m.role == "tool" && len(messages) > 0 && messages[0].role == "user"; messages = messages[1:] {
+			texts = append(texts, messages[0].text())
+		}
+		if len(texts) > 1 {
+			m.object["content"] = quote(strings.Join(texts, "\n\n"))
+		}
+		joined = append(joined, m)
+	}
+	return joined
+}
+
 func newMessage(role, content string) message {
 	return message{object: object{"role": quote(role), "content": quote(content)}, keys: []string{"role", "content", "tool_calls"}, role: role}
 }
