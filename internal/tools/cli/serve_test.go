@@ -80,7 +80,7 @@ func TestServeTakesVLLMsSpellings(t *testing.T) {
 	s, log, err := settled(strings.Fields("m --max-model-len 32K --gpu-memory-utilization 0.9 -tp 2 --pipeline_parallel_size=3 --max-num-seqs 8 " +
 		"--max-num-batched-tokens 2.5k --dtype half --kv-cache-dtype fp8_e4m3 -q awq --block-size 64 --no-enable-prefix-caching " +
 		"--generation-config vllm --enable-auto-tool-choice --tool-call-parser hermes --api-key a b --enforce-eager " +
-		"--enable-lora --lora-modules x=1 y=2 --served-model-name n")...)
+		"--language-model-only --limit-mm-per-prompt {} --enable-lora --lora-modules x=1 y=2 --served-model-name n")...)
 	want := engine.Options{
 		Device: "auto", DType: "float16", KVCacheDType: "fp8", Quantization: "none", Layout: world.Layout{TP: 2, PP: 3},
 		MaxBatchSize: 8, MaxNumTokens: 2500, MaxSeqLen: 32768, MaxQueueSize: 4096, Policy: s.engine.Policy, NoSamplingDefaults: true,
@@ -90,7 +90,7 @@ func TestServeTakesVLLMsSpellings(t *testing.T) {
 	if err != nil || !reflect.DeepEqual(s.engine.Options, want) || fmt.Sprint(s.models, s.Keys, s.ModelName) != "[m] [a b]n" {
 		t.Errorf("got %+v with the models %v and the keys %v, %v", s.engine.Options, s.models, s.Keys, err)
 	}
-	for _, flag := range []string{"--quantization", "--enable-auto-tool-choice", "--tool-call-parser", "--enforce-eager", "--enable-lora"} {
+	for _, flag := range []string{"--quantization", "--enable-auto-tool-choice", "--tool-call-parser", "--enforce-eager", "--enable-lora", "--language-model-only"} {
 		if strings.Count(log, `"flag":"`+flag+`"`) != 1 {
 			t.Errorf("%s is not named once in %s", flag, log)
 		}

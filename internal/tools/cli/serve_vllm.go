@@ -43,6 +43,7 @@ var vllm = dialect{
 		"tokenizer-mode":               "the files say which tokenizer they hold",
 		"seed":                         "each request has its own seed",
 		"max-logprobs":                 "the limit on log-probabilities is fixed",
+		"limit-mm-per-prompt":          "aloft takes only text",
 		"uvicorn-log-level":            "--log-level sets what is logged",
 	},
 	needlessSwitches: map[string]string{
@@ -50,6 +51,7 @@ var vllm = dialect{
 		"enable-lora":                  "--lora, --lora-root or --max-loras turns adapters on",
 		"enable-prompt-tokens-details": "usage always has the cached tokens",
 		"enable-expert-parallel":       "tensor parallelism shards each expert",
+		"language-model-only":          "aloft takes only text",
 		"enforce-eager":                "CUDA graphs are always used for decode steps",
 		"async-scheduling":             "scheduling always overlaps with the device",
 		"disable-custom-all-reduce":    "all-reduces are always NCCL's",
