@@ -42,6 +42,7 @@ SOURCES = {
     "smollm2": Source("HuggingFaceTB/SmolLM2-135M-Instruct"),
     "pythia": Source("EleutherAI/pythia-70m"),
     "granite-moe": Source("ibm-granite/granite-3.1-1b-a400m-instruct", large=True, system="Be brief."),
+    "granite-4": Source("ibm-granite/granite-4.0-350m", large=True, system="Be brief."),
     "phi": Source("microsoft/phi-1_5", large=True),
 }
 

@@ -339,6 +339,17 @@ TINY = {
         | {"num_local_experts": 0, "position_embedding_type": "rope", "mamba_n_groups": 2, "mamba_proj_bias": True},
         outliers=True,
     ),
+    "mamba": Tiny(
+        "mamba",
+        TOKENS | {"hidden_size": 120, "num_hidden_layers": 1, "expand": 1},
+        edits={"auto": {"time_step_rank": "auto"}},
+    ),
+    "mamba-untied": Tiny(
+        "mamba",
+        TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 24, "time_step_rank": 8, "use_bias": True}
+        | {"tie_word_embeddings": False},
+        outliers=True,
+    ),
     "mamba2": Tiny(
         "mamba2",
         TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
@@ -472,7 +483,7 @@ def randomize(model: torch.nn.Module) -> None:
             parameter.data.normal_(mean=2)
         elif name.endswith("A_log"):  # so that some heads remember across all positions
             parameter.data.uniform_(-5, 1)
-        elif name.endswith("conv1d.weight"):
+        elif name.endswith(("conv1d.weight", "x_proj.weight")):
             parameter.data *= 0.5
         elif name.endswith("k_norm.weight") and "Gemma4" in type(module).__name__:  # nothing else scales its scores
             parameter.data *= 1.5 * len(parameter) ** -0.5
@@ -489,7 +500,7 @@ def plant_outliers(model: torch.nn.Module) -> None:
     for name, parameter in model.named_parameters():
         if name.endswith(("embed_tokens.weight", "embeddings.weight")):
             parameter.data[:, channels] *= 200
-        elif name.endswith(("conv1d.bias", "dt_bias")):
+        elif name.endswith(("conv1d.bias", "dt_bias", "dt_proj.bias")):
             parameter.data[1] *= 100
         elif "kv_a_proj" in name or (name.endswith("k_proj.weight") and "MiniMax" in type(model).__name__):
             parameter.data[1] *= 100  # one number then rules the norm of a latent, or of all keys

@@ -77,7 +77,7 @@ func TestNumbersAsPythonWritesThem(t *testing.T) {
 
 func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 	for _, c := range []struct{ name, edit, want string }{
-		{"llama", `{"model_type": "mamba"}`, `unknown architecture|"mamba"|gpt2`},
+		{"llama", `{"model_type": "rwkv"}`, `unknown architecture|"rwkv"|gpt2`},
 		{"llama", `{"architectures": ["LlamaForSequenceClassification"]}`, `LlamaForSequenceClassification`},
 		{"llama", `{"rope_scaling": {"type": "spiral", "factor": 2}}`, `RoPE type "spiral"`},
 		{"llama", `{"rope_scaling": {"type": "linear"}}`, `rope_scaling.factor is missing`},

@@ -182,9 +182,9 @@ func TestUnsupportedQuantizationIsRefusedFromTheConfig(t *testing.T) {
 }
 
 func TestAnUnknownFamilyIsNotBlamedOnItsQuantization(t *testing.T) {
-	_, want := model.Parse([]byte(`{"model_type": "mamba"}`))
+	_, want := model.Parse([]byte(`{"model_type": "rwkv"}`))
 	for _, config := range []string{`{"quant_method": "awq"}`, compressed("pack-quantized", `"weights": {"num_bits": 4}`)} {
-		if _, err := model.Parse([]byte(`{"model_type": "mamba", "quantization_config": ` + config + `}`)); fmt.Sprint(err) != want.Error() {
+		if _, err := model.Parse([]byte(`{"model_type": "rwkv", "quantization_config": ` + config + `}`)); fmt.Sprint(err) != want.Error() {
 			t.Errorf("%s: %v", config, err)
 		}
 	}

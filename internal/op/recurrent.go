@@ -1,6 +1,6 @@
 package op
 
-// A recurrent layer is a Conv, a Recurrence and a GatedNorm between two Linears. The first two share a layer of
+// A recurrent layer is a Conv, a Recurrence and usually a GatedNorm between two Linears. The first two share a layer of
 // a Recurrent state group.
 
 // Conv is a short causal convolution of each column over the positions, followed by SiLU:
@@ -30,11 +30,13 @@ func (o *Conv) Operands() Operands {
 // Recurrence is linear attention with a decay. Each head keeps a matrix S of keys × values, and for each token:
 //
 //	Δ = softplus(Step + StepBias)
-//	S = exp(-Δ · exp(LogRate)) · S
+//	S = exp(-Δ · Rate) · S
 //	S = S + k ⊗ u
 //	Out = Sᵀq + Skip · v
 //
-// Without Beta this is Mamba-2, which calls q, k and v C, B and x, and u = Δ · v.
+// Without Beta this is Mamba-2, which calls q, k and v C, B and x, and u = Δ · v. The first Mamba's
+// selective scan differs in that each row of S has a rate of its own. It has one head of q and k, a head for each
+// column of v, and a Skip.
 //
 // With Beta it is the gated delta rule, and u = sigmoid(Beta) · (v - Sᵀk). It first divides each head of q and of
 // k by √(its sum of squares + UnitEpsilon), and q also by √KeyDim.
@@ -44,9 +46,12 @@ type Recurrence struct {
 	Out, Q, K, V, Step, Beta *Value
 	State
 	KeyHeads int
-	// These are [1, Heads], and Skip may be nil.
-	StepBias, LogRate, Skip *Tensor
+	// These are [1, Heads], and Skip may be nil. A selective scan's Rate is [1, KeyDim × Heads], key by key.
+	StepBias, Rate, Skip *Tensor
 }
+
+// Selective reports whether the op is Mamba's selective scan.
+func (o *Recurrence) Selective() bool { return o.Rate.Cols > o.Heads() }
 
 // UnitEpsilon is the constant in the normalization of the delta rule's q and k.
 const UnitEpsilon = 1e-6
@@ -63,7 +68,7 @@ func (o *Recurrence) ValueDim() int { return o.V.Width / o.Heads() }
 func (o *Recurrence) Operands() Operands {
 	return Operands{
 		Reads: Fields(&o.Q, &o.K, &o.V, &o.Step, &o.Beta), Writes: Fields(&o.Out),
-		Vectors: []*Tensor{o.StepBias, o.LogRate, o.Skip}, State: &o.State,
+		Vectors: []*Tensor{o.StepBias, o.Rate, o.Skip}, State: &o.State,
 	}
 }
 

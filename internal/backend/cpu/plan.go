@@ -119,7 +119,11 @@ func (b *Backend) plan(p *op.Model, cfg op.Config) (*machine, error) {
 		case *op.Conv:
 			m.nodes = append(m.nodes, m.newConv(o))
 		case *op.Recurrence:
-			m.nodes = append(m.nodes, m.newRecurrence(o))
+			if o.Selective() {
+				m.nodes = append(m.nodes, m.newSelectiveScan(o))
+			} else {
+				m.nodes = append(m.nodes, m.newRecurrence(o))
+			}
 		case *op.GatedNorm:
 			m.nodes = append(m.nodes, m.newGatedNorm(o))
 		case *op.LatentAttention:

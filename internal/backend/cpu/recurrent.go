@@ -83,17 +83,17 @@ func (c *conv) convolve(worker, from, to int) {
 // recurrence keeps a head's matrix as [key][value], so that all of its arithmetic is on rows of values.
 type recurrence struct {
 	*op.Recurrence
-	m                       *machine
-	out                     *value
-	q, k, v, step, beta     view
-	stepBias, logRate, skip *vector
-	task                    task
+	m                    *machine
+	out                  *value
+	q, k, v, step, beta  view
+	stepBias, rate, skip *vector
+	task                 task
 }
 
 func (m *machine) newRecurrence(o *op.Recurrence) *recurrence {
 	r := &recurrence{
 		Recurrence: o, m: m, out: m.values[o.Out], q: m.view(o.Q), k: m.view(o.K), v: m.view(o.V), step: m.view(o.Step),
-		stepBias: m.vector(o.StepBias), logRate: m.vector(o.LogRate), skip: m.vector(o.Skip),
+		stepBias: m.vector(o.StepBias), rate: m.vector(o.Rate), skip: m.vector(o.Skip),
 	}
 	if o.Beta != nil {
 		r.beta = m.view(o.Beta)
@@ -136,7 +136,7 @@ func (r *recurrence) advance(state value, token, head int, scratch []float32) {
 	}
 
 	delta := softplus(float64(r.step.row(token)[head] + r.stepBias.numbers[head]))
-	r.m.Affine(state.numbers, state.numbers, float32(math.Exp(-delta*math.Exp(float64(r.logRate.numbers[head])))), 0)
+	r.m.Affine(state.numbers, state.numbers, float32(math.Exp(-delta*float64(r.rate.numbers[head]))), 0)
 	qScale, strength := 1.0, delta
 	copy(u, v)
 	if r.Beta != nil {

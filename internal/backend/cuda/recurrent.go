@@ -86,9 +86,9 @@ type recurrence struct {
 }
 
 type recurrenceParams struct {
-	state                        stateParams
-	q, k, v, step, beta          viewParams
-	out, stepBias, logRate, skip cu.Ptr
+	state                     stateParams
+	q, k, v, step, beta       viewParams
+	out, stepBias, rate, skip cu.Ptr
 }
 
 type decodeRecurrenceParams struct {
@@ -101,13 +101,24 @@ type prefillRecurrenceParams struct {
 	r                            recurrenceParams
 }
 
-func (p *plan) emitRecurrence(o *op.Recurrence) {
-	r := &recurrence{Recurrence: o, plan: p, params: recurrenceParams{
+func (p *plan) recurrenceParams(o *op.Recurrence) recurrenceParams {
+	return recurrenceParams{
 		p.stateParams(o.State, p.caches[o.Group].Recurrent.Conv),
 		p.viewParams(o.Q), p.viewParams(o.K), p.viewParams(o.V), p.viewParams(o.Step), p.viewParams(o.Beta),
-		p.buffers[o.Out].start, p.vector(o.StepBias), p.vector(o.LogRate), p.vector(o.Skip),
-	}}
-	shape := constants{"DELTA": o.Beta != nil, "HEADS": o.Heads(), "KEY_HEADS": o.KeyHeads, "KEY_DIM": o.KeyDim(), "VALUE_DIM": o.ValueDim()}
+		p.buffers[o.Out].start, p.vector(o.StepBias), p.vector(o.Rate), p.vector(o.Skip),
+	}
+}
+
+func recurrenceShape(o *op.Recurrence) constants {
+	return constants{"DELTA": o.Beta != nil, "HEADS": o.Heads(), "KEY_HEADS": o.KeyHeads, "KEY_DIM": o.KeyDim(), "VALUE_DIM": o.ValueDim()}
+}
+
+func (p *plan) emitRecurrence(o *op.Recurrence) {
+	if o.Selective() {
+		p.emitSelectiveScan(o)
+		return
+	}
+	r, shape := &recurrence{Recurrence: o, plan: p, params: p.recurrenceParams(o)}, recurrenceShape(o)
 	r.decode = need[decodeRecurrenceParams](p, kernelSpec{file: "decode_recurrence.cu", entry: "decode_recurrence"},
 		shape.with(constants{"THREADS": decodeRecurrenceThreads}))
 
@@ -144,6 +155,9 @@ func (r *recurrence) launch(ps *pass) {
 }
 
 func checkRecurrence(o *op.Recurrence) error {
+	if o.Selective() {
+		return checkSelectiveScan(o)
+	}
 	if o.KeyDim()%8 != 0 || o.KeyDim() > maxKeyDim || o.ValueDim()%8 != 0 {
 		return fmt.Errorf("a recurrent layer has a state of %d x %d for each head, and a GPU needs multiples of 8, the first up to %d",
 			o.KeyDim(), o.ValueDim(), maxKeyDim)

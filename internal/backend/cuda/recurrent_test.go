@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -29,6 +30,22 @@ func TestRecurrentKernelsCompile(t *testing.T) {
 		if len(compiled) != 5 {
 			t.Errorf("%s: compiled %v", gpu, compiled)
 		}
+	}
+}
+
+func TestSelectiveScanCompiles(t *testing.T) {
+	nvrtc, compiled := openNVRTC(t), 0
+	for _, keys := range []int{16, maxScanKeys} {
+		config := fmt.Appendf(nil, `{"model_type": "mamba", "num_hidden_layers": 1, "hidden_size": 768, "state_size": %d, "vocab_size": 512}`, keys)
+		for spec := range mustLower(t, recordShape(t, config, op.Unquantized), serverConfig(op.BF16, op.BF16), "sm_90a").kernels {
+			if spec.file == "selective_scan.cu" {
+				checkCompiles(t, nvrtc, gpus["sm_90a"], spec)
+				compiled++
+			}
+		}
+	}
+	if compiled != 2 {
+		t.Errorf("compiled %d kernels", compiled)
 	}
 }
 

@@ -28,17 +28,17 @@ func ReadDeltaNet(c *Config) *DeltaNet {
 
 // Apply implements Block.
 func (d *DeltaNet) Apply(b *Builder, x *op.Value) *op.Value {
-	s := d.shard(b)
+	s := d.shard(b, d.keys(), d.keys(), d.values())
 	keys, values := s.keys(), s.values()
 	in, steps := d.projections(x.Width)
 	qkvz := b.matmul(x, in.weight(b, MixerIn, evenly(s.rank))).Out
 	// Quantized checkpoints keep b and a in 16 bits, so they cannot be parts of the same weight.
 	ba := b.matmul(x, steps.weight(b, MixerSteps, evenly(s.rank)).Decoded(op.F32)).Out
 
-	qkv := s.convolve(b, qkvz.Columns(0, 2*keys+values), false, d.keys(), d.keys(), d.values())
+	qkv := s.convolve(b, qkvz.Columns(0, 2*keys+values), false)
 	mixed := s.recur(b, &op.Recurrence{
 		Q: qkv.Columns(0, keys), K: qkv.Columns(keys, keys), V: qkv.Columns(2*keys, values),
-		Beta: ba.Columns(0, s.Heads), Step: ba.Columns(s.Heads, s.Heads),
+		Beta: ba.Columns(0, s.Heads), Step: ba.Columns(s.Heads, s.Heads), StepBias: s.perHead(b, "dt_bias"), Rate: s.rates(b),
 	})
 	repeated := make([]int32, values) // all heads have the same gain
 	for i := range repeated {

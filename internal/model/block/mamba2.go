@@ -28,15 +28,16 @@ func NewMamba2(c *Config, shape Recurrent, bias, convBias bool) *Mamba2 {
 
 // Apply implements Block.
 func (m *Mamba2) Apply(b *Builder, x *op.Value) *op.Value {
-	s := m.shard(b)
+	s := m.shard(b, m.values(), m.keys(), m.keys())
 	keys, values := s.keys(), s.values()
 	in := linear{layers: layersOf([]string{"in_proj"}, m.values(), m.values(), m.keys(), m.keys(), m.Heads), inputs: x.Width, bias: m.Bias}
 	projected := b.matmul(x, in.weight(b, MixerIn, evenly(s.rank))).Out
 	gate, xBC, dt := projected.Columns(0, values), projected.Columns(values, values+2*keys), projected.Columns(2*values+2*keys, s.Heads)
 
-	xBC = s.convolve(b, xBC, m.ConvBias, m.values(), m.keys(), m.keys())
+	xBC = s.convolve(b, xBC, m.ConvBias)
 	mixed := s.recur(b, &op.Recurrence{
-		V: xBC.Columns(0, values), K: xBC.Columns(values, keys), Q: xBC.Columns(values+keys, keys), Step: dt, Skip: s.perHead(b, "D"),
+		V: xBC.Columns(0, values), K: xBC.Columns(values, keys), Q: xBC.Columns(values+keys, keys), Step: dt,
+		StepBias: s.perHead(b, "dt_bias"), Rate: s.rates(b), Skip: s.perHead(b, "D"),
 	})
 	gain := s.own(Norm{}.gain(b.At("norm"), m.values()), m.values())
 	return s.finish(b, &op.GatedNorm{In: mixed, Gate: gate, Gain: gain, GroupSize: values / s.KeyHeads, GateFirst: true}, x.Width, m.Bias)

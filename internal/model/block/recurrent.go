@@ -7,8 +7,8 @@ import (
 	"github.com/aloft/aloft/internal/weights/view"
 )
 
-// Recurrent is the shape of a gated delta net or a Mamba-2 layer. Both project their input to q, k and v, pass
-// those through a short convolution and a recurrence, and end with a gated norm and an output projection.
+// Recurrent is the shape of a gated delta net or a Mamba layer. Each projects its input, passes that through a short
+// convolution and a recurrence, and ends with a gate and an output projection.
 type Recurrent struct {
 	// Neighbouring heads share one of the KeyHeads heads of q and k. Mamba-2 calls those its groups.
 	Heads, KeyHeads  int
@@ -46,20 +46,24 @@ type recurrentShard struct {
 	whole Recurrent
 	rank  world.Rank
 	state op.State
+	// convolved has the whole widths of the parts that pass through the convolution.
+	convolved []int
 }
 
 // shard divides the heads among a tensor-parallel group. If the heads of q and k are too few for that, as in the
 // Mamba-2 layers that have one group, every rank computes the whole layer.
-func (r Recurrent) shard(b *Builder) recurrentShard {
-	s := recurrentShard{Recurrent: r, whole: r, rank: b.options.Rank}
+func (r Recurrent) shard(b *Builder, convolved ...int) recurrentShard {
+	s := recurrentShard{Recurrent: r, whole: r, rank: b.options.Rank, convolved: convolved}
 	if r.KeyHeads%s.rank.TP != 0 {
 		s.rank = world.Rank{Layout: world.Single}
 	}
 	s.Heads, s.KeyHeads = r.Heads/s.rank.TP, r.KeyHeads/s.rank.TP
-	shape := op.RecurrentShape{Conv: (s.Taps - 1) * (2*s.keys() + s.values()), Matrices: s.KeyDim * s.values()}
+	shape := op.RecurrentShape{Conv: (s.Taps - 1) * s.convWidth() / s.rank.TP, Matrices: s.KeyDim * s.values()}
 	s.state = b.AddLayer(op.StateGroup{Recurrent: shape})
 	return s
 }
+
+func (s recurrentShard) convWidth() int { return linearLayer{parts: s.convolved}.outputs() }
 
 // own returns the rank's columns of a tensor whose columns are parts of the given widths.
 func (s recurrentShard) own(t *op.Tensor, parts ...int) *op.Tensor {
@@ -80,9 +84,9 @@ func (s recurrentShard) perHead(b *Builder, name string) *op.Tensor {
 	return renamed(s.own(b.tensor(name, s.whole.Heads), s.whole.Heads), b.engineName(name))
 }
 
-// convolve records the convolution of a value that has the rank's columns of the given parts.
-func (s recurrentShard) convolve(b *Builder, in *op.Value, bias bool, parts ...int) *op.Value {
-	width, name := 2*s.whole.keys()+s.whole.values(), b.engineName("conv")
+// convolve records the convolution of a value that has the rank's columns of each part.
+func (s recurrentShard) convolve(b *Builder, in *op.Value, bias bool) *op.Value {
+	width, parts, name := s.convWidth(), s.convolved, b.engineName("conv")
 	kernel := b.files.Tensor(b.path("conv1d.weight"), op.Distribution{Deviation: 0.5}, width, 1, s.Taps)
 	o := &op.Conv{Out: &op.Value{Width: in.Width}, In: in, State: s.state, Kernel: renamed(view.Flatten(s.own(view.Transpose(kernel), parts...)), name)}
 	if bias {
@@ -92,10 +96,14 @@ func (s recurrentShard) convolve(b *Builder, in *op.Value, bias bool, parts ...i
 	return o.Out
 }
 
-// recur records an op that has its values and its own parameters already.
+// rates returns each head's rate of decay, of which checkpoints store the logarithm.
+func (s recurrentShard) rates(b *Builder) *op.Tensor {
+	return renamed(view.Exp(s.own(b.tensor("A_log", s.whole.Heads), s.whole.Heads)), b.engineName("rate"))
+}
+
+// recur records an op that has its values and its parameters already.
 func (s recurrentShard) recur(b *Builder, o *op.Recurrence) *op.Value {
 	o.Out, o.State, o.KeyHeads = &op.Value{Width: s.values()}, s.state, s.KeyHeads
-	o.StepBias, o.LogRate = s.perHead(b, "dt_bias"), s.perHead(b, "A_log")
 	b.record(o)
 	return o.Out
 }
@@ -104,8 +112,13 @@ func (s recurrentShard) recur(b *Builder, o *op.Recurrence) *op.Value {
 func (s recurrentShard) finish(b *Builder, norm *op.GatedNorm, width int, bias bool) *op.Value {
 	norm.Out, norm.Gain, norm.Epsilon = &op.Value{Width: s.values()}, renamed(norm.Gain, b.engineName("mixer_norm")), float32(s.Epsilon)
 	b.record(norm)
+	return s.project(b, norm.Out, width, bias)
+}
+
+// project records the output projection.
+func (s recurrentShard) project(b *Builder, x *op.Value, width int, bias bool) *op.Value {
 	projection := linear{layers: oneLayer("out_proj", width), inputs: s.whole.values(), bias: bias}
-	out := b.matmul(norm.Out, projection.weight(b, MixerOut, spanOf(projection.inputs, 1, s.rank).ofInputs)).Out
+	out := b.matmul(x, projection.weight(b, MixerOut, spanOf(projection.inputs, 1, s.rank).ofInputs)).Out
 	b.Partial[out] = s.rank.TP > 1
 	return out
 }

@@ -48,6 +48,7 @@ var ByModelType = map[string]Family{
 	"kimi_k2":             deepSeekV3Family,
 	"kimi_k25":            deepSeekV3Family,
 	"llama":               llamaFamily,
+	"mamba":               mambaFamily,
 	"mamba2":              mamba2Family,
 	"minimax_m2":          miniMaxM2Family,
 	"ministral":           mistralFamily,

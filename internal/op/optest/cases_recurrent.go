@@ -2,12 +2,13 @@ package optest
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/aloft/aloft/internal/op"
 )
 
-// mixer is the shape of a recurrent layer.
+// mixer is the shape of a recurrent layer. One whose heads have a single value is a selective scan.
 type mixer struct {
 	delta                  bool // the gated delta rule, and not Mamba-2
 	keyHeads, heads        int
@@ -31,11 +32,17 @@ func (r *recorder) mix(x *op.Value, m mixer, layer int) *op.Value {
 	}
 	// Some heads forget within a token, and some remember across many chunks.
 	rates := r.normal(1, m.heads, -3, 1)
+	if m.valueDim == 1 {
+		rates = r.normal(1, m.keyDim*m.heads, -3, 2)
+	}
 	rates[0][0], rates[0][m.heads-1] = -6, 3
+	for i, log := range rates[0] {
+		rates[0][i] = float32(math.Exp(float64(log)))
+	}
 	o := &op.Recurrence{
 		Out: &op.Value{Width: values}, Q: conv.Out.Columns(0, keys), K: conv.Out.Columns(keys, keys), V: conv.Out.Columns(2*keys, values),
 		Step: x.Columns(m.convWidth()+values, m.heads), State: state, KeyHeads: m.keyHeads,
-		StepBias: r.bias(op.BF16, m.heads), LogRate: r.tensor(op.BF16, rates),
+		StepBias: r.bias(op.BF16, m.heads), Rate: r.tensor(op.F32, rates),
 	}
 	norm := &op.GatedNorm{Out: new(*o.Out), In: o.Out, Gate: x.Columns(m.convWidth(), values), Gain: r.gain(op.BF16, values), GroupSize: m.valueDim, Epsilon: 1e-5}
 	if m.delta {
@@ -70,6 +77,8 @@ func recurrentCases(options Options) []testCase {
 		{"delta_rule_odd_sizes", mixer{true, 1, 3, 24, 72, 2}, 100},
 		{"mamba2", mixer{false, 2, 6, 32, 16, 4}, 300},
 		{"mamba2_odd_sizes", mixer{false, 1, 5, 40, 8, 3}, 100},
+		{"selective_scan", mixer{false, 1, 328, 16, 1, 4}, 150},
+		{"selective_scan_odd_sizes", mixer{false, 1, 24, 40, 1, 2}, 100},
 	}
 	if options.Large {
 		specs = append(specs,

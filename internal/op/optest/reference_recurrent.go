@@ -68,6 +68,7 @@ func (r *runner) recurrence(o *op.Recurrence, p *pass) (matrix, error) {
 	}
 	keyDim, valueDim, out := o.KeyDim(), o.ValueDim(), newMatrix(len(v), o.Out.Width)
 	return out, r.scan(o.State, matrixState, keyDim*o.V.Width, p, func(token int, state []float32) {
+		rates, decays := r.vectors[o.Rate], make([]float64, keyDim)
 		for head := range o.Heads() {
 			keyHead := head / (o.Heads() / o.KeyHeads)
 			q, k := q[token][keyHead*keyDim:][:keyDim], k[token][keyHead*keyDim:][:keyDim]
@@ -76,15 +77,17 @@ func (r *runner) recurrence(o *op.Recurrence, p *pass) (matrix, error) {
 				qScale, kScale = 1/math.Sqrt((dot(q, q)+op.UnitEpsilon)*float64(keyDim)), 1/math.Sqrt(dot(k, k)+op.UnitEpsilon)
 			}
 			delta := math.Log1p(math.Exp(float64(steps[token][head]) + float64(r.vectors[o.StepBias][head])))
-			decay := math.Exp(-delta * math.Exp(float64(r.vectors[o.LogRate][head])))
+			for key := range decays {
+				decays[key] = math.Exp(-delta * float64(rates[(key*o.Heads()+head)%len(rates)]))
+			}
 			for col := head * valueDim; col < (head+1)*valueDim; col++ {
 				s, value := state[col*keyDim:][:keyDim], float64(v[token][col])
 				u := delta * value
 				if betas != nil {
-					u = activate(op.Sigmoid, float64(betas[token][head])) * (value - decay*kScale*dot(s, k))
+					u = activate(op.Sigmoid, float64(betas[token][head])) * (value - decays[0]*kScale*dot(s, k))
 				}
 				for i := range s {
-					s[i] = float32(decay*float64(s[i]) + kScale*float64(k[i])*u)
+					s[i] = float32(decays[i]*float64(s[i]) + kScale*float64(k[i])*u)
 				}
 				y := qScale * dot(s, q)
 				if o.Skip != nil {
@@ -147,10 +150,13 @@ func recurrentShapesAgree(m *op.Model, o op.Op) bool {
 			isVector(o.Kernel, o.Taps()*width) && (o.Bias == nil || isVector(o.Bias, width)) &&
 			stateAgrees(o.State, func(s op.RecurrentShape) bool { return s.Conv == (o.Taps()-1)*width })
 	case *op.Recurrence:
-		heads := o.Heads()
+		heads, rates := o.Heads(), o.Heads()
+		if o.KeyHeads == 1 && o.ValueDim() == 1 && o.Beta == nil && o.Skip != nil && o.Selective() {
+			rates *= o.KeyDim()
+		}
 		return heads%o.KeyHeads == 0 && all(o.Q, o.KeyHeads*o.KeyDim()) && all(o.K, o.Q.Width) && all(o.V, heads*o.ValueDim()) &&
 			all(o.Step, heads) && (o.Beta == nil || all(o.Beta, heads)) && *o.Out == op.Value{Width: o.V.Width} &&
-			isVector(o.StepBias, heads) && isVector(o.LogRate, heads) && (o.Skip == nil || isVector(o.Skip, heads)) &&
+			isVector(o.StepBias, heads) && isVector(o.Rate, rates) && (o.Skip == nil || isVector(o.Skip, heads)) &&
 			stateAgrees(o.State, func(s op.RecurrentShape) bool { return s.Matrices == o.KeyDim()*o.V.Width })
 	case *op.GatedNorm:
 		return *o.Out == *o.In && isView(o.Gate, o.In.Width, o.In.Rows) && isVector(o.Gain, o.In.Width) && o.In.Width%o.GroupSize == 0

@@ -22,7 +22,7 @@ import (
 
 // onRecurrentModels runs a test on two hybrid models and on one without attention. Their context is 2,048 tokens.
 func onRecurrentModels(t *testing.T, test func(t *testing.T, model string)) {
-	for _, name := range []string{"qwen3.5", "granite-hybrid", "mamba2"} {
+	for _, name := range []string{"qwen3.5", "granite-hybrid", "mamba-untied", "mamba2"} {
 		t.Run(name, func(t *testing.T) { test(t, withLongContext(t, name)) })
 	}
 }

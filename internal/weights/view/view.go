@@ -3,6 +3,7 @@
 package view
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"weak"
@@ -141,16 +142,28 @@ func Affine(t *op.Tensor, scale, offset float32) *op.Tensor {
 
 // Widened is like Affine, but returns float32 even if scale is 1 and offset is 0.
 func Widened(t *op.Tensor, scale, offset float32) *op.Tensor {
-	v := MapRows(t, op.F32, t.Cols, func(dst, src []byte) {
+	v := mapNumbers(t, func(x float32) float32 { return float32(x*scale) + offset })
+	v.Random.Mean, v.Random.Deviation = t.Random.Mean*scale+offset, t.Random.Deviation*scale
+	return v
+}
+
+// Exp returns the exponential of each number, as float32.
+func Exp(t *op.Tensor) *op.Tensor {
+	exp := func(x float32) float32 { return float32(math.Exp(float64(x))) }
+	v := mapNumbers(t, exp)
+	v.Random.Mean, v.Random.Deviation = exp(t.Random.Mean), exp(t.Random.Mean)*t.Random.Deviation
+	return v
+}
+
+func mapNumbers(t *op.Tensor, f func(float32) float32) *op.Tensor {
+	return MapRows(t, op.F32, t.Cols, func(dst, src []byte) {
 		numbers := make([]float32, t.Cols)
 		t.DType.Decode(numbers, src)
 		for i, x := range numbers {
-			numbers[i] = float32(x*scale) + offset
+			numbers[i] = f(x)
 		}
 		op.F32.Encode(dst, numbers)
 	})
-	v.Random.Mean, v.Random.Deviation = t.Random.Mean*scale+offset, t.Random.Deviation*scale
-	return v
 }
 
 // Transpose swaps rows and columns.

@@ -7,6 +7,8 @@
 constexpr int VALUES = HEADS * VALUE_DIM;
 constexpr float UNIT_EPSILON = 1e-6f;  // op.UnitEpsilon
 
+DEVICE float softplus(float x) { return fmaxf(x, 0) + log1pf(__expf(-fabsf(x))); }
+
 // What a token does to a head's state, apart from its q, k and v.
 struct Gates {
   float log2_decay;
@@ -17,15 +19,14 @@ struct Recurrence {
   State state;
   View q, k, v, step, beta;
   u16* out;
-  const float *step_bias, *log_rate, *skip;  // skip may be null
+  const float *step_bias, *rate, *skip;  // skip may be null
 
   static DEVICE int first_key(int head) { return head / (HEADS / KEY_HEADS) * KEY_DIM; }
   DEVICE float skip_of(int head) const { return skip ? __ldg(skip + head) : 0; }
 
   DEVICE Gates gates(int token, int head) const {
-    const float x = step.number(token, head) + __ldg(step_bias + head);
-    const float delta = fmaxf(x, 0) + log1pf(__expf(-fabsf(x)));
-    return {-LOG2_E * delta * __expf(__ldg(log_rate + head)), DELTA ? logistic(beta.number(token, head)) : delta};
+    const float delta = softplus(step.number(token, head) + __ldg(step_bias + head));
+    return {-LOG2_E * delta * __ldg(rate + head), DELTA ? logistic(beta.number(token, head)) : delta};
   }
 };
 

@@ -1,7 +1,7 @@
 // What the kernels of recurrent layers share: a step's chunks, and the state.
 //
 // A layer's block is float32. It holds the convolution's last inputs as [tap][column], and then the matrices
-// transposed, as [value column][key].
+// transposed, as [value column][key]. A selective scan's state is [key][column].
 #pragma once
 #include "shared_memory.cuh"
 
