@@ -1,6 +1,11 @@
 // The second half of a low-rank term, and the end of its matmul: out = activate(matmul + low · Bᵀ).
 // A block takes one tile of a part's outputs for one group, and the same tile of both parts if GATED.
 //
+//                 the tile's outputs, 32 to a warp
+//                0-7    8-15   16-23  24-31
+//   rows 0, 8  lane 0     1      2      3
+//   rows 1, 9       4     5      6      7     and so on, to the group's 16 rows
+//
 // Constants: those of adapter.cuh and activation.cuh.
 #include "activation.cuh"
 #include "adapter.cuh"

@@ -1,4 +1,7 @@
-// The form of gemm.cu for sm_90a: TMA and wgmma.
+// The form of gemm.cu for sm_90a: TMA and wgmma. A slot of the ring holds one k-tile:
+//
+//   | inputs, swizzled: TILE tokens x 128 bytes | weights: 8 panels of 16 rows | their block scales, if any |
+//     IN_BYTES, the B operand                     WEIGHT_BYTES, the A operand    SCALE_BYTES
 
 // Weights and inputs have a loading thread each, because only the inputs must wait for the kernel
 // before. The weights fill the ring meanwhile.

@@ -1,5 +1,10 @@
 // The first half of a low-rank term: low = in · Aᵀ. A block takes one slice for one group and part.
 //
+//                      the slice's columns
+//                   | warp 0 | warp 1 | ...      Lane l reads columns 8·(l%4) to 8·(l%4) + 7 of every 32, in
+//   in: 16 rows     |        |        |          rows l/4 and l/4 + 8 of both operands. The warps' 16 x 16
+//   A: a panel, 16  |        |        |          sums meet in shared memory.
+//
 // Constants: those of adapter.cuh.
 #include "adapter.cuh"
 
