@@ -50,8 +50,6 @@ def published_shape(name: str, layers: int) -> Json:
     """Return one of the benchmarks' shapes with fewer layers."""
     shape: Json = json.loads((Path(__file__).parent.parent / f"bench/shapes/{name}.json").read_text())
     text: Json = shape.get("text_config", shape)
-    if "hybrid_override_pattern" in text:
-        text["hybrid_override_pattern"] = text["hybrid_override_pattern"][:layers]
     if "layer_types" in text:
         text["layer_types"] = text["layer_types"][:layers]
     return text | {"num_hidden_layers": layers}
@@ -60,14 +58,22 @@ def published_shape(name: str, layers: int) -> Json:
 SMALL: Json = {"hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 4096}
 GROUPED: Json = SMALL | {"intermediate_size": 704, "num_key_value_heads": 2}
 GEMMA: Json = GROUPED | {"head_dim": 256, "sliding_window": 100}
+ONE_OF_EACH: Json = {"layer_types": ["linear_attention", "full_attention"]}
 SHAPES: dict[str, Json] = {
     "llama": GROUPED | {"model_type": "llama"},
     "gpt2": SMALL | {"model_type": "gpt2"},
     FULL_WIDTH: published_shape(FULL_WIDTH, layers=4),
     "qwen3-30b-a3b": published_shape("qwen3-30b-a3b", layers=2),
     "gpt-oss-20b": published_shape("gpt-oss-20b", layers=4),
+    "qwen1.5-moe-a2.7b": published_shape("qwen1.5-moe-a2.7b", layers=2) | {"max_position_embeddings": 16384},
     "qwen3.5-9b": published_shape("qwen3.5-9b", layers=4),
-    "nemotron-3-nano-30b-a3b": published_shape("nemotron-3-nano-30b-a3b", layers=6),
+    "qwen3.6-35b-a3b": published_shape("qwen3.6-35b-a3b", layers=2) | ONE_OF_EACH,
+    "qwen3-next-80b-a3b": published_shape("qwen3-next-80b-a3b", layers=2) | ONE_OF_EACH | {"num_experts": 64},
+    # The memory that transformers takes for a scan grows with its chunks, which change no mathematics.
+    "nemotron-3-nano-30b-a3b": published_shape("nemotron-3-nano-30b-a3b", layers=4)
+    | {"hybrid_override_pattern": "ME*M", "chunk_size": 32},
+    "granite-4.0-h-tiny": published_shape("granite-4.0-h-tiny", layers=2) | ONE_OF_EACH | {"mamba_chunk_size": 32},
+    "mamba-2.8b": published_shape("mamba-2.8b", layers=2),
     "gemma-4-26b-a4b": published_shape("gemma-4-26b-a4b", layers=2),
     "gemma-4-e2b": published_shape("gemma-4-e2b", layers=4)
     | {"layer_types": 2 * ["sliding_attention", "full_attention"], "num_kv_shared_layers": 2}
@@ -86,7 +92,7 @@ NO_SPECIAL_TOKENS: Json = {"bos_token_id": None, "eos_token_id": None, "pad_toke
 
 STEP_TOKENS = 2048
 # The prompts whose logits are compared. The first needs chunked prefill; others end near a KV block boundary.
-WATCHED_PROMPTS = [2300, 1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 128]
+WATCHED_PROMPTS = [8192, 1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 255, 257, 128]
 # A stair is a run of decode steps at one batch size. All 256 requests run in the first, 64 in the second, and so on.
 STAIR_ENDS = {256: 32, 64: 64, 16: 96, 1: 192}
 # Requests start a few steps apart, so the tokens near the end of a stair belong to no one batch size.
@@ -136,7 +142,7 @@ def make_requests(config: Any) -> list[Json]:
         max_tokens = max(end for size, end in STAIR_ENDS.items() if number % (largest_batch // size) == 0)
         watched = number % spacing == 0
         length = WATCHED_PROMPTS[number // spacing - 1] if watched else draw.randint(1, 24)
-        length = min(length, config.max_position_embeddings - max_tokens)
+        length = min(length, getattr(config, "max_position_embeddings", 1 << 17) - max_tokens)
         requests.append(
             {"prompt_ids": draw.choices(range(config.vocab_size), k=length), "max_tokens": max_tokens}
             | {"temperature": 1.0, "seed": number, "ignore_eos": True}

@@ -342,7 +342,7 @@ TINY = {
     "mamba": Tiny(
         "mamba",
         TOKENS | {"hidden_size": 120, "num_hidden_layers": 1, "expand": 1},
-        edits={"auto": {"time_step_rank": "auto"}},
+        edits={"auto": {"time_step_rank": "auto", "intermediate_size": ...}, "stale-expand": {"expand": 3}},
     ),
     "mamba-untied": Tiny(
         "mamba",

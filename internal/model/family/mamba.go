@@ -41,7 +41,11 @@ var mambaFamily = Family{
 	Defaults:      `{` + mambaDefaults + `, "state_size": 16, "time_step_rank": "auto", "tie_word_embeddings": true}`,
 	Read: func(c *block.Config) Model {
 		m := readMamba(c)
-		m.mixer = block.ReadMamba(c, expandedHeadDim(c, "expand", 1))
+		channels := c.Count("intermediate_size", config.MaxWidth) // which transformers prefers to expand
+		if channels == 0 {
+			channels = expandedHeadDim(c, "expand", 1)
+		}
+		m.mixer = block.ReadMamba(c, channels)
 		return m
 	},
 }
