@@ -72,7 +72,8 @@ SHAPES: dict[str, Json] = {
     # The memory that transformers takes for a scan grows with its chunks, which change no mathematics.
     "nemotron-3-nano-30b-a3b": published_shape("nemotron-3-nano-30b-a3b", layers=4)
     | {"hybrid_override_pattern": "ME*M", "chunk_size": 32},
-    "granite-4.0-h-tiny": published_shape("granite-4.0-h-tiny", layers=2) | ONE_OF_EACH | {"mamba_chunk_size": 32},
+    "granite-4.0-h-tiny": published_shape("granite-4.0-h-tiny", layers=2)
+    | {"layer_types": ["mamba", "attention"], "mamba_chunk_size": 32},
     "mamba-2.8b": published_shape("mamba-2.8b", layers=2),
     "gemma-4-26b-a4b": published_shape("gemma-4-26b-a4b", layers=2),
     "gemma-4-e2b": published_shape("gemma-4-e2b", layers=4)
@@ -117,7 +118,8 @@ def write_random_checkpoint(shape: Json, folder: Path, device: str) -> Any:
             parameter.data.uniform_(-7, 1)
         elif name.endswith("conv1d.weight"):
             noise *= 0.5 * config.hidden_size**0.5
-        drawn = parameter + 0.1 * noise if parameter.ndim == 1 else noise * config.hidden_size**-0.5
+        is_matrix = parameter.ndim > 1 and not name.endswith("A_log")
+        drawn = noise * config.hidden_size**-0.5 if is_matrix else parameter + 0.1 * noise
         if name.endswith("k_norm.weight") and config.model_type.startswith("gemma4"):  # nothing else scales its scores
             drawn *= len(drawn) ** -0.5
         parameter.data = drawn.bfloat16()
