@@ -51,7 +51,7 @@ func (c *conversation) request(ctx context.Context, model *serve.Model, how engi
 		return engine.Request{}, invalid("continue_final_message", "cannot be used with add_generation_prompt, which starts a new message")
 	}
 	if c.Documents != nil {
-		if err := store("documents", c.Documents, new([]struct{})); err != nil {
+		if err := decode("documents", c.Documents, new([]struct{})); err != nil {
 			return engine.Request{}, err
 		}
 	}
@@ -66,7 +66,7 @@ func (c *conversation) prepareMessages() error {
 		return missing("messages")
 	}
 	var messages []json.RawMessage
-	if err := store("messages", c.Messages, &messages); err != nil {
+	if err := decode("messages", c.Messages, &messages); err != nil {
 		return err
 	}
 	if len(messages) == 0 {
@@ -76,7 +76,7 @@ func (c *conversation) prepareMessages() error {
 		var message map[string]json.RawMessage
 		var role string
 		name := fmt.Sprintf("messages[%d]", i)
-		if err := store(name, text, &message); err != nil {
+		if err := decode(name, text, &message); err != nil {
 			return err
 		}
 		if json.Unmarshal(message["role"], &role) != nil || !slices.Contains(roles, role) {

@@ -18,7 +18,7 @@ type (
 )
 
 var (
-	store, storeByType, isNull        = param.Read, param.ReadByType, param.IsNull
+	decode, decodeByType, isNull      = param.Read, param.ReadByType, param.IsNull
 	missing, invalid, unsupportedType = param.Missing, param.Invalid, param.UnsupportedType
 )
 

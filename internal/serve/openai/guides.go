@@ -91,7 +91,7 @@ func readTextFormat(name string, value json.RawMessage, g *generation.Guiding) e
 
 func readFormat(name string, value json.RawMessage, g *generation.Guiding, types map[string]fields) error {
 	types["text"], types["json_object"] = fields{}, fields{}
-	kind, err := storeByType(name, value, types)
+	kind, err := decodeByType(name, value, types)
 	switch {
 	case err != nil || kind == "text":
 		return err
@@ -111,7 +111,7 @@ func schemaFields(g *generation.Guiding) fields {
 
 func readStructuredOutputs(name string, value json.RawMessage, g *generation.Guiding) error {
 	var isObject bool
-	err := store(name, value, fields{
+	err := decode(name, value, fields{
 		"json": &g.JSONSchema, "regex": &g.Regex, "choice": &g.Choice, "grammar": &g.EBNF, "json_object": &isObject,
 		"disable_fallback": ignored{"false"}, "disable_any_whitespace": only{"false"}, "disable_additional_properties": only{"false"},
 		"whitespace_pattern": only{}, "structural_tag": only{},

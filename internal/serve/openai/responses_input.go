@@ -69,7 +69,7 @@ func (r *responseRequest) readInput(c *serve.Call, stored *responseStore) error 
 	}
 	for i, text := range texts {
 		var given struct{ Type, ID, Role string }
-		if err := store(fmt.Sprintf("input[%d]", i), text, &given); err != nil {
+		if err := decode(fmt.Sprintf("input[%d]", i), text, &given); err != nil {
 			return err
 		}
 		item := &storedItem{text: text}
@@ -85,7 +85,7 @@ func (r *responseRequest) readInput(c *serve.Call, stored *responseStore) error 
 
 func readItem(name string, text json.RawMessage) (m engine.Message, err error) {
 	var item inputItem
-	if err := store(name, text, &item); err != nil {
+	if err := decode(name, text, &item); err != nil {
 		return m, err
 	}
 	m.Role = "assistant"

@@ -39,7 +39,7 @@ func (s *toolSet) read(c *serve.Call, list json.RawMessage) error {
 
 func (s *toolSet) readList(c *serve.Call, field, namespace string, list json.RawMessage) error {
 	var definitions []json.RawMessage
-	if err := store(field, list, &definitions); err != nil {
+	if err := decode(field, list, &definitions); err != nil {
 		return err
 	}
 	for i, definition := range definitions {
@@ -103,7 +103,7 @@ func (t *responseTool) makeCustom(c *serve.Call, format json.RawMessage) error {
 	kind, input := "text", object{"type": "string"}
 	if format != nil {
 		var err error
-		if kind, err = storeByType(t.Field+".format", format, map[string]fields{"text": {}, "grammar": {"syntax": &syntax, "definition": &definition}}); err != nil {
+		if kind, err = decodeByType(t.Field+".format", format, map[string]fields{"text": {}, "grammar": {"syntax": &syntax, "definition": &definition}}); err != nil {
 			return err
 		}
 	}
@@ -149,13 +149,13 @@ type toolName struct{ Namespace, Name string }
 // choose reads tool_choice. For a list of allowed tools it removes the others from the set.
 func (s *toolSet) choose(value json.RawMessage) (choice reply.Choice, err error) {
 	if value[0] == '"' {
-		err = store("tool_choice", value, &choice.Mode)
+		err = decode("tool_choice", value, &choice.Mode)
 		return choice, err
 	}
 	var named toolName
 	var allowed []toolName
 	one := fields{"name": &named.Name, "namespace": &named.Namespace, "function": fields{"name": &named.Name}}
-	kind, err := storeByType("tool_choice", value, map[string]fields{"function": one, "custom": one, "allowed_tools": {"mode": &choice.Mode, "tools": &allowed}})
+	kind, err := decodeByType("tool_choice", value, map[string]fields{"function": one, "custom": one, "allowed_tools": {"mode": &choice.Mode, "tools": &allowed}})
 	switch {
 	case err != nil:
 		return choice, err
