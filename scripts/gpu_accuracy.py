@@ -78,6 +78,14 @@ SHAPES: dict[str, Json] = {
     "gemma-4-e2b": published_shape("gemma-4-e2b", layers=4)
     | {"layer_types": 2 * ["sliding_attention", "full_attention"], "num_kv_shared_layers": 2}
     | {"vocab_size_per_layer_input": VOCAB},
+    "deepseek-v2-lite": published_shape("deepseek-v2-lite", layers=2),
+    "glm-4.7-flash": published_shape("glm-4.7-flash", layers=2),
+    "ministral-3-3b": published_shape("ministral-3-3b", layers=2),
+    # These keep 16 experts, in bfloat16, so that the float32 model fits beside aloft's.
+    "deepseek-v3": published_shape("deepseek-v3", layers=2)
+    | {"first_k_dense_replace": 1, "n_routed_experts": 16, "n_group": 4, "topk_group": 3, "quantization_config": None},
+    "glm-4.5-air": published_shape("glm-4.5-air", layers=2) | {"n_routed_experts": 16},
+    "minimax-m2": published_shape("minimax-m2", layers=2) | {"num_local_experts": 16, "quantization_config": None},
     # Between them, these use every other option of the ops.
     "mistral": GROUPED | {"model_type": "mistral", "sliding_window": 100},
     "qwen3": GROUPED | {"model_type": "qwen3", "rope_scaling": {"rope_type": "yarn", "factor": 4.0}},
@@ -125,6 +133,8 @@ def write_random_checkpoint(shape: Json, folder: Path, device: str) -> Any:
     for name, buffer in model.named_buffers():
         if name.endswith("layer_scalar"):
             buffer.copy_(buffer.uniform_(0.3, 1.3).bfloat16())
+        elif name.endswith("e_score_correction_bias"):
+            buffer.normal_(mean=4, std=0.1)
     if mxfp4:
         for name, experts in save_with_random_experts(model, folder).items():
             model.get_parameter(name).data = experts

@@ -183,7 +183,9 @@ def fine_grained(model: Any, folder: Path, skip: list[str]) -> Weights:
     quantizer = SimpleNamespace(quantization_config=config)
     model.save_pretrained(folder)
     tensors, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
-    for name in [name for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight", "_mqa.weight"))]:
+    for name in [
+        name for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight", "_mqa.weight"))
+    ]:
         rows = len(tensors[name])
         whole_blocks = torch.nn.functional.pad(tensors[name], (0, 0, 0, -rows % 32))  # transformers takes no others
         tensors |= Fp8Quantize(quantizer).convert({name: [whole_blocks]})

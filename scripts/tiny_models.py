@@ -403,7 +403,9 @@ TINY = {
     ),
     "glm4-moe": Tiny(
         "glm4_moe",
-        GQA | DEEPSEEK_MOE | {"head_dim": 24, "attention_bias": True, "use_qk_norm": True, "routed_scaling_factor": 2.5},
+        GQA
+        | DEEPSEEK_MOE
+        | {"head_dim": 24, "attention_bias": True, "use_qk_norm": True, "routed_scaling_factor": 2.5},
         edits={"published": older_rope(None, rope_theta=1000, partial_rotary_factor=0.5)},
     ),
     "glm4-moe-outliers": Tiny("glm4_moe", GQA | DEEPSEEK_MOE | FEW_EXPERTS, outliers=True),

@@ -40,11 +40,12 @@ type moveParams struct {
 
 func (p *plan) newCache(group op.StateGroup, blocks int) *cache {
 	c := &cache{StateGroup: group, tableStride: group.TableLength(p.config)}
-	if group.Kind() == op.Recurrent {
+	switch {
+	case group.Kind() == op.Recurrent:
 		c.blockBytes = 4 * (group.Recurrent.Conv + group.Recurrent.Matrices)
-	} else if group.Latent != (op.LatentShape{}) {
+	case group.Latent != op.LatentShape{}:
 		c.blockBytes = p.config.BlockSize * latentRowBytes(group.Latent)
-	} else {
+	default:
 		c.dim = max(1<<bits.Len(uint(group.HeadDim-1)), 64)
 		c.blockBytes = group.KVHeads * 2 * p.config.BlockSize * c.dim * p.config.KVDType.Size()
 	}
