@@ -26,6 +26,7 @@ import torch
 import transformers
 from random_mxfp4 import save_with_random_experts
 from same_rounding import Precision, RoundedModel, logits
+from transformers.integrations import sdpa_attention
 
 Json = dict[str, Any]
 
@@ -229,6 +230,8 @@ def check(args: argparse.Namespace) -> int:
     """Run aloft's processes side by side, and print a row as each one ends."""
     started = time.monotonic()
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for every length
+    # With grouped KV heads PyTorch holds all float32 scores at once, so transformers is made to repeat the heads.
+    sdpa_attention.use_gqa_in_sdpa = lambda *_: False
     names = args.models or [name for name in DEFAULT_MODELS if args.device == "cuda" or name != FULL_WIDTH]
     runs: dict[Future[list[Json]], tuple[str, str, Any]] = {}
     failures = 0

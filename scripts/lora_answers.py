@@ -74,6 +74,13 @@ CASES = {
         "deepseek-v3", {"r": 2, "lora_alpha": 3, "target_modules": ["q_a_proj", "q_b_proj", "kv_a_proj_with_mqa"]}
     ),
     "minimax-m2": Adapter("minimax-m2", {"r": 2, "lora_alpha": 3, "target_modules": ["q_proj", "k_proj", "v_proj"]}),
+    "qwen3.5": all_linear("qwen3.5"),
+    "qwen3-next": Adapter(
+        "qwen3-next", {"r": 2, "lora_alpha": 3, "target_modules": ["in_proj_qkvz", "in_proj_ba", "out_proj", "q_proj"]}
+    ),
+    "granite-hybrid": Adapter("granite-hybrid", {"r": 2, "lora_alpha": 3, "target_modules": ["in_proj", "v_proj"]}),
+    "nemotron-h": Adapter("nemotron-h", {"r": 2, "lora_alpha": 3, "target_modules": ["in_proj", "q_proj", "o_proj"]}),
+    "mamba": Adapter("mamba-untied", {"r": 2, "lora_alpha": 3, "target_modules": ["in_proj", "x_proj"]}),
     "pickled-with-embeddings": Adapter(
         "qwen3", {"r": 2, "lora_alpha": 6}, saving={"safe_serialization": False, "save_embedding_layers": True}
     ),

@@ -324,6 +324,8 @@ TINY = {
         "qwen3_5_moe",
         {"text_config": DELTA_NET | SHARED_EXPERT | TWO_HYBRID_LAYERS, "vision_config": QWEN_VISION},
         loader=transformers.AutoModelForImageTextToText,
+        as_published=False,  # which stacks the experts, as Qwen's own files do
+        outliers=True,
     ),
     "qwen3-next": Tiny("qwen3_next", DELTA_NET | SHARED_EXPERT | {"intermediate_size": 40, "mlp_only_layers": [1]}),
     "qwen3-next-outliers": Tiny("qwen3_next", DELTA_NET | SHARED_EXPERT | {"intermediate_size": 40}, outliers=True),
