@@ -304,7 +304,9 @@ TINY = {
         "gpt_oss",
         GPT_OSS,
         edits={
-            "published": older_rope({"rope_type": "yarn", "factor": 4.0, "truncate": False, TRAINED: 16}, rope_theta=150)
+            "published": older_rope(
+                {"rope_type": "yarn", "factor": 4.0, "truncate": False, TRAINED: 16}, rope_theta=150
+            )
             | {"layer_types": ..., "swiglu_alpha": ...},
             "default-rope": {"rope_parameters": ..., "max_position_embeddings": 131072},
         },
@@ -348,13 +350,15 @@ TINY = {
     ),
     "mamba-untied": Tiny(
         "mamba",
-        TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 24, "time_step_rank": 8, "use_bias": True}
+        TOKENS
+        | {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 24, "time_step_rank": 8, "use_bias": True}
         | {"tie_word_embeddings": False},
         outliers=True,
     ),
     "mamba2": Tiny(
         "mamba2",
-        TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
+        TOKENS
+        | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
         | {"n_groups": 2, "chunk_size": 16},
     ),
     "nemotron-h": Tiny(
@@ -364,7 +368,8 @@ TINY = {
     ),
     "nemotron-h-latent": Tiny(
         "nemotron_h",
-        NEMOTRON | {"layers_block_type": ["full_attention", "linear_attention", "moe"], "moe_latent_size": 24, "mlp_bias": True},
+        NEMOTRON
+        | {"layers_block_type": ["full_attention", "linear_attention", "moe"], "moe_latent_size": 24, "mlp_bias": True},
         as_published=False,
         outliers=True,
     ),

@@ -20,8 +20,8 @@ func fill(v reflect.Value, found map[any]bool) {
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		fill(v.Index(0), found)
 	case reflect.Struct:
-		for i := range v.NumField() {
-			fill(v.Field(i), found)
+		for _, field := range v.Fields() {
+			fill(field, found)
 		}
 	default:
 	}

@@ -3,7 +3,6 @@ package cuda
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -22,7 +21,7 @@ func TestRecurrentKernelsCompile(t *testing.T) {
 	} {
 		var compiled []string
 		for spec := range mustLower(t, recordShape(t, []byte(config), op.Unquantized), serverConfig(op.BF16, op.BF16), gpu).kernels {
-			if strings.Contains("conv.cu gated_norm.cu decode_recurrence.cu prefill_recurrence.cu", spec.file) {
+			if slices.Contains([]string{"conv.cu", "gated_norm.cu", "decode_recurrence.cu", "prefill_recurrence.cu"}, spec.file) {
 				checkCompiles(t, nvrtc, gpus[gpu], spec)
 				compiled = append(compiled, spec.entry)
 			}
