@@ -70,10 +70,11 @@ SHAPES: dict[str, Json] = {
     "qwen3.5-9b": published_shape("qwen3.5-9b", layers=4),
     "qwen3.6-35b-a3b": published_shape("qwen3.6-35b-a3b", layers=2) | ONE_OF_EACH,
     "qwen3-next-80b-a3b": published_shape("qwen3-next-80b-a3b", layers=2) | ONE_OF_EACH | {"num_experts": 64},
+    # transformers' scan of the longest prompt takes the least memory with chunks of about this size.
     "nemotron-3-nano-30b-a3b": published_shape("nemotron-3-nano-30b-a3b", layers=4)
-    | {"hybrid_override_pattern": "ME*M"},
+    | {"hybrid_override_pattern": "ME*M", "chunk_size": 96},
     "granite-4.0-h-tiny": published_shape("granite-4.0-h-tiny", layers=2)
-    | {"layer_types": ["mamba", "attention"], "mamba_chunk_size": 128},  # to fit transformers' scan in memory
+    | {"layer_types": ["mamba", "attention"], "mamba_chunk_size": 96},
     "mamba-2.8b": published_shape("mamba-2.8b", layers=2),
     "gemma-4-26b-a4b": published_shape("gemma-4-26b-a4b", layers=2),
     "gemma-4-e2b": published_shape("gemma-4-e2b", layers=4)
