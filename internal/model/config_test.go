@@ -52,6 +52,7 @@ func TestParse(t *testing.T) {
 		{"gemma3", `{"sliding_window_pattern": null}`, 64, 48, op.BF16},
 		{"llama", `{"sliding_window": 4096}`, 4096, 320, op.BF16},
 		{"gpt-oss", `{"dtype": null}`, 131072, 48, op.BF16},
+		{"nemotron-h", `{"time_step_limit": [0.0, 1e308]}`, 64, 48, op.BF16}, // as in Nemotron 3 Ultra
 		{"gpt2", `{"dtype": null}`, 256, 320, op.F32},
 		{"llama", `{"dtype": null, "torch_dtype": "float16", "max_position_embeddings": 1e3}`, 1000, 320, op.F16},
 		{"llama", `{"rope_interleaved": false, "sliding_window": null, "unheard_of": 1}`, 4096, 320, op.BF16},
@@ -123,6 +124,8 @@ func TestParseNamesEveryReasonToRefuse(t *testing.T) {
 		{"deepseek-v3", `{"n_group": 9, "topk_group": 4}`, `one expert in a group`},
 		{"minimax-m2", `{"qk_norm_type": "per_head", "use_routing_bias": false}`, `qk_norm_type|use_routing_bias`},
 		{"mistral3", `{"text_config": {"model_type": "mistral4"}}`, `text_config.model_type "mistral4"`},
+		{"mamba2", `{"time_step_limit": [0.001, 1e308]}`, `time_step_limit is [0.001,1e308]`},
+		{"nemotron-h", `{"time_step_limit": [0, 100], "mamba_dt_limit": [0, {"__float__": "-Infinity"}]}`, `time_step_limit|mamba_dt_limit`},
 		{"gpt-oss", `{"swiglu_limit": 10}`, `swiglu_limit of 7`},
 		{"phi", `{"qk_layernorm": true}`, `qk_layernorm`},
 	} {

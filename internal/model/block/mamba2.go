@@ -1,8 +1,7 @@
 package block
 
 import (
-	"fmt"
-	"strings"
+	"math"
 
 	"github.com/aloft/aloft/internal/op"
 )
@@ -19,11 +18,21 @@ func NewMamba2(c *Config, shape Recurrent, bias, convBias bool) *Mamba2 {
 	shape.check(c)
 	// transformers clamps Δ to these limits in prefill but not in decode, so it defines no result for others.
 	for _, key := range []string{"time_step_limit", "mamba_dt_limit"} {
-		if limits := Get[[]any](c, key); limits != nil && (len(limits) != 2 || limits[0] != 0.0 || !strings.Contains(fmt.Sprint(limits[1]), "Infinity")) {
+		if limits := Get[[]any](c, key); limits != nil && (len(limits) != 2 || limits[0] != 0.0 || !isInfinite(limits[1])) {
 			c.Refuse("%s is %s, and only 0 to Infinity is supported", key, c.Show(key))
 		}
 	}
 	return &Mamba2{shape, bias, convBias}
+}
+
+// isInfinite reports whether a limit lies above every float32. Python writes that as Infinity, transformers 5 as
+// {"__float__": "Infinity"}, and Nemotron 3 Ultra's config as 1e308.
+func isInfinite(limit any) bool {
+	if tagged, ok := limit.(map[string]any); ok {
+		limit = tagged["__float__"]
+	}
+	number, _ := limit.(float64)
+	return limit == "Infinity" || number >= math.MaxFloat32
 }
 
 // Apply implements Block.
