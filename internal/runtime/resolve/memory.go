@@ -49,10 +49,16 @@ func (m Memory) DeviceBytes() int64 { return m.WeightBytes + m.ScratchBytes + m.
 type TooLargeError struct {
 	// Cause is the message without its advice.
 	Cause string
+	// quantized says that the checkpoint is quantized already, so no other format can be asked for.
+	quantized bool
 }
 
 func (e *TooLargeError) Error() string {
-	return fmt.Sprintf("%s; use %v, or lower %v, %v or %v", e.Cause, invalid.Quantization, invalid.MaxNumTokens, invalid.MaxBatchSize, invalid.MaxSeqLen)
+	remedies := fmt.Sprintf("more devices with %v or %v", invalid.TPSize, invalid.PPSize)
+	if !e.quantized {
+		remedies = fmt.Sprintf("%v, or %s", invalid.Quantization, remedies)
+	}
+	return fmt.Sprintf("%s; use %s, or lower %v, %v or %v", e.Cause, remedies, invalid.MaxNumTokens, invalid.MaxBatchSize, invalid.MaxSeqLen)
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
@@ -66,6 +72,8 @@ type planner struct {
 	need
 	kind   *kind
 	groups []op.StateGroup
+	// quantized is as in TooLargeError.
+	quantized bool
 	// Recurrent groups get a state for each tokensPerState tokens of the cache, and leastStates in any case.
 	tokensPerState, leastStates int
 
@@ -82,7 +90,7 @@ func (p *planner) plan(config *op.Config) (Memory, error) {
 	memory := Memory{WeightBytes: p.WeightBytes, ScratchBytes: p.ScratchBytes}
 	if memory.KVTokens = p.tokensWithin(config, budget, p.wantedTokens(config)); memory.KVTokens == 0 {
 		return memory, limit.option.Blame(&TooLargeError{fmt.Sprintf("the model is too large: %s of weights and %s of scratch leave no room for a KV cache in %s",
-			size(memory.WeightBytes), size(memory.ScratchBytes), limit.text)})
+			size(memory.WeightBytes), size(memory.ScratchBytes), limit.text), p.quantized})
 	}
 	config.Blocks, memory.KVBytes = p.pools(config, memory.KVTokens)
 	for g, group := range p.groups {

@@ -121,7 +121,7 @@ func (p *Plan) sizeCache(devices map[string]*usage, claim func(device int) int, 
 func (p *Plan) planner(n need) *planner {
 	return &planner{
 		KVCacheOptions: p.Options.KVCache, kind: p.kind, need: n, groups: p.Programs[0].Groups, share: 1,
-		tokensPerState: p.tokensPerState, leastStates: minStates,
+		tokensPerState: p.tokensPerState, leastStates: minStates, quantized: p.Architecture.Quantized.Format != op.Unquantized,
 	}
 }
 

@@ -7,9 +7,11 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/runtime/kv"
 	"github.com/aloft/aloft/internal/runtime/world"
+	"github.com/aloft/aloft/internal/weights/quant"
 )
 
 // hybrid is the sizes of a model with recurrent state. Without tokenBytes it has no KV.
@@ -24,6 +26,7 @@ var (
 // plan sizes the cache on one device with a context of 262,144 tokens, unless the options have another.
 func (h hybrid) plan(device string, freeBytes int64, o Options) (*Plan, error) {
 	p := &Plan{Model: &Model{Options: o, MaxSeqLen: cmp.Or(o.MaxSeqLen, 1<<18)}, kind: kinds[device]}
+	p.Architecture = &model.Config{Quantized: &quant.Config{}}
 	p.Config = op.Config{Slots: p.kind.maxBatchSize, MaxTokens: p.kind.maxNumTokens, MaxSeqLen: p.MaxSeqLen, BlockSize: p.kind.tokensPerBlock}
 	groups, blockBytes := []op.StateGroup{{Recurrent: op.RecurrentShape{Matrices: 1}}}, []int64{h.stateBytes}
 	if h.tokenBytes > 0 {

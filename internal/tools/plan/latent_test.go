@@ -1,7 +1,9 @@
 package plan
 
 import (
+	"fmt"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/runtime/resolve"
@@ -29,6 +31,13 @@ func TestTheLargestLatentModelsAreSized(t *testing.T) {
 		if perToken := float64(best.KVBytes) / float64(best.KVTokens); math.Abs(perToken/(2*576*c.layers)-1) > 0.04 {
 			t.Errorf("%s: a token takes %.0f bytes of a rank's cache", c.shape, perToken)
 		}
+	}
+}
+
+func TestAQuantizedCheckpointThatIsTooLargeIsNotToldToQuantize(t *testing.T) {
+	q := Question{Model: "../../../bench/shapes/gpt-oss-120b.json", Machine: named(t, "l4", 1, 0), Load: short}
+	if _, err := q.Answer(t.Context()); !strings.Contains(fmt.Sprint(err), "; use more devices with --tp-size or --pp-size, or lower") {
+		t.Errorf("got %v", err)
 	}
 }
 
