@@ -272,6 +272,10 @@ QWEN_KEPT = ["lm_head", "model.language_model.embed_tokens", "model.visual"] + [
     for layer in range(2)
     for module in ("linear_attn.in_proj_a", "linear_attn.in_proj_b", "mlp.gate", "mlp.shared_expert_gate")
 ]
+# Two and four ranks cannot divide an expert's five groups of NVFP4 evenly.
+NEMOTRON: Config = {"layers_block_type": ["linear_attention", "moe", "full_attention"], "num_hidden_layers": 3}
+NEMOTRON |= {"mamba_num_heads": 8, "mamba_head_dim": 16, "n_groups": 4, "ssm_state_size": 8, "head_dim": 16}
+NEMOTRON |= {"n_routed_experts": 4, "moe_intermediate_size": 80, "moe_shared_expert_intermediate_size": 64}
 
 CASES = {
     "awq": Case(partial(awq, group_size=64), "qwen2", {"intermediate_size": 192}, torch.float16),
@@ -339,6 +343,7 @@ CASES = {
     "modelopt-fp8-channels": Case(partial(modelopt, recipe="FP8_PER_CHANNEL_PER_TOKEN_CFG"), fp8_inputs="."),
     "modelopt-fp8-blocks": Case(partial(modelopt, recipe="FP8_2D_BLOCKWISE_WEIGHT_ONLY_CFG")),
     "modelopt-nvfp4": Case(partial(modelopt, recipe="NVFP4_DEFAULT_CFG"), "qwen3_moe", EXPERTS),
+    "modelopt-nvfp4-nemotron": Case(partial(modelopt, recipe="NVFP4_DEFAULT_CFG"), "nemotron_h", NEMOTRON),
     # The recipe of NVIDIA's Qwen3.6 checkpoints: FP8 for attention and the delta net, and NVFP4 for the rest.
     "modelopt-fp8-nvfp4-qwen3.5": Case(
         partial(modelopt, recipe="model_type/qwen3_5_moe/ptq/w4a16_nvfp4-fp8_attn-kv_fp8_cast"),

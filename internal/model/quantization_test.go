@@ -121,6 +121,31 @@ func TestRowParallelShardsChangeNoWeight(t *testing.T) {
 	}
 }
 
+// A shard that cuts a group has an order of its inputs, and a GPU dequantizes experts that have one.
+func TestShardsOfExpertsCutNoGroup(t *testing.T) {
+	const ranks = 8
+	for _, c := range []struct {
+		name, edit string
+		widths     [2]int // of the first rank and of the last
+	}{
+		// The widths are those of Nemotron 3 Nano, Gemma 4 26B-A4B and DeepSeek-V2-Lite.
+		{"nemotron-h", `"moe_intermediate_size": 1856, "num_attention_heads": 8, "head_dim": 32, "intermediate_size": 256,
+			"quantization_config": {"quant_algo": "NVFP4"}`, [2]int{240, 224}},
+		{"gemma4-moe", `"moe_intermediate_size": 704, "num_attention_heads": 8,
+			"quantization_config": {"quant_method": "gptq", "group_size": 32}`, [2]int{96, 64}},
+		{"deepseek-v2", `"moe_intermediate_size": 1408, "num_attention_heads": 8, "num_key_value_heads": 8,
+			"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}`, [2]int{192, 160}},
+	} {
+		for i, index := range []int{0, ranks - 1} {
+			rank := world.Rank{Layout: world.Layout{TP: ranks, PP: 1, CP: 1}, Index: index}
+			p := record(t, filepath.Join(modelsDir, c.name, "config.json"), edited(t, c.name, "{"+c.edit+"}"), model.Options{Rank: rank})
+			if down := opsOf[*op.Experts](p)[0].MLPs[0].Down; down.Cols() != c.widths[i] || down.Order() != nil {
+				t.Errorf("%s: rank %d has %d channels, in an order of %d", c.name, index, down.Cols(), len(down.Order()))
+			}
+		}
+	}
+}
+
 func quantizedAs(t testing.TB, name, config string) []byte {
 	return edited(t, name, `{"quantization_config": `+config+`}`)
 }

@@ -21,12 +21,16 @@ type Experts struct {
 	Bias bool
 	// Scales, unless empty, names a tensor with a factor for each expert's output.
 	Scales string
-	// ShardUnit, unless 0, is a number of an expert's hidden channels that tensor parallelism keeps together, so
-	// that it cuts no group of quantized weights. The ranks' shards may then differ in width.
+	// ShardUnit is a number of an expert's hidden channels that tensor parallelism keeps together, so the ranks'
+	// shards may differ in width. 0 means a group of the checkpoint's quantized weights, since a GPU has to
+	// dequantize experts whose groups are cut.
 	ShardUnit int
 	// Layouts lists the ways in which the experts may be stored, with that of the published checkpoints first.
 	Layouts []ExpertLayout
 }
+
+// EqualShards is the ShardUnit of Mixtral, Qwen3-MoE and Granite 3, whose engines store shards of one width.
+const EqualShards = 1
 
 // ExpertLayout names the tensors of an MoE.
 type ExpertLayout struct {
@@ -97,7 +101,7 @@ func (e *Experts) ApplyRouted(b *Builder, x, routerInput *op.Value) *op.Value {
 	if e.Scales != "" {
 		o.Scales = b.scales(e.Scales, e.Count)
 	}
-	own := spanOf(e.Width, max(e.ShardUnit, 1), b.options.Rank)
+	own := spanOf(e.Width, cmp.Or(e.ShardUnit, b.quantized.MinGroupSize, 1), b.options.Rank)
 	for i := range e.Count {
 		o.MLPs = append(o.MLPs, op.Expert{
 			Up:   named(own.ofOutputs(ups[i]), fmt.Sprintf("%s.%d.up", name, i)),

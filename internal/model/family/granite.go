@@ -18,7 +18,8 @@ var graniteMoEFamily = Family{
 	Read: func(c *block.Config) Model {
 		m := readLlama(c)
 		m.attention.SetBias(block.Get[bool](c, "attention_bias"))
-		m.mlp, m.mlpNames = readGraniteExperts(c), []string{"block_sparse_moe"}
+		experts := readGraniteExperts(c)
+		m.mlp, m.mlpNames, experts.ShardUnit = experts, []string{"block_sparse_moe"}, block.EqualShards
 		return withGraniteScales(c, m)
 	},
 }

@@ -27,7 +27,7 @@ var mixtralFamily = Family{
 	Read: func(c *block.Config) Model {
 		m := readLlama(c)
 		m.attention.SetOneWindow(c, readWindow(c))
-		readMixtralExperts(c, m, 8)
+		readMixtralExperts(c, m, 8).ShardUnit = block.EqualShards
 		return m
 	},
 }

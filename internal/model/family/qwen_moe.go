@@ -51,7 +51,8 @@ var qwen3MoEFamily = Family{
 		m := withQwen3Attention(c, readLlama(c))
 		m.attention.SetOneWindow(c, readQwenWindow(c))
 		c.OneOf("use_qk_norm", "true")
-		m.mlp = readQwenMoE(c, m.mlp, 128)
+		moe := readQwenMoE(c, m.mlp, 128)
+		m.mlp, moe.experts.ShardUnit = moe, block.EqualShards
 		return m
 	},
 }

@@ -21,6 +21,8 @@ type Config struct {
 	// Format is the format of the codes, as --quantization would name it. If there are several, it is the
 	// narrowest.
 	Format op.Format
+	// MinGroupSize is the largest op.Format.MinGroupSize of the checkpoint's formats, or 0 if none has groups.
+	MinGroupSize int
 	// Remarks are log lines that say where aloft's rounding differs from what the config asks for.
 	Remarks []string
 
@@ -106,6 +108,7 @@ func (q *Config) assign(s *config.Object, matches func(string) bool, sc *scheme)
 	if least := sc.format.MinGroupSize; least > 0 && sc.blockCols%least != 0 {
 		s.Refuse("groups of %d inputs are not supported, only multiples of %d", sc.blockCols, least)
 	}
+	q.MinGroupSize = max(q.MinGroupSize, sc.format.MinGroupSize)
 	format := sc.format
 	if format.GroupedFP8() {
 		format = op.FormatFP8
