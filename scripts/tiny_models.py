@@ -87,6 +87,8 @@ NEMOTRON: Config = {key: value for key, value in GQA.items() if key != "num_hidd
 NEMOTRON |= {"mamba_num_heads": 6, "mamba_head_dim": 16, "n_groups": 2, "ssm_state_size": 8, "chunk_size": 16}
 NEMOTRON |= {"n_routed_experts": 6, "moe_intermediate_size": 16, "moe_shared_expert_intermediate_size": 32}
 NEMOTRON |= {"routed_scaling_factor": 2.5}
+MAMBA2: Config = TOKENS | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
+MAMBA2 |= {"n_groups": 2, "chunk_size": 16}
 GRANITE_MAMBA: Config = {"num_hidden_layers": 3, "layer_types": HYBRID, "shared_intermediate_size": 48}
 GRANITE_MAMBA |= {"mamba_n_heads": 4, "mamba_d_state": 16, "mamba_chunk_size": 16}
 GEMMA4: Config = GQA | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8, "global_head_dim": 24}
@@ -300,6 +302,7 @@ TINY = {
             "window": {"layer_types": ..., "use_sliding_window": True, "sliding_window": 8, "norm_topk_prob": True},
         },
     ),
+    "qwen2-moe-outliers": Tiny("qwen2_moe", GQA | SHARED_EXPERT, outliers=True),
     "gpt-oss": Tiny(
         "gpt_oss",
         GPT_OSS,
@@ -316,6 +319,7 @@ TINY = {
         DELTA_NET | {"intermediate_size": 40},
         edits={"interval": {"layer_types": ..., "full_attention_interval": 2}},
     ),
+    "qwen3.5-outliers": Tiny("qwen3_5_text", DELTA_NET | TWO_HYBRID_LAYERS | {"intermediate_size": 40}, outliers=True),
     "qwen3.5-moe": Tiny("qwen3_5_moe_text", DELTA_NET | SHARED_EXPERT | TWO_HYBRID_LAYERS, as_published=False),
     "qwen3.5-vision": Tiny(
         "qwen3_5",
@@ -355,12 +359,8 @@ TINY = {
         | {"tie_word_embeddings": False},
         outliers=True,
     ),
-    "mamba2": Tiny(
-        "mamba2",
-        TOKENS
-        | {"hidden_size": 32, "num_hidden_layers": 2, "num_heads": 8, "head_dim": 8, "state_size": 24}
-        | {"n_groups": 2, "chunk_size": 16},
-    ),
+    "mamba2": Tiny("mamba2", MAMBA2),
+    "mamba2-outliers": Tiny("mamba2", MAMBA2 | {"n_groups": 1}, outliers=True),
     "nemotron-h": Tiny(
         "nemotron_h",
         NEMOTRON | {"layers_block_type": ["linear_attention", "mlp", "full_attention", "moe", "linear_attention"]},
@@ -553,6 +553,7 @@ def write_checkpoint(name: str, tiny: Tiny) -> None:
     folder = MODELS / name
     shutil.rmtree(folder, ignore_errors=True)
     config = transformers.AutoConfig.for_model(tiny.model_type, **tiny.config)
+    torch.manual_seed(0)  # randomize adds to the first values of vectors, and a recurrent layer draws its dt_bias
     model = tiny.loader.from_config(config)
     torch.manual_seed(zlib.crc32(name.encode()))
     randomize(model)

@@ -104,6 +104,8 @@ func TestOtherWaysToSaveAModelGiveItsLogits(t *testing.T) {
 		// The published checkpoints end with a layer for multi-token prediction.
 		{"deepseek-v3", resaving{extra: []string{"model.layers.2.eh_proj.weight", "model.layers.2.shared_head.head.weight", "model.layers.2.mlp.gate.weight"}}},
 		{"glm4-moe", resaving{extra: []string{"model.layers.2.enorm.weight", "model.layers.2.embed_tokens.weight"}}},
+		{"nemotron-h", resaving{extra: []string{"mtp.layers.0.eh_proj.weight", "mtp.layers.1.mixer.experts.0.up_proj.weight"}}},
+		{"qwen3.5-moe-vision", resaving{unstacked: true, extra: []string{"mtp.fc.weight", "mtp.layers.0.mlp.experts.gate_up_proj"}}},
 		{"kimi-k2.5", resaving{from: "language_model.model.blocks.", to: "language_model.model.layers."}},
 		{"gpt-neox", resaving{from: "embed_out", to: "lm_head"}},
 		{"llama", resaving{to: "_orig_mod."}},

@@ -28,7 +28,8 @@ const (
 type snapshots struct {
 	// opening is the end of a prefix that the caller expects other prompts to share.
 	opening int
-	// parting is where the prompt parts from an earlier one, and awaited where a waiting one parts from it.
+	// parting is the end of the prefix that the prompt shares with an earlier one, and awaited the end of the prefix
+	// that it shares with a waiting request, which is admitted once the snapshot exists.
 	parting, awaited int
 	latest           int
 	provisional      bool // of the latest

@@ -11,7 +11,7 @@ import (
 // the next step is built, which gives the second block back. The first two are covered by the request's
 // reservation. An abandonable step, or a row that would otherwise copy a shared state, takes unreserved blocks.
 
-// settle ends the time in which a sequence's last row can be undone, and publishes what it has computed.
+// settle keeps or undoes a sequence's last row for good, and adds what the sequence has computed to the prefix cache.
 func (s *Scheduler) settle(q *Sequence) {
 	if position := s.cache.Rewind(&q.table, q.computed); position != q.computed {
 		q.preparedTo = max(q.preparedTo, q.computed+1)
