@@ -171,10 +171,7 @@ func everyFamily(t *testing.T, check func(t *testing.T, model string)) {
 
 func TestEveryFamilyShards(t *testing.T) {
 	everyFamily(t, func(t *testing.T, model string) {
-		want, stages := answersOf(t, model, Options{}), 2
-		if filepath.Base(model) == "llama-sharded" {
-			stages = 1 // it has one layer
-		}
+		want, stages := answersOf(t, model, Options{}), min(configOf(t, model).Layers, 2)
 		for _, layout := range []world.Layout{{TP: 2, PP: stages}, {CP: 2, PP: stages}} {
 			if layout.CP > 1 && refusesContextParallelism(t, model) {
 				continue
@@ -184,13 +181,17 @@ func TestEveryFamilyShards(t *testing.T) {
 	})
 }
 
-// refusesContextParallelism reports whether the model has layers whose tokens cannot be split.
-func refusesContextParallelism(t *testing.T, folder string) bool {
+func configOf(t *testing.T, folder string) *model.Config {
 	config, err := model.Parse(readFile(t, folder, "config.json"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	err = config.CheckLayout(world.Layout{TP: 1, PP: 1, CP: 2})
+	return config
+}
+
+// refusesContextParallelism reports whether the model has layers whose tokens cannot be split.
+func refusesContextParallelism(t *testing.T, folder string) bool {
+	err := configOf(t, folder).CheckLayout(world.Layout{TP: 1, PP: 1, CP: 2})
 	return err != nil && strings.Contains(err.Error(), "cannot be split")
 }
 
