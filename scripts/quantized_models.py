@@ -183,9 +183,7 @@ def fine_grained(model: Any, folder: Path, skip: list[str]) -> Weights:
     quantizer = SimpleNamespace(quantization_config=config)
     model.save_pretrained(folder)
     tensors, weights = safetensors.torch.load_file(folder / "model.safetensors"), {}
-    for name in [
-        name for name in tensors if name.endswith(("_proj.weight", "_qkv.weight", "_z.weight", "_mqa.weight"))
-    ]:
+    for name in [name for name in tensors if re.search(r"_(proj|qkv|z|qkvz|mqa)\.weight$", name)]:
         rows = len(tensors[name])
         whole_blocks = torch.nn.functional.pad(tensors[name], (0, 0, 0, -rows % 32))  # transformers takes no others
         tensors |= Fp8Quantize(quantizer).convert({name: [whole_blocks]})
@@ -333,6 +331,10 @@ CASES = {
     "fp8-blocks-experts": Case(partial(fine_grained, skip=["mlp.gate"]), "qwen3_moe", EXPERTS),
     "fp8-blocks-qwen3.5": Case(
         partial(fine_grained, skip=QWEN_KEPT), "qwen3_5_moe", QWEN, loader=transformers.AutoModelForImageTextToText
+    ),
+    # The rows of in_proj_qkvz go from one head of k to the next, so a block has rows of q, k, v and z.
+    "fp8-blocks-qwen3-next": Case(
+        partial(fine_grained, skip=["in_proj_ba", "mlp.gate", "shared_expert_gate"]), "qwen3_next", QWEN_TEXT
     ),
     # As in the published checkpoints, kv_a_proj_with_mqa ends in part of a block.
     "fp8-blocks-latent": Case(partial(fine_grained, skip=["mlp.gate"]), "deepseek_v3", LATENT),
