@@ -47,7 +47,7 @@ func (s scale) benchmarks(options Options) []benchmark {
 			benchmark{name + "/gate_up", s.batches, s.linear(format, s.hidden, s.mlp, s.mlp)},
 			benchmark{name + "/down", s.batches, s.linear(format, s.mlp, s.hidden)})
 	}
-	for _, format := range append(options.everyFormat(), op.FormatMXFP4) {
+	for _, format := range append(options.everyFormat(), op.FormatMXFP4, op.FormatNVFP4) {
 		all = append(all, benchmark{"moe/" + formatName(format), s.moe.loads, s.moeLayers(format)})
 	}
 	for _, kv := range append(options.DTypes[:1:1], options.KVDTypes...) {

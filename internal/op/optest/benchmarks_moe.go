@@ -54,6 +54,10 @@ func (w *workload) expertWeight(format op.Format, inputs int, outputs ...int) *o
 			part.Stored.Codes.Source = w.randomBytes(part.Stored.Codes)
 			const codeDeviation = 2.9
 			part.Stored.Scales.Random.Mean = part.Matrix.Random.Deviation / codeDeviation
+			if t := part.Stored.TensorScales; t != nil {
+				t.Random.Mean, part.Stored.Scales.Random.Mean = part.Stored.Scales.Random.Mean, 1
+				t.Source = t.Numbers()
+			}
 			part.Stored.Scales.Source = part.Stored.Scales.Numbers()
 		}
 		weight.Parts = append(weight.Parts, part)
