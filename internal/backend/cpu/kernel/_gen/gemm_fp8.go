@@ -6,23 +6,24 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// fp8Tile widens E4M3 codes to float16, in the low half of a register, and those to float32. Widening
+// fp8Tile turns a line of E4M3 codes into one vector of float16, and each half of that into float32. Widening
 // a code repeats its sign, so after the shift only the exponent's highest bit must be cleared.
 func fp8Tile(t *tile) {
-	lanes := t.vectorBytes / 4
-	half := func(r reg.Register) reg.Register {
-		return reg.Vector.Lookup(reg.ToPhysical(r).PhysicalIndex(), map[int]reg.Spec{32: reg.S128, 64: reg.S256}[t.vectorBytes])
-	}
+	lanes, halves := t.vectorBytes/4, t.weights[1]
+	narrow := reg.Vector.Lookup(reg.ToPhysical(halves).PhysicalIndex(), map[int]reg.Spec{32: reg.S128, 64: reg.S256}[t.vectorBytes])
 	mask := t.constant(0xbfffbfff)
-	if r, ok := mask.(reg.Register); ok {
-		mask = half(r)
-	}
 	unpack := func(src Mem, dst reg.Register) {
-		halves := half(dst)
-		VPMOVSXBW(src, halves)
-		VPSLLW(U8(7), halves, halves)
-		t.and(mask, halves, halves)
-		VCVTPH2PS(halves, dst)
+		switch {
+		case dst != halves:
+			VPMOVSXBW(src, halves)
+			VPSLLW(U8(7), halves, halves)
+			t.and(mask, halves, halves)
+		case t.vectorBytes == 32:
+			VEXTRACTI128(U8(1), halves, narrow)
+		default:
+			VEXTRACTI64X4(U8(1), halves, narrow)
+		}
+		VCVTPH2PS(narrow, dst)
 	}
 	t.eachGroup(4*unroll, 8, 4, t.clearSums, func() {
 		for line := range unroll {
