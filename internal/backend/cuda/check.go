@@ -113,8 +113,9 @@ func checkViews(views ...*op.Value) error {
 	return nil
 }
 
+// checkWeight refuses to quantize to FP8 without its instructions. Codes that are stored already run weight-only.
 func checkWeight(w *op.Weight, h hardware) error {
-	if w.Quantization.Format == op.FormatFP8 && !h.hasFP8() {
+	if w.Quantization.Format == op.FormatFP8 && !h.hasFP8() && w.Parts[0].Stored == nil {
 		return fmt.Errorf("fp8 weights need sm_89 or later, and this GPU is %s: use int8 or int4 ones", h.architecture())
 	}
 	return nil

@@ -36,6 +36,7 @@ func TestCodesStayCodesOnAGPU(t *testing.T) {
 		"compressed-act-order":  "gather int4 gather int4 gather int4 gather int4",
 		"compressed-fp8-blocks": "fp8-groups fp8-groups fp8-groups fp8-groups",
 		"compressed-nvfp4":      "nvfp4 fp8-groups nvfp4 nvfp4",
+		"modelopt-fp8":          "fp8-groups fp8-groups fp8-groups fp8-groups",
 	} {
 		var got []string
 		for _, s := range lowerQuantized(t, name, "sm_80").stages {
