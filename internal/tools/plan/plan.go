@@ -165,7 +165,7 @@ func (q Question) try(files source.Source, setup Setup) (Fit, error) {
 	return Fit{
 		Setup: setup, Copies: m.Count / setup.Size(),
 		Memory: r.Memory, DeviceBytes: r.Memory.DeviceBytes(), MaxSeqLen: r.Config.MaxSeqLen,
-		Predicted: predict(r, roofline{m.spec.ceilings(), r.Config, m.wiring(setup.Layout)}, q.Load),
+		Predicted: predict(r, roofline{m.spec.ceilings(), r.Config, m.wiring(setup.Layout), m.spec.GPU}, q.Load),
 		Command:   q.command(setup),
 	}, nil
 }

@@ -11,7 +11,7 @@ import (
 const (
 	gemmEfficiency      = 0.87 // fraction of peak FLOP/s
 	attentionEfficiency = 0.5  // fraction of peak FLOP/s
-	unpackEfficiency    = 0.87 // fraction of peak bandwidth, for integer weights
+	unpackEfficiency    = 0.87 // fraction of peak bandwidth, for weights that are unpacked to 16 bits
 	rowPassSeconds      = 3e-6 // fixed cost of a norm, an embedding or a row gather, added to its memory time
 )
 
@@ -45,6 +45,7 @@ type roofline struct {
 	op.Ceilings
 	config op.Config
 	wiring wiring
+	gpu    cuda.GPU
 }
 
 // seconds is the time that a rank takes over a step.
@@ -88,19 +89,27 @@ func overlapped(reading, arithmetic float64) float64 { return math.Hypot(reading
 
 func (r roofline) matmul(w *op.Weight, tokens int, bytes float64) float64 {
 	weights, rate := float64(w.Rows()*w.Cols()), r.FLOPsPerSecond
-	switch q := w.Quantization; q.Format {
-	case op.Unquantized:
+	switch q := r.gpu.RunsAs(w.Quantization); {
+	case q.Format == op.Unquantized:
 		bytes += weights * float64(r.config.DType.Size())
-	case op.FormatFP8:
-		bytes, rate = bytes+weights, r.QuantizedFLOPsPerSecond
+	case q.Format.FP8Activations:
+		bytes, rate = bytes+weights*weightBytes(q), r.QuantizedFLOPsPerSecond
 	default:
-		groupBytes := 4.0 // a 16-bit scale and zero point
-		if q.Format.Scale == op.E8M0 {
-			groupBytes = 1
-		}
-		bytes += weights * (float64(q.Format.Bits())/8 + groupBytes/float64(q.GroupSize)) / unpackEfficiency
+		bytes += weights * weightBytes(q) / unpackEfficiency
 	}
 	return overlapped(bytes/r.BytesPerSecond, 2*float64(tokens)*weights/(rate*gemmEfficiency))
+}
+
+// weightBytes is the size of a quantized weight on a GPU, with its share of its group's scale and zero point.
+func weightBytes(q op.Quantization) float64 {
+	codeBytes := float64(q.Format.Bits()) / 8
+	switch {
+	case !q.Format.Grouped():
+		return codeBytes
+	case q.Format.Scale.Size() == 1:
+		return codeBytes + 1/float64(q.GroupSize)
+	}
+	return codeBytes + 4/float64(q.GroupSize)
 }
 
 // experts estimates an MoE layer. It assumes uniform, independent routing, which reads the most expert weights.

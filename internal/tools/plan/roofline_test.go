@@ -1,8 +1,10 @@
 package plan
 
 import (
+	"math"
 	"testing"
 
+	"github.com/aloft/aloft/internal/backend/cuda"
 	"github.com/aloft/aloft/internal/model"
 	"github.com/aloft/aloft/internal/op"
 	"github.com/aloft/aloft/internal/weights/checkpoint"
@@ -39,6 +41,30 @@ func TestEachRowReadsAndWritesItsRecurrentState(t *testing.T) {
 	for rowTokens, rows := range map[int]float64{1: 100, 50: 2} {
 		if got := slow.seconds(program, step{tokens: 100, rowTokens: rowTokens}); got != rows*2*120 {
 			t.Errorf("%v rows move %v bytes of a state of 120", rows, got)
+		}
+	}
+}
+
+func TestAMatmulCostsWhatItsFormatDoesOnThatGPU(t *testing.T) {
+	const weights = 1 << 14
+	for _, c := range []struct {
+		capability  int
+		format      op.Format
+		bytes, rate float64
+	}{
+		{90, op.FormatMXFP4, 4.25 / 8 / unpackEfficiency, 1},
+		{80, op.FormatNVFP4, 4.5 / 8 / unpackEfficiency, 1},
+		{90, op.FormatFP8Blocks, 8.25 / 8, 2},
+		{89, op.FormatFP8Blocks, 8.25 / 8 / unpackEfficiency, 1},
+		{89, op.FormatFP8, 1, 2},
+		{80, op.FormatFP8, 8.25 / 8 / unpackEfficiency, 1},
+	} {
+		w := &op.Weight{Parts: []op.Part{{Matrix: &op.Tensor{Rows: 128, Cols: 128}}}, Quantization: op.Quantization{Format: c.format, GroupSize: c.format.MaxGroupSize}}
+		r := roofline{Ceilings: op.Ceilings{BytesPerSecond: 1, FLOPsPerSecond: 1, QuantizedFLOPsPerSecond: 2}, gpu: cuda.GPU{Capability: c.capability}}
+		bytes := r.matmul(w, 0, 0) / weights
+		r.BytesPerSecond = math.Inf(1)
+		if rate := 2 * weights / gemmEfficiency / r.matmul(w, 1, 0); math.Abs(bytes-c.bytes) > 1e-9 || math.Abs(rate-c.rate) > 1e-9 {
+			t.Errorf("%v on sm_%d costs %g bytes a weight at %g FLOP/s, want %g at %g", c.format, c.capability, bytes, rate, c.bytes, c.rate)
 		}
 	}
 }
