@@ -59,20 +59,20 @@ func (m *fusedMoE) Operands() op.Operands {
 // fusedRow is all that happens to a token between two matmuls. Each of its steps is optional:
 //
 //	in  = the partials of matmul, finished, or the outputs of moe, combined and added to residual
-//	sum = (in + add) * scales
+//	sum = (branchNorm(in) + add) * scales
 //	out = norm(sum), quantized if out is FP8
 type fusedRow struct {
 	matmul                 *fusedMatmul
 	moe                    *fusedMoE
 	residual, in, add, sum *op.Value
 	scales                 *op.Tensor // of moe's experts or of the sum, or nil
-	norm                   *op.Norm
+	branchNorm, norm       *op.Norm
 	out                    *op.Value
 }
 
 func (r *fusedRow) Operands() op.Operands {
 	if r.moe != nil {
-		return op.Operands{Reads: op.Fields(&r.residual), Writes: op.Fields(&r.in, &r.out)}
+		return op.Operands{Reads: op.Fields(&r.residual, &r.add), Writes: op.Fields(&r.in, &r.sum, &r.out)}
 	}
 	return op.Operands{Reads: op.Fields(&r.in, &r.add, new(r.matmul.scaledInput())), Writes: op.Fields(&r.sum, &r.out)}
 }
@@ -181,10 +181,32 @@ func (f *fuser) matmul(m *fusedMatmul, in *op.Value) {
 }
 
 func (f *fuser) add(o *op.Add) {
+	if f.addAfterNorm(o, o.A, o.B) || f.addAfterNorm(o, o.B, o.A) {
+		return
+	}
 	if o.Scale != nil || !f.addInPlace(o.Out, o.A, o.B) && !f.addInPlace(o.Out, o.B, o.A) {
 		r := f.newRow(o.A)
 		r.add, r.sum, r.scales = o.B, o.Out, o.Scale
 	}
+}
+
+// addAfterNorm joins an Add to the row whose norm computes branch. Neither that norm's input nor its result
+// is then stored, so no later op may read them.
+func (f *fuser) addAfterNorm(o *op.Add, stream, branch *op.Value) bool {
+	r := f.lastRow(branch)
+	switch {
+	case r == nil || r.norm == nil:
+		return false
+	case stream == branch || !f.diesHere(branch) || f.lastReaders[r.in] >= f.current:
+		return false
+	case r.add != nil || r.residual != nil || r.matmul != nil && r.matmul.residual != nil: // a row adds only once
+		return false
+	case r.moe != nil && o.Scale != nil: // its scales are the experts'
+		return false
+	}
+	r.branchNorm, r.norm, r.out = r.norm, nil, nil
+	r.add, r.sum, r.scales = stream, o.Out, cmp.Or(o.Scale, r.scales)
+	return true
 }
 
 // addInPlace has the matmul or the experts that compute branch add it straight into stream, if nothing

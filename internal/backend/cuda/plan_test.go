@@ -40,6 +40,20 @@ func TestLayersFuse(t *testing.T) {
 	}
 }
 
+func TestNormsAfterBranchesFuseWithTheirAdds(t *testing.T) {
+	model := recordShape(t, []byte(`{"model_type": "gemma2", "num_hidden_layers": 3, "vocab_size": 512}`), op.Unquantized)
+	config, fused := serverConfig(op.BF16, op.BF16), 0
+	config.Blocks = make([]int, len(model.Groups))
+	for _, s := range mustLower(t, model, config, "sm_90a").stages {
+		if r, ok := s.(*rowPass); ok && r.producer != nil && r.branchNorm.kind == rmsNorm && r.adds() && r.norm.kind == rmsNorm {
+			fused++
+		}
+	}
+	if fused != 6 {
+		t.Errorf("%d of 6 branches end in one pass", fused)
+	}
+}
+
 func TestScratchDoesNotGrowWithDepth(t *testing.T) {
 	for _, family := range []string{"llama", "gpt_neox", "gemma2", "mixtral"} {
 		scratch := func(layers int, gpu string) (bytes int) {

@@ -19,12 +19,12 @@ type rowPass struct {
 	experts  *moe
 	residual bool
 	in       buffer
-	// add is added to in, and the result goes to sum.
+	// add is added to in after its branchNorm, and the result goes to sum.
 	add, sum buffer
 	// scales are those of the experts or of the sum, if scaled.
-	scales cu.Ptr
-	scaled bool
-	norm   norm
+	scales           cu.Ptr
+	scaled           bool
+	branchNorm, norm norm
 	// out gets the normalized or quantized row.
 	out buffer
 	// Up to gemvTokens, out's only reader is a gemv kernel that starts from in, and does not need it.
@@ -37,6 +37,17 @@ type rowPass struct {
 type norm struct {
 	kind   normKind
 	params normParams
+}
+
+func (p *plan) newNorm(o *op.Norm) norm {
+	if o == nil {
+		return norm{}
+	}
+	n := norm{rmsNorm, normParams{p.vector(o.Gain), p.vector(o.Bias), o.Epsilon}}
+	if o.Centered {
+		n.kind = layerNorm
+	}
+	return n
 }
 
 type normKind int
@@ -55,7 +66,7 @@ type normParams struct {
 type rowPassParams struct {
 	partials             partialsParams
 	routes, in, add, sum cu.Ptr
-	norm                 normParams
+	branchNorm, norm     normParams
 	out, tokenScales     cu.Ptr
 	outStride            int32
 	scales               cu.Ptr
@@ -88,11 +99,8 @@ func (p *plan) emitRowPass(o *fusedRow) {
 	} else if o.moe != nil {
 		r.experts = lastStage[*moe](p)
 	}
+	r.branchNorm, r.norm = p.newNorm(o.branchNorm), p.newNorm(o.norm)
 	if n := o.norm; n != nil {
-		r.norm = norm{rmsNorm, normParams{p.vector(n.Gain), p.vector(n.Bias), n.Epsilon}}
-		if n.Centered {
-			r.norm.kind = layerNorm
-		}
 		r.width, r.groups = n.Gain.Cols, n.Groups()
 	}
 	r.needKernels()
@@ -119,16 +127,16 @@ func (r *rowPass) threads() int {
 }
 
 func (r *rowPass) needKernels() {
-	variant := func(add bool, e epilogue, source constants) kernel[rowPassParams] {
+	variant := func(residual bool, e epilogue, source constants) kernel[rowPassParams] {
 		return need[rowPassParams](r.plan, kernelSpec{file: "row_pass.cu", entry: "row_pass"}, e.constants().with(constants{
 			"WIDTH": paddedWidth(r.width), "THREADS": r.threads(), "FINISH": false, "TOP_K": 0,
-			"ADD": add, "SCALED": r.scaled, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
+			"BRANCH_NORM": r.branchNorm.kind, "ADD": residual || r.adds(), "SCALED": r.scaled, "NORM": r.norm.kind, "QUANTIZE": r.quantizes(),
 		}).with(source))
 	}
 	if r.experts != nil {
 		r.combining = variant(r.residual, epilogue{}, constants{"TOP_K": r.experts.TopK()})
 	} else if r.hasOutput() || r.adds() {
-		r.plain = variant(r.adds(), epilogue{}, nil)
+		r.plain = variant(false, epilogue{}, nil)
 	}
 	if r.producer != nil && r.producer.mayLeavePartials() {
 		r.finishing = variant(r.producer.residual, r.producer.epilogue, constants{"FINISH": true})
@@ -142,21 +150,24 @@ func (r *rowPass) launch(ps *pass) {
 		return
 	}
 	k, params := r.plain, rowPassParams{
-		in: r.in.start, add: r.add.start, sum: r.sum.start, norm: r.norm.params,
+		in: r.in.start, add: r.add.start, sum: r.sum.start, branchNorm: r.branchNorm.params, norm: r.norm.params,
 		out: r.out.start, tokenScales: r.out.scales, outStride: int32(r.out.rowBytes / r.groups), scales: r.scales,
+	}
+	if (r.experts != nil || sums.splits > 0) && !r.adds() { // the pass completes in, which may hold the residual
+		params.add, params.sum = r.in.start, r.in.start
 	}
 	needsOutput := r.hasOutput() && tokens > r.gemvTokens
 	name, rowBytes := "norm", r.in.rowBytes+r.add.rowBytes+r.sum.rowBytes+r.out.rowBytes
 	switch m := r.experts; {
 	case m != nil:
 		k, name, rowBytes = r.combining, "combine", rowBytes+m.TopK()*m.results.rowBytes
-		params.routes, params.in, params.add, params.sum = m.routes, m.results.start, r.in.start, r.in.start
+		params.routes, params.in = m.routes, m.results.start
 		if !needsOutput {
 			params.out = 0
 		}
 	case sums.splits > 0:
 		k, name, rowBytes = r.finishing, "finish matmul", rowBytes+sums.splits*sums.stride*r.plan.partialBytes()
-		params.partials, params.add, params.sum = r.producer.partialsParams(sums), r.in.start, r.in.start
+		params.partials = r.producer.partialsParams(sums)
 	case r.adds() && !r.hasOutput():
 		name = "add"
 	case !needsOutput:

@@ -11,6 +11,16 @@ func pointwiseCases() []testCase {
 	norm := func(tr *trial, x *op.Value) *op.Value {
 		return tr.norm(op.Norm{In: x, Gain: tr.gain(op.F32, x.Width), Epsilon: 1e-5})
 	}
+	scaledSum := func(tr *trial, a, b *op.Value, scale float32) *op.Value {
+		o := &op.Add{Out: new(*a), A: a, B: b, Scale: tr.tensor(op.BF16, matrix{{scale}})}
+		tr.record(o)
+		return o.Out
+	}
+	scaledExperts := func(tr *trial, x *op.Value) *op.Value {
+		o := tr.moeOp(x, tr.firstColumns(x, 8), moeShape{experts: 8, topK: 3, hidden: 40, normalized: true})
+		o.Scales = tr.tensor(op.BF16, tr.normal(1, 8, 1, 0.75))
+		return o.Out
+	}
 	programs := []struct {
 		name   string
 		record func(tr *trial, x *op.Value) *op.Value
@@ -35,13 +45,23 @@ func pointwiseCases() []testCase {
 			return project(tr, norm(tr, tr.add(x, norm(tr, project(tr, x, width)))), width)
 		}},
 		{"add/scaled", func(tr *trial, x *op.Value) *op.Value {
-			scaled := func(a, b *op.Value, scale float32) *op.Value {
-				o := &op.Add{Out: new(*a), A: a, B: b, Scale: tr.tensor(op.BF16, matrix{{scale}})}
-				tr.record(o)
-				return o.Out
-			}
-			x = scaled(x, project(tr, norm(tr, x), width), 0.375)
-			return scaled(x, project(tr, norm(tr, x), width), -1.5)
+			x = scaledSum(tr, x, project(tr, norm(tr, x), width), 0.375)
+			return scaledSum(tr, x, norm(tr, project(tr, norm(tr, x), width)), -1.5)
+		}},
+		{"add/after_a_norm_of_split_k_partials", func(tr *trial, x *op.Value) *op.Value {
+			return norm(tr, scaledSum(tr, x, norm(tr, project(tr, project(tr, x, 2048), width)), 0.75))
+		}},
+		{"add/after_a_norm_whose_input_is_read_again", func(tr *trial, x *op.Value) *op.Value {
+			y := project(tr, x, width)
+			return tr.add(tr.add(x, norm(tr, y)), y)
+		}},
+		{"add/after_a_norm_of_a_sum", func(tr *trial, x *op.Value) *op.Value {
+			h := tr.lookUp(tr.embeddings(width, width))
+			return tr.add(x, norm(tr, tr.add(h, project(tr, x, width))))
+		}},
+		{"add/after_a_norm_of_experts", func(tr *trial, x *op.Value) *op.Value {
+			experts := func() *op.Value { return norm(tr, scaledExperts(tr, x)) }
+			return scaledSum(tr, norm(tr, tr.add(x, experts())), experts(), 0.5)
 		}},
 		{"norm/groups_between_matmuls", func(tr *trial, x *op.Value) *op.Value {
 			return project(tr, tr.norm(op.Norm{In: project(tr, x, width), Gain: tr.gain(op.F32, width/3), Epsilon: 1e-5}), width)
@@ -49,11 +69,7 @@ func pointwiseCases() []testCase {
 		{"norm/groups_after_an_add", func(tr *trial, x *op.Value) *op.Value {
 			return tr.norm(op.Norm{In: tr.add(x, norm(tr, x)), Centered: true, Gain: tr.gain(op.BF16, 8), Bias: tr.bias(op.BF16, 8), Epsilon: 1e-5})
 		}},
-		{"moe/scaled_experts", func(tr *trial, x *op.Value) *op.Value {
-			o := tr.moeOp(x, tr.firstColumns(x, 8), moeShape{experts: 8, topK: 3, hidden: 40, normalized: true})
-			o.Scales = tr.tensor(op.BF16, tr.normal(1, 8, 1, 0.75))
-			return norm(tr, o.Out)
-		}},
+		{"moe/scaled_experts", func(tr *trial, x *op.Value) *op.Value { return norm(tr, scaledExperts(tr, x)) }},
 		{"add/shared_expert", func(tr *trial, x *op.Value) *op.Value {
 			h := tr.lookUp(tr.embeddings(width, width))
 			shared := tr.mul(op.Mul{In: project(tr, h, width), Gate: project(tr, h, 1), Activation: op.Sigmoid})

@@ -388,14 +388,14 @@ DEVICE void attend(const Layer& layer, const QueryTile& query_tile, int kv_head,
 
   // The results leave through the warp's own queries, which makes the stores 16 bytes wide.
   if constexpr (WIDE) warp.sync_queries();
+  const u32 own_columns = queries + warp.first_octet() / 8 * QUERIES * 128;
   UNROLL for (int query = 0; query < 2; query++) {
     const int head = first_head + (warp.first_query() + query * 8 + lane / 4) % GROUP;
     const float inverse = layer.output_scale(head, warp_reduce<4>(softmax.total[query], Sum{}),
                                              softmax.highest[query] * softmax.exponent_of(query));
     UNROLL for (int octet = 0; octet < OWN_DIM / 8; octet++) {
       const float* pair = softmax.sums + octet * 4 + query * 2;
-      store_shared(queries + place<QUERIES>(warp.first_query() + query * 8 + lane / 4, warp.first_octet() + octet) +
-                       lane % 4 * 4,
+      store_shared(own_columns + place<QUERIES>(warp.first_query() + query * 8 + lane / 4, octet) + lane % 4 * 4,
                    Act::pack(pair[0] * inverse, pair[1] * inverse));
     }
   }

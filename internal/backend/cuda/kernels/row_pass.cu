@@ -1,9 +1,9 @@
 // All that happens to a token between two GEMMs, in one pass: finish the split-K partials of the first
-// or combine its experts, add to the residual stream, normalize, and quantize for the second. One
-// block for each token.
+// or combine its experts, normalize that branch, add it to the residual stream, normalize, and quantize for the second.
+// One block for each token.
 //
-// Constants: WIDTH, THREADS, FINISH, TOP_K (0 unless it combines), ADD, SCALED, NORM (a NormKind), QUANTIZE,
-// and those of activation.cuh.
+// Constants: WIDTH, THREADS, FINISH, TOP_K (0 unless it combines), ADD, SCALED, BRANCH_NORM and NORM (NormKinds),
+// QUANTIZE, and those of activation.cuh.
 #include "activation.cuh"
 #include "routes.cuh"
 #include "row.cuh"
@@ -14,7 +14,7 @@ struct Params {
   const Route* routes;  // with TOP_K: the rows of `in` to combine
   const u16 *in, *add;
   u16* sum;  // gets the row before the norm, unless null
-  Norm norm;
+  Norm branch_norm, norm;
   u8* out;  // null if the pass ends with sum
   float* token_scales;
   int out_stride;
@@ -26,8 +26,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   const int token = gridDim.x - 1 - blockIdx.x;
   const u64 start = u64(token) * WIDTH;
   Row<WIDTH, THREADS> row, addend;
-  decltype(row)::Gain gain;
+  decltype(row)::Gain branch_gain, gain;
   let_next_kernel_start();
+  if constexpr (BRANCH_NORM != NO_NORM) branch_gain.load(p.branch_norm);
   if constexpr (NORM != NO_NORM) gain.load(p.norm);
   Route routes[TOP_K ? TOP_K : 1];
   UNROLL for (int i = 0; i < TOP_K; i++) routes[i] = load_routed(p.routes[token * TOP_K + i]);
@@ -52,6 +53,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) row_pass(const __grid_cons
   } else {
     row.load(p.in + start);
   }
+  if constexpr (BRANCH_NORM != NO_NORM) row.normalize<BRANCH_NORM>(p.branch_norm, branch_gain);
   if constexpr (SCALED && TOP_K == 0) row.add_and_scale(addend, scale);
   else if constexpr (ADD) row.add(addend);
   if (p.sum) row.store(p.sum + start);
