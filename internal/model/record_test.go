@@ -44,6 +44,30 @@ func wantListing(t *testing.T, name string, rank world.Rank, want string) {
 	}
 }
 
+// The last three of the six layers share KV. In a later pipeline stage, the first of each type writes its own copy.
+func TestLayersThatShareKVRunOnScoredRows(t *testing.T) {
+	for rank, want := range map[world.Rank]string{
+		{Layout: world.Single}:                                "wwwsss",
+		{Layout: world.Layout{TP: 2, PP: 2, CP: 1}, Index: 2}: "wws",
+		{Layout: world.Layout{TP: 1, PP: 1, CP: 2}}:           "wwwrrr",
+	} {
+		var got []byte
+		for _, a := range opsOf[*op.Attention](record(t, filepath.Join(modelsDir, "gemma4"), nil, model.Options{Rank: rank})) {
+			switch {
+			case a.WritesKV():
+				got = append(got, 'w')
+			case a.Q.Rows == op.ScoredTokens:
+				got = append(got, 's')
+			default:
+				got = append(got, 'r')
+			}
+		}
+		if string(got) != want {
+			t.Errorf("%+v: the layers write, read, or read for scored rows: %s, want %s", rank, got, want)
+		}
+	}
+}
+
 func TestTheLastLayerRunsOnScoredRows(t *testing.T) {
 	wantListing(t, "llama", world.Rank{}, `
 Embed -> 0

@@ -7,6 +7,7 @@ import "math"
 type Attention struct {
 	// Out and Q have Heads heads, and K and V have the group's KVHeads. Q, K and V may be views. Without K and
 	// V the op writes nothing, and attends to what an earlier op with the same State, Rope and exponents has written.
+	// Q and Out may then have only ScoredTokens.
 	Out, Q, K, V *Value
 	State
 	Heads int
@@ -29,7 +30,7 @@ func (o *Attention) Operands() Operands {
 	if o.HeadNorm != nil {
 		vectors = append(vectors, o.HeadNorm.QGain, o.HeadNorm.KGain)
 	}
-	return Operands{Reads: Fields(&o.Q, &o.K, &o.V), Writes: Fields(&o.Out), Vectors: vectors, State: &o.State}
+	return Operands{Reads: Fields(&o.Q, &o.K, &o.V), Writes: Fields(&o.Out), Vectors: vectors, State: &o.State, RowWise: !o.WritesKV()}
 }
 
 // WritesKV reports whether the op has keys and values of its own.

@@ -15,7 +15,7 @@ type Operands struct {
 	// State is nil unless the op keeps state from one step to the next.
 	State *State
 	// RowWise says that each row of the result depends only on the same row of the values read. The op can
-	// then run on any RowSet. An op that reads other tokens, or state, must leave this false.
+	// then run on any RowSet. An op that reads other tokens, or writes state, must leave this false.
 	RowWise bool
 }
 

@@ -33,8 +33,9 @@ type attention struct {
 	writeTask, attendTask task
 }
 
-// queryTile is a range of consecutive tokens of one sequence.
-type queryTile struct{ token, tokens int }
+// queryTile is a range of consecutive tokens of one sequence. The first is token among the pass's, and has that
+// row of q and of the output.
+type queryTile struct{ token, row, tokens int }
 
 func (m *machine) newAttention(o *op.Attention, rope *ropeTable) *attention {
 	a := &attention{Attention: o, m: m, cache: m.caches[o.Group], out: m.values[o.Out], rope: rope, sinks: m.vector(o.Sinks)}
@@ -60,27 +61,41 @@ func (a *attention) run() {
 	}
 
 	a.tiles = a.tiles[:0]
-	token, claims := 0, grain{1, uint16(a.cache.KVHeads)}
+	tileRow, claims := 0, grain{1, uint16(a.cache.KVHeads)}
 	for _, row := range a.m.pass.rows {
 		if row.Start+row.Count > shortContext {
 			claims = oneByOne
 		}
-		for end := token + int(row.Count); token < end; token = min(token+a.tileTokens, end) {
-			a.tiles = append(a.tiles, queryTile{token, min(a.tileTokens, end-token)})
+		end := row.token + int(row.Count)
+		for token := end - a.queriesOf(row); token < end; token += a.tileTokens {
+			tokens := min(a.tileTokens, end-token)
+			a.tiles, tileRow = append(a.tiles, queryTile{token, tileRow, tokens}), tileRow+tokens
 		}
 	}
 	a.m.pool.run(a.attendTask, len(a.tiles)*a.cache.KVHeads, claims)
 }
 
+// queriesOf returns how many of a row's last tokens the op runs for.
+func (a *attention) queriesOf(row passRow) int {
+	if a.Q.Rows == op.ScoredTokens {
+		return int(row.Scored)
+	}
+	return int(row.Count)
+}
+
 func (a *attention) cost() (bytes, flops int) {
 	c := a.cache
 	for _, row := range a.m.pass.rows {
-		bytes += (int(row.Start+row.Count) - a.firstVisible(int(row.Start))) * 2 * c.KVHeads * c.HeadDim * c.dtype.Size()
+		end := int(row.Start + row.Count)
+		first := end - a.queriesOf(row)
+		if first < end {
+			bytes += (end - a.firstVisible(first)) * 2 * c.KVHeads * c.HeadDim * c.dtype.Size()
+		}
+		for position := first; position < end; position++ {
+			flops += (position + 1 - a.firstVisible(position)) * 4 * a.out.width
+		}
 	}
-	for _, at := range a.m.pass.tokens {
-		flops += (int(at.position) + 1 - a.firstVisible(int(at.position))) * 4 * a.out.width
-	}
-	return bytes + 4*len(a.m.pass.tokens)*(a.q.width+a.k.width+a.v.width+a.out.width), flops
+	return bytes + 4*a.m.pass.count(a.Q.Rows)*(a.q.width+a.k.width+a.v.width+a.out.width), flops
 }
 
 func (a *attention) firstVisible(position int) int {
@@ -90,14 +105,14 @@ func (a *attention) firstVisible(position int) int {
 	return max(position+1-a.cache.Window, 0)
 }
 
-// head copies one of a token's heads to dst, and pads it with zeros.
-func (a *attention) head(dst []float32, from view, token, index int) {
-	clear(dst[copy(dst, from.row(token)[index*a.cache.HeadDim:][:a.cache.HeadDim]):])
+// head copies one of a row's heads to dst, and pads it with zeros.
+func (a *attention) head(dst, row []float32, index int) {
+	clear(dst[copy(dst, row[index*a.cache.HeadDim:][:a.cache.HeadDim]):])
 }
 
 // positionedHead copies a query or key head as head does, and then applies any QK norm and RoPE.
-func (a *attention) positionedHead(dst []float32, from view, token, index int, gain *vector) {
-	a.head(dst, from, token, index)
+func (a *attention) positionedHead(dst, row []float32, token, index int, gain *vector) {
+	a.head(dst, row, index)
 	if head := dst[:a.cache.HeadDim]; gain != nil {
 		a.m.rmsNorm(head, head, gain.numbers, a.HeadNorm.Epsilon)
 	}
@@ -113,8 +128,8 @@ func (a *attention) write(worker, from, to int) {
 	for token := from; token < to; token++ {
 		at := a.m.pass.tokens[token]
 		for head := range c.KVHeads {
-			a.positionedHead(pair[:c.dim], a.k, token, head, a.kGain)
-			a.head(pair[c.dim:], a.v, token, head)
+			a.positionedHead(pair[:c.dim], a.k.row(token), token, head, a.kGain)
+			a.head(pair[c.dim:], a.v.row(token), head)
 			if value := pair[c.dim:][:c.HeadDim]; a.HeadNorm != nil && a.HeadNorm.Values {
 				a.m.normalize(value, value, a.HeadNorm.Epsilon)
 			}

@@ -62,7 +62,7 @@ func (a *attention) newFlash(w *worker, tile queryTile, kvHead int) flash {
 func (f *flash) run() {
 	for query := range f.states {
 		q := f.queries.row(query)
-		f.positionedHead(q, f.q, f.token+query/f.gqaRatio, f.kvHead*f.gqaRatio+query%f.gqaRatio, f.qGain)
+		f.positionedHead(q, f.q.row(f.row+query/f.gqaRatio), f.token+query/f.gqaRatio, f.kvHead*f.gqaRatio+query%f.gqaRatio, f.qGain)
 		f.m.Affine(q, q, f.Scale*f.keyScale*f.QueryGrowth.At(f.start+query/f.gqaRatio), 0)
 		f.states[query] = kernel.NewSoftmax()
 	}
@@ -82,7 +82,7 @@ func (f *flash) run() {
 		if f.sinks != nil { // a weight that overflows makes the output 0, which is its limit
 			total += float32(math.Exp(float64(f.sinks.numbers[head] - f.states[query].Highest)))
 		}
-		f.m.Affine(f.out.row(f.token + query/f.gqaRatio)[head*dim:][:dim], f.acc.row(query), f.valueScale/total, 0)
+		f.m.Affine(f.out.row(f.row + query/f.gqaRatio)[head*dim:][:dim], f.acc.row(query), f.valueScale/total, 0)
 	}
 }
 

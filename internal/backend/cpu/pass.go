@@ -92,7 +92,8 @@ func (p *pass) split(rows []op.Row, result *op.Result) iter.Seq[*pass] {
 // take adds at most room tokens of row to the pass, and returns the rest of the row.
 func (p *pass) take(row op.Row, room int32) op.Row {
 	count := min(row.Count, room)
-	p.rows = append(p.rows, passRow{op.Row{Slot: row.Slot, Start: row.Start, Count: count, Continues: row.Continues}, len(p.tokens)})
+	scored := max(row.Scored-(row.Count-count), 0)
+	p.rows = append(p.rows, passRow{op.Row{Slot: row.Slot, Start: row.Start, Count: count, Scored: min(scored, count), Continues: row.Continues}, len(p.tokens)})
 	row.Continues = true
 	for range count {
 		if row.Count <= row.Scored {

@@ -9,6 +9,7 @@ import (
 type attention struct {
 	*attentionShape
 	group    int
+	rows     op.RowSet
 	writesKV bool
 	layer    layerParams
 
@@ -39,21 +40,26 @@ type prefillParams struct {
 type decodeParams struct {
 	layer                          layerParams
 	partitions, partials, finished cu.Ptr
+	freshKV                        int32
 }
 
 const writeKVThreads = 128
 
 func (p *plan) emitAttention(o *op.Attention) {
 	c := p.caches[o.Group]
-	if c.attention == nil {
-		c.attention = p.newAttentionShape(c, o.Heads)
+	rows, shape := o.Q.Rows, &c.attention
+	if rows == op.ScoredTokens {
+		shape = &c.scoredAttention
+	}
+	if *shape == nil {
+		*shape = p.newAttentionShape(c, o.Heads)
 	}
 	var k, v buffer
 	q := p.view(o.Q)
 	if o.WritesKV() {
 		k, v = p.view(o.K), p.view(o.V)
 	}
-	a := &attention{attentionShape: c.attention, group: o.Group, writesKV: o.WritesKV(), layer: layerParams{
+	a := &attention{attentionShape: *shape, group: o.Group, rows: rows, writesKV: o.WritesKV(), layer: layerParams{
 		q: q.start, k: k.start, v: v.start, sinks: p.vector(o.Sinks), out: p.buffers[o.Out].start,
 		cache: c.layer(o.Layer), tables: c.tables, tableStride: int32(c.tableStride),
 	}}
@@ -70,7 +76,7 @@ func (p *plan) emitAttention(o *op.Attention) {
 		a.layer.qGain, a.layer.kGain, a.layer.epsilon = p.vector(norm.QGain), p.vector(norm.KGain), norm.Epsilon
 	}
 	if o.Rope != nil {
-		a.layer.angles = p.anglesOf(o.Rope)
+		a.layer.angles = p.anglesOf(o.Rope, rows)
 		shared["ROPE_PAIRS"], shared["ROPE_INTERLEAVED"] = len(o.Rope.Frequencies), o.Rope.Interleaved
 	}
 	if a.writesKV {
@@ -108,7 +114,10 @@ func (a *attention) needPrefill(p *plan, shared constants) {
 }
 
 func (a *attention) launch(ps *pass) {
-	work := &ps.attention[a.group]
+	work, freshKV := &ps.attention[a.group], false
+	if a.rows == op.ScoredTokens {
+		work, freshKV = &ps.scoredAttention[a.group], work.prefill.tokens > 0
+	}
 	if queryTiles := len(work.queryTiles); queryTiles > 0 {
 		if a.writesKV {
 			grid := cu.Grid{X: ps.rows[op.AllTokens], Threads: writeKVThreads}
@@ -122,7 +131,7 @@ func (a *attention) launch(ps *pass) {
 	}
 	if partitions := len(work.partitions); partitions > 0 {
 		grid := cu.Grid{X: a.blocksInPartition(), Y: partitions, Threads: 32 * work.warps, SharedBytes: work.warps * a.ringBytes()}
-		a.decode.launch(ps.stream, grid, decodeParams{a.layer, a.partitions, a.partials, a.finished})
+		a.decode.launch(ps.stream, grid, decodeParams{a.layer, a.partitions, a.partials, a.finished, flag(freshKV)})
 		a.account(ps, "decode attention", work.decode)
 	}
 }

@@ -132,6 +132,13 @@ func (s *attentionShape) pairsBefore(end int) int {
 	return growing*(growing+1)/2 + (end-growing)*s.cache.Window
 }
 
+// encode divides a step's rows, and adds the work to the upload.
+func (s *attentionShape) encode(u *upload, w *attentionWork, rows []op.Row, batch int) {
+	s.divide(w, rows, batch)
+	write(u, s.queryTiles, w.queryTiles...)
+	write(u, s.partitions, w.partitions...)
+}
+
 // divide cuts a step's rows into work. A batch other than 0 pads it for that size of graph.
 func (s *attentionShape) divide(w *attentionWork, rows []op.Row, batch int) {
 	*w = attentionWork{queryTiles: w.queryTiles[:0], partitions: w.partitions[:0]}

@@ -22,9 +22,9 @@ type cache struct {
 	tableStride int
 	move        kernel[moveParams]
 
-	// attention is set by the group's first layer.
-	attention *attentionShape
-	latent    *latentWork
+	// These are set by the group's first layer that runs on all tokens, and on the scored ones.
+	attention, scoredAttention *attentionShape
+	latent                     *latentWork
 }
 
 type pool struct {

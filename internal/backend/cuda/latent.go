@@ -99,7 +99,7 @@ func (p *plan) emitLatentAttention(o *op.LatentAttention) {
 	q, kv := p.view(o.Q), p.view(o.KV)
 	a := &latentAttention{
 		latentWork: c.latent, keys: p.stack(keys, false), values: p.stack(values, false), norm: normParams{gain: p.vector(o.Gain), epsilon: o.Epsilon},
-		layer: latentLayerParams{q.start, kv.start, p.buffers[o.Out].start, c.layer(o.Layer), c.tables, p.anglesOf(o.Rope), int32(c.tableStride)},
+		layer: latentLayerParams{q.start, kv.start, p.buffers[o.Out].start, c.layer(o.Layer), c.tables, p.anglesOf(o.Rope, op.AllTokens), int32(c.tableStride)},
 	}
 	shared := constants{
 		"HEADS": a.heads, "KEY_DIM": a.keyDim, "VALUE_DIM": a.valueDim, "RANK": a.Rank, "ROPE_PAIRS": len(o.Rope.Frequencies),

@@ -20,7 +20,7 @@ type plan struct {
 
 	matrices map[matrixKey]*matrix
 	loads    []tensorLoad
-	angles   map[*op.Rope]*ropeAngles
+	angles   map[ropeUse]*ropeAngles
 	moes     map[moeShape]*moeScratch
 
 	slots     slots
@@ -47,9 +47,9 @@ type pass struct {
 	blas   *cu.BLAS
 	peers  peers
 	// rows is the number of rows of each op.RowSet, with a graph's padding.
-	rows      [op.RowSets]int
-	attention []attentionWork // by KV group
-	recurrent recurrentWork
+	rows                       [op.RowSets]int
+	attention, scoredAttention []attentionWork // by KV group
+	recurrent                  recurrentWork
 	// partials is what the last matmul left for the next stage to finish.
 	partials partials
 	// logits has the placement on the host for each scored position's logits, or nil.
@@ -74,7 +74,7 @@ func newPlan(config op.Config, h hardware, base cu.Ptr) *plan {
 		kernels:   map[kernelSpec]*cu.Function{},
 		memory:    arena{base: base},
 		matrices:  map[matrixKey]*matrix{},
-		angles:    map[*op.Rope]*ropeAngles{},
+		angles:    map[ropeUse]*ropeAngles{},
 		moes:      map[moeShape]*moeScratch{},
 	}
 }

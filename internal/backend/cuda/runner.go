@@ -100,6 +100,7 @@ func (r *runner) openStream() error {
 		return err
 	}
 	r.pass = pass{stream: stream, device: r.device, attention: make([]attentionWork, len(r.plan.caches))}
+	r.pass.scoredAttention = make([]attentionWork, len(r.plan.caches))
 	if !r.plan.hopper {
 		if r.pass.blas, err = r.device.NewBLAS(stream, r.plan.workspace.blas); err != nil {
 			return err

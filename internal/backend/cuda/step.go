@@ -10,10 +10,19 @@ import (
 
 // stepLists are where kernels find the running step. They stay in place, as a graph needs.
 type stepLists struct {
-	tokens  cu.Ptr // a token for each of op.AllTokens
-	picked  cu.Ptr // an index among those for each of op.ScoredTokens
-	scored  cu.Ptr // a scored for each of op.ScoredTokens
-	scatter kernel[scatterParams]
+	tokens cu.Ptr // a token for each of op.AllTokens
+	picked cu.Ptr // an index among those for each of op.ScoredTokens
+	scored cu.Ptr // a scored for each of op.ScoredTokens
+	// scoredTokens has a token for each of op.ScoredTokens, if attention runs on those.
+	scoredTokens cu.Ptr
+	scatter      kernel[scatterParams]
+}
+
+func (l stepLists) tokensOf(rows op.RowSet) cu.Ptr {
+	if rows == op.ScoredTokens {
+		return l.scoredTokens
+	}
+	return l.tokens
 }
 
 // token is the twin of Token in kernels/step.cuh. The zero value is padding.
@@ -42,6 +51,7 @@ func (p *plan) newStepLists() stepLists {
 	rows := p.maxRows()
 	return stepLists{
 		p.memory.state(rows * int(unsafe.Sizeof(token{}))), p.memory.state(4 * rows), p.memory.state(rows * scoredBytes),
+		p.memory.state(rows * int(unsafe.Sizeof(token{}))),
 		need[scatterParams](p, kernelSpec{file: "transfer.cu", entry: "scatter", twins: twin[segment]("Segment")}, nil),
 	}
 }
@@ -54,9 +64,10 @@ type encoder struct {
 	written map[cu.Ptr]bool
 	grouping
 
-	tokens          []token
-	picked          []int32
-	scored, padding []scored
+	tokens, scoredTokens []token
+	scoredRows           []op.Row
+	picked               []int32
+	scored, padding      []scored
 }
 
 func newEncoder(p *plan) *encoder {
@@ -140,17 +151,38 @@ func (e *encoder) encodeRows(rows []op.Row, batch int, ps *pass, f *frame) {
 		if c.attention == nil {
 			continue
 		}
-		work := &ps.attention[i]
-		c.attention.divide(work, rows, batch)
-		write(&e.upload, c.attention.queryTiles, work.queryTiles...)
-		write(&e.upload, c.attention.partitions, work.partitions...)
+		c.attention.encode(&e.upload, &ps.attention[i], rows, batch)
 	}
+	e.encodeScoredAttention(rows, batch, ps)
 	if lists := e.plan.recurrent; lists != nil {
 		ps.recurrent.divide(e.plan, rows, batch)
 		write(&e.upload, lists.chunks, ps.recurrent.chunks...)
 		write(&e.upload, lists.firstChunks, ps.recurrent.firstChunks...)
 	}
 	e.encodeGroups(ps)
+}
+
+// encodeScoredAttention gives the attention that follows the pick a step of its own, whose rows are the scored ends
+// of the real ones.
+func (e *encoder) encodeScoredAttention(rows []op.Row, batch int, ps *pass) {
+	if !slices.ContainsFunc(e.plan.caches, func(c *cache) bool { return c.scoredAttention != nil }) {
+		return
+	}
+	e.scoredRows, e.scoredTokens = e.scoredRows[:0], e.scoredTokens[:0]
+	for _, row := range rows {
+		if row.Scored > 0 {
+			e.scoredRows = append(e.scoredRows, op.Row{Slot: row.Slot, Start: row.Start + row.Count - row.Scored, Count: row.Scored})
+		}
+	}
+	for _, index := range e.picked {
+		e.scoredTokens = append(e.scoredTokens, e.tokens[index])
+	}
+	write(&e.upload, e.plan.lists.scoredTokens, e.scoredTokens...)
+	for i, c := range e.plan.caches {
+		if c.scoredAttention != nil {
+			c.scoredAttention.encode(&e.upload, &ps.scoredAttention[i], e.scoredRows, batch)
+		}
+	}
 }
 
 func padded[T any](items []T, length int) []T {

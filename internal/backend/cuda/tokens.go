@@ -69,7 +69,13 @@ func (p *plan) emitPick(o *op.Pick) {
 	addTokenStage(p, "pick", params, op.ScoredTokens, out.rowBytes)
 }
 
-// ropeAngles are the step's sines and cosines for one op.Rope.
+// ropeUse is a RoPE and the tokens that it rotates.
+type ropeUse struct {
+	*op.Rope
+	rows op.RowSet
+}
+
+// ropeAngles are the step's sines and cosines for one ropeUse.
 type ropeAngles struct{ frequencies, angles cu.Ptr }
 
 type angleParams struct {
@@ -80,11 +86,12 @@ type angleParams struct {
 }
 
 // anglesOf adds the stage that computes a rope's angles before their first use.
-func (p *plan) anglesOf(rope *op.Rope) cu.Ptr {
+func (p *plan) anglesOf(r *op.Rope, rows op.RowSet) cu.Ptr {
+	rope := ropeUse{r, rows}
 	if p.angles[rope] == nil {
 		pairs := len(rope.Frequencies)
 		p.angles[rope] = &ropeAngles{p.memory.state(4 * pairs), p.memory.scratch(8 * pairs * p.maxRows())}
-		addTokenStage(p, "rope_angles", angleParams{p.lists.tokens, *p.angles[rope], int32(pairs), rope.Gain}, op.AllTokens, 16*pairs)
+		addTokenStage(p, "rope_angles", angleParams{p.lists.tokensOf(rows), *p.angles[rope], int32(pairs), rope.Gain}, rows, 16*pairs)
 	}
 	return p.angles[rope].angles
 }

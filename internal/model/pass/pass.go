@@ -40,6 +40,10 @@ func Run(t *Trace, rank world.Rank) *op.Model {
 	if rank.CP > 1 {
 		m.Main = splitTokens(m.Main, rank.ContextGroup())
 	}
+	for stage := 1; stage < rank.PP; stage++ { // before the rows are picked, since a layer that writes KV needs all tokens
+		first, _ := rank.Layers(stage, len(t.LayerStarts))
+		rewriteSharedKV(m.Main, slices.Index(m.Main, t.LayerStarts[first]))
+	}
 	m.Main = pickRows(m.Main, t.LayerStarts, rank.ContextGroup())
 	if rank.Size() > 1 {
 		cutStage(&m, t.LayerStarts, rank)

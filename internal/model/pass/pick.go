@@ -7,8 +7,8 @@ import (
 )
 
 // pickRows runs the row-wise ops at the end of a program only for the tokens whose logits are wanted. In a
-// prefill those are few, which saves most of the last layer. Rows that a context-parallel group has split are
-// gathered first.
+// prefill those are few, which saves most of the last layer, and all of any last layers that share KV. Rows that a
+// context-parallel group has split are gathered first.
 func pickRows(program op.Program, layerStarts []op.Op, contextGroup []int) op.Program {
 	r := newRewriter()
 	var rest op.Program

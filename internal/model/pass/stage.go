@@ -11,10 +11,6 @@ import (
 // that cross the stage's ends.
 func cutStage(m *op.Model, layerStarts []op.Op, rank world.Rank) {
 	whole := m.Main
-	for stage := range rank.PP {
-		first, _ := rank.Layers(stage, len(layerStarts))
-		rewriteSharedKV(whole, slices.Index(whole, layerStarts[first]))
-	}
 	first, count := rank.Layers(rank.Stage(), len(layerStarts))
 	start, end := 0, usefulOps(whole, rank)
 	var receives, sends op.Program

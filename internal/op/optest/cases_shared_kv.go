@@ -7,7 +7,7 @@ import (
 	"github.com/aloft/aloft/internal/op"
 )
 
-// sharedKVCases have a layer that writes no KV, and reads that of the layer before the last.
+// sharedKVCases have two layers that read the KV of an earlier one and write none. The second runs after the pick.
 func sharedKVCases(options Options) (cases []testCase) {
 	add := func(name string, h heads, kvDType op.DType) {
 		cases = append(cases, testCase{fmt.Sprintf("attention/%s_head%d", name, h.dim), sharedKV(h, kvDType)})
@@ -36,15 +36,25 @@ func sharedKV(h heads, kvDType op.DType) func(*trial) {
 			o.KeyExponent, o.ValueExponent = -3, 2
 			return o
 		}
-		reader := *write()
+		writer := write()
 		write()
-		reader.Out, reader.Q, reader.K, reader.V = new(*reader.Out), table(h.width()), nil, nil
-		if h.normed {
-			reader.HeadNorm = &op.HeadNorm{QGain: tr.gain(op.BF16, h.dim), Epsilon: 0.1}
+		read := func(q *op.Value) *op.Value {
+			o := *writer
+			if o.Out, o.Q, o.K, o.V = new(*q), q, nil, nil; h.normed {
+				o.HeadNorm = &op.HeadNorm{QGain: tr.gain(op.BF16, h.dim), Epsilon: 0.1}
+			}
+			tr.record(&o)
+			return o.Out
 		}
-		tr.record(&reader)
-		tr.expose(reader.Out)
+		early := tr.pick(read(table(h.width())))
+		tr.expose(tr.add(early, read(tr.pick(table(h.width())))))
 		tr.litter(3, tr.randomTokens(tr.config.BlockSize))
 		tr.everyPhase(70, 9)
+		tr.raggedRows()
+		if h.window > 0 { // so that long rows cost the reference little
+			tr.start(300).runScoring(300, 1)
+			tr.start(300).runScoring(300, 200)
+			tr.submit("long rows that are partly scored")
+		}
 	}
 }

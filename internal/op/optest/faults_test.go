@@ -163,6 +163,11 @@ var faults = []fault{
 			o.Layer++
 		}
 	})},
+	{name: "scores too sharp after the pick", caughtBy: "attention/shared_kv", op: inOp(func(o *op.Attention) {
+		if o.Q.Rows == op.ScoredTokens {
+			o.Scale *= 1.1
+		}
+	})},
 	{name: "half of a wide head rotated", caughtBy: "attention/wide_head512", op: inOp(func(o *op.Attention) {
 		o.Rope = &op.Rope{Frequencies: slices.Concat(o.Rope.Frequencies[:128], make([]float32, 128)), Gain: 1}
 	})},

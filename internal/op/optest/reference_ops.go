@@ -27,7 +27,7 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 	case *op.Experts:
 		p.values[o.Out] = r.experts(o, p.values[o.In], p.values[o.IDs], p.values[o.Weights])
 	case *op.Attention:
-		p.values[o.Out], err = r.attention(o, p.view(o.Q), p.view(o.K), p.view(o.V), p.tokens)
+		p.values[o.Out], err = r.attention(o, p.view(o.Q), p.view(o.K), p.view(o.V), p.tokensOf(o.Q.Rows))
 	case *op.Conv:
 		p.values[o.Out], err = r.conv(o, p)
 	case *op.Recurrence:
@@ -55,6 +55,17 @@ func (r *runner) execute(o op.Op, p *pass) (err error) {
 		}
 	}
 	return err
+}
+
+// tokensOf lists AllTokens or ScoredTokens.
+func (p *pass) tokensOf(rows op.RowSet) (tokens []tokenRef) {
+	if rows == op.AllTokens {
+		return p.tokens
+	}
+	for _, token := range p.scored {
+		tokens = append(tokens, p.tokens[token])
+	}
+	return tokens
 }
 
 // view returns the numbers of a value that may be some of another's columns.

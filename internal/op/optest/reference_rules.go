@@ -83,7 +83,7 @@ func shapesAgree(p *op.Model, i int) bool {
 		}
 		g := p.Groups[o.Group]
 		return o.Layer >= 0 && o.Layer < g.Layers && g.KVHeads > 0 && o.Heads%g.KVHeads == 0 &&
-			*o.Out == all(o.Heads*g.HeadDim) && isView(o.Q, o.Out.Width, op.AllTokens) &&
+			(*o.Out == all(o.Heads*g.HeadDim) || *o.Out == scored(o.Heads*g.HeadDim) && !o.WritesKV()) && isView(o.Q, o.Out.Width, o.Out.Rows) &&
 			(o.WritesKV() && isView(o.K, g.KVHeads*g.HeadDim, op.AllTokens) && isView(o.V, o.K.Width, op.AllTokens) ||
 				o.K == nil && o.V == nil && followsWriter(o, p.Main[:i])) &&
 			(o.Sinks == nil || isVector(o.Sinks, o.Heads)) &&

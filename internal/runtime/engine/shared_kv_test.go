@@ -34,3 +34,15 @@ func TestQuantizedEnginesWithSharedKVAnswerAsTheirFoldersDo(t *testing.T) {
 		}
 	}
 }
+
+// The layers that share KV run only for the tokens whose logits are wanted, and no bit depends on which those are.
+func TestLogitsWithSharedKVDoNotDependOnWhatElseIsScored(t *testing.T) {
+	e, prompt := open(t, sharedKV, Options{DType: "float32", MaxNumTokens: 24}), randomPrompt(1, 45)
+	scored := exactly(1, prompt)
+	scored.PromptLogProbs = true
+	all := complete(t, e, scored).Outputs[0]
+	last := complete(t, open(t, sharedKV, Options{DType: "float32"}), exactly(1, prompt)).Outputs[0]
+	if len(all.LogProbs) != 1 || all.Tokens[0] != last.Tokens[0] || all.LogProbs[0] != last.LogProbs[0] {
+		t.Errorf("with the prompt scored the output is %+v, and without %+v", all, last)
+	}
+}

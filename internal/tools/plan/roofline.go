@@ -126,6 +126,9 @@ func (r roofline) experts(o *op.Experts, tokens int, bytes float64) float64 {
 }
 
 func (r roofline) attention(o *op.Attention, group op.StateGroup, s step, bytes float64) float64 {
+	if o.Q.Rows == op.ScoredTokens { // the last token of each row
+		s.tokens, s.rowTokens = s.scored, 1
+	}
 	pairs := float64(s.tokens) * s.attended(group.Window)
 	bytes += pairs / float64(s.rowTokens) * float64(2*group.KVHeads*group.HeadDim*r.config.KVDType.Size())
 	flops := pairs * float64(4*o.Heads*group.HeadDim)

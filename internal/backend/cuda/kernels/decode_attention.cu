@@ -33,6 +33,9 @@ struct Params {
   const Partition* partitions;
   Partial* partials;  // [partial][gridDim.x][BATCH]
   u32* finished;      // [partial][gridDim.x], zero between launches
+  // Set if a row's token may be the last of a prefill chunk, so that earlier kernels of this step have written its
+  // past.
+  int fresh_kv;
 };
 
 constexpr int PARTS = TILE / 16;
@@ -208,6 +211,7 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, 1) decode_attention(co
     if (lane_index() == 0) ahead.filled().init(HOPPER ? 1 : 32);
   fence_for_async_readers();
   __syncwarp();
+  if (!WRITES_KV && p.fresh_kv) wait_for_earlier_kernels();
   for (auto ahead = ring; ahead.parity == 0; ahead.advance())
     fetch_tile(layer, partition, kv_head, tile + ahead.slot * stride, ahead.buffer(), ahead.filled());
 
