@@ -18,7 +18,7 @@ import (
 const errorLimit = 1.5
 
 // knownLimits are the refusals of a GPU that docs/cuda.md lists.
-var knownLimits = regexp.MustCompile(`has 3 experts|on a GPU yet`)
+var knownLimits = regexp.MustCompile(`has 3 experts`)
 
 // The reference rounds every op's result, as a GPU does.
 func TestSixteenBitsOfTheReference(t *testing.T) { checkSixteenBits(t, optest.Rounding()) }

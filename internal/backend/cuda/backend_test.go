@@ -34,7 +34,6 @@ func supported(b *Backend) optest.Options {
 		Formats:         []op.Format{op.FormatInt8, op.FormatInt4},
 		PlainEmbeddings: true,
 		HalfScales:      true,
-		PlainQueries:    true,
 		Large:           true,
 	}
 	if b.hardware.hasFP8() {

@@ -73,7 +73,7 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 			return fmt.Errorf("the model normalizes groups of %d columns, and a GPU needs multiples of 8", o.Gain.Cols)
 		}
 	case *op.JointNorm:
-		return errors.New("a QK norm across heads does not run on a GPU yet")
+		return checkViews(o.In, o.In.Columns(o.QGain.Cols, o.KGain.Cols))
 	case *op.LatentAttention:
 		return checkLatent(o, groups[o.Group].Latent)
 	case *op.Mul:
@@ -90,9 +90,6 @@ func checkOp(o op.Op, groups []op.StateGroup, h hardware) error {
 		}
 		return checkViews(o.Gate)
 	case *op.Attention:
-		if o.QueryGrowth.Beta != 0 {
-			return errors.New("a query scale that grows with the position does not run on a GPU yet")
-		}
 		group := groups[o.Group]
 		if ratio, most := o.Heads/group.KVHeads, queriesInTile(group.HeadDim); ratio > most {
 			return fmt.Errorf("%d query heads share a KV head, and a GPU takes at most %d", ratio, most)

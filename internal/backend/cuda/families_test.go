@@ -12,7 +12,7 @@ import (
 func TestKernelsOfOtherFamiliesCompile(t *testing.T) {
 	nvrtc := openNVRTC(t)
 	for modelType, entries := range map[string][]string{
-		"deepseek_v3": {"route", "expert_gemv", "finish_float32"},
+		"deepseek_v3": {"route", "expert_gemv", "finish_float32"}, "minimax_m2": {"joint_norm"}, "ministral3": {"decode_attention"},
 	} {
 		recorded := recordShape(t, fmt.Appendf(nil, `{"model_type": %q, "num_hidden_layers": 1, "first_k_dense_replace": 0, "hidden_size": 256,
 			"vocab_size": 1024, "intermediate_size": 256, "moe_intermediate_size": 128, "num_attention_heads": 16}`, modelType), op.FormatInt4)

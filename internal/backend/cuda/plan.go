@@ -131,6 +131,10 @@ func (p *plan) emit(o op.Op) error {
 		p.emitGatedNorm(o)
 	case *op.LatentAttention:
 		p.emitLatentAttention(o)
+	case *op.ShardRMS:
+		p.emitShardRMS(o)
+	case *op.JointNorm:
+		p.emitJointNorm(o)
 	case *op.Pick:
 		p.emitPick(o)
 	case *gather:

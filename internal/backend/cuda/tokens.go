@@ -20,9 +20,11 @@ func addTokenStage[P any](p *plan, entry string, params P, rowSet op.RowSet, row
 	p.stages = append(p.stages, &tokenStage[P]{entry, k, params, rowSet, rowBytes})
 }
 
+func (s *tokenStage[P]) threads() int { return min(roundUp(ceilDiv(s.rowBytes, 16), 32), 512) }
+
 func (s *tokenStage[P]) launch(ps *pass) {
 	if tokens := ps.rows[s.rowSet]; tokens > 0 {
-		s.kernel.launch(ps.stream, cu.Grid{X: tokens, Threads: min(roundUp(ceilDiv(s.rowBytes, 16), 32), 512)}, s.params)
+		s.kernel.launch(ps.stream, cu.Grid{X: tokens, Threads: s.threads()}, s.params)
 		ps.account(s.name, 2*tokens*s.rowBytes, 0)
 	}
 }

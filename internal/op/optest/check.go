@@ -6,7 +6,6 @@ import (
 	"hash/crc64"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/aloft/aloft/internal/op"
@@ -24,8 +23,6 @@ type Options struct {
 	PlainEmbeddings bool
 	// HalfScales says that the back end holds the scales of integer formats in float16.
 	HalfScales bool
-	// PlainQueries says that the back end has neither op.JointNorm nor op.QueryGrowth.
-	PlainQueries bool
 	// Large adds the cases with widths and contexts of thousands, for which the reference wants many cores.
 	Large bool
 }
@@ -49,9 +46,6 @@ func Check(t *testing.T, backend op.Backend, options Options) {
 	for _, dtype := range options.DTypes {
 		t.Run(dtype.String(), func(t *testing.T) {
 			for _, c := range table(options, dtype) {
-				if options.PlainQueries && (strings.HasPrefix(c.name, "joint_norm/") || c.name == "attention/growing_queries") {
-					continue
-				}
 				t.Run(c.name, func(t *testing.T) {
 					t.Parallel()
 					tr := c.newTrial(dtype)

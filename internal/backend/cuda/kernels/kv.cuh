@@ -5,9 +5,10 @@
 // together is adjacent, which changes no dot product.
 //
 // Constants: HEADS, KV_HEADS, HEAD_DIM, DIM, BLOCK_SIZE, KV_FP8, WINDOW, SCALE, SOFT_CAP, SINKS, HEAD_NORM,
-// VALUE_NORM, WRITES_KV, ROPE_PAIRS, ROPE_INTERLEAVED, and Q_STRIDE, K_STRIDE and V_STRIDE between tokens.
+// VALUE_NORM, WRITES_KV, ROPE_PAIRS, ROPE_INTERLEAVED, GROWTH_BETA and GROWTH_PERIOD of op.QueryGrowth, and Q_STRIDE,
+// K_STRIDE and V_STRIDE between tokens.
 #pragma once
-#include "shared_memory.cuh"
+#include "flash.cuh"
 #include "step.cuh"
 
 constexpr int GROUP = HEADS / KV_HEADS;
@@ -20,8 +21,6 @@ DEVICE int twin_of(int octet) { return octet ^ 32; }
 
 constexpr int KV_ROW_BYTES = DIM * (KV_FP8 ? 1 : 2);
 constexpr int K_TO_V_BYTES = BLOCK_SIZE * KV_ROW_BYTES;
-// A running maximum starts here rather than at -∞, so that differences of two stay defined.
-constexpr float NO_SCORE = -1e30f;
 
 // FP8 widens to float16 in one instruction, so with an FP8 cache the 16-bit operands are float16.
 using Operand = Half<BF16 && !KV_FP8>;
@@ -33,6 +32,7 @@ struct Layer {
   const int* tables;    // [slot][table_stride]
   const float* angles;  // [token][ROPE_PAIRS] of cosine and sine
   const float *q_gain, *k_gain, *sinks;
+  const Token* tokens;
   float epsilon;
   int table_stride;
   // An FP8 cache holds k and v divided by these. The queries take the keys' scale in their stead.
@@ -124,6 +124,8 @@ DEVICE Octet prepare_octet(const Layer& layer, int token, int head, int octet, b
     y.x[i] = a * cos - b * sin;
     y.x[i + 1] = b * cos + a * sin;
   }
+  if (GROWTH_BETA != 0 && head < HEADS)
+    y = y * (1 + GROWTH_BETA * __logf(1 + layer.tokens[token].position / GROWTH_PERIOD));
   if (is_value) y = plain;
   if constexpr (!KV_FP8) return y;
   return y * (is_value ? layer.inverse_value_scale : head < HEADS ? layer.key_scale : layer.inverse_key_scale);

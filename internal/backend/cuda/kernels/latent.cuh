@@ -7,7 +7,7 @@
 // Constants: HEADS, KEY_DIM, VALUE_DIM, RANK, ROPE_PAIRS, ROPE_INTERLEAVED, BLOCK_SIZE, SCALE, and Q_STRIDE and
 // KV_STRIDE between tokens.
 #pragma once
-#include "shared_memory.cuh"
+#include "flash.cuh"
 
 constexpr int RANK_PANELS = ceil_div(RANK, 64), PADDED_RANK = 64 * RANK_PANELS, ROW_BYTES = (RANK_PANELS + 1) * 128;
 // An expanded key is KEY_PANELS and then the rotated one. Its value follows it.
@@ -45,55 +45,5 @@ struct Layer {
   }
 };
 
-// Where 16 bytes of a matrix lie, if it is cut into swizzled panels of eight such chunks.
-template <int HEIGHT>
-DEVICE u32 place(int row, int chunk) {
-  return chunk / 8 * HEIGHT * 128 + swizzled(row, chunk % 8);
-}
-
-// A running maximum starts here rather than at -∞, so that differences of two stay defined.
-constexpr float NO_SCORE = -1e30f;
+// What turns scores into exponents of 2.
 constexpr float EXPONENT = SCALE * LOG2_E;
-
-// The running softmax of a lane's two queries, lane/4 and 8 further among its warp's 16. Scores and sums are the
-// accumulators of mma: number i belongs to query i/2%2 and to column i/4·8 + lane%4·2 + i%2.
-template <int POSITIONS, int COLUMNS>
-struct Softmax {
-  int position[2];
-  float sums[COLUMNS / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
-
-  DEVICE void mask(float (&scores)[POSITIONS / 2], int tile) const {
-    UNROLL for (int i = 0; i < POSITIONS / 2; i++)
-      if (i / 4 * 8 + i % 2 > position[i / 2 % 2] - tile - lane_index() % 4 * 2) scores[i] = -INFINITY;
-  }
-
-  // Turns a tile's scores into weights. It leaves the sums alone, which wgmma may be writing.
-  DEVICE void weigh(float (&scores)[POSITIONS / 2]) {
-    UNROLL for (int query = 0; query < 2; query++) {
-      float top = highest[query];
-      UNROLL for (int i = 2 * query; i < POSITIONS / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
-      top = warp_reduce<4>(top, Max{});
-      const float offset = -top * EXPONENT;
-      decay[query] = fast_exp2((highest[query] - top) * EXPONENT);
-      highest[query] = top;
-      total[query] *= decay[query];
-      UNROLL for (int i = 2 * query; i < POSITIONS / 2; i += 4) {
-        UNROLL for (int j = i; j < i + 2; j++) scores[j] = fast_exp2(scores[j] * EXPONENT + offset);
-        total[query] += scores[i] + scores[i + 1];
-      }
-    }
-  }
-
-  // Brings the sums to the last tile's highest scores. Far into a row, few tiles raise any.
-  DEVICE void rescale() {
-    if (__any_sync(ALL_LANES, decay[0] != 1 || decay[1] != 1))
-      UNROLL for (int i = 0; i < COLUMNS / 2; i++) sums[i] *= decay[i / 2 % 2];
-  }
-
-  DEVICE float whole_total(int query) const { return warp_reduce<4>(total[query], Sum{}); }
-
-  // Makes the weights the A operands of their product with the values.
-  static DEVICE void narrow(u32 (&weights)[POSITIONS / 16][4], const float (&wide)[POSITIONS / 2]) {
-    UNROLL for (int i = 0; i < POSITIONS / 2; i += 2) weights[i / 8][i / 2 % 4] = Act::pack(wide[i], wide[i + 1]);
-  }
-};

@@ -74,7 +74,7 @@ DEVICE void fetch_queries(const Params& p, const LatentPartition& partition, u32
   __syncthreads();
 }
 
-using LatentSoftmax = Softmax<TILE, PADDED_RANK / 4>;
+using LatentSoftmax = RunningSoftmax<TILE, PADDED_RANK / 4>;
 
 // Scores the warp's eight positions. Two chains of mma hide each other's latency.
 DEVICE float4 score(const u32 (&q)[4 * PANELS][4], u32 tile, int quarter) {
@@ -92,7 +92,7 @@ DEVICE float4 score(const u32 (&q)[4 * PANELS][4], u32 tile, int quarter) {
 DEVICE void accumulate(LatentSoftmax& softmax, const float (&scores)[TILE / 2], u32 tile, int quarter) {
   const int lane = lane_index();
   u32 weights[TILE / 16][4];
-  softmax.narrow(weights, scores);
+  narrow<Act>(weights, scores);
   softmax.rescale();
   UNROLL for (int step = 0; step < TILE / 16; step++) {
     UNROLL for (int panel = 0; panel < RANK_PANELS; panel++) {
@@ -159,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) latent_decode(const __g
       scores[4 * i] = four.x, scores[4 * i + 1] = four.y, scores[4 * i + 2] = four.z, scores[4 * i + 3] = four.w;
     }
     softmax.mask(scores, tile);
-    softmax.weigh(scores);
+    UNROLL for (int query = 0; query < 2; query++) softmax.weigh(scores, query, EXPONENT);
     accumulate(softmax, scores, slot, warp % 4);
     free_slot = slot;
     slot = slot == ring + (SLOTS - 1) * SLOT_BYTES ? ring : slot + SLOT_BYTES;

@@ -3,7 +3,6 @@
 // persistent block takes 128 tokens of one head at a time. latent_gemm.cu has laid out the tiles, so each is one copy.
 //
 // Constants: TILE (positions), and those of latent.cuh.
-#include "hopper.cuh"
 #include "latent.cuh"
 
 struct alignas(16) LatentQueryTile {
@@ -22,7 +21,7 @@ constexpr int QUERIES = 128, CONSUMER_WARPS = 8, SLOTS = 2, COLUMNS = 64 * VALUE
 constexpr int QUERY_BYTES = (KEY_PANELS + 1 > VALUE_PANELS ? KEY_PANELS + 1 : VALUE_PANELS) * QUERIES * 128;
 using Keys = Ring<(KEY_PANELS + 1) * TILE * 128>;
 using Values = Ring<VALUE_PANELS * TILE * 128>;
-using PrefillSoftmax = Softmax<TILE, COLUMNS>;
+using PrefillSoftmax = RunningSoftmax<TILE, COLUMNS>;
 
 // Deals the work out forwards and backwards in turn, which evens out a sorted list.
 template <class Visit>
@@ -46,44 +45,6 @@ DEVICE void fill(R& ring, const u8* from) {
   ring.advance();
 }
 
-// Starts scores = q · keysᵀ, for one warp's 16 queries.
-DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, int warp, u32 keys) {
-  constexpr int STEPS = 4 * (KEY_PANELS + 1);
-#if HOPPER
-  begin_wgmma();
-  UNROLL for (int step = 0; step < STEPS; step++)
-    wgmma_scores(scores, tile_descriptor(queries + warp / 4 * 64 * 128) + (step / 4 * QUERIES * 8 + step % 4 * 2),
-                 tile_descriptor(keys) + (step / 4 * TILE * 8 + step % 4 * 2), step > 0);
-  commit_wgmma();
-#else
-  UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = 0;
-  UNROLL for (int step = 0; step < STEPS; step++) {
-    u32 a[4];
-    load_a_operand(a, queries + place<QUERIES>(warp * 16, step / 4 * 8), step % 4);
-    multiply_by_rows<Act, TILE>(scores, a, keys + step / 4 * TILE * 128, step % 4);
-  }
-#endif
-}
-
-// Starts sums += weights · values
-DEVICE void multiply_values(float (&sums)[COLUMNS / 2], const u32 (&weights)[TILE / 16][4], u32 values) {
-#if HOPPER
-  begin_wgmma();
-  UNROLL for (int step = 0; step < TILE / 16; step++)
-    wgmma_values(sums, weights[step], tile_descriptor(values, TILE * 128) + step * 128, true);
-  commit_wgmma();
-#else
-  UNROLL for (int step = 0; step < TILE / 16; step++) {
-    UNROLL for (int octet = 0; octet < COLUMNS / 8; octet += 2) {
-      u32 b[4];
-      load_matrices_transposed(b, values + place<TILE>(step * 16 + lane_index() % 16, octet + lane_index() / 16));
-      Act::mma(sums + octet * 4, weights[step], b[0], b[1]);
-      Act::mma(sums + octet * 4 + 4, weights[step], b[2], b[3]);
-    }
-  }
-#endif
-}
-
 // Waits for the result of the matmul that reads the ring's slot, but not for the LATER ones started after it.
 template <int LATER = 0, class R, int N>
 DEVICE void finish(R& ring, float (&result)[N]) {
@@ -101,35 +62,38 @@ DEVICE void sum_tiles(PrefillSoftmax& softmax, const LatentQueryTile& query_tile
                       Values& values) {
   float scores[TILE / 2];
   u32 weights[TILE / 16][4];
+  auto score = [&] {
+    multiply_keys<Act, QUERIES, 4 * (KEY_PANELS + 1)>(scores, queries, warp * 16, warp / 4 * 64 * 128, keys.buffer());
+  };
   auto weigh = [&](int tile) {
     if (tile + TILE > query_tile.position + 1) softmax.mask(scores, tile);
-    softmax.weigh(scores);
+    UNROLL for (int query = 0; query < 2; query++) softmax.weigh(scores, query, EXPONENT);
     pin(scores);
   };
   keys.wait_until_filled();
-  multiply_keys(scores, queries, warp, keys.buffer());
+  score();
   finish(keys, scores);
   weigh(0);
-  softmax.narrow(weights, scores);
+  narrow<Act>(weights, scores);
   pin(softmax.sums);
 
   for (int tile = TILE; tile < query_tile.position + query_tile.count; tile += TILE) {
     keys.wait_until_filled();
     values.wait_until_filled();
-    multiply_keys(scores, queries, warp, keys.buffer());
-    multiply_values(softmax.sums, weights, values.buffer());
+    score();
+    multiply_values<Act>(softmax.sums, weights, values.buffer());
     finish<1>(keys, scores);
     weigh(tile);
     // This has passed already. Without its branch, the assembler moves the wait for the sums above the weighing.
     if constexpr (HOPPER) values.wait_until_filled();
     finish(values, softmax.sums);
-    softmax.narrow(weights, scores);
+    narrow<Act>(weights, scores);
     softmax.rescale();
     pin(softmax.sums);
   }
 
   values.wait_until_filled();
-  multiply_values(softmax.sums, weights, values.buffer());
+  multiply_values<Act>(softmax.sums, weights, values.buffer());
   finish(values, softmax.sums);
 }
 

@@ -44,12 +44,6 @@ using Pipeline = Ring<TILE * DIM * 2>;
 // Of the keys (part 0) and the values (part 1), those from here on are widened. The others are copied.
 constexpr int FIRST_WIDENED = !KV_FP8 ? 2 : FP8_SCORES ? 1 : 0;
 
-// A matrix in shared memory is cut into swizzled panels of eight 16-byte chunks.
-template <int ROWS>
-DEVICE u32 place(int row, int chunk) {
-  return chunk / 8 * ROWS * 128 + swizzled(row, chunk % 8);
-}
-
 // One of the warps that attend. It has 16 queries, and OWN_DIM of their columns.
 struct Warp {
   int index;
@@ -175,42 +169,13 @@ struct Gatherer {
   }
 };
 
-// Starts scores = q · keysᵀ, for one warp's 16 queries.
 DEVICE void multiply_keys(float (&scores)[TILE / 2], u32 queries, Warp warp, u32 keys) {
-#if HOPPER
-  begin_wgmma();
-  UNROLL for (int step = 0; step < DIM / (FP8_SCORES ? 32 : 16); step++)
-    wgmma_scores(scores, tile_descriptor(queries + warp.group_queries()) + (step / 4 * QUERIES * 8 + step % 4 * 2),
-                 tile_descriptor(keys) + (step / 4 * TILE * 8 + step % 4 * 2), step > 0);
-  commit_wgmma();
-#else
-  UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = 0;
-  UNROLL for (int step = 0; step < DIM / 16; step++) {
-    u32 a[4];
-    load_a_operand(a, queries + place<QUERIES>(warp.first_query(), step / 4 * 8), step % 4);
-    multiply_by_rows<Operand, TILE>(scores, a, keys + step / 4 * TILE * 128, step % 4);
-  }
-#endif
+  multiply_keys<Operand, QUERIES, DIM / (FP8_SCORES ? 32 : 16)>(scores, queries, warp.first_query(),
+                                                                warp.group_queries(), keys);
 }
 
-// Starts sums += weights · values
 DEVICE void multiply_values(float (&sums)[OWN_DIM / 2], const u32 (&weights)[TILE / 16][4], Warp warp, u32 values) {
-  values += warp.first_octet() / 8 * TILE * 128;
-#if HOPPER
-  begin_wgmma();
-  UNROLL for (int step = 0; step < TILE / 16; step++)
-    wgmma_values(sums, weights[step], tile_descriptor(values, TILE * 128) + step * 128, true);
-  commit_wgmma();
-#else
-  UNROLL for (int step = 0; step < TILE / 16; step++) {
-    UNROLL for (int octet = 0; octet < OWN_DIM / 8; octet += 2) {
-      u32 b[4];
-      load_matrices_transposed(b, values + place<TILE>(step * 16 + lane_index() % 16, octet + lane_index() / 16));
-      Operand::mma(sums + octet * 4, weights[step], b[0], b[1]);
-      Operand::mma(sums + octet * 4 + 4, weights[step], b[2], b[3]);
-    }
-  }
-#endif
+  multiply_values<Operand>(sums, weights, values + warp.first_octet() / 8 * TILE * 128);
 }
 
 // A filled slot of the ring, which a warp holds until its matmul is done.
@@ -240,53 +205,19 @@ DEVICE void fence_copies() {
   if constexpr (FIRST_WIDENED > 0) fence_for_async_readers();
 }
 
-// The running softmax of a lane's two queries, lane/4 and 8 further among its warp's.
-struct Softmax {
-  int position[2];
+struct Softmax : RunningSoftmax<TILE, OWN_DIM> {
   float query_scale[2];
-  float sums[OWN_DIM / 2] = {}, highest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, decay[2];
 
   // What turns a query's scores into exponents of 2.
   DEVICE float exponent_of(int query) const { return SOFT_CAP ? EXPONENT : EXPONENT * query_scale[query]; }
 
-  DEVICE void mask(float (&scores)[TILE / 2], int tile) const {
-    UNROLL for (int i = 0; i < TILE / 2; i++) {
-      const int distance = position[i / 2 % 2] - tile - lane_index() % 4 * 2, column = i / 4 * 8 + i % 2;
-      if (column > distance || (WINDOW && column <= distance - WINDOW)) scores[i] = -INFINITY;
-    }
-  }
-
-  // Turns a tile's scores into weights. It leaves the sums alone, which wgmma may be writing.
   DEVICE void weigh(float (&scores)[TILE / 2], const QueryTile& query_tile, int tile) {
     if constexpr (SOFT_CAP != 0)
       UNROLL for (int i = 0; i < TILE / 2; i++) scores[i] = capped(scores[i] * query_scale[i / 2 % 2]);
-    if (tile + TILE > query_tile.position + 1 || tile < first_visible(query_tile.end() - 1)) mask(scores, tile);
-    UNROLL for (int query = 0; query < 2; query++) {
-      float top = highest[query];
-      UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
-      top = warp_reduce<4>(top, Max{});
-      const float exponent = exponent_of(query), offset = -top * exponent;
-      decay[query] = fast_exp2((highest[query] - top) * exponent);
-      highest[query] = top;
-      total[query] *= decay[query];
-      UNROLL for (int i = 2 * query; i < TILE / 2; i += 4) {
-        UNROLL for (int j = i; j < i + 2; j++) scores[j] = fast_exp2(scores[j] * exponent + offset);
-        total[query] += scores[i] + scores[i + 1];
-      }
-    }
-  }
-
-  // Brings the sums to the last tile's highest scores. Far into a row, few tiles raise any.
-  DEVICE void rescale() {
-    if (__any_sync(ALL_LANES, decay[0] != 1 || decay[1] != 1))
-      UNROLL for (int i = 0; i < OWN_DIM / 2; i++) sums[i] *= decay[i / 2 % 2];
-    pin(sums);
+    if (tile + TILE > query_tile.position + 1 || tile < first_visible(query_tile.end() - 1)) mask(scores, tile, WINDOW);
+    UNROLL for (int query = 0; query < 2; query++) RunningSoftmax::weigh(scores, query, exponent_of(query));
   }
 };
-
-DEVICE void narrow(u32 (&weights)[TILE / 16][4], const float (&wide)[TILE / 2]) {
-  UNROLL for (int i = 0; i < TILE / 2; i += 2) weights[i / 8][i / 2 % 4] = Operand::pack(wide[i], wide[i + 1]);
-}
 
 // Runs the KV tiles that the queries see through the softmax. Each is weighed while wgmma sums the one before it.
 DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries, Warp warp, Pipeline& pipeline) {
@@ -297,7 +228,7 @@ DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries
   multiply_keys(scores, queries, warp, first_keys.buffer);
   first_keys.finish(scores);
   softmax.weigh(scores, query_tile, query_tile.first_tile());
-  narrow(weights, scores);
+  narrow<Operand>(weights, scores);
   pin(softmax.sums);
 
   for (int tile = query_tile.first_tile() + TILE; tile < query_tile.end(); tile += TILE) {
@@ -312,8 +243,9 @@ DEVICE void sum_tiles(Softmax& softmax, const QueryTile& query_tile, u32 queries
     static_assert(!HOPPER || SLOTS > 2, "the next values would need the slot of these");
     if constexpr (HOPPER) pipeline.wait_until_filled();
     values.finish(softmax.sums);
-    narrow(weights, scores);
+    narrow<Operand>(weights, scores);
     softmax.rescale();
+    pin(softmax.sums);
   }
 
   const Slot last_values(pipeline);
@@ -391,8 +323,8 @@ DEVICE void attend(const Layer& layer, const QueryTile& query_tile, int kv_head,
   const u32 own_columns = queries + warp.first_octet() / 8 * QUERIES * 128;
   UNROLL for (int query = 0; query < 2; query++) {
     const int head = first_head + (warp.first_query() + query * 8 + lane / 4) % GROUP;
-    const float inverse = layer.output_scale(head, warp_reduce<4>(softmax.total[query], Sum{}),
-                                             softmax.highest[query] * softmax.exponent_of(query));
+    const float inverse =
+        layer.output_scale(head, softmax.whole_total(query), softmax.highest[query] * softmax.exponent_of(query));
     UNROLL for (int octet = 0; octet < OWN_DIM / 8; octet++) {
       const float* pair = softmax.sums + octet * 4 + query * 2;
       store_shared(own_columns + place<QUERIES>(warp.first_query() + query * 8 + lane / 4, octet) + lane % 4 * 4,
