@@ -23,7 +23,7 @@ func (c *Cache) checkHolders(p *pool, tables []*Table) error {
 	counts := make([]struct{ holders, borrowers int32 }, len(p.device.blocks))
 	for _, t := range tables {
 		if g := slices.Index(c.recurrent, p); g >= 0 {
-			s := &t.states
+			s := t.states
 			for _, held := range [...]struct {
 				*block
 				position int

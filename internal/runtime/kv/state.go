@@ -42,7 +42,7 @@ func (b *block) shared() bool { return b.indexed || b.holders > 1 }
 // writes a second block, and the sequence holds both until Rewind. Without it the row works in place, on a
 // copy if the state is shared.
 func (c *Cache) PrepareState(t *Table, slot int32, start, end int, keep bool) {
-	s := &t.states
+	s := t.states
 	if s.kept || start != s.position {
 		panic("kv: a row does not start where its recurrent state is")
 	}
@@ -91,14 +91,14 @@ func (t *Table) Resumes(computed int) int {
 
 // Rewind returns what Resumes does. It keeps the state at that position, and releases the other block.
 func (c *Cache) Rewind(t *Table, computed int) int {
-	if t.states.kept {
+	if c.HasRecurrent() && t.states.kept { // the first test spares other models a cache miss for each sequence
 		return c.rewind(t, computed)
 	}
 	return computed
 }
 
 func (c *Cache) rewind(t *Table, computed int) int {
-	s := &t.states
+	s := t.states
 	undo := computed < s.position
 	if undo {
 		s.position, s.keptPosition = s.keptPosition, s.position
@@ -144,7 +144,7 @@ func (c *Cache) forkStates(dst, src *Table) {
 }
 
 func (c *Cache) emptyStates(t *Table) {
-	s := &t.states
+	s := t.states
 	if s.kept {
 		panic("kv: a table was emptied whose last row could still be undone")
 	}

@@ -14,7 +14,7 @@ type Table struct {
 	due int
 	// published is how many leading blocks have been offered to the index.
 	published int
-	states    states
+	states    *states
 	lists     []blockList // in the order of Cache.positional
 	keys      []key
 	salt      key
@@ -41,7 +41,7 @@ func (c *Cache) NewTable(tokens []int32, salt string, retention []Retention) Tab
 	for g := range t.lists {
 		t.lists[g].blocks = make([]*block, 0, blocks)
 	}
-	t.states.groups = make([]stateBlocks, len(c.recurrent))
+	t.states = &states{groups: make([]stateBlocks, len(c.recurrent))}
 	if c.reuse {
 		t.keys = make([]key, 0, blocks)
 	}

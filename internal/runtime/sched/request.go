@@ -187,7 +187,7 @@ func (q *Sequence) pending() int {
 	switch r := q.Request; {
 	case q.state == awaitsFork:
 		return 0
-	case r.awaitsFork():
+	case len(r.live) > 1 && r.awaitsFork():
 		return r.promptLen - 1 - q.computed
 	default:
 		return q.length() - q.computed

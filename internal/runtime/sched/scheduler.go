@@ -171,7 +171,7 @@ func (s *Scheduler) review() (lackSlots bool) {
 }
 
 func (s *Scheduler) forkIfDue(r *Request) {
-	if !r.awaitsFork() || r.live[0].pending() > 0 {
+	if len(r.live) == 1 || !r.awaitsFork() || r.live[0].pending() > 0 {
 		return
 	}
 	for _, q := range r.live[1:] {
@@ -235,7 +235,9 @@ func (s *Scheduler) planDecode() {
 			s.decodes = slices.Delete(s.decodes, i, len(s.decodes))
 			break
 		}
-		q.granted = min(q.pending(), s.budget)
+		if q.granted = 1; q.replaying {
+			q.granted = min(q.pending(), s.budget)
+		}
 		s.budget -= q.granted
 	}
 	s.grantDrafts()
