@@ -72,7 +72,7 @@ func (p *plan) emitAttention(o *op.Attention) {
 		"VALUE_NORM": o.HeadNorm != nil && o.HeadNorm.Values, "WRITES_KV": o.WritesKV(),
 		"Q_STRIDE": q.rowBytes / 2, "K_STRIDE": k.rowBytes / 2, "V_STRIDE": v.rowBytes / 2,
 	}
-	a.layer.tokens, shared["GROWTH_BETA"], shared["GROWTH_PERIOD"] = p.lists.tokens, o.QueryGrowth.Beta, max(o.QueryGrowth.Period, 1)
+	a.layer.tokens, shared["GROWTH_BETA"], shared["GROWTH_PERIOD"] = p.lists.tokensOf(rows), o.QueryGrowth.Beta, max(o.QueryGrowth.Period, 1)
 	if norm := o.HeadNorm; norm != nil {
 		a.layer.qGain, a.layer.kGain, a.layer.epsilon = p.vector(norm.QGain), p.vector(norm.KGain), norm.Epsilon
 	}
