@@ -57,9 +57,14 @@ beside_vllm() {
   measure llama-3.1-8b "128/128/3/1 128/128/64/0 2048/1/10/1 128/128/3200/0"
 }
 
-gpt_oss() {
-  measure gpt-oss-20b "128/128/3/1 8192/1/5/1 1000/1000/600/0 8192/1024/256/0"
-  measure gpt-oss-120b "128/128/3/1 1000/1000/64/0"
+gpt_oss() { measure gpt-oss-20b "1000/1000/600/0 8192/1024/128/0"; }
+
+one_sequence() {
+  local cases="128/128/2/1 8192/1/3/1"
+  for shape in gpt-oss-20b gpt-oss-120b qwen3.5-9b gemma-4-26b-a4b nemotron-3-nano-30b-a3b deepseek-v2-lite glm-4.7-flash; do
+    measure "$shape" "$cases"
+  done
+  for shape in qwen3.6-35b-a3b qwen3.6-27b; do measure "$shape" "$cases" --quantization fp8; done
 }
 
 block_fp8() {
@@ -67,5 +72,5 @@ block_fp8() {
   measure qwen3-8b "2048/1/10/1 128/128/2000/0" --quantization fp8
 }
 
-[ $# -gt 0 ] || set -- start bf16 quantized families options long integers block_fp8 gpt_oss
+[ $# -gt 0 ] || set -- start bf16 quantized families options long integers block_fp8 gpt_oss one_sequence
 for part; do "$part"; done
