@@ -87,7 +87,9 @@ SHAPES: dict[str, Json] = {
     "deepseek-v3": published_shape("deepseek-v3", layers=2)
     | {"first_k_dense_replace": 1, "n_routed_experts": 16, "n_group": 4, "topk_group": 3, "quantization_config": None},
     "glm-4.5-air": published_shape("glm-4.5-air", layers=2) | {"n_routed_experts": 16},
-    "minimax-m2": published_shape("minimax-m2", layers=2) | {"num_local_experts": 16, "quantization_config": None},
+    "minimax-m2": published_shape("minimax-m2", layers=2)
+    | {"num_local_experts": 16, "quantization_config": None}
+    | {"partial_rotary_factor": 0.5},  # transformers 5.17 ignores the published rotary_dim
     # Between them, these use every other option of the ops.
     "mistral": GROUPED | {"model_type": "mistral", "sliding_window": 100},
     "qwen3": GROUPED | {"model_type": "qwen3", "rope_scaling": {"rope_type": "yarn", "factor": 4.0}},
