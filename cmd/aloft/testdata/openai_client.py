@@ -66,12 +66,16 @@ refused(openai.BadRequestError, "context_length_exceeded", lambda: client.comple
 refused(openai.NotFoundError, "model_not_found", lambda: client.completions.create(model="other", prompt="a"))
 refused(openai.AuthenticationError, "invalid_api_key", client.with_options(api_key="wrong").models.list)
 
-# Every parameter that the package knows is one that the server knows.
-for create, request in (client.completions.create, text), (client.chat.completions.create, chat):
-    for name in inspect.signature(create).parameters.keys() - {"extra_headers", "extra_query", "extra_body", "timeout"}:
+# The server reads every parameter that the package knows, but for those that cannot change an answer.
+harmless = {"store", "service_tier", "prediction", "prompt_cache_options", "prompt_cache_retention"}
+for route, request in (client.completions, text), (client.chat.completions, chat):
+    for name in inspect.signature(route.create).parameters:
+        if name in {"extra_headers", "extra_query", "extra_body", "timeout"}:
+            continue
         try:
-            create(**request | {"extra_body": {name: [[[0.5]]]}})
+            response = route.with_raw_response.create(**request | {"extra_body": {name: [[[0.5]]]}})
         except openai.BadRequestError as error:
             assert error.code != "unknown_parameter" and (error.param or "").startswith(name), error
         else:
-            raise AssertionError(f"{name} was ignored")
+            assert name in harmless, f"{name} was ignored"
+            assert response.headers["X-Ignored-Fields"] == name

@@ -2,7 +2,6 @@ package openai
 
 import (
 	"cmp"
-	"encoding/json"
 	"math"
 
 	"github.com/aloft/aloft/internal/runtime/engine"
@@ -102,7 +101,7 @@ func (p *params) fields() fields {
 func serviceFields() fields {
 	return fields{
 		// These change no answer.
-		"metadata":          new(json.RawMessage),
+		"metadata":          new(map[string]any),
 		"safety_identifier": new(string),
 		"prompt_cache_key":  new(string),
 
